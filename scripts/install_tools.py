@@ -1,0 +1,85 @@
+"""Put the programs that the demo, the tests and the benchmarks run into .tools, unless PATH has suitable ones.
+
+usage: python -m scripts.install_tools TOOL...   (demo-server redis valkey postgres node chromium)
+"""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support import programs
+from tests.support.programs import TOOLS, MissingProgram
+
+# Redis and Valkey both install a redis-server, so each tool has a folder of its own.
+CONDA_FORGE = {
+    "redis": (programs.redis_binary, "redis-server >=7"),
+    "valkey": (programs.valkey_binary, "valkey-server >=8"),
+    "postgres": (programs.postgres_folder, "postgresql >=15"),
+    "node": (programs.node_binary, "nodejs 24.*"),
+}
+
+
+def is_found(find) -> bool:
+    try:
+        find()
+    except MissingProgram:
+        return False
+    return True
+
+
+async def from_conda_forge(tool: str, spec: str) -> None:
+    import rattler
+
+    print(f"Installing {spec} from conda-forge in .tools/{tool}", file=sys.stderr)
+    cache = TOOLS / "cache"
+    records = await rattler.solve(
+        ["conda-forge"],
+        [spec],
+        gateway=rattler.Gateway(cache_dir=cache / "repodata"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, TOOLS / tool, cache_dir=cache / "packages", show_progress=False)
+
+
+def chromium_from_playwright() -> None:
+    env = os.environ | {"PLAYWRIGHT_BROWSERS_PATH": str(TOOLS / "chromium")}
+    if subprocess.run([sys.executable, "-m", "playwright", "install", "--no-shell", "chromium"], env=env).returncode:
+        return
+    locate = "from playwright.sync_api import sync_playwright\nwith sync_playwright() as p: print(p.chromium.executable_path)"
+    browser = subprocess.run([sys.executable, "-c", locate], env=env, capture_output=True, text=True, check=True)
+    launcher = TOOLS / "chromium" / "bin" / "chromium"
+    launcher.parent.mkdir(exist_ok=True)
+    launcher.write_text(f'#!/bin/sh\nexec "{Path(browser.stdout.strip())}" "$@"\n')
+    launcher.chmod(0o755)
+
+
+def chromium_from_debian() -> None:
+    if os.geteuid() == 0 and shutil.which("apt-get"):
+        env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+        subprocess.run(["apt-get", "update", "-qq"], env=env)
+        subprocess.run(["apt-get", "install", "-y", "-qq", "--no-install-recommends", "chromium"], env=env)
+
+
+def install(tool: str) -> None:
+    if tool == "demo-server":
+        if not (shutil.which("valkey-server") or shutil.which("redis-server")):
+            install("valkey")
+    elif tool == "chromium":
+        for source in (chromium_from_debian, chromium_from_playwright):
+            if not is_found(programs.chromium_path):
+                source()
+        if not is_found(programs.chromium_path):
+            sys.exit("Chromium could not be installed: put chromium or google-chrome on PATH")
+    else:
+        find, spec = CONDA_FORGE[tool]
+        if not is_found(find):
+            asyncio.run(from_conda_forge(tool, spec))
+            find()
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        install(name)

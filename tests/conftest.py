@@ -1,0 +1,69 @@
+"""Fixtures for every test. The classes behind them, and more, are in tests/support."""
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.command import Unjam  # noqa: E402
+from tests.support.scenes import DEFAULT_RELEASE, RELEASES  # noqa: E402
+from tests.support.servers import PostgresServer, RedisServer  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-releases", action="store_true", help=f"test with each of {', '.join(RELEASES)}")
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `release` runs with BullMQ 5, or with all four under --all-releases.
+
+    `@pytest.mark.releases("bullmq4", "bullmq6")` narrows that. Without BullMQ 5 among them, the last is the default.
+    A test can also parametrise `release` itself.
+    """
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "release" not in metafunc.fixturenames or any("release" in _argument_names(mark) for mark in marks):
+        return
+    narrowed = metafunc.definition.get_closest_marker("releases")
+    releases = narrowed.args if narrowed else RELEASES
+    default = DEFAULT_RELEASE if DEFAULT_RELEASE in releases else releases[-1]
+    metafunc.parametrize("release", releases if metafunc.config.getoption("--all-releases") else [default])
+
+
+def _argument_names(mark):
+    names = mark.args[0]
+    return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
+
+
+@pytest.fixture(autouse=True)
+def _away_from_the_users_stores(tmp_path, monkeypatch):
+    monkeypatch.setenv("UNJAM_STATE", str(tmp_path / "state.db"))
+    monkeypatch.delenv("REDIS_URL", raising=False)
+    monkeypatch.delenv("DATABASE_URL", raising=False)
+
+
+@pytest.fixture
+def redis_server():
+    """An empty Valkey with `.url`, `.port`, `.client`, `.kill()` and `.restart()`: see RedisServer."""
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """The PostgreSQL cluster of this test process."""
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    """The URL of an empty PostgreSQL database, as its superuser."""
+    with postgres_server.database() as url:
+        yield url
+
+
+@pytest.fixture
+def unjam(tmp_path):
+    """The real command line, run in tmp_path: `unjam("scan", url, env={...}, input="...")`. See Unjam."""
+    command = Unjam(tmp_path)
+    yield command
+    command.kill_started()

@@ -1,0 +1,51 @@
+"""Run the real command line in a process of its own."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+UNJAM = Path(sys.executable).with_name("unjam")
+_NOT_INHERITED = ("REDIS_URL", "DATABASE_URL", "FORCE_COLOR", "NO_COLOR", "COLUMNS", "GITHUB_ACTIONS")
+
+
+class Result(subprocess.CompletedProcess):
+    def json(self):
+        """What it printed with --json."""
+        assert self.stdout, f"no output; exit status {self.returncode}, stderr:\n{self.stderr}"
+        return json.loads(self.stdout)
+
+
+class Unjam:
+    """`unjam("scan", url, "--json")` gives `.returncode`, `.stdout`, `.stderr` and `.json()`.
+
+    It runs in `folder` with its state there, and sees no REDIS_URL or DATABASE_URL unless `env` sets them.
+    """
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.state = folder / "state.db"
+        self._started = []
+
+    def _options(self, env):
+        inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+        env = inherited | {"UNJAM_STATE": str(self.state)} | (env or {})
+        return {"cwd": self.folder, "env": env, "encoding": "utf-8"}
+
+    def __call__(self, *args, env=None, input="", timeout=90):
+        command = [UNJAM, *map(str, args)]
+        done = subprocess.run(command, input=input, capture_output=True, timeout=timeout, **self._options(env))
+        return Result(done.args, done.returncode, done.stdout, done.stderr)
+
+    def start(self, *args, env=None, **options):
+        """Start it and return the Popen, for `serve` and for signals. It is killed when the test ends."""
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen([UNJAM, *map(str, args)], **(pipes | self._options(env) | options))
+        self._started.append(process)
+        return process
+
+    def kill_started(self):
+        for process in self._started:
+            with process:
+                process.kill()

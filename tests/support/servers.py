@@ -1,0 +1,194 @@
+"""Throwaway Redis, Valkey and PostgreSQL servers on loopback."""
+
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+
+import redis
+
+from tests.support.programs import TOOLS, postgres_folder, valkey_binary
+from tests.support.waiting import wait_until
+
+PORT_ATTEMPTS = 5
+
+
+class ServerDidNotStart(Exception):
+    pass
+
+
+def free_port():
+    """A loopback port that nothing listens on just now."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def _launch(command, log, ready, **options):
+    """Start a server and wait until its log matches one of the phrases in `ready`."""
+    with log.open("w") as output:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options)
+    try:
+        wait_until(
+            lambda: process.poll() is not None or any(phrase in log.read_text().lower() for phrase in ready),
+            timeout=60,
+            interval=0.01,
+        )
+    except BaseException:
+        process.kill()
+        process.wait()
+        raise
+    if process.poll() is not None:
+        raise ServerDidNotStart(log.read_text()[-2000:])
+    return process
+
+
+def _on_a_free_port(start):
+    """Call `start(port)`, and again if another process took the port first."""
+    for _ in range(PORT_ATTEMPTS - 1):
+        try:
+            return start(free_port())
+        except ServerDidNotStart as error:
+            if "already in use" not in str(error):
+                raise
+    return start(free_port())
+
+
+class RedisServer:
+    """A running Valkey, or Redis with `binary=redis_binary()`. A context manager; or call `stop()`.
+
+        with RedisServer("--maxmemory", "10mb") as server:
+            server.client.set("key", "value")
+
+    `{port}` in an argument stands for the server's port and `{spare_port}` for a second free one, so TLS alone is
+    `"--port", "0", "--tls-port", "{port}"` and a Cluster node takes `"--cluster-port", "{spare_port}"`.
+    `config` is the text of a configuration file, which a Sentinel needs. `client` is a redis-py client that returns
+    text; `client_options` go to it, such as `password=`.
+    """
+
+    def __init__(self, *args, binary=None, config="", **client_options):
+        self.binary = binary or valkey_binary()
+        self.args = [str(arg) for arg in args]
+        self.folder = Path(tempfile.mkdtemp(prefix="unjam-redis-"))
+        (self.folder / "server.conf").write_text(config)
+        try:
+            _on_a_free_port(lambda port: self._start(port, free_port()))
+        except BaseException:
+            shutil.rmtree(self.folder)
+            raise
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.client = redis.Redis("127.0.0.1", self.port, **{"decode_responses": True, **client_options})
+
+    def _start(self, port, spare_port):
+        self.port, self.spare_port = port, spare_port
+        extra = [arg.replace("{port}", str(port)).replace("{spare_port}", str(spare_port)) for arg in self.args]
+        command = [self.binary, self.folder / "server.conf", "--bind", "127.0.0.1", "--port", str(port)]
+        if "--sentinel" not in extra:
+            command += ["--save", ""]
+        ready = ("ready to accept", "sentinel id is")
+        self.process = _launch(command + extra, self.folder / "server.log", ready, cwd=self.folder)
+
+    def kill(self):
+        """End the server as a crash would. `restart()` brings it back."""
+        self.process.kill()
+        self.process.wait()
+
+    def restart(self, keep_data=False):
+        """Start again on the same port: empty, or with the data as of now (if killed: as of the last SAVE)."""
+        if not keep_data:
+            (self.folder / "dump.rdb").unlink(missing_ok=True)
+        elif self.process.poll() is None:
+            self.client.save()
+        self.kill()
+        self.client.connection_pool.disconnect()
+        self._start(self.port, self.spare_port)
+
+    def stop(self):
+        """End the server for good and delete its files."""
+        self.client.close()
+        self.kill()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+class PostgresServer:
+    """A running PostgreSQL cluster that trusts every local user. `with server.database() as url` gives a database."""
+
+    def __init__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="unjam-postgres-"))
+        self._as_user = {"cwd": self.folder}
+        try:
+            self._programs = self._unprivileged_programs() if os.geteuid() == 0 else postgres_folder()
+            options = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
+            made = self._run(self._programs / "initdb", *options)
+            if made.returncode:
+                raise ServerDidNotStart(made.stderr)
+            _on_a_free_port(self._start)
+        except BaseException:
+            shutil.rmtree(self.folder)
+            raise
+        self.url = f"postgresql://postgres@127.0.0.1:{self.port}"
+
+    def _run(self, *command):
+        return subprocess.run(command, capture_output=True, text=True, **self._as_user)
+
+    def _unprivileged_programs(self):
+        """PostgreSQL refuses to run as root, and `nobody` may be unable to enter the checkout."""
+        nobody = pwd.getpwnam("nobody")
+        os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+        self._as_user |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        programs = postgres_folder()
+        if self._run("test", "-x", programs / "initdb").returncode and programs.is_relative_to(TOOLS.resolve()):
+            shutil.copytree(programs.parent, self.folder / "programs", symlinks=True)
+            programs = self.folder / "programs" / "bin"
+        if self._run("test", "-x", programs / "initdb", "-a", "-w", self.folder).returncode:
+            raise ServerDidNotStart(
+                f"PostgreSQL does not run as root, and the user nobody cannot run {programs}/initdb or write in "
+                f"{self.folder}: open those folders to others, or run the tests as an ordinary user"
+            )
+        return programs
+
+    def _start(self, port):
+        self.port = port
+        settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "fsync=off", "max_connections=200"]
+        command = [self._programs / "postgres", "-D", "data", "-p", str(port), *(f"--{s}" for s in settings)]
+        ready = ("ready to accept connections",)
+        self.process = _launch(command, self.folder / "server.log", ready, **self._as_user)
+
+    def execute(self, statement):
+        """Run one statement as the superuser, outside a transaction."""
+        import psycopg
+
+        with psycopg.connect(f"{self.url}/postgres", autocommit=True) as connection:
+            connection.execute(statement)
+
+    @contextmanager
+    def database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        self.execute(f"create database {name}")
+        try:
+            yield f"{self.url}/{name}"
+        finally:
+            self.execute(f"drop database if exists {name} (force)")
+
+    def stop(self):
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()

@@ -48,7 +48,7 @@ def chromium_from_playwright() -> None:
     env = os.environ | {"PLAYWRIGHT_BROWSERS_PATH": str(TOOLS / "chromium")}
     if subprocess.run([sys.executable, "-m", "playwright", "install", "--no-shell", "chromium"], env=env).returncode:
         return
-    locate = "from playwright.sync_api import sync_playwright\nwith sync_playwright() as p: print(p.chromium.executable_path)"
+    locate = "import playwright.sync_api as api\nwith api.sync_playwright() as p: print(p.chromium.executable_path)"
     browser = subprocess.run([sys.executable, "-c", locate], env=env, capture_output=True, text=True, check=True)
     launcher = TOOLS / "chromium" / "bin" / "chromium"
     launcher.parent.mkdir(exist_ok=True)

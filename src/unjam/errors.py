@@ -1,0 +1,13 @@
+"""Errors whose message is one line for the user, never a traceback."""
+
+
+class UnjamError(Exception):
+    """Wrong usage, or a store that cannot be read or written. The message names the cause."""
+
+
+class NothingFound(UnjamError):
+    """The store answered, and holds nothing that this system knows."""
+
+
+class Refused(UnjamError):
+    """A change that unjam will not make. Nothing was written."""

@@ -1,0 +1,1 @@
+"""Talking to Redis or Valkey, in any topology. Nothing here knows a scheduler."""

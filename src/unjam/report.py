@@ -1,0 +1,195 @@
+"""What a scan says: every schedule's health and every finding. `Report.to_json` is the contract."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from unjam.cadence import Cadence
+from unjam.catalogue import JobStatus, kinds
+from unjam.clock import format_moment
+
+Severity = Literal["critical", "warning", "info"]
+Safety = Literal["safe", "confirm"]
+
+SCHEMA = 1
+MOST_IDS = 20
+SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")
+OLD_NEWS = timedelta(days=1)
+
+FINDING_FIELDS = (
+    "id", "kind", "severity", "source", "queue", "job", "count", "ids", "since", "summary", "evidence", "caused_by",
+    "advice", "repair",
+)  # fmt: skip
+JOB_FIELDS = (
+    "source", "queue", "name", "schedule", "status", "last_success", "last_error", "last_error_at", "next_run",
+    "missed_runs", "file",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repair:
+    action: str  # A slug that also reads as a button: `force-unwedge`.
+    safety: Safety
+    change: str  # What would change, as an order: "Release the row of import-orders".
+    stakes: str  # Why it is safe, or what could go wrong.
+    system: str  # The registered system that makes it.
+    target: Any = field(default=None, repr=False, compare=False)  # For that system alone.
+    outcome: str = "repaired"  # The audit trail's word for having made it.
+    afterwards: str = ""  # What to expect once it is made, if the cure is not immediate.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    kind: str
+    severity: Severity
+    source: str
+    queue: str | None = None
+    job: str | None = None
+    count: int = 1
+    ids: tuple[str, ...] = ()  # At most MOST_IDS.
+    since: datetime | None = None
+    summary: str  # What stopped, on one line.
+    details: tuple[str, ...] = ()  # The evidence in sentences.
+    evidence: Mapping[str, Any] = field(default_factory=dict)
+    caused_by: str | None = None
+    next_step: str = ""  # What to do now, beyond running the repair.
+    own_lasting_fix: str = ""  # Replaces the catalogue's.
+    repair: Repair | None = None
+    job_key: str | None = None  # The `Job.key` of the schedule that this is about.
+    scope: str = ""  # Tells apart findings with the same kind, queue and job. It must not vary between scans.
+
+    @cached_property
+    def id(self) -> str:
+        identity = repr((self.source, self.kind, self.queue, self.job, self.scope))
+        return hashlib.sha256(identity.encode()).hexdigest()[:8]
+
+    @property
+    def lasting_fix(self) -> str:
+        return self.own_lasting_fix or kinds()[self.kind].lasting_fix
+
+    @property
+    def advice(self) -> str:
+        return f"{self.next_step} For good: {self.lasting_fix}" if self.next_step else self.lasting_fix
+
+    @property
+    def is_loud(self) -> bool:
+        return self.severity != "info"
+
+
+class Tally(NamedTuple):
+    succeeded: int = 0
+    failed: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    source: str
+    queue: str | None = None
+    name: str
+    key: str  # Unique in its source, and the same in every scan.
+    system: str = ""
+    cadence: Cadence | None = None
+    status: JobStatus = "ok"  # What the system sees; a loud finding about the job overrules it.
+    last_success: datetime | None = None
+    last_error: str | None = None
+    last_error_at: datetime | None = None
+    next_run: datetime | None = None
+    overdue_since: datetime | None = None  # When the first missed run was due.
+    missed_runs: int | None = 0  # None when the schedule cannot be read.
+    file: str | None = None
+    activity: Mapping[datetime, Tally] = field(default_factory=dict, repr=False)  # The last day's runs, by hour.
+    # Whether a schedule that disappears was surely not meant to: false where removing one is a routine call.
+    permanent: bool = True
+    can_run_now: bool = False
+
+    @property
+    def schedule(self) -> str | None:
+        return None if self.cadence is None else str(self.cadence)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceReport:
+    name: str
+    url: str  # Masked.
+    error: str | None = None
+    not_checked: tuple[str, ...] = ()
+    checked: tuple[str, ...] = ()  # What was found there: "4 BullMQ queues", "Medusa 2.23 or later".
+    now: datetime | None = None  # The store's clock, which ages are counted by.
+    is_empty: bool = False  # It answered, and holds no queue or table.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    scanned_at: datetime
+    sources: tuple[SourceReport, ...]
+    jobs: tuple[Job, ...] = ()
+    findings: tuple[Finding, ...] = ()  # Worst first, victims after their cause.
+    # Not faults, so never shown: repairs that someone may order by kind and job, such as closing a young run.
+    offers: tuple[Finding, ...] = field(default=(), repr=False)
+
+    @property
+    def exit_status(self) -> int:
+        if any(source.error for source in self.sources):
+            return 2
+        return int(any(finding.is_loud for finding in self.findings))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "scanned_at": format_moment(self.scanned_at),
+            "sources": [pick(source, ("name", "url", "error", "not_checked", "checked")) for source in self.sources],
+            "jobs": [pick(job, JOB_FIELDS) for job in self.jobs],
+            "findings": [pick(finding, (*FINDING_FIELDS, "details")) for finding in self.findings],
+        }
+
+
+def pick(record: object, names: Iterable[str]) -> dict[str, Any]:
+    return {name: jsonable(getattr(record, name)) for name in names}
+
+
+def jsonable(value: Any) -> Any:
+    match value:
+        case None | str() | int():
+            return value
+        case datetime():
+            return format_moment(value)
+        case timedelta():
+            return value.total_seconds()
+        case Repair():
+            return pick(value, ("action", "safety"))
+        case Mapping():
+            return {key: jsonable(item) for key, item in value.items()}
+        case tuple() | list():
+            return [jsonable(item) for item in value]
+    return value
+
+
+def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Orders causes by severity, then by age, and puts each one's victims right after it."""
+    ranked = sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), f.since is None, f.since, f.job or "", f.id))
+    known = {finding.id for finding in ranked}
+    victims: dict[str | None, list[Finding]] = {}
+    for finding in ranked:
+        victims.setdefault(finding.caused_by if finding.caused_by in known else None, []).append(finding)
+
+    def story(cause: str | None) -> Iterable[Finding]:
+        for finding in victims.pop(cause, []):
+            yield finding
+            yield from story(finding.id)
+
+    return tuple(story(None))
+
+
+def merged(reports: Iterable[Report]) -> Report:
+    """One report on several sources."""
+    parts = list(reports)
+    return Report(
+        scanned_at=max(part.scanned_at for part in parts),
+        sources=tuple(source for part in parts for source in part.sources),
+        jobs=tuple(job for part in parts for job in part.jobs),
+        findings=worst_first(finding for part in parts for finding in part.findings),
+        offers=tuple(offer for part in parts for offer in part.offers),
+    )

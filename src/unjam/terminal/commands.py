@@ -1,0 +1,28 @@
+"""The commands that a report tells its reader to run."""
+
+import shlex
+import sys
+from collections.abc import Sequence
+
+from unjam.report import Finding
+from unjam.urls import mask
+
+# Options that say what to do, not where to look, with how many words each takes.
+NOT_CARRIED_OVER = {"--json": 1, "--apply": 1, "--also": 2, "--only": 2, "--job": 2}
+
+
+def fix_command(arguments: Sequence[str] | None = None) -> str:
+    """`unjam fix` on the same sources and thresholds as the running command, without their passwords."""
+    words, kept = list(sys.argv[2:] if arguments is None else arguments), []
+    while words:
+        option, has_value, _ = words[0].partition("=")
+        if option in NOT_CARRIED_OVER:
+            del words[: 1 if has_value else NOT_CARRIED_OVER[option]]
+        else:
+            kept.append(mask(words.pop(0)))
+    return shlex.join(["unjam", "fix", *kept])
+
+
+def repair_command(fix: str, finding: Finding) -> str:
+    needs_naming = finding.repair is not None and finding.repair.safety == "confirm"
+    return f"{fix} --apply --also {finding.id}" if needs_naming else f"{fix} --apply"

@@ -32,7 +32,8 @@ const libraries = {
     from('bullmq6', 'cron-parser').CronExpressionParser.parse(pattern, { tz, currentDate }).next().getTime(),
   cap(pattern, tz, date) {
     if (process.env.TZ !== tz) process.env.TZ = tz;
-    return Date.parse(require('../node_modules/@sap/cds/libx/queue/utils.js').next_execution_time_for_cron(pattern, date));
+    const { next_execution_time_for_cron: next } = require('../node_modules/@sap/cds/libx/queue/utils.js');
+    return Date.parse(next(pattern, date));
   },
 };
 const { library, ticks, cases } = JSON.parse(readFileSync(0));

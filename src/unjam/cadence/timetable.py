@@ -1,6 +1,7 @@
 """A pattern's ticks in a time zone, found and counted a month at a time.
 
 A moment is Unix time. A wall time is a moment plus the zone's offset: the local clock's reading as a number.
+Where clocks change at midnight or by half an hour, cron-parser's releases differ from this by a tick on that night.
 """
 
 from bisect import bisect_left

@@ -12,7 +12,7 @@ def describe(pattern: Pattern) -> str | None:
     fields = pattern.fields[1:] if pattern.fields[0] == "0" else pattern.fields
     options = Options(use_24hour_time_format=True, locale_code="en_US")
     try:
-        sentence = ExpressionDescriptor(" ".join(fields), options).get_description()
+        sentence: str = ExpressionDescriptor(" ".join(fields), options).get_description()
     except (FormatError, WrongArgumentError):
         return None
     if not pattern.days.either:  # cron_descriptor knows only crontab's rule, under which either kind of day will do

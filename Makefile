@@ -1,0 +1,69 @@
+# Each target installs what it needs inside the checkout: Python packages in .venv, programs in .tools.
+PYTHON ?= python3
+WORKERS ?= 4
+
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := $(BIN)/python -m scripts.install_tools
+NODE_MODULES := tests/scenes/node_modules/.package-lock.json
+WITH_SERVER := PATH="$$PATH:$(CURDIR)/.tools/valkey/bin"
+
+.PHONY: help demo test test-all lint bench check-install tools constraints
+
+help:
+	@echo "make demo           jam real queues, scan them and repair them (ARGS=--serve opens the board)"
+	@echo "make test           the tests, with BullMQ 5 (ARGS go to pytest)"
+	@echo "make test-all       the tests, with every BullMQ release"
+	@echo "make lint           ruff, mypy and the import rules"
+	@echo "make bench          the benchmarks (ARGS choose among them)"
+	@echo "make check-install  install from a wheel and from git, and run what was installed"
+
+demo: .venv/demo-installed
+	@$(INSTALL) demo-server
+	@$(WITH_SERVER) $(BIN)/unjam demo $(ARGS)
+
+test: tools
+	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+
+test-all: tools
+	$(BIN)/pytest -n $(WORKERS) --all-releases $(ARGS)
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports --no-cache
+
+bench: $(NODE_MODULES)
+	@$(INSTALL) valkey postgres node
+	$(BIN)/python -m bench $(ARGS)
+
+check-install: .venv/dev-installed
+	@$(INSTALL) valkey
+	$(BIN)/pytest tests/test_install.py -m install
+
+tools: $(NODE_MODULES)
+	@$(INSTALL) valkey redis postgres node chromium
+
+# Pins the newest releases that pyproject.toml allows.
+constraints:
+	$(PYTHON) -m venv --clear .tools/newest
+	.tools/newest/bin/python -m pip install --quiet --editable ".[dev]"
+	.tools/newest/bin/python -m pip freeze --exclude-editable > constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "unjam needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/demo-installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable ".[demo]" py-rattler
+	@touch $@
+
+.venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable ".[dev]"
+	@touch $@ .venv/demo-installed
+
+$(NODE_MODULES): tests/scenes/package-lock.json | .venv/dev-installed
+	@$(INSTALL) node
+	cd tests/scenes && PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm ci --loglevel=error --no-audit --no-fund
+	@touch $@

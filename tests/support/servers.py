@@ -1,5 +1,6 @@
 """Throwaway Redis, Valkey and PostgreSQL servers on loopback."""
 
+import asyncio
 import os
 import pwd
 import shutil
@@ -8,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -58,6 +60,16 @@ def _on_a_free_port(start):
             if "already in use" not in str(error):
                 raise
     return start(free_port())
+
+
+def _install_again(prefix, target):
+    """A copy would not do: conda-forge's programs have their folder written into them. This needs no download."""
+    import rattler
+
+    records = [rattler.PrefixRecord.from_path(path) for path in (prefix / "conda-meta").glob("*.json")]
+    installing = rattler.install(records, target, cache_dir=TOOLS / "cache" / "packages", show_progress=False)
+    with ThreadPoolExecutor() as thread:  # Playwright keeps an event loop running in the main thread
+        thread.submit(asyncio.run, installing).result()
 
 
 class RedisServer:
@@ -150,7 +162,7 @@ class PostgresServer:
         self._as_user |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
         programs = postgres_folder()
         if self._run("test", "-x", programs / "initdb").returncode and programs.is_relative_to(TOOLS.resolve()):
-            shutil.copytree(programs.parent, self.folder / "programs", symlinks=True)
+            _install_again(programs.parent, self.folder / "programs")
             programs = self.folder / "programs" / "bin"
         if self._run("test", "-x", programs / "initdb", "-a", "-w", self.folder).returncode:
             raise ServerDidNotStart(

@@ -1,0 +1,1 @@
+"""What unjam itself remembers: the journal of repairs, and the board's history."""

@@ -1,0 +1,169 @@
+"""The audit trail, and the archive from which repairs are undone. Each method is one durable transaction."""
+
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from datetime import datetime
+from typing import Any
+
+from msgspec import msgpack
+from sqlalchemy import ColumnElement, Connection, Engine, select
+
+from unjam.clock import utcnow
+from unjam.report import MOST_IDS
+from unjam.state.database import state_errors
+from unjam.state.entry import UNDER_WAY, Entry
+from unjam.state.process import is_gone
+from unjam.state.tables import archives, batches, entries
+from unjam.system import Change
+
+ENTRY_FIELDS = [field.name for field in fields(Entry)]
+LARGEST_ID = 2**31 - 1
+# A change whose archive has this key, set to False, is one that there is no way to take back.
+REVERSIBLE = "reversible"
+
+
+@dataclass(frozen=True)
+class Batch:
+    id: int
+    entry_id: int
+    change: Change
+    in_force: tuple[str, ...] = ()
+
+
+class Journal:
+    """Safe to share between threads and processes. Every failure is a `StateError`."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        with state_errors(), self.engine.begin() as connection:
+            yield connection
+
+    def begin(self, entry: Entry) -> Entry:
+        values = {name: getattr(entry, name) for name in ENTRY_FIELDS if name != "id"}
+        owner = {"host": socket.gethostname(), "pid": os.getpid(), "seen_at": utcnow()}
+        with self._transaction() as connection:
+            added = connection.execute(entries.insert().values(values | owner).returning(entries.c.id))
+            return replace(entry, id=added.scalar_one())
+
+    def stage(self, entry_id: int, change: Change) -> Batch:
+        """Once this returns, the change may be made."""
+        row = {"entry_id": entry_id, "is_pending": True, "ids": change.ids, "in_force": ()}
+        with self._transaction() as connection:
+            batch_id = connection.execute(batches.insert().returning(batches.c.id), row).scalar_one()
+            connection.execute(archives.insert(), {"batch_id": batch_id, "archive": msgpack.encode(change.archive)})
+            update_entry(connection, entry_id)
+        return Batch(batch_id, entry_id, change)
+
+    def record(self, batch: Batch, made: Sequence[str], *, is_inferred: bool = False) -> None:
+        """What was inferred from the store never overrules what the writer reported."""
+        this = batches.c.id == batch.id
+        with self._transaction() as connection:
+            update_entry(connection, batch.entry_id)  # Its lock makes a writer and a settler take turns.
+            is_pending, before = connection.execute(select(batches.c.is_pending, batches.c.in_force).where(this)).one()
+            if is_inferred and not is_pending:
+                return
+            connection.execute(batches.update().where(this).values(is_pending=False, in_force=made))
+            count_in(connection, batch.entry_id, made, len(made) - len(before))
+            if made and batch.change.archive.get(REVERSIBLE, True):
+                update_entry(connection, batch.entry_id, can_undo=True)
+            if not made and not is_inferred:
+                connection.execute(archives.delete().where(archives.c.batch_id == batch.id))
+
+    def record_undo(self, batch: Batch, undo_id: int, restored: Sequence[str]) -> None:
+        in_force = sorted(set(batch.in_force) - set(restored), key=batch.in_force.index)
+        with self._transaction() as connection:
+            connection.execute(batches.update().where(batches.c.id == batch.id).values(in_force=in_force))
+            count_in(connection, undo_id, restored, len(restored))
+            rest = select(batches.c.id).where(batches.c.entry_id == batch.entry_id, batches.c.in_force != ())
+            if connection.scalar(rest.limit(1)) is None:
+                update_entry(connection, batch.entry_id, can_undo=False, undone_by=undo_id)
+
+    def finish(self, entry_id: int, outcome: str, detail: str = "") -> Entry:
+        with self._transaction() as connection:
+            update_entry(connection, entry_id, outcome=outcome, detail=detail)
+        return self._select(entries.c.id == entry_id)[0]
+
+    def prune(self, before: datetime) -> int:
+        """Drops the archives of older entries, whose lines stay. Returns how many entries had one."""
+        unsettled = select(batches.c.entry_id).where(batches.c.is_pending)
+        archived = select(batches.c.entry_id).join(archives, archives.c.batch_id == batches.c.id)
+        old = (entries.c.at < before, entries.c.outcome != UNDER_WAY, entries.c.id.not_in(unsettled))
+        pruned = entries.update().where(*old, entries.c.id.in_(archived)).values(is_pruned=True, can_undo=False)
+        theirs = select(batches.c.id).where(batches.c.entry_id.in_(select(entries.c.id).where(entries.c.is_pruned)))
+        with self._transaction() as connection:
+            count = connection.execute(pruned).rowcount
+            connection.execute(archives.delete().where(archives.c.batch_id.in_(theirs)))
+        if count and self.engine.dialect.name == "sqlite":  # Or the payloads would stay in the file's free pages.
+            with self._transaction() as connection:
+                connection.exec_driver_sql("VACUUM")
+        return count
+
+    def entry(self, entry_id: int) -> Entry | None:
+        return next(iter(self._select(entries.c.id == entry_id)), None) if 0 < entry_id <= LARGEST_ID else None
+
+    def latest(self, limit: int = 50, *, before: int | None = None, **wanted: str) -> list[Entry]:
+        """Newest first; `before` is the last id of the page before. Any field narrows it: `job_key="x"`."""
+        page = [] if before is None else [entries.c.id < min(max(before, 0), LARGEST_ID)]
+        return self._select(*page, *having(wanted), limit=min(limit, LARGEST_ID))
+
+    def since(self, moment: datetime, **wanted: str) -> list[Entry]:
+        """Newest first. Any field narrows it: `actor="auto-fix"`, `action="run-now"`."""
+        return self._select(entries.c.at >= moment, *having(wanted))
+
+    def last_repaired(self, address: str, kind: str) -> dict[str, datetime]:
+        """For each id, when a repair of that kind was last made on it. One that was undone does not count."""
+        query = select(batches.c.in_force, entries.c.at).join(entries, entries.c.id == batches.c.entry_id)
+        with self._transaction() as connection:
+            rows = connection.execute(query.where(*having({"address": address, "kind": kind})).order_by(entries.c.at))
+            return {record_id: at for in_force, at in rows for record_id in in_force}
+
+    def unsettled(self, **wanted: str) -> list[Entry]:
+        """The entries that were cut short, and that no live process is working on."""
+        with self._transaction() as connection:
+            owners = select(entries.c.id, entries.c.host, entries.c.pid, entries.c.seen_at)
+            under_way = connection.execute(owners.where(entries.c.outcome == UNDER_WAY)).all()
+        abandoned = entries.c.id.in_([entry_id for entry_id, *owner in under_way if is_gone(*owner)])
+        in_doubt = entries.c.id.in_(select(batches.c.entry_id).where(batches.c.is_pending))
+        is_under_way = entries.c.outcome == UNDER_WAY
+        return self._select((is_under_way & abandoned) | (~is_under_way & in_doubt), *having(wanted))
+
+    def batches_of(self, entry_id: int, *, pending: bool) -> Iterator[Batch]:
+        """The pending ones, or those in force. Newest first, and one in memory at a time."""
+        wanted = batches.c.is_pending if pending else batches.c.in_force != ()
+        query = select(batches.c.id, batches.c.ids, batches.c.in_force, archives.c.archive)
+        query = query.join(archives, archives.c.batch_id == batches.c.id).where(batches.c.entry_id == entry_id, wanted)
+        last = LARGEST_ID
+        while True:
+            with self._transaction() as connection:
+                row = connection.execute(
+                    query.where(batches.c.id < last).order_by(batches.c.id.desc()).limit(1)
+                ).first()
+            if row is None:
+                return
+            last = row.id
+            yield Batch(row.id, entry_id, Change(row.ids, msgpack.decode(row.archive)), row.in_force)
+
+    def _select(self, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Entry]:
+        query = select(*(entries.c[name] for name in ENTRY_FIELDS)).where(*conditions).order_by(entries.c.id.desc())
+        with self._transaction() as connection:
+            return [Entry(**row) for row in connection.execute(query.limit(limit)).mappings()]
+
+
+def having(wanted: dict[str, str]) -> list[ColumnElement[bool]]:
+    return [entries.c[name] == value for name, value in wanted.items()]
+
+
+def update_entry(connection: Connection, entry_id: int, **values: Any) -> None:
+    connection.execute(entries.update().where(entries.c.id == entry_id), {"seen_at": utcnow(), **values})
+
+
+def count_in(connection: Connection, entry_id: int, changed: Sequence[str], more: int) -> None:
+    count, ids = connection.execute(select(entries.c.count, entries.c.ids).where(entries.c.id == entry_id)).one()
+    shown = tuple(dict.fromkeys((*ids, *changed[:MOST_IDS]))) if count else tuple(changed) or ids
+    update_entry(connection, entry_id, count=count + more, ids=shown[:MOST_IDS])

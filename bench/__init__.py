@@ -1,0 +1,1 @@
+"""Benchmarks of whole `unjam scan` processes on throwaway servers: `make bench`."""

@@ -1,0 +1,116 @@
+"""The writes to a BullMQ queue: the repairing half of `System`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from unjam.bullmq import targets
+from unjam.bullmq.repairs import flow, removals, schedules
+from unjam.bullmq.repairs.queue import AGAIN, DONE, Argument, Queue
+from unjam.bullmq.repairs.witness import is_the_same_queue, witness_of
+from unjam.bullmq.repairs.write import Batch, Write
+from unjam.errors import Refused, UnjamError
+from unjam.redis.link import Link, raw
+from unjam.redis.pipeline import Denied
+from unjam.report import Repair
+from unjam.settings.source import Source
+from unjam.system import Change, Result
+
+# For each target: what reads its items, and what writes them.
+REPAIRS: dict[type[targets.Target], tuple[Callable[[Queue, Any], Iterator[Batch]], type[Write]]] = {
+    targets.FreeIds: (removals.blocking_records, removals.RemoveRecord),
+    targets.RemoveFailures: (removals.failed_records, removals.RemoveRecord),
+    targets.RemoveDanglingIds: (removals.dangling_ids, removals.RemoveRecord),
+    targets.ReleaseDedupKeys: (removals.dedup_keys, removals.ReleaseDedupKey),
+    targets.Requeue: (flow.lost_jobs, flow.Requeue),
+    targets.WakeWorkers: (flow.sleeping_queue, flow.Wake),
+    targets.Resume: (flow.paused_queue, flow.Resume),
+    targets.LiftCap: (flow.capped_queue, flow.LiftCap),
+    targets.Rearm: (schedules.next_tick, schedules.Rearm),
+    targets.RemoveSchedule: (schedules.whole_schedule, schedules.RemoveSchedule),
+    targets.ExtraRun: (schedules.extra_run, schedules.AddRun),
+}
+WRITES = {write.script: write for _, write in REPAIRS.values()}
+
+
+class Repairs:
+    def __init__(self, source: Source) -> None:
+        self._url = source.url
+        self._link: Link | None = None
+
+    def close(self) -> None:
+        if self._link:
+            self._link.close()
+        self._link = None
+
+    def changes(self, repair: Repair) -> Iterator[Change]:
+        target = repair.target
+        read, write = REPAIRS[type(target)]
+        about = {"queue": raw(target.queue.base), "uses_marker": target.uses_marker, "write": write.script}
+        with self._reaching(about, probe=True) as queue:
+            queue.check_access()
+            about |= {"witness": witness_of(queue), "reversible": write.undo_script is not None}
+            for batch in filter(None, read(queue, target)):
+                yield Change(tuple(batch), about | {"items": list(batch.values())})
+
+    def make(self, change: Change) -> Result:
+        with self._reaching(change.archive) as queue:
+            write, items = write_of(queue, change), items_of(change)
+            obstacles = {i: item if isinstance(item, str) else write.obstacle(i, item) for i, item in items.items()}
+            steps = [(about, write.arguments(item)) for about, item in items.items() if not obstacles[about]]
+            result = run(queue, write.script, steps)
+            return Result(result.made, {about: why for about, why in obstacles.items() if why} | dict(result.left))
+
+    def settle(self, change: Change) -> Result:
+        with self._reaching(change.archive, probe=True) as queue:
+            write = write_of(queue, change)
+            tried = {about: item for about, item in items_of(change).items() if not isinstance(item, str)}
+            return Result(tuple(about for about, item in tried.items() if write.was_made(about, item)))
+
+    def undo(self, change: Change, ids: Sequence[str]) -> Result:
+        with self._reaching(change.archive, probe=True) as queue:
+            write, items = write_of(queue, change), items_of(change)
+            if write.undo_script is None:
+                raise Refused("it changed nothing that can be put back")
+            queue.check_access()
+            if not is_the_same_queue(queue, write.witness):
+                raise Refused("this is another store, or it was emptied: the queue does not have the history it had")
+            return run(queue, write.undo_script, [(i, write.undo_arguments(items[i])) for i in reversed(ids)])
+
+    @contextmanager
+    def _reaching(self, about: dict[str, Any], *, probe: bool = False) -> Iterator[Queue]:
+        """With `probe`, a connection that has died while idle is replaced, and not an error."""
+        try:
+            if probe and self._link:
+                try:
+                    self._link.call(("PING",), near=about["queue"] + b"meta", optional=True)
+                except UnjamError:
+                    self.close()
+            self._link = self._link or Link(self._url)
+            yield Queue(self._link, about["queue"], about["uses_marker"])
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self.close()
+            if isinstance(error, Denied):  # Only the plain reads raise this, and none comes after a write.
+                raise Refused(str(error)) from None
+            raise
+
+
+def items_of(change: Change) -> Batch:
+    return dict(zip(change.ids, change.archive["items"], strict=True))
+
+
+def write_of(queue: Queue, change: Change) -> Write:
+    return WRITES[change.archive["write"]](queue, change.archive["witness"])
+
+
+def run(queue: Queue, script: str, steps: Sequence[tuple[str, Sequence[Argument]]]) -> Result:
+    replies = queue.run(script, steps)
+    while replies == [AGAIN]:
+        replies = queue.run(script, steps)
+    told = {about: reply for (about, _), reply in zip(steps, replies, strict=True)}
+    return Result(
+        made=tuple(about for about, reply in told.items() if reply == DONE),
+        left={about: reply for about, reply in told.items() if reply != DONE},
+    )

@@ -1,0 +1,88 @@
+-- Comes before every script: its arguments, and what BullMQ's own scripts expect of a queue.
+--
+-- Keys:       the queue's `meta`. The others share its prefix, and so its slot in a cluster.
+-- Arguments:  1 if workers wait on `marker`, else 0; the id that the script is about; then the script's own.
+--             A list is its length followed by its items. An empty string is no value.
+-- Replies:    "done", or the reason why nothing was changed.
+
+local call = redis.call
+local meta = KEYS[1]
+local base = meta:sub(1, -5)
+local uses_marker, id = ARGV[1] == "1", ARGV[2]
+
+local DONE = "done"
+local DELAY_SCALE, PRIORITY_SCALE = 4096, 4294967296
+local QUEUED = { "waiting-children", "delayed", "prioritized", "paused", "wait" }
+local STATES = { "waiting-children", "delayed", "prioritized", "paused", "wait", "active", "completed", "failed" }
+local IS_LIST = { paused = true, wait = true, active = true }
+local IS_FINISHED = { completed = true, failed = true }
+local LIST_END = 250
+
+local taken = 2
+
+local function take()
+  taken = taken + 1
+  return ARGV[taken] ~= "" and ARGV[taken]
+end
+
+local function take_list()
+  local items = {}
+  for n = 1, tonumber(take()) do items[n] = ARGV[taken + n] end
+  taken = taken + #items
+  return items
+end
+
+local function now()
+  local time = call("TIME")
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+local function exists(name)
+  return call("EXISTS", base .. name) == 1
+end
+
+-- The job's score in a set, true in a list, or false. With `ends_only`, the middle of a long list is not searched.
+local function place_in(state, job, ends_only)
+  local key = base .. state
+  if not IS_LIST[state] then return call("ZSCORE", key, job) end
+  local length = call("LLEN", key)
+  if length == 0 then return false end
+  local most = ends_only and length > 2 * LIST_END and LIST_END or 0
+  if call("LPOS", key, job, "RANK", -1, "MAXLEN", most) then return true end
+  return most > 0 and call("LPOS", key, job, "MAXLEN", most) ~= false
+end
+
+-- The first of these states that holds the job.
+local function state_of(job, states, ends_only)
+  for _, state in ipairs(states) do
+    if place_in(state, job, ends_only) then return state end
+  end
+  return false
+end
+
+local function is_live(job)
+  local state = state_of(job, STATES)
+  return state and not IS_FINISHED[state]
+end
+
+local function take_out(state, job)
+  if IS_LIST[state] then return call("LREM", base .. state, -1, job) end
+  return call("ZREM", base .. state, job)
+end
+
+-- Whether a hash has these fields and values, `more` other fields, and nothing else.
+local function hash_is(key, fields, more)
+  if call("HLEN", key) ~= #fields / 2 + (more or 0) then return false end
+  if #fields == 0 then return true end
+  local names = {}
+  for n = 1, #fields / 2 do names[n] = fields[2 * n - 1] end
+  for n, value in ipairs(call("HMGET", key, unpack(names))) do
+    if value ~= fields[2 * n] then return false end
+  end
+  return true
+end
+
+local function emit(event, ...)
+  local most = tonumber(call("HGET", meta, "opts.maxLenEvents")) or 10000
+  call("XADD", base .. "events", "MAXLEN", "~", most, "*", "event", event, ...)
+end

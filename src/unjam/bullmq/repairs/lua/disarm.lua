@@ -1,0 +1,27 @@
+-- Undoes rearm.
+--
+-- Arguments:  as there.
+-- Guarantee:  only while that tick is the schedule's current one and has not been started; may be run twice.
+
+local score, _, due, fields = take(), take_list(), take(), take_list()
+local name = "repeat:" .. id
+local tick, is_new = name .. ":" .. due, #fields > 0
+local current, state = tonumber(call("ZSCORE", base .. "repeat", id)), state_of(tick, QUEUED)
+
+if exists(tick .. ":lock") or call("HEXISTS", base .. tick, "processedOn") == 1 then return "its tick has since run" end
+if current == tonumber(score) and not state then return DONE end
+if current ~= tonumber(due) or not state then return "its tick has since run, or the schedule has been changed" end
+for n = 1, #fields, 2 do
+  if fields[n] == "timestamp" and call("HGET", base .. tick, "timestamp") ~= fields[n + 1] then
+    return "the application has since armed it itself"
+  end
+end
+
+take_out(state, tick)
+if score then call("ZADD", base .. "repeat", score, id) else call("ZREM", base .. "repeat", id) end
+if is_new then
+  call("UNLINK", base .. tick, base .. tick .. ":logs")
+  call("HINCRBY", base .. name, "ic", -1)
+  emit("removed", "jobId", tick, "prev", state)
+end
+return DONE

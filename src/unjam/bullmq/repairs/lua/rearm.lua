@@ -1,0 +1,31 @@
+-- Arms the next tick of a job scheduler whose chain has broken.
+--
+-- Arguments:  the id is the member of `repeat`; its score as the scan saw it; a list of its definition's fields and
+--             values; when the tick is due; a list of the tick's fields and values, empty if its hash exists.
+-- Guarantee:  only while score and definition are unchanged and the tick of that score is not live. It overwrites no
+--             hash, and never queues a tick that has been started.
+-- Uses: _placing
+
+local score, definition, due, fields = take(), take_list(), take(), take_list()
+local name = "repeat:" .. id
+local tick = name .. ":" .. due
+
+if tonumber(call("ZSCORE", base .. "repeat", id)) ~= tonumber(score) or not hash_is(base .. name, definition) then
+  return "the schedule has moved on"
+end
+local last = score and name .. ":" .. score
+if last and call("HEXISTS", base .. last, "timestamp") == 1 and is_live(last) then return "it is armed again" end
+
+local state, is_new = state_of(tick, STATES), #fields > 0
+if exists(tick) == is_new or exists(tick .. ":lock") or call("HEXISTS", base .. tick, "processedOn") == 1 then
+  return "its next tick has changed since it was read"
+end
+if is_new and state and state ~= "delayed" then return "the id of its next tick dangles in " .. state end
+
+call("ZADD", base .. "repeat", due, id)
+if is_new then
+  call("HINCRBY", base .. name, "ic", 1)
+  add_job(tick, fields)
+end
+if is_new or not state then delay_until(tick, tonumber(due)) end
+return DONE

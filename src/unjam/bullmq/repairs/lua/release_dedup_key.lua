@@ -1,0 +1,14 @@
+-- Deletes a deduplication key that has outlived its job.
+--
+-- Arguments:  the id is the deduplication id; then the job that the key names.
+-- Guarantee:  only while the key has no TTL and names that job, and the job is finished or gone.
+
+local key, owner = base .. "de:" .. id, take()
+if call("GET", key) ~= owner then return "it is gone, or names another job now" end
+if call("PTTL", key) ~= -1 then return "it expires by itself" end
+if exists(owner .. ":lock") then return "its job is running" end
+if exists(owner) and (call("HEXISTS", base .. owner, "finishedOn") == 0 or is_live(owner)) then
+  return "its job has not finished"
+end
+call("UNLINK", key)
+return DONE

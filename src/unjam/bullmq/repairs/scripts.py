@@ -1,0 +1,32 @@
+"""The Lua of the repairs. A file names the shared ones that it needs in a `-- Uses:` line."""
+
+import hashlib
+import re
+from functools import cache
+from pathlib import Path
+
+FOLDER = Path(__file__).with_name("lua")
+
+# Every command that a script may run, with sample arguments for the question whether the user may. `@` is a key.
+COMMANDS = (
+    "EXISTS @", "GET @", "HDEL @ f", "HEXISTS @ f", "HGET @ f", "HINCRBY @ f 1", "HLEN @", "HMGET @ f", "HSET @ f v",
+    "HSTRLEN @ f", "INCR @", "LLEN @", "LPOP @", "LPOS @ v", "LPUSH @ v", "LRANGE @ 0 0", "LREM @ 0 v", "PTTL @",
+    "RENAME @ @", "RPOP @", "RPUSH @ v", "SET @ v", "SREM @ v", "TIME", "UNLINK @", "XADD @ * f v", "XREVRANGE @ + -",
+    "ZADD @ 0 v", "ZREM @ v", "ZSCORE @ v",
+)  # fmt: skip
+
+
+def text_of(name: str) -> str:
+    return (FOLDER / f"{name}.lua").read_text(encoding="utf-8")
+
+
+def parts_of(name: str) -> list[str]:
+    uses = re.search(r"^-- Uses: (.+)$", text_of(name), re.MULTILINE)
+    return [*(part for used in (uses[1].split(", ") if uses else ()) for part in parts_of(used)), name]
+
+
+@cache
+def script(name: str) -> tuple[bytes, str]:
+    """Its source with the shared files before it, and the digest by which Redis knows it."""
+    source = "\n".join(map(text_of, dict.fromkeys(["_queue", *parts_of(name)]))).encode()
+    return source, hashlib.sha1(source, usedforsecurity=False).hexdigest()

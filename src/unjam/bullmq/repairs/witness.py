@@ -1,0 +1,54 @@
+"""Tells whether a queue is the one that was repaired.
+
+Redis has no identity that outlasts a restart. A queue has: its id counter never falls, and an event stays in its
+stream until enough later ones have pushed it out.
+"""
+
+from typing import Any, TypedDict
+
+from unjam.bullmq.repairs.queue import PAGE, Queue, whole
+from unjam.redis.link import pairs, raw
+
+
+class Witness(TypedDict):
+    counter: int
+    last_event: bytes | None
+    events_added: int | None  # Redis 6 does not count them.
+
+
+def stream_of(queue: Queue) -> dict[bytes, Any]:
+    key = queue.key("events")
+    return pairs(queue.read([("XINFO", "STREAM", key)])[0] or ()) if queue.ask("EXISTS", "events") else {}
+
+
+def witness_of(queue: Queue) -> Witness:
+    stream = stream_of(queue)
+    return {
+        "counter": whole(queue.ask("GET", "id")) or 0,
+        "last_event": stream[b"last-generated-id"] if stream.get(b"length") else None,
+        "events_added": stream.get(b"entries-added"),
+    }
+
+
+def is_the_same_queue(queue: Queue, then: Witness) -> bool:
+    event = then["last_event"]
+    if event and queue.ask("XRANGE", "events", event, event):
+        return True
+    if (whole(queue.ask("GET", "id")) or 0) < then["counter"]:
+        return False
+    if not event:
+        return True
+    stream = stream_of(queue)
+    if then["events_added"] is None or b"entries-added" not in stream:
+        return bool(stream)
+    was_trimmed: bool = stream[b"entries-added"] - stream[b"length"] >= then["events_added"]
+    return was_trimmed and not queue.ask("XRANGE", "events", "-", event, "COUNT", 1)
+
+
+def has_event_since(queue: Queue, then: Witness, job_id: str) -> bool:
+    start = then["last_event"] or b"0"
+    while events := queue.ask("XRANGE", "events", b"(" + start, "+", "COUNT", PAGE):
+        if any(pairs(fields).get(b"jobId") == raw(job_id) for _, fields in events):
+            return True
+        start = events[-1][0]
+    return False

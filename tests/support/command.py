@@ -23,8 +23,8 @@ class Unjam:
     It runs in `folder` with its state there, and sees no REDIS_URL or DATABASE_URL unless `env` sets them.
     """
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, program=UNJAM):
+        self.folder, self.program = folder, program
         self.state = folder / "state.db"
         self._started = []
 
@@ -34,14 +34,14 @@ class Unjam:
         return {"cwd": self.folder, "env": env, "encoding": "utf-8"}
 
     def __call__(self, *args, env=None, input="", timeout=90):
-        command = [UNJAM, *map(str, args)]
+        command = [self.program, *map(str, args)]
         done = subprocess.run(command, input=input, capture_output=True, timeout=timeout, **self._options(env))
         return Result(done.args, done.returncode, done.stdout, done.stderr)
 
     def start(self, *args, env=None, **options):
         """Start it and return the Popen, for `serve` and for signals. It is killed when the test ends."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        process = subprocess.Popen([UNJAM, *map(str, args)], **(pipes | self._options(env) | options))
+        process = subprocess.Popen([self.program, *map(str, args)], **(pipes | self._options(env) | options))
         self._started.append(process)
         return process
 

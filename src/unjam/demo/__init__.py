@@ -1,0 +1,1 @@
+"""Throwaway stores with real stuck jobs, for `unjam demo`."""

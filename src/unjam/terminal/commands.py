@@ -23,6 +23,11 @@ def fix_command(arguments: Sequence[str] | None = None) -> str:
     return shlex.join(["unjam", "fix", *kept])
 
 
+def applying_command() -> str:
+    """The running `unjam fix` with `--apply`: it makes the plan that was shown, and no more."""
+    return shlex.join(["unjam", *(mask(word) for word in sys.argv[1:] if word != "--apply"), "--apply"])
+
+
 def repair_command(fix: str, finding: Finding) -> str:
     needs_naming = finding.repair is not None and finding.repair.safety == "confirm"
     return f"{fix} --apply --also {finding.id}" if needs_naming else f"{fix} --apply"

@@ -36,13 +36,6 @@ def flat(fields: dict[Any, Any]) -> list[Argument]:
     return listing(part for pair in fields.items() for part in pair)
 
 
-def whole(value: bytes | None) -> int | None:
-    try:
-        return int(float(value or b""))
-    except (ValueError, OverflowError):
-        return None
-
-
 @dataclass(frozen=True)
 class Queue:
     link: Link

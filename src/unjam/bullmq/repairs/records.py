@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypedDict
 
 from unjam.bullmq.keys import State
-from unjam.bullmq.repairs.queue import PAGE, Argument, Queue, flat, listing, whole
+from unjam.bullmq.record import whole
+from unjam.bullmq.repairs.queue import PAGE, Argument, Queue, flat, listing
 from unjam.redis.link import pairs, raw, text
 
 MOST_BYTES_IN_A_BATCH = 2 * 1024 * 1024

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from unjam.bullmq import targets
 from unjam.bullmq.failures import group_of
 from unjam.bullmq.keys import V4_MARKER, State
-from unjam.bullmq.repairs.queue import Argument, Queue, whole
+from unjam.bullmq.record import whole
+from unjam.bullmq.repairs.queue import Argument, Queue
 from unjam.bullmq.repairs.records import Record, as_arguments, bulk_has_changed, read_records
 from unjam.bullmq.repairs.write import MOST_IN_A_BATCH, Batch, Item, Write, in_batches
 from unjam.redis.link import pairs, raw, text

@@ -6,7 +6,8 @@ from itertools import islice
 
 from unjam.bullmq import targets
 from unjam.bullmq.keys import TICK_PREFIX, State, series_of
-from unjam.bullmq.repairs.queue import Argument, Queue, flat, whole
+from unjam.bullmq.record import whole
+from unjam.bullmq.repairs.queue import Argument, Queue, flat
 from unjam.bullmq.repairs.records import as_arguments, bulk_has_changed, read_records
 from unjam.bullmq.repairs.templates import due_times, extra_run_fields, has_template, tick_fields
 from unjam.bullmq.repairs.witness import has_event_since

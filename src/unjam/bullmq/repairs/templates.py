@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from unjam.bullmq.repairs.queue import whole
+from unjam.bullmq.record import options_from, whole
 from unjam.cadence import Cadence
 from unjam.clock import from_ms, to_ms
 from unjam.errors import Refused
@@ -24,10 +24,10 @@ def has_template(definition: Fields) -> bool:
 
 
 def options_in(fields: Fields) -> dict[str, Any]:
-    try:
-        return dict(json.loads(fields.get(b"opts", b"{}")))
-    except (ValueError, TypeError):
-        raise Refused("the stored options of the schedule are not a JSON object") from None
+    options = options_from(fields.get(b"opts"))
+    if options is None:
+        raise Refused("the stored options of the schedule are not a JSON object")
+    return options
 
 
 def due_times(definition: Fields, score: int | None, zone: str | None, now: int) -> Iterator[int]:

@@ -6,7 +6,8 @@ stream until enough later ones have pushed it out.
 
 from typing import Any, TypedDict
 
-from unjam.bullmq.repairs.queue import PAGE, Queue, whole
+from unjam.bullmq.record import whole
+from unjam.bullmq.repairs.queue import PAGE, Queue
 from unjam.redis.link import pairs, raw
 
 

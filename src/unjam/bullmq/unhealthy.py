@@ -1,0 +1,69 @@
+"""Every unhealthy job of a queue, one by one, where a scan tells groups. The scan's findings confirm each sort."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from unjam.bullmq.classifier import classify_job
+from unjam.bullmq.failures import kind_of_failure
+from unjam.bullmq.keys import DELAY_SCALE, State
+from unjam.bullmq.reader.access import Access
+from unjam.bullmq.reader.gaps import Gaps
+from unjam.bullmq.record import Record
+from unjam.bullmq.snapshot import QueueSnapshot
+from unjam.redis.link import Link, raw, text
+from unjam.report import Finding
+
+HUNG = ("stuck-active", "abandoned-active")
+NOT_MOVING = ("pending-too-long", "no-worker", "queue-paused", "concurrency-zero", "rate-limited-too-long")
+QUEUED: tuple[State, ...] = ("wait", "paused", "prioritized", "delayed")
+
+
+class Verdict(NamedTuple):
+    record: Record
+    outcome: str
+
+
+def find_unhealthy(
+    link: Link, queue: QueueSnapshot, findings: Sequence[Finding], timeout: int, tell: Callable[[Verdict], None]
+) -> None:
+    """`findings` are this queue's, from a scan with `timeout` as both of its thresholds."""
+    access = Access(link, queue.name, Gaps())
+
+    async def failed() -> None:
+        async for page in access.pages("failed", queue.counts["failed"]):
+            async for record in access.each_record(map(text, page)):
+                tell(Verdict(record, kind_of_failure(record.reason or "")))
+
+    async def overdue(state: State) -> None:
+        async for page in access.pages(state, queue.counts[state]):
+            due = await due_times(access, [text(job_id) for job_id in page], state)
+            async for record in access.each_record(due):
+                # A job that has only just become due, as a parent does, has not waited since it was made.
+                since = due[record.id] or queue.events.enqueued.get(record.id)
+                if classify_job(record.as_job(state, since), queue.now, timeout) != "healthy":
+                    tell(Verdict(record, "pending-too-long"))
+
+    link.run([failed()])
+    for record in hung(queue, [finding for finding in findings if finding.kind in HUNG], timeout):
+        tell(Verdict(record, "stuck-active"))
+    if any(finding.kind in NOT_MOVING for finding in findings):
+        for state in QUEUED:
+            link.run([overdue(state)])
+
+
+async def due_times(access: Access, ids: list[str], state: State) -> dict[str, int | None]:
+    if state != "delayed":
+        return dict.fromkeys(ids)
+    scores = await access.read([("ZSCORE", access.key(state), raw(job_id)) for job_id in ids])
+    return {job_id: int(float(score)) // DELAY_SCALE for job_id, score in zip(ids, scores, strict=True) if score}
+
+
+def hung(queue: QueueSnapshot, findings: Sequence[Finding], timeout: int) -> list[Record]:
+    named = {job_id for finding in findings for job_id in finding.ids}
+    has_unnamed = any(finding.count > len(finding.ids) for finding in findings)
+
+    def is_silent(record: Record) -> bool:
+        is_old = classify_job(record.as_job("active"), queue.now, timeout) == "stuck-active"
+        return is_old and queue.now - queue.events.progress.get(record.id, 0) > timeout
+
+    return [job.record for job in queue.running if job.record.id in named or (has_unnamed and is_silent(job.record))]

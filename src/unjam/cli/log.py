@@ -1,0 +1,47 @@
+"""`unjam log`."""
+
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+
+from unjam.cli import options
+from unjam.clock import format_duration, utcnow
+from unjam.repairing.recovery import settle_everywhere
+from unjam.report import SCHEMA
+from unjam.state.database import existing_state, open_state
+from unjam.state.journal import Journal
+from unjam.terminal.log import print_log
+from unjam.terminal.output import print_json, say
+from unjam.text import counted
+
+
+def log(
+    as_json: options.Json = False,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many of the newest entries to show.")] = 50,
+    job: Annotated[str | None, typer.Option(metavar="NAME", help="Only this job's entries.")] = None,
+    prune: Annotated[
+        timedelta | None, options.duration_option("Drop archived payloads older than this, which ends their undo.")
+    ] = None,
+    config: options.Config = None,
+) -> None:
+    """The audit trail, newest first: every repair that was made, skipped or refused."""
+    settle_everywhere(config)
+    engine = existing_state()
+    if prune is not None:
+        count = Journal(open_state()).prune(utcnow() - prune) if engine else 0
+        if as_json:
+            print_json({"schema": SCHEMA, "pruned": count})
+        else:
+            say(f"Pruned the archives of {counted(count, 'entry', 'entries')} older than {format_duration(prune)}.")
+        return
+    entries = Journal(engine).latest(limit + 1, before=None, **({"job": job} if job else {})) if engine else []
+    has_more, entries = len(entries) > limit, entries[:limit]
+    if as_json:
+        print_json({"schema": SCHEMA, "entries": [entry.to_json() for entry in entries], "has_more": has_more})
+    elif not entries:
+        say(f"The journal has no entry{f' for {job}' if job else ''}.")
+    else:
+        print_log(entries)
+        if has_more:
+            say(("There are older entries; --limit shows more.", "dim"))

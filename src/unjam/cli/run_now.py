@@ -1,0 +1,83 @@
+"""`unjam run-now`."""
+
+import sys
+from contextlib import suppress
+from difflib import get_close_matches
+from typing import Annotated
+
+import typer
+
+from unjam import repairing
+from unjam.cli import options
+from unjam.cli.sources import settings_from
+from unjam.errors import Refused, UnjamError
+from unjam.report import Job, Repair, Report
+from unjam.scanning import Session
+from unjam.state.database import open_state
+from unjam.state.journal import Journal
+from unjam.state.process import local_actor
+from unjam.terminal.output import paragraph
+from unjam.terminal.plan import print_entry
+from unjam.terminal.progress import progress_on_stderr
+from unjam.text import listed
+
+
+def run_now(
+    url: Annotated[str, typer.Argument(metavar="URL", help="The store, or the name of a source in unjam.toml.")],
+    name: Annotated[str, typer.Argument(metavar="JOB", help="The job's name, as `unjam scan` lists it.")],
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    queue: options.Queues = None,
+    prefix: options.Prefixes = None,
+    schema: options.Schema = None,
+    config: options.Config = None,
+) -> None:
+    """Queue one extra run of a scheduled job, and leave its schedule alone.
+
+    Exit status: 0 it was queued, 1 you said no, 2 it was refused or failed.
+    """
+    settings = settings_from([url], queue=queue, prefix=prefix, schema=schema, config=config)
+    with Session(settings.sources[0]) as session:
+        with progress_on_stderr() as progress:
+            job = job_named(name, session.scan(progress))
+        if repair := extra_run(session, job):
+            paragraph(f"{repair.change.rstrip('.')}.", style="bold")
+            paragraph(repair.stakes)
+            if not yes:
+                ask()
+        journal = Journal(open_state())
+        repairing.settle(session, journal)
+        entry = repairing.run_now(session, journal, job, local_actor())
+    if not entry.is_made:
+        raise UnjamError(entry.message)
+    print_entry(entry)
+
+
+def job_named(name: str, report: Report) -> Job:
+    (source,) = report.sources
+    if source.error:
+        raise UnjamError(f"{source.name}: {source.error}")
+    named = [job for job in report.jobs if name in (job.name, job.key)]
+    matches = [job for job in named if job.can_run_now] or named
+    if len(matches) > 1:
+        keys = listed([job.key for job in matches], 10)
+        raise UnjamError(f"several schedules are named {name}: add --queue or --prefix, or give one of {keys} as JOB")
+    if not matches:
+        hint = "".join(f"did you mean {close}? " for close in get_close_matches(name, [j.name for j in report.jobs], 1))
+        raise UnjamError(f"{source.name} has no scheduled job named {name}; {hint}`unjam scan` lists them")
+    return matches[0]
+
+
+def extra_run(session: Session, job: Job) -> Repair | None:
+    """None if it will be refused: there is then nothing to ask, and the attempt is still journalled."""
+    with suppress(Refused):
+        if job.system in session.systems:
+            return session.systems[job.system].extra_run(job)
+    return None
+
+
+def ask() -> None:
+    if not sys.stdin.isatty():
+        raise UnjamError("nothing was queued: there is no terminal to ask on, so add --yes")
+    if not typer.confirm("Run it now?"):
+        paragraph("Nothing was queued.")
+        raise typer.Exit(1)

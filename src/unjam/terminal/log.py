@@ -1,0 +1,35 @@
+"""The audit trail."""
+
+from collections.abc import Sequence
+
+from unjam.clock import format_moment
+from unjam.state.entry import Entry
+from unjam.terminal.output import paragraph, say
+from unjam.text import listed
+
+
+def print_log(entries: Sequence[Entry]) -> None:
+    indent = max(len(str(entry.id)) for entry in entries) + 2
+    for entry in entries:
+        style = "green" if entry.is_made else "red" if entry.is_error else "yellow"
+        when = f"{format_moment(entry.at)}  {entry.action}  "
+        say((str(entry.id).ljust(indent), "bold"), when, (entry.outcome, style), f"  by {entry.actor}")
+        place = {"source": entry.source, "queue": entry.queue, "job": entry.job, "kind": entry.kind}
+        paragraph("  ".join(f"{name} {value}" for name, value in place.items() if value), indent, style="dim")
+        paragraph(f"{entry.change.rstrip('.')}. {entry.detail}", indent)
+        if entry.count:
+            paragraph(f"Changed {changed(entry)}. {undoing(entry)}", indent)
+        say()
+
+
+def changed(entry: Entry) -> str:
+    shown = entry.ids[:3]
+    return listed(shown) if entry.count <= len(shown) else f"{', '.join(shown)} and {entry.count - len(shown):,} more"
+
+
+def undoing(entry: Entry) -> str:
+    if entry.undone_by:
+        return f"Undone by entry {entry.undone_by}."
+    if entry.is_pruned:
+        return "Its archive has been pruned."
+    return f"To take it back: unjam undo {entry.id}" if entry.can_undo else ""

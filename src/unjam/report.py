@@ -25,7 +25,7 @@ FINDING_FIELDS = (
 )  # fmt: skip
 JOB_FIELDS = (
     "source", "queue", "name", "schedule", "status", "last_success", "last_error", "last_error_at", "next_run",
-    "missed_runs", "file",
+    "missed_runs", "timezone", "file",
 )  # fmt: skip
 
 
@@ -107,7 +107,11 @@ class Job:
 
     @property
     def schedule(self) -> str | None:
-        return None if self.cadence is None else str(self.cadence)
+        return (self.cadence.pattern or str(self.cadence)) if self.cadence else None
+
+    @property
+    def timezone(self) -> str | None:
+        return self.cadence.zone if self.cadence else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -131,6 +131,7 @@ def unmet_expectations(source: Source, jobs: Iterable[Job]) -> Iterator[tuple[Jo
 def with_statuses(jobs: Iterable[Job], findings: Sequence[Finding]) -> tuple[Job, ...]:
     """Each job takes its status from the first loud finding about it; having stopped outranks failing."""
     verdicts = [(f.job_key, status) for f in findings if f.is_loud and (status := kinds()[f.kind].status)]
-    statuses = dict(reversed(sorted(verdicts, key=lambda verdict: verdict[1] == "failing")))
+    verdicts.sort(key=lambda verdict: verdict[1] == "failing")
+    statuses = dict(reversed(verdicts))
     judged = (replace(job, status=statuses[job.key]) if job.key in statuses else job for job in jobs)
     return tuple(sorted(judged, key=lambda job: (job.queue or "", job.name)))

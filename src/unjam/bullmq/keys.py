@@ -27,6 +27,11 @@ class QueueName:
         """What every key of the queue starts with."""
         return f"{self.prefix}:{self.name}:"
 
+    @property
+    def has_hash_tag(self) -> bool:
+        """Whether all its keys fall in one slot of a cluster."""
+        return re.match(r"[^{]*\{[^}]+\}", self.base) is not None
+
     def __str__(self) -> str:
         return self.name if self.prefix == "bull" else f"{self.prefix}:{self.name}"
 

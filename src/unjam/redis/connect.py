@@ -78,7 +78,7 @@ def find_master(url: RedisUrl) -> dict[str, Any]:
     seconds = min(CONNECT_SECONDS, REPLY_SECONDS / (len(url.sentinels) + 1))
     options = {"ssl": "connection_class" in url.options, **tls, **login, **patience(seconds)}
     try:
-        host, port = Sentinel(url.sentinels, sentinel_kwargs=options).discover_master(url.master_name)  # type: ignore[no-untyped-call]
+        host, port = Sentinel(url.sentinels, sentinel_kwargs=options).discover_master(url.master_name)
     except RedisError as error:
         if "Authentication" in str(error):
             raise UnjamError("the sentinels want their own password: add ?sentinel_password=PASSWORD") from None

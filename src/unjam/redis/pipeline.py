@@ -5,7 +5,7 @@ commands. There is no event loop, so this also runs inside a caller's.
 """
 
 from collections import deque
-from collections.abc import Coroutine, Generator, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Generator, Iterable, Sequence
 from itertools import islice
 from socket import socket
 from typing import Any, TypeVar
@@ -23,6 +23,7 @@ SMALLEST_PAGE = 64
 ITEMS_IN_FLIGHT = 12_000
 EARLY_SEND_BYTES = 32 * 1024
 READ_BYTES = 256 * 1024
+pack_command: Callable[[Any], bytes] = hiredis.pack_command  # Its stub takes one word only.
 INCOMPLETE = object()
 UNAVAILABLE = ("LOADING", "BUSY ", "MASTERDOWN", "CLUSTERDOWN", "NOAUTH")
 RESHARDING = ("MOVED", "ASK ", "TRYAGAIN")
@@ -106,11 +107,11 @@ class Pipeline:
 
     def ask(self, node: Node, commands: Sequence[Command], *, optional: bool = False) -> Request:
         """With `optional`, a refusal is just another reply."""
-        return self.ask_packed(node, b"".join(map(hiredis.pack_command, commands)), len(commands), optional)
+        return self.ask_packed(node, b"".join(map(pack_command, commands)), len(commands), optional)
 
     def ask_of_each(self, node: Node, verb: str, keys: Sequence[bytes], *arguments: str) -> Request:
         """One command for many keys. Only the key varies, so the rest is packed once."""
-        head, _, tail = hiredis.pack_command((verb, b"", *arguments)).partition(b"$0\r\n\r\n")
+        head, _, tail = pack_command((verb, b"", *arguments)).partition(b"$0\r\n\r\n")
         template = head + b"$%d\r\n%b\r\n" + tail.replace(b"%", b"%%")
         return self.ask_packed(node, b"".join([template % (len(key), key) for key in keys]), len(keys), False)
 

@@ -37,7 +37,7 @@ def cells_of(job: Job, now: datetime) -> tuple[str, ...]:
         return format_relative(moment, now) if moment else "-"
 
     missed = "?" if job.missed_runs is None else f"{job.missed_runs:,}"
-    cells = (job.name, job.schedule or "-", job.status, relative(job.last_success), relative(job.next_run), missed)
+    cells = (job.name, str(job.cadence or "-"), job.status, relative(job.last_success), relative(job.next_run), missed)
     return tuple(map(printable, cells))
 
 

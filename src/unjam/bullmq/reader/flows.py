@@ -1,0 +1,62 @@
+"""Parents whose children will never finish."""
+
+from collections.abc import Collection
+
+from unjam.bullmq.reader.access import Access
+from unjam.bullmq.record import whole
+from unjam.bullmq.snapshot import Child, Parent
+from unjam.redis.link import raw, text
+
+MOST_PARENTS = 5000
+MOST_CHILDREN = 500
+PARENTS_PER_PAGE = 20
+
+
+async def oldest_parents(access: Access, count: int, waiting_before: int) -> list[str]:
+    if count > MOST_PARENTS:
+        access.note(f"Flows in {{}}: only the {MOST_PARENTS:,} parents that have waited longest were read.")
+    command = ("ZRANGEBYSCORE", access.key("waiting-children"), "-inf", waiting_before, "LIMIT", 0, MOST_PARENTS)
+    (ids,) = await access.read([command]) if count else [()]
+    return [text(job_id) for job_id in ids or ()]
+
+
+async def stuck_parents(access: Access, ids: list[str], stranded: Collection[str] = ()) -> list[Parent]:
+    """`stranded` holds the full keys of jobs that are in no state."""
+    parents: list[Parent] = []
+    start = 0
+    while page := ids[start : start + max(PARENTS_PER_PAGE, access.link.pipeline.page // 10)]:
+        start += len(page)
+        parents += await stuck_among(access, page, stranded)
+    return parents
+
+
+async def stuck_among(access: Access, ids: list[str], stranded: Collection[str]) -> list[Parent]:
+    """A child leaves its parent's set in the step that completes it, so the set is read again after the child."""
+    sets = {job_id: access.key(f"{job_id}:dependencies") for job_id in ids}
+    members = await access.read([("SRANDMEMBER", key, MOST_CHILDREN) for key in sets.values()])
+    children = {job_id: [text(key) for key in keys or ()] for job_id, keys in zip(ids, members, strict=True)}
+    if any(len(keys) == MOST_CHILDREN for keys in children.values()):
+        access.note(f"Flows in {{}}: at most {MOST_CHILDREN} children of each parent were read.")
+    keys = [key for keys in children.values() for key in keys]
+    if access.link.is_cluster:  # Those on another server cannot have been added by a flow.
+        keys = [key for key in keys if access.link.node_for(raw(key)) is access.node]
+    lost = {key: Child(key, None) for key in keys}
+    async for record in access.each_record(keys, base=b""):
+        if record.finished is None and record.id not in stranded:
+            del lost[record.id]
+        else:
+            lost[record.id] = Child(record.id, record, record.id in stranded)
+
+    claims = [(job_id, key) for job_id, keys in children.items() for key in keys if key in lost]
+    still = await access.read([("SISMEMBER", sets[job_id], raw(key)) for job_id, key in claims])
+    dead: dict[str, list[Child]] = {job_id: [] for job_id, keys in children.items() if not keys}
+    for (job_id, key), is_member in zip(claims, still, strict=True):
+        if is_member:
+            dead.setdefault(job_id, []).append(lost[key])
+    scores = await access.read([("ZSCORE", access.key("waiting-children"), raw(job_id)) for job_id in dead])
+    records = await access.records(dead)
+    return [
+        Parent(records[job_id], whole(score) or 0, tuple(sorted(dead[job_id], key=lambda child: child.key)))
+        for job_id, score in zip(dead, scores, strict=True)
+        if score is not None and job_id in records
+    ]

@@ -1,0 +1,108 @@
+"""A queue's settings and its unfinished jobs."""
+
+from unjam.bullmq.keys import DELAY_SCALE, LISTS, LIVE_STATES, STATES, V4_MARKER, State, series_of
+from unjam.bullmq.reader.access import Access
+from unjam.bullmq.record import Record, whole
+from unjam.bullmq.snapshot import Queued, QueueSnapshot, Running
+from unjam.redis.link import raw, text
+from unjam.redis.pipeline import Command
+
+NEXT_IN_LINE = 50
+MOST_RUNNING = 10_000
+MOST_TICKS = 50_000
+
+
+async def read_header(access: Access, queue: QueueSnapshot) -> dict[str, State]:
+    """Also gives the ids that are next in line."""
+    key, due = access.key, (queue.now + 1) * DELAY_SCALE - 1
+    commands: dict[str, Command] = {state: ("LLEN" if state in LISTS else "ZCARD", key(state)) for state in STATES}
+    commands |= {
+        "meta": ("HMGET", key("meta"), "opts.maxLenEvents", "version", "paused", "concurrency", "max"),
+        "signs": ("EXISTS", key("meta"), key("id"), key("events")),
+        "limiter": ("GET", key("limiter")),
+        "window": ("PTTL", key("limiter")),
+        "stalled-check": ("PTTL", key("stalled-check")),
+        "marker": ("ZSCORE", key("marker"), "0"),
+        "overdue": ("ZCOUNT", key("delayed"), "-inf", due),
+        "next delayed": ("ZRANGEBYSCORE", key("delayed"), "-inf", due, "LIMIT", 0, NEXT_IN_LINE),
+        "next prioritized": ("ZRANGE", key("prioritized"), 0, NEXT_IN_LINE - 1),
+        "next paused": ("LRANGE", key("paused"), -NEXT_IN_LINE, -1),
+        "next wait": ("LRANGE", key("wait"), -NEXT_IN_LINE, -1),
+    }
+    reply = dict(zip(commands, await access.read(list(commands.values())), strict=True))
+
+    access.is_damaged = any(reply[state] is None for state in STATES)
+    queue.counts.update({state: reply[state] or 0 for state in STATES})
+    max_events, version, paused, concurrency, most_starts = reply["meta"] or [None] * 5
+    queue.has_meta, queue.is_used = bool(max_events or version), reply["signs"] > 0
+    queue.version, queue.is_paused = version and text(version), paused is not None
+    queue.concurrency = whole(concurrency)
+    # A worker's own limit is not stored, so without the queue's any open window may be a used-up one.
+    if reply["window"] > 0 and (whole(reply["limiter"]) or 0) >= (whole(most_starts) or 0):
+        queue.limited_for = reply["window"]
+    queue.stalled_check_in = reply["stalled-check"] if reply["stalled-check"] >= 0 else None
+    queue.is_wake_pending, queue.overdue_delayed = reply["marker"] is not None, reply["overdue"] or 0
+
+    in_line: dict[str, State] = {}
+    for state in ("delayed", "prioritized", "paused", "wait"):
+        ids = [text(job_id) for job_id in reply[f"next {state}"] or ()]
+        for job_id in reversed(ids) if state in LISTS else ids:
+            if V4_MARKER.fullmatch(job_id):
+                queue.counts[state] -= 1
+            else:
+                in_line[job_id] = state
+    return in_line
+
+
+async def ticks_and_active(access: Access, queue: QueueSnapshot, *, first_look: bool) -> dict[str, State]:
+    """Goes through every unfinished state, even one that was empty a moment ago."""
+    found: dict[str, State] = {}
+    active = 0
+    for state in LIVE_STATES:
+        is_worth_asking = queue.counts[state] or state == "active" or not first_look
+        async for page in access.pages(state, max(queue.counts[state], 1) if is_worth_asking else 0):
+            if first_look:
+                access.count_in(page)
+            if state == "active":
+                wanted, active = page[: max(0, MOST_RUNNING - active)], active + len(page)
+            else:
+                wanted = [job_id for job_id in page if job_id.startswith(b"repeat:")]
+                if len(found) + len(wanted) > MOST_TICKS:
+                    access.note(f"Schedules in {{}}: only {MOST_TICKS:,} queued ticks were read.")
+                    access.is_damaged, wanted = True, []
+            found.update(dict.fromkeys(map(text, wanted), state))
+    if active > MOST_RUNNING:
+        access.note(f"Running jobs in {{}}: only the newest {MOST_RUNNING:,} were read.")
+    return found
+
+
+async def read_live(access: Access, queue: QueueSnapshot, in_line: dict[str, State]) -> None:
+    states = in_line | await ticks_and_active(access, queue, first_look=True)
+    records = await access.records(states)
+    delayed = [job_id for job_id in records if states[job_id] == "delayed"]
+    active = [record for record in records.values() if states[record.id] == "active"]
+    scores = await access.read([("ZSCORE", access.key("delayed"), raw(job_id)) for job_id in delayed])
+    due = {job_id: int(float(score)) // DELAY_SCALE for job_id, score in zip(delayed, scores, strict=True) if score}
+
+    for record in records.values():
+        state = states[record.id]
+        take_note_of(record, queue)
+        if state != "active" and (state != "delayed" or record.id in due):
+            queue.queued.append(Queued(record, state, due.get(record.id)))
+    signs = await access.read([command for record in active for command in signs_of_life(access, record.id)])
+    for record, lock, progress in zip(active, signs[::2], signs[1::2], strict=True):
+        queue.running.append(Running(record, bool(lock), bool(progress)))
+
+
+def signs_of_life(access: Access, job_id: str) -> tuple[Command, Command]:
+    return ("EXISTS", access.key(f"{job_id}:lock")), ("HEXISTS", access.key(job_id), "progress")
+
+
+def take_note_of(record: Record, queue: QueueSnapshot) -> None:
+    """What any job that is read, in whatever state, tells about its queue."""
+    queue.has_v4_records |= record.is_v4
+    series = series_of(record.id)
+    if series and record.member and record.member != series:
+        queue.members[series] = record.member
+    if record.repeat and not record.member and len(queue.repeat_ignored) < 1000:
+        queue.repeat_ignored.append(record)

@@ -1,0 +1,84 @@
+"""Job schedulers and legacy repeatables."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from hashlib import blake2b
+
+from unjam.bullmq.keys import TICK_PREFIX
+from unjam.bullmq.reader.access import PAGE_BYTES, Access
+from unjam.bullmq.record import repeat_from, whole
+from unjam.bullmq.snapshot import QueueSnapshot, Schedule
+from unjam.redis.link import text
+from unjam.redis.pipeline import Command
+
+MOST_SCHEDULES = 50_000
+DEFINITION = ("name", "pattern", "every", "tz", "endDate", "limit", "ic")
+V4_MEMBER = re.compile(
+    r"(?P<name>.*):[^:]*:(?P<endDate>\d*):(?P<tz>[^:]*):(?:(?P<every>\d+)|(?P<pattern>[^:]*[ @][^:]*))"
+)
+MD5 = re.compile(r"[0-9a-f]{32}")
+
+
+async def read_schedules(access: Access) -> dict[str, Schedule]:
+    """ZSCAN misses no member, although every run reorders the set."""
+    schedules: dict[str, Schedule] = {}
+    cursor = None
+    while cursor != b"0":
+        (reply,) = await access.read([("ZSCAN", access.key("repeat"), cursor or 0, "COUNT", access.link.pipeline.page)])
+        cursor, flat = reply or (b"0", [])
+        scores = {text(member): whole(score) or 0 for member, score in zip(flat[::2], flat[1::2], strict=True)}
+        schedules |= await read_definitions(access, scores)
+        if len(schedules) >= MOST_SCHEDULES and cursor != b"0":
+            access.note(f"Schedules in {{}}: only {MOST_SCHEDULES:,} were read.")
+            access.is_damaged = True
+            break
+    return schedules
+
+
+async def read_definitions(access: Access, scores: dict[str, int] | dict[str, None]) -> dict[str, Schedule]:
+    commands: list[Command] = []
+    for member in scores:
+        key = access.key(TICK_PREFIX + member)
+        commands += ("HMGET", key, *DEFINITION), ("HEXISTS", key, "data"), ("HEXISTS", key, "opts")
+    replies = await access.read(commands)
+    return {
+        member: schedule_from(member, score, row or (), has_template=bool(has_data or has_options))
+        for (member, score), row, has_data, has_options in zip(
+            scores.items(), replies[::3], replies[1::3], replies[2::3], strict=True
+        )
+    }
+
+
+def schedule_from(member: str, score: int | None, row: Sequence[bytes | None], *, has_template: bool) -> Schedule:
+    fields = {name: value.decode(errors="replace") for name, value in zip(DEFINITION, row, strict=False) if value}
+    is_legacy = not has_template and "ic" not in fields
+    in_member = V4_MEMBER.fullmatch(member) if is_legacy else None
+    if in_member:
+        fields = in_member.groupdict() | fields
+    job_name = fields.get("name", "")
+    is_nameless = in_member or (is_legacy and MD5.fullmatch(member))
+    repeat = repeat_from(fields | {"count": fields.get("ic")})
+    return Schedule(member, score, job_name if is_nameless and job_name else member, job_name, repeat, is_legacy)
+
+
+async def read_payloads(access: Access, queue: QueueSnapshot) -> None:
+    """Digests the data of the ticks that share a name, which is the only time that a scan reads a payload."""
+    ticks = {job.record.member: job.record for job in queue.queued if job.record.member in queue.schedules}
+    names = Counter(record.name for record in ticks.values())
+    twins = [record for record in ticks.values() if names[record.name] > 1]
+    lengths = await access.read([("HSTRLEN", access.key(record.id), "data") for record in twins])
+    alike = Counter(zip((record.name for record in twins), lengths, strict=True))
+    pending = [
+        (record, size) for record, size in zip(twins, lengths, strict=True) if size and alike[record.name, size] > 1
+    ]
+    while pending:
+        page, weight = [], 0
+        while pending and weight < PAGE_BYTES // access.link.pipeline.readers:
+            record, size = pending.pop()
+            page.append(record)
+            weight += size
+        payloads = await access.read([("HGET", access.key(record.id), "data") for record in page])
+        for record, payload in zip(page, payloads, strict=True):
+            if payload is not None and record.member:
+                queue.payloads[record.member] = blake2b(payload, digest_size=16).digest()

@@ -1,0 +1,206 @@
+"""Confirms suspects. A read-only user has no transaction, so a broken invariant counts only if it holds still."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from unjam.bullmq.keys import LISTS, LIVE_STATES, STATES, State
+from unjam.bullmq.reader.access import Access
+from unjam.bullmq.reader.events import read_latest_start
+from unjam.bullmq.reader.flows import stuck_parents
+from unjam.bullmq.reader.live import NEXT_IN_LINE, ticks_and_active
+from unjam.bullmq.reader.schedules import read_definitions
+from unjam.bullmq.reader.suspects import MOST_SUSPECTS, Reading, Suspects, lasting_owners
+from unjam.bullmq.record import whole
+from unjam.bullmq.snapshot import QueueSnapshot, Sighting, StaleKey
+from unjam.bullmq.ticks import Ticks
+from unjam.redis.link import Link, raw, text
+
+PAUSE_SECONDS = 0.1
+
+
+@dataclass
+class Broken:
+    """What one look found."""
+
+    jobs: dict[str, Sighting] = field(default_factory=dict)
+    owners: dict[str, str] = field(default_factory=dict)  # By deduplication id.
+    unarmed: dict[str, int | None] = field(default_factory=dict)  # Scores, by member.
+
+    def __bool__(self) -> bool:
+        return bool(self.jobs or self.unarmed)
+
+
+def confirm(link: Link, readings: list[Reading], grace: int) -> None:
+    """Fills in the broken invariants of each snapshot, and leaves as suspects only those that were confirmed."""
+    first = link.run(first_look(reading, grace) for reading in readings)
+    still = [reading for reading in readings if stands_still(reading.queue, grace)]
+    if any(first) or still or any(reading.queue.parents for reading in readings):
+        time.sleep(PAUSE_SECONDS)
+    link.run(read_latest_start(reading.access, reading.queue) for reading in still)
+    link.run(second_look(reading, broken) for reading, broken in zip(readings, first, strict=True))
+    link.run(find_split(reading, readings) for reading in readings if reading.queue.dangling)
+
+    stranded = {r.queue.name.base + id_: seen.record for r in readings for id_, seen in r.queue.stranded.items()}
+    parent_keys = {record.parent_key for record in stranded.values() if record and record.parent_key}
+    link.run(confirm_parents(reading, parent_keys, stranded) for reading in readings)
+
+
+async def first_look(reading: Reading, grace: int) -> Broken:
+    access, queue, suspects = reading.access, reading.queue, reading.suspects
+    ids = suspects.dangling | suspects.unlisted
+    ids |= {run.record.id for run in queue.running if not run.is_locked and is_older(run.record.started, queue, grace)}
+    ids |= {job_id for job_id, drops in queue.events.duplicates.items() if drops.count >= 3}
+    async for record in access.each_record(queue.events.duplicates.keys() - ids):
+        if record.finished and (record.kept_if_completed is not None or record.kept_if_failed is not None):
+            ids.add(record.id)
+    if queue.counts["paused"] and not queue.is_paused:
+        ids |= await oldest_paused(access, queue)
+
+    ticks = Ticks(queue)
+    armed = ticks.queued.keys() | ticks.running.keys()
+    queue.schedules |= await read_definitions(access, dict.fromkeys(suspects.definitions - queue.schedules.keys()))
+    unarmed = {
+        member: schedule.score
+        for member, schedule in ({} if access.is_damaged else queue.schedules).items()
+        if (member not in armed or schedule.score is None) and not ticks.has_ended(schedule)
+    }
+    return await look(reading, Broken(dict.fromkeys(ids, Sighting(None, ())), {}, unarmed), suspects.dedup_ids)
+
+
+async def oldest_paused(access: Access, queue: QueueSnapshot) -> set[str]:
+    if queue.counts["paused"] > MOST_SUSPECTS:
+        access.note(f"Dangling, stranded and stale entries in {{}}: only {MOST_SUSPECTS:,} were looked at.")
+    count, step = min(queue.counts["paused"] + 1, MOST_SUSPECTS), 20 * NEXT_IN_LINE
+    pages = await access.read([("LRANGE", access.key("paused"), -at - step, -at - 1) for at in range(0, count, step)])
+    return {text(job_id) for page in pages for job_id in page or ()}
+
+
+async def look(reading: Reading, suspected: Broken, dedup_ids: Collection[str]) -> Broken:
+    access, queue = reading.access, reading.queue
+    owners = await lasting_owners(access, dedup_ids)
+    sightings = await sight(access, queue, suspected.jobs.keys() | owners.values())
+    jobs = {job_id: seen for job_id, seen in sightings.items() if is_notable(job_id, seen, queue, owners)}
+    unarmed = await still_unarmed(access, queue, suspected.unarmed)
+    return Broken(jobs, {key: owner for key, owner in owners.items() if owner in jobs}, unarmed)
+
+
+def is_notable(job_id: str, seen: Sighting, queue: QueueSnapshot, owners: dict[str, str]) -> bool:
+    if seen.record is None:
+        return bool(seen.states) or job_id in owners.values()
+    if seen.record.finished:
+        return job_id in queue.events.duplicates or job_id in owners.values() or seen.states == ("active",)
+    return seen.states in ((), ("active",)) or (seen.states == ("paused",) and not queue.is_paused)
+
+
+async def sight(access: Access, queue: QueueSnapshot, ids: set[str]) -> dict[str, Sighting]:
+    """Where these jobs are, for those whose hash is the same before and after."""
+    if not ids:
+        return {}
+    before = await access.records(ids)
+    wanted = {raw(job_id): job_id for job_id in ids}
+    states: dict[str, list[State]] = {job_id: [] for job_id in ids}
+    for state in STATES:
+        if state in LISTS:
+            found = {id_ async for page in access.pages(state, queue.counts[state] + 1) for id_ in wanted.keys() & page}
+        else:
+            scores = await access.read([("ZSCORE", access.key(state), job_id) for job_id in wanted])
+            found = {job_id for job_id, score in zip(wanted, scores, strict=True) if score is not None}
+        for job_id in found:
+            states[wanted[job_id]].append(state)
+    after = await access.records(ids)
+    # A hash of the wrong type, or with none of a job's fields, has no record and is not missing either.
+    absent = [job_id for job_id in ids if job_id not in after]
+    exists = await access.read([("EXISTS", access.key(job_id)) for job_id in absent])
+    odd = {job_id for job_id, is_there in zip(absent, exists, strict=True) if is_there}
+    return {id_: Sighting(after.get(id_), tuple(states[id_])) for id_ in ids - odd if before.get(id_) == after.get(id_)}
+
+
+async def still_unarmed(access: Access, queue: QueueSnapshot, scores: dict[str, int | None]) -> dict[str, int | None]:
+    """Arming a tick moves the score, so one that has not moved means that no tick was overlooked in passing."""
+    if not scores:
+        return {}
+    ticks = await ticks_and_active(access, queue, first_look=False)
+    armed = {record.member async for record in access.each_record(ticks)}
+    latest = await access.read([("ZSCORE", access.key("repeat"), raw(member)) for member in scores])
+    defined = await access.read([("EXISTS", access.key(f"repeat:{member}")) for member in scores])
+    return {
+        member: score
+        for (member, score), now, is_defined in zip(scores.items(), latest, defined, strict=True)
+        if whole(now) == score and (is_defined if score is None else member not in armed)
+    }
+
+
+async def second_look(reading: Reading, first: Broken) -> None:
+    access, queue = reading.access, reading.queue
+    dedup_ids = first.owners.keys() | {seen.record.dedup_id for seen in first.jobs.values() if seen.record}
+    second = await look(reading, first, [dedup_id for dedup_id in dedup_ids if dedup_id])
+    steady = {job_id: seen for job_id, seen in second.jobs.items() if first.jobs.get(job_id) == seen}
+    unlocked = [run.record.id for run in queue.running if not run.is_locked and run.record.id in steady]
+    if steady:
+        is_paused, *locks = await access.read(
+            [("HEXISTS", access.key("meta"), "paused"), *(("EXISTS", access.key(f"{id_}:lock")) for id_ in unlocked)]
+        )
+        unlocked = [id_ for id_, lock in zip(unlocked, locks, strict=True) if not lock and steady[id_].states]
+        for job_id, seen in steady.items():
+            file_sighting(queue, job_id, seen, bool(is_paused))
+    abandoned = set(unlocked)
+    queue.running = [run for run in queue.running if run.is_locked or run.record.id in abandoned]
+
+    for dedup_id, owner in second.owners.items():
+        if owner in steady and (owner in queue.stranded or not set(steady[owner].states) & set(LIVE_STATES)):
+            queue.stale_keys[dedup_id] = StaleKey(owner, steady[owner].record, owner in queue.stranded)
+    queue.unarmed = set(second.unarmed)
+    unlisted = {member for member, schedule in queue.schedules.items() if schedule.score is None}
+    for member in unlisted - queue.unarmed:
+        del queue.schedules[member]
+    reading.suspects = Suspects(set(queue.dangling), set(queue.stranded), set(queue.stale_keys), unlisted)
+
+
+def file_sighting(queue: QueueSnapshot, job_id: str, seen: Sighting, is_paused: bool) -> None:
+    if seen.record is None:
+        if seen.states:
+            queue.dangling[job_id] = seen.states
+    elif seen.record.finished:
+        if job_id in queue.events.duplicates and not set(seen.states) & set(LIVE_STATES):
+            queue.blocking[job_id] = seen
+    elif seen.record.created and queue.is_used and (not seen.states or (seen.states == ("paused",) and not is_paused)):
+        queue.stranded[job_id] = seen
+
+
+async def find_split(reading: Reading, readings: list[Reading]) -> None:
+    """Looks for the hashes of dangling ids under every base that a client's prefix could have been put before."""
+    access, queue = reading.access, reading.queue
+    base, ids = queue.name.base, sorted(queue.dangling)[:5]
+    others = {other.queue.name.base: other.queue for other in readings}
+    for shorter in [base[at:] for at in range(1, len(queue.name.prefix))] if not access.link.is_cluster else ():
+        other = others.get(shorter)
+        async for record in access.each_record(ids, base=raw(shorter)):
+            has_own_lists = other.is_used if other else (await access.read([("EXISTS", raw(shorter + "id"))]))[0]
+            if not has_own_lists or (other and record.id in other.stranded):
+                queue.hashes_under = shorter
+                if other:
+                    other.stranded = {id_: seen for id_, seen in other.stranded.items() if id_ not in queue.dangling}
+                return
+
+
+async def confirm_parents(reading: Reading, parent_keys: set[str], stranded: Collection[str]) -> None:
+    queue, base = reading.queue, reading.queue.name.base
+    first = {parent.record.id: parent for parent in queue.parents}
+    of_stranded = {key.removeprefix(base) for key in parent_keys if key.startswith(base)}
+    second = await stuck_parents(reading.access, sorted(first.keys() | of_stranded), stranded)
+    queue.parents = [
+        parent
+        for parent in second
+        if (parent.record.id in first and first[parent.record.id].since == parent.since)
+        or any(child.is_stranded for child in parent.children)
+    ]
+
+
+def stands_still(queue: QueueSnapshot, grace: int) -> bool:
+    has_due_work = queue.overdue_delayed or queue.counts["wait"] or queue.counts["prioritized"]
+    return bool(has_due_work) and is_older(queue.last_moved, queue, grace)
+
+
+def is_older(moment: int | None, queue: QueueSnapshot, age: int) -> bool:
+    return moment is None or queue.now - moment > age

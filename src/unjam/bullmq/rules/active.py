@@ -1,0 +1,147 @@
+"""Runs that hang, and runs that lost their worker."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from unjam.bullmq.classifier import classify_job
+from unjam.bullmq.record import Record
+from unjam.bullmq.rules.case import Case, grouped, span
+from unjam.bullmq.snapshot import Running
+from unjam.bullmq.targets import Requeue
+from unjam.clock import to_ms
+from unjam.report import Finding, Severity
+from unjam.settings.source import DEFAULT_MAX_RUNTIME
+from unjam.text import counted
+
+ENOUGH_RUNS = 5
+SHORTEST_LEARNED = 60_000
+STARVING_CRITICAL = 15 * 60_000
+RUNNING_CRITICAL = 60 * 60_000
+
+
+class Limit(NamedTuple):
+    ms: int
+    origin: Literal["configured", "default", "learned", "framework"]
+
+    @property
+    def is_a_guess(self) -> bool:
+        return self.origin in ("learned", "framework")
+
+
+def limit_for(case: Case, record: Record) -> Limit:
+    if (configured := case.source.max_runtime_for(case.name_of(record))) is not None:
+        return Limit(to_ms(configured), "configured")
+    count, longest = case.queue.durations.get(record.member or record.name, (0, 0))
+    if count >= ENOUGH_RUNS:
+        return Limit(max(3 * longest, SHORTEST_LEARNED), "learned")
+    if record.member and case.tick_limit:
+        return Limit(to_ms(case.tick_limit), "framework")
+    return Limit(to_ms(DEFAULT_MAX_RUNTIME), "default")
+
+
+def is_hung(case: Case, run: Running) -> bool:
+    limit, progressed = limit_for(case, run.record).ms, case.queue.events.progress.get(run.record.id, 0)
+    is_nominated = classify_job(run.record.as_job("active"), case.now, limit) == "stuck-active"
+    return is_nominated and run.is_locked and case.now - progressed > limit
+
+
+def may_have_progressed(case: Case, run: Running) -> bool:
+    """It reports progress, and a busy queue's events do not reach back far enough to say when it last did."""
+    oldest = case.queue.events.oldest
+    return run.has_progress and oldest is not None and case.now - oldest < limit_for(case, run.record).ms
+
+
+def stuck_runs(case: Case, starving_since: int | None) -> Iterator[Finding]:
+    """A hung handler's worker goes on renewing the lock, so BullMQ never sees a stall."""
+    hung = sorted((run for run in case.queue.running if is_hung(case, run)), key=lambda run: run.record.started or 0)
+    for (name, member), runs in grouped(((case.name_of(r.record), r.record.member), r) for r in hung).items():
+        record = runs[0].record
+        limit, started = limit_for(case, record), record.started or case.now
+        is_in_doubt = all(may_have_progressed(case, run) for run in runs)
+        yield case.finding(
+            "stuck-active",
+            "info" if is_in_doubt and not starving_since else severity_of(case, limit, started, starving_since),
+            job=name,
+            member=member,
+            scope=member or "",
+            count=len(runs),
+            ids=(run.record.id for run in runs),
+            since=started,
+            summary=f"{name} has been running for {case.age(started)}"
+            + (f", in {len(runs)} slots" if len(runs) > 1 else "")
+            + (" and holds up its queue" if starving_since else ""),
+            details=(
+                f"Job {record.id}, attempt {attempt_of(record)}, is past {describe(case, record, limit)}.",
+                "Its worker is alive and renews the lock, so BullMQ will never take it back. "
+                + (
+                    "Its progress reports, if any, have left the event log."
+                    if is_in_doubt
+                    else "It reports no progress."
+                ),
+            ),
+            evidence=case.about(record)
+            | {"lock_held": True, "limit_seconds": limit.ms / 1000, "limit_from": limit.origin},
+            next_step="If it does hang, restart its worker; the run then starts again from the beginning. "
+            "Do not delete the lock.",
+        )
+
+
+def severity_of(case: Case, limit: Limit, started: int, starving_since: int | None) -> Severity:
+    if not limit.is_a_guess or case.now - started > RUNNING_CRITICAL:
+        return "critical"
+    if starving_since is None:
+        return "info"
+    return "critical" if case.now - starving_since > STARVING_CRITICAL else "warning"
+
+
+def attempt_of(record: Record) -> str:
+    return f"{record.attempts_made + (not record.is_v4)} of {record.attempts_allowed}"
+
+
+def describe(case: Case, record: Record, limit: Limit) -> str:
+    if limit.origin != "learned":
+        return f"{'its' if limit.origin == 'configured' else 'the default'} limit of {span(limit.ms)}"
+    count, longest = case.queue.durations[record.member or record.name]
+    return f"a limit of {span(limit.ms)}; the longest of {count:,} kept runs took {span(longest)}"
+
+
+def abandoned_runs(case: Case, *, holds_up_queue: bool) -> Iterator[Finding]:
+    """A job without a lock is taken back only by some worker's stalled check."""
+    queue = case.queue
+    unlocked = sorted((run.record for run in queue.running if not run.is_locked), key=lambda job: job.started or 0)
+    for (name, member), records in grouped(((case.name_of(job), job.member), job) for job in unlocked).items():
+        records = [record for record in records if case.now - (record.started or 0) > case.grace(name)]
+        if not records:
+            continue
+        check_in = None if queue.workers == [] else queue.stalled_check_in
+        is_recovering = check_in is not None and check_in <= case.grace(name)
+        severity: Severity = "critical" if holds_up_queue or queue.workers == [] else "warning"
+        yield case.finding(
+            "abandoned-active",
+            "info" if is_recovering else severity,
+            job=name,
+            member=member,
+            scope=member or "",
+            count=len(records),
+            ids=(record.id for record in records),
+            since=records[0].started,
+            summary=f"{name} lost its worker in mid-run"
+            + (f" ({counted(len(records), 'job')})" if len(records) > 1 else ""),
+            details=(
+                f"Job {records[0].id} has been active for {case.age(records[0].started or case.now)} and has no lock.",
+                "A worker's stalled check should take it back shortly."
+                if is_recovering
+                else "No stalled check is about to take it back.",
+            ),
+            evidence=case.about(records[0]) | {"lock_held": False},
+            next_step="A worker with stalled checks on takes it back by itself, and runs it from the beginning.",
+            repair=case.repair(
+                "requeue",
+                "confirm",
+                f"Queue {counted(len(records), 'job')} of {name} again",
+                "The run may be half done, and it starts again from the beginning.",
+                Requeue,
+                origin="active",
+                processed_on={record.id: record.started for record in records},
+            ),
+        )

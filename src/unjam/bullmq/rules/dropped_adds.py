@@ -1,0 +1,164 @@
+"""Adds that vanish: into a finished record's id, or into a deduplication key that outlived its job."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from unjam.bullmq.record import Record
+from unjam.bullmq.rules.case import Case, grouped, moment, span
+from unjam.bullmq.snapshot import Drops, StaleKey
+from unjam.bullmq.targets import FreeIds, ReleaseDedupKeys
+from unjam.clock import to_ms
+from unjam.report import MOST_IDS, OLD_NEWS, SEVERITIES, Finding, Repair, Severity
+from unjam.text import counted, listed
+
+PROOF = 3  # Fewer drops may be a late redelivery.
+
+
+@dataclass(frozen=True)
+class Block:
+    record: Record
+    finished: int
+    has_failed: bool
+    drops: Drops
+    retention: int | None
+    is_persistent: bool  # Enough drops, over enough time, for a producer on a timer.
+    is_expired: bool
+    severity: Severity
+
+    @property
+    def is_safe_to_free(self) -> bool:
+        return self.severity == "critical" and self.is_expired
+
+
+def block_of(case: Case, record: Record, *, has_failed: bool) -> Block | None:
+    drops, finished, grace = case.queue.events.duplicates[record.id], record.finished or 0, case.grace(record.name)
+    retention = record.kept_if_failed if has_failed else record.kept_if_completed
+    is_expired = retention is not None and case.now - finished > retention
+    # A flood of drops can push everything older out of the event log.
+    first = finished if (case.queue.events.oldest or 0) > finished + grace else drops.first
+    is_persistent = drops.count >= PROOF and drops.last - first > grace and drops.last > finished
+    if not is_persistent and not (retention is not None and drops.last > finished + retention + grace):
+        return None
+
+    severity: Severity = "critical" if is_persistent and (is_expired or has_failed) else "warning"
+    has_stopped = case.now - drops.last > max(to_ms(OLD_NEWS), 2 * (drops.last - finished) // drops.count)
+    is_trimmed_on_time = retention is not None and not is_expired and drops.earlier_runs > 0 and not has_failed
+    if has_stopped or is_trimmed_on_time:
+        severity = "info"
+    return Block(record, finished, has_failed, drops, retention, is_persistent, is_expired, severity)
+
+
+def blocked_ids(case: Case) -> Iterator[Finding]:
+    """A record is trimmed only when another job finishes, so one that swallows every add is never trimmed."""
+    candidates = [
+        block_of(case, seen.record, has_failed="failed" in seen.states)
+        for seen in case.queue.blocking.values()
+        if seen.record
+    ]
+    blocks = sorted(filter(None, candidates), key=lambda b: (SEVERITIES.index(b.severity), b.finished, b.record.id))
+    for name, of_job in grouped((block.record.name, block) for block in blocks).items():
+        worst, ids = of_job[0], [block.record.id for block in of_job]
+        dropped = sum(block.drops.count for block in of_job)
+        owners = "belongs to a finished job" if len(ids) == 1 else "belong to finished jobs"
+        yield case.finding(
+            "blocked-job-id",
+            worst.severity,
+            job=name,
+            count=len(ids),
+            ids=ids,
+            since=worst.finished,
+            summary=f"{name} has not run for {case.age(worst.finished)}: its adds are dropped"
+            if worst.is_persistent
+            else f"An add of {name} was dropped long after its record should have gone",
+            details=(
+                f"{counted(dropped, 'add was', 'adds were')} dropped, the last "
+                f"{case.age(max(block.drops.last for block in of_job))} ago: the id{'s' * (len(ids) > 1)} "
+                f"{listed(ids)} still {owners}.",
+                *why_it_stays(case, worst),
+            ),
+            evidence={
+                "dropped_adds": dropped,
+                "record_age_seconds": (case.now - worst.finished) // 1000,
+                "retention_seconds": None if worst.retention is None else worst.retention / 1000,
+                "state": "failed" if worst.has_failed else "completed",
+                "last_dropped": moment(worst.drops.last),
+                "dropped_by_id": {block.record.id: block.drops.count for block in of_job[:MOST_IDS]},
+            },
+            next_step=""
+            if worst.is_persistent
+            else "One drop may be a late redelivery: see whether a timer adds this id.",
+            repair=freeing(case, of_job),
+        )
+
+
+def why_it_stays(case: Case, block: Block) -> Iterator[str]:
+    option = "removeOnFail" if block.has_failed else "removeOnComplete"
+    record = f"The {'failed' if block.has_failed else 'completed'} record is {case.age(block.finished)} old"
+    if block.retention is None:
+        yield f"{record}, and has no {option}.age that would ever end it."
+        return
+    yield (
+        f"{record}; its {option}.age is {span(block.retention)}. That is not a TTL: "
+        "records are trimmed only when another job finishes, and none can start."
+    )
+    yield "One manual refresh buys one cycle: its run trims the old records, and each new record blocks its id again."
+
+
+def freeing(case: Case, blocks: list[Block]) -> Repair | None:
+    """Removing a child would disturb its parent, so jobs in flows are left alone."""
+    free = [block for block in blocks if not block.record.parent_key]
+    safe = [block for block in free if block.is_safe_to_free]
+    if not free:
+        return None
+    stakes = (
+        "Each record is past the age that its own options allow, so BullMQ itself would have removed it."
+        if safe
+        else "The id may be kept on purpose, to stop a second run; the next add will run."
+    )
+    return case.repair(
+        "free-ids",
+        "safe" if safe else "confirm",
+        f"Free {counted(len(safe or free), 'id')} by removing the finished record{'s' * (len(safe or free) > 1)}"
+        + ("" if blocks[0].has_failed else ", which buys one run"),
+        stakes + case.cost_of_membership,
+        FreeIds,
+        finished_on={block.record.id: block.finished for block in safe or free},
+    )
+
+
+def stale_dedup_keys(case: Case) -> Iterator[Finding]:
+    """A key without a TTL is released only when its job finishes, so one that outlives the job drops adds for ever."""
+    stale = sorted((key, owner) for key, owner in case.queue.stale_keys.items() if has_aged(case, owner))
+    groups = grouped(((owner.record and owner.record.name, owner.is_stranded), (key, owner)) for key, owner in stale)
+    for (name, is_stranded), entries in groups.items():
+        keys, first = [key for key, _ in entries], entries[0][1]
+        ended = first.record.finished if first.record else None
+        drops = [d for key in keys if (d := case.queue.events.deduplicated.get(key)) and d.last > (ended or 0)]
+        fate = "is stranded" if is_stranded else f"finished {case.age(ended)} ago" if ended else "is gone"
+        owners = {key: owner.owner for key, owner in entries}
+        stakes = "Its job is finished or gone, so the next add repeats nothing."
+        change = f"Delete {counted(len(keys), 'deduplication key')}"
+        yield case.finding(
+            "stale-dedup-key",
+            "critical" if drops else "warning",
+            job=name,
+            scope="stranded" * is_stranded,
+            count=len(keys),
+            ids=owners.values(),
+            since=ended,
+            summary=f"Every add of {name or 'a job'} with the deduplication id {listed(keys)} is dropped",
+            details=(
+                f"The key has no TTL and names job {first.owner}, which {fate}.",
+                *[f"The event log shows {counted(sum(d.count for d in drops), 'dropped add')}."] * bool(drops),
+            ),
+            evidence={"deduplication_ids": keys[:MOST_IDS], "dropped_adds": sum(d.count for d in drops)},
+            next_step="Queue the stranded job again: the key goes when it finishes." * is_stranded,
+            repair=None
+            if is_stranded
+            else case.repair("release-keys", "safe", change, stakes, ReleaseDedupKeys, owners=owners),
+        )
+
+
+def has_aged(case: Case, owner: StaleKey) -> bool:
+    record = owner.record
+    return record is None or case.now - (record.finished or record.created or 0) > case.grace(record.name)

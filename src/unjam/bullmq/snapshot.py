@@ -1,0 +1,196 @@
+"""What the reader saw. Times are in ms. A broken invariant is in here only if a second look showed it again."""
+
+from base64 import b64encode
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from unjam.bullmq.failures import Group
+from unjam.bullmq.keys import QueueName, State
+from unjam.bullmq.record import Record, Repeat
+
+HOUR = 3_600_000
+Activity = Counter[tuple[str, int, bool]]  # Runs by series, hour since the epoch, and success.
+
+
+class Worker(NamedTuple):
+    database: int
+    idle_seconds: int
+    command: str  # Its last, or the one that it is blocked in.
+
+
+@dataclass(frozen=True)
+class Memory:
+    used: int
+    cap: int
+    policy: str
+
+
+@dataclass(frozen=True)
+class Server:
+    database: int = 0
+    is_cluster: bool = False
+    memory: dict[str, Memory] = field(default_factory=dict)  # By node.
+    clients: dict[str, list[Worker]] | None = None  # By name, without a worker's own; None if they cannot be seen.
+
+    def clients_named_for(self, queue: QueueName) -> list[Worker]:
+        """On any database. Node workers encode the queue's name; Python's do not."""
+        encoded = b64encode(queue.name.encode(errors="surrogateescape")).decode()
+        names = (f"{queue.prefix}:{encoded}", f"{queue.prefix}:{queue.name}")
+        return [worker for name in names for worker in (self.clients or {}).get(name, ())]
+
+    def workers_of(self, queue: QueueName) -> list[Worker] | None:
+        if self.clients is None:
+            return None
+        return [worker for worker in self.clients_named_for(queue) if worker.database == self.database]
+
+
+class Queued(NamedTuple):
+    record: Record
+    state: State
+    due: int | None = None  # Its score, in `delayed`.
+
+
+class Running(NamedTuple):
+    record: Record
+    is_locked: bool
+    has_progress: bool = False
+
+
+class Run(NamedTuple):
+    """A finished tick."""
+
+    id: str
+    finished: int
+    succeeded: bool
+    reason: str | None = None
+    repeat: Repeat | None = None  # Only from a kept record, not from an event.
+    is_kept: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    member: str
+    score: int | None  # None if only its definition is left.
+    name: str  # The job scheduler's id, or a legacy repeatable's job name.
+    job_name: str = ""
+    repeat: Repeat = field(default_factory=Repeat)
+    is_legacy: bool = False  # A repeatable job, whose data and limit are only in its ticks.
+
+
+@dataclass(slots=True)
+class FailureGroup:
+    count: int = 0
+    ids: list[bytes] = field(default_factory=list)  # The newest.
+    oldest_id: bytes = b""
+    newest: Record | None = None
+    since: int | None = None
+
+
+@dataclass
+class Failures:
+    groups: dict[Group, FailureGroup] = field(default_factory=dict)
+    others: dict[str, FailureGroup] = field(default_factory=dict)  # By kind: those that came when groups was full.
+    activity: Activity = field(default_factory=Counter)
+
+
+@dataclass(slots=True)
+class Drops:
+    """Adds that were dropped since the job that owns the id last finished."""
+
+    count: int
+    first: int
+    last: int
+    earlier_runs: int = 0  # How often the id had been free again, with nobody removing its record.
+
+
+@dataclass
+class Events:
+    oldest: int | None = None
+    last_start: int | None = None
+    last_finish: int | None = None
+    paused_at: int | None = None
+    progress: dict[str, int] = field(default_factory=dict)
+    enqueued: dict[str, int] = field(default_factory=dict)
+    duplicates: dict[str, Drops] = field(default_factory=dict)
+    deduplicated: dict[str, Drops] = field(default_factory=dict)
+    runs: dict[str, list[Run]] = field(default_factory=dict)  # By series.
+    removed: set[str] = field(default_factory=set)  # Ticks only.
+    activity: Activity = field(default_factory=Counter)
+
+
+class Sighting(NamedTuple):
+    record: Record | None
+    states: tuple[State, ...]
+
+
+class StaleKey(NamedTuple):
+    owner: str
+    record: Record | None
+    is_stranded: bool
+
+
+class Child(NamedTuple):
+    key: str
+    record: Record | None
+    is_stranded: bool = False
+
+
+class Parent(NamedTuple):
+    record: Record
+    since: int
+    children: tuple[Child, ...]  # Those that will never finish; empty if it waits for none at all.
+
+
+@dataclass
+class QueueSnapshot:
+    name: QueueName
+    now: int  # Taken before the reads, so that a slow scan makes nothing look older than it was.
+    counts: Counter[State] = field(default_factory=Counter)
+    has_meta: bool = True
+    is_used: bool = True  # False if only a worker knows of it.
+    version: str | None = None
+    is_paused: bool = False
+    concurrency: int | None = None
+    limited_for: int = 0  # What is left of a rate limit's window.
+    stalled_check_in: int | None = None
+    is_wake_pending: bool = False
+    overdue_delayed: int = 0
+    workers: list[Worker] | None = None
+    running: list[Running] = field(default_factory=list)
+    queued: list[Queued] = field(default_factory=list)  # Every tick, and the plain jobs that are next in line.
+    schedules: dict[str, Schedule] = field(default_factory=dict)
+    members: dict[str, str] = field(default_factory=dict)  # By series, where that differs.
+    runs: dict[str, list[Run]] = field(default_factory=dict)  # By series.
+    payloads: dict[str, bytes] = field(default_factory=dict)  # A digest by member, where ticks share a name.
+    durations: dict[str, tuple[int, int]] = field(default_factory=dict)  # Count and longest, by member or name.
+    last_finish: int | None = None
+    activity: Activity = field(default_factory=Counter)
+    failures: Failures = field(default_factory=Failures)
+    events: Events = field(default_factory=Events)
+    repeat_ignored: list[Record] = field(default_factory=list)
+    ghosts: set[str] = field(default_factory=set)  # Ticks that completed without having been the job.
+    has_v4_records: bool = False
+
+    unarmed: set[str] = field(default_factory=set)
+    dangling: dict[str, tuple[State, ...]] = field(default_factory=dict)
+    stranded: dict[str, Sighting] = field(default_factory=dict)
+    blocking: dict[str, Sighting] = field(default_factory=dict)
+    stale_keys: dict[str, StaleKey] = field(default_factory=dict)
+    parents: list[Parent] = field(default_factory=list)
+    hashes_under: str | None = None  # The base that its dangling ids' hashes have, under a split prefix.
+
+    @property
+    def last_moved(self) -> int:
+        """When a job last started or finished, or the queue was resumed; 0 if there is no sign of any."""
+        starts = (run.record.started for run in self.running)
+        return max(at or 0 for at in (self.events.last_start, self.events.last_finish, self.last_finish, *starts))
+
+
+@dataclass(frozen=True)
+class StoreSnapshot:
+    now: int
+    server: Server
+    queues: list[QueueSnapshot]
+    names: frozenset[QueueName]  # Of all queues, including those that were not asked for.
+    not_checked: list[str] = field(default_factory=list)

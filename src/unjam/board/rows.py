@@ -1,0 +1,134 @@
+"""The table of jobs: worst first, filtered and cut into pages."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple, get_args
+
+from unjam.board.overview import Place, Tone
+from unjam.cadence import Cadence
+from unjam.catalogue import kinds
+from unjam.report import Finding, Job
+from unjam.watch.handles import handle_of
+from unjam.watch.hours import Hour, last_day
+
+PAGE_SIZE = 100
+TONES: tuple[Tone, ...] = get_args(Tone)
+FILTERS = {"": "All", "trouble": "In trouble", "healthy": "Healthy"}
+PLAIN_STATUSES: dict[str, tuple[str, Tone]] = {
+    "ok": ("OK", "ok"),
+    "running": ("Running", "ok"),
+    "waiting": ("Waiting", "ok"),
+    "ended": ("Ended", "info"),
+    "failing": ("Failing", "warning"),
+    "overdue": ("Overdue", "warning"),
+}
+
+
+class Badge(NamedTuple):
+    text: str
+    tone: Tone
+    finding: Finding | None = None
+
+
+class Cell(NamedTuple):
+    look: str
+    title: str
+
+
+@dataclass(frozen=True)
+class Row:
+    job: Job
+    place: Place
+    findings: Sequence[Finding]
+    badges: Sequence[Badge]
+
+    @property
+    def handle(self) -> str:
+        return handle_of(self.job.source, self.job.key)
+
+    @property
+    def tone(self) -> Tone:
+        return min((badge.tone for badge in self.badges), key=TONES.index)
+
+    @property
+    def group(self) -> str:
+        return "healthy" if self.tone in ("ok", "info") else "trouble"
+
+    @property
+    def words(self) -> str | None:
+        return in_words(self.job.cadence) if self.job.cadence else None
+
+    def strip(self) -> tuple[list[Cell], str]:
+        """A cell for each hour, and the whole day in words."""
+        known = self.place.view.memory.get(handle_of(self.job.key))
+        hours = {start: known.hours.get(start, Hour()) if known else Hour() for start in last_day(self.place.now)}
+        cells = [Cell(look_of(hour), f"{start.hour:02}:00 UTC: {spelled(hour)}") for start, hour in hours.items()]
+        return cells, spelled(Hour(*map(sum, zip(*hours.values(), strict=True))))
+
+    def matches(self, words: Sequence[str]) -> bool:
+        job = self.job
+        fields = (job.name, job.queue, job.source, job.status, job.last_error, *(badge.text for badge in self.badges))
+        text = " ".join(filter(None, fields)).casefold()
+        return all(word in text for word in words)
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: Sequence[Row]
+    counts: Counter[str]  # By filter, of the rows that the search and the source leave.
+    page: int
+    pages: int
+
+
+def rows_of(places: Iterable[Place]) -> Iterator[Row]:
+    for place in places:
+        about: dict[str | None, list[Finding]] = {}
+        for finding in place.view.known.findings:
+            about.setdefault(finding.job_key, []).append(finding)
+        for job in place.view.known.jobs:
+            findings = about.get(job.key, ()) if place.is_current else ()
+            yield Row(
+                job, place, findings, badges_of(job, findings) if place.is_current else [Badge("Unknown", "unknown")]
+            )
+
+
+def badges_of(job: Job, findings: Sequence[Finding]) -> list[Badge]:
+    """A fault that leaves the job running, such as an orphaned run, stands beside its status."""
+    telling = [f for f in findings if f.is_loud or kinds()[f.kind].status == job.status == "missing"]
+    badges = {f.kind: Badge(kinds()[f.kind].badge, f.severity, f) for f in reversed(telling)}
+    ordered = sorted(badges.values(), key=lambda badge: TONES.index(badge.tone))
+    if any(kinds()[kind].status for kind in badges):
+        return ordered
+    return [*ordered, Badge(*PLAIN_STATUSES.get(job.status, (job.status.capitalize(), "warning")))]
+
+
+def table_of(places: Iterable[Place], search: str = "", show: str = "", page: int = 1) -> Table:
+    words = search.casefold().split()
+    found = [row for row in rows_of(places) if not words or row.matches(words)]
+    counts = Counter(row.group for row in found) + Counter({"": len(found)})
+    kept = [row for row in found if show in ("", row.group)]
+    kept.sort(key=lambda row: (min(TONES.index(row.tone), TONES.index("info")), row.job.source, row.job.name))
+    pages = max(-(-len(kept) // PAGE_SIZE), 1)
+    page = min(max(page, 1), pages)
+    return Table(kept[(page - 1) * PAGE_SIZE : page * PAGE_SIZE], counts, page, pages)
+
+
+@lru_cache(maxsize=4096)
+def in_words(cadence: Cadence) -> str:
+    words = cadence.in_words()
+    return words[:1].upper() + words[1:]
+
+
+def look_of(hour: Hour) -> str:
+    if hour.failed:
+        return "mixed" if hour.succeeded else "failed"
+    return "missed" if hour.missed else "succeeded" if hour.succeeded else "idle"
+
+
+def spelled(hour: Hour) -> str:
+    return (
+        ", ".join(f"{count:,} {word}" for word, count in zip(Hour._fields, hour, strict=True) if count)
+        or "no runs seen"
+    )

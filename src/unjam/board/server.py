@@ -1,0 +1,107 @@
+"""Runs the watcher and its board until SIGTERM or Ctrl-C."""
+
+import logging
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from msgspec.structs import replace
+
+from unjam.board.access import check_exposure
+from unjam.board.application import application
+from unjam.clock import format_duration
+from unjam.errors import UnjamError
+from unjam.settings.load import Settings
+from unjam.settings.serve import ServeSettings
+from unjam.state.database import open_state
+from unjam.text import counted, listed, printable
+from unjam.urls import mask_urls
+from unjam.watch.watcher import Watcher
+
+SECONDS_FOR_REQUESTS = 5
+
+
+def serve(settings: Settings, *, port: int | None = None, allow_repairs: bool = False) -> None:
+    """Call it on the main thread. Port 0 is any free port."""
+    own = replace(
+        settings.serve,
+        port=settings.serve.port if port is None else port,
+        allow_repairs=allow_repairs or settings.serve.allow_repairs,
+    )
+    check_exposure(own)
+    log_to_stderr()
+    with listening(own) as listener:
+        watcher = Watcher(Settings(settings.sources, own), open_state())
+        config = uvicorn.Config(
+            application(watcher),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,  # The gate needs the real peer, to know whether it is a trusted proxy.
+            timeout_graceful_shutdown=SECONDS_FOR_REQUESTS,
+        )
+        server = uvicorn.Server(config)
+        with stopped_by_signals(server), watcher:
+            print(f"Cron health board: {address_of(listener)}", flush=True)
+            logging.getLogger("unjam").info("%s", summary(watcher))
+            server.run([listener])
+
+
+def listening(settings: ServeSettings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family)
+    except (OSError, TypeError) as error:
+        reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise UnjamError(f"cannot listen on {settings.host}:{settings.port}: {reason}; see --host and --port") from None
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+
+
+def summary(watcher: Watcher) -> str:
+    settings = watcher.settings
+    parts = [
+        f"watching {listed(list(watcher.watches))} every {format_duration(settings.interval)}",
+        "buttons on" if settings.allow_repairs else "read-only (see --allow-repairs)",
+        counted(len(watcher.couriers), "alert URL") if watcher.couriers else "no alerts (see --alert)",
+        *([f"repairing {listed(settings.auto_fix, most=10)} automatically"] if settings.auto_fix else []),
+    ]
+    return "; ".join(parts)
+
+
+@contextmanager
+def stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
+    """uvicorn raises a signal again once it has stopped, which would end the process before the watcher has."""
+
+    def stop(*_: object) -> None:
+        server.should_exit = True
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class PlainLines(logging.Formatter):
+    converter = time.gmtime  # type: ignore[assignment]
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return f"{self.formatTime(record, '%Y-%m-%dT%H:%M:%SZ')} {printable(mask_urls(record.message))}"
+
+
+def log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(PlainLines())
+    for name, level in (("unjam", logging.INFO), ("uvicorn", logging.ERROR)):
+        logging.getLogger(name).handlers = [handler]
+        logging.getLogger(name).setLevel(level)

@@ -1,0 +1,77 @@
+"""`unjam serve`."""
+
+import os
+from datetime import timedelta
+from typing import Annotated, Any
+
+import typer
+from msgspec.structs import replace
+
+from unjam.cli import options
+from unjam.settings.load import Overrides, Settings, load_settings, unquoted
+
+Host = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Default: 127.0.0.1. Any other needs UNJAM_PASSWORD or a proxy.")
+]
+Port = Annotated[int | None, typer.Option(min=0, max=65535, metavar="N", help="Default: 8377.")]
+Interval = Annotated[timedelta | None, options.duration_option("How often each source is scanned. Default: 30s.")]
+AllowRepairs = Annotated[bool, typer.Option("--allow-repairs", help="Turn the board's buttons on.")]
+Alerts = Annotated[
+    list[str] | None,
+    typer.Option("--alert", metavar="URL", help="An Apprise URL to alert. Repeatable. Default: UNJAM_ALERT_URLS."),
+]
+Heartbeat = Annotated[
+    str | None, typer.Option(metavar="URL", help="Pinged after each round. Default: UNJAM_HEARTBEAT_URL.")
+]
+AutoFix = Annotated[
+    list[str] | None, typer.Option(metavar="KIND", help="Make this kind's safe repairs unasked. Repeatable.")
+]
+PublicUrl = Annotated[str | None, typer.Option(metavar="URL", help="Where people open the board, behind a proxy.")]
+
+
+def serve(
+    urls: options.Urls = None,
+    host: Host = None,
+    port: Port = None,
+    interval: Interval = None,
+    allow_repairs: AllowRepairs = False,
+    alert: Alerts = None,
+    heartbeat: Heartbeat = None,
+    auto_fix: AutoFix = None,
+    public_url: PublicUrl = None,
+    grace: options.Grace = None,
+    max_runtime: options.MaxRuntime = None,
+    queue: options.Queues = None,
+    prefix: options.Prefixes = None,
+    app_dir: options.AppDir = None,
+    timezone: options.Timezone = None,
+    schema: options.Schema = None,
+    service_key: options.ServiceKey = None,
+    max_attempts: options.MaxAttempts = None,
+    config: options.Config = None,
+) -> None:
+    """Keep watch: scan in rounds, remember, alert, and serve the Cron health board."""
+    from unjam.board import server
+
+    overrides = Overrides(
+        grace=grace,
+        max_runtime=max_runtime,
+        timezone=timezone,
+        queues=tuple(queue or ()),
+        prefixes=tuple(prefix or ()),
+        app_dir=app_dir,
+        schema=schema,
+        max_attempts=max_attempts,
+    )
+    settings = load_settings(urls or (), config, overrides, service_key)
+    given: dict[str, Any] = {
+        "host": host,
+        "interval": interval,
+        "public_url": public_url,
+        "auto_fix": tuple(auto_fix or ()),
+        "alert_urls": tuple(alert or map(unquoted, os.environ.get("UNJAM_ALERT_URLS", "").split())),
+        "heartbeat_url": heartbeat or unquoted(os.environ.get("UNJAM_HEARTBEAT_URL", "")),
+        "password": os.environ.get("UNJAM_PASSWORD", "").strip(),
+    }
+    own = replace(settings.serve, **{key: value for key, value in given.items() if value not in (None, "", ())})
+    server.serve(Settings(settings.sources, own), port=port, allow_repairs=allow_repairs)

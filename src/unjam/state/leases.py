@@ -1,0 +1,44 @@
+"""Lets one of several replicas do a duty, and another take over when it falls silent."""
+
+import os
+import socket
+from datetime import datetime, timedelta
+from uuid import uuid4
+
+from sqlalchemy import Connection, Engine, func, select
+
+from unjam.clock import utcnow
+from unjam.state.history_tables import insert_into, leases, transaction
+from unjam.state.process import is_gone
+
+
+class Leases:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.owner = {"holder": uuid4().hex, "host": socket.gethostname(), "pid": os.getpid()}
+
+    def hold(self, duty: str, term: timedelta) -> bool:
+        with transaction(self.engine) as connection:
+            return self.hold_in(connection, duty, term)
+
+    def hold_in(self, connection: Connection, duty: str, term: timedelta) -> bool:
+        """Takes or renews the lease. Nobody else can take it before the transaction ends."""
+        now, this = shared_clock(connection), leases.c.duty == duty
+        mine = self.owner | {"until": now + term}
+        connection.execute(insert_into(leases, connection).values(duty=duty, **mine).on_conflict_do_nothing())
+        held = connection.execute(select(leases).where(this).with_for_update()).first()
+        if held is None:  # Released between the two statements.
+            return False
+        if held.holder != self.owner["holder"] and held.until > now and not is_gone(held.host, held.pid, utcnow()):
+            return False
+        connection.execute(leases.update().where(this).values(mine))
+        return True
+
+    def release_all(self) -> None:
+        with transaction(self.engine) as connection:
+            connection.execute(leases.delete().where(leases.c.holder == self.owner["holder"]))
+
+
+def shared_clock(connection: Connection) -> datetime:
+    """Replicas on several machines go by the database's clock."""
+    return utcnow() if connection.dialect.name == "sqlite" else connection.execute(select(func.now())).scalar_one()

@@ -1,0 +1,40 @@
+"""Which repairs are made without anyone asking."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from unjam.report import Finding
+from unjam.settings.serve import ServeSettings
+from unjam.state.entry import Entry
+from unjam.watch.comebacks import by_subject, subject_of
+
+ACTOR = "auto-fix"
+MOST_IN_A_ROUND = 20
+WINDOW = timedelta(hours=1)
+PAUSE_AFTER_AN_ERROR = timedelta(minutes=5)
+
+
+def due_repairs(
+    findings: Sequence[Finding], entries: Sequence[Entry], settings: ServeSettings, now: datetime
+) -> list[Finding]:
+    """`entries` are the store's, newest first. The journal keeps the count, so restarts and replicas share it."""
+    recent = by_subject(entry for entry in entries if now - entry.at < WINDOW)
+    allowance: dict[object, int] = {}
+    due = []
+    for finding in findings:
+        if finding.kind in settings.auto_fix and finding.repair and finding.repair.safety == "safe":
+            subject = subject_of(finding)
+            left = allowance.setdefault(subject, allowed(recent.get(subject, []), settings.auto_fix_per_hour, now))
+            if left > 0:
+                allowance[subject] -= 1
+                due.append(finding)
+    return due[:MOST_IN_A_ROUND]
+
+
+def allowed(entries: Sequence[Entry], per_hour: int, now: datetime) -> int:
+    if any(entry.undoes and entry.count for entry in entries):  # Someone wanted it as it was.
+        return 0
+    own = [entry for entry in entries if entry.actor == ACTOR]
+    if own and own[0].is_error and now - own[0].at < PAUSE_AFTER_AN_ERROR:
+        return 0
+    return per_hour - len(own)

@@ -1,0 +1,117 @@
+"""Sends the queued notices of one Apprise URL, in order, until each is accepted."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
+from threading import Event
+
+from unjam.errors import UnjamError
+from unjam.state.alerts import AlertBook
+from unjam.state.leases import Leases
+from unjam.text import printable
+from unjam.urls import scheme_of
+from unjam.watch.handles import handle_of
+from unjam.watch.incidents import Notice
+
+log = logging.getLogger("unjam")
+
+TERM = timedelta(minutes=1)  # Well over Apprise's timeouts.
+LONGEST_PAUSE_SECONDS = 30
+MOST_ONE_BY_ONE = 5
+MOST_IN_A_DIGEST = 500
+MOST_DIGEST_LINES = 30
+TYPES = {"critical": "failure", "warning": "warning", "recovered": "success"}
+
+
+class Courier:
+    def __init__(self, url: str, number: int, leases: Leases) -> None:
+        from apprise import Apprise
+
+        # Apprise's own log lines quote URLs and what servers answer to them.
+        logging.getLogger("apprise").disabled = True
+        self._url = url
+        self.name = f"alert URL {number}"
+        service = Apprise.instantiate(url)
+        if service is None:
+            raise UnjamError(f"{self.name} is not one that Apprise can use; a plain webhook is jsons://HOST/PATH")
+        self.name += f" ({service.service_name})"
+        self.book = AlertBook(leases, handle_of(url))
+        self.has_news = Event()
+        self.failures = 0  # In a row.
+        self.unsent = 0
+        self._delivered: list[int] = []  # And not yet struck off, because the state could not be written.
+
+    @property
+    def keeps_incidents(self) -> bool:
+        return scheme_of(self._url) == "pagerduty"
+
+    def run(self, stopping: Event) -> None:
+        while not stopping.is_set():
+            self.has_news.clear()
+            try:
+                while not stopping.is_set() and self.deliver_next():
+                    pass
+            except Exception as error:
+                self.failures += 1
+                log.warning("%s: %s", self.name, error if isinstance(error, UnjamError) else type(error).__name__)
+            if self.failures:
+                stopping.wait(min(2 ** min(self.failures - 1, 10), LONGEST_PAUSE_SECONDS))
+            else:
+                self.has_news.wait()
+
+    def deliver_next(self) -> bool:
+        """Whether there may be more to send at once."""
+        self._strike_off()
+        waiting = self.book.claim(TERM, Notice, MOST_IN_A_DIGEST)
+        self.unsent = len(waiting)
+        if not waiting:
+            self.failures = 0
+            return False
+        is_flood = len(waiting) > MOST_ONE_BY_ONE and not self.keeps_incidents
+        ids = list(waiting) if is_flood else [min(waiting)]
+        notice = digest(list(waiting.values())) if is_flood else waiting[ids[0]]
+        if not self.send(notice):
+            if not self.failures:
+                log.warning("%s did not take an alert; it is kept and tried again", self.name)
+            self.failures += 1
+            return False
+        log.info("sent to %s: %s", self.name, notice.title)
+        self.failures, self._delivered = 0, ids
+        self._strike_off()
+        return True
+
+    def _strike_off(self) -> None:
+        if self._delivered:
+            self.book.mark_sent(self._delivered)
+            self._delivered = []
+
+    def send(self, notice: Notice) -> bool:
+        from apprise import Apprise
+
+        url = self._url
+        if self.keeps_incidents:  # So that the recovery resolves the incident that the alert opened.
+            url += f"{'&' if '?' in url else '?'}action=map&dedup=unjam-{notice.incident}"
+        service = Apprise()
+        service.add(url)
+        title, body = inert(notice.title), "\n".join(map(inert, notice.lines))
+        return bool(service.notify(body, title, notify_type=TYPES[notice.level], body_format="text"))
+
+
+def inert(text: str) -> str:
+    """Apprise escapes markup for each service, but Discord and Mattermost would still page a whole channel."""
+    for mention in ("everyone", "here", "channel", "all"):
+        text = text.replace(f"@{mention}", f"@\u200b{mention}")
+    return printable(text)
+
+
+def digest(notices: Sequence[Notice]) -> Notice:
+    """One message for a flood, or for what piled up while the destination was down."""
+    counts = Counter(notice.level for notice in notices)
+    levels = [level for level in ("critical", "warning", "recovered") if level in counts]
+    lines = [notice.title for notice in notices[:MOST_DIGEST_LINES]]
+    if len(notices) > len(lines):
+        lines.append(f"... and {len(notices) - len(lines):,} more; the board has them all.")
+    worst = min(notices, key=lambda notice: levels.index(notice.level))
+    title = "unjam: " + ", ".join(f"{count:,} {level}" for level, count in counts.items())
+    return Notice(incident="", level=worst.level, title=title, lines=tuple(lines))

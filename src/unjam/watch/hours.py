@@ -1,0 +1,68 @@
+"""A job's last day, hour by hour."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import NamedTuple
+
+from unjam.cadence import Cadence
+from unjam.report import Job
+
+HOUR = timedelta(hours=1)
+INSTANT = timedelta(microseconds=1)
+
+
+class Hour(NamedTuple):
+    """At least this many: a store may drop a run's record before any round has seen it."""
+
+    succeeded: int = 0
+    failed: int = 0
+    missed: int = 0
+
+
+def hour_of(moment: datetime) -> datetime:
+    return moment.replace(minute=0, second=0, microsecond=0)
+
+
+def last_day(now: datetime) -> list[datetime]:
+    return [hour_of(now) - ago * HOUR for ago in range(23, -1, -1)]
+
+
+def with_news(known: Mapping[datetime, Hour], job: Job, now: datetime) -> dict[datetime, Hour]:
+    """Each count only grows, so an hour keeps its runs when the store trims them."""
+    first = hour_of(now) - 23 * HOUR
+    hours = {start: hour for start, hour in known.items() if start >= first}
+    for moment, news in sightings(job, now):
+        if (start := hour_of(moment)) >= first:
+            hours[start] = Hour(*map(max, hours[start], news)) if start in hours else news
+    return hours
+
+
+def sightings(job: Job, now: datetime) -> Iterator[tuple[datetime, Hour]]:
+    for start, tally in job.activity.items():
+        yield start, Hour(tally.succeeded, tally.failed)
+    if job.last_success:
+        yield job.last_success, Hour(succeeded=1)
+    if job.last_error_at:
+        yield job.last_error_at, Hour(failed=1)
+    if job.overdue_since and job.missed_runs and job.status not in ("ok", "running", "waiting", "ended"):
+        yield job.overdue_since, Hour(missed=1)
+        for start in last_day(now):
+            end = min(start + HOUR - INSTANT, now)
+            if job.cadence and end >= job.overdue_since:
+                yield start, Hour(missed=min(due_between(job.cadence, job.overdue_since, start, end), job.missed_runs))
+
+
+def due_between(cadence: Cadence, first: datetime, start: datetime, end: datetime) -> int:
+    """Of the ticks from `first` on."""
+    if first >= start:
+        return cadence.count_due(first, end) or 0
+    if cadence.pattern:
+        return ticks_between(cadence, start, end)
+    return (cadence.count_due(first, end) or 0) - (cadence.count_due(first, start - INSTANT) or 0)
+
+
+@lru_cache(maxsize=1024)  # When a worker dies, all its jobs ask this, and many share a pattern.
+def ticks_between(cadence: Cadence, start: datetime, end: datetime) -> int:
+    tick = cadence.next_after(start - INSTANT)
+    return (tick and cadence.count_due(tick, end)) or 0

@@ -1,0 +1,89 @@
+"""Adds to a scan the schedules that were there and are gone."""
+
+from collections.abc import Sequence, Set
+from dataclasses import replace
+from datetime import datetime
+
+from unjam.clock import format_moment
+from unjam.report import MOST_IDS, Finding, Job, Report, worst_first
+from unjam.scanning import with_statuses
+from unjam.settings.source import Source
+from unjam.text import counted, listed
+from unjam.watch.handles import handle_of
+from unjam.watch.memory import Memory, Remembered, with_past
+
+MISSING = "missing-schedule"
+NEXT_STEP = "Restart the application that registers {0}, or retire {0} on the board if that was meant."
+
+
+def with_memory(report: Report, memory: Memory, retired: Set[str], source: Source, now: datetime) -> Report:
+    """`memory` has already taken in this report."""
+    jobs = {job.key: with_past(job, memory.get(handle_of(job.key))) for job in report.jobs}
+    findings = list(report.findings)
+    reported = {(job.queue, job.name): job.key for job in report.jobs if job.status == "missing"}
+    wiped: dict[str, Remembered] = {}
+    for known in (known for known in memory.values() if known.gone_at):
+        key = reported.get((known.queue, known.name)) or reported.get((None, known.name))
+        if key is None:
+            key, finding = known.key, vanished(known, source.name)
+            if is_ignored(finding, source):
+                continue
+            findings.append(finding)
+        jobs[key] = with_past(replace(known.as_job(source.name, now), key=key), known)
+        if known.wiped_with > 1:
+            wiped[key] = known
+
+    silenced = {key for key, job in jobs.items() if job.status == "missing" and handle_of(key) in retired}
+    findings = [f for f in findings if not (f.kind == MISSING and f.job_key in silenced)]
+    victims = {f.id: wiped[f.job_key] for f in findings if f.kind == MISSING and f.job_key and f.job_key in wiped}
+    if victims and not is_ignored(cause := wipe(list(victims.values()), source.name), source):
+        findings = [cause, *(replace(f, caused_by=cause.id) if f.id in victims else f for f in findings)]
+    ordered = worst_first(findings)
+    shown: list[Job] = [job for key, job in jobs.items() if key not in silenced]
+    return replace(report, findings=ordered, jobs=with_statuses(shown, ordered))
+
+
+def is_ignored(finding: Finding, source: Source) -> bool:
+    return any(rule.matches(finding) for rule in source.ignore)
+
+
+def vanished(known: Remembered, source: str) -> Finding:
+    details = [f"Earlier rounds saw it with the schedule {known.cadence}, and the store no longer has it."]
+    if not known.is_surely_missed:
+        details.append("The other schedules stayed, so it was probably removed on purpose.")
+    return Finding(
+        kind=MISSING,
+        severity="critical" if known.is_surely_missed else "info",
+        source=source,
+        queue=known.queue,
+        job=known.name,
+        job_key=known.key,
+        scope=known.key,
+        since=known.gone_at,
+        summary=f"{known.name} had a schedule, and it is gone",
+        details=tuple(details),
+        evidence={"known_from": "memory", "schedule": str(known.cadence), "last_success": known.last_success},
+        next_step=NEXT_STEP.format("it"),
+    )
+
+
+def wipe(gone: Sequence[Remembered], source: str) -> Finding:
+    """The one cause of schedules that all went at once."""
+    names = sorted(known.name for known in gone)
+    since = min(known.gone_at for known in gone if known.gone_at)
+    return Finding(
+        kind=MISSING,
+        severity="critical",
+        source=source,
+        scope="all at once",
+        count=len(gone),
+        ids=tuple(names[:MOST_IDS]),
+        since=since,
+        summary=f"{counted(len(gone), 'schedule')} vanished: {listed(names)}",
+        details=(
+            f"At {format_moment(since)} the store or a whole queue had lost every schedule, as happens when it is "
+            "flushed, restarted without persistence, or replaced.",
+        ),
+        evidence={"known_from": "memory"},
+        next_step=NEXT_STEP.format("them"),
+    )

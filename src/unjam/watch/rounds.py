@@ -1,0 +1,146 @@
+"""One source's rounds: scan, remember, alert, repair."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import partial
+from threading import Lock
+
+from unjam.clock import utcnow
+from unjam.repairing import apply, settle
+from unjam.report import Report
+from unjam.scanning import Session, unchecked
+from unjam.settings.serve import ServeSettings
+from unjam.settings.source import Source
+from unjam.state.database import StateError
+from unjam.state.entry import Entry
+from unjam.state.history import History
+from unjam.state.journal import Journal
+from unjam.state.leases import Leases
+from unjam.watch import auto_fix
+from unjam.watch.comebacks import with_comebacks
+from unjam.watch.delivery import Courier
+from unjam.watch.incidents import Incidents, review
+from unjam.watch.memory import Memory, Remembered, remember, returned
+from unjam.watch.missing import with_memory
+
+log = logging.getLogger("unjam")
+
+SHORTEST_TERM = timedelta(seconds=15)
+
+
+@dataclass(frozen=True, kw_only=True)
+class View:
+    """What is known of a source after a round. It is replaced whole, so any thread may read it."""
+
+    report: Report  # This round's.
+    known: Report  # The last that reached the store; before any has, the jobs that are remembered.
+    memory: Memory = field(default_factory=dict)
+    at: datetime | None = None  # When the round ended, by this machine's clock.
+    took: timedelta = timedelta(0)
+    store_ahead_by: timedelta = timedelta(0)
+
+    @property
+    def is_reachable(self) -> bool:
+        return self.report.sources[0].is_empty or not self.report.sources[0].error
+
+
+class SourceWatch:
+    """`lock` is held for a round or an order, since a session serves one thread at a time."""
+
+    def __init__(
+        self, source: Source, store: str, settings: ServeSettings, leases: Leases, couriers: Sequence[Courier] = ()
+    ) -> None:
+        self.source, self.store, self.settings, self.leases, self.couriers = source, store, settings, leases, couriers
+        self.session = Session(source)
+        self.journal, self.history = Journal(leases.engine), History(leases.engine, store)
+        self.lock = Lock()
+        self.rounds = 0  # Those that were recorded in full.
+        self.problem: str | None = None  # Why the last one was not.
+        self.started = utcnow()
+        self._saved: Memory = self.history.load(Remembered)
+        self._retired = self.history.retired()
+        self._entries: list[Entry] = []
+        unscanned = unchecked(source, "not scanned yet")
+        jobs = tuple(known.as_job(source.name, self.started) for known in self._saved.values())
+        self.view = View(report=unscanned, known=replace(unscanned, jobs=jobs), memory=self._saved)
+
+    @property
+    def term(self) -> timedelta:
+        """The longest that the next round should take to end, and so how long a replica keeps a duty."""
+        return max(3 * (self.settings.interval + self.view.took), SHORTEST_TERM)
+
+    def is_late(self, now: datetime) -> bool:
+        """Whether a round should have ended by now."""
+        return now - (self.view.at or self.started) > self.term
+
+    def round(self) -> None:
+        """Never raises: the next round may fare better, and meanwhile the board and /healthz show the problem."""
+        problem = None
+        with self.lock:
+            try:
+                self.look()
+                self._alert()
+                if self._repair():
+                    self.look()
+                self.rounds += 1
+            except StateError as error:
+                problem = str(error)
+            except Exception as error:
+                problem = f"unjam failed while watching {self.source.name}: {type(error).__name__}"
+        if problem and problem != self.problem:
+            log.error("%s", problem)
+        self.problem = problem
+
+    def look(self) -> Report:
+        """Scans and remembers. The board is brought up to date even if the state cannot be used."""
+        began = utcnow()
+        scan = self.session.scan(watching=True)
+        last, ended = self.view, utcnow()
+        view = replace(last, report=scan, at=ended, took=ended - began)
+        if scan.sources[0].error != last.report.sources[0].error and (last.at or scan.sources[0].error):
+            log.warning("%s: %s", self.source.name, scan.sources[0].error or "can be checked again")
+        if not view.is_reachable:
+            self.view = view
+            return scan
+        try:
+            self._read_state(scan, ended)
+        finally:
+            self.view = self._with_history(view, began)
+        self.history.save(self._saved, self.view.memory)
+        self._saved = self.view.memory
+        return self.view.report
+
+    def _read_state(self, scan: Report, now: datetime) -> None:
+        settle(self.session, self.journal)
+        self._retired = self.history.retired()
+        self.history.reinstate(returned(scan.jobs, self._retired))
+        since = now - max(self.settings.keep_history, auto_fix.WINDOW)
+        kinds = {finding.kind for finding in scan.findings if finding.repair}
+        self._entries = [e for kind in kinds for e in self.journal.since(since, address=self.source.address, kind=kind)]
+
+    def _with_history(self, view: View, began: datetime) -> View:
+        now = view.report.sources[0].now or began
+        # The store's clock was read at some point of the scan, so only what lies outside that is a difference.
+        ahead_by = now - min(max(now, began), began + view.took)
+        memory = remember(view.memory, view.report.jobs, self._retired, now, self.settings.keep_history)
+        report = with_memory(view.report, memory, self._retired, self.source, now)
+        report = replace(report, findings=with_comebacks(report.findings, self._entries, now - ahead_by, ahead_by))
+        return replace(view, report=report, known=report, memory=memory, store_ahead_by=ahead_by)
+
+    def _alert(self) -> None:
+        decide = partial(review, report=self.view.report, store=self.store, settings=self.settings, now=utcnow())
+        for courier in self.couriers:
+            courier.book.review(self.store, self.term, Incidents, decide)
+            courier.has_news.set()
+
+    def _repair(self) -> bool:
+        due = auto_fix.due_repairs(self.view.report.findings, self._entries, self.settings, utcnow())
+        is_changed = False
+        for finding in due:
+            if self.leases.hold(f"repair {self.store} {finding.kind}", self.term):
+                entry = apply(self.session, self.journal, finding, auto_fix.ACTOR)
+                log.info("%s: %s: %s", self.source.name, auto_fix.ACTOR, entry.message)
+                is_changed |= entry.count > 0
+        return is_changed

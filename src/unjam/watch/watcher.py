@@ -1,0 +1,115 @@
+"""Runs the rounds of every source, the couriers and the heartbeat, each on a thread of its own."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from threading import Event, Thread
+from typing import Self
+
+from sqlalchemy import Engine
+
+from unjam.clock import utcnow
+from unjam.settings.load import Settings
+from unjam.settings.source import Source
+from unjam.state.database import StateError
+from unjam.state.history import prune
+from unjam.state.journal import Journal
+from unjam.state.leases import Leases
+from unjam.text import counted
+from unjam.watch.delivery import Courier
+from unjam.watch.handles import handle_of
+from unjam.watch.heartbeat import Heartbeat
+from unjam.watch.rounds import SourceWatch
+
+log = logging.getLogger("unjam")
+
+PRUNE_SECONDS = 3600
+SECONDS_TO_FINISH = 5
+
+
+class Watcher:
+    """Watches for the length of a `with` block."""
+
+    def __init__(self, settings: Settings, engine: Engine) -> None:
+        self.settings, self.engine = settings.serve, engine
+        self.journal, self.leases = Journal(engine), Leases(engine)
+        urls = dict.fromkeys(self.settings.alert_urls)
+        self.couriers = [Courier(url, number, self.leases) for number, url in enumerate(urls, 1)]
+        self.heartbeat = Heartbeat(self.settings.heartbeat_url) if self.settings.heartbeat_url else None
+        self.watches = {
+            source.name: SourceWatch(source, store, self.settings, self.leases, self.couriers)
+            for source, store in zip(settings.sources, store_handles(settings.sources), strict=True)
+        }
+        self._stopping, self._round_ended = Event(), Event()
+        self._threads: list[Thread] = []
+
+    def __enter__(self) -> Self:
+        duties: list[Callable[[], None]] = [partial(self._make_rounds, watch) for watch in self.watches.values()]
+        duties += [partial(courier.run, self._stopping) for courier in self.couriers]
+        # Daemons, so that a store that has gone silent cannot hold up the exit.
+        self._threads = [Thread(target=duty, daemon=True) for duty in (*duties, self._beat, self._prune)]
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for event in (self._stopping, self._round_ended, *(courier.has_news for courier in self.couriers)):
+            event.set()
+        deadline = time.monotonic() + SECONDS_TO_FINISH
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        with suppress(StateError):
+            self.leases.release_all()
+
+    @property
+    def faults(self) -> list[str]:
+        """What keeps it from watching."""
+        return list(dict.fromkeys(watch.problem for watch in self.watches.values() if watch.problem))
+
+    @property
+    def mishaps(self) -> list[str]:
+        """What keeps it from being heard."""
+        stuck = [courier for courier in self.couriers if courier.failures and courier.unsent]
+        notes = [f"{counted(c.unsent, 'alert')} could not be sent to {c.name} yet. unjam keeps trying." for c in stuck]
+        return notes + ([self.heartbeat.problem] if self.heartbeat and self.heartbeat.problem else [])
+
+    def _make_rounds(self, watch: SourceWatch) -> None:
+        interval = self.settings.interval.total_seconds()
+        while not self._stopping.is_set():
+            began = time.monotonic()
+            watch.round()
+            self._round_ended.set()
+            # A scan that outlasts the interval must still leave the store, and the buttons, a turn.
+            self._stopping.wait(max(interval - (time.monotonic() - began), interval / 4))
+        with watch.lock:
+            watch.session.close()
+
+    def _beat(self) -> None:
+        """Once every source has had a round, so that one whose scan hangs stops the heartbeat."""
+        last = dict.fromkeys(self.watches, 0)
+        while self.heartbeat and self._round_ended.wait() and not self._stopping.is_set():
+            self._round_ended.clear()
+            rounds = {name: watch.rounds for name, watch in self.watches.items()}
+            if all(rounds[name] > last[name] for name in rounds):
+                last = rounds
+                self.heartbeat.ping()
+
+    def _prune(self) -> None:
+        stores = [watch.store for watch in self.watches.values()]
+        destinations = [courier.book.destination for courier in self.couriers]
+        while not self._stopping.is_set():
+            try:
+                prune(self.engine, utcnow() - self.settings.keep_history, stores, destinations)
+            except StateError as error:
+                log.warning("%s", error)
+            self._stopping.wait(PRUNE_SECONDS)
+
+
+def store_handles(sources: Sequence[Source]) -> list[str]:
+    """A source that is narrowed has a memory of its own, in which the queues that it leaves out are not missing."""
+    handles = [handle_of(source.address, sorted(source.queues), sorted(source.prefixes)) for source in sources]
+    counts = Counter(handles)
+    return [h if counts[h] == 1 else handle_of(h, source.name) for h, source in zip(handles, sources, strict=True)]

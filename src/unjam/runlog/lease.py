@@ -1,0 +1,109 @@
+"""A guarded job's three writes: take the lease, renew it, give it back. Each is one short transaction."""
+
+import os
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from uuid import uuid4
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from unjam.cadence import Cadence
+from unjam.clock import to_ms
+from unjam.errors import Refused
+from unjam.runlog.guard_tables import prepared
+from unjam.runlog.snapshot import INTERRUPTED
+from unjam.sql.database import Database, now_of, stored
+from unjam.sql.expressions import Expression, raw
+from unjam.sql.tables import Table
+from unjam.sql.times import read_moment
+
+
+class Busy(Refused):
+    """Another run of the job holds the lease."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    job: str
+    database: Database
+    cadence: Cadence
+    lease: timedelta
+    keep: timedelta
+
+
+class Lease:
+    """All times are the database's, and are read while the job's row is locked."""
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms, self.run_id = terms, str(uuid4())
+        self.jobs, self.runs = prepared(terms.database, terms.job)
+
+    def take(self) -> None:
+        terms, holder = self.terms, f"{socket.gethostname()}:{os.getpid()}"
+        with terms.database.writing() as connection:
+            other, until, _ = self._locked(connection)
+            self.started = now = now_of(connection)
+            if until and until >= now:
+                raise Busy(f"{terms.job} is already running on {other}")
+            self._close_orphans(connection, now)
+            run = {"id": self.run_id, "job": terms.job, "status": "RUNNING", "holder": holder, "started_at": now}
+            connection.execute(insert(self.runs.clause).values(values(connection, self.runs, run)))
+            self._set_job(
+                connection,
+                cron=terms.cadence.pattern,
+                timezone=terms.cadence.zone,
+                every_ms=terms.cadence.every and to_ms(terms.cadence.every),
+                run_id=self.run_id,
+                holder=holder,
+                lease_until=now + terms.lease,
+                last_started_at=now,
+            )
+
+    def renew(self) -> bool:
+        """False if a later run has taken over. A lapsed lease that nobody took is still this run's."""
+        with self.terms.database.writing() as connection:
+            is_ours = self._locked(connection)[2] == self.run_id
+            if is_ours:
+                self._set_job(connection, lease_until=now_of(connection) + self.terms.lease)
+            return is_ours
+
+    def give_back(self, error: str | None) -> None:
+        with self.terms.database.writing() as connection:
+            is_ours = self._locked(connection)[2] == self.run_id
+            now = now_of(connection)
+            self._end_run(connection, self.run_id, self.started, now, error)
+            outcome = {"last_error_at": now, "last_error": error} if error else {"last_success_at": now}
+            self._set_job(connection, **outcome, **({"run_id": None, "lease_until": None} if is_ours else {}))
+            is_old = self.runs["started_at"] < raw(stored(connection, now - self.terms.keep))
+            for status in ("SUCCESS", "FAILED"):
+                connection.execute(delete(self.runs.clause).where(self._runs_that_are(status), is_old))
+
+    def _locked(self, connection: Connection) -> tuple[str | None, datetime | None, str | None]:
+        jobs = self.jobs
+        row = select(jobs["holder"], jobs["lease_until"], jobs["run_id"]).where(jobs["job"] == self.terms.job)
+        holder, until, run_id = connection.execute(row.with_for_update()).first() or (None, None, None)
+        return holder, read_moment(until), run_id
+
+    def _close_orphans(self, connection: Connection, now: datetime) -> None:
+        still_open = select(self.runs["id"], self.runs["started_at"]).where(self._runs_that_are("RUNNING"))
+        for run_id, started in connection.execute(still_open).all():
+            self._end_run(connection, run_id, read_moment(started) or now, now, INTERRUPTED)
+
+    def _end_run(self, connection: Connection, run: str, started: datetime, now: datetime, error: str | None) -> None:
+        status = "FAILED" if error else "SUCCESS"
+        ending = {"status": status, "finished_at": now, "duration_ms": to_ms(now - started), "error": error}
+        statement = update(self.runs.clause).where(self.runs["id"] == run)
+        connection.execute(statement.values(values(connection, self.runs, ending)))
+
+    def _runs_that_are(self, status: str) -> Expression:
+        return (self.runs["job"] == self.terms.job) & (self.runs["status"] == status)
+
+    def _set_job(self, connection: Connection, **changed: object) -> None:
+        statement = update(self.jobs.clause).where(self.jobs["job"] == self.terms.job)
+        connection.execute(statement.values(values(connection, self.jobs, changed)))
+
+
+def values(connection: Connection, table: Table, given: Mapping[str, object]) -> dict[Expression, Expression]:
+    return {table[name]: raw(stored(connection, v) if isinstance(v, datetime) else v) for name, v in given.items()}

@@ -1,0 +1,72 @@
+"""The few expressions that SQLite, PostgreSQL and HANA each spell in their own way."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, DateTime, Select, Text, and_, bindparam, case, cast, func, literal, literal_column
+from sqlalchemy.types import NullType
+
+from unjam.sql.times import FIRST_UNIX_MS
+
+Expression = ColumnElement[Any]
+Query = Select[*tuple[Any, ...]]
+
+
+def raw(value: object) -> Expression:
+    """A bound value with no cast, so that the database reads it as its column's type: a UUID, an enum, a time."""
+    return bindparam(None, value, type_=NullType())
+
+
+def one_of(column: Expression, values: Iterable[object]) -> Expression:
+    return column.in_([raw(value) for value in values])
+
+
+def constant(value: str | int) -> Expression:
+    """A value of unjam's own, written into the statement: HANA cannot tell the type of a parameter everywhere."""
+    return literal(value, literal_execute=True)
+
+
+def beginning(text: Expression, length: int = 3000) -> Expression:
+    return func.substring(text, constant(1), constant(length))
+
+
+def json_member(dialect: str, document: Expression, key: str) -> Expression:
+    """The string under `key`, or NULL where there is none or the JSON is broken. Read it with `member_text`."""
+    path = constant(f"$.{key}")
+    if dialect == "hana":
+        return func.json_value(document, path)
+    if dialect == "sqlite":
+        is_text = func.json_type(document, path) == "text"
+        return case((func.json_valid(document), case((is_text, func.json_extract(document, path)))))
+    # Before release 16, one broken document fails any query that parses JSON. So the text is searched: by
+    # splitting if it is written as JSON.stringify writes it, and by the far slower pattern otherwise.
+    document = cast(document, Text)
+    split = func.split_part(func.split_part(document, constant(f'"{key}":"'), 2), constant('"'), 1)
+    matched = func.substring(document, constant(rf'"{key}"\s*:\s*"((?:[^"\\]|\\.)*)"'))
+    is_plain = func.strpos(document, constant('\\"')) == 0
+    is_whole = and_(func.left(document, 1) == "{", func.right(func.rtrim(document, constant(" \r\n")), 1) == "}")
+    return case((is_whole, func.coalesce(case((is_plain, func.nullif(split, ""))), matched)))
+
+
+def member_text(dialect: str, found: object) -> str | None:
+    if found is None or dialect != "postgresql":
+        return str(found) if found else None
+    try:
+        return msgspec.json.decode(f'"{found}"', type=str) or None
+    except msgspec.DecodeError:
+        return str(found)
+
+
+def milliseconds_between(dialect: str, start: Expression, end: Expression, sample: object) -> Expression:
+    """`sample` is one of the times, as it is stored."""
+    if isinstance(sample, int | float | Decimal):
+        return end - start if sample >= FIRST_UNIX_MS else (end - start) * constant(1000)
+    if dialect == "hana":
+        return func.seconds_between(start, end) * constant(1000)
+    if dialect == "sqlite":
+        return func.round((func.julianday(end) - func.julianday(start)) * 86_400_000)
+    if isinstance(sample, str):
+        start, end = cast(start, DateTime(timezone=True)), cast(end, DateTime(timezone=True))
+    return func.date_part(literal_column("'epoch'"), end - start) * 1000

@@ -62,8 +62,8 @@ class Shop:
                 await asyncio.Event().wait()
 
         queue = self.queue("feeds", handle)
-        await queue.upsertJobScheduler("sync-prices", EVERY_SECOND)
-        await self.has_run("sync-prices")
+        await queue.upsertJobScheduler("update-rates", EVERY_SECOND)
+        await self.has_run("update-rates")
         await queue.upsertJobScheduler("export-feed", EVERY_SECOND)
         await hangs.wait()
 

@@ -11,6 +11,7 @@ import redis
 from tests.support import redis_binary, valkey_binary
 from tests.support.servers import free_port
 from tests.support.waiting import wait_until
+from unjam.catalogue import kinds
 
 REDIS_KINDS = ("blocked-job-id", "stuck-active", "pending-too-long", "scheduler-not-armed", "orphaned-not-found")
 SQL_KINDS = ("outbox-wedge", "orphaned-run")
@@ -37,7 +38,7 @@ def machine(tmp_path, scratch):
 
 
 def kinds_in(output):
-    return set(re.findall(r"([a-z]+(?:-[a-z]+)+) +[0-9a-f]{8}\b", output))
+    return set(re.findall(r"[a-z-]+", output)) & kinds().keys()
 
 
 def said(result):
@@ -95,7 +96,8 @@ def board_report(port):
         answer = httpx.get(f"http://127.0.0.1:{port}/api/report", trust_env=False)
     except httpx.TransportError:
         return None
-    return answer.json() if answer.status_code == 200 and len(answer.json()["sources"]) == 2 else None
+    scanned = {job["source"] for job in answer.json()["jobs"]} if answer.status_code == 200 else ()
+    return answer.json() if len(scanned) == 2 else None
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

@@ -5,11 +5,13 @@ from typing import Annotated
 import typer
 
 from unjam.settings.load import Settings
+from unjam.settings.serve import ServeSettings
+from unjam.settings.table import Duration
 
 
 def demo(
     serve: Annotated[bool, typer.Option("--serve", help="Keep the stores jammed and serve the board on them.")] = False,
-    port: Annotated[int | None, typer.Option(min=0, max=65535, help="The board's port, with --serve.")] = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, metavar="N", help="With --serve, its port.")] = None,
 ) -> None:
     """Jam real jobs on throwaway stores, scan them and repair them. Touches nothing of yours."""
     from unjam.demo.stage import jammed_stores
@@ -21,6 +23,7 @@ def demo(
         if serve:
             from unjam.board import server
 
-            server.serve(Settings(stage.sources), port=port, allow_repairs=True)
+            lively = ServeSettings(interval=Duration(seconds=2))
+            server.serve(Settings(stage.sources, lively), port=port, allow_repairs=True)
         else:
             give_tour(stage)

@@ -71,10 +71,10 @@ class Shop:
         """Each tick arms the next, so deleting one, as an eviction or an old `drain(true)` does, ends the schedule."""
         await self.queue("mail").upsertJobScheduler("send-reminders", EVERY_SECOND, opts=KEEP_A_FEW)
         await self.has_run("send-reminders")
-        async with Redis.from_url(self.url) as redis:
+        async with Redis.from_url(self.url, decode_responses=True) as redis:
             while not (popped := await redis.zpopmin("bull:mail:delayed")):
                 await asyncio.sleep(0.02)
-            await redis.delete(b"bull:mail:%s" % popped[0][0])
+            await redis.delete(f"bull:mail:{popped[0][0]!s}")
 
     async def not_found(self) -> None:
         """A worker that never loaded a job's definition takes it off the queue."""

@@ -31,7 +31,7 @@ def environment(request, tmp_path_factory):
         run(sys.executable, "-m", "build", "--outdir", folder, CHECKOUT, cwd=folder)
         origin = next(folder.glob("*.whl")).as_uri()
     else:
-        origin = f"git+{CHECKOUT.as_uri()}"
+        origin = CHECKOUT.as_uri().replace("file://", "git+file://localhost")  # older pips insist on a host
     run(sys.executable, "-m", "venv", "venv", cwd=folder)
     pip = (folder / "venv/bin/python", "-m", "pip", "install", "--quiet", "--no-compile")
     run(*pip, "--constraint", CHECKOUT / "constraints.txt", f"unjam[demo] @ {origin}", cwd=folder)
@@ -79,11 +79,12 @@ def test_scan_finds_a_fault_and_fix_repairs_and_journals_it(installed, paused_qu
 def test_serve_shows_the_fault_on_the_board(installed, paused_queue):
     port = free_port()
     server = installed.start("serve", *paused_queue, "--port", port)
+    (finding, *_) = installed("scan", *paused_queue, "--json").json()["findings"]
 
     def board_shows_it():
         assert server.poll() is None, server.communicate()
         try:
-            return "queue-paused" in httpx.get(f"http://127.0.0.1:{port}/", trust_env=False).text
+            return finding["id"] in httpx.get(f"http://127.0.0.1:{port}/", trust_env=False).text
         except httpx.TransportError:
             return False
 

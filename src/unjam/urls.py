@@ -6,7 +6,7 @@ from pathlib import Path
 MASK = "***"
 SECRET_OPTION = re.compile(r"(?i)((?:^|[?&;\s])\w*(?:pass|pwd|secret|token|truststore)\w*=)[^&]*")
 CREDENTIALS = re.compile(r"(?s)^(?P<scheme>[\w+.-]+:/{1,2}|)(?!/)(?P<user>[^:]*?)(?P<password>:.*)?@(?=[^@]*$)")
-URL_IN_TEXT = re.compile(r"""\b[a-zA-Z][\w+.-]{0,30}://[^\s]*[^\s'".,)]""")
+URL_IN_TEXT = re.compile(r"""\b[a-zA-Z][\w+.-]{1,30}:/[^\s]*[^\s'".,)]""")
 DEFAULT_PORTS = {"redis": 6379, "rediss": 6379, "valkey": 6379, "valkeys": 6379, "postgres": 5432, "postgresql": 5432}
 
 

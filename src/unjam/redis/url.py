@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,6 +16,7 @@ OPTIONS = frozenset(
      "ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile", "ssl_password", "ssl_cert_reqs",
      "ssl_check_hostname")
 )  # fmt: skip
+FILE_OPTIONS = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
 # Found in URLs that are copied from an application's settings, and of no use here.
 OTHER_CLIENTS_OPTIONS = frozenset(
     ("family", "protocol", "decode_responses", "health_check_interval", "socket_timeout", "socket_connect_timeout",
@@ -69,4 +71,6 @@ def options_in(url: str) -> dict[str, Any]:
             raise UnjamError(f"the URL has the unknown option {name}; for TLS, start it with rediss://")
         if name.startswith("ssl_") and parts.scheme != "rediss":
             raise UnjamError(f"the option {name} needs a URL that starts with rediss://")
+        if name in FILE_OPTIONS and not Path(options[name]).exists():
+            raise UnjamError(f"{name}: there is no file {options[name]}")
     return options

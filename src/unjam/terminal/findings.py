@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from unjam.report import Finding
 from unjam.terminal.commands import repair_command
-from unjam.terminal.output import paragraph, say, width, wrapped
+from unjam.terminal.output import command_line, paragraph, say, width, wrapped
 from unjam.text import counted
 
 STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"}
@@ -14,14 +14,14 @@ MOST_OF_A_KIND = 10
 
 
 def print_findings(findings: Sequence[Finding], fix: str = "unjam fix", *, name_sources: bool = False) -> None:
-    """Advice that the finding before has just given is not repeated."""
-    advised: set[str] = set()
+    said: set[str] = set()
     shown: dict[tuple[str, str], int] = {}
     for cause, victims in stories(findings):
         group = (cause.severity, cause.kind)
         shown[group] = shown.get(group, 0) + 1
         if shown[group] <= MOST_OF_A_KIND:
-            print_cause(cause, fix, advised, name_sources)
+            print_cause(cause, fix, said, name_sources)
+            said = advice_of(cause) | set(cause.details)
             print_victims(victims)
             say()
     for (severity, kind), count in shown.items():
@@ -47,30 +47,38 @@ def print_headline(finding: Finding) -> None:
         say((label.ljust(LABEL_WIDTH), STYLES[finding.severity]), (line, "bold"))
 
 
-def print_cause(finding: Finding, fix: str, advised: set[str], name_source: bool) -> None:
+def print_cause(finding: Finding, fix: str, said: set[str], name_source: bool) -> None:
+    """`said` holds what the finding before has said, which is not repeated."""
     print_headline(finding)
     place = [f"source {finding.source}"] * name_source + [f"queue {finding.queue}"] * bool(finding.queue)
     paragraph("  ".join([finding.kind, finding.id, *place]), LABEL_WIDTH, style="dim")
-    for sentence in finding.details:
-        paragraph(sentence, 2)
-    is_news = finding.next_step and finding.next_step not in advised
-    if is_news:
+    for number, sentence in enumerate(finding.details):
+        if number == 0 or sentence not in said:
+            paragraph(sentence, 2)
+    repair = finding.repair
+    if advice_of(finding) <= said:
+        naming = f", with --also {finding.id}" if repair and repair.safety == "confirm" else ""
+        paragraph(f"As above{naming}.", 2, "Now:       ")
+        return
+    if finding.next_step:
         paragraph(finding.next_step, 2, "Now:       ")
-    if repair := finding.repair:
-        label = "Repair:    " if is_news else "Now:       "
-        paragraph(f"{repair.change} ({'safe' if repair.safety == 'safe' else 'needs confirming'}):", 2, label)
-        say(" " * (2 + len(label)), (repair_command(fix, finding), "cyan"))
-    if finding.lasting_fix not in advised:
-        paragraph(finding.lasting_fix, 2, "For good:  ")
-    elif not is_news and not repair:
-        paragraph("As above.", 2, "Now:       ")
-    advised |= {finding.next_step, finding.lasting_fix}
+    if repair:
+        is_safe = repair.safety == "safe"
+        label = "Now:       " if is_safe and not finding.next_step else "Repair:    "
+        paragraph(f"{repair.change} ({'safe' if is_safe else 'needs confirming'}):", 2, label)
+        command_line(repair_command(fix, finding), 2 + len(label))
+    paragraph(finding.lasting_fix, 2, "For good:  ")
+
+
+def advice_of(finding: Finding) -> set[str]:
+    repair = finding.repair
+    return {finding.next_step, finding.lasting_fix, f"{repair.action} {repair.safety}" if repair else "no repair"}
 
 
 def print_victims(victims: Sequence[Finding]) -> None:
     if victims:
         say(("  Because of it:", "bold"))
     for victim in victims[:MOST_VICTIMS]:
-        paragraph(f"{victim.summary}  ({victim.kind} {victim.id})", 4, "- ")
+        paragraph(f"{victim.summary} ({victim.kind})", 4, "- ")
     if len(victims) > MOST_VICTIMS:
         say(f"    ... and {len(victims) - MOST_VICTIMS:,} more")

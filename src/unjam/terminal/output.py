@@ -1,6 +1,7 @@
 """Lines on stdout and stderr. Everything is printed as text: no markup or escape in it takes effect."""
 
 import json
+import shlex
 import shutil
 import sys
 import textwrap
@@ -47,6 +48,18 @@ def paragraph(text: str, indent: int = 0, label: str = "", style: str = "") -> N
     """Wrapped to the width, with the lines after the first aligned behind the label."""
     for number, line in enumerate(wrapped(text, width() - indent - len(label))):
         say(" " * indent, (" " * len(label) if number else label, "bold"), (line, style))
+
+
+def command_line(command: str, indent: int = 0) -> None:
+    """Continued with backslashes, so that it fits the width and can still be pasted."""
+    lines = [""]
+    for part in map(shlex.quote, shlex.split(command)):
+        if lines[-1] and indent + len(lines[-1]) + len(part) + 3 > width():
+            lines[-1] += " \\"
+            lines.append(" ")
+        lines[-1] += f" {part}" if lines[-1] else part
+    for line in lines:
+        say(" " * indent, (line, "cyan"))
 
 
 def print_json(document: Any) -> None:

@@ -2,11 +2,13 @@
 
 from collections import Counter
 
-from unjam.report import SEVERITIES, Report, SourceReport
+from unjam.report import Report, Severity, SourceReport
 from unjam.terminal.findings import STYLES, print_findings
 from unjam.terminal.jobs import print_jobs
 from unjam.terminal.output import paragraph, say
 from unjam.text import counted
+
+PLURALS: dict[Severity, str] = {"critical": "critical", "warning": "warnings", "info": "info"}
 
 
 def print_report(report: Report, fix: str = "unjam fix") -> None:
@@ -36,7 +38,7 @@ def print_source(source: SourceReport, report: Report) -> None:
 
 def print_verdict(report: Report) -> None:
     causes = Counter(finding.severity for finding in report.findings if not finding.caused_by)
-    parts = [f"{causes[severity]:,} {severity}" for severity in SEVERITIES if causes[severity]]
+    parts = [counted(causes[severity], severity, PLURALS[severity]) for severity in PLURALS if causes[severity]]
     if victims := len(report.findings) - causes.total():
         parts.append(f"{victims:,} caused by these")
     if unchecked := sum(bool(source.error) for source in report.sources):

@@ -80,17 +80,20 @@ async def look(reading: Reading, suspected: Broken, dedup_ids: Collection[str]) 
     access, queue = reading.access, reading.queue
     owners = await lasting_owners(access, dedup_ids)
     sightings = await sight(access, queue, suspected.jobs.keys() | owners.values())
-    jobs = {job_id: seen for job_id, seen in sightings.items() if is_notable(job_id, seen, queue, owners)}
+    owner_ids, unlocked = set(owners.values()), {run.record.id for run in queue.running if not run.is_locked}
+    jobs = {id_: seen for id_, seen in sightings.items() if is_notable(id_, seen, queue, owner_ids, unlocked)}
     unarmed = await still_unarmed(access, queue, suspected.unarmed)
     return Broken(jobs, {key: owner for key, owner in owners.items() if owner in jobs}, unarmed)
 
 
-def is_notable(job_id: str, seen: Sighting, queue: QueueSnapshot, owners: dict[str, str]) -> bool:
+def is_notable(job_id: str, seen: Sighting, queue: QueueSnapshot, owners: set[str], unlocked: set[str]) -> bool:
     if seen.record is None:
-        return bool(seen.states) or job_id in owners.values()
+        return bool(seen.states) or job_id in owners
+    if seen.states == ("active",):
+        return job_id in unlocked
     if seen.record.finished:
-        return job_id in queue.events.duplicates or job_id in owners.values() or seen.states == ("active",)
-    return seen.states in ((), ("active",)) or (seen.states == ("paused",) and not queue.is_paused)
+        return job_id in queue.events.duplicates or job_id in owners
+    return not seen.states or (seen.states == ("paused",) and not queue.is_paused)
 
 
 async def sight(access: Access, queue: QueueSnapshot, ids: set[str]) -> dict[str, Sighting]:

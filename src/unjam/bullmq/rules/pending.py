@@ -31,7 +31,8 @@ def pending(case: Case, starving: list[Due], culprit: Finding | None) -> Iterato
             summary=f"{name or 'Work'} has been due for {case.age(oldest.since)}"
             + (f", {counted(missed, 'run')} missed" if missed else f", {counted(count, 'job')} waiting"),
             details=(f"It waits behind {culprit.job}." if culprit else silence_of(case),),
-            evidence=case.about(oldest.job.record) | {"state": oldest.job.state, "workers": case.worker_count},
+            evidence=case.about(oldest.job.record)
+            | {"state": oldest.job.state, "worker_connections": case.worker_count},
             caused_by=cause.id if cause else None,
             next_step="" if culprit else "Look at the worker: it may be down, paused, or never started.",
             own_lasting_fix=f"It runs again once {culprit.job} lets go of its slot." if culprit else "",
@@ -55,7 +56,7 @@ def by_job(starving: list[Due], *, has_unread: bool) -> dict[tuple[str | None, s
 
 def silence_of(case: Case) -> str:
     workers, moved = case.queue.workers, case.queue.last_moved
-    who = f"{counted(len(workers), 'worker')} connected" if workers else "Workers cannot be seen"
+    who = "A worker is connected" if workers else "Workers cannot be seen"
     return f"{who}, and nothing has started " + (f"for {case.age(moved)}." if moved else "that left a trace.")
 
 

@@ -35,6 +35,7 @@ def unarmed_schedules(case: Case) -> Iterator[Finding]:
         may_have_ended = schedule.is_legacy and case.ticks.last_tick_options(member) is None
         if may_have_ended:
             details.append("If it was given a limit it may simply have ended: no tick is kept that would tell.")
+        repair = None if schedule.is_legacy or has_last_tick else rearming(case, schedule, name)
         yield case.finding(
             "scheduler-not-armed",
             "warning" if may_have_ended or has_last_tick else "critical",
@@ -52,8 +53,8 @@ def unarmed_schedules(case: Case) -> Iterator[Finding]:
                 "missed_runs": missed,
                 "legacy": schedule.is_legacy,
             },
-            next_step="Restart the application that registers it.",
-            repair=None if schedule.is_legacy or has_last_tick else rearming(case, schedule, name),
+            next_step="" if repair and repair.safety == "safe" else "Restart the application that registers it.",
+            repair=repair,
         )
 
 

@@ -66,7 +66,7 @@ def held_up(case: Case, kind: str, waiting: list[Due], why: str, *details: str, 
         since=waiting[0].since,
         summary=f"{case.queue.name} {why}: {counted(total, 'job')} due for up to {case.age(waiting[0].since)}",
         details=(*details, f"Next in line: {listed(names, 6)}."),
-        evidence={"due": total, "workers": case.worker_count, **fields.pop("evidence", {})},
+        evidence={"due": total, "worker_connections": case.worker_count, **fields.pop("evidence", {})},
         **fields,
     )
 

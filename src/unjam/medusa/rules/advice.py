@@ -38,12 +38,12 @@ def for_medusa(finding: Finding, case: MedusaCase, deployment: Deployment) -> Fi
         case "scheduler-not-armed":
             finding = replace(
                 finding,
-                next_step="Restart a worker: it registers every schedule again at boot.",
+                next_step=finding.next_step and "Restart a worker: it registers every schedule again at boot.",
                 own_lasting_fix="Do not delete or promote ticks by hand, and do not let Redis evict keys.",
             )
         case "orphaned-not-found" if finding.job:
             finding = not_found(finding, case, deployment)
-    if finding.kind in CURED_BY_A_BOOT and not finding.caused_by:
+    if finding.kind in CURED_BY_A_BOOT and finding.next_step and not finding.caused_by:
         finding = with_cost_of_restart(finding, case, deployment)
     return finding
 

@@ -41,10 +41,9 @@ class Deployment:
 
     @cached_property
     def generation(self) -> Generation:
-        queues = [case.queue for case in self.cases]
-        if any(queue.version for queue in queues) and not any(
-            schedule.is_legacy and schedule.job_name for queue in queues for schedule in queue.schedules.values()
-        ):
+        # A dashboard writes its own version too, so that counts only where no schedule tells.
+        legacy = [schedule.is_legacy for case in self.cases for schedule in case.job_schedules.values()]
+        if not all(legacy) or (not legacy and any(case.queue.version for case in self.cases)):
             return Generation.JOB_SCHEDULERS
         if self.exists(CLEANER):
             return Generation.CLEANER

@@ -26,6 +26,8 @@ KEEP_IT = (
 
 
 def leftover_schedules(deployment: Deployment) -> Iterator[Finding]:
+    intact = {name for case in deployment.current for name in case.job_schedules}
+    gone = ": that is gone already." if deployment.current else "."
     for case in deployment.cases:
         successor = deployment.successor_of(case)
         for name, schedule in case.job_schedules.items():
@@ -36,7 +38,8 @@ def leftover_schedules(deployment: Deployment) -> Iterator[Finding]:
                     "critical",
                     summary=f"{name} is still scheduled in the queue from before 2.6.1",
                     details=(
-                        f"Its ticks there complete without running, and delete its schedule in {successor.name}.",
+                        f"Its ticks there complete without running, and delete its schedule in {successor.name}"
+                        + (": that will happen when it is next due." if name in intact else gone),
                     ),
                     next_step="Remove the old queue's schedules, then restart the worker; a restart alone is no cure.",
                     own_lasting_fix="Upgrade to Medusa 2.7 or later, which clears the old queue at every boot.",

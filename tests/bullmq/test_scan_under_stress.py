@@ -1,0 +1,172 @@
+"""Broken connections, wrong clocks, busy queues and watchers."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.bullmq.staging import PRELUDE, kinds_in, multiply_failure, stage, stage_one_failure
+from tests.support.monitor import Monitor
+from tests.support.proxy import Proxy
+from tests.support.scenes import Script
+from tests.support.waiting import wait_until
+from unjam import scan
+from unjam.scanning import Session
+from unjam.settings.source import Source
+
+BUSY_APP = """
+const [q, parents] = ['busy', 'parents'].map(name => queue(name, { streams: { events: { maxLen: 1000 } } }));
+const keep = { removeOnComplete: { count: 200 }, removeOnFail: true };
+const w = worker(q, async job => {
+  if (job.name === 'flaky' && job.attemptsMade < Number(process.env.BULLMQ === 'bullmq4') + 1) throw new Error('again');
+}, { concurrency: 50 });
+worker(parents, noop, { concurrency: 10 });
+for (const every of [20, 100])
+  await schedule(q, `tick-${every}`, { every }, { opts: { removeOnComplete: every < 50 } });
+const producer = flows();
+let n = 0;
+const batch = () => Array.from({ length: 100 }, (_, i) => [
+  { name: 'plain', data: {}, opts: { removeOnComplete: true } },
+  { name: 'flaky', data: {}, opts: { ...keep, attempts: 3, backoff: { type: 'fixed', delay: 5 } } },
+  { name: 'urgent', data: {}, opts: { ...keep, priority: 1 + (i % 3) } },
+  { name: 'unique', data: {}, opts: { ...keep, ...dedupe({ id: `key-${n++ % 20}` }) } },
+  { name: 'fixed', data: {}, opts: { removeOnComplete: true, jobId: `fixed-${i}` } },
+][i % 5]);
+await repeatedly(1, async () => {
+  if ((await q.getJobCountByTypes('waiting', 'prioritized')) > 300) return;
+  await q.addBulk(batch());
+  const child = { name: 'part', queueName: q.name, opts: keep };
+  await producer.add({ name: 'whole', queueName: parents.name, opts: { removeOnComplete: true },
+    children: [child, child] });
+});
+for await (const line of process.stdin) say(w.done);
+"""
+
+
+def test_two_hundred_scans_of_a_busy_healthy_queue_raise_no_alarm(redis_server, release):
+    with Script(PRELUDE + BUSY_APP, redis_server.url, release) as script:
+        before = wait_until(lambda: script.send("count"))
+        reports = [scan(redis_server.url, grace="15s") for _ in range(200)]
+        assert script.send("count") - before > 1000
+    assert [(report.sources[0].error, report.findings) for report in reports if report.exit_status] == []
+
+
+def test_a_connection_cut_at_any_point_is_an_error_and_never_a_shorter_report(redis_server):
+    stage_one_failure(redis_server.url)
+    multiply_failure(redis_server.client, 3000)
+    with Proxy(redis_server.port) as proxy:
+        assert scan(proxy.url).findings[0].count == 3000
+        whole = proxy.reply_bytes
+    for share in range(20):
+        with Proxy(redis_server.port, cut_after=1 + whole * share // 20) as proxy:
+            report = scan(proxy.url)
+        assert (report.exit_status, report.findings) == (2, ())
+        assert "unjam failed" not in report.sources[0].error
+
+
+def test_a_server_that_is_still_loading_after_a_restart_is_an_error(redis_server):
+    stage_one_failure(redis_server.url)
+    multiply_failure(redis_server.client, 3000)
+    redis_server.client.save()
+    redis_server.kill()
+    slowly = ["--key-load-delay", "20000", "--loading-process-events-interval-bytes", "1024"]
+    command = [redis_server.binary, "--bind", "127.0.0.1", "--port", str(redis_server.port), *slowly]
+    with subprocess.Popen(command, cwd=redis_server.folder, stdout=subprocess.DEVNULL) as loading:
+        try:
+            wait_until(lambda: "loading" in (scan(redis_server.url).sources[0].error or "").lower())
+        finally:
+            loading.kill()
+
+
+def test_a_server_that_falls_silent_in_mid_scan_is_an_error(redis_server):
+    stage_one_failure(redis_server.url)
+    multiply_failure(redis_server.client, 3000)
+    with Proxy(redis_server.port, silent_after=50_000) as proxy:
+        assert scan(proxy.url).sources[0].error.endswith("stopped answering")
+
+
+SKEWED = """
+import datetime, sys, time
+real, skew = time.time, int(sys.argv.pop(1))
+time.time = lambda: real() + skew
+class Skewed(datetime.datetime):
+    now = classmethod(lambda cls, tz=None: cls.fromtimestamp(time.time(), tz))
+datetime.datetime = Skewed
+import unjam
+print(*sorted(finding.job or finding.queue for finding in unjam.scan(sys.argv[1], grace="200ms").findings))
+"""
+
+
+@pytest.mark.parametrize("skew", [-600, 600])
+def test_a_clock_that_is_ten_minutes_off_changes_nothing(redis_server, skew):
+    stage(
+        redis_server.url,
+        "await queue('late').add('x', {}); await queue('early').add('x', {}, { delay: 300000 }); await sleep(300)",
+    )
+    command = [sys.executable, "-c", SKEWED, str(skew), redis_server.url]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "late\n"
+
+
+def test_ctrl_c_ends_a_scan_without_a_traceback(redis_server, unjam):
+    with Proxy(redis_server.port, silent=True) as proxy:
+        process = unjam.start("scan", proxy.url, stderr=subprocess.PIPE)
+        wait_until(lambda: proxy.connections)
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate(timeout=30)[1], process.returncode) == ("unjam: interrupted\n", 130)
+
+
+def test_a_closed_pipe_ends_a_scan_quietly_and_not_as_an_all_clear(redis_server, unjam):
+    stage_one_failure(redis_server.url)
+    process = unjam.start("scan", redis_server.url, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    process.stdout.close()
+    assert process.wait(30) != 0
+    assert "Error" not in process.stderr.read()
+
+
+def test_round_trips_do_not_grow_with_the_number_of_queues(redis_server):
+    stage_one_failure(redis_server.url)
+    copy = """for n = 1, 500 do for _, key in ipairs({'meta', 'id', 'events', 'failed', '1'}) do
+      redis.call('COPY', 'bull:mail:' .. key, 'bull:q' .. n .. ':' .. key) end end"""
+    redis_server.client.eval(copy, 0)
+    with Proxy(redis_server.port, latency=0.02) as proxy:
+        assert len(scan(proxy.url).findings) == 501
+        assert proxy.round_trips < 150
+
+
+def test_a_watcher_reads_only_the_failures_that_are_new_and_notices_removals(redis_server):
+    stage_one_failure(redis_server.url)
+    multiply_failure(redis_server.client, 60_000)
+
+    def round_of(session):
+        with Monitor(redis_server) as monitor:
+            report = session.scan(watching=True)
+        return sorted(finding.count for finding in report.findings), monitor.commands
+
+    with Session(Source(name="shop", url=redis_server.url)) as session:
+        assert session.scan(watching=True).findings[0].count == 60_000
+        counts, commands = round_of(session)
+        assert (counts, len(commands) < 100) == ([60_000], True)
+        stage_one_failure(redis_server.url)
+        stage_one_failure(redis_server.url, reason="disk full")
+        counts, commands = round_of(session)
+        assert (counts, len(commands) < 200) == ([1, 60_001], True)
+        redis_server.client.zrem("bull:mail:failed", "500")
+        assert sorted(finding.count for finding in session.scan(watching=True).findings) == [1, 60_000]
+        redis_server.client.flushall()
+        assert session.scan(watching=True).sources[0].is_empty
+
+
+def test_a_watcher_sees_the_hours_in_which_a_schedule_ran(redis_server):
+    done, failed = stage(
+        redis_server.url,
+        """const q = queue('cron');
+        const w = worker(q, async () => { if (w.done === 2 && !w.failed) throw new Error('once') });
+        await schedule(q, 'digest', { every: 50, limit: 5 });
+        await until(() => w.done + w.failed === 5);
+        say([w.done, w.failed]);""",
+    )
+    with Session(Source(name="shop", url=redis_server.url)) as session:
+        report = session.scan(watching=True)
+    assert kinds_in(report) == ["exhausted-retries"]
+    assert [sum(column) for column in zip(*report.jobs[0].activity.values(), strict=True)] == [done, failed] == [4, 1]

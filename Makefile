@@ -23,10 +23,10 @@ demo: .venv/demo-installed
 	@$(WITH_SERVER) $(BIN)/unjam demo $(ARGS)
 
 test: tools
-	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 test-all: tools
-	$(BIN)/pytest -n $(WORKERS) --all-releases $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal --all-releases $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

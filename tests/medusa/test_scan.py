@@ -79,6 +79,13 @@ def test_a_hang_is_a_warning_by_default_and_says_what_a_restart_costs(replay):
     assert "timeout does not free the slot" in hang.advice
 
 
+def test_a_tick_that_is_overdue_by_less_than_the_grace_is_still_missed_and_dropped(replay):
+    with replay("2.23.1-hang") as look:
+        report = look(grace="90s")
+    assert "export-feed" in of_kind(report, "stuck-active")["export-feed"].evidence["restart_drops"]
+    assert next(job.missed_runs for job in report.jobs if job.name == "export-feed") >= 9
+
+
 def test_before_2_23_a_restart_drops_only_the_ticks_that_are_still_delayed(replay, redis_server):
     with replay("2.23.1-hang") as look:
         for member in redis_server.client.zrange(JOBS + "repeat", 0, -1):  # As BullMQ 5.13 defines them.
@@ -148,10 +155,12 @@ def test_an_emptied_redis_under_connected_workers_is_critical(replay, redis_serv
         assert [(finding.kind, finding.severity) for finding in look().findings] == [("missing-schedule", "critical")]
 
 
-def test_a_server_whose_worker_never_started_is_no_all_clear(replay, redis_server):
-    client = redis_server.client
+@pytest.mark.parametrize("was_migrated", [False, True])
+def test_a_server_whose_worker_never_started_is_no_all_clear(replay, redis_server, was_migrated):
+    client, left = redis_server.client, ("workflows:meta", "events-queue:meta")
     with replay("2.23.1-server-only") as look:
-        client.delete(*(key for key in client.scan_iter() if not key.endswith(("workflows:meta", "events-queue:meta"))))
+        by_migrate = {JOBS + "meta", *client.keys("bull:workflows-cleaner:*")} if was_migrated else set()
+        client.delete(*(key for key in client.scan_iter() if not key.endswith(left) and key not in by_migrate))
         assert [finding.kind for finding in look().findings] == ["no-worker"]
 
 

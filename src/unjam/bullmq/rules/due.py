@@ -6,6 +6,8 @@ from unjam.bullmq.classifier import classify_job, due_time
 from unjam.bullmq.rules.case import Case
 from unjam.bullmq.snapshot import Queued
 
+MOMENT = 1000  # What a healthy worker may take to pick up a job.
+
 
 class Due(NamedTuple):
     job: Queued
@@ -13,14 +15,15 @@ class Due(NamedTuple):
     since: int
 
 
-def late_work(case: Case) -> list[Due]:
+def late_work(case: Case, *, with_grace: bool = True) -> list[Due]:
     """Oldest first. What lies in the `paused` list of a queue that is not paused is stranded instead."""
     late = []
     for job in case.queue.queued:
         if job.state == "paused" and not case.queue.is_paused:
             continue
         name, fields = case.name_of(job.record), job.record.as_job(job.state, case.ticks.due_time(job))
-        if classify_job(fields, case.now, case.grace(name)) == "pending-too-long":
+        grace = case.grace(name) if with_grace else min(MOMENT, case.grace(name))
+        if classify_job(fields, case.now, grace) == "pending-too-long":
             late.append(Due(job, name, int(due_time(fields) or case.now)))
     return sorted(late, key=lambda due: due.since)
 

@@ -16,7 +16,7 @@ from unjam.report import Job, Tally
 
 def jobs_of(case: Case, *, is_halted: bool) -> Iterator[Job]:
     """`is_halted`: a finding says that the queue does not move, so a late tick is not just waiting its turn."""
-    late = {due.job.record.member: due for due in reversed(late_work(case))}
+    late = {due.job.record.member: due for due in reversed(late_work(case, with_grace=not is_halted))}
     activity = activity_by_member(case)
     for member, schedule in case.queue.schedules.items():
         upcoming = next_run(case, schedule)

@@ -86,7 +86,7 @@ def signs_that_it_exists(finding: Finding, case: MedusaCase, deployment: Deploym
 def with_cost_of_restart(finding: Finding, case: MedusaCase, deployment: Deployment) -> Finding:
     """A boot registers every schedule anew, which replaces its queued tick without running it."""
     drops_waiting = deployment.generation is Generation.JOB_SCHEDULERS
-    late = [due for due in late_work(case) if due.job.record.member]
+    late = [due for due in late_work(case, with_grace=False) if due.job.record.member]
     dropped = sorted({due.name for due in late if drops_waiting or due.job.state == "delayed"})
     repeated = sorted({case.name_of(run.record) for run in case.queue.running})
     effects = [f"drops the overdue tick of {listed(dropped, 10)} without running it"] * bool(dropped)

@@ -150,9 +150,7 @@ def nothing_registered(deployment: Deployment) -> Iterator[Finding]:
         return
     case = max(deployment.cases, key=lambda case: case.queue.name.name)  # The job queue, if there is one.
     cleaner = next((queue for queue in deployment.store.queues if queue.name.name == CLEANER), None)
-    if cleaner and cleaner.schedules:
-        return  # A worker has booted, and the application has no jobs.
-    if (case.queue.workers and not case.queue.has_meta) or (cleaner and cleaner.workers and not cleaner.has_meta):
+    if any(queue and queue.workers and not queue.has_meta for queue in (case.queue, cleaner)):
         yield case.finding(
             "missing-schedule",
             "critical",
@@ -162,6 +160,7 @@ def nothing_registered(deployment: Deployment) -> Iterator[Finding]:
             next_step="Restart a worker: schedules are registered only at boot.",
             own_lasting_fix="Turn on persistence, and do not share this Redis database with a cache that is flushed.",
         )
+    # The cleaner's schedule is no sign of a worker: `medusa db:migrate` registers it too.
     elif deployment.worker_instances == 0 and (not case.queue.workers or deployment.servers_on(case)):
         yield case.finding(
             "no-worker",

@@ -28,6 +28,7 @@ class Order:
     subject: str
     where: str
     situation: str = ""
+    details: tuple[str, ...] = ()
     change: str
     stakes: str
     is_safe: bool = False
@@ -89,6 +90,7 @@ class Repair(Button):
             subject=finding.job or finding.queue or place.name,
             where=whereabouts(place.name, finding.queue),
             situation=finding.summary,
+            details=finding.details,
             change=finding.repair.change,
             stakes=finding.repair.stakes,
             is_safe=finding.repair.safety == "safe",

@@ -1,6 +1,7 @@
 """Templates, in which whatever comes from a store is text."""
 
-import json
+from collections.abc import Mapping
+from datetime import timedelta
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -40,8 +41,16 @@ def as_label(slug: str) -> str:
 
 
 def as_evidence(value: object) -> str:
-    plain = jsonable(value)
-    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    match value:
+        case timedelta():
+            return format_duration(value)
+        case Mapping():
+            return "; ".join(f"{key}: {as_evidence(item)}" for key, item in value.items()) or "none"
+        case list() | tuple():
+            return "; ".join(map(as_evidence, value)) or "none"
+        case bool():
+            return "yes" if value else "no"
+    return str(jsonable(value))
 
 
 @cache

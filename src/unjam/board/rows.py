@@ -97,11 +97,12 @@ def rows_of(places: Iterable[Place]) -> Iterator[Row]:
 def badges_of(job: Job, findings: Sequence[Finding]) -> list[Badge]:
     """A fault that leaves the job running, such as an orphaned run, stands beside its status."""
     telling = [f for f in findings if f.is_loud or kinds()[f.kind].status == job.status == "missing"]
-    badges = {f.kind: Badge(kinds()[f.kind].badge, f.severity, f) for f in reversed(telling)}
-    ordered = sorted(badges.values(), key=lambda badge: TONES.index(badge.tone))
+    badges: dict[str, Badge] = {}
+    for finding in telling:
+        badges.setdefault(finding.kind, Badge(kinds()[finding.kind].badge, finding.severity, finding))
     if any(kinds()[kind].status for kind in badges):
-        return ordered
-    return [*ordered, Badge(*PLAIN_STATUSES.get(job.status, (job.status.capitalize(), "warning")))]
+        return list(badges.values())
+    return [*badges.values(), Badge(*PLAIN_STATUSES.get(job.status, (job.status.capitalize(), "warning")))]
 
 
 def table_of(places: Iterable[Place], search: str = "", show: str = "", page: int = 1) -> Table:

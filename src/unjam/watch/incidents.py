@@ -97,7 +97,7 @@ def troubles_in(report: Report, settings: ServeSettings) -> Iterator[tuple[tuple
         victims.setdefault(finding.caused_by, []).append(finding)
     for finding in loud.values():
         yield (
-            (finding.kind, finding.queue, finding.job, finding.scope),  # Unlike its id, this outlives a renaming.
+            identity_of(finding),
             Trouble(
                 kind=finding.kind,
                 level="critical" if finding.severity == "critical" else "warning",
@@ -106,6 +106,13 @@ def troubles_in(report: Report, settings: ServeSettings) -> Iterator[tuple[tuple
                 is_cause=finding.caused_by not in loud,
             ),
         )
+
+
+def identity_of(finding: Finding) -> tuple[object, ...]:
+    """Unlike its id, this is the same when the source is renamed, and whether the scan or memory misses a job."""
+    if finding.kind == MISSING and finding.job_key:
+        return finding.kind, finding.job_key
+    return finding.kind, finding.queue, finding.job, finding.scope
 
 
 def story(finding: Finding, victims: list[Finding], settings: ServeSettings) -> Iterator[str]:

@@ -77,6 +77,11 @@ def remember(memory: Memory, jobs: Sequence[Job], retired: Set[str], now: dateti
     return after
 
 
+def has_new_absence(memory: Memory, jobs: Sequence[Job]) -> bool:
+    present = {job.key for job in jobs if job.cadence and job.status != "missing"}
+    return any(known.is_scheduled and not known.gone_at and known.key not in present for known in memory.values())
+
+
 def has_lost_its_schedule(job: Job, known: Remembered | None) -> bool:
     """A run log still lists a job whose outbox row has been deleted."""
     if job.status == "missing":

@@ -21,7 +21,7 @@ def with_memory(report: Report, memory: Memory, retired: Set[str], source: Sourc
     jobs = {job.key: with_past(job, memory.get(handle_of(job.key))) for job in report.jobs}
     findings = list(report.findings)
     reported = {(job.queue, job.name): job.key for job in report.jobs if job.status == "missing"}
-    wiped: dict[str, Remembered] = {}
+    gone: dict[str, Remembered] = {}
     for known in (known for known in memory.values() if known.gone_at):
         key = reported.get((known.queue, known.name)) or reported.get((None, known.name))
         if key is None:
@@ -30,12 +30,15 @@ def with_memory(report: Report, memory: Memory, retired: Set[str], source: Sourc
                 continue
             findings.append(finding)
         jobs[key] = with_past(replace(known.as_job(source.name, now), key=key), known)
-        if known.wiped_with > 1:
-            wiped[key] = known
+        gone[key] = known
 
     silenced = {key for key, job in jobs.items() if job.status == "missing" and handle_of(key) in retired}
     findings = [f for f in findings if not (f.kind == MISSING and f.job_key in silenced)]
-    victims = {f.id: wiped[f.job_key] for f in findings if f.kind == MISSING and f.job_key and f.job_key in wiped}
+    recalled = {f.id: gone[f.job_key] for f in findings if f.kind == MISSING and f.job_key and f.job_key in gone}
+    # One look doubts a trace as it ages. Memory does not, or the alert would be called off while the job is still gone.
+    sure = {finding_id for finding_id, known in recalled.items() if known.is_surely_missed}
+    findings = [replace(f, severity="critical") if f.id in sure else f for f in findings]
+    victims = {finding_id: known for finding_id, known in recalled.items() if known.wiped_with > 1}
     if victims and not is_ignored(cause := wipe(list(victims.values()), source.name), source):
         findings = [cause, *(replace(f, caused_by=cause.id) if f.id in victims else f for f in findings)]
     ordered = worst_first(findings)

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import Self
 
 from unjam import repairing
+from unjam.clock import utcnow
 from unjam.errors import Refused
 from unjam.repairing.making import new_entry, wording
 from unjam.report import MOST_IDS, Finding, Job, Report
@@ -80,6 +81,7 @@ def turn_at(watch: SourceWatch) -> Iterator[Report]:
         if not watch.view.is_reachable:
             raise Refused(f"{watch.source.name} cannot be checked, so nothing was changed: {report.sources[0].error}")
         yield report
+        watch.ordered_at = utcnow()
         with suppress(StateError):  # The order has been carried out, and its sender must hear that.
             watch.look()
 

@@ -22,12 +22,15 @@ from unjam.watch import auto_fix
 from unjam.watch.comebacks import with_comebacks
 from unjam.watch.delivery import Courier
 from unjam.watch.incidents import Incidents, review
-from unjam.watch.memory import Memory, Remembered, remember, returned
+from unjam.watch.memory import Memory, Remembered, has_new_absence, remember, returned
 from unjam.watch.missing import with_memory
 
 log = logging.getLogger("unjam")
 
 SHORTEST_TERM = timedelta(seconds=15)
+MOST_ENTRIES = 500  # Of each kind, for telling what has come back.
+# For a little while after an order, so that its sender sees the job run.
+HURRY, HURRIED_INTERVAL = timedelta(seconds=15), timedelta(seconds=2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +62,7 @@ class SourceWatch:
         self.rounds = 0  # Those that were recorded in full.
         self.problem: str | None = None  # Why the last one was not.
         self.started = utcnow()
+        self.ordered_at: datetime | None = None
         self._saved: Memory = self.history.load(Remembered)
         self._retired = self.history.retired()
         self._entries: list[Entry] = []
@@ -70,6 +74,14 @@ class SourceWatch:
     def term(self) -> timedelta:
         """The longest that the next round should take to end, and so how long a replica keeps a duty."""
         return max(3 * (self.settings.interval + self.view.took), SHORTEST_TERM)
+
+    @property
+    def pause(self) -> timedelta:
+        """Between two rounds. A scan that outlasts the interval must still leave the store, and the buttons, a turn."""
+        interval, took = self.settings.interval, self.view.took
+        usual = max(interval - took, interval / 4)
+        is_hurried = self.ordered_at is not None and utcnow() - self.ordered_at < HURRY
+        return min(usual, max(HURRIED_INTERVAL, took)) if is_hurried else usual
 
     def is_late(self, now: datetime) -> bool:
         """Whether a round should have ended by now."""
@@ -97,6 +109,8 @@ class SourceWatch:
         """Scans and remembers. The board is brought up to date even if the state cannot be used."""
         began = utcnow()
         scan = self.session.scan(watching=True)
+        if not scan.sources[0].error and has_new_absence(self.view.memory, scan.jobs):
+            scan = self.session.scan(watching=True)  # An application that boots may remove a schedule to add it again.
         last, ended = self.view, utcnow()
         view = replace(last, report=scan, at=ended, took=ended - began)
         if scan.sources[0].error != last.report.sources[0].error and (last.at or scan.sources[0].error):
@@ -116,9 +130,10 @@ class SourceWatch:
         settle(self.session, self.journal)
         self._retired = self.history.retired()
         self.history.reinstate(returned(scan.jobs, self._retired))
-        since = now - max(self.settings.keep_history, auto_fix.WINDOW)
         kinds = {finding.kind for finding in scan.findings if finding.repair}
-        self._entries = [e for kind in kinds for e in self.journal.since(since, address=self.source.address, kind=kind)]
+        address, oldest = self.source.address, now - self.settings.keep_history
+        latest = (e for kind in kinds for e in self.journal.latest(MOST_ENTRIES, address=address, kind=kind))
+        self._entries = [entry for entry in latest if entry.at >= oldest]
 
     def _with_history(self, view: View, began: datetime) -> View:
         now = view.report.sources[0].now or began
@@ -136,9 +151,10 @@ class SourceWatch:
             courier.has_news.set()
 
     def _repair(self) -> bool:
-        due = auto_fix.due_repairs(self.view.report.findings, self._entries, self.settings, utcnow())
+        findings = [finding for finding in self.view.report.findings if finding.kind in self.settings.auto_fix]
+        entries = self.journal.since(utcnow() - auto_fix.WINDOW, address=self.source.address) if findings else []
         is_changed = False
-        for finding in due:
+        for finding in auto_fix.due_repairs(findings, entries, self.settings, utcnow()):
             if self.leases.hold(f"repair {self.store} {finding.kind}", self.term):
                 entry = apply(self.session, self.journal, finding, auto_fix.ACTOR)
                 log.info("%s: %s: %s", self.source.name, auto_fix.ACTOR, entry.message)

@@ -77,13 +77,13 @@ class Watcher:
         return notes + ([self.heartbeat.problem] if self.heartbeat and self.heartbeat.problem else [])
 
     def _make_rounds(self, watch: SourceWatch) -> None:
-        interval = self.settings.interval.total_seconds()
         while not self._stopping.is_set():
-            began = time.monotonic()
             watch.round()
             self._round_ended.set()
-            # A scan that outlasts the interval must still leave the store, and the buttons, a turn.
-            self._stopping.wait(max(interval - (time.monotonic() - began), interval / 4))
+            ended = time.monotonic()
+            while (left := ended + watch.pause.total_seconds() - time.monotonic()) > 0:
+                if self._stopping.wait(min(left, 1)):  # In steps, since an order shortens the pause.
+                    break
         with watch.lock:
             watch.session.close()
 

@@ -1,0 +1,75 @@
+"""The real `unjam serve`, in a process of its own."""
+
+import html
+import re
+import tempfile
+from pathlib import Path
+
+import httpx
+
+from tests.support.scenes import node
+from tests.support.waiting import wait_until
+
+
+class Served:
+    """Ready once every source has been scanned."""
+
+    def __init__(self, unjam, *arguments, interval="0.3s", env=None, auth=None):
+        with tempfile.NamedTemporaryFile(dir=unjam.folder, suffix=".log", delete=False) as log:
+            self._log = Path(log.name)
+            self.process = unjam.start("serve", "--port", 0, "--interval", interval, *arguments, env=env, stderr=log)
+        said = self.process.stdout.readline()
+        assert "http://" in said, self.log
+        self.url = said.split()[-1]
+        self.http = httpx.Client(base_url=self.url, timeout=60, auth=auth, headers={"Connection": "close"})
+        wait_until(lambda: all(source["error"] != "not scanned yet" for source in self.report()["sources"]), 60)
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def report(self):
+        return self.http.get("api/report").json()
+
+    def findings(self, kind=None):
+        return [finding for finding in self.report()["findings"] if kind in (None, finding["kind"])]
+
+    def wait_for_rounds(self, count):
+        """Of its first source, which must be reachable: each scan has a duration of its own."""
+        seen = set()
+
+        def has_enough():
+            seen.add(re.search(r"^unjam_source_scan_duration_seconds.*", self.http.get("metrics").text, re.M)[0])
+            return len(seen) > count
+
+        wait_until(has_enough, 60)
+
+    def press(self, path):
+        return self.http.post(path, data=form_at(self.http, path))
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(30)
+
+
+def form_at(client, path):
+    """The fields of a button's dialog."""
+    page = client.get(path)
+    assert page.status_code == 200, message_in(page)
+    fields = re.findall(r'<input type="hidden" name="(\w+)" value="([^"]*)"', page.text)
+    return {name: html.unescape(value) for name, value in fields}
+
+
+def message_in(response):
+    found = re.search(r'class="banner message.*?<span>(.*?)</span>', response.text)
+    return html.unescape(found[1]) if found else response.text
+
+
+def add_daily_schedules(url, *names, queue="cron"):
+    """With the real BullMQ. None is due, so they are healthy without a worker."""
+    node(
+        f"""import {{ daily, queue, schedule }} from './lib.mjs';
+        const q = queue({queue!r});
+        for (const name of {list(names)!r}) await schedule(q, name, daily());""",
+        url,
+    )

@@ -1,0 +1,67 @@
+from datetime import timedelta
+
+import pytest
+
+from tests.watch.reports import HOUR, MINUTE, NOON, entry, finding, repair
+from unjam.catalogue import kinds
+from unjam.settings.serve import KINDS_WITH_A_SAFE_REPAIR, ServeSettings
+from unjam.watch.auto_fix import MOST_IN_A_ROUND, due_repairs
+from unjam.watch.comebacks import with_comebacks
+
+SETTINGS = ServeSettings(auto_fix=("blocked-job-id",), auto_fix_per_hour=2)
+BLOCKED = finding("blocked-job-id", repair=repair(), since=NOON - MINUTE)
+
+
+def test_only_safe_repairs_of_the_chosen_kinds_are_made():
+    risky = finding("blocked-job-id", job="other", repair=repair("confirm"))
+    findings = [BLOCKED, risky, finding("stale-dedup-key", repair=repair()), finding("blocked-job-id", job="none")]
+    assert due_repairs(findings, [], SETTINGS, NOON) == [BLOCKED]
+    assert due_repairs(findings, [], ServeSettings(), NOON) == []
+
+
+@pytest.mark.parametrize(
+    ("entries", "is_made"),
+    [
+        ([entry(NOON - MINUTE)], True),
+        ([entry(NOON - MINUTE)] * 2, False),
+        ([entry(NOON - MINUTE), entry(NOON - HOUR)], True),
+        ([entry(NOON - MINUTE, job="other")] * 2, True),
+        ([entry(NOON - MINUTE, actor="someone")] * 2, True),
+        ([entry(NOON - MINUTE, outcome="refused")], False),
+        ([entry(NOON - 6 * MINUTE, outcome="refused")], True),
+        ([entry(NOON - 50 * MINUTE, actor="someone", action="undo", undoes=1)], False),
+    ],
+)
+def test_limit_an_error_and_an_undo_each_hold_a_repair_back(entries, is_made):
+    assert due_repairs([BLOCKED], entries, SETTINGS, NOON) == [BLOCKED] * is_made
+
+
+def test_round_makes_a_bounded_number_of_repairs():
+    many = [finding("blocked-job-id", job=f"job-{n}", repair=repair()) for n in range(100)]
+    assert due_repairs(many, [], SETTINGS, NOON) == many[:MOST_IN_A_ROUND]
+
+
+def test_kinds_that_may_be_automatic_are_those_that_the_catalogue_calls_safe():
+    safe = {name for name, kind in kinds().items() if "safe" in kind.repair.lower() and kind.repair[:4] != "None"}
+    assert set(KINDS_WITH_A_SAFE_REPAIR) == safe
+
+
+def test_finding_that_began_after_its_repairs_says_so():
+    entries = [entry(NOON - 5 * MINUTE, actor="dana"), entry(NOON - HOUR)]
+    [told] = with_comebacks([BLOCKED], entries, NOON, timedelta(0))
+    assert told.details[-1].startswith("It has come back after 2 repairs, the last 5m ago by dana.")
+    assert told.id == BLOCKED.id
+
+
+def test_comeback_is_told_when_the_stores_clock_is_behind():
+    behind = finding("blocked-job-id", since=NOON - 11 * MINUTE)
+    [told] = with_comebacks([behind], [entry(NOON - 5 * MINUTE)], NOON, -10 * MINUTE)
+    assert told.evidence["came_back_after_repairs"] == 1
+
+
+@pytest.mark.parametrize(
+    "other",
+    [entry(NOON), entry(NOON - HOUR, outcome="skipped"), entry(NOON - HOUR, undone_by=2), entry(NOON - HOUR, job="x")],
+)
+def test_later_skipped_undone_or_unrelated_repair_is_no_comeback(other):
+    assert with_comebacks([BLOCKED], [other], NOON, timedelta(0)) == (BLOCKED,)

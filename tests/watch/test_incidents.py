@@ -1,0 +1,109 @@
+import random
+from datetime import timedelta
+
+import pytest
+
+from tests.watch.reports import EMPTY, NOON, UNREACHABLE, finding, job, report
+from unjam.settings.serve import ServeSettings
+from unjam.state.history_tables import decoded, encoded
+from unjam.watch.incidents import Incidents, review
+
+HUNG = finding()
+WELL, JAMMED = report(job("feed")), report(HUNG)
+STARVING = finding("pending-too-long", job="mail", caused_by=HUNG.id)
+
+
+def notices_for(reports, **settings):
+    """With the number of their round. Each round reads its incidents back from text, as after a restart."""
+    record, told = "{}", []
+    for number, each in enumerate(reports):
+        now = NOON + number * timedelta(seconds=30)
+        incidents, notices = review(decoded(record, Incidents), each, "store", ServeSettings(**settings), now)
+        record = encoded(incidents)
+        told += [(number, notice) for notice in notices]
+    return told
+
+
+def levels_for(reports, **settings):
+    return [(number, notice.level) for number, notice in notices_for(reports, **settings)]
+
+
+def test_cause_is_alerted_in_its_third_round_and_its_recovery_too():
+    assert levels_for([JAMMED] * 6 + [WELL] * 6) == [(2, "critical"), (8, "recovered")]
+
+
+@pytest.mark.parametrize("blip", [JAMMED, UNREACHABLE, EMPTY])
+def test_blip_of_two_rounds_is_not_alerted(blip):
+    assert levels_for([blip, blip, WELL] * 4) == []
+
+
+def test_fault_that_goes_for_a_moment_is_not_called_recovered():
+    assert levels_for([JAMMED] * 3 + [WELL, WELL, JAMMED] * 3) == [(2, "critical")]
+
+
+def test_victims_are_named_in_the_alert_of_their_cause_and_have_none_of_their_own():
+    [(_, notice)] = notices_for([report(HUNG, STARVING)] * 5, public_url="https://ops.example/unjam/")
+    assert notice.title == "Critical: feed has stopped (shop)"
+    assert "1 more finding because of it: mail." in notice.lines
+    assert notice.lines[-1] == f"https://ops.example/unjam/findings/{HUNG.id}"
+
+
+def test_victim_that_outlasts_its_cause_by_a_moment_is_not_alerted():
+    alone = report(finding("pending-too-long", job="mail"))
+    assert levels_for([report(HUNG, STARVING)] * 4 + [alone] + [WELL] * 4) == [(2, "critical"), (6, "recovered")]
+
+
+def test_critical_victim_of_a_cause_that_is_not_alerted_is_alerted_itself():
+    [(_, notice)] = notices_for([report(finding(severity="warning"), STARVING)] * 5)
+    assert "mail" in notice.title
+
+
+def test_alerted_finding_that_becomes_a_victim_is_not_called_recovered():
+    told = notices_for([report(finding("pending-too-long", job="mail"))] * 3 + [report(HUNG, STARVING)] * 5)
+    assert [notice.level for _, notice in told] == ["critical", "critical"]
+
+
+def test_warnings_are_opt_in_and_one_that_turns_critical_is_alerted_again():
+    rounds = [report(finding(severity="warning"))] * 3 + [JAMMED] * 3
+    assert levels_for(rounds) == [(5, "critical")]
+    assert levels_for(rounds, alert_on="warning") == [(2, "warning"), (3, "critical")]
+
+
+@pytest.mark.parametrize(("blind", "words"), [(UNREACHABLE, "cannot be checked"), (EMPTY, "holds no jobs")])
+def test_source_that_stays_unread_is_alerted_and_clears_nothing(blind, words):
+    titles = [notice.title for _, notice in notices_for([JAMMED] * 3 + [blind] * 9 + [JAMMED] * 4)]
+    assert titles == ["Critical: feed has stopped (shop)", f"Critical: shop {words}", f"Recovered: shop {words}"]
+
+
+def test_emptied_store_with_missing_schedules_is_one_alert():
+    assert levels_for([report(finding("missing-schedule"), error="no queues", is_empty=True)] * 5) == [(2, "critical")]
+
+
+def test_missing_job_is_one_incident_whether_memory_or_the_scan_misses_it():
+    by_memory, by_scan = (report(finding("missing-schedule", job_key="k", scope=scope)) for scope in ("k", ""))
+    assert levels_for([by_memory] * 4 + [by_scan] * 4) == [(2, "critical")]
+
+
+def test_one_round_is_never_enough_even_without_patience():
+    assert levels_for([JAMMED, WELL, JAMMED, JAMMED], alert_after=timedelta(0)) == [(3, "critical")]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_each_incident_alternates_between_alert_and_recovery_and_ends_recovered(seed):
+    chance = random.Random(seed)
+    choices = [
+        WELL,
+        JAMMED,
+        UNREACHABLE,
+        EMPTY,
+        report(HUNG, STARVING),
+        report(finding("pending-too-long", job="mail")),
+    ]
+    rounds = [each for _ in range(40) for each in [chance.choice(choices)] * chance.randint(1, 5)] + [WELL] * 3
+    stories = {}
+    for number, notice in notices_for(rounds):
+        stories.setdefault(notice.incident, []).append(notice.level)
+        if notice.title == "Recovered: feed has stopped (shop)":
+            assert all(HUNG not in each.findings and not each.sources[0].error for each in rounds[number - 2 : number])
+    assert stories
+    assert all(levels == ["critical", "recovered"] * (len(levels) // 2) for levels in stories.values())

@@ -1,0 +1,151 @@
+from dataclasses import replace
+from datetime import timedelta
+
+import msgspec
+import pytest
+
+from tests.watch.reports import HOUR, MINUTE, NOON, SHOP, finding, job, report
+from unjam.cadence import Cadence
+from unjam.report import Tally
+from unjam.settings.source import Ignore
+from unjam.watch.handles import handle_of
+from unjam.watch.hours import Hour, with_news
+from unjam.watch.memory import remember, returned
+from unjam.watch.missing import with_memory
+from unjam.watch.watcher import store_handles
+
+WEEK = timedelta(days=7)
+A, B, C = (job(name, permanent=False) for name in "abc")
+
+
+class Rounds:
+    def __init__(self, source=SHOP):
+        self.memory, self.retired, self.now, self.source = {}, set(), NOON, source
+
+    def see(self, *parts, after=MINUTE):
+        self.now += after
+        scan = report(*parts, now=self.now)
+        self.retired -= returned(scan.jobs, self.retired)
+        self.memory = remember(self.memory, scan.jobs, self.retired, self.now, WEEK)
+        self.report = with_memory(scan, self.memory, self.retired, self.source, self.now)
+        return [(f.job, f.severity, bool(f.caused_by)) for f in self.report.findings]
+
+
+@pytest.fixture
+def rounds():
+    return Rounds()
+
+
+def test_permanent_schedule_that_goes_is_critical_until_it_returns(rounds):
+    feed = job("feed", next_run=NOON + 10 * MINUTE, last_success=NOON)
+    assert rounds.see(feed, A) == []
+    assert rounds.see(A) == rounds.see(A, after=30 * MINUTE) == [("feed", "critical", False)]
+    row = rounds.report.jobs[1]
+    assert (row.name, row.status, row.last_success, row.missed_runs) == ("feed", "missing", NOON, 3)
+    assert rounds.see(A, after=5 * WEEK) == [("feed", "critical", False)]
+    assert rounds.see(feed, A) == []
+
+
+def test_one_plain_scheduler_that_goes_while_others_stay_is_info_and_is_forgotten_with_age(rounds):
+    rounds.see(A, B)
+    assert rounds.see(B) == [("a", "info", False)]
+    assert rounds.see(B, after=WEEK) == []
+
+
+def test_schedules_that_all_go_at_once_have_one_cause_even_after_some_return(rounds):
+    rounds.see(A, B, C)
+    assert rounds.see() == [(None, "critical", False), *((name, "critical", True) for name in "abc")]
+    cause = rounds.report.findings[0]
+    assert cause.summary == "3 schedules vanished: a, b and c"
+    assert rounds.see(A, B) == [(None, "critical", False), ("c", "critical", True)]
+    assert rounds.report.findings[0].id == cause.id
+
+
+def test_only_scheduler_of_a_store_is_critical_when_it_goes(rounds):
+    rounds.see(A)
+    assert rounds.see() == [("a", "critical", False)]
+
+
+def test_queue_that_loses_all_its_schedulers_is_critical_though_another_queue_stays(rounds):
+    other = job("other", queue="mail", permanent=False)
+    rounds.see(A, B, other)
+    assert rounds.see(other)[0] == (None, "critical", False)
+
+
+@pytest.mark.parametrize(
+    "successor", [job("feed", key="cron:new-hash", cadence=Cadence("0 3 * * *")), job("feed", key="x", queue="jobs")]
+)
+def test_job_with_a_new_pattern_or_queue_is_not_missing(rounds, successor):
+    rounds.see(job("feed"))
+    assert rounds.see(successor) == rounds.see(successor) == []
+
+
+def test_namesake_in_another_queue_does_not_stand_in(rounds):
+    namesake = job("feed", key="mail:feed", queue="mail")
+    rounds.see(job("feed"), namesake)
+    assert rounds.see(namesake) == [("feed", "critical", False)]
+
+
+@pytest.mark.parametrize("passing", [job("feed", status="ended"), job("feed", cadence=None)])
+def test_ended_schedule_and_job_without_one_may_go(rounds, passing):
+    rounds.see(job("feed"), A)
+    rounds.see(passing, A)
+    assert rounds.see(A) == []
+
+
+def test_job_that_only_the_run_log_still_lists_has_lost_its_schedule(rounds):
+    rounds.see(job("feed", system="cap"))
+    assert rounds.see(job("feed", system="runlog", cadence=None)) == [("feed", "critical", False)]
+    assert [row.status for row in rounds.report.jobs] == ["missing"]
+
+
+@pytest.mark.parametrize(("key", "queue"), [("cron:feed", "cron"), ("feed", None)])
+def test_job_that_the_scan_misses_too_is_reported_once_stays_critical_and_can_be_retired(rounds, key, queue):
+    row = job("feed", key=key, queue=queue, status="missing", cadence=None)
+    own = finding("missing-schedule", "warning", queue=queue, job_key=key)
+    rounds.see(job("feed"), A)
+    assert rounds.see(row, own, A) == [("feed", "critical", False)]
+    assert [(row.name, row.schedule) for row in rounds.report.jobs] == [("a", "every 10m"), ("feed", "every 10m")]
+    rounds.retired.add(handle_of(key))
+    assert rounds.see(row, own, A) == []
+    assert [row.name for row in rounds.report.jobs] == ["a"]
+    rounds.see(job("feed"), A)
+    assert rounds.see(row, own, A) == [("feed", "critical", False)]
+
+
+def test_ignore_hides_what_memory_misses():
+    rounds = Rounds(msgspec.structs.replace(SHOP, ignore=(Ignore(job="a"), Ignore(job="b"))))
+    rounds.see(A, B)
+    assert rounds.see() == []
+
+
+def test_last_success_and_error_outlive_the_stores_records(rounds):
+    rounds.see(replace(A, last_success=NOON, last_error="503", last_error_at=NOON - HOUR))
+    rounds.see(A)
+    [row] = rounds.report.jobs
+    assert (row.last_success, row.last_error, row.last_error_at) == (NOON, "503", NOON - HOUR)
+
+
+def test_narrowed_source_has_a_memory_of_its_own_and_a_renamed_one_does_not():
+    changes = ({}, {"name": "renamed"}, {"queues": ("mail",)}, {"prefixes": ("other",)})
+    whole, renamed, *narrowed = (store_handles([msgspec.structs.replace(SHOP, **change)])[0] for change in changes)
+    assert whole == renamed
+    assert len({whole, *narrowed}) == 3
+
+
+def test_hour_keeps_its_runs_when_the_store_trims_them_and_is_dropped_after_a_day():
+    hours = with_news({}, job("a", activity={NOON: Tally(5, 1)}), NOON + 50 * MINUTE)
+    hours = with_news(hours, job("a", activity={NOON: Tally(2, 3)}), NOON + 23 * HOUR)
+    assert hours == {NOON: Hour(5, 3, 0)}
+    assert with_news(hours, job("a"), NOON + 24 * HOUR) == {}
+
+
+@pytest.mark.parametrize("cadence", [Cadence(every=10 * MINUTE), Cadence("*/10 * * * *")])
+def test_missed_runs_fall_in_their_hours(cadence):
+    stopped = job("a", cadence=cadence, status="stuck", overdue_since=NOON + 40 * MINUTE, missed_runs=10)
+    hours = with_news({}, stopped, NOON + 135 * MINUTE)
+    assert hours == {NOON: Hour(missed=2), NOON + HOUR: Hour(missed=6), NOON + 2 * HOUR: Hour(missed=2)}
+
+
+def test_tick_that_waits_its_turn_is_not_drawn_as_missed():
+    assert with_news({}, job("a", status="waiting", overdue_since=NOON, missed_runs=1), NOON + MINUTE) == {}

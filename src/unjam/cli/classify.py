@@ -3,13 +3,17 @@
 import json
 import os
 from collections import Counter
+from collections.abc import Sequence
 from datetime import timedelta
 
 import typer
 
 from unjam import repairing
+from unjam.bullmq.keys import QueueName
 from unjam.bullmq.record import whole
+from unjam.bullmq.rules.case import Case
 from unjam.bullmq.snapshot import QueueSnapshot
+from unjam.bullmq.system import BullMQ
 from unjam.bullmq.targets import RemoveFailures
 from unjam.bullmq.unhealthy import Verdict, find_unhealthy
 from unjam.errors import UnjamError
@@ -22,7 +26,7 @@ from unjam.settings.source import Source
 from unjam.state.database import open_state
 from unjam.state.journal import Journal
 from unjam.state.process import local_actor
-from unjam.system import Examination, Look
+from unjam.system import Look
 from unjam.terminal.output import say
 from unjam.text import counted
 from unjam.urls import scheme_of
@@ -50,11 +54,13 @@ def classify() -> None:
 
     is_clean = True
     with Session(source) as session:
-        seen = session.systems["bullmq"].examine(Look())
-        for queue in chosen(seen.snapshot.queues, names, asked):
-            counts, newest = log_jobs(source, seen, queue, timeout)
+        system = session.systems["bullmq"]
+        assert isinstance(system, BullMQ)
+        findings = system.examine(Look()).findings
+        for case in chosen(system.cases, names, asked):
+            counts, newest = log_jobs(case, findings, timeout)
             if removes:
-                is_clean &= all(remove(session, queue, kind, newest) for kind in REMOVABLE if counts[kind])
+                is_clean &= all(remove(session, case.queue, kind, newest) for kind in REMOVABLE if counts[kind])
             elif removable := sum(counts[kind] for kind in REMOVABLE):
                 say(f"Dry run: DRY_RUN=false would archive and remove up to {counted(removable, 'failed record')}.")
     raise typer.Exit(0 if is_clean else 2)
@@ -64,19 +70,20 @@ def variable(name: str, default: str = "") -> str:
     return unquoted(os.environ.get(name, "")) or default
 
 
-def chosen(queues: list[QueueSnapshot], names: tuple[str, ...], asked: str) -> list[QueueSnapshot]:
-    name = next((name for name in names if any(queue.name.name == name for queue in queues)), None)
+def chosen(cases: list[Case], names: tuple[str, ...], asked: str) -> list[Case]:
+    name = next((name for name in names if any(case.queue.name.name == name for case in cases)), None)
     if name is None:  # It was given with its prefix, or without its hash tag.
-        return queues
+        return cases
     if name != asked:
         why = f"No Medusa release has a queue named {asked}" if asked else "JOB_QUEUE_NAME is not set"
         say(f"{why}: using Medusa's job queue, {name}.")
-    return [queue for queue in queues if queue.name.name == name]
+    return [case for case in cases if case.queue.name.name == name]
 
 
-def log_jobs(source: Source, seen: Examination, queue: QueueSnapshot, timeout: int) -> tuple[Counter[str], int]:
+def log_jobs(case: Case, all_findings: Sequence[Finding], timeout: int) -> tuple[Counter[str], int]:
     """How many had each outcome, and when the newest failure finished."""
-    findings = [finding for finding in seen.findings if finding.queue in (queue.name.name, str(queue.name), None)]
+    queue = case.queue
+    findings = [finding for finding in all_findings if is_about(finding, queue.name)]
     counts: Counter[str] = Counter()
     newest = 0
 
@@ -85,9 +92,9 @@ def log_jobs(source: Source, seen: Examination, queue: QueueSnapshot, timeout: i
         counts[verdict.outcome] += 1
         if verdict.outcome in REMOVABLE:
             newest = max(newest, verdict.record.finished or 0)
-        say(line_for(verdict, queue))
+        say(line_for(verdict, case))
 
-    with Link(source.url) as link:
+    with Link(case.source.url) as link:
         find_unhealthy(link, queue, findings, timeout, tell)
     outcomes = "".join(f", {count:,} {outcome}" for outcome, count in counts.most_common())
     say(f"{queue.name}: {counted(queue.counts.total(), 'job')}, {counts.total():,} unhealthy{outcomes}.")
@@ -97,13 +104,17 @@ def log_jobs(source: Source, seen: Examination, queue: QueueSnapshot, timeout: i
     return counts, newest
 
 
-def line_for(verdict: Verdict, queue: QueueSnapshot) -> str:
+def is_about(finding: Finding, queue: QueueName) -> bool:
+    return finding.queue in (queue.name, None) and finding.evidence.get("prefix", queue.prefix) == queue.prefix
+
+
+def line_for(verdict: Verdict, case: Case) -> str:
     record = verdict.record
-    schedule = queue.schedules.get(record.member or "")
-    repeat = record.repeat or (schedule.repeat if schedule else None)
+    cadence = record.repeat.cadence if record.repeat else case.cadence_of(record.member)
     return (
         f"id={record.id} outcome={verdict.outcome} reason={quoted(record.reason)} "
-        f"attempts={record.attempts_made}/{record.attempts_allowed} schedule={quoted(repeat and repeat.cadence)}"
+        f"attempts={record.attempts_made}/{record.attempts_allowed} schedule={quoted(cadence)} "
+        f"job={quoted(case.name_of(record))}"
     )
 
 
@@ -116,13 +127,12 @@ def remove(session: Session, queue: QueueSnapshot, kind: str, until: int) -> boo
     change = f"Archive and remove the {kind} records of {queue.name}"
     target = RemoveFailures(queue=queue.name, kind=kind, until=until, groups=None)
     repair = Repair(
-        action="remove-failed",
+        action="remove-failures",
         safety="confirm",
         change=change,
         stakes="",
         system="bullmq",
         target=target,
-        outcome="removed",
     )
     about = Finding(
         kind=kind, severity="info", source=session.source.name, queue=queue.name.name, summary=change, repair=repair

@@ -12,4 +12,5 @@ if state == origin then return DONE end
 if not state or state == "active" or IS_FINISHED[state] then return "it is no longer queued" end
 take_out(state, id)
 if origin then call("RPUSH", base .. origin, id) end
+emit("unqueued", "jobId", id) -- BullMQ has no event for this, and the job's last one would say that it waits.
 return DONE

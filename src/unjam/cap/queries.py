@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Unicode, and_, case, cast, false, func, literal_column, null, or_, select
+from sqlalchemy import Unicode, and_, case, cast, func, literal_column, null, or_, select
 
 from unjam.cap.snapshot import LONGEST_BACKOFF_AT, backoff
 from unjam.sql.expressions import Expression, Query, beginning, constant, json_member, one_of, raw
@@ -19,6 +19,7 @@ MOST_TROUBLED = 500
 MOST_PILES = 1_000
 # A row's xmax names the transaction that has locked it, and a live transaction holds a lock on its own id.
 IS_LOCKED = "xmax IN (SELECT transactionid FROM pg_locks WHERE locktype = 'transactionid' AND granted)"
+NEVER = literal_column("1") == literal_column("0")  # HANA takes no bare FALSE for a condition.
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Messages:
 
     @property
     def is_unclaimed(self) -> Expression:
-        return self.table["status"].is_(None) if "status" in self.table else ~false()
+        return self.table["status"].is_(None) if "status" in self.table else ~NEVER
 
     def is_late(self, cutoff: datetime, stored: Callable[[datetime], object]) -> Expression:
         timestamp = self.table["timestamp"]
@@ -58,16 +59,16 @@ class Messages:
 
     def schedules_and_runs(self) -> Query:
         """Schedules first, then rows in flight, then other named tasks."""
-        is_locked = literal_column(f"({IS_LOCKED})") if self.dialect == "postgresql" else false()
+        is_locked = literal_column(f"({IS_LOCKED})") if self.dialect == "postgresql" else NEVER
         # The tail of `"every":`. A search stops at each occurrence of its first letter, and v is rare.
         may_recur = self.table["msg"].like(constant('%very":%'))
         is_in_flight = or_(~self.is_unclaimed, is_locked)
-        rank = case((may_recur, constant(0)), (is_in_flight, constant(1)), else_=constant(2)).label("rank")
+        order = case((may_recur, constant(0)), (is_in_flight, constant(1)), else_=constant(2)).label("precedence")
         locked = case((is_locked, constant(1)), else_=constant(0)).label("locked")
         return (
-            select(*self._described(), self.table["msg"].label("msg"), locked, rank)
+            select(*self._described(), self.table["msg"].label("msg"), locked, order)
             .where(or_(self.column("task").is_not(None), is_in_flight, may_recur))
-            .order_by(rank, self.table["timestamp"])
+            .order_by(order, self.table["timestamp"])
             .limit(MOST_ROWS)
         )
 

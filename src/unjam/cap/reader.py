@@ -14,7 +14,7 @@ from unjam.cap.message import read_envelope
 from unjam.cap.snapshot import MAX_ATTEMPTS, Lane, OutboxSnapshot, Row
 from unjam.errors import UnjamError
 from unjam.settings.source import Source
-from unjam.sql.database import now_of, stored
+from unjam.sql.database import groups_of, now_of, stored
 from unjam.sql.expressions import constant, member_text, one_of
 from unjam.sql.tables import Catalog
 from unjam.sql.times import read_moment
@@ -48,7 +48,7 @@ class Reader:
 
     def read(self) -> OutboxSnapshot:
         records = self.connection.execute(self.messages.schedules_and_runs()).all()
-        is_complete = len(records) < queries.MOST_ROWS or records[-1].rank > 1
+        is_complete = len(records) < queries.MOST_ROWS or records[-1].precedence > 1
         if not is_complete:
             self.notes.append(f"Only {queries.MOST_ROWS:,} of the outbox's schedules and rows in flight are judged.")
         rows = {row.id: row for record in records if (row := self.with_envelope(record))}
@@ -109,7 +109,7 @@ class Reader:
 
     def piles(self, known: Sequence[str]) -> Iterator[Row]:
         is_another = and_(self.is_troubled, ~one_of(self.messages.table["ID"], known))
-        records = self.connection.execute(self.messages.piles(is_another)).all()
+        records = groups_of(self.connection, self.messages.piles(is_another))
         if len(records) == queries.MOST_PILES:
             self.notes.append(f"Only {queries.MOST_PILES:,} kinds of late or dead messages are counted.")
         errors = {row.id: row.last_error for row in self.by_id([record.id for record in records if record.attempts])}

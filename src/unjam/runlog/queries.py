@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import case, func, null, select
+from sqlalchemy import case, func, literal, null, select
 
 from unjam.runlog.logs import Log
-from unjam.sql.expressions import Expression, Query, beginning, constant, milliseconds_between, one_of, raw
+from unjam.sql.expressions import Expression, Query, beginning, constant, milliseconds_between, one_of
 
 MOST_OPEN_RUNS = 20_000
 DURATION_CLASSES = [1000 * 2**power for power in range(17)]  # In milliseconds, up to 18 hours.
@@ -22,10 +22,10 @@ def totals(log: Log, sample: object, hours: Sequence[object]) -> Query:
     parts = [
         log.job.label("job"),
         log.table[log.layout.status].label("status"),
-        duration_class(duration).label("class"),
+        duration_class(duration).label("duration_class"),
     ]
     if hours:
-        of_the_day = [(log.started < raw(end), constant(number - 1)) for number, end in enumerate(hours)]
+        of_the_day = [(log.started < literal(end), constant(number - 1)) for number, end in enumerate(hours)]
         parts.append(case(*of_the_day, else_=constant(len(hours) - 1)).label("hour"))
     times = log.started.label("started"), log.finished.label("finished"), duration.label("duration")
     runs = select(*parts, *times).where(log.is_a_job).subquery()

@@ -13,7 +13,7 @@ from unjam.report import Tally
 from unjam.runlog import queries
 from unjam.runlog.logs import LAST_RUN_COLUMNS, Found, Log
 from unjam.runlog.snapshot import INTERRUPTED, GuardedJob, History, OpenRun, RunLogSnapshot, latest
-from unjam.sql.database import now_of
+from unjam.sql.database import groups_of, now_of
 from unjam.sql.tables import Table
 from unjam.sql.times import read_moment, written_like
 from unjam.text import counted, excerpt, listed
@@ -53,7 +53,7 @@ class Reader:
     def read_log(self, log: Log) -> None:
         sample = self.connection.scalar(queries.a_start_time(log))
         hours = [written_like(sample, hour) for hour in self.hours]
-        groups = self.connection.execute(queries.totals(log, sample, hours).limit(MOST_GROUPS + 1)).all()
+        groups = groups_of(self.connection, queries.totals(log, sample, hours).limit(MOST_GROUPS + 1))
         if len(groups) > MOST_GROUPS:
             self.notes.append(f"{log.table.name} names too many jobs: the job list shows only a part of it.")
         statuses: Counter[str] = Counter()

@@ -1,18 +1,20 @@
 """Short-lived connections to one database. Nothing is held between uses, so there is nothing to go stale."""
 
+import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, func, literal_column, select
+from sqlalchemy import URL, Connection, Engine, NullPool, Row, create_engine, event, func, literal_column, select
 from sqlalchemy.exc import DBAPIError, NoSuchModuleError
 
 from unjam.clock import utcnow
 from unjam.errors import Refused, UnjamError
+from unjam.sql.expressions import Query
 from unjam.sql.failures import explained
 from unjam.sql.times import iso_text, read_moment, written_like
 from unjam.sql.url import read_url
@@ -71,9 +73,12 @@ class Database:
 
 def sqlite_engine(url: URL, mode: str) -> Engine:
     def connect() -> sqlite3.Connection:
-        uri = f"{Path(url.database or '').as_uri()}?mode={mode}"
+        # A read-only connection cannot remove the -wal and -shm files that it makes where there are none.
+        opened_as = "rw" if mode == "ro" and not os.path.lexists(f"{url.database}-wal") else mode
+        uri = f"{Path(url.database or '').as_uri()}?mode={opened_as}"
         connection = sqlite3.connect(uri, uri=True, timeout=LOCK_SECONDS, isolation_level=None)
         connection.text_factory = lambda stored: stored.decode(errors="replace")
+        connection.execute(f"PRAGMA query_only = {mode == 'ro'}")
         return connection
 
     return create_engine(url, creator=connect, poolclass=NullPool)
@@ -108,3 +113,13 @@ def staleness(connection: Connection) -> list[str]:
     if connection.dialect.name == "postgresql" and connection.scalar(select(func.pg_is_in_recovery())):
         return ["This is a replica: if it lags, jobs look later than they are. Repairs need the primary."]
     return []
+
+
+def groups_of(connection: Connection, query: Query) -> Sequence[Row[Any]]:
+    """For a GROUP BY. PostgreSQL cannot know that a million texts fall into a few groups, and would sort them."""
+    if connection.dialect.name != "postgresql":
+        return connection.execute(query).all()
+    connection.exec_driver_sql("SET LOCAL enable_sort = off")
+    groups = connection.execute(query).all()
+    connection.exec_driver_sql("SET LOCAL enable_sort = on")
+    return groups

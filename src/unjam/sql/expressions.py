@@ -5,7 +5,20 @@ from decimal import Decimal
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, DateTime, Select, Text, and_, bindparam, case, cast, func, literal, literal_column
+from sqlalchemy import (
+    Boolean,
+    ColumnElement,
+    DateTime,
+    Select,
+    Text,
+    and_,
+    bindparam,
+    case,
+    cast,
+    func,
+    literal,
+    literal_column,
+)
 from sqlalchemy.types import NullType
 
 from unjam.sql.times import FIRST_UNIX_MS
@@ -40,14 +53,25 @@ def json_member(dialect: str, document: Expression, key: str) -> Expression:
     if dialect == "sqlite":
         is_text = func.json_type(document, path) == "text"
         return case((func.json_valid(document), case((is_text, func.json_extract(document, path)))))
-    # Before release 16, one broken document fails any query that parses JSON. So the text is searched: by
-    # splitting if it is written as JSON.stringify writes it, and by the far slower pattern otherwise.
-    document = cast(document, Text)
-    split = func.split_part(func.split_part(document, constant(f'"{key}":"'), 2), constant('"'), 1)
-    matched = func.substring(document, constant(rf'"{key}"\s*:\s*"((?:[^"\\]|\\.)*)"'))
-    is_plain = func.strpos(document, constant('\\"')) == 0
-    is_whole = and_(func.left(document, 1) == "{", func.right(func.rtrim(document, constant(" \r\n")), 1) == "}")
-    return case((is_whole, func.coalesce(case((is_plain, func.nullif(split, ""))), matched)))
+    return searched_for(key, cast(document, Text))
+
+
+def searched_for(key: str, document: Expression) -> Expression:
+    """Before PostgreSQL 16, one broken document fails any query that parses JSON, so the text is searched.
+
+    Splitting serves what JSON.stringify writes. The pattern serves the rest, and is many times slower.
+    """
+    split = func.split_part(func.split_part(document, constant(f'"{key}":"'), constant(2)), constant('"'), constant(1))
+    member = func.substring(document, constant(rf'"{key}"\s*:\s*"((?:[^"\\]|\\.)*)"'))
+    matched = case((document.regexp_match(constant(r"^\s*\{.*\}\s*$")), member))
+    # As bytes, since finding the last character of a text means decoding all of it.
+    last_byte = func.get_byte(func.textsend(document), func.octet_length(document) - constant(1))
+    is_split_whole = func.right(split, constant(1)).not_in([constant(""), constant("\\")])
+    return case(
+        (~func.starts_with(document, constant("{"), type_=Boolean), matched),
+        (and_(last_byte == constant(ord("}")), is_split_whole), split),
+        else_=matched,
+    )
 
 
 def member_text(dialect: str, found: object) -> str | None:

@@ -14,8 +14,7 @@ QUIET_SECONDS = 3
 CONNECT_SECONDS = 4
 STATEMENT_SECONDS = 60
 # Local to the transaction, so that nothing stays behind on a pooler's connection. Without row security a policy
-# makes the query fail, where it would otherwise hide rows. The planner cannot know that a million rows fall into a
-# few groups, and would sort them.
+# makes the query fail, where it would otherwise hide rows. Few rows come of any query, whatever the planner expects.
 SETTINGS = {
     "TimeZone": "UTC",
     "DateStyle": "ISO",
@@ -23,7 +22,7 @@ SETTINGS = {
     "statement_timeout": f"{STATEMENT_SECONDS}s",
     "idle_in_transaction_session_timeout": "30s",
     "row_security": "off",
-    "enable_sort": "off",
+    "parallel_tuple_cost": "0",
     "jit": "off",
 }
 BEGIN = "; ".join(f"SET LOCAL {name} = '{value}'" for name, value in SETTINGS.items())

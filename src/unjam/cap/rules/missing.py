@@ -24,14 +24,14 @@ def missing_schedules(case: Case) -> Iterator[Finding]:
             continue
         if history.last_sign and case.now - history.last_sign <= case.source.grace_for(name):
             continue
-        if has_schedules:
-            yield missing(name, history, "critical" if history.last_sign or is_expected else "warning", case)
-        elif not keeps_its_pace(name, history, case):
-            yield missing(name, history, "critical" if is_expected else "warning", case)
+        belongs_in_the_outbox = has_schedules and history.listed_in
+        if belongs_in_the_outbox or not keeps_its_pace(name, history, case):
+            has_stopped = is_expected or (belongs_in_the_outbox and history.last_sign)
+            yield missing(name, history, "critical" if has_stopped else "warning", case)
 
 
 def keeps_its_pace(name: str, history: History, case: Case) -> bool:
-    """An application may use the outbox for messages only, and start its jobs in another way."""
+    """An application may start a job in another way than through the outbox."""
     if history.usual_gap is None or history.last_sign is None:
         return False
     return case.now - history.last_sign <= history.usual_gap * MISSED_GAPS + case.source.grace_for(name)

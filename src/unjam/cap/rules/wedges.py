@@ -22,13 +22,14 @@ def severity_of(row: Row, case: Case) -> Severity | None:
     """None unless the row is wedged."""
     if not row.is_in_flight:
         return None
-    since = case.since(row)
-    # In a backlog that moves, a message was claimed when the front reached it, not when it was due.
-    if case.outbox.fronts.get(row.lane, case.now) - since > case.limit(row):
+    since, front = case.since(row), case.outbox.fronts.get(row.lane)
+    if front and abs(front - since) <= case.limit(row):
+        return None  # It is at the front of a backlog that moves, so it was claimed just now, not when it was due.
+    if case.now - since > case.limit(row):
         return "critical"
     fire, usual = next_fire(row, case), case.history(row).usual_duration
     is_usual = usual is not None and case.now - since <= usual * USUAL_MARGIN
-    is_past_its_tick = fire is not None and case.outbox.fronts.get(row.lane, case.now) - fire > case.grace(row)
+    is_past_its_tick = fire is not None and case.now - fire > case.grace(row)
     return "warning" if is_past_its_tick and not is_usual else None
 
 

@@ -1,0 +1,166 @@
+import json
+from contextlib import closing
+from datetime import timedelta
+
+import pytest
+from msgspec import msgpack
+
+from tests.sql.store import OUTBOX, SECRET, ago, ahead, journal, notes, verdicts
+from tests.support.scenes import Scene
+from tests.support.waiting import wait_until
+from unjam import repairing
+from unjam.sql.times import read_moment
+from unjam.system import Change
+
+
+def state_of(store):
+    return store.sql(f"SELECT status, attempts, lastAttemptTimestamp FROM {OUTBOX}")
+
+
+def planned(store):
+    """The system and the change, as a later process would read it from the journal."""
+    session = store.session()
+    repair = session.scan().findings[0].repair
+    [change] = session.systems["cap"].changes(repair)
+    return session.systems["cap"], Change(change.ids, msgpack.decode(msgpack.encode(change.archive)))
+
+
+def test_unwedge_releases_the_row_and_undo_restores_it(store):
+    store.schedule("import", ago("2h"), status="processing")
+    store.schedule("heartbeat", ahead("5m"))
+    before = store.dump(OUTBOX)
+    entry = store.repair("outbox-wedge")
+    assert (entry.action, entry.outcome, entry.count) == ("force-unwedge", "unwedged", 1)
+    assert "next tick of heartbeat (in 4m" in entry.afterwards
+    assert state_of(store) == [(None, 0, None)] * 2
+    assert store.undo(entry).outcome == "undone"
+    assert store.dump(OUTBOX) == before
+    assert verdicts(store.scan()) == [("outbox-wedge", "import", "critical")]
+
+
+def test_row_just_unwedged_is_neither_overdue_nor_wedged_again_until_its_time_is_up(store):
+    store.schedule("import", ago("2h"), status="processing")
+    store.repair("outbox-wedge")
+    assert not store.scan().findings
+    store.sql(f"UPDATE {OUTBOX} SET status = 'processing'")
+    assert not store.scan().findings
+    [again] = store.scan(max_runtime=timedelta(0)).findings
+    assert again.details[0].startswith("unjam released it")
+
+
+def test_journal_that_cannot_be_read_is_said_and_hides_nothing(sqlite, tmp_path):
+    (tmp_path / "state.db").write_text("not a database" * 100)
+    sqlite.schedule("import", ago("2h"), status="processing")
+    report = sqlite.scan()
+    assert verdicts(report) == [("outbox-wedge", "import", "critical")]
+    assert "cannot use the journal" in notes(report)
+
+
+def test_released_retry_keeps_its_attempts_and_its_next_claim_is_not_timed_out(store):
+    store.schedule("import", ago("3h"), status="processing", attempts=2, lastAttemptTimestamp=ago("2h"))
+    before = store.dump(OUTBOX)
+    entry = store.repair("outbox-wedge")
+    [(status, attempts, last_attempt)] = state_of(store)
+    assert (status, attempts) == (None, 2)
+    assert ago("1m") < read_moment(last_attempt) <= ago("1.25s")
+    assert not store.is_sqlite or last_attempt[10] + last_attempt[-1] == "TZ"
+    store.undo(entry)
+    assert store.dump(OUTBOX) == before
+
+
+RACES = {
+    "the tick ends": "timestamp = ?, status = NULL",
+    "the next tick is claimed": "timestamp = ?",
+    "the run fails and its retry is claimed": "attempts = 1, lastAttemptTimestamp = ?",
+}
+
+
+@pytest.mark.parametrize("race", RACES)
+def test_release_that_races_a_tick_changes_nothing(store, race):
+    store.schedule("import", ago("2h"), status="processing")
+    session = store.session()
+    [finding] = session.scan().findings
+    system, change = planned(store)
+    store.sql(f"UPDATE {OUTBOX} SET {RACES[race]}", ago("1s"))
+    after_the_tick = store.dump(OUTBOX)
+    assert repairing.apply(session, journal(), finding, "tester").outcome == "skipped"
+    assert list(system.make(change).left) == list(finding.ids)
+    assert store.dump(OUTBOX) == after_the_tick
+
+
+def test_settle_tells_whether_the_release_was_made(store):
+    row = store.schedule("import", ago("2h"), status="processing")
+    system, change = planned(store)
+    assert system.settle(change).made == ()
+    system.make(change)
+    assert system.settle(change).made == (row,)
+
+
+def test_undo_is_refused_once_the_job_has_ticked(store):
+    store.schedule("import", ago("2h"), status="processing")
+    entry = store.repair("outbox-wedge")
+    store.sql(f"UPDATE {OUTBOX} SET timestamp = ?", ahead("10m"))
+    assert store.undo(entry).outcome == "refused"
+    assert state_of(store) == [(None, 0, None)]
+
+
+def test_revive_clears_the_attempts_and_their_time_and_undo_restores_both(store):
+    store.schedule("import", ago("3h"), attempts=10, lastAttemptTimestamp=ago("2h"), lastError="Error: no")
+    before = store.dump(OUTBOX)
+    entry = store.repair("dead-letter")
+    assert state_of(store) == [(None, 0, None)]
+    assert not store.scan().findings
+    store.undo(entry)
+    assert store.dump(OUTBOX) == before
+
+
+def test_repair_of_a_locked_row_is_refused(store):
+    store.schedule("import", ago("2h"), status="processing")
+    with closing(store.connect()) as app:
+
+        def lock():
+            app.execute("BEGIN")
+            app.execute(f"UPDATE {OUTBOX} SET attempts = 0")
+
+        entry = store.repair("outbox-wedge", meanwhile=lock)
+    assert entry.outcome == "refused"
+    assert "locked" in entry.detail
+
+
+def run_now(store):
+    session = store.session()
+    return repairing.run_now(session, journal(), session.scan().jobs[0], "tester")
+
+
+def test_run_now_adds_a_copy_without_the_schedule_and_undo_takes_it_away(store, tmp_path):
+    store.schedule("import", ago("1s"), status="processing", appid="shop")
+    before = store.dump(OUTBOX)
+    entry = run_now(store)
+    [(msg, *rest)] = store.sql(f"SELECT msg, task, status, target, appid FROM {OUTBOX} WHERE ID = ?", *entry.ids)
+    original = json.loads(before[0][3])
+    assert json.loads(msg) | {"queue": original["queue"]} == original
+    assert "queue" not in json.loads(msg)
+    assert rest == [None, None, "queue", "shop"]
+    assert SECRET.encode() not in (tmp_path / "state.db").read_bytes()
+    assert store.undo(entry).outcome == "undone"
+    assert store.dump(OUTBOX) == before
+
+
+def test_extra_run_that_has_started_cannot_be_undone(store):
+    store.schedule("import", ahead("1h"))
+    entry = run_now(store)
+    store.sql(f"UPDATE {OUTBOX} SET status = 'processing' WHERE task IS NULL")
+    assert store.undo(entry).outcome == "refused"
+    assert len(store.dump(OUTBOX)) == 2
+
+
+def test_real_application_runs_the_extra_run_once_and_keeps_its_schedule(empty, unjam):
+    schedule = f"SELECT * FROM {OUTBOX} WHERE task = 'import-orders'"
+    with Scene("cap/healthy-daily-wait", empty.url) as scene:
+        before = empty.sql(schedule)
+        result = unjam("run-now", empty.url, "import-orders", "--yes")
+        assert result.returncode == 0, result.stderr
+        wait_until(lambda: not empty.sql(f"SELECT 1 FROM {OUTBOX} WHERE task IS NULL"))
+        assert scene.check()
+        assert scene.send("runs")["runs"]["import-orders"] == 1
+        assert empty.sql(schedule) == before

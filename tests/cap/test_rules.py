@@ -1,0 +1,197 @@
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from unjam.cap import rules
+from unjam.cap.snapshot import Lane, OutboxSnapshot, Row, backoff
+from unjam.clock import parse_duration
+from unjam.runlog.snapshot import History, OpenRun, RunLogSnapshot
+from unjam.settings.source import Source
+
+NOW = datetime(2026, 3, 10, 12, 0, tzinfo=UTC)
+MINUTE = timedelta(minutes=1)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
+
+
+def ago(duration):
+    return NOW - parse_duration(duration)
+
+
+def schedule(task, due, every=5 * MINUTE, **fields):
+    return Row(id=task, task=task, event=f"cron.{task}", timestamp=due, every=every, **fields)
+
+
+def judge(*rows, histories=None, open_runs=(), now=NOW, released=None, fronts=None, **settings):
+    log = RunLogSnapshot(now=now, histories=histories or {}, open_runs=open_runs)
+    outbox = OutboxSnapshot(now=now, rows=rows, released=released or {}, fronts=fronts or {})
+    return rules.judge(rules.Case(outbox, log, Source(name="app", **settings)))
+
+
+def verdicts(*rows, **more):
+    return [(finding.kind, finding.job, finding.severity) for finding in judge(*rows, **more)[1]]
+
+
+@pytest.mark.parametrize(
+    ("age", "severity"), [("6m", None), ("6m 1s", "warning"), ("1h", "warning"), ("61m", "critical")]
+)
+def test_wedge_is_a_warning_past_its_next_tick_and_critical_past_the_limit(age, severity):
+    assert verdicts(schedule("a", ago(age), is_claimed=True)) == [("outbox-wedge", "a", severity)] * bool(severity)
+
+
+@pytest.mark.parametrize(
+    ("long_runs", "age", "severity"),
+    [(3, "20m", None), (1, "20m", "warning"), (3, "40m", "warning"), (99, "2h", "critical")],
+)
+def test_duration_that_the_log_shows_to_be_usual_is_no_warning(long_runs, age, severity):
+    histories = {"a": History(durations=[(MINUTE, 100), (18 * MINUTE, long_runs)])}
+    found = verdicts(schedule("a", ago(age), is_claimed=True), histories=histories)
+    assert found == [("outbox-wedge", "a", severity)] * bool(severity)
+
+
+@pytest.mark.parametrize(("failed", "is_wedged"), [("2m", False), ("2h", True)])
+def test_claimed_retry_counts_from_when_the_retry_was_due(failed, is_wedged):
+    retry = schedule("a", ago("5h"), is_claimed=True, attempts=4, last_attempt=ago(failed))
+    assert verdicts(retry) == [("outbox-wedge", "a", "critical")] * is_wedged
+
+
+def test_hourly_cron_in_a_half_hour_zone_is_not_past_its_tick_after_forty_minutes():
+    due = NOW - 30 * MINUTE
+    assert verdicts(schedule("a", due, "0 * * * *", is_claimed=True), now=due + 40 * MINUTE) == []
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_missed_runs_of_a_cron_row_are_counted_in_the_applications_zone(zone):
+    due = datetime(2026, 3, 7, 17, 13, tzinfo=UTC)
+    [job], _ = judge(schedule("a", due, "13 2 * * *"), timezone=zone)
+    assert (job.missed_runs, job.overdue_since) == (3, due)
+
+
+def test_cron_row_needs_both_its_days_to_match():
+    [job], _ = judge(schedule("a", datetime(2026, 2, 13, tzinfo=UTC), "0 0 13 * 5"), timezone="UTC")
+    assert job.missed_runs == 1
+
+
+def test_evidence_for_and_against_a_live_handler_is_given_and_never_called_proof():
+    wedge = schedule("a", ago("2h"), is_claimed=True)
+    run = OpenRun(table="log", id="1", job="a", started=ago("119m"))
+    _, [dead] = judge(wedge, schedule("b", NOW + MINUTE), histories={"a": History(durations=[(MINUTE, 9)])})
+    _, [alive, _] = judge(wedge, schedule("b", ago("110m")), open_runs=[run])
+    assert [len(dead.evidence[side]) for side in ("for_a_dead_handler", "for_a_live_handler")] == [2, 0]
+    assert [len(alive.evidence[side]) for side in ("for_a_dead_handler", "for_a_live_handler")] == [0, 2]
+    assert dead.details[-1] == alive.details[-1] == "The table cannot show whether the handler is dead or alive."
+
+
+def test_waiting_behind_an_unflagged_run_is_not_overdue_but_in_another_queue_it_is():
+    running = schedule("long", ago("30m"), "0 3 1 1 *", is_claimed=True)
+    rows = running, schedule("behind", ago("25m")), schedule("apart", ago("25m"), lane=Lane("mail"))
+    assert verdicts(*rows) == [("overdue-task", "apart", "critical")]
+
+
+def test_row_passed_over_for_days_is_overdue_even_while_a_neighbour_runs():
+    given_up = schedule("a", ago("3d"), attempts=3, last_attempt=ago("3d"))
+    _, [finding] = judge(given_up, schedule("b", ago("1s"), is_claimed=True), schedule("c", NOW + MINUTE))
+    assert (finding.kind, finding.job) == ("overdue-task", "a")
+    assert "--max-attempts 3" in finding.next_step
+
+
+@pytest.mark.parametrize(("attempts", "failed", "is_dead"), [(12, "1m", False), (15, "1h", True), (20, "1s", True)])
+def test_attempts_above_ten_show_a_higher_limit(attempts, failed, is_dead):
+    row = schedule("a", ago("2h"), attempts=attempts, last_attempt=ago(failed))
+    assert verdicts(row) == [("dead-letter", "a", "critical")] * is_dead
+
+
+@pytest.mark.parametrize(("front", "is_wedged"), [("9h", True), ("5h", False), ("2m", True)])
+def test_backlog_that_moves_excuses_only_the_claims_at_its_front(front, is_wedged):
+    claimed = Row(id="1", event="mail", timestamp=ago("5h"), is_claimed=True)
+    assert verdicts(claimed, fronts={Lane(): ago(front)}) == [("outbox-wedge", "mail", "critical")] * is_wedged
+
+
+def test_expected_job_that_another_scheduler_keeps_starting_is_not_missing():
+    hourly = History(last_success=ago("50m"), runs=25, first_start=ago("24h 50m"), last_start=ago("50m"))
+    assert verdicts(schedule("b", NOW), histories={"a": hourly}, expect=("a",)) == []
+
+
+def listed(last, **more):
+    return {"a": History(listed_in="JobLastRun", last_success=last and ago(last), **more)}
+
+
+def test_job_in_the_last_run_table_without_a_row_is_missing():
+    jobs, [finding] = judge(schedule("b", NOW), histories=listed("2m"))
+    assert (finding.kind, finding.severity) == ("missing-schedule", "critical")
+    assert [(job.key, job.status) for job in jobs] == [("b", "ok"), ("a", "missing")]
+
+
+def test_job_known_only_from_the_log_is_missing_only_if_expected():
+    histories = {"a": History(last_success=ago("1d"))}
+    assert verdicts(schedule("b", NOW), histories=histories) == []
+    assert verdicts(schedule("b", NOW), histories=histories, expect=("a",)) == [("missing-schedule", "a", "critical")]
+
+
+@pytest.mark.parametrize(("last", "is_missing"), [("50m", False), ("3h", True)])
+def test_with_no_schedule_in_the_outbox_a_job_is_missing_once_it_stops_running(last, is_missing):
+    hourly = listed(last, runs=25, first_start=ago(last) - timedelta(days=1), last_start=ago(last))
+    assert verdicts(histories=hourly) == [("missing-schedule", "a", "warning")] * is_missing
+
+
+ages = st.timedeltas(-timedelta(hours=2), timedelta(hours=5))
+rows = st.builds(
+    Row,
+    id=st.uuids().map(str),
+    timestamp=ages.map(lambda age: NOW - age),
+    lane=st.sampled_from([Lane(), Lane("mail"), Lane(appid="shop")]),
+    task=st.sampled_from([None, "a", "b"]),
+    event=st.sampled_from([None, "a", "cron.a", "mail"]),
+    every=st.sampled_from([None, MINUTE, timedelta(0), "*/5 * * * *", "13 2 * * *", "0 0 30 2 *", "nonsense"]),
+    is_readable=st.booleans(),
+    attempts=st.sampled_from([0, 0, 1, 9, 10, 14, 20, 10**9]),
+    last_attempt=st.none() | ages.map(lambda age: NOW - abs(age)),
+    is_claimed=st.booleans(),
+)
+outboxes = st.lists(rows, max_size=8, unique_by=lambda row: row.id)
+
+
+@seeded
+@given(outboxes)
+def test_any_outbox_gets_one_verdict_a_row_with_distinct_ids_and_no_unasked_repair(outbox):
+    jobs, findings = judge(*outbox)
+    blamed = [id for finding in findings for id in finding.ids]
+    assert len(blamed) == len(set(blamed))
+    assert len({finding.id for finding in findings}) == len(findings)
+    assert len({job.key for job in jobs}) == len(jobs)
+    assert {finding.job_key for finding in findings} <= {None, *(job.key for job in jobs)}
+    assert {finding.caused_by for finding in findings} <= {None, *(f.id for f in findings if f.kind == "outbox-wedge")}
+    assert all(finding.repair.safety == "confirm" for finding in findings if finding.repair)
+
+
+@seeded
+@given(outboxes, st.randoms(use_true_random=False))
+def test_order_of_the_rows_does_not_matter(outbox, random):
+    def essence(rows):
+        return {(finding.id, finding.severity, frozenset(finding.ids)) for finding in judge(*rows)[1]}
+
+    assert essence(outbox) == essence(random.sample(outbox, len(outbox)))
+
+
+@seeded
+@given(outboxes)
+def test_every_row_is_reported_if_nothing_happens_for_a_day(outbox):
+    _, findings = judge(*outbox, now=NOW + timedelta(days=1))
+    assert {id for finding in findings if finding.is_loud for id in finding.ids} == {row.id for row in outbox}
+
+
+@seeded
+@given(outboxes, st.integers(0, 9), st.timedeltas(timedelta(0), MINUTE))
+def test_rows_that_came_due_within_the_grace_raise_no_alarm(outbox, attempts, lateness):
+    failed = NOW - lateness - backoff(attempts)
+    fresh = [replace(row, attempts=attempts, last_attempt=failed) for row in outbox]
+    assert judge(*fresh)[1] == []
+
+
+@seeded
+@given(outboxes)
+def test_row_that_was_just_released_is_never_wedged_or_overdue(outbox):
+    _, findings = judge(*outbox, released={row.id: NOW for row in outbox})
+    assert {finding.kind for finding in findings} <= {"dead-letter"}

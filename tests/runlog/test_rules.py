@@ -1,0 +1,68 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from unjam.cadence import Cadence
+from unjam.runlog import rules
+from unjam.runlog.snapshot import GuardedJob, History, OpenRun, RunLogSnapshot
+from unjam.settings.source import Source
+
+NOW = datetime(2026, 3, 10, 12, 5, tzinfo=UTC)
+SECOND, MINUTE, HOUR = timedelta(seconds=1), timedelta(minutes=1), timedelta(hours=1)
+SOURCE = Source(name="app")
+
+
+def guarded(cadence, last_start, ended=None, **fields):
+    job = GuardedJob(name="a", cadence=cadence, last_start=last_start, **fields)
+    return RunLogSnapshot(now=NOW, guarded={"a": job}, histories={"a": History(last_success=ended)})
+
+
+def kinds(log):
+    return [finding.kind for finding in rules.findings(log, SOURCE)]
+
+
+def test_guarded_job_that_is_no_longer_started_is_overdue():
+    log = guarded(Cadence(pattern="0 * * * *", zone="UTC"), NOW - 3 * HOUR - 5 * MINUTE)
+    [job] = rules.jobs(log, SOURCE)
+    assert (kinds(log), job.missed_runs, job.overdue_since) == (["overdue-task"], 3, NOW - 2 * HOUR - 5 * MINUTE)
+
+
+def test_tick_that_started_a_moment_early_is_not_missed():
+    assert kinds(guarded(Cadence(pattern="0 * * * *", zone="UTC"), NOW - 5 * MINUTE - SECOND)) == []
+
+
+def test_ticks_that_fell_into_a_long_run_are_not_missed():
+    assert kinds(guarded(Cadence(pattern="*/5 * * * *"), NOW - 50 * MINUTE, ended=NOW - 2 * MINUTE)) == []
+
+
+@pytest.mark.parametrize(("age", "expected"), [(59 * MINUTE, []), (61 * MINUTE, ["stuck-active"])])
+def test_run_with_a_live_lease_is_never_overdue_and_hangs_past_the_limit(age, expected):
+    assert kinds(guarded(Cadence(every=MINUTE), NOW - age, lease_until=NOW + SECOND)) == expected
+
+
+moments = st.timedeltas(-2 * HOUR, 5 * HOUR).map(lambda age: NOW - age)
+runs = st.builds(
+    OpenRun,
+    table=st.sampled_from(["x", "y"]),
+    id=st.uuids().map(str),
+    job=st.sampled_from([None, "a", "b"]),
+    started=moments,
+    is_guarded=st.booleans(),
+    lease_until=st.none() | moments,
+)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=200)
+@given(st.lists(runs, max_size=10, unique_by=lambda run: run.id), st.timedeltas(timedelta(0), 3 * HOUR))
+def test_live_lease_is_never_closed_and_a_young_run_only_on_request(open_runs, floor):
+    log, source = RunLogSnapshot(now=NOW, open_runs=open_runs), Source(name="app", max_runtime=floor)
+    findings = [*rules.findings(log, source), *rules.offers(log, source)]
+    safety = {run.id: finding.repair.safety for finding in findings for run in finding.repair.target.runs}
+    assert len({finding.id for finding in findings}) == len(findings)
+    for run in open_runs:
+        if run.is_guarded:
+            assert safety.get(run.id) == (None if run.lease_until and run.lease_until >= NOW else "safe")
+        else:
+            assert safety[run.id] == ("safe" if run.started < NOW - floor else "confirm")

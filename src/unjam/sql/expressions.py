@@ -11,7 +11,6 @@ from sqlalchemy import (
     DateTime,
     Select,
     Text,
-    and_,
     bindparam,
     case,
     cast,
@@ -59,17 +58,18 @@ def json_member(dialect: str, document: Expression, key: str) -> Expression:
 def searched_for(key: str, document: Expression) -> Expression:
     """Before PostgreSQL 16, one broken document fails any query that parses JSON, so the text is searched.
 
-    Splitting serves what JSON.stringify writes. The pattern serves the rest, and is many times slower.
+    Splitting serves what JavaScript, Python and PostgreSQL write. The pattern serves the rest, and is far slower.
     """
-    split = func.split_part(func.split_part(document, constant(f'"{key}":"'), constant(2)), constant('"'), constant(1))
     member = func.substring(document, constant(rf'"{key}"\s*:\s*"((?:[^"\\]|\\.)*)"'))
     matched = case((document.regexp_match(constant(r"^\s*\{.*\}\s*$")), member))
+    rests = [func.split_part(document, constant(f'"{key}":{gap}"'), constant(2)) for gap in ("", " ")]
+    splits = [func.split_part(rest, constant('"'), constant(1)) for rest in rests]
     # As bytes, since finding the last character of a text means decoding all of it.
     last_byte = func.get_byte(func.textsend(document), func.octet_length(document) - constant(1))
-    is_split_whole = func.right(split, constant(1)).not_in([constant(""), constant("\\")])
     return case(
         (~func.starts_with(document, constant("{"), type_=Boolean), matched),
-        (and_(last_byte == constant(ord("}")), is_split_whole), split),
+        (last_byte != constant(ord("}")), matched),
+        *((func.right(split, constant(1)).not_in([constant(""), constant("\\")]), split) for split in splits),
         else_=matched,
     )
 

@@ -82,8 +82,11 @@ class Case:
     def is_late(self, row: Row) -> bool:
         return self.now - self.since(row) > self.grace(row)
 
-    def neighbours(self, row: Row) -> list[Row]:
-        return [other for other in self.waiting.get(row.lane, ()) if other.id != row.id]
+    @cached_property
+    def starving(self) -> dict[Lane, list[str]]:
+        """The names of what is late in each lane."""
+        late = {lane: filter(self.is_late, rows) for lane, rows in self.waiting.items()}
+        return {lane: list(dict.fromkeys(self.name(row) or row.id for row in rows)) for lane, rows in late.items()}
 
     @cached_property
     def waiting(self) -> dict[Lane, list[Row]]:
@@ -99,7 +102,8 @@ class Case:
         ticks = []
         for row in (row for rows in self.waiting.values() for row in rows if row.is_schedule):
             ended = row.timestamp - row.every if isinstance(row.every, timedelta) else None
-            if tick := latest(ended, row.last_attempt, self.history(row).last_success):
+            is_put_off = ended is not None and ended > self.now + SECOND  # Its first tick has a delay of its own.
+            if tick := latest(None if is_put_off else ended, row.last_attempt, self.history(row).last_success):
                 ticks.append((row, tick))
         return {row.lane: (tick, self.name(row)) for row, tick in sorted(ticks, key=lambda pair: pair[1])}
 

@@ -82,10 +82,6 @@ def why_flagged(row: Row, severity: Severity, case: Case) -> str:
     return f"{start} {format_relative(since, case.now)}, and {reason}.{effect}"
 
 
-def starving(row: Row, case: Case) -> list[str]:
-    return list(dict.fromkeys(case.name(other) or other.id for other in case.neighbours(row) if case.is_late(other)))
-
-
 def signs_of_life(row: Row, case: Case) -> list[str]:
     signs, history, since = [], case.history(row), case.since(row)
     if row.is_locked:
@@ -96,7 +92,7 @@ def signs_of_life(row: Row, case: Case) -> list[str]:
         signs.append(f"the run log has a run open that started {started}, though a crash leaves that too")
     if history.usual_duration and case.now - since <= history.usual_duration * USUAL_MARGIN:
         signs.append(f"its runs take up to {format_duration(history.usual_duration)}")
-    if starved := starving(row, case):
+    if starved := case.starving.get(row.lane):
         signs.append(f"{listed(starved)} cannot start either, as behind a hung handler or with the application down")
     return signs
 
@@ -108,7 +104,7 @@ def signs_of_death(row: Row, case: Case) -> list[str]:
     if history.usual_duration is not None and case.now - since > history.usual_duration * USUAL_MARGIN:
         signs.append(f"its runs usually take no more than {format_duration(history.usual_duration)}")
     tick, neighbour = case.last_ticks.get(row.lane, (since, None))
-    if tick - since > case.grace(row) and not starving(row, case):
+    if tick - since > case.grace(row) and not case.starving.get(row.lane):
         ticked = f"{neighbour} ticked {format_relative(tick, case.now)}"
         signs.append(f"{ticked}, which a running handler would prevent on a single instance")
     return signs
@@ -119,7 +115,7 @@ def next_step(row: Row, case: Case) -> str:
         return "Correct the row's msg or remove the row. Released as it is, it would end the application again."
     if row.is_locked:
         return "Restart the instance that runs it. Its transaction then rolls back, and the row is free."
-    if starving(row, case):
+    if case.starving.get(row.lane):
         return "Restart the application: no change to the table frees a hung instance. If the row stays, release it."
     return "Make sure that no instance is still running it, then release the row. Never delete it."
 

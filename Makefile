@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m scripts.install_tools
 NODE_MODULES := tests/scenes/node_modules/.package-lock.json
 WITH_SERVER := PATH="$$PATH:$(CURDIR)/.tools/valkey/bin"
 
-.PHONY: help demo test test-all lint bench check-install tools constraints
+.PHONY: help demo test test-all lint bench check-install docs tools constraints
 
 help:
 	@echo "make demo           jam real queues, scan them and repair them (ARGS=--serve opens the board)"
@@ -17,6 +17,7 @@ help:
 	@echo "make lint           ruff, mypy and the import rules"
 	@echo "make bench          the benchmarks (ARGS choose among them)"
 	@echo "make check-install  install from a wheel and from git, and run what was installed"
+	@echo "make docs           write docs/kinds.md from the catalogue"
 
 demo: .venv/demo-installed
 	@$(INSTALL) demo-server
@@ -41,6 +42,9 @@ bench: $(NODE_MODULES)
 check-install: .venv/dev-installed
 	@$(INSTALL) valkey
 	$(BIN)/pytest tests/test_install.py -m install
+
+docs: .venv/dev-installed
+	$(BIN)/python -m scripts.kinds_page
 
 tools: $(NODE_MODULES)
 	@$(INSTALL) valkey redis postgres node chromium

@@ -145,6 +145,8 @@ def test_missed_runs_fall_in_their_hours(cadence):
     stopped = job("a", cadence=cadence, status="stuck", overdue_since=NOON + 40 * MINUTE, missed_runs=10)
     hours = with_news({}, stopped, NOON + 135 * MINUTE)
     assert hours == {NOON: Hour(missed=2), NOON + HOUR: Hour(missed=6), NOON + 2 * HOUR: Hour(missed=2)}
+    later = with_news(hours, replace(stopped, missed_runs=15), NOON + 3 * HOUR)
+    assert later == hours | {NOON + 2 * HOUR: Hour(missed=6), NOON + 3 * HOUR: Hour(missed=1)}
 
 
 def test_tick_that_waits_its_turn_is_not_drawn_as_missed():

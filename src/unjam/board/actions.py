@@ -155,7 +155,8 @@ class Undo(Button):
             where=whereabouts(entry.source, entry.queue),
             situation=f"Entry {entry.id}, by {entry.actor}: {entry.change}",
             change="Put back what it changed",
-            stakes="The fault that it repaired may come back. What the store has since used or run is left alone.",
+            stakes=("The fault that it repaired may come back. " if entry.kind else "")
+            + "What the store has since used or run is left alone.",
             give=lambda _, user: orders.undo(watch, entry.id, user),
         )
 

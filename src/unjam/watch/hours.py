@@ -32,13 +32,14 @@ def with_news(known: Mapping[datetime, Hour], job: Job, now: datetime) -> dict[d
     """Each count only grows, so an hour keeps its runs when the store trims them."""
     first = hour_of(now) - 23 * HOUR
     hours = {start: hour for start, hour in known.items() if start >= first}
-    for moment, news in sightings(job, now):
+    counted_until = max((start for start, hour in hours.items() if hour.missed), default=first)
+    for moment, news in sightings(job, counted_until, now):
         if (start := hour_of(moment)) >= first:
             hours[start] = Hour(*map(max, hours[start], news)) if start in hours else news
     return hours
 
 
-def sightings(job: Job, now: datetime) -> Iterator[tuple[datetime, Hour]]:
+def sightings(job: Job, counted_until: datetime, now: datetime) -> Iterator[tuple[datetime, Hour]]:
     for start, tally in job.activity.items():
         yield start, Hour(tally.succeeded, tally.failed)
     if job.last_success:
@@ -49,7 +50,7 @@ def sightings(job: Job, now: datetime) -> Iterator[tuple[datetime, Hour]]:
         yield job.overdue_since, Hour(missed=1)
         for start in last_day(now):
             end = min(start + HOUR - INSTANT, now)
-            if job.cadence and end >= job.overdue_since:
+            if job.cadence and end >= max(job.overdue_since, counted_until):
                 yield start, Hour(missed=min(due_between(job.cadence, job.overdue_since, start, end), job.missed_runs))
 
 

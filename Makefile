@@ -2,6 +2,9 @@
 PYTHON ?= python3
 WORKERS ?= 4
 
+# Without cached bytecode, each of the tests' many runs of unjam would compile it anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 INSTALL := $(BIN)/python -m scripts.install_tools

@@ -15,6 +15,7 @@ from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer
 
 COLUMNS = ("Store", "unjam", "Peak memory", "Longest command", "`getJobs`", "Its memory", "unjam is faster by")
+OWN_MODULES = ("sql", "rounds")
 LOGGED_FROM_MICROSECONDS = 1000
 # Staging a million jobs can outlast the default grace, and a backlog is not overdue for that.
 FLAGS = ("--grace", "1h")
@@ -89,7 +90,7 @@ def run_redis_shapes(shapes, scale, repeats):
 
 
 def main():
-    known = [*(shape.name for shape in SHAPES), "sql"]
+    known = [*(shape.name for shape in SHAPES), *OWN_MODULES]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(known)}; default: all")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the size of each Redis store")
@@ -100,8 +101,9 @@ def main():
     names = args.names or known
     shapes = [shape for shape in SHAPES if shape.name in names]
     all_right = run_redis_shapes(shapes, args.scale, args.runs) if shapes else True
-    if "sql" in names:
-        all_right &= subprocess.run([sys.executable, "-m", "bench.sql"]).returncode == 0
+    for name in OWN_MODULES:
+        if name in names:
+            all_right &= subprocess.run([sys.executable, "-m", f"bench.{name}"]).returncode == 0
     return 0 if all_right else 1
 
 

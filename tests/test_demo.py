@@ -4,7 +4,7 @@ import signal
 import subprocess
 import sys
 
-import httpx
+import httpx2
 import pytest
 import redis
 
@@ -93,8 +93,8 @@ def is_listening(url):
 
 def board_report(port):
     try:
-        answer = httpx.get(f"http://127.0.0.1:{port}/api/report", trust_env=False)
-    except httpx.TransportError:
+        answer = httpx2.get(f"http://127.0.0.1:{port}/api/report", trust_env=False)
+    except httpx2.TransportError:
         return None
     scanned = {job["source"] for job in answer.json()["jobs"]} if answer.status_code == 200 else ()
     return answer.json() if len(scanned) == 2 else None

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 
 from tests.support import valkey_binary
@@ -84,8 +84,8 @@ def test_serve_shows_the_fault_on_the_board(installed, paused_queue):
     def board_shows_it():
         assert server.poll() is None, server.communicate()
         try:
-            return finding["id"] in httpx.get(f"http://127.0.0.1:{port}/", trust_env=False).text
-        except httpx.TransportError:
+            return finding["id"] in httpx2.get(f"http://127.0.0.1:{port}/", trust_env=False).text
+        except httpx2.TransportError:
             return False
 
     wait_until(board_shows_it, timeout=60)

@@ -5,7 +5,7 @@ import re
 import tempfile
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from tests.support.scenes import node
 from tests.support.waiting import wait_until
@@ -21,7 +21,7 @@ class Served:
         said = self.process.stdout.readline()
         assert "http://" in said, self.log
         self.url = said.split()[-1]
-        self.http = httpx.Client(base_url=self.url, timeout=60, auth=auth, headers={"Connection": "close"})
+        self.http = httpx2.Client(base_url=self.url, timeout=60, auth=auth, headers={"Connection": "close"})
         wait_until(lambda: all(source["error"] != "not scanned yet" for source in self.report()["sources"]), 60)
 
     @property

@@ -4,12 +4,13 @@ import re
 from socket import socket
 from typing import Any
 
-from redis import Connection, RedisError, Sentinel, exceptions
+from redis import Connection, RedisError, Sentinel, SSLConnection, exceptions
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from unjam.errors import UnjamError
 from unjam.redis.url import RedisUrl
+from unjam.urls import MASK
 
 CONNECT_SECONDS = 4
 REPLY_SECONDS = 8
@@ -31,9 +32,9 @@ def place_of(options: dict[str, Any]) -> str:
 
 def connect(options: dict[str, Any]) -> tuple[Connection, socket]:
     """The connection, logged in and on its database, and its socket, which it closes when it is dropped."""
-    options = {name: value for name, value in options.items() if not name.startswith("sentinel_")}
+    own = {name: value for name, value in options.items() if not name.startswith("sentinel_")}
     try:
-        connection = options.pop("connection_class", Connection)(**options, **patience(CONNECT_SECONDS))
+        connection = own.pop("connection_class", Connection)(**own, **patience(CONNECT_SECONDS))
         connection.connect()
         try:
             connection.send_command("PING")
@@ -47,6 +48,7 @@ def connect(options: dict[str, Any]) -> tuple[Connection, socket]:
 
 
 def explained(error: Exception, options: dict[str, Any]) -> str:
+    uses_tls = options.get("connection_class") is SSLConnection
     place, message = place_of(options), str(error).rstrip(".")
     if "without any password configured" in message or "no password is set" in message:
         return f"{place} has no password, and the URL gives one"
@@ -56,7 +58,8 @@ def explained(error: Exception, options: dict[str, Any]) -> str:
     if "DB index" in message or "SELECT is not allowed" in message:
         return f"{place} has no database {options.get('db')}"
     if isinstance(error, exceptions.TimeoutError):
-        return f"{place} did not answer within {CONNECT_SECONDS} s"
+        hint = "; if it does not speak TLS, use redis://" if uses_tls else ""
+        return f"{place} did not answer within {CONNECT_SECONDS} s{hint}"
     if isinstance(error, exceptions.InvalidResponse) or "Protocol" in message:
         return f"{place} does not speak the Redis protocol"
     if "CERTIFICATE_VERIFY_FAILED" in message:
@@ -66,9 +69,9 @@ def explained(error: Exception, options: dict[str, Any]) -> str:
         return f"{place} does not speak TLS; use redis://"
     if "reset by peer" in message or "closed by server" in message:
         return f"{place} closed the connection; if it needs TLS, use rediss://"
-    return f"cannot connect to {place}: {re.sub(r'^Error .*? connecting to [^ ]+ ', '', message)}".replace(
-        options.get("password") or "\0", "***"
-    )
+    if password := options.get("password"):  # A server may quote the command that it did not understand.
+        message = message.replace(password, MASK)
+    return f"cannot connect to {place}: {re.sub(r'^Error .*? connecting to [^ ]+ ', '', message)}"
 
 
 def find_master(url: RedisUrl) -> dict[str, Any]:

@@ -123,6 +123,7 @@ class SourceReport:
     checked: tuple[str, ...] = ()  # What was found there: "4 BullMQ queues", "Medusa 2.23 or later".
     now: datetime | None = None  # The store's clock, which ages are counted by.
     is_empty: bool = False  # It answered, and holds no queue or table.
+    is_partial: bool = False  # Some of its schedules could not be read.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from unjam.registry import systems_for
 from unjam.report import Finding, Job, Report, SourceReport, merged, worst_first
 from unjam.settings.source import Source
 from unjam.system import Examination, Look, System, say_nothing
-from unjam.text import counted, excerpt
+from unjam.text import counted, excerpt, listed
 
 SOURCES_AT_ONCE = 16
 
@@ -84,7 +84,8 @@ def unchecked(source: Source, error: str, *, is_empty: bool = False) -> Report:
 def report_on(source: Source, seen: Sequence[Examination]) -> Report:
     jobs = {job.key: job for examination in seen for job in examination.jobs}
     findings = [finding for examination in seen for finding in examination.findings]
-    for job, finding in unmet_expectations(source, jobs.values()):
+    is_partial = any(examination.is_partial for examination in seen)
+    for job, finding in () if is_partial else unmet_expectations(source, jobs.values()):
         jobs[job.key] = job
         findings.append(finding)
 
@@ -92,6 +93,8 @@ def report_on(source: Source, seen: Sequence[Examination]) -> Report:
     shown_ids = {finding.id for finding in shown}
     ordered = worst_first(f if f.caused_by in shown_ids else replace(f, caused_by=None) for f in shown)
     not_checked = [note for examination in seen for note in examination.not_checked]
+    if is_partial and (unseen := sorted(set(source.expect) - {job.name for job in jobs.values()})):
+        not_checked.append(f"Jobs that must exist, and may be among the schedules not read: {listed(unseen)}.")
     if hidden := len(findings) - len(shown):
         not_checked.append(f"{counted(hidden, 'finding')} hidden by [[ignore]] in the configuration.")
     result = SourceReport(
@@ -100,6 +103,7 @@ def report_on(source: Source, seen: Sequence[Examination]) -> Report:
         not_checked=tuple(dict.fromkeys(not_checked)),
         checked=tuple(part for examination in seen for part in examination.checked),
         now=seen[-1].now,
+        is_partial=is_partial,
     )
     return Report(
         scanned_at=seen[-1].now,

@@ -20,6 +20,7 @@ class Examination:
     findings: Sequence[Finding] = ()
     offers: Sequence[Finding] = ()
     not_checked: Sequence[str] = ()
+    is_partial: bool = False  # Some schedules could not be read, so one that is not among the jobs may still exist.
     snapshot: Any = None  # For the systems that are registered after this one.
 
 
@@ -36,7 +37,8 @@ class Change:
     """One atomic write. It is journalled before it is made, so it must describe itself to a later process."""
 
     ids: tuple[str, ...]  # The records that it touches.
-    archive: dict[str, Any]  # The precondition and all that undo needs: anything that MessagePack can hold.
+    # The precondition and all that undo needs, in MessagePack's types; `"reversible": False` if there is no undo.
+    archive: dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from unjam.urls import mask_urls
+from unjam.urls import MASK, mask_urls
 
 LONGEST_EXCERPT = 300
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+SECRET = re.compile(r"""(?i)((?:password|passwd|pwd|secret|token|api_?key)(?:=|"\s*:\s*"))[^\s;&,"]+""")
 # A word with a digit in it is a number, a UUID, a ULID, a hash or an address.
 IDENTIFIER = re.compile(
     r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b|\b[A-Za-z_]*+\d\w*|[\w.+-]++@[\w.-]+"
@@ -19,8 +20,8 @@ def printable(text: str) -> str:
 
 
 def excerpt(error: str) -> str:
-    """An error from a store on one short line, without the password of any URL in it."""
-    line = " ".join(mask_urls(error[: 10 * LONGEST_EXCERPT]).split())
+    """An error from a store on one short line, without the passwords of URLs and connection strings."""
+    line = " ".join(SECRET.sub(rf"\1{MASK}", mask_urls(error[: 10 * LONGEST_EXCERPT])).split())
     return line if len(line) <= LONGEST_EXCERPT else line[: LONGEST_EXCERPT - 3] + "..."
 
 

@@ -131,6 +131,7 @@ def test_run_now_by_keyboard_runs_a_daily_job_once_and_keeps_its_schedule(browse
         assert app.read() == "nightly"
         wait_until(lambda: redis_server.client.zcard("bull:cron:completed"))
         assert [job["next_run"] for job in served.report()["jobs"]] == next_runs
+        expect(row.locator(".last-success time")).to_be_visible()
         assert redis_server.client.zcard("bull:cron:completed") == 1
         expect(newest_audit_row(page)).to_contain_text("Run now")
 

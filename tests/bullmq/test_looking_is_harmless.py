@@ -58,6 +58,15 @@ def test_queues_that_the_user_may_not_read_are_named(redis_server):
     assert report.sources[0].not_checked == ("The user may not read the keys of billing.",)
 
 
+def test_a_job_that_must_exist_is_not_called_missing_while_a_queue_is_denied(redis_server, tmp_path):
+    stage(redis_server.url, "await queue('mail').add('x', {}); await schedule(queue('cron'), 'nightly', daily())")
+    url, config = url_of_user(redis_server, "+@all", keys="~bull:mail:*"), tmp_path / "unjam.toml"
+    config.write_text(f'[sources.shop]\nurl = "{url}"\nexpect = ["nightly"]')
+    report = scan(config=config)
+    assert report.findings == ()
+    assert report.sources[0].not_checked[-1].endswith("among the schedules not read: nightly.")
+
+
 @pytest.mark.parametrize("denied", ["-scan", "-hmget", "-zrevrange", "-xrevrange"])
 def test_a_denied_read_command_is_an_error_that_names_it(redis_server, denied):
     stage_one_failure(redis_server.url)

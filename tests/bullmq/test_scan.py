@@ -7,6 +7,7 @@ import pytest
 from bullmq import Queue, Worker
 
 from tests.bullmq.staging import PRELUDE, kinds_in, multiply_failure, stage, stage_one_failure
+from tests.support.monitor import Monitor
 from tests.support.scenes import Script
 from tests.support.waiting import wait_until
 from unjam import scan as scan_url
@@ -134,6 +135,21 @@ def test_corrupt_jobs_and_keys_of_the_wrong_type_are_reported_and_the_scan_goes_
         assert named in notes
 
 
+def test_a_job_that_is_delayed_for_ever_is_not_due(redis_server):
+    stage(redis_server.url, "const q = queue('cron'); await schedule(q, 'nightly', daily())")
+    redis_server.client.zadd("bull:cron:delayed", {redis_server.client.zrange("bull:cron:delayed", 0, 0)[0]: "inf"})
+    assert scan(redis_server).exit_status == 0
+
+
+def test_large_return_values_behind_small_events_are_read_a_few_at_a_time(redis_server):
+    stage_one_failure(redis_server.url)
+    for value in ["x" * 500_000] * 20 + ["null"] * 300:
+        redis_server.client.xadd("bull:mail:events", {"event": "completed", "jobId": "9", "returnvalue": value})
+    with Monitor(redis_server) as monitor:
+        assert kinds_in(scan(redis_server)) == ["exhausted-retries"]
+    assert max(int(command[-1]) for command in monitor.commands if command[0] == "XREVRANGE") <= 4
+
+
 def test_every_failure_is_counted_and_too_many_reasons_are_counted_together(redis_server):
     stage_one_failure(redis_server.url)
     multiply_failure(redis_server.client, 12_345)
@@ -185,7 +201,15 @@ def test_a_scheduler_that_has_gone_from_the_index_is_reported_before_its_last_ti
     stage(redis_server.url, "await schedule(queue('cron'), 'nightly', daily())", release)
     redis_server.client.delete("bull:cron:repeat")
     (finding,) = scan(redis_server).findings
-    assert (finding.kind, finding.summary) == ("scheduler-not-armed", "nightly will stop after its next run")
+    assert (finding.kind, finding.summary) == ("scheduler-not-armed", "nightly will stop at its next tick")
+
+
+def test_a_stranded_tick_and_its_dead_schedule_are_one_story(redis_server, release):
+    stage(redis_server.url, "await schedule(queue('cron'), 'nightly', daily()); await sleep(300)", release)
+    redis_server.client.delete("bull:cron:delayed")
+    cause, victim = scan(redis_server).findings
+    assert {cause.kind, victim.kind} == {"scheduler-not-armed", "stranded-job"}
+    assert (victim.caused_by, cause.repair is None) == (cause.id, False)
 
 
 def test_schedules_with_one_name_and_different_data_or_removed_on_purpose_are_healthy(redis_server, release):

@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -12,6 +13,12 @@ from tests.support.proxy import Proxy
 from tests.support.scenes import Script
 from tests.support.waiting import wait_until
 from unjam import scan
+from unjam.bullmq.keys import QueueName
+from unjam.bullmq.reader.access import Access
+from unjam.bullmq.reader.gaps import Gaps
+from unjam.bullmq.reader.sighting import without_hash, without_owner
+from unjam.bullmq.snapshot import StaleKey
+from unjam.redis.link import Link
 from unjam.scanning import Session
 from unjam.settings.source import Source
 
@@ -50,6 +57,22 @@ def test_two_hundred_scans_of_a_busy_healthy_queue_raise_no_alarm(redis_server, 
         reports = [scan(redis_server.url, grace="15s") for _ in range(200)]
         assert script.send("count") - before > 1000
     assert [(report.sources[0].error, report.findings) for report in reports if report.exit_status] == []
+
+
+def test_a_fixed_id_that_flits_in_and_out_is_neither_dangling_nor_a_stale_key(redis_server):
+    app = """const q = queue('sync'), w = worker(q);
+    const opts = { jobId: 'account-7', removeOnComplete: true, ...dedupe({ id: 'account-7' }) };
+    await repeatedly(2, () => q.add('pull', {}, opts));
+    for await (const line of process.stdin) say(w.done);"""
+    name = QueueName("bull", "sync")
+    with Script(PRELUDE + app, redis_server.url) as script, Link(redis_server.url) as link:
+        wait_until(lambda: script.send("count"))
+        access = Access(link, name, Gaps())
+        for _ in range(1000):
+            dangling, stale = {"account-7": ("wait",)}, {"account-7": StaleKey("account-7", None, False)}
+            assert link.run([without_hash(access, dangling), without_owner(access, stale)]) == [{}, {}]
+            time.sleep(0.001)
+        assert script.send("count") > 10
 
 
 def test_a_connection_cut_at_any_point_is_an_error_and_never_a_shorter_report(redis_server):
@@ -116,12 +139,13 @@ def test_ctrl_c_ends_a_scan_without_a_traceback(redis_server, unjam):
         assert (process.communicate(timeout=30)[1], process.returncode) == ("unjam: interrupted\n", 130)
 
 
-def test_a_closed_pipe_ends_a_scan_quietly_and_not_as_an_all_clear(redis_server, unjam):
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_closed_pipe_ends_a_scan_quietly_with_the_status_of_sigpipe(redis_server, unjam, unbuffered):
     stage_one_failure(redis_server.url)
-    process = unjam.start("scan", redis_server.url, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    process = unjam.start("scan", redis_server.url, env={"PYTHONUNBUFFERED": unbuffered}, **pipes)
     process.stdout.close()
-    assert process.wait(30) != 0
-    assert "Error" not in process.stderr.read()
+    assert (process.wait(30), process.stderr.read()) == (141, "")
 
 
 def test_round_trips_do_not_grow_with_the_number_of_queues(redis_server):

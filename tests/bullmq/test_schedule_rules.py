@@ -57,20 +57,6 @@ def test_an_unreadable_pattern_is_said_and_judged_by_its_tick():
     assert "digest" in verdict.not_checked[0]
 
 
-@pytest.mark.parametrize(
-    ("second", "legacy", "severity"),
-    [("0 8 * * *", False, "warning"), ("0 20 * * *", True, "warning"), ("0 20 * * *", False, "info")],
-)
-def test_two_named_schedules_at_different_times_are_probably_meant(second, legacy, severity):
-    queue = a_queue(payloads={"morning": b"same", "evening": b"same"})
-    for member, pattern in (("morning", "0 8 * * *"), ("evening", second)):
-        add_schedule(queue, member, due=NOW + HOUR, cadence=Cadence(pattern=pattern), legacy=legacy)
-    queue.queued = [
-        job._replace(record=Record(job.record.id, "digest", member=job.record.member)) for job in queue.queued
-    ]
-    assert verdicts(queue) == [("duplicate-scheduler", severity)]
-
-
 def failing(numbers, *, age=MINUTE, armed_number=None):
     """A schedule whose ticks with these numbers, newest first, are kept as failed."""
     queue = a_queue()

@@ -70,11 +70,13 @@ def test_a_jobs_own_limit_overrules_the_sources():
     assert verdicts(queue, max_runtime=limit, jobs=own) == []
 
 
-def test_progress_that_a_busy_event_log_has_forgotten_raises_no_alarm():
+def test_progress_that_a_busy_event_log_may_have_forgotten_lowers_the_alarm():
     queue = a_queue()
     add_running(queue, age=2 * HOUR, has_progress=True)
     queue.events.oldest = NOW - MINUTE
     assert verdicts(queue) == [("stuck-active", "info")]
+    queue.events.oldest = NOW - 30 * MINUTE
+    assert verdicts(queue) == [("stuck-active", "warning")]
     queue.events.oldest = NOW - 3 * HOUR
     assert verdicts(queue) == [("stuck-active", "critical")]
 

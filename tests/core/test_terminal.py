@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import subprocess
@@ -6,6 +7,7 @@ import pytest
 
 from tests.bullmq.staging import stage_one_failure
 from tests.support.scenes import Scene
+from unjam import scan
 from unjam.catalogue import kinds
 from unjam.terminal.commands import fix_command
 
@@ -30,6 +32,22 @@ def test_text_from_a_store_stays_text_in_a_pipe_and_on_a_terminal(redis_server, 
     for output in (piped, shown):
         assert r"\x1b[2J[bold red]loud[/] :smile: \u202eright" in output
         assert not any(danger in output for danger in ("\x1b]", "\x1b[2J", "\x07", "\u202e", "hunter2"))
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [
+        "cannot reach postgres://app:sesame!@db/shop",
+        "GET https://api.example.com/v1?token=sesame failed",
+        "login failed for Server=db;Password=sesame;Database=shop",
+        'refused {"user":"app","password":"sesame"}',
+    ],
+)
+def test_a_password_in_a_failure_reason_is_in_no_part_of_the_report(redis_server, reason):
+    stage_one_failure(redis_server.url, reason=reason)
+    report = json.dumps(scan(redis_server.url).to_json())
+    assert "***" in report
+    assert "sesame" not in report
 
 
 def test_a_report_fits_80_columns_and_tells_the_cause_before_its_victims_and_the_schedules(redis_server, unjam):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.bullmq.staging import stage
 from tests.support.scenes import Scene
 from unjam import scan
 
@@ -155,6 +156,21 @@ def test_an_emptied_redis_under_connected_workers_is_critical(replay, redis_serv
         assert [(finding.kind, finding.severity) for finding in look().findings] == [("missing-schedule", "critical")]
 
 
+def test_an_emptied_redis_is_still_critical_after_a_server_has_booted_on_it(replay, redis_server):
+    client = redis_server.client
+    with replay("2.23.1-healthy") as look:
+        client.delete(*(key for key in client.scan_iter() if not key.endswith(":meta")))
+        assert [(finding.kind, finding.severity) for finding in look().findings] == [("missing-schedule", "critical")]
+
+
+def test_a_job_that_had_used_up_its_runs_is_not_missed_with_the_others(replay, redis_server):
+    client = redis_server.client
+    with replay("2.23.1-healthy") as look:
+        client.zrem(JOBS + "repeat", "schedule_job-warm-cache")
+        client.delete(JOBS + "repeat:schedule_job-warm-cache")
+        assert look().findings == ()
+
+
 @pytest.mark.parametrize("was_migrated", [False, True])
 def test_a_server_whose_worker_never_started_is_no_all_clear(replay, redis_server, was_migrated):
     client, left = redis_server.client, ("workflows:meta", "events-queue:meta")
@@ -162,6 +178,22 @@ def test_a_server_whose_worker_never_started_is_no_all_clear(replay, redis_serve
         by_migrate = {JOBS + "meta", *client.keys("bull:workflows-cleaner:*")} if was_migrated else set()
         client.delete(*(key for key in client.scan_iter() if not key.endswith(left) and key not in by_migrate))
         assert [finding.kind for finding in look().findings] == ["no-worker"]
+
+
+def test_an_extra_run_that_fails_goes_by_its_jobs_name(replay, redis_server, unjam):
+    worker = "const w = worker(queue('medusa-workflows-jobs'), job => { if (!job.repeatJobKey) throw Error('no') });"
+    with replay("2.23.1-healthy") as look:
+        assert unjam("run-now", redis_server.url, "nightly-report", "--yes").returncode == 0
+        stage(redis_server.url, worker + "await until(() => w.failed); await w.close()", "bullmq6")
+        report = look()
+    assert [(finding.kind, finding.job) for finding in report.findings] == [("exhausted-retries", "nightly-report")]
+    assert next(job.last_error for job in report.jobs if job.name == "nightly-report") == "no"
+
+
+def test_a_schedule_that_lost_its_definition_is_reported_before_its_tick_counts_as_hung(replay):
+    with replay("2.23.1-chain-broken") as look:
+        assert "send-digest" in of_kind(look(max_runtime="1h"), "scheduler-not-armed")
+        assert "definition is gone" in of_kind(look(max_runtime="5s"), "stuck-active")["send-digest"].details[1]
 
 
 def test_a_renamed_job_queue_is_recognised_by_its_schedules(replay, redis_server):

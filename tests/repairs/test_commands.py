@@ -93,7 +93,7 @@ def test_run_now_asks_first_warns_of_a_running_job_and_is_journalled(store, unja
     staging = "await schedule(q, 'feed', {pattern: '* * * * * *'}); worker(q, () => (say(1), never()));"
 
     def extra_runs():
-        return [job_id for job_id in store.ids("wait") if job_id.startswith("run-now-")]
+        return [job_id for job_id in store.ids("wait") if job_id.startswith("run-now:")]
 
     def answering(answer):
         ours, theirs = pty.openpty()

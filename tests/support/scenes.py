@@ -140,17 +140,24 @@ def node(source, url="", release=DEFAULT_RELEASE, env=None, input=""):
 
 
 _NOT_IN = {
+    "bullmq/concurrency-held-by-abandoned": {"bullmq4"},
     "bullmq/concurrency-zero": {"bullmq4"},
     "bullmq/dedup-key-job-finished": {"bullmq4"},
+    "bullmq/dedup-key-job-gone": {"bullmq4"},
+    "bullmq/duplicate-after-id-and-pattern-change": {"bullmq4", "bullmq5old"},
     "bullmq/duplicate-after-migration": {"bullmq4", "bullmq5old"},
     "bullmq/duplicate-after-pattern-change": {"bullmq6"},
     "bullmq/healthy-dedup-in-flight": {"bullmq4"},
     "bullmq/healthy-dedup-released": {"bullmq4"},
     "bullmq/healthy-global-concurrency": {"bullmq4"},
+    "bullmq/healthy-manual-limit-under-global-limit": {"bullmq4", "bullmq5old"},
     "bullmq/marker-missing": {"bullmq4"},
     "bullmq/paused-list-orphaned": {"bullmq6"},
+    "bullmq/repeat-ignored-on-busy-queue": {"bullmq4", "bullmq5old", "bullmq5"},
     "bullmq/repeat-option-ignored": {"bullmq4", "bullmq5old", "bullmq5"},
+    "bullmq/scheduler-definition-evicted-before-run": {"bullmq4", "bullmq5old"},
     "bullmq/scheduler-from-v4": {"bullmq4"},
+    "bullmq/scheduler-index-evicted": {"bullmq4"},
 }
 
 

@@ -36,6 +36,14 @@ def rounds():
     return Rounds()
 
 
+def test_a_scan_that_read_only_some_schedules_makes_none_missing_and_forgets_none(rounds):
+    rounds.see(job("feed"), job("digest"))
+    partial = report(job("feed"), now=rounds.now)
+    rounds.memory = remember(rounds.memory, partial.jobs, set(), rounds.now, WEEK, is_partial=True)
+    assert with_memory(partial, rounds.memory, set(), SHOP, rounds.now).findings == ()
+    assert rounds.see(job("feed")) == [("digest", "critical", False)]
+
+
 def test_permanent_schedule_that_goes_is_critical_until_it_returns(rounds):
     feed = job("feed", next_run=NOON + 10 * MINUTE, last_success=NOON)
     assert rounds.see(feed, A) == []

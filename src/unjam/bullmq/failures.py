@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from unjam.bullmq.classifier import classify_job
-from unjam.bullmq.keys import series_of
+from unjam.bullmq.keys import run_series_of
 from unjam.text import without_identifiers
 
 STALLED = "job stalled more than allowable limit"
@@ -12,7 +12,7 @@ STALLED = "job stalled more than allowable limit"
 class Group(NamedTuple):
     kind: str
     name: str
-    series: str | None  # For the ticks of a schedule.
+    series: str | None  # For the runs of a schedule.
     reason: str  # Without ids and numbers.
 
 
@@ -24,7 +24,7 @@ def kind_of_failure(reason: str) -> str:
 
 def group_of(job_id: str, name: bytes | None, reason: bytes | None) -> Group:
     """From a job's id and its `name` and `failedReason` as stored."""
-    series, said = series_of(job_id), (reason or b"")[:4000].decode(errors="replace")
+    series, said = run_series_of(job_id), (reason or b"")[:4000].decode(errors="replace")
     # A tick whose hash was lost has no name, and still belongs to its schedule.
     job = "" if series else (name or b"")[:400].decode(errors="replace")
     return Group(kind_of_failure(said), job, series, without_identifiers(said))

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from unjam.bullmq.keys import series_of
+from unjam.bullmq.keys import EXTRA_RUN_PREFIX, series_of
 from unjam.cadence import Cadence
 from unjam.clock import LATEST_MS, to_ms
 from unjam.text import excerpt
@@ -27,6 +27,7 @@ class Repeat:
     limit: int | None = None
     count: int | None = None
     end: int | None = None
+    has_key: bool = False  # Only a legacy repeatable's ticks carry one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,11 @@ class Record:
     kept_if_failed: int | None = None
     is_v4: bool = False
     is_corrupt: bool = False
+
+    @property
+    def schedule(self) -> str | None:
+        """The member that it is a run of, as a tick or as an extra run."""
+        return self.member or series_of(self.id, EXTRA_RUN_PREFIX)
 
     def as_job(self, state: str, due: int | None = None) -> dict[str, Any]:
         """For `classify_job`."""
@@ -107,7 +113,8 @@ def repeat_from(fields: dict[str, Any]) -> Repeat:
     cadence = Cadence(every=timedelta(milliseconds=every)) if every else None
     if pattern:
         cadence = Cadence(pattern=str(pattern), zone=str(zone) if zone else "UTC" if fields.get("utc") else None)
-    return Repeat(cadence, whole(fields.get("limit")), whole(fields.get("count")), moment(fields.get("endDate")))
+    limit, count, end = whole(fields.get("limit")), whole(fields.get("count")), moment(fields.get("endDate"))
+    return Repeat(cadence, limit, count, end, "key" in fields)
 
 
 def retention(option: Any) -> int | None:

@@ -181,6 +181,10 @@ class QueueSnapshot:
     hashes_under: str | None = None  # The base that its dangling ids' hashes have, under a split prefix.
 
     @property
+    def may_ignore_repeat(self) -> bool:
+        return self.version is not None and not self.version.startswith(("bullmq:4.", "bullmq:5."))
+
+    @property
     def last_moved(self) -> int:
         """When a job last started or finished, or the queue was resumed; 0 if there is no sign of any."""
         starts = (run.record.started for run in self.running)
@@ -194,3 +198,4 @@ class StoreSnapshot:
     queues: list[QueueSnapshot]
     names: frozenset[QueueName]  # Of all queues, including those that were not asked for.
     not_checked: list[str] = field(default_factory=list)
+    is_partial: bool = False  # A queue was denied, or had more schedules than are read.

@@ -40,6 +40,7 @@ class BullMQ:
             jobs=verdict.jobs,
             findings=verdict.findings,
             not_checked=verdict.not_checked,
+            is_partial=store.is_partial,
         )
 
     def judge(self, store: StoreSnapshot) -> tuple[list[Case], Verdict]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from unjam.bullmq.keys import due_time_in, series_of
+from unjam.bullmq.keys import MD5, due_time_in, series_of
 from unjam.bullmq.record import Record, Repeat
 from unjam.bullmq.snapshot import Queued, QueueSnapshot, Run, Running, Schedule
 from unjam.clock import from_ms, to_ms
@@ -24,10 +24,12 @@ class Ticks:
             if run.record.member:
                 self.running.setdefault(run.record.member, []).append(run)
 
+        live = {job.record.id for job in queue.queued} | {run.record.id for run in queue.running}
         self.runs: dict[str, list[Run]] = {}  # Newest first.
         for series in queue.runs.keys() | queue.events.runs.keys():
-            by_id = {run.id: run for run in (*queue.events.runs.get(series, ()), *queue.runs.get(series, ()))}
-            real = (run for run in by_id.values() if run.id not in queue.ghosts)
+            # A tick that was retried by hand has finished twice, or is on its way again.
+            by_id = {run.id: run for run in (*reversed(queue.events.runs.get(series, ())), *queue.runs.get(series, ()))}
+            real = (run for run in by_id.values() if run.id not in queue.ghosts and (run.is_kept or run.id not in live))
             self.runs.setdefault(self.member_of(series), []).extend(real)
         for runs in self.runs.values():
             runs.sort(key=lambda run: run.finished, reverse=True)
@@ -50,6 +52,12 @@ class Ticks:
         # `utc: true` is in the ticks alone.
         is_same = stored.cadence and ticked.cadence and stored.cadence == replace(ticked.cadence, zone=None)
         return replace(stored, cadence=ticked.cadence) if is_same or not stored.cadence else stored
+
+    def has_lost_definition(self, schedule: Schedule) -> bool:
+        """A job scheduler arms its next tick from its hash. A legacy repeatable does without, and on 4 has none."""
+        is_undefined = not schedule.job_name and schedule.repeat.cadence is None and not MD5.fullmatch(schedule.member)
+        options = self.last_tick_options(schedule.member) if is_undefined else None
+        return options is not None and not options.has_key and schedule.member not in self.queue.members.values()
 
     def has_ended(self, schedule: Schedule) -> bool:
         """For a schedule with no tick to come: whether that is as its owner asked."""

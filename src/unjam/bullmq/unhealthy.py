@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from unjam.bullmq.classifier import classify_job
 from unjam.bullmq.failures import kind_of_failure
-from unjam.bullmq.keys import DELAY_SCALE, State
+from unjam.bullmq.keys import State, due_time_of
 from unjam.bullmq.reader.access import Access
 from unjam.bullmq.reader.gaps import Gaps
 from unjam.bullmq.record import Record
+from unjam.bullmq.rules import HALTS
 from unjam.bullmq.snapshot import QueueSnapshot
 from unjam.redis.link import Link, raw, text
 from unjam.report import Finding
 
 HUNG = ("stuck-active", "abandoned-active")
-NOT_MOVING = ("pending-too-long", "no-worker", "queue-paused", "concurrency-zero", "rate-limited-too-long")
 QUEUED: tuple[State, ...] = ("wait", "paused", "prioritized", "delayed")
 
 
@@ -46,7 +46,7 @@ def find_unhealthy(
     link.run([failed()])
     for record in hung(queue, [finding for finding in findings if finding.kind in HUNG], timeout):
         tell(Verdict(record, "stuck-active"))
-    if any(finding.kind in NOT_MOVING for finding in findings):
+    if any(finding.kind in HALTS for finding in findings):
         for state in QUEUED:
             link.run([overdue(state)])
 
@@ -55,7 +55,7 @@ async def due_times(access: Access, ids: list[str], state: State) -> dict[str, i
     if state != "delayed":
         return dict.fromkeys(ids)
     scores = await access.read([("ZSCORE", access.key(state), raw(job_id)) for job_id in ids])
-    return {job_id: int(float(score)) // DELAY_SCALE for job_id, score in zip(ids, scores, strict=True) if score}
+    return {job_id: due_time_of(score) for job_id, score in zip(ids, scores, strict=True) if score}
 
 
 def hung(queue: QueueSnapshot, findings: Sequence[Finding], timeout: int) -> list[Record]:

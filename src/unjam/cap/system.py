@@ -48,6 +48,7 @@ class Outbox:
             jobs=jobs,
             findings=findings,
             not_checked=[*notes, *rules.blind_spots(self._case)],
+            is_partial=not outbox.is_complete,
         )
 
     def extra_run(self, job: Job) -> Repair:

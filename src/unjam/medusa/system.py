@@ -24,6 +24,7 @@ class BullMQWithMedusa(BullMQ):
         verdict = judge(store, cases, source.name)
         medusa = [case for case in cases if isinstance(case, MedusaCase)]
         if medusa or app:
-            deployment = Deployment(store, medusa, app, is_narrowed=bool(source.queues or source.prefixes))
+            is_narrowed = bool(source.queues or source.prefixes) or store.is_partial
+            deployment = Deployment(store, medusa, app, is_narrowed)
             verdict = review(verdict, deployment, source)
         return cases, verdict

@@ -54,8 +54,10 @@ class Remembered:
 Memory = Mapping[str, Remembered]  # By the handle of the job's key.
 
 
-def remember(memory: Memory, jobs: Sequence[Job], retired: Set[str], now: datetime, keep: timedelta) -> Memory:
-    """The memory after a scan that reached the store."""
+def remember(
+    memory: Memory, jobs: Sequence[Job], retired: Set[str], now: datetime, keep: timedelta, *, is_partial: bool = False
+) -> Memory:
+    """The memory after a scan that reached the store. One that read only some schedules makes none missing."""
     present = {handle: job for job in jobs if not has_lost_its_schedule(job, memory.get(handle := handle_of(job.key)))}
     absent = {h: known for h, known in memory.items() if h not in present and known.is_scheduled and h not in retired}
     scheduled = [(handle, job) for handle, job in present.items() if job.cadence]
@@ -68,6 +70,9 @@ def remember(memory: Memory, jobs: Sequence[Job], retired: Set[str], now: dateti
     went = Counter(known.queue for known in gone.values() if known.gone_at is None)
     after = {handle: seen_again(memory.get(handle), job, now) for handle, job in present.items()}
     for handle, known in gone.items():
+        if known.gone_at is None and is_partial:
+            after[handle] = known
+            continue
         if known.gone_at is None:
             is_queue_wiped = known.queue not in stayed and went[known.queue] > 1
             wiped_with = (went[known.queue] if is_queue_wiped else 0) if stayed else went.total()

@@ -139,7 +139,8 @@ class SourceWatch:
         now = view.report.sources[0].now or began
         # The store's clock was read at some point of the scan, so only what lies outside that is a difference.
         ahead_by = now - min(max(now, began), began + view.took)
-        memory = remember(view.memory, view.report.jobs, self._retired, now, self.settings.keep_history)
+        keep, is_partial = self.settings.keep_history, view.report.sources[0].is_partial
+        memory = remember(view.memory, view.report.jobs, self._retired, now, keep, is_partial=is_partial)
         report = with_memory(view.report, memory, self._retired, self.source, now)
         report = replace(report, findings=with_comebacks(report.findings, self._entries, now - ahead_by, ahead_by))
         return replace(view, report=report, known=report, memory=memory, store_ahead_by=ahead_by)

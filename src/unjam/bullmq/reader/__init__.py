@@ -88,7 +88,8 @@ class Reader:
         self.survey = Survey(survey.at if survey else time.monotonic(), found, suspects)
         # A failed job that lost its hash changes the count and leaves the set as it was.
         self.counted = {r.queue.name: self.counted.get(r.queue.name) for r in readings if not r.queue.dangling}
-        return StoreSnapshot(clock(), server, [reading.queue for reading in readings], names, gaps.sentences())
+        queues = [reading.queue for reading in readings]
+        return StoreSnapshot(clock(), server, queues, names, gaps.sentences(), gaps.hides_schedules)
 
     def choose(self, names: frozenset[QueueName], found: Found, link: Link, gaps: Gaps) -> list[QueueName]:
         queues, prefixes = self.source.queues, self.prefixes
@@ -128,6 +129,7 @@ class Reader:
             if "NOPERM" not in str(denial) or "key" not in str(denial):
                 raise
             access.note("The user may not read the keys of {}.")
+            access.gaps.hides_schedules = True
             return None
         return Reading(access, queue)
 

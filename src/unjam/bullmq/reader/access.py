@@ -8,7 +8,7 @@ from unjam.bullmq.reader.census import KeySet
 from unjam.bullmq.reader.gaps import Gaps
 from unjam.bullmq.record import FIELDS, Record, record_from
 from unjam.redis.link import Link, raw, text
-from unjam.redis.pipeline import Command, ErrorReply, Request
+from unjam.redis.pipeline import LARGEST_PAGE, Command, ErrorReply, Request
 
 PAGE_BYTES = 1024 * 1024
 IDS_PER_ITEM = 4  # A bare id costs far less than a hash or an event.
@@ -17,12 +17,13 @@ IDS_PER_ITEM = 4  # A bare id costs far less than a hash or an event.
 class Pace:
     """A page size for values of unknown size: it starts small and grows while the replies stay light."""
 
-    def __init__(self, access: "Access", size: int) -> None:
-        self.pipeline, self.size = access.link.pipeline, size
+    def __init__(self, access: "Access", size: int, most: int = LARGEST_PAGE) -> None:
+        self.pipeline, self.size, self.most = access.link.pipeline, min(size, most), most
 
     def learn(self, request: Request, items: int) -> None:
-        budget = PAGE_BYTES * self.pipeline.page // 1000
-        self.size = max(1, min(self.size * 8, self.pipeline.page, budget * items // max(request.reply_bytes, 1)))
+        budget = PAGE_BYTES * self.pipeline.page // LARGEST_PAGE
+        fitting = budget * items // max(request.reply_bytes, 1)
+        self.size = max(1, min(self.size * 8, self.most, self.pipeline.page, fitting))
 
 
 class Access:

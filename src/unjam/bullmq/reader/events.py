@@ -1,7 +1,7 @@
 """Digests the events stream: the only trace of dropped adds, of progress, and of runs whose records are not kept."""
 
-from unjam.bullmq.keys import series_of
-from unjam.bullmq.reader.access import Access, Pace
+from unjam.bullmq.keys import run_series_of
+from unjam.bullmq.reader.access import PAGE_BYTES, Access, Pace
 from unjam.bullmq.reader.completed import count_run
 from unjam.bullmq.snapshot import Drops, Events, QueueSnapshot, Run
 from unjam.redis.link import pairs, text
@@ -9,6 +9,10 @@ from unjam.redis.pipeline import ErrorReply
 from unjam.text import excerpt
 
 MOST_EVENTS = 50_000
+MEGABYTE = 1024 * 1024
+MOST_MEGABYTES = 64
+LIGHT_STREAM_BYTES = 2 * MEGABYTE
+UNEVENNESS = 16  # How much heavier than the average a stretch of events is taken to be.
 RUNS_EACH = 3
 
 
@@ -37,12 +41,12 @@ class Digest:
                 events.paused_at = events.paused_at or at
             case b"completed" | b"failed":
                 self.add_finish(at, job_id, fields)
-            case b"removed" if series_of(job_id):
+            case b"removed" if run_series_of(job_id):
                 events.removed.add(job_id)
             case b"removed" if job_id in events.duplicates:
                 self.freed_by_hand.add(job_id)
             # Registering a schedule again also collides with its tick, and that is harmless.
-            case b"duplicated" if job_id not in self.finishes and not series_of(job_id):
+            case b"duplicated" if job_id not in self.finishes and not run_series_of(job_id):
                 count_drop(events.duplicates, job_id, at)
             case b"deduplicated":
                 self.last_deduplicated = at, fields.get(b"deduplicationId", b"")
@@ -60,7 +64,7 @@ class Digest:
             self.finishes[job_id] = self.finishes.get(job_id, 0) + 1
             if job_id not in self.freed_by_hand:
                 events.duplicates[job_id].earlier_runs = self.finishes[job_id] - 1
-        elif series := series_of(job_id):
+        elif series := run_series_of(job_id):
             count_run(events.activity, series, job_id, succeeded, self.now)
             runs = events.runs.setdefault(series, [])
             if len(runs) < RUNS_EACH or (succeeded and not any(run.succeeded for run in runs)):
@@ -75,9 +79,20 @@ def count_drop(drops: dict[str, Drops], name: str, at: int) -> None:
     entry.count, entry.first = entry.count + 1, at
 
 
+async def pace_for_events(access: Access) -> Pace:
+    """An event carries a job's return value or progress, of any size, and large ones may lie behind small ones."""
+    key = access.key("events")
+    asked = [("MEMORY", "USAGE", key, "SAMPLES", 0), ("XLEN", key)]
+    size, length = await access.link.pipeline.ask(access.node, asked, optional=True)
+    if not (isinstance(size, int) and isinstance(length, int) and length):
+        return Pace(access, 2)
+    if size <= LIGHT_STREAM_BYTES:
+        return Pace(access, access.link.pipeline.page)
+    return Pace(access, 2, most=max(1, PAGE_BYTES * length // (size * UNEVENNESS)))
+
+
 async def read_events(access: Access, queue: QueueSnapshot) -> Events:
-    """An event carries a job's return value or progress, of any size, hence the slow start."""
-    digest, pace, read, before = Digest(queue), Pace(access, 2), 0, "+"
+    digest, pace, read, read_bytes, before = Digest(queue), await pace_for_events(access), 0, 0, "+"
     while True:
         wanted = pace.size
         request = access.ask([("XREVRANGE", access.key("events"), before, "-", "COUNT", wanted)])
@@ -88,11 +103,11 @@ async def read_events(access: Access, queue: QueueSnapshot) -> Events:
         pace.learn(request, len(entries))
         for entry_id, fields in entries:
             digest.add(int(entry_id.partition(b"-")[0]), pairs(fields))
-        read += len(entries)
+        read, read_bytes = read + len(entries), read_bytes + request.reply_bytes
         if len(entries) < wanted:
             break
-        if read >= MOST_EVENTS:
-            access.note(f"Events of {{}}: only the newest {MOST_EVENTS:,} were read.")
+        if read >= MOST_EVENTS or read_bytes >= MOST_MEGABYTES * MEGABYTE:
+            access.note(f"Events of {{}}: only the newest {MOST_EVENTS:,}, or {MOST_MEGABYTES} MB of them, were read.")
             break
         ms, sequence = map(int, entries[-1][0].split(b"-"))
         before = f"{ms}-{sequence - 1}" if sequence else str(ms - 1)  # Redis 5 has no exclusive ranges.
@@ -101,7 +116,7 @@ async def read_events(access: Access, queue: QueueSnapshot) -> Events:
 
 async def read_latest_start(access: Access, queue: QueueSnapshot) -> None:
     """A worker that had just connected, or whose rate limit had just run out, has started something by now."""
-    (entries,) = await access.read([("XRANGE", access.key("events"), queue.now, "+", "COUNT", 20)])
+    (entries,) = await access.read([("XRANGE", access.key("events"), queue.now, "+", "COUNT", 10)])
     for entry_id, fields in entries or ():
         if pairs(fields).get(b"event") == b"active":
             queue.events.last_start = int(entry_id.partition(b"-")[0])

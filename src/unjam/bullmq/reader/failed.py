@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from unjam.bullmq.failures import Group, group_of
-from unjam.bullmq.keys import series_of
+from unjam.bullmq.keys import RUN_PREFIXES, run_series_of
 from unjam.bullmq.reader.access import Access, Pace
 from unjam.bullmq.reader.completed import count_run
 from unjam.bullmq.reader.live import take_note_of
@@ -52,7 +52,7 @@ class Tally:
         # Most of a page is alike to the letter, so only the first of each sort is normalised.
         alike: dict[tuple[bytes | None, bytes | None], FailureGroup] = {}
         for job_id, (name, reason) in zip(ids, rows, strict=True):
-            if job_id.startswith(b"repeat:") and (series := series_of(text(job_id))):
+            if job_id.startswith(RUN_PREFIXES) and (series := run_series_of(text(job_id))):
                 name = job_id.rpartition(b":")[0] if name or reason else None
                 if series in self.groups_of or len(self.groups_of) < MOST_TICK_GROUPS:
                     count_run(self.failures.activity, series, text(job_id), False, self.now)
@@ -156,6 +156,6 @@ async def read_examples(access: Access, queue: QueueSnapshot) -> None:
         for record in examples:
             take_note_of(record, queue)
             queue.last_finish = max(queue.last_finish or 0, record.finished or 0)
-            if record.finished and (series := series_of(record.id)):
+            if record.finished and (series := run_series_of(record.id)):
                 run = Run(record.id, record.finished, False, record.reason, record.repeat)
                 queue.runs.setdefault(series, []).append(run)

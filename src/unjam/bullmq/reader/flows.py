@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from unjam.bullmq.reader.access import Access
 from unjam.bullmq.record import whole
-from unjam.bullmq.snapshot import Child, Parent
+from unjam.bullmq.snapshot import Child, Parent, QueueSnapshot
 from unjam.redis.link import raw, text
 
 MOST_PARENTS = 5000
@@ -59,4 +59,20 @@ async def stuck_among(access: Access, ids: list[str], stranded: Collection[str])
         Parent(records[job_id], whole(score) or 0, tuple(sorted(dead[job_id], key=lambda child: child.key)))
         for job_id, score in zip(dead, scores, strict=True)
         if score is not None and job_id in records
+    ]
+
+
+async def confirm_parents(
+    access: Access, queue: QueueSnapshot, parent_keys: set[str], stranded: Collection[str]
+) -> None:
+    """Keeps the parents that are stuck on a second look, and adds those of stranded children."""
+    base = queue.name.base
+    first = {parent.record.id: parent for parent in queue.parents}
+    of_stranded = {key.removeprefix(base) for key in parent_keys if key.startswith(base)}
+    second = await stuck_parents(access, sorted(first.keys() | of_stranded), stranded)
+    queue.parents = [
+        parent
+        for parent in second
+        if (parent.record.id in first and first[parent.record.id].since == parent.since)
+        or any(child.is_stranded for child in parent.children)
     ]

@@ -9,6 +9,7 @@ class Gaps:
 
     def __init__(self) -> None:
         self.places: dict[str, dict[str, None]] = {}
+        self.hides_schedules = False
 
     def add(self, sentence: str, place: QueueName | str = "") -> None:
         """`{}` in the sentence stands for the places."""

@@ -1,6 +1,7 @@
 """A queue's settings and its unfinished jobs."""
 
-from unjam.bullmq.keys import DELAY_SCALE, LISTS, LIVE_STATES, STATES, V4_MARKER, State, series_of
+from unjam.bullmq.classifier import number
+from unjam.bullmq.keys import DELAY_SCALE, LISTS, LIVE_STATES, STATES, V4_MARKER, State, due_time_of, series_of
 from unjam.bullmq.reader.access import Access
 from unjam.bullmq.record import Record, whole
 from unjam.bullmq.snapshot import Queued, QueueSnapshot, Running
@@ -28,6 +29,9 @@ async def read_header(access: Access, queue: QueueSnapshot) -> dict[str, State]:
         "next prioritized": ("ZRANGE", key("prioritized"), 0, NEXT_IN_LINE - 1),
         "next paused": ("LRANGE", key("paused"), -NEXT_IN_LINE, -1),
         "next wait": ("LRANGE", key("wait"), -NEXT_IN_LINE, -1),
+        # With `lifo` the oldest are at this end.
+        "last paused": ("LRANGE", key("paused"), 0, NEXT_IN_LINE - 1),
+        "last wait": ("LRANGE", key("wait"), 0, NEXT_IN_LINE - 1),
     }
     reply = dict(zip(commands, await access.read(list(commands.values())), strict=True))
 
@@ -38,15 +42,15 @@ async def read_header(access: Access, queue: QueueSnapshot) -> dict[str, State]:
     queue.version, queue.is_paused = version and text(version), paused is not None
     queue.concurrency = whole(concurrency)
     # A worker's own limit is not stored, so without the queue's any open window may be a used-up one.
-    if reply["window"] > 0 and (whole(reply["limiter"]) or 0) >= (whole(most_starts) or 0):
+    if reply["window"] > 0 and (number(reply["limiter"]) or 0) >= (whole(most_starts) or 0):
         queue.limited_for = reply["window"]
     queue.stalled_check_in = reply["stalled-check"] if reply["stalled-check"] >= 0 else None
     queue.is_wake_pending, queue.overdue_delayed = reply["marker"] is not None, reply["overdue"] or 0
 
     in_line: dict[str, State] = {}
     for state in ("delayed", "prioritized", "paused", "wait"):
-        ids = [text(job_id) for job_id in reply[f"next {state}"] or ()]
-        for job_id in reversed(ids) if state in LISTS else ids:
+        ids = [text(job_id) for end in ("last", "next") for job_id in reply.get(f"{end} {state}") or ()]
+        for job_id in dict.fromkeys(reversed(ids) if state in LISTS else ids):
             if V4_MARKER.fullmatch(job_id):
                 queue.counts[state] -= 1
             else:
@@ -82,7 +86,7 @@ async def read_live(access: Access, queue: QueueSnapshot, in_line: dict[str, Sta
     delayed = [job_id for job_id in records if states[job_id] == "delayed"]
     active = [record for record in records.values() if states[record.id] == "active"]
     scores = await access.read([("ZSCORE", access.key("delayed"), raw(job_id)) for job_id in delayed])
-    due = {job_id: int(float(score)) // DELAY_SCALE for job_id, score in zip(delayed, scores, strict=True) if score}
+    due = {job_id: due_time_of(score) for job_id, score in zip(delayed, scores, strict=True) if score}
 
     for record in records.values():
         state = states[record.id]

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from hashlib import blake2b
 
-from unjam.bullmq.keys import TICK_PREFIX
+from unjam.bullmq.keys import MD5, TICK_PREFIX
 from unjam.bullmq.reader.access import PAGE_BYTES, Access
 from unjam.bullmq.record import repeat_from, whole
 from unjam.bullmq.snapshot import QueueSnapshot, Schedule
@@ -14,10 +14,7 @@ from unjam.redis.pipeline import Command
 
 MOST_SCHEDULES = 50_000
 DEFINITION = ("name", "pattern", "every", "tz", "endDate", "limit", "ic")
-V4_MEMBER = re.compile(
-    r"(?P<name>.*):[^:]*:(?P<endDate>\d*):(?P<tz>[^:]*):(?:(?P<every>\d+)|(?P<pattern>[^:]*[ @][^:]*))"
-)
-MD5 = re.compile(r"[0-9a-f]{32}")
+V4_MEMBER = re.compile(r"(?P<name>.*):[^:]*:(?P<endDate>\d*):(?P<tz>[^:]*):(?:(?P<every>\d+)|(?P<pattern>[^:]+))")
 
 
 async def read_schedules(access: Access) -> dict[str, Schedule]:
@@ -31,7 +28,7 @@ async def read_schedules(access: Access) -> dict[str, Schedule]:
         schedules |= await read_definitions(access, scores)
         if len(schedules) >= MOST_SCHEDULES and cursor != b"0":
             access.note(f"Schedules in {{}}: only {MOST_SCHEDULES:,} were read.")
-            access.is_damaged = True
+            access.is_damaged = access.gaps.hides_schedules = True
             break
     return schedules
 

@@ -4,12 +4,14 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from unjam.bullmq.keys import LISTS, LIVE_STATES, STATES, State
+from unjam.bullmq.keys import LIVE_STATES
 from unjam.bullmq.reader.access import Access
 from unjam.bullmq.reader.events import read_latest_start
-from unjam.bullmq.reader.flows import stuck_parents
+from unjam.bullmq.reader.flows import confirm_parents
 from unjam.bullmq.reader.live import NEXT_IN_LINE, ticks_and_active
 from unjam.bullmq.reader.schedules import read_definitions
+from unjam.bullmq.reader.sighting import sight, without_hash, without_owner
+from unjam.bullmq.reader.split_prefix import find_split
 from unjam.bullmq.reader.suspects import MOST_SUSPECTS, Reading, Suspects, lasting_owners
 from unjam.bullmq.record import whole
 from unjam.bullmq.snapshot import QueueSnapshot, Sighting, StaleKey
@@ -43,7 +45,7 @@ def confirm(link: Link, readings: list[Reading], grace: int) -> None:
 
     stranded = {r.queue.name.base + id_: seen.record for r in readings for id_, seen in r.queue.stranded.items()}
     parent_keys = {record.parent_key for record in stranded.values() if record and record.parent_key}
-    link.run(confirm_parents(reading, parent_keys, stranded) for reading in readings)
+    link.run(confirm_parents(reading.access, reading.queue, parent_keys, stranded) for reading in readings)
 
 
 async def first_look(reading: Reading, grace: int) -> Broken:
@@ -63,7 +65,8 @@ async def first_look(reading: Reading, grace: int) -> Broken:
     unarmed = {
         member: schedule.score
         for member, schedule in ({} if access.is_damaged else queue.schedules).items()
-        if (member not in armed or schedule.score is None) and not ticks.has_ended(schedule)
+        if (member not in armed or schedule.score is None or ticks.has_lost_definition(schedule))
+        and not ticks.has_ended(schedule)
     }
     return await look(reading, Broken(dict.fromkeys(ids, Sighting(None, ())), {}, unarmed), suspects.dedup_ids)
 
@@ -96,29 +99,6 @@ def is_notable(job_id: str, seen: Sighting, queue: QueueSnapshot, owners: set[st
     return not seen.states or (seen.states == ("paused",) and not queue.is_paused)
 
 
-async def sight(access: Access, queue: QueueSnapshot, ids: set[str]) -> dict[str, Sighting]:
-    """Where these jobs are, for those whose hash is the same before and after."""
-    if not ids:
-        return {}
-    before = await access.records(ids)
-    wanted = {raw(job_id): job_id for job_id in ids}
-    states: dict[str, list[State]] = {job_id: [] for job_id in ids}
-    for state in STATES:
-        if state in LISTS:
-            found = {id_ async for page in access.pages(state, queue.counts[state] + 1) for id_ in wanted.keys() & page}
-        else:
-            scores = await access.read([("ZSCORE", access.key(state), job_id) for job_id in wanted])
-            found = {job_id for job_id, score in zip(wanted, scores, strict=True) if score is not None}
-        for job_id in found:
-            states[wanted[job_id]].append(state)
-    after = await access.records(ids)
-    # A hash of the wrong type, or with none of a job's fields, has no record and is not missing either.
-    absent = [job_id for job_id in ids if job_id not in after]
-    exists = await access.read([("EXISTS", access.key(job_id)) for job_id in absent])
-    odd = {job_id for job_id, is_there in zip(absent, exists, strict=True) if is_there}
-    return {id_: Sighting(after.get(id_), tuple(states[id_])) for id_ in ids - odd if before.get(id_) == after.get(id_)}
-
-
 async def still_unarmed(access: Access, queue: QueueSnapshot, scores: dict[str, int | None]) -> dict[str, int | None]:
     """Arming a tick moves the score, so one that has not moved means that no tick was overlooked in passing."""
     if not scores:
@@ -126,11 +106,11 @@ async def still_unarmed(access: Access, queue: QueueSnapshot, scores: dict[str, 
     ticks = await ticks_and_active(access, queue, first_look=False)
     armed = {record.member async for record in access.each_record(ticks)}
     latest = await access.read([("ZSCORE", access.key("repeat"), raw(member)) for member in scores])
-    defined = await access.read([("EXISTS", access.key(f"repeat:{member}")) for member in scores])
+    defined = await access.read([("HEXISTS", access.key(f"repeat:{member}"), "name") for member in scores])
     return {
         member: score
         for (member, score), now, is_defined in zip(scores.items(), latest, defined, strict=True)
-        if whole(now) == score and (is_defined if score is None else member not in armed)
+        if whole(now) == score and (is_defined if score is None else member not in armed or not is_defined)
     }
 
 
@@ -153,6 +133,8 @@ async def second_look(reading: Reading, first: Broken) -> None:
     for dedup_id, owner in second.owners.items():
         if owner in steady and (owner in queue.stranded or not set(steady[owner].states) & set(LIVE_STATES)):
             queue.stale_keys[dedup_id] = StaleKey(owner, steady[owner].record, owner in queue.stranded)
+    queue.dangling = await without_hash(access, queue.dangling)
+    queue.stale_keys = await without_owner(access, queue.stale_keys)
     queue.unarmed = set(second.unarmed)
     unlisted = {member for member, schedule in queue.schedules.items() if schedule.score is None}
     for member in unlisted - queue.unarmed:
@@ -169,35 +151,6 @@ def file_sighting(queue: QueueSnapshot, job_id: str, seen: Sighting, is_paused: 
             queue.blocking[job_id] = seen
     elif seen.record.created and queue.is_used and (not seen.states or (seen.states == ("paused",) and not is_paused)):
         queue.stranded[job_id] = seen
-
-
-async def find_split(reading: Reading, readings: list[Reading]) -> None:
-    """Looks for the hashes of dangling ids under every base that a client's prefix could have been put before."""
-    access, queue = reading.access, reading.queue
-    base, ids = queue.name.base, sorted(queue.dangling)[:5]
-    others = {other.queue.name.base: other.queue for other in readings}
-    for shorter in [base[at:] for at in range(1, len(queue.name.prefix))] if not access.link.is_cluster else ():
-        other = others.get(shorter)
-        async for record in access.each_record(ids, base=raw(shorter)):
-            has_own_lists = other.is_used if other else (await access.read([("EXISTS", raw(shorter + "id"))]))[0]
-            if not has_own_lists or (other and record.id in other.stranded):
-                queue.hashes_under = shorter
-                if other:
-                    other.stranded = {id_: seen for id_, seen in other.stranded.items() if id_ not in queue.dangling}
-                return
-
-
-async def confirm_parents(reading: Reading, parent_keys: set[str], stranded: Collection[str]) -> None:
-    queue, base = reading.queue, reading.queue.name.base
-    first = {parent.record.id: parent for parent in queue.parents}
-    of_stranded = {key.removeprefix(base) for key in parent_keys if key.startswith(base)}
-    second = await stuck_parents(reading.access, sorted(first.keys() | of_stranded), stranded)
-    queue.parents = [
-        parent
-        for parent in second
-        if (parent.record.id in first and first[parent.record.id].since == parent.since)
-        or any(child.is_stranded for child in parent.children)
-    ]
 
 
 def stands_still(queue: QueueSnapshot, grace: int) -> bool:

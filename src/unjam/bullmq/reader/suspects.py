@@ -117,9 +117,14 @@ async def sift(
 
 
 def may_be_job(suffix: str, queue: QueueSnapshot) -> bool:
-    if suffix in OWN_KEYS or suffix.endswith(SIDE_KEYS) or suffix.startswith((DEDUP_PREFIX, "dn:", "metrics:")):
+    if suffix in OWN_KEYS or suffix.startswith((DEDUP_PREFIX, "dn:", "metrics:")):
         return False
-    return not (suffix.startswith(TICK_PREFIX) and suffix.removeprefix(TICK_PREFIX) in queue.schedules)
+    if suffix.startswith(TICK_PREFIX):
+        return not suffix.endswith(SIDE_KEYS) and suffix.removeprefix(TICK_PREFIX) not in queue.schedules
+    # `payment:981:failed` can be a job's own id. From BullMQ 5 an id has no colon or two.
+    owner = suffix.rpartition(":")[0]
+    is_side_key = suffix.endswith(SIDE_KEYS) and (owner.isdecimal() or (queue.version and owner.count(":") != 1))
+    return not is_side_key
 
 
 async def fields_of(access: Access, suffixes: list[str], *fields: str) -> list[list[bytes | None]]:

@@ -1,11 +1,10 @@
 """Arming a schedule again, removing one, and running its job once more."""
 
-import secrets
 from collections.abc import Iterator
 from itertools import islice
 
 from unjam.bullmq import targets
-from unjam.bullmq.keys import TICK_PREFIX, State, series_of
+from unjam.bullmq.keys import EXTRA_RUN_PREFIX, TICK_PREFIX, State, series_of
 from unjam.bullmq.record import whole
 from unjam.bullmq.repairs.queue import Argument, Queue, flat
 from unjam.bullmq.repairs.records import as_arguments, bulk_has_changed, read_records
@@ -17,7 +16,6 @@ from unjam.redis.link import raw, text
 
 QUEUED: tuple[State, ...] = ("delayed", "prioritized", "paused", "wait")
 MOST_TICKS_PASSED_OVER = 100
-EXTRA_RUN_PREFIX = "run-now-"
 
 
 class Rearm(Write):
@@ -109,4 +107,5 @@ def extra_run(queue: Queue, target: targets.ExtraRun) -> Iterator[Batch]:
             "the schedule stores no template and none of its ticks is kept; "
             "run the job from the application, in Medusa with `medusa exec`"
         )
-    yield {EXTRA_RUN_PREFIX + secrets.token_hex(8): extra_run_fields(template, queue.now())}
+    now = queue.now()
+    yield {f"{EXTRA_RUN_PREFIX}{target.member}:{now}": extra_run_fields(template, now)}

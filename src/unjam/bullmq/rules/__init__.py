@@ -44,9 +44,21 @@ def judge(store: StoreSnapshot, cases: Sequence[Case], source: str) -> Verdict:
     for case in cases:
         findings = [*standstill(case, store.names), *(finding for rule in RULES for finding in rule(case))]
         verdict.jobs += jobs_of(case, is_halted=any(finding.kind in HALTS for finding in findings))
-        verdict.findings += (blamed_on(full, finding) for finding in findings)
+        verdict.findings += (blamed_on(full, finding) for finding in with_lost_ticks_linked(findings))
     verdict.not_checked += unreadable_schedules(verdict.jobs)
     return verdict
+
+
+def with_lost_ticks_linked(findings: list[Finding]) -> Iterator[Finding]:
+    """A stranded tick and its unarmed schedule are one fault, told by the one whose repair cures it."""
+    unarmed = {finding.job: finding for finding in findings if finding.kind == "scheduler-not-armed"}
+    causes: dict[str, str] = {}
+    for tick in findings:
+        if tick.kind == "stranded-job" and (schedule := unarmed.get(tick.job)):
+            cause, victim = (schedule, tick) if schedule.repair else (tick, schedule)
+            causes[victim.id] = cause.id
+    for finding in findings:
+        yield replace(finding, caused_by=causes[finding.id]) if finding.id in causes else finding
 
 
 def blamed_on(full: Finding | None, finding: Finding) -> Finding:

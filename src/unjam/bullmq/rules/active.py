@@ -17,6 +17,7 @@ ENOUGH_RUNS = 5
 SHORTEST_LEARNED = 60_000
 STARVING_CRITICAL = 15 * 60_000
 RUNNING_CRITICAL = 60 * 60_000
+LOST_DEFINITION = "Its schedule's definition is gone: the worker cannot arm a next tick, and never calls the handler."
 
 
 class Limit(NamedTuple):
@@ -31,10 +32,10 @@ class Limit(NamedTuple):
 def limit_for(case: Case, record: Record) -> Limit:
     if (configured := case.source.max_runtime_for(case.name_of(record))) is not None:
         return Limit(to_ms(configured), "configured")
-    count, longest = case.queue.durations.get(record.member or record.name, (0, 0))
+    count, longest = case.queue.durations.get(record.schedule or record.name, (0, 0))
     if count >= ENOUGH_RUNS:
         return Limit(max(3 * longest, SHORTEST_LEARNED), "learned")
-    if record.member and case.tick_limit:
+    if record.schedule and case.tick_limit:
         return Limit(to_ms(case.tick_limit), "framework")
     return Limit(to_ms(DEFAULT_MAX_RUNTIME), "default")
 
@@ -54,13 +55,18 @@ def may_have_progressed(case: Case, run: Running) -> bool:
 def stuck_runs(case: Case, starving_since: int | None) -> Iterator[Finding]:
     """A hung handler's worker goes on renewing the lock, so BullMQ never sees a stall."""
     hung = sorted((run for run in case.queue.running if is_hung(case, run)), key=lambda run: run.record.started or 0)
-    for (name, member), runs in grouped(((case.name_of(r.record), r.record.member), r) for r in hung).items():
+    for (name, member), runs in grouped(((case.name_of(r.record), r.record.schedule), r) for r in hung).items():
         record = runs[0].record
         limit, started = limit_for(case, record), record.started or case.now
+        schedule = case.queue.schedules.get(member)
         is_in_doubt = all(may_have_progressed(case, run) for run in runs)
+        severity = severity_of(case, limit, started, starving_since)
+        if is_in_doubt and not starving_since and severity == "critical":
+            has_been_quiet = case.now - (case.queue.events.oldest or case.now) >= limit.ms // 10
+            severity = "warning" if has_been_quiet else "info"
         yield case.finding(
             "stuck-active",
-            "info" if is_in_doubt and not starving_since else severity_of(case, limit, started, starving_since),
+            severity,
             job=name,
             member=member,
             scope=member or "",
@@ -72,6 +78,7 @@ def stuck_runs(case: Case, starving_since: int | None) -> Iterator[Finding]:
             + (" and holds up its queue" if starving_since else ""),
             details=(
                 f"Job {record.id}, attempt {attempt_of(record)}, is past {describe(case, record, limit)}.",
+                *[LOST_DEFINITION] * bool(schedule and case.ticks.has_lost_definition(schedule)),
                 "Its worker is alive and renews the lock, so BullMQ will never take it back. "
                 + (
                     "Its progress reports, if any, have left the event log."
@@ -101,7 +108,7 @@ def attempt_of(record: Record) -> str:
 def describe(case: Case, record: Record, limit: Limit) -> str:
     if limit.origin != "learned":
         return f"{'its' if limit.origin == 'configured' else 'the default'} limit of {span(limit.ms)}"
-    count, longest = case.queue.durations[record.member or record.name]
+    count, longest = case.queue.durations[record.schedule or record.name]
     return f"a limit of {span(limit.ms)}; the longest of {count:,} kept runs took {span(longest)}"
 
 
@@ -109,7 +116,7 @@ def abandoned_runs(case: Case, *, holds_up_queue: bool) -> Iterator[Finding]:
     """A job without a lock is taken back only by some worker's stalled check."""
     queue = case.queue
     unlocked = sorted((run.record for run in queue.running if not run.is_locked), key=lambda job: job.started or 0)
-    for (name, member), records in grouped(((case.name_of(job), job.member), job) for job in unlocked).items():
+    for (name, member), records in grouped(((case.name_of(job), job.schedule), job) for job in unlocked).items():
         records = [record for record in records if case.now - (record.started or 0) > case.grace(name)]
         if not records:
             continue
@@ -139,7 +146,7 @@ def abandoned_runs(case: Case, *, holds_up_queue: bool) -> Iterator[Finding]:
                 "requeue",
                 "confirm",
                 f"Queue {counted(len(records), 'job')} of {name} again",
-                "The run may be half done, and it starts again from the beginning.",
+                "The run may be half done, and it starts again from the beginning." + case.cost_of_membership,
                 Requeue,
                 origin="active",
                 processed_on={record.id: record.started for record in records},

@@ -36,8 +36,9 @@ class Case:
         return schedule.name if schedule else member
 
     def name_of(self, record: Record) -> str:
-        if record.member and (record.member in self.queue.schedules or not record.name):
-            return self.schedule_name(record.member)
+        member = record.schedule
+        if member and (member in self.queue.schedules or not record.name):
+            return self.schedule_name(member)
         return record.name or record.id
 
     def key_of(self, member: str | None) -> str | None:
@@ -66,7 +67,7 @@ class Case:
 
     def about(self, record: Record) -> dict[str, Any]:
         """The evidence that every one of the classifier's outcomes carries."""
-        cadence = self.cadence_of(record.member)
+        cadence = self.cadence_of(record.schedule)
         return {
             "job_id": record.id,
             "failed_reason": record.reason,

@@ -120,7 +120,7 @@ def freeing(case: Case, blocks: list[Block]) -> Repair | None:
         "safe" if safe else "confirm",
         f"Free {counted(len(safe or free), 'id')} by removing the finished record{'s' * (len(safe or free) > 1)}"
         + ("" if blocks[0].has_failed else ", which buys one run"),
-        stakes + case.cost_of_membership,
+        stakes,
         FreeIds,
         finished_on={block.record.id: block.finished for block in safe or free},
     )
@@ -136,7 +136,7 @@ def stale_dedup_keys(case: Case) -> Iterator[Finding]:
         drops = [d for key in keys if (d := case.queue.events.deduplicated.get(key)) and d.last > (ended or 0)]
         fate = "is stranded" if is_stranded else f"finished {case.age(ended)} ago" if ended else "is gone"
         owners = {key: owner.owner for key, owner in entries}
-        stakes = "Its job is finished or gone, so the next add repeats nothing."
+        stakes = "Its job is finished or gone, so the next add repeats nothing." + case.cost_of_membership
         change = f"Delete {counted(len(keys), 'deduplication key')}"
         yield case.finding(
             "stale-dedup-key",

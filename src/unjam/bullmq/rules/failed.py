@@ -33,7 +33,7 @@ def failures(case: Case) -> Iterator[Finding]:
 
 def failure(case: Case, kind: str, group: Group | None, tally: FailureGroup, newest: Record) -> Finding:
     """Without a group, these are the failures whose reasons were too many to tell apart."""
-    member, name = (newest.member, case.name_of(newest)) if group else (None, None)
+    member, name = (newest.schedule, case.name_of(newest)) if group else (None, None)
     last = newest.finished or case.now
     ids = [job_id.decode(errors="surrogateescape") for job_id in tally.ids]
     latest_run = next(iter(case.ticks.runs.get(member or "", ())), None)
@@ -54,7 +54,8 @@ def failure(case: Case, kind: str, group: Group | None, tally: FailureGroup, new
         since=tally.since,
         summary=summary_of(case, kind, name, tally.count, last, member if is_current else None),
         details=tuple(details),
-        evidence=case.about(newest) | {"reason": group and group.reason, "last_failed": moment(last)},
+        evidence=case.about(newest)
+        | {"reason": group and without_identifiers(newest.reason or ""), "last_failed": moment(last)},
         repair=removal(case, kind, group, tally.count, last) if is_removable else None,
     )
 
@@ -82,8 +83,7 @@ def removal(case: Case, kind: str, group: Group | None, count: int, last: int) -
         "remove-failures",
         "confirm",
         f"Archive and remove {counted(count, 'failed record')}, without running any again",
-        "That cures nothing: the evidence leaves Redis, and the ids are free for new adds. Flows are left alone."
-        + case.cost_of_membership,
+        "That cures nothing: the evidence leaves Redis, and the ids are free for new adds. Flows are left alone.",
         RemoveFailures,
         kind=kind,
         until=last,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from unjam.bullmq.keys import due_time_in
+from unjam.bullmq.rules.active import is_hung
 from unjam.bullmq.rules.case import Case, grouped, moment
 from unjam.bullmq.snapshot import Schedule
 from unjam.bullmq.targets import Rearm
@@ -26,7 +27,9 @@ def unarmed_schedules(case: Case) -> Iterator[Finding]:
     for member in sorted(case.queue.unarmed):
         schedule, name = case.queue.schedules[member], case.schedule_name(member)
         has_last_tick = bool(case.ticks.live_ticks(member))
-        if case.has_ended(schedule) or (has_last_tick and schedule.is_legacy):
+        goes_on = has_last_tick and schedule.is_legacy and not case.ticks.has_lost_definition(schedule)
+        is_told_as_stuck = any(is_hung(case, run) for run in case.ticks.running.get(member, ()))
+        if goes_on or is_told_as_stuck or case.has_ended(schedule):
             continue
         due = None if has_last_tick else first_missed(case, schedule)
         missed = case.runs_due_since(member, due) if due else None
@@ -44,7 +47,8 @@ def unarmed_schedules(case: Case) -> Iterator[Finding]:
             scope=member,
             ids=[member],
             since=due if due and due <= case.now else None,
-            summary=f"{name} will {'stop after its next run' if has_last_tick else 'never run again'}"
+            summary=f"{name} will {'stop at its next tick' if has_last_tick else 'never run again'}"
+            + (", and may have been meant to end" if may_have_ended else "")
             + (f": {counted(missed, 'run')} missed in {case.age(due)}" if missed and due else ""),
             details=tuple(details),
             evidence={
@@ -62,6 +66,8 @@ def how_it_looks(schedule: Schedule, *, has_last_tick: bool) -> str:
     if schedule.score is None:
         ticks = "its queued tick will arm no other" if has_last_tick else "no tick is queued"
         return f"Its definition is there, but it has gone from the list of schedules, and {ticks}."
+    if has_last_tick:
+        return "Its definition is gone, so the worker that picks up its queued tick cannot arm another."
     return "It is listed, but no tick is queued or running, and only a tick that is picked up arms the next."
 
 
@@ -70,13 +76,16 @@ def rearming(case: Case, schedule: Schedule, name: str) -> Repair | None:
     if cadence is None or cadence.problem or schedule.repeat.cadence is None:
         return None
     is_certain = bool(cadence.zone or cadence.zone_free)
+    stakes = (
+        "It arms one future tick from the stored template; missed runs are not made up."
+        if is_certain
+        else "No time zone is stored, so this tick is timed in UTC and may run at the wrong hour; give --timezone."
+    )
     return case.repair(
         "arm-schedule",
         "safe" if is_certain else "confirm",
         f"Arm the next tick of {name}",
-        "It arms one future tick from the stored template; missed runs are not made up."
-        if is_certain
-        else "No time zone is stored, so this tick is timed in UTC and may run at the wrong hour; give --timezone.",
+        stakes + case.cost_of_membership,
         Rearm,
         member=schedule.member,
         score=schedule.score,
@@ -92,14 +101,10 @@ def duplicate_schedules(case: Case) -> Iterator[Finding]:
         if len(members) < 2:
             continue
         cadences = [str(case.cadence_of(member) or "unknown") for member in members]
-        # Someone chose each id and each pattern, as for a morning and an evening run.
-        is_likely_meant = len(set(cadences)) == len(members) and not any(
-            case.queue.schedules[member].is_legacy for member in members
-        )
         described = [f"{member} ({cadence})" for member, cadence in zip(members, cadences, strict=True)]
         yield case.finding(
             "duplicate-scheduler",
-            "info" if is_likely_meant else "warning",
+            "warning",
             job=name,
             scope=payload.hex(),
             count=len(members),

@@ -38,7 +38,7 @@ class MedusaCase(Case):
         return super().schedule_name(member)
 
     def name_of(self, record: Record) -> str:
-        return self.schedule_name(record.member) if record.member else super().name_of(record)
+        return self.schedule_name(record.schedule) if record.schedule else super().name_of(record)
 
     def has_ended(self, schedule: Schedule) -> bool:
         """To 2.21 the limit is only in the ticks, which are trimmed after a day. The code still has it."""

@@ -85,7 +85,9 @@ class Deployment:
             gaps.append("Errors in Medusa jobs: before 2.7 a handler that throws is recorded as completed.")
         elif self.app is None:
             gaps.append("Deleted Medusa jobs: from 2.11.1 one looks healthy until due, and then its schedule vanishes.")
-        if self.app is None:
+        if self.app is None and self.cases and not any(case.job_schedules for case in self.cases):
+            gaps.append("Medusa has no scheduled job at all: give --app-dir to tell whether it should have.")
+        elif self.app is None:
             gaps.append("Medusa jobs that were never registered: give --app-dir to compare Redis with src/jobs.")
         elif self.app.unreadable:
             gaps += [*self.app.unreadable, "Leftover schedules: the name of some job could not be read from its file."]

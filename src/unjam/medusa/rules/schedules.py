@@ -87,6 +87,9 @@ def missing_schedules(deployment: Deployment, source: Source) -> Iterator[tuple[
         for member, runs in case.ticks.runs.items():
             name = case.schedule_name(member)
             is_deleted = deployment.is_not_in_code(name) or was_deleted(runs, files.get(name))
+            last = case.ticks.last_tick_options(member)
+            if last and last.limit and (last.count or 0) >= last.limit:
+                known.add(name)  # It had no run left.
             if member.startswith(MEMBER_PREFIX + JOB_PREFIX) and name not in known and not is_deleted:
                 known.add(name)
                 if runs and runs[0].finished < case.now and not case.ticks.queued.get(member):
@@ -150,7 +153,7 @@ def nothing_registered(deployment: Deployment) -> Iterator[Finding]:
         return
     case = max(deployment.cases, key=lambda case: case.queue.name.name)  # The job queue, if there is one.
     cleaner = next((queue for queue in deployment.store.queues if queue.name.name == CLEANER), None)
-    if any(queue and queue.workers and not queue.has_meta for queue in (case.queue, cleaner)):
+    if (case.queue.workers and not case.queue.has_meta) or (cleaner and cleaner.workers and not cleaner.schedules):
         yield case.finding(
             "missing-schedule",
             "critical",

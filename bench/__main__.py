@@ -9,25 +9,15 @@ import sys
 from contextlib import nullcontext
 from statistics import median
 
-from bench.measure import WrongAnswer, measure, measure_scan, require
+from bench.measure import SLOWLOG, WrongAnswer, longest_command, measure, measure_scan, require
 from bench.shapes import SHAPES, node_script
 from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer
 
 COLUMNS = ("Store", "unjam", "Peak memory", "Longest command", "`getJobs`", "Its memory", "unjam is faster by")
-OWN_MODULES = ("sql", "rounds")
-LOGGED_FROM_MICROSECONDS = 1000
+OWN_MODULES = ("sql", "repair", "rounds")
 # Staging a million jobs can outlast the default grace, and a backlog is not overdue for that.
 FLAGS = ("--grace", "1h")
-
-
-def longest_command(server):
-    entries = [entry for entry in server.client.slowlog_get(-1) if entry["client_name"] in ("unjam", b"unjam")]
-    if not entries:
-        return f"under {LOGGED_FROM_MICROSECONDS / 1000:g} ms"
-    slowest = max(entries, key=lambda entry: entry["duration"])
-    command = slowest["command"].split()[0]
-    return f"{slowest['duration'] / 1000:.1f} ms ({command.decode() if isinstance(command, bytes) else command})"
 
 
 def run_peer(server, size):
@@ -42,10 +32,9 @@ def figures(runs):
 
 
 def row(shape, size, repeats):
-    slowlog = ("--slowlog-log-slower-than", LOGGED_FROM_MICROSECONDS, "--slowlog-max-len", 100_000)
     ours, peers = [], []
     with (
-        RedisServer(*slowlog, socket_timeout=None) as server,
+        RedisServer(*SLOWLOG, socket_timeout=None) as server,
         shape.stage(server, size),
         Proxy(server.port, latency=shape.latency) if shape.latency else nullcontext(server) as way_in,
     ):

@@ -30,9 +30,10 @@ WEDGED, ORPHANED = "import-orders", "sync-prices"
 JOBS: dict[str, str | int] = {
     WEDGED: "*/10 * * * *",
     ORPHANED: "*/15 * * * *",
-    "refresh-stock": 30_000,
+    "refresh-stock": 2000,
     "send-digest": "0 6 * * *",
 }
+BETWEEN_PAST_RUNS = timedelta(minutes=1)  # Enough of a fast job's day to fill its strip on the board.
 FLUSH_SECONDS = 0.2
 RUN_TIME = timedelta(milliseconds=40)
 
@@ -58,10 +59,11 @@ def write_the_last_day(database: sqlite3.Connection, now: datetime) -> None:
     killed = now - timedelta(hours=3)
     for job, every in JOBS.items():
         database.execute("INSERT INTO shop_JobLastRun (jobName) VALUES (?)", (job,))
+        last_ran = killed if job == WEDGED else now
         due = next_tick(job, now - timedelta(days=1))
-        while due < (killed if job == WEDGED else now):
+        while due < last_ran:
             log_success(database, job, due)
-            due = next_tick(job, due)
+            due = next_tick(job, min(due + BETWEEN_PAST_RUNS, last_ran))
         message = {"service": "CronService", "event": f"cron.{job}", "data": {}, "queue": {"task": job, "every": every}}
         status = "processing" if job == WEDGED else None
         database.execute(

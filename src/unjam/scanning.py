@@ -90,8 +90,8 @@ def report_on(source: Source, seen: Sequence[Examination]) -> Report:
         findings.append(finding)
 
     shown = [finding for finding in findings if not any(rule.matches(finding) for rule in source.ignore)]
-    shown_ids = {finding.id for finding in shown}
-    ordered = worst_first(f if f.caused_by in shown_ids else replace(f, caused_by=None) for f in shown)
+    causes = {None, *(finding.id for finding in shown)}
+    ordered = worst_first(f if f.caused_by in causes else replace(f, caused_by=None) for f in shown)
     not_checked = [note for examination in seen for note in examination.not_checked]
     if is_partial and (unseen := sorted(set(source.expect) - {job.name for job in jobs.values()})):
         not_checked.append(f"Jobs that must exist, and may be among the schedules not read: {listed(unseen)}.")

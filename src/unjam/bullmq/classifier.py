@@ -65,6 +65,6 @@ def option(job: Mapping[str, Any], name: str) -> float | None:
 
 def number(value: Any) -> float | None:
     try:
-        return float(value)
+        return None if value is None else float(value)
     except (TypeError, ValueError):
         return None

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from sys import intern
 from typing import Any
 
 import msgspec
@@ -81,7 +83,7 @@ def record_from(job_id: str, row: Sequence[bytes | None]) -> Record | None:
     repeat = options.get("repeat")
     return Record(
         id=job_id,
-        name=(name or b"")[:400].decode(errors="replace"),
+        name=intern((name or b"")[:400].decode(errors="replace")),
         created=whole(created),
         started=whole(started),
         finished=whole(finished),
@@ -110,11 +112,17 @@ def options_from(raw: bytes | None) -> dict[str, Any] | None:
 
 def repeat_from(fields: dict[str, Any]) -> Repeat:
     pattern, every, zone = fields.get("pattern") or fields.get("cron"), whole(fields.get("every")), fields.get("tz")
-    cadence = Cadence(every=timedelta(milliseconds=every)) if every else None
-    if pattern:
-        cadence = Cadence(pattern=str(pattern), zone=str(zone) if zone else "UTC" if fields.get("utc") else None)
+    cadence = cadence_from(str(pattern or ""), every, str(zone) if zone else "UTC" if fields.get("utc") else None)
     limit, count, end = whole(fields.get("limit")), whole(fields.get("count")), moment(fields.get("endDate"))
     return Repeat(cadence, limit, count, end, "key" in fields)
+
+
+@lru_cache(maxsize=1024)
+def cadence_from(pattern: str, every: int | None, zone: str | None) -> Cadence | None:
+    """Shared, since thousands of ticks and schedules have the same few."""
+    if pattern:
+        return Cadence(pattern=pattern, zone=zone)
+    return Cadence(every=timedelta(milliseconds=every)) if every else None
 
 
 def retention(option: Any) -> int | None:

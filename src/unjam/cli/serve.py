@@ -7,8 +7,10 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import replace
 
+from unjam.board import server
 from unjam.cli import options
-from unjam.settings.load import Overrides, Settings, load_settings, unquoted
+from unjam.cli.sources import takes_sources
+from unjam.settings.load import Settings, unquoted
 
 Host = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Default: 127.0.0.1. Any other needs UNJAM_PASSWORD or a proxy.")
@@ -29,8 +31,9 @@ AutoFix = Annotated[
 PublicUrl = Annotated[str | None, typer.Option(metavar="URL", help="Where people open the board, behind a proxy.")]
 
 
+@takes_sources
 def serve(
-    urls: options.Urls = None,
+    settings: Settings,
     host: Host = None,
     port: Port = None,
     interval: Interval = None,
@@ -39,31 +42,8 @@ def serve(
     heartbeat: Heartbeat = None,
     auto_fix: AutoFix = None,
     public_url: PublicUrl = None,
-    grace: options.Grace = None,
-    max_runtime: options.MaxRuntime = None,
-    queue: options.Queues = None,
-    prefix: options.Prefixes = None,
-    app_dir: options.AppDir = None,
-    timezone: options.Timezone = None,
-    schema: options.Schema = None,
-    service_key: options.ServiceKey = None,
-    max_attempts: options.MaxAttempts = None,
-    config: options.Config = None,
 ) -> None:
     """Keep watch: scan in rounds, remember, alert, and serve the Cron health board."""
-    from unjam.board import server
-
-    overrides = Overrides(
-        grace=grace,
-        max_runtime=max_runtime,
-        timezone=timezone,
-        queues=tuple(queue or ()),
-        prefixes=tuple(prefix or ()),
-        app_dir=app_dir,
-        schema=schema,
-        max_attempts=max_attempts,
-    )
-    settings = load_settings(urls or (), config, overrides, service_key)
     given: dict[str, Any] = {
         "host": host,
         "interval": interval,

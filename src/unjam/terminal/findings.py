@@ -50,8 +50,7 @@ def print_headline(finding: Finding) -> None:
 def print_cause(finding: Finding, fix: str, said: set[str], name_source: bool) -> None:
     """`said` holds what the finding before has said, which is not repeated."""
     print_headline(finding)
-    place = [f"source {finding.source}"] * name_source + [f"queue {finding.queue}"] * bool(finding.queue)
-    paragraph("  ".join([finding.kind, finding.id, *place]), LABEL_WIDTH, style="dim")
+    paragraph(whereabouts(finding, with_source=name_source), LABEL_WIDTH, style="dim")
     for number, sentence in enumerate(finding.details):
         if number == 0 or sentence not in said:
             paragraph(sentence, 2)
@@ -68,6 +67,11 @@ def print_cause(finding: Finding, fix: str, said: set[str], name_source: bool) -
         paragraph(f"{repair.change} ({'safe' if is_safe else 'needs confirming'}):", 2, label)
         command_line(repair_command(fix, finding), 2 + len(label))
     paragraph(finding.lasting_fix, 2, "For good:  ")
+
+
+def whereabouts(finding: Finding, *, with_source: bool) -> str:
+    source, queue = with_source and f"source {finding.source}", finding.queue and f"queue {finding.queue}"
+    return "  ".join(part for part in (finding.kind, finding.id, source, queue) if part)
 
 
 def advice_of(finding: Finding) -> set[str]:

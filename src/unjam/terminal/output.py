@@ -1,6 +1,7 @@
 """Lines on stdout and stderr. Everything is printed as text: no markup or escape in it takes effect."""
 
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -50,16 +51,20 @@ def paragraph(text: str, indent: int = 0, label: str = "", style: str = "") -> N
         say(" " * indent, (" " * len(label) if number else label, "bold"), (line, style))
 
 
-def command_line(command: str, indent: int = 0) -> None:
+def command_line(command: str, indent: int = 0, label: str = "") -> None:
     """Continued with backslashes, so that it fits the width and can still be pasted."""
     lines = [""]
-    for part in map(shlex.quote, shlex.split(command)):
-        if lines[-1] and indent + len(lines[-1]) + len(part) + 3 > width():
+    parts: list[str] = []
+    for word in map(shlex.quote, shlex.split(command)):
+        is_value = bool(parts) and re.fullmatch(r"--[\w-]+", parts[-1]) and not word.startswith("-")
+        parts.append(f"{parts.pop()} {word}" if is_value else word)
+    for part in parts:
+        if lines[-1] and indent + len(label) + len(lines[-1]) + len(part) + 3 > width():
             lines[-1] += " \\"
             lines.append(" ")
         lines[-1] += f" {part}" if lines[-1] else part
-    for line in lines:
-        say(" " * indent, (line, "cyan"))
+    for number, line in enumerate(lines):
+        say(" " * indent, (" " * len(label) if number else label, "bold"), (line, "cyan"))
 
 
 def print_json(document: Any) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from unjam.repairing import Plan
 from unjam.report import Finding, Report
 from unjam.state.entry import Entry
-from unjam.terminal.findings import LABEL_WIDTH, STYLES
-from unjam.terminal.output import paragraph, say
+from unjam.terminal.findings import LABEL_WIDTH, STYLES, whereabouts
+from unjam.terminal.output import command_line, paragraph, say
 from unjam.text import counted
 
 MOST_LISTED = 20
@@ -49,16 +49,11 @@ def print_step(label: str, finding: Finding, command: str, report: Report) -> No
     assert finding.repair
     indent = len(label)
     paragraph(finding.repair.change, 0, label, style="bold")
-    paragraph(whereabouts(finding, report), indent, style="dim")
+    paragraph(whereabouts(finding, with_source=len(report.sources) > 1), indent, style="dim")
     paragraph(finding.summary, indent, "Why:       ")
     paragraph(finding.repair.stakes, indent, "Safe:      " if finding.repair.safety == "safe" else "At stake:  ")
-    say(" " * indent, ("Command:   ", "bold"), (command, "cyan"))
+    command_line(command, indent, "Command:   ")
     say()
-
-
-def whereabouts(finding: Finding, report: Report) -> str:
-    place = [f"source {finding.source}"] * (len(report.sources) > 1) + [f"queue {finding.queue}"] * bool(finding.queue)
-    return "  ".join([finding.kind, finding.id, *place])
 
 
 def print_entry(entry: Entry) -> None:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from unjam.bullmq.keys import QueueName
 from unjam.bullmq.reader.access import Access
 from unjam.bullmq.reader.census import Census
+from unjam.bullmq.reader.choice import choose
 from unjam.bullmq.reader.completed import read_completed
-from unjam.bullmq.reader.discovery import Found, bases_with_workers, databases_with_queues, discover, name_of
+from unjam.bullmq.reader.discovery import Found, bases_with_workers, discover, name_of
 from unjam.bullmq.reader.events import read_events
 from unjam.bullmq.reader.failed import Counted, read_failed
 from unjam.bullmq.reader.flows import oldest_parents, stuck_parents
@@ -19,12 +20,11 @@ from unjam.bullmq.reader.server import Clock, read_server
 from unjam.bullmq.reader.suspects import Reading, Suspects, collect_suspects
 from unjam.bullmq.snapshot import QueueSnapshot, Server, StoreSnapshot
 from unjam.clock import to_ms
-from unjam.errors import NothingFound, UnjamError
+from unjam.errors import UnjamError
 from unjam.redis.link import Link, raw
 from unjam.redis.pipeline import Denied
 from unjam.settings.source import Source
 from unjam.system import Look
-from unjam.text import listed
 
 SMALL_STORE_KEYS = 10_000
 KEYS_PER_SECOND_WATCHED = 1000
@@ -65,7 +65,7 @@ class Reader:
         found = survey.found if survey else discover(link, self.prefixes, existing, look.progress)
         bases = (found.bullmq | found.worker_only | set(bases_with_workers(server))) - found.bull
         names = frozenset(name_of(base, server, self.prefixes) for base in bases)
-        wanted = self.choose(names, found, link, gaps)
+        wanted = choose(names, found.bull, self.source.queues, self.prefixes, link, gaps)
 
         accesses = [Access(link, name, gaps, listed_keys) for name in wanted]
         results = link.run(self.read_queue(access, server, clock, look) for access in accesses)
@@ -91,24 +91,6 @@ class Reader:
         queues = [reading.queue for reading in readings]
         return StoreSnapshot(clock(), server, queues, names, gaps.sentences(), gaps.hides_schedules)
 
-    def choose(self, names: frozenset[QueueName], found: Found, link: Link, gaps: Gaps) -> list[QueueName]:
-        queues, prefixes = self.source.queues, self.prefixes
-        wanted = [
-            name
-            for name in sorted(names)
-            if (not queues or {name.name, name.name.strip("{}"), name.base[:-1]} & set(queues))
-            and (not prefixes or name.prefix in prefixes)
-        ]
-        bull = sorted(base[:-1] for base in found.bull if not prefixes or base.startswith(tuple(prefixes)))
-        if not wanted:
-            raise NothingFound(nothing_found(self.source, names, bull, link))
-        for base in bull:
-            gaps.add("Queues of Bull 3 or 4, which unjam does not read: {}.", base)
-        for asked in queues:
-            if not any(asked in (name.name, name.name.strip("{}"), name.base[:-1]) for name in wanted):
-                gaps.add("No such queue: {}.", asked)
-        return wanted
-
     async def read_queue(self, access: Access, server: Server, clock: Clock, look: Look) -> Reading | None:
         if server.is_cluster and not access.name.has_hash_tag:
             access.note("Queues without a {hash tag}, to which a cluster refuses every add: {}.")
@@ -132,19 +114,3 @@ class Reader:
             access.gaps.hides_schedules = True
             return None
         return Reading(access, queue)
-
-
-def nothing_found(source: Source, names: frozenset[QueueName], bull: list[str], link: Link) -> str:
-    asked = [f"named {listed(source.queues)}"] * bool(source.queues)
-    asked += [f"with the prefix {listed(source.prefixes)}"] * bool(source.prefixes)
-    message = " ".join(["no BullMQ queues", *asked, "found", *[f"in database {link.database}"] * (not link.is_cluster)])
-    if names:
-        return f"{message}; it has {listed(sorted(map(str, names)), 5)}"
-    if bull:
-        return f"{message}; not checked: {listed(bull)} of Bull 3 or 4, which unjam does not read"
-    return message + elsewhere(link)
-
-
-def elsewhere(link: Link) -> str:
-    numbers = [str(number) for number in databases_with_queues(link)]
-    return f"; database {listed(numbers)} has some: end the URL with /{numbers[0]}" if numbers else ""

@@ -37,7 +37,7 @@ class KeySet:
             self.loose_count = 0
 
     def take(self, part: int) -> set[bytes]:
-        keys = set(self.loose[part])
+        keys, self.loose[part] = set(self.loose[part]), []
         while self.packed[part]:
             keys.update(msgspec.msgpack.decode(zlib.decompress(self.packed[part].pop())))
         return keys

@@ -55,6 +55,13 @@ def test_a_run_past_only_a_learned_limit_gets_louder_with_the_harm_it_does(runni
     assert {finding.severity for finding in findings_on(queue)} == {severity}
 
 
+def test_one_slow_run_in_an_old_backlog_is_not_critical_at_once():
+    queue = a_queue(durations={"report": (5, 2 * SECOND)})
+    add_running(queue, age=2 * MINUTE)
+    add_waiting(queue, age=5 * HOUR)
+    assert verdicts(queue) == [("pending-too-long", "warning"), ("stuck-active", "warning")]
+
+
 @pytest.mark.parametrize(("kept", "longest", "age"), [(4, SECOND, 59 * MINUTE), (5, 1, MINUTE), (5, HOUR, 3 * HOUR)])
 def test_the_learned_limit_needs_five_runs_and_is_thrice_the_longest_and_a_minute_at_least(kept, longest, age):
     queue = a_queue(durations={"report": (kept, longest)})

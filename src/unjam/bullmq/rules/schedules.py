@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from unjam.bullmq.keys import due_time_in
-from unjam.bullmq.rules.active import is_hung
 from unjam.bullmq.rules.case import Case, grouped, moment
+from unjam.bullmq.rules.stuck import is_hung
 from unjam.bullmq.snapshot import Schedule
 from unjam.bullmq.targets import Rearm
 from unjam.clock import from_ms, to_ms

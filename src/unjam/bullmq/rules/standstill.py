@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from unjam.bullmq.keys import QueueName
-from unjam.bullmq.rules.active import abandoned_runs, is_hung, stuck_runs
+from unjam.bullmq.rules.abandoned import abandoned_runs
 from unjam.bullmq.rules.case import Case, span
 from unjam.bullmq.rules.due import Due, late_work, total_due, unattended
 from unjam.bullmq.rules.pending import pending
+from unjam.bullmq.rules.stuck import is_hung, stuck_runs
 from unjam.bullmq.targets import LiftCap, Resume
 from unjam.report import Finding
 from unjam.text import counted, listed
@@ -28,7 +29,8 @@ def standstill(case: Case, others: frozenset[QueueName]) -> Iterator[Finding]:
         starving = []
 
     is_capped = queue.concurrency is not None and len(queue.running) >= queue.concurrency
-    stuck = list(stuck_runs(case, starving[0].since if starving else None))
+    # A backlog starves only from when the queue stopped, however old it is.
+    stuck = list(stuck_runs(case, max(starving[0].since, queue.last_moved) if starving else None))
     abandoned = list(abandoned_runs(case, holds_up_queue=bool(starving) and is_capped))
     if has_no_worker:
         cause = no_worker(case, starving, others)

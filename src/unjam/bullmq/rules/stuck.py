@@ -1,4 +1,4 @@
-"""Runs that hang, and runs that lost their worker."""
+"""Runs that hang."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -7,11 +7,9 @@ from unjam.bullmq.classifier import classify_job
 from unjam.bullmq.record import Record
 from unjam.bullmq.rules.case import Case, grouped, span
 from unjam.bullmq.snapshot import Running
-from unjam.bullmq.targets import Requeue
 from unjam.clock import to_ms
 from unjam.report import Finding, Severity
 from unjam.settings.source import DEFAULT_MAX_RUNTIME
-from unjam.text import counted
 
 ENOUGH_RUNS = 5
 SHORTEST_LEARNED = 60_000
@@ -60,13 +58,10 @@ def stuck_runs(case: Case, starving_since: int | None) -> Iterator[Finding]:
         limit, started = limit_for(case, record), record.started or case.now
         schedule = case.queue.schedules.get(member)
         is_in_doubt = all(may_have_progressed(case, run) for run in runs)
-        severity = severity_of(case, limit, started, starving_since)
-        if is_in_doubt and not starving_since and severity == "critical":
-            has_been_quiet = case.now - (case.queue.events.oldest or case.now) >= limit.ms // 10
-            severity = "warning" if has_been_quiet else "info"
+        progress = "Its progress reports have left the event log." if is_in_doubt else "It reports no progress."
         yield case.finding(
             "stuck-active",
-            severity,
+            severity_of(case, limit, started, starving_since, is_in_doubt=is_in_doubt),
             job=name,
             member=member,
             scope=member or "",
@@ -79,12 +74,7 @@ def stuck_runs(case: Case, starving_since: int | None) -> Iterator[Finding]:
             details=(
                 f"Job {record.id}, attempt {attempt_of(record)}, is past {describe(case, record, limit)}.",
                 *[LOST_DEFINITION] * bool(schedule and case.ticks.has_lost_definition(schedule)),
-                "Its worker is alive and renews the lock, so BullMQ will never take it back. "
-                + (
-                    "Its progress reports, if any, have left the event log."
-                    if is_in_doubt
-                    else "It reports no progress."
-                ),
+                f"Its worker is alive and renews the lock, so BullMQ will never take it back. {progress}",
             ),
             evidence=case.about(record)
             | {"lock_held": True, "limit_seconds": limit.ms / 1000, "limit_from": limit.origin},
@@ -93,8 +83,12 @@ def stuck_runs(case: Case, starving_since: int | None) -> Iterator[Finding]:
         )
 
 
-def severity_of(case: Case, limit: Limit, started: int, starving_since: int | None) -> Severity:
-    if not limit.is_a_guess or case.now - started > RUNNING_CRITICAL:
+def severity_of(case: Case, limit: Limit, started: int, starving_since: int | None, *, is_in_doubt: bool) -> Severity:
+    is_far_too_long = not limit.is_a_guess or case.now - started > RUNNING_CRITICAL
+    if is_far_too_long and is_in_doubt and starving_since is None:
+        seen_quiet_for = case.now - (case.queue.events.oldest or case.now)
+        return "warning" if seen_quiet_for >= limit.ms // 10 else "info"
+    if is_far_too_long:
         return "critical"
     if starving_since is None:
         return "info"
@@ -110,45 +104,3 @@ def describe(case: Case, record: Record, limit: Limit) -> str:
         return f"{'its' if limit.origin == 'configured' else 'the default'} limit of {span(limit.ms)}"
     count, longest = case.queue.durations[record.schedule or record.name]
     return f"a limit of {span(limit.ms)}; the longest of {count:,} kept runs took {span(longest)}"
-
-
-def abandoned_runs(case: Case, *, holds_up_queue: bool) -> Iterator[Finding]:
-    """A job without a lock is taken back only by some worker's stalled check."""
-    queue = case.queue
-    unlocked = sorted((run.record for run in queue.running if not run.is_locked), key=lambda job: job.started or 0)
-    for (name, member), records in grouped(((case.name_of(job), job.schedule), job) for job in unlocked).items():
-        records = [record for record in records if case.now - (record.started or 0) > case.grace(name)]
-        if not records:
-            continue
-        check_in = None if queue.workers == [] else queue.stalled_check_in
-        is_recovering = check_in is not None and check_in <= case.grace(name)
-        severity: Severity = "critical" if holds_up_queue or queue.workers == [] else "warning"
-        yield case.finding(
-            "abandoned-active",
-            "info" if is_recovering else severity,
-            job=name,
-            member=member,
-            scope=member or "",
-            count=len(records),
-            ids=(record.id for record in records),
-            since=records[0].started,
-            summary=f"{name} lost its worker in mid-run"
-            + (f" ({counted(len(records), 'job')})" if len(records) > 1 else ""),
-            details=(
-                f"Job {records[0].id} has been active for {case.age(records[0].started or case.now)} and has no lock.",
-                "A worker's stalled check should take it back shortly."
-                if is_recovering
-                else "No stalled check is about to take it back.",
-            ),
-            evidence=case.about(records[0]) | {"lock_held": False},
-            next_step="A worker with stalled checks on takes it back by itself, and runs it from the beginning.",
-            repair=case.repair(
-                "requeue",
-                "confirm",
-                f"Queue {counted(len(records), 'job')} of {name} again",
-                "The run may be half done, and it starts again from the beginning." + case.cost_of_membership,
-                Requeue,
-                origin="active",
-                processed_on={record.id: record.started for record in records},
-            ),
-        )

@@ -2,11 +2,16 @@ from datetime import timedelta
 
 import pytest
 
+from tests.repairs.store import add_failures
 from tests.watch.reports import HOUR, MINUTE, NOON, entry, finding, repair
 from unjam.catalogue import kinds
 from unjam.settings.serve import KINDS_WITH_A_SAFE_REPAIR, ServeSettings
+from unjam.settings.source import Source
+from unjam.state.leases import Leases
 from unjam.watch.auto_fix import MOST_IN_A_ROUND, due_repairs
 from unjam.watch.comebacks import with_comebacks
+from unjam.watch.delivery import Courier
+from unjam.watch.rounds import SourceWatch
 
 SETTINGS = ServeSettings(auto_fix=("blocked-job-id",), auto_fix_per_hour=2)
 BLOCKED = finding("blocked-job-id", repair=repair(), since=NOON - MINUTE)
@@ -65,3 +70,18 @@ def test_comeback_is_told_when_the_stores_clock_is_behind():
 )
 def test_later_skipped_undone_or_unrelated_repair_is_no_comeback(other):
     assert with_comebacks([BLOCKED], [other], NOON, timedelta(0)) == (BLOCKED,)
+
+
+def test_fault_that_is_back_in_every_round_and_cured_in_each_is_not_alerted(redis_server, state, receiver):
+    add_failures(redis_server.client, 1)
+    settings = ServeSettings(auto_fix=("dangling-reference",), alert_on="warning", alert_after=timedelta(0))
+    source = Source(name="shop", url=redis_server.url, grace=timedelta(0))
+    courier = Courier(receiver.url, 1, leases := Leases(state))
+    watch = SourceWatch(source, "store", settings, leases, [courier])
+    redis_server.client.delete("bull:q:1", "bull:q:failed")
+    with watch.session:
+        for _ in range(3):
+            redis_server.client.zadd("bull:q:delayed", {"lost": 4096})
+            watch.round()
+    assert [entry.outcome for entry in watch.journal.latest()] == ["repaired"] * 3
+    assert courier.book.unsent() == 0

@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.watch.reports import EMPTY, NOON, UNREACHABLE, finding, job, report
+from tests.watch.reports import EMPTY, HOUR, MINUTE, NOON, UNREACHABLE, finding, job, report
 from unjam.settings.serve import ServeSettings
 from unjam.state.history_tables import decoded, encoded
 from unjam.watch.incidents import Incidents, review
@@ -107,3 +107,48 @@ def test_each_incident_alternates_between_alert_and_recovery_and_ends_recovered(
             assert all(HUNG not in each.findings and not each.sources[0].error for each in rounds[number - 2 : number])
     assert stories
     assert all(levels == ["critical", "recovered"] * (len(levels) // 2) for levels in stories.values())
+
+
+NO_WORKER = finding("no-worker", job=None, summary="cron has no worker")
+FAILING = finding("exhausted-retries", job="mail", summary="mail keeps failing")
+
+
+@pytest.mark.parametrize("sequel", [NO_WORKER, finding("abandoned-active"), finding("missing-schedule", queue=None)])
+def test_fault_that_goes_on_as_another_kind_is_not_called_recovered_before_that_is(sequel):
+    told = levels_for([JAMMED] * 3 + [report(sequel)] * 6 + [WELL] * 3)
+    assert told == [(2, "critical"), (5, "critical"), (11, "recovered"), (11, "recovered")]
+
+
+def test_jam_that_is_flushed_away_with_its_schedule_is_not_called_recovered():
+    gone = finding("missing-schedule", job_key="k")
+    rounds = [JAMMED] * 3 + [report(gone, error="no queues", is_empty=True)] * 5 + [report(gone)] * 5
+    assert levels_for(rounds) == [(2, "critical"), (5, "critical")]
+
+
+def test_wipe_is_not_called_recovered_while_one_of_its_schedules_is_missing():
+    wipe = finding("missing-schedule", queue=None, job=None)
+    rounds = [report(wipe)] * 3 + [report(finding("missing-schedule", job_key="k"))] * 6
+    assert levels_for(rounds) == [(2, "critical"), (5, "critical")]
+
+
+def test_fault_that_keeps_changing_its_kind_is_alerted_once_for_each():
+    asleep = report(finding("pending-too-long", job=None))
+    assert levels_for([report(NO_WORKER), asleep] * 2) == [(2, "critical")]
+    assert levels_for(([report(NO_WORKER)] * 4 + [asleep] * 4) * 3) == [(2, "critical"), (6, "critical")]
+
+
+def test_schedule_that_fails_with_ever_new_messages_is_one_incident():
+    rounds = [report(finding("exhausted-retries", job_key="k", scope=reason)) for reason in "abcdddeeefff"]
+    assert levels_for(rounds) == [(2, "critical")]
+
+
+def test_older_fault_in_the_queue_and_newer_one_of_another_job_hold_no_recovery_back():
+    older = [report(FAILING, NO_WORKER)] * 3 + [UNREACHABLE] + [report(FAILING)] * 3
+    assert levels_for(older)[2:] == [(6, "recovered")]
+    assert levels_for([JAMMED] * 3 + [report(FAILING)] * 3)[1:] == [(5, "recovered"), (5, "critical")]
+
+
+def test_failing_schedule_recovers_when_it_succeeds_and_not_when_its_failed_records_are_removed():
+    failed = {"next_run": NOON + HOUR, "last_error_at": NOON}
+    tidied, well = report(job("mail", **failed)), report(job("mail", **failed, last_success=NOON + MINUTE))
+    assert levels_for([report(FAILING)] * 3 + [tidied] * 5 + [well] * 3) == [(2, "critical"), (10, "recovered")]

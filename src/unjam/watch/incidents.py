@@ -1,6 +1,6 @@
 """What to alert, and when: once when a cause has lasted, and once when it has stayed away."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
@@ -10,9 +10,11 @@ from unjam.report import SEVERITIES, Finding, Report
 from unjam.settings.serve import ServeSettings
 from unjam.text import counted, listed
 from unjam.watch.handles import handle_of
+from unjam.watch.memory import is_later
 from unjam.watch.missing import MISSING
 
 UNREACHABLE, EMPTY = "unreachable", "empty"
+FAILURES = ("exhausted-retries", "orphaned-not-found", "stalled-past-limit")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,15 +32,21 @@ class Trouble:
     headline: str
     lines: tuple[str, ...]
     is_cause: bool = True
+    queue: str | None = None
+    job: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Incident:
     kind: str
     headline: str
+    queue: str | None = None
+    job: str | None = None
     began: datetime
     told: Literal["critical", "warning"] | None = None  # The level that has been alerted.
-    quiet_since: datetime | None = None
+    gone_at: datetime | None = None  # The first of the rounds that have not shown it.
+    back_at: datetime | None = None  # When it last returned.
+    quiet_since: datetime | None = None  # Since when its work has been seen to be well.
 
 
 Incidents = dict[str, Incident]
@@ -48,17 +56,31 @@ def review(
     before: Incidents, report: Report, store: str, settings: ServeSettings, now: datetime
 ) -> tuple[Incidents, list[Notice]]:
     """`report` is one round's, on one source. A change counts once a later round, `patience` on, still shows it."""
-    troubles = {handle_of(store, *key): trouble for key, trouble in troubles_in(report, settings)}
+    troubles: dict[str, Trouble] = {}
+    for identity, trouble in troubles_in(report, settings):
+        troubles.setdefault(handle_of(store, *identity), trouble)
+    is_read = report.sources[0].is_empty or not report.sources[0].error
+    gone = {
+        k: replace(i, gone_at=i.gone_at or (now if is_read else None)) for k, i in before.items() if k not in troubles
+    }
+    standing = {key: taken_up(before.get(key), trouble, gone.values(), now) for key, trouble in troubles.items()}
     after: Incidents = {}
     notices = []
 
     def has_lasted(since: datetime) -> bool:
         return now > since and now - since >= settings.patience
 
-    for key, incident in before.items():
-        if key in troubles:
-            continue
-        if not can_tell(report, incident.kind):
+    def goes_on(incident: Incident) -> bool:
+        """Unseen, or under another name: the hung job's worker has died, or its schedule has been flushed."""
+        return is_still_failing(incident, report) or any(
+            troubles[key].level in (incident.told, "critical")
+            and is_same_work(incident, other)
+            and (other.back_at or other.began) >= (incident.gone_at or now) - settings.patience
+            for key, other in standing.items()
+        )
+
+    for key, incident in gone.items():
+        if not can_tell(report, incident.kind) or (incident.told and goes_on(incident)):
             after[key] = replace(incident, quiet_since=None)
         elif incident.told and incident.quiet_since and has_lasted(incident.quiet_since):
             notices.append(recovery(key, incident, incident.quiet_since))
@@ -66,15 +88,37 @@ def review(
             after[key] = replace(incident, quiet_since=incident.quiet_since or now)
 
     for key, trouble in troubles.items():
-        incident = before.get(key) or Incident(kind=trouble.kind, headline=trouble.headline, began=now)
+        incident = standing[key]
         if trouble.is_cause and has_lasted(incident.began) and incident.told not in (trouble.level, "critical"):
             incident = replace(incident, told=trouble.level, headline=trouble.headline)
             title = f"{trouble.level.capitalize()}: {trouble.headline}"
             notices.append(Notice(incident=key, level=trouble.level, title=title, lines=trouble.lines))
         # A victim gets its full patience once its cause has gone, and one that was alerted is not called recovered.
         if trouble.is_cause or incident.told:
-            after[key] = replace(incident, quiet_since=None)
+            after[key] = incident
     return after, notices
+
+
+def taken_up(known: Incident | None, trouble: Trouble, gone: Iterable[Incident], now: datetime) -> Incident:
+    """A fault that changes its kind before it is alerted keeps its age, or one that keeps changing would never be."""
+    if known:
+        return replace(known, quiet_since=None, gone_at=None, back_at=now if known.gone_at else known.back_at)
+    new = Incident(kind=trouble.kind, headline=trouble.headline, queue=trouble.queue, job=trouble.job, began=now)
+    return replace(new, began=min((i.began for i in gone if not i.told and is_same_work(i, new)), default=now))
+
+
+def is_same_work(one: Incident, other: Incident) -> bool:
+    if one.job and other.job:
+        return one.job == other.job and (one.queue == other.queue or not (one.queue and other.queue))
+    return one.queue == other.queue if one.queue and other.queue else one.kind == other.kind
+
+
+def is_still_failing(incident: Incident, report: Report) -> bool:
+    """Removing a schedule's failed records ends the finding, and cures nothing."""
+    if incident.kind not in FAILURES or incident.told != "critical":
+        return False
+    jobs = (job for job in report.jobs if (job.queue, job.name) == (incident.queue, incident.job) and job.next_run)
+    return min((is_later(job.last_error_at, job.last_success) for job in jobs), default=False)
 
 
 def can_tell(report: Report, kind: str) -> bool:
@@ -95,7 +139,8 @@ def troubles_in(report: Report, settings: ServeSettings) -> Iterator[tuple[tuple
     victims: dict[str | None, list[Finding]] = {}
     for finding in report.findings:
         victims.setdefault(finding.caused_by, []).append(finding)
-    for finding in loud.values():
+    # Of several with one identity, the first stands for all.
+    for finding in sorted(loud.values(), key=lambda f: (f.caused_by in loud, SEVERITIES.index(f.severity))):
         yield (
             identity_of(finding),
             Trouble(
@@ -104,13 +149,15 @@ def troubles_in(report: Report, settings: ServeSettings) -> Iterator[tuple[tuple
                 headline=f"{finding.summary} ({source.name})",
                 lines=tuple(story(finding, victims.get(finding.id, []), settings)),
                 is_cause=finding.caused_by not in loud,
+                queue=finding.queue,
+                job=finding.job,
             ),
         )
 
 
 def identity_of(finding: Finding) -> tuple[object, ...]:
-    """Unlike its id, this is the same when the source is renamed, and whether the scan or memory misses a job."""
-    if finding.kind == MISSING and finding.job_key:
+    """Unlike its id, this outlasts a renamed source, a new error message, and memory taking over from the scan."""
+    if finding.job_key:
         return finding.kind, finding.job_key
     return finding.kind, finding.queue, finding.job, finding.scope
 

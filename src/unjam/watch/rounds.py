@@ -1,4 +1,4 @@
-"""One source's rounds: scan, remember, alert, repair."""
+"""One source's rounds: scan, remember, repair, alert."""
 
 import logging
 from collections.abc import Sequence
@@ -93,9 +93,11 @@ class SourceWatch:
         with self.lock:
             try:
                 self.look()
-                self._alert()
-                if self._repair():
-                    self.look()
+                try:
+                    if self._repair():
+                        self.look()
+                finally:
+                    self._alert()  # Last, so that what has just been cured is not alerted, however often it returns.
                 self.rounds += 1
             except StateError as error:
                 problem = str(error)

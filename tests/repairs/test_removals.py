@@ -162,3 +162,12 @@ def test_deduplication_key_goes_only_while_it_names_a_finished_or_missing_job(st
     store.client.set("bull:q:de:gone", "9")
     assert store.undo(entry).outcome == "partial"
     assert store.client.mget("bull:q:de:finished", "bull:q:de:gone") == ["1", "9"]
+
+
+def test_undo_leaves_an_id_whose_next_job_has_come_and_gone_and_restores_its_neighbour(store):
+    store.node("for (const jobId of ['a', 'b']) await q.add('mail', {}, {jobId}); await work(2, boom);")
+    entry = store.repair(all_failures())
+    store.node("await q.add('mail', {}, {jobId: 'a', removeOnComplete: true}); await work(1);")
+    assert store.undo(entry).detail == "Left a: its id has been used again."
+    assert store.undo(entry).outcome == "refused"
+    assert store.ids("failed") == ["b"]

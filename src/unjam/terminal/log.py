@@ -16,7 +16,7 @@ def print_log(entries: Sequence[Entry]) -> None:
         say((str(entry.id).ljust(indent), "bold"), when, (entry.outcome, style), f"  by {entry.actor}")
         place = {"source": entry.source, "queue": entry.queue, "job": entry.job, "kind": entry.kind}
         paragraph("  ".join(f"{name} {value}" for name, value in place.items() if value), indent, style="dim")
-        paragraph(f"{entry.change.rstrip('.')}. {entry.detail}", indent)
+        paragraph(" ".join(f"{part.rstrip('.')}." for part in (entry.change, entry.detail) if part), indent)
         if entry.count:
             paragraph(f"Changed {changed(entry)}. {undoing(entry)}", indent)
         say()

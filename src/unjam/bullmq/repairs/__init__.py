@@ -7,7 +7,7 @@ from typing import Any
 from unjam.bullmq import targets
 from unjam.bullmq.repairs import flow, removals, schedules
 from unjam.bullmq.repairs.queue import AGAIN, DONE, Argument, Queue
-from unjam.bullmq.repairs.witness import is_the_same_queue, witness_of
+from unjam.bullmq.repairs.witness import Sequel, is_the_same_queue, witness_of
 from unjam.bullmq.repairs.write import Batch, Write
 from unjam.errors import Refused, UnjamError
 from unjam.redis.link import Link, raw
@@ -37,6 +37,7 @@ class Repairs:
     def __init__(self, source: Source) -> None:
         self._url = source.url
         self._link: Link | None = None
+        self._sequel: tuple[object, Sequel] | None = None
 
     def close(self) -> None:
         if self._link:
@@ -75,7 +76,18 @@ class Repairs:
             queue.check_access()
             if not is_the_same_queue(queue, write.witness):
                 raise Refused("this is another store, or it was emptied: the queue does not have the history it had")
-            return run(queue, write.undo_script, [(i, write.undo_arguments(items[i])) for i in reversed(ids)])
+            used = self._used_again(write, items, ids) if isinstance(write, removals.RemoveRecord) else {}
+            steps = [(i, write.undo_arguments(items[i])) for i in reversed(ids) if i not in used]
+            result = run(queue, write.undo_script, steps)
+            return Result(result.made, used | dict(result.left))
+
+    def _used_again(self, write: Write, items: Batch, ids: Sequence[str]) -> dict[str, str]:
+        """A job that has come and gone leaves only events, and the old record would block its id anew."""
+        about = (write.queue.base, write.witness)
+        if self._sequel is None or self._sequel[0] != about:  # Kept, so that many batches read the stream once.
+            self._sequel = about, Sequel(write.witness)
+        sequel = self._sequel[1].catch_up(write.queue)
+        return {i: "its id has been used again" for i in ids if i in sequel and write.was_made(i, items[i])}
 
     @contextmanager
     def _reaching(self, about: dict[str, Any], *, probe: bool = False) -> Iterator[Queue]:

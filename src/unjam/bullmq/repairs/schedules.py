@@ -9,7 +9,7 @@ from unjam.bullmq.record import whole
 from unjam.bullmq.repairs.queue import Argument, Queue, flat
 from unjam.bullmq.repairs.records import as_arguments, bulk_has_changed, read_records
 from unjam.bullmq.repairs.templates import due_times, extra_run_fields, has_template, tick_fields
-from unjam.bullmq.repairs.witness import has_event_since
+from unjam.bullmq.repairs.witness import Sequel
 from unjam.bullmq.repairs.write import Batch, Item, Write
 from unjam.errors import Refused
 from unjam.redis.link import raw, text
@@ -55,7 +55,7 @@ class AddRun(Write):
         return flat(item)
 
     def was_made(self, about: str, item: Item) -> bool:
-        return bool(self.queue.ask("EXISTS", about)) or has_event_since(self.queue, self.witness, about)
+        return bool(self.queue.ask("EXISTS", about)) or about in Sequel(self.witness).catch_up(self.queue)
 
 
 def next_tick(queue: Queue, target: targets.Rearm) -> Iterator[Batch]:

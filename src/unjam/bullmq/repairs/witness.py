@@ -4,11 +4,13 @@ Redis has no identity that outlasts a restart. A queue has: its id counter never
 stream until enough later ones have pushed it out.
 """
 
-from typing import Any, TypedDict
+from typing import Any, Self, TypedDict
 
 from unjam.bullmq.record import whole
 from unjam.bullmq.repairs.queue import PAGE, Queue
 from unjam.redis.link import pairs, raw
+
+SIGNS_OF_USE = (b"added", b"completed", b"failed")
 
 
 class Witness(TypedDict):
@@ -46,10 +48,22 @@ def is_the_same_queue(queue: Queue, then: Witness) -> bool:
     return was_trimmed and not queue.ask("XRANGE", "events", "-", event, "COUNT", 1)
 
 
-def has_event_since(queue: Queue, then: Witness, job_id: str) -> bool:
-    start = then["last_event"] or b"0"
-    while events := queue.ask("XRANGE", "events", b"(" + start, "+", "COUNT", PAGE):
-        if any(pairs(fields).get(b"jobId") == raw(job_id) for _, fields in events):
-            return True
-        start = events[-1][0]
-    return False
+class Sequel:
+    """The ids that a queue has been given since a repair, as far as its stream still tells."""
+
+    def __init__(self, then: Witness) -> None:
+        self._read_to = then["last_event"] or b"0"
+        self._added: set[bytes] = set()
+
+    def catch_up(self, queue: Queue) -> Self:
+        while True:
+            events = queue.ask("XRANGE", "events", b"(" + self._read_to, "+", "COUNT", PAGE) or ()
+            for event_id, fields in events:
+                self._read_to = event_id
+                if (event := pairs(fields)).get(b"event") in SIGNS_OF_USE:
+                    self._added.add(event.get(b"jobId", b""))
+            if len(events) < PAGE:
+                return self
+
+    def __contains__(self, job_id: str) -> bool:
+        return raw(job_id) in self._added

@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 
+from tests.bullmq.staging import stage
 from tests.repairs.store import add_failures
 from tests.support.monitor import Monitor
 from tests.support.servers import RedisServer
@@ -37,6 +38,25 @@ def test_json_is_the_second_look_with_what_became_of_each_repair(redis_server, u
     assert (repairs["q"]["count"], repairs["q"]["cured"]) == (3, True)
     assert (repairs["r"]["outcome"], repairs["r"]["cured"]) == ("partial", False)
     assert ([(f["queue"], f["count"]) for f in result.json()["findings"]], result.returncode) == ([("r", 1)], 1)
+
+
+@pytest.mark.parametrize(("failures", "left"), [(1, []), (3, [("exhausted-retries", "critical", None)])])
+def test_removing_its_records_does_not_cure_a_schedule_that_keeps_failing(redis_server, release, unjam, failures, left):
+    stage(
+        redis_server.url,
+        f"""const q = queue('cron');
+        const w = worker(q, async () => {{
+          if (w.failed === {failures - 1}) w.pause(true);
+          throw new Error('disk full');
+        }});
+        await schedule(q, 'digest', {{ every: 200 }});
+        await until(() => w.failed === {failures});
+        await w.close();""",
+        release,
+    )
+    result = unjam("fix", redis_server.url, "--grace", "1h", "--json", *CLEAN_UP).json()
+    assert [(repair["count"], repair["cured"]) for repair in result["repairs"]] == [(failures, not left)]
+    assert [(f["kind"], f["severity"], f["repair"]) for f in result["findings"]] == left
 
 
 @pytest.mark.parametrize("state", ["a-folder", "not-a-database", "not-a-database/state.db", "mysql://host/db"])

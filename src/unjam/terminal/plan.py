@@ -82,10 +82,12 @@ def print_second_look(before: Report, after: Report, held: Sequence[Finding], ap
 
 
 def cured_between(before: Report, after: Report) -> list[Finding]:
-    """A source that cannot be checked any more has cured nothing."""
+    """A source that cannot be checked any more has cured nothing, and nor has a job that is still stopped that way."""
     checked = {source.name for source in after.sources if not source.error}
     left = {finding.id for finding in after.findings}
-    return [finding for finding in before.findings if finding.source in checked and finding.id not in left]
+    stopped = {(f.source, f.queue, f.job, f.kind) for f in after.findings if f.job and f.severity == "critical"}
+    gone = (f for f in before.findings if f.source in checked and f.id not in left)
+    return [f for f in gone if (f.source, f.queue, f.job, f.kind) not in stopped]
 
 
 def print_list(heading: str, report: Report, leave_out: Collection[str] = ()) -> None:

@@ -92,10 +92,14 @@ def removal(case: Case, kind: str, group: Group | None, count: int, last: int) -
 
 
 def unrecorded_failures(case: Case, member: str) -> Iterator[Finding]:
-    """With `removeOnFail: true`, a schedule can fail every time and leave only events."""
+    """With `removeOnFail: true`, a schedule can fail every time and leave only events.
+
+    Removing a record acknowledges that failure, but does not cure a schedule that keeps failing.
+    """
+    acknowledged = () if case.ticks.keeps_failing(member) else case.queue.events.removed
     runs: list[Run] = []
     for run in case.ticks.runs.get(member, ()):
-        if run.succeeded or run.is_kept or run.id in case.queue.events.removed:
+        if run.succeeded or run.is_kept or run.id in acknowledged:
             break
         runs.append(run)
     if runs and runs[0].finished < case.now and runs[0].id not in case.queue.dangling:

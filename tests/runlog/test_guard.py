@@ -2,7 +2,7 @@ import asyncio
 import os
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import timedelta
 from subprocess import PIPE
 
@@ -21,6 +21,17 @@ with guard("nightly", sys.argv[1], lease="2s") as run:
     print("running", flush=True)
     sys.stdin.readline()
     print(run.lost, flush=True)
+"""
+FORKER = """
+import os, signal, sys
+from unjam.runlog import guard
+with guard("nightly", sys.argv[1]):
+    if not os.fork():
+        signal.alarm(30)
+        sys.exit()
+    assert os.wait()[1] == 0
+    print("the child has left", flush=True)
+    sys.stdin.readline()
 """
 CONTENDER = """
 import os, sys, time
@@ -150,6 +161,8 @@ def test_task_cancelled_while_it_takes_the_lease_leaves_nothing_held(empty):
 
 
 def test_processes_that_start_together_on_an_empty_database_never_overlap(empty, tmp_path):
+    if not empty.is_sqlite:
+        empty.sql(f"ALTER DATABASE {empty.url.rpartition('/')[2]} SET default_transaction_isolation = serializable")
     arguments = CONTENDER, empty.url, tmp_path / "inside"
     with process(*arguments) as a, process(*arguments) as b, process(*arguments) as c:
         for contender in (a, b, c):
@@ -207,6 +220,37 @@ def test_guarded_job_with_a_schedule_that_is_not_started_is_overdue(empty):
     guard("nightly", empty.url, every="1s")(lambda: None)()
     assert not empty.scan().findings
     wait_until(lambda: verdicts(empty.scan(grace=timedelta(0))) == [("overdue-task", "nightly", "critical")])
+
+
+def test_run_by_hand_keeps_the_schedule_and_another_schedule_replaces_it(sqlite):
+    guard("nightly", sqlite.url, cron="0 3 * * *", timezone="UTC")(lambda: None)()
+    runs_now(sqlite)
+    assert sqlite.scan().jobs[0].schedule == "0 3 * * *"
+    guard("nightly", sqlite.url, every="1h")(lambda: None)()
+    assert sqlite.scan().jobs[0].schedule == "every 1h"
+
+
+def test_async_work_never_runs_outside_its_lease(sqlite):
+    class Work:
+        async def __call__(self):
+            return sqlite.sql(RUNS)
+
+    assert asyncio.run(guard("nightly", sqlite.url)(Work())()) == [("RUNNING", None)]
+    with pytest.raises(UnjamError, match="returned a coroutine"):
+        guard("nightly", sqlite.url)(lambda: Work()())()
+    assert [status for status, _ in sqlite.sql(RUNS)] == ["SUCCESS", "FAILED"]
+
+
+def test_forked_child_leaves_the_block_and_the_run_stays_its_parents(sqlite):
+    with process(FORKER, sqlite.url):
+        assert sqlite.sql(RUNS) == [("RUNNING", None)]
+
+
+def test_job_starts_without_the_lock_that_all_jobs_share(postgres):
+    runs_now(postgres)
+    with closing(postgres.connect()) as other:
+        other.execute(f"SELECT pg_advisory_lock({guard_tables.MIGRATION_LOCK})")
+        assert guard("another", postgres.url)(lambda: True)()
 
 
 def test_old_finished_runs_are_pruned(sqlite):

@@ -1,5 +1,6 @@
 """The guard's tables. They are a stored format: a change is a new migration, and a released one is never edited."""
 
+import os
 from collections.abc import Callable
 
 from sqlalchemy import (
@@ -73,8 +74,18 @@ def version_in(connection: Connection, catalog: tables.Catalog) -> int:
     return version
 
 
-def prepared(database: Database, job: str) -> tuple[tables.Table, tables.Table]:
-    """The jobs and runs tables, created or migrated if need be, with a row for the job. Processes take turns."""
+def prepared(database: Database) -> tuple[tables.Table, tables.Table]:
+    """The jobs and runs tables. Once they are up to date this takes no lock, for many jobs start on the hour."""
+    if not database.is_sqlite or os.access(database.url.database or "", os.F_OK):
+        with database.reading() as connection:
+            catalog = tables.Catalog(connection, database.schema)
+            if version_in(connection, catalog) == len(MIGRATIONS):
+                return catalog.required(JOBS), catalog.required(RUNS)
+    return migrated(database)
+
+
+def migrated(database: Database) -> tuple[tables.Table, tables.Table]:
+    """Processes take turns."""
     with database.writing() as connection:
         if connection.dialect.name == "postgresql":
             connection.execute(select(func.pg_advisory_xact_lock(MIGRATION_LOCK)))
@@ -84,7 +95,4 @@ def prepared(database: Database, job: str) -> tuple[tables.Table, tables.Table]:
             catalog = tables.Catalog(connection, database.schema)
             versions = catalog.required(VERSIONS)
             connection.execute(insert(versions.clause).values({versions["version"]: done + 1}))
-        jobs = catalog.required(JOBS)
-        if connection.scalar(select(jobs["job"]).where(jobs["job"] == job)) is None:
-            connection.execute(insert(jobs.clause).values({jobs["job"]: job}))
-        return jobs, catalog.required(RUNS)
+        return catalog.required(JOBS), catalog.required(RUNS)

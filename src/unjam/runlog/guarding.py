@@ -106,7 +106,7 @@ class guard:
                     held.enter_context(self)
                 except leases.Busy as busy:
                     return logger.info("skipped: %s", busy)
-                return work(*args, **options)
+                return finished(work(*args, **options))
 
         @wraps(work)
         async def guarded_coroutine(*args: Any, **options: Any) -> Any:
@@ -117,7 +117,18 @@ class guard:
                     return logger.info("skipped: %s", busy)
                 return await work(*args, **options)
 
-        return guarded_coroutine if inspect.iscoroutinefunction(work) else guarded
+        is_async = inspect.iscoroutinefunction(work) or inspect.iscoroutinefunction(type(work).__call__)
+        return guarded_coroutine if is_async else guarded
+
+
+def finished(result: R) -> R:
+    """A coroutine would do its work after the lease is given back and a success is recorded."""
+    if inspect.iscoroutine(result):
+        result.close()
+        raise UnjamError(
+            "the job returned a coroutine, which has not been run: put the guard on the `async def` itself"
+        )
+    return result
 
 
 def caller() -> object:

@@ -2,6 +2,7 @@
 thread or task, at whatever moment, can come between those."""
 
 import logging
+import os
 import traceback
 from concurrent.futures import Future
 from threading import Event, Thread
@@ -20,6 +21,7 @@ class Run:
 
     def __init__(self, terms: Terms) -> None:
         self._terms = terms
+        self._pid = os.getpid()
         self._error: str | None = None
         self._over = Event()
         self._held_until = 0.0
@@ -38,6 +40,8 @@ class Run:
         return self._started
 
     def end(self, error: BaseException | None) -> Future[None]:
+        if os.getpid() != self._pid:  # A forked child has no heartbeat thread to wait for. The run is its parent's.
+            self._recorded.set_result(None)
         try:
             is_clean_exit = isinstance(error, SystemExit) and error.code in (None, 0)
             if error is not None and not is_clean_exit:

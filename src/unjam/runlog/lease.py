@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from uuid import uuid4
 
 from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy.dialects import postgresql
 
 from unjam.cadence import Cadence
 from unjam.clock import to_ms
@@ -38,11 +39,12 @@ class Lease:
 
     def __init__(self, terms: Terms) -> None:
         self.terms, self.run_id = terms, str(uuid4())
-        self.jobs, self.runs = prepared(terms.database, terms.job)
+        self.jobs, self.runs = prepared(terms.database)
 
     def take(self) -> None:
         terms, holder = self.terms, f"{socket.gethostname()}:{os.getpid()}"
         with terms.database.writing() as connection:
+            self._enrol(connection)
             other, until, _ = self._locked(connection)
             self.started = now = now_of(connection)
             if until and until >= now:
@@ -52,9 +54,7 @@ class Lease:
             connection.execute(insert(self.runs.clause).values(values(connection, self.runs, run)))
             self._set_job(
                 connection,
-                cron=terms.cadence.pattern,
-                timezone=terms.cadence.zone,
-                every_ms=terms.cadence.every and to_ms(terms.cadence.every),
+                **schedule_of(terms.cadence),
                 run_id=self.run_id,
                 holder=holder,
                 lease_until=now + terms.lease,
@@ -80,6 +80,16 @@ class Lease:
             for status in ("SUCCESS", "FAILED"):
                 connection.execute(delete(self.runs.clause).where(self._runs_that_are(status), is_old))
 
+    def _enrol(self, connection: Connection) -> None:
+        """The job's row is what its runs lock."""
+        name = self.jobs["job"]
+        if connection.dialect.name == "postgresql":
+            connection.execute(
+                postgresql.insert(self.jobs.clause).values({name: self.terms.job}).on_conflict_do_nothing()
+            )
+        elif connection.scalar(select(name).where(name == self.terms.job)) is None:
+            connection.execute(insert(self.jobs.clause).values({name: self.terms.job}))
+
     def _locked(self, connection: Connection) -> tuple[str | None, datetime | None, str | None]:
         jobs = self.jobs
         row = select(jobs["holder"], jobs["lease_until"], jobs["run_id"]).where(jobs["job"] == self.terms.job)
@@ -103,6 +113,13 @@ class Lease:
     def _set_job(self, connection: Connection, **changed: object) -> None:
         statement = update(self.jobs.clause).where(self.jobs["job"] == self.terms.job)
         connection.execute(statement.values(values(connection, self.jobs, changed)))
+
+
+def schedule_of(cadence: Cadence) -> dict[str, object]:
+    """A run that is given none, such as one by hand, must not stop the job from being missed."""
+    if not (cadence.pattern or cadence.every):
+        return {}
+    return {"cron": cadence.pattern, "timezone": cadence.zone, "every_ms": cadence.every and to_ms(cadence.every)}
 
 
 def values(connection: Connection, table: Table, given: Mapping[str, object]) -> dict[Expression, Expression]:

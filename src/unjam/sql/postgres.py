@@ -16,6 +16,7 @@ STATEMENT_SECONDS = 60
 # Local to the transaction, so that nothing stays behind on a pooler's connection. Without row security a policy
 # makes the query fail, where it would otherwise hide rows. Few rows come of any query, whatever the planner expects.
 SETTINGS = {
+    "transaction_isolation": "read committed",  # A second look, or one after waiting for a lock, must see what is new.
     "TimeZone": "UTC",
     "DateStyle": "ISO",
     "lock_timeout": "3s",

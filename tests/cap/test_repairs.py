@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from msgspec import msgpack
 
-from tests.sql.store import OUTBOX, SECRET, ago, ahead, journal, notes, verdicts
+from tests.sql.store import OUTBOX, SECRET, Store, ago, ahead, journal, notes, verdicts
 from tests.support.scenes import Scene
 from tests.support.waiting import wait_until
 from unjam import repairing
@@ -46,6 +46,27 @@ def test_row_just_unwedged_is_neither_overdue_nor_wedged_again_until_its_time_is
     assert not store.scan().findings
     [again] = store.scan(max_runtime=timedelta(0)).findings
     assert again.details[0].startswith("unjam released it")
+
+
+def test_release_counts_for_its_own_tenant_however_the_schema_is_given(postgres):
+    for tenant in ("t1", "t2"):
+        postgres.sql(f"CREATE SCHEMA {tenant}")
+        tables = Store(f"{postgres.url}?options=-csearch_path%3D{tenant}").deploy(OUTBOX)
+        tables.schedule("import", ago("2h"), status="processing", ID="the same in each tenant")
+    Store(f"{postgres.url}?schema=t1").repair("outbox-wedge")
+    assert not postgres.scan(schema="T1").findings
+    assert verdicts(Store(f"{postgres.url}?schema=t2").scan()) == [("outbox-wedge", "import", "critical")]
+
+
+def test_row_that_a_colleague_released_since_the_scan_is_not_released_under_its_new_run(sqlite):
+    def released_and_claimed():
+        sqlite.repair("outbox-wedge")
+        sqlite.sql(f"UPDATE {OUTBOX} SET status = 'processing'")
+
+    sqlite.schedule("import", ago("2h"), status="processing")
+    assert sqlite.repair("outbox-wedge", meanwhile=released_and_claimed).outcome == "skipped"
+    assert state_of(sqlite) == [("processing", 0, None)]
+    assert sqlite.repair("outbox-wedge", max_runtime=timedelta(0)).outcome == "unwedged"
 
 
 def test_journal_that_cannot_be_read_is_said_and_hides_nothing(sqlite, tmp_path):

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unjam.cap import rules
+from unjam.cap.rules.jobs import extra_run
 from unjam.cap.snapshot import Lane, OutboxSnapshot, Row, backoff
 from unjam.clock import parse_duration
 from unjam.runlog.snapshot import History, OpenRun, RunLogSnapshot
@@ -122,6 +123,20 @@ def test_job_in_the_last_run_table_without_a_row_is_missing():
     jobs, [finding] = judge(schedule("b", NOW), histories=listed("2m"))
     assert (finding.kind, finding.severity) == ("missing-schedule", "critical")
     assert [(job.key, job.status) for job in jobs] == [("b", "ok"), ("a", "missing")]
+
+
+def test_task_that_is_named_after_its_event_is_the_job_that_the_log_knows_unless_another_task_is():
+    unnamed = replace(schedule("cron.a", NOW), event="cron.a")
+    jobs, findings = judge(unnamed, histories=listed("2m"))
+    assert ([(job.key, job.last_success) for job in jobs], findings) == ([("a", ago("2m"))], [])
+    assert [job.key for job in judge(unnamed, schedule("a", NOW), histories=listed("2m"))[0]] == ["cron.a", "a"]
+
+
+@pytest.mark.parametrize(("due", "is_said"), [(ago("1h"), True), (NOW + MINUTE, False)])
+def test_extra_run_of_a_job_that_is_due_says_that_there_will_be_two(due, is_said):
+    row = schedule("a", due)
+    case = rules.Case(OutboxSnapshot(now=NOW, rows=[row]), RunLogSnapshot(now=NOW), Source(name="app"))
+    assert ("will start both" in extra_run(row, case).stakes) == is_said
 
 
 def test_job_known_only_from_the_log_is_missing_only_if_expected():

@@ -178,6 +178,17 @@ def test_schedules_beyond_the_cap_are_said_and_not_called_missing(sqlite, monkey
     assert "Only 2 of the outbox's schedules" in notes(report)
 
 
+@pytest.mark.parametrize("data", [{"delivery": 7}, {"every": "month"}])
+def test_messages_whose_data_reads_like_every_do_not_crowd_out_schedules_and_wedges(store, monkeypatch, data):
+    monkeypatch.setattr(queries, "MOST_ROWS", 3)
+    store.queue(None, ahead("1h"), count=5, msg=message("ship", data))
+    store.queue("pay", ago("3h"), status="processing")
+    store.schedule("weekly", ahead("5d"))
+    report = store.scan()
+    assert (verdicts(report), notes(report)) == ([("outbox-wedge", "pay", "critical")], "")
+    assert [job.name for job in report.jobs] == ["weekly"]
+
+
 def test_backlog_that_drains_is_neither_wedged_nor_overdue_but_a_row_left_far_behind_is(store, monkeypatch):
     store.queue("lost", ago("9h"), status="processing")
     [done] = store.queue("mail", ago("3h"), status="processing")

@@ -60,8 +60,8 @@ class Messages:
     def schedules_and_runs(self) -> Query:
         """Schedules first, then rows in flight, then other named tasks."""
         is_locked = literal_column(f"({IS_LOCKED})") if self.dialect == "postgresql" else NEVER
-        # The tail of `"every":`. A search stops at each occurrence of its first letter, and v is rare.
-        may_recur = self.table["msg"].like(constant('%very":%'))
+        # A search stops at each occurrence of its first letter, and v is rare. The second rules out `"delivery":`.
+        may_recur = and_(*(self.table["msg"].like(constant(text)) for text in ('%very":%', '%"queue":%"every":%')))
         is_in_flight = or_(~self.is_unclaimed, is_locked)
         order = case((may_recur, constant(0)), (is_in_flight, constant(1)), else_=constant(2)).label("precedence")
         locked = case((is_locked, constant(1)), else_=constant(0)).label("locked")

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, and_, or_
 from unjam.cap import queries
 from unjam.cap.message import read_envelope
 from unjam.cap.snapshot import MAX_ATTEMPTS, Lane, OutboxSnapshot, Row
+from unjam.clock import utcnow
 from unjam.errors import UnjamError
 from unjam.settings.source import Source
 from unjam.sql.database import groups_of, now_of, stored
@@ -39,6 +40,7 @@ class Reader:
     def __init__(self, connection: Connection, messages: queries.Messages, source: Source) -> None:
         self.connection, self.messages = connection, messages
         self.now = now_of(connection)  # Before the rows, so that a slow query makes nothing look older.
+        self.clock_lead = self.now - utcnow()
         self.cutoff = self.now - min(source.grace_for(job) for job in (None, *source.jobs))
         is_late = messages.is_late(self.cutoff, lambda moment: stored(connection, moment))
         may_be_dead = messages.attempts >= constant(source.max_attempts or MAX_ATTEMPTS)
@@ -62,6 +64,8 @@ class Reader:
         sample = read_envelope(self.connection.scalar(self.messages.any_message()))
         return OutboxSnapshot(
             now=self.now,
+            clock_lead=self.clock_lead,
+            schema=self.messages.table.schema,
             rows=[*without_countless_names([row for row in rows.values() if row.id not in gone]), *piles],
             is_complete=is_complete,
             has_task_column="task" in self.messages.table,

@@ -70,6 +70,8 @@ class Row:
 @dataclass(frozen=True, kw_only=True)
 class OutboxSnapshot:
     now: datetime
+    clock_lead: timedelta = timedelta(0)  # Of the database's clock over this machine's, by which the journal is kept.
+    schema: str | None = None
     rows: Sequence[Row] = ()  # Schedules, named tasks, and messages that are in flight, late or out of attempts.
     is_complete: bool = True  # Whether every schedule is among them.
     has_task_column: bool = True  # It came with cds 9.6.

@@ -9,7 +9,7 @@ from unjam.cap.reader import Reader, find_outbox
 from unjam.cap.releases import with_releases
 from unjam.cap.rules.jobs import ExtraRun, extra_run
 from unjam.cap.rules.wedges import Release
-from unjam.clock import utcnow
+from unjam.cap.snapshot import Row
 from unjam.errors import Refused
 from unjam.report import Job, Repair
 from unjam.runlog.snapshot import RunLogSnapshot
@@ -33,14 +33,12 @@ class Outbox:
         look.progress("reading the outbox")
         with self.database.reading() as connection:
             self._messages = messages = find_outbox(connection, self.database.schema)
-            reader = Reader(connection, messages, self.source)
-            clock_lead = reader.now - utcnow()
-            outbox = reader.read()
+            outbox = Reader(connection, messages, self.source).read()
             notes = staleness(connection)
         if "status" not in messages.table and messages.dialect != "postgresql":
             notes.append(NO_CLAIMS)
         log = look.earlier["runlog"].snapshot if "runlog" in look.earlier else RunLogSnapshot(now=outbox.now)
-        self._case = rules.Case(with_releases(outbox, self.source, clock_lead), log, self.source)
+        self._case = rules.Case(with_releases(outbox, self.source.url), log, self.source)
         jobs, findings = rules.judge(self._case)
         return Examination(
             now=outbox.now,
@@ -62,8 +60,13 @@ class Outbox:
             case ExtraRun(row):
                 return iter([Copy(self._messages.table.schema, row.id).as_change()])
             case Release(rows):
-                return repairs.releases(self.database, self._messages, rows)
+                return repairs.releases(self.database, self._messages, self._not_released_since(rows))
         return repairs.revivals(self.database, self._messages, repair.target)
+
+    def _not_released_since(self, rows: Sequence[Row]) -> list[Row]:
+        """A row that someone has released since the scan, and that is running again, looks just as it did."""
+        before, since = self._case.outbox.released, with_releases(self._case.outbox, self.source.url).released
+        return [row for row in rows if since.get(row.id) == before.get(row.id)]
 
     def make(self, change: Change) -> Result:
         return (Copy.of(change) or Edits.of(change)).make(self.database)

@@ -32,9 +32,10 @@ class Case:
         return self.outbox.now
 
     def name(self, row: Row) -> str | None:
-        """Before cds 9.6 a schedule has no task, and the run log knows `cron.export` as `export`."""
-        if row.is_schedule and row.event and not row.task and row.event not in self._known_names:
-            return next((name for name in self._known_names if row.event.endswith(f".{name}")), row.event)
+        """Without a task of its own a schedule goes by its event, and the run log knows `cron.export` as `export`."""
+        if row.is_schedule and row.event and row.task in (None, row.event) and row.event not in self._known_names:
+            others = (name for name in self._known_names if name not in self._tasks and name not in self.log.guarded)
+            return next((name for name in others if row.event.endswith(f".{name}")), row.event)
         return row.name
 
     def key(self, row: Row) -> str | None:
@@ -152,6 +153,10 @@ class Case:
     @cached_property
     def _known_names(self) -> list[str]:
         return sorted({*self.log.histories, *self.source.expect}, key=lambda name: (-len(name), name))
+
+    @cached_property
+    def _tasks(self) -> set[str | None]:
+        return {row.task for row in self.outbox.rows}
 
     @cached_property
     def _namesakes(self) -> Counter[str | None]:

@@ -62,13 +62,17 @@ def status_of(row: Row, case: Case) -> JobStatus:
 
 
 def extra_run(row: Row, case: Case) -> Repair:
-    in_flight = " Its row is in flight: if that handler is alive, the two may overlap." if row.is_in_flight else ""
+    overlap = ""
+    if row.is_in_flight:
+        overlap = " Its row is in flight: if that handler is alive, the two may overlap."
+    elif row.due <= case.now and not case.is_dead(row):
+        overlap = " Its own tick is due too: the application will start both, and may run them side by side."
     return Repair(
         action="run-now",
         outcome="queued",
         safety="confirm",
         change=f"Queue one extra run of {case.name(row)}",
-        stakes=f"The job runs once more, and its schedule stays as it is.{in_flight}",
+        stakes=f"The job runs once more, and its schedule stays as it is.{overlap}",
         afterwards=case.when_noticed(replace(row, id="")),
         system=SYSTEM,
         target=ExtraRun(row),

@@ -188,6 +188,22 @@ def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(story(None))
 
 
+class Story(NamedTuple):
+    cause: Finding
+    victims: list[Finding]
+
+
+def stories_in(findings: Iterable[Finding]) -> list[Story]:
+    """`findings` are in the order of `worst_first`."""
+    stories: list[Story] = []
+    for finding in findings:
+        if finding.caused_by and stories:
+            stories[-1].victims.append(finding)
+        else:
+            stories.append(Story(finding, []))
+    return stories
+
+
 def merged(reports: Iterable[Report]) -> Report:
     """One report on several sources."""
     parts = list(reports)

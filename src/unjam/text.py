@@ -30,6 +30,11 @@ def without_identifiers(reason: str) -> str:
     return IDENTIFIER.sub("#", reason[:LONGEST_EXCERPT])
 
 
+def those_said(*phrases: str | None) -> tuple[str, ...]:
+    """Leaves out the ones that do not apply, which are None or empty."""
+    return tuple(filter(None, phrases))
+
+
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 

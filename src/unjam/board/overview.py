@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, NamedTuple, Self
 
-from unjam.report import Finding, worst_first
+from unjam.report import Finding, Story, stories_in, worst_first
 from unjam.text import counted
 from unjam.watch.missing import MISSING
 from unjam.watch.rounds import SourceWatch, View
@@ -57,25 +57,13 @@ class Place:
         return worst[0].severity if worst and worst[0].is_loud else "ok"
 
 
-@dataclass(frozen=True)
-class Story:
-    cause: Finding
-    victims: list[Finding] = field(default_factory=list)
-
-
 class Verdict(NamedTuple):
     tone: Tone
     headline: str
 
 
 def stories_of(places: Iterable[Place]) -> list[Story]:
-    stories: list[Story] = []
-    for finding in worst_first(finding for place in places for finding in place.view.known.findings):
-        if finding.caused_by and stories:
-            stories[-1].victims.append(finding)
-        else:
-            stories.append(Story(finding))
-    return stories
+    return stories_in(worst_first(finding for place in places for finding in place.view.known.findings))
 
 
 def verdict_on(places: Sequence[Place], stories: Sequence[Story]) -> Verdict:
@@ -85,8 +73,8 @@ def verdict_on(places: Sequence[Place], stories: Sequence[Story]) -> Verdict:
         for severities in ({finding.severity for finding in (s.cause, *s.victims)} for s in stories)
     )
     unread = [place for place in places if place.trouble and place.tone == "critical"]
-    parts = [counted(counts["critical"], "critical problem")] * bool(counts["critical"])
-    parts += [counted(counts["warning"], "warning")] * bool(counts["warning"])
+    nouns = {"critical": "critical problem", "warning": "warning"}
+    parts = [counted(counts[level], noun) for level, noun in nouns.items() if counts[level]]
     if unseen := [place for place in unread if not (place.is_current and place.view.report.findings)]:
         what = "holds no jobs" if len(unseen) == 1 and unseen[0].is_current else "cannot be checked"
         parts.append(f"{unseen[0].name if len(unseen) == 1 else counted(len(unseen), 'source')} {what}")

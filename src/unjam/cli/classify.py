@@ -140,5 +140,6 @@ def remove(session: Session, queue: QueueSnapshot, kind: str, until: int) -> boo
     journal = Journal(open_state())
     repairing.settle(session, journal)
     entry = repairing.apply(session, journal, about, local_actor())
-    say(f"{entry.message} {entry.count:,} removed{f'; `unjam undo {entry.id}` puts them back' * entry.can_undo}.")
+    undoing = f"; `unjam undo {entry.id}` puts them back" if entry.can_undo else ""
+    say(f"{entry.message} {entry.count:,} removed{undoing}.")
     return not entry.is_error

@@ -38,7 +38,8 @@ def give_tour(stage: Stage) -> None:
         for finding in repairing.plan(before, also).steps:
             entry = repairing.apply(sessions[finding.source], journal, finding, actor="demo")
             paragraph(entry.message, 2, "- ", style="" if entry.is_made else "red")
-            repaired += [finding] * entry.is_made
+            if entry.is_made:
+                repaired.append(finding)
         say()
 
         heading("3. Afterwards")

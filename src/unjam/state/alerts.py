@@ -7,7 +7,8 @@ from typing import TypeVar
 from sqlalchemy import func, select
 
 from unjam.clock import utcnow
-from unjam.state.history_tables import decoded, encoded, incidents, notices, transaction, upsert_into
+from unjam.state.database import transaction
+from unjam.state.history_tables import decoded, encoded, incidents, notices, upsert_into
 from unjam.state.leases import Leases
 
 T = TypeVar("T")

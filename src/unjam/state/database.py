@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sqlalchemy import URL, Engine, NullPool, create_engine, make_url
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, make_url
 from sqlalchemy.exc import SQLAlchemyError
 
 from unjam.errors import UnjamError
@@ -32,6 +32,12 @@ def state_errors() -> Iterator[None]:
         reason = getattr(error, "orig", None) or getattr(error, "strerror", None) or error
         where = mask(str(state_location()))
         raise StateError(f"cannot use the journal at {where} (UNJAM_STATE): {excerpt(str(reason))}") from None
+
+
+@contextmanager
+def transaction(engine: Engine) -> Iterator[Connection]:
+    with state_errors(), engine.begin() as connection:
+        yield connection
 
 
 def open_state() -> Engine:

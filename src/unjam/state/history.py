@@ -7,6 +7,7 @@ from typing import TypeVar
 from sqlalchemy import Engine, Table, bindparam, select
 
 from unjam.clock import utcnow
+from unjam.state.database import transaction
 from unjam.state.history_tables import (
     decoded,
     encoded,
@@ -16,7 +17,6 @@ from unjam.state.history_tables import (
     leases,
     notices,
     retirements,
-    transaction,
     upsert_into,
 )
 

@@ -1,16 +1,13 @@
 """The watcher's tables as they are today. A `record` is JSON, whose escapes keep any name without loss."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TypeVar
 
 import msgspec
-from sqlalchemy import Column, Connection, Engine, Integer, MetaData, Table, Text
+from sqlalchemy import Column, Connection, Integer, MetaData, Table, Text
 from sqlalchemy.dialects import postgresql, sqlite
 
 from unjam.state.columns import Moment, Words
-from unjam.state.database import state_errors
 
 T = TypeVar("T")
 
@@ -59,12 +56,6 @@ leases = Table(
     Column("pid", Integer),
     Column("until", Moment),
 )
-
-
-@contextmanager
-def transaction(engine: Engine) -> Iterator[Connection]:
-    with state_errors(), engine.begin() as connection:
-        yield connection
 
 
 def insert_into(table: Table, connection: Connection) -> postgresql.Insert | sqlite.Insert:

@@ -3,7 +3,6 @@
 import os
 import socket
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Any
@@ -13,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, select
 
 from unjam.clock import utcnow
 from unjam.report import MOST_IDS
-from unjam.state.database import state_errors
+from unjam.state.database import transaction
 from unjam.state.entry import UNDER_WAY, Entry
 from unjam.state.process import is_gone
 from unjam.state.tables import archives, batches, entries
@@ -39,22 +38,17 @@ class Journal:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
 
-    @contextmanager
-    def _transaction(self) -> Iterator[Connection]:
-        with state_errors(), self.engine.begin() as connection:
-            yield connection
-
     def begin(self, entry: Entry) -> Entry:
         values = {name: getattr(entry, name) for name in ENTRY_FIELDS if name != "id"}
         owner = {"host": socket.gethostname(), "pid": os.getpid(), "seen_at": utcnow()}
-        with self._transaction() as connection:
+        with transaction(self.engine) as connection:
             added = connection.execute(entries.insert().values(values | owner).returning(entries.c.id))
             return replace(entry, id=added.scalar_one())
 
     def stage(self, entry_id: int, change: Change) -> Batch:
         """Once this returns, the change may be made."""
         row = {"entry_id": entry_id, "is_pending": True, "ids": change.ids, "in_force": ()}
-        with self._transaction() as connection:
+        with transaction(self.engine) as connection:
             batch_id = connection.execute(batches.insert().returning(batches.c.id), row).scalar_one()
             connection.execute(archives.insert(), {"batch_id": batch_id, "archive": msgpack.encode(change.archive)})
             update_entry(connection, entry_id)
@@ -63,7 +57,7 @@ class Journal:
     def record(self, batch: Batch, made: Sequence[str], *, is_inferred: bool = False) -> None:
         """What was inferred from the store never overrules what the writer reported."""
         this = batches.c.id == batch.id
-        with self._transaction() as connection:
+        with transaction(self.engine) as connection:
             update_entry(connection, batch.entry_id)  # Its lock makes a writer and a settler take turns.
             is_pending, before = connection.execute(select(batches.c.is_pending, batches.c.in_force).where(this)).one()
             if is_inferred and not is_pending:
@@ -77,7 +71,7 @@ class Journal:
 
     def record_undo(self, batch: Batch, undo_id: int, restored: Sequence[str]) -> None:
         in_force = sorted(set(batch.in_force) - set(restored), key=batch.in_force.index)
-        with self._transaction() as connection:
+        with transaction(self.engine) as connection:
             connection.execute(batches.update().where(batches.c.id == batch.id).values(in_force=in_force))
             count_in(connection, undo_id, restored, len(restored))
             rest = select(batches.c.id).where(batches.c.entry_id == batch.entry_id, batches.c.in_force != ())
@@ -85,7 +79,7 @@ class Journal:
                 update_entry(connection, batch.entry_id, can_undo=False, undone_by=undo_id)
 
     def finish(self, entry_id: int, outcome: str, detail: str = "") -> Entry:
-        with self._transaction() as connection:
+        with transaction(self.engine) as connection:
             update_entry(connection, entry_id, outcome=outcome, detail=detail)
         return self._select(entries.c.id == entry_id)[0]
 
@@ -96,11 +90,11 @@ class Journal:
         old = (entries.c.at < before, entries.c.outcome != UNDER_WAY, entries.c.id.not_in(unsettled))
         pruned = entries.update().where(*old, entries.c.id.in_(archived)).values(is_pruned=True, can_undo=False)
         theirs = select(batches.c.id).where(batches.c.entry_id.in_(select(entries.c.id).where(entries.c.is_pruned)))
-        with self._transaction() as connection:
+        with transaction(self.engine) as connection:
             count = connection.execute(pruned).rowcount
             connection.execute(archives.delete().where(archives.c.batch_id.in_(theirs)))
         if count and self.engine.dialect.name == "sqlite":  # Or the payloads would stay in the file's free pages.
-            with self._transaction() as connection:
+            with transaction(self.engine) as connection:
                 connection.exec_driver_sql("VACUUM")
         return count
 
@@ -119,13 +113,13 @@ class Journal:
     def last_repaired(self, address: str, kind: str) -> dict[str, datetime]:
         """For each id, when a repair of that kind was last made on it. One that was undone does not count."""
         query = select(batches.c.in_force, entries.c.at).join(entries, entries.c.id == batches.c.entry_id)
-        with self._transaction() as connection:
+        with transaction(self.engine) as connection:
             rows = connection.execute(query.where(*having({"address": address, "kind": kind})).order_by(entries.c.at))
             return {record_id: at for in_force, at in rows for record_id in in_force}
 
     def unsettled(self, **wanted: str) -> list[Entry]:
         """The entries that were cut short, and that no live process is working on."""
-        with self._transaction() as connection:
+        with transaction(self.engine) as connection:
             owners = select(entries.c.id, entries.c.host, entries.c.pid, entries.c.seen_at)
             under_way = connection.execute(owners.where(entries.c.outcome == UNDER_WAY)).all()
         abandoned = entries.c.id.in_([entry_id for entry_id, *owner in under_way if is_gone(*owner)])
@@ -140,7 +134,7 @@ class Journal:
         query = query.join(archives, archives.c.batch_id == batches.c.id).where(batches.c.entry_id == entry_id, wanted)
         last = LARGEST_ID
         while True:
-            with self._transaction() as connection:
+            with transaction(self.engine) as connection:
                 row = connection.execute(
                     query.where(batches.c.id < last).order_by(batches.c.id.desc()).limit(1)
                 ).first()
@@ -151,7 +145,7 @@ class Journal:
 
     def _select(self, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Entry]:
         query = select(*(entries.c[name] for name in ENTRY_FIELDS)).where(*conditions).order_by(entries.c.id.desc())
-        with self._transaction() as connection:
+        with transaction(self.engine) as connection:
             return [Entry(**row) for row in connection.execute(query.limit(limit)).mappings()]
 
 

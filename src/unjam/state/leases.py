@@ -8,7 +8,8 @@ from uuid import uuid4
 from sqlalchemy import Connection, Engine, func, select
 
 from unjam.clock import utcnow
-from unjam.state.history_tables import insert_into, leases, transaction
+from unjam.state.database import transaction
+from unjam.state.history_tables import insert_into, leases
 from unjam.state.process import is_gone
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from unjam.report import Finding
+from unjam.report import Finding, stories_in
 from unjam.terminal.commands import repair_command
 from unjam.terminal.output import command_line, paragraph, say, width, wrapped
 from unjam.text import counted
@@ -16,7 +16,7 @@ MOST_OF_A_KIND = 10
 def print_findings(findings: Sequence[Finding], fix: str = "unjam fix", *, name_sources: bool = False) -> None:
     said: set[str] = set()
     shown: dict[tuple[str, str], int] = {}
-    for cause, victims in stories(findings):
+    for cause, victims in stories_in(findings):
         group = (cause.severity, cause.kind)
         shown[group] = shown.get(group, 0) + 1
         if shown[group] <= MOST_OF_A_KIND:
@@ -29,16 +29,6 @@ def print_findings(findings: Sequence[Finding], fix: str = "unjam fix", *, name_
             more = counted(count - MOST_OF_A_KIND, f"more {kind} finding")
             paragraph(f"... and {more} ({severity}); --json lists them all.", style="dim")
             say()
-
-
-def stories(findings: Sequence[Finding]) -> list[tuple[Finding, list[Finding]]]:
-    told: list[tuple[Finding, list[Finding]]] = []
-    for finding in findings:
-        if finding.caused_by and told:
-            told[-1][1].append(finding)
-        else:
-            told.append((finding, []))
-    return told
 
 
 def print_headline(finding: Finding) -> None:

@@ -114,7 +114,7 @@ def is_same_work(one: Incident, other: Incident) -> bool:
 
 
 def is_still_failing(incident: Incident, report: Report) -> bool:
-    """Removing a schedule's failed records ends the finding, and cures nothing."""
+    """The finding ends when the failed records and their events are gone, which cures nothing."""
     if incident.kind not in FAILURES or incident.told != "critical":
         return False
     jobs = (job for job in report.jobs if (job.queue, job.name) == (incident.queue, incident.job) and job.next_run)

@@ -11,6 +11,7 @@ from unjam.bullmq.reader.census import KeySet
 from unjam.bullmq.snapshot import Server
 from unjam.redis.link import Link, pairs, raw, text
 from unjam.redis.pipeline import Command, Node
+from unjam.system import say_nothing
 
 SCAN_COUNT = 2500
 # Any one of these may be evicted or not yet written, and other programs' keys end in the same words.
@@ -120,6 +121,6 @@ def databases_with_queues(link: Link) -> list[int]:
 
     def has_queues(number: int) -> bool:
         link.call(("SELECT", number))
-        return bool(discover(link, (), None, lambda _: None, PAGES_ELSEWHERE).bullmq)
+        return bool(discover(link, (), None, say_nothing, PAGES_ELSEWHERE).bullmq)
 
     return [number for number in used if has_queues(number)]

@@ -9,7 +9,7 @@ from unjam.bullmq.snapshot import Drops, StaleKey
 from unjam.bullmq.targets import FreeIds, ReleaseDedupKeys
 from unjam.clock import to_ms
 from unjam.report import MOST_IDS, OLD_NEWS, SEVERITIES, Finding, Repair, Severity
-from unjam.text import counted, listed
+from unjam.text import counted, listed, those_said
 
 PROOF = 3  # Fewer drops may be a late redelivery.
 
@@ -59,7 +59,9 @@ def blocked_ids(case: Case) -> Iterator[Finding]:
     for name, of_job in grouped((block.record.name, block) for block in blocks).items():
         worst, ids = of_job[0], [block.record.id for block in of_job]
         dropped = sum(block.drops.count for block in of_job)
-        owners = "belongs to a finished job" if len(ids) == 1 else "belong to finished jobs"
+        held = f"id {ids[0]} still belongs to a finished job"
+        if len(ids) > 1:
+            held = f"ids {listed(ids)} still belong to finished jobs"
         yield case.finding(
             "blocked-job-id",
             worst.severity,
@@ -72,8 +74,7 @@ def blocked_ids(case: Case) -> Iterator[Finding]:
             else f"An add of {name} was dropped long after its record should have gone",
             details=(
                 f"{counted(dropped, 'add was', 'adds were')} dropped, the last "
-                f"{case.age(max(block.drops.last for block in of_job))} ago: the id{'s' * (len(ids) > 1)} "
-                f"{listed(ids)} still {owners}.",
+                f"{case.age(max(block.drops.last for block in of_job))} ago: the {held}.",
                 *why_it_stays(case, worst),
             ),
             evidence={
@@ -110,6 +111,7 @@ def freeing(case: Case, blocks: list[Block]) -> Repair | None:
     safe = [block for block in free if block.is_safe_to_free]
     if not free:
         return None
+    freed = safe or free
     stakes = (
         "Each record is past the age that its own options allow, so BullMQ itself would have removed it."
         if safe
@@ -118,11 +120,11 @@ def freeing(case: Case, blocks: list[Block]) -> Repair | None:
     return case.repair(
         "free-ids",
         "safe" if safe else "confirm",
-        f"Free {counted(len(safe or free), 'id')} by removing the finished record{'s' * (len(safe or free) > 1)}"
+        f"Free {counted(len(freed), 'id')} by removing the finished {'record' if len(freed) == 1 else 'records'}"
         + ("" if blocks[0].has_failed else ", which buys one run"),
         stakes,
         FreeIds,
-        finished_on={block.record.id: block.finished for block in safe or free},
+        finished_on={block.record.id: block.finished for block in freed},
     )
 
 
@@ -142,17 +144,17 @@ def stale_dedup_keys(case: Case) -> Iterator[Finding]:
             "stale-dedup-key",
             "critical" if drops else "warning",
             job=name,
-            scope="stranded" * is_stranded,
+            scope="stranded" if is_stranded else "",
             count=len(keys),
             ids=owners.values(),
             since=ended,
             summary=f"Every add of {name or 'a job'} with the deduplication id {listed(keys)} is dropped",
-            details=(
+            details=those_said(
                 f"The key has no TTL and names job {first.owner}, which {fate}.",
-                *[f"The event log shows {counted(sum(d.count for d in drops), 'dropped add')}."] * bool(drops),
+                f"The event log shows {counted(sum(d.count for d in drops), 'dropped add')}." if drops else None,
             ),
             evidence={"deduplication_ids": keys[:MOST_IDS], "dropped_adds": sum(d.count for d in drops)},
-            next_step="Queue the stranded job again: the key goes when it finishes." * is_stranded,
+            next_step="Queue the stranded job again: the key goes when it finishes." if is_stranded else "",
             repair=None
             if is_stranded
             else case.repair("release-keys", "safe", change, stakes, ReleaseDedupKeys, owners=owners),

@@ -62,9 +62,13 @@ def failure(case: Case, kind: str, group: Group | None, tally: FailureGroup, new
 
 def severity_of(case: Case, member: str | None, last: int) -> Severity:
     """`member` is the schedule whose latest run is among these failures."""
-    if member and case.ticks.keeps_failing(member) and not case.has_ended(case.queue.schedules[member]):
+    if member and goes_on_failing(case, member):
         return "critical"
     return "info" if case.now - last > to_ms(OLD_NEWS) else "warning"
+
+
+def goes_on_failing(case: Case, member: str) -> bool:
+    return case.ticks.keeps_failing(member) and not case.has_ended(case.queue.schedules[member])
 
 
 def summary_of(case: Case, kind: str, name: str | None, count: int, last: int, member: str | None) -> str:
@@ -96,7 +100,7 @@ def unrecorded_failures(case: Case, member: str) -> Iterator[Finding]:
 
     Removing a record acknowledges that failure, but does not cure a schedule that keeps failing.
     """
-    acknowledged = () if case.ticks.keeps_failing(member) else case.queue.events.removed
+    acknowledged = () if goes_on_failing(case, member) else case.queue.events.removed
     runs: list[Run] = []
     for run in case.ticks.runs.get(member, ()):
         if run.succeeded or run.is_kept or run.id in acknowledged:

@@ -65,7 +65,7 @@ def stranded_jobs(case: Case) -> Iterator[Finding]:
             "stranded-job",
             "critical",
             job=name,
-            scope="paused" * in_paused,
+            scope="paused" if in_paused else "",
             count=len(records),
             ids=(record.id for record in records),
             since=records[0].created,
@@ -81,7 +81,7 @@ def stranded_jobs(case: Case) -> Iterator[Finding]:
                 "confirm",
                 f"Queue {subject} again",
                 "The work may be out of date."
-                + f" {begun:,} had started before and may be half done." * bool(begun)
+                + (f" {begun:,} had started before and may be half done." if begun else "")
                 + case.cost_of_membership,
                 Requeue,
                 origin="paused" if in_paused else None,
@@ -110,7 +110,7 @@ def stuck_parents(case: Case) -> Iterator[Finding]:
             ids=(parent.record.id for parent in of_job),
             since=stuck_since(oldest),
             summary=f"{name or 'A flow'} has waited {case.age(stuck_since(oldest))} for a child that will never finish"
-            + f" ({len(of_job):,} parents)" * (len(of_job) > 1),
+            + (f" ({len(of_job):,} parents)" if len(of_job) > 1 else ""),
             details=(f"Job {oldest.record.id} waits for {listed(fates, 2) or 'children, and has none left'}.",),
             evidence={"children": [child.key for child in oldest.children[:MOST_IDS]]},
             next_step="Retry or requeue the child. Do not remove it: the parent would run without its result."

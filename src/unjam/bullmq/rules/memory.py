@@ -23,5 +23,5 @@ def memory_findings(server: Server, source: str) -> Iterator[Finding]:
             summary=f"{which} is full and refuses every add" if is_full else f"{which} may evict the queues' keys",
             details=(usage,),
             evidence={"used_memory": memory.used, "maxmemory": memory.cap, "policy": memory.policy},
-            next_step="Raise maxmemory, or free memory by removing finished jobs." * is_full,
+            next_step="Raise maxmemory, or free memory by removing finished jobs." if is_full else "",
         )

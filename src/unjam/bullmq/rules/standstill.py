@@ -12,7 +12,7 @@ from unjam.bullmq.rules.pending import pending
 from unjam.bullmq.rules.stuck import is_hung, stuck_runs
 from unjam.bullmq.targets import LiftCap, Resume
 from unjam.report import Finding
-from unjam.text import counted, listed
+from unjam.text import counted, listed, those_said
 
 LONGEST_RATE_LIMIT = 86_400_000
 
@@ -57,7 +57,7 @@ def lacks_worker(case: Case) -> bool:
     return queue.stalled_check_in is None or not (case.server.is_cluster or queue.limited_for)
 
 
-def held_up(case: Case, kind: str, waiting: list[Due], why: str, *details: str, **fields: Any) -> Finding:
+def held_up(case: Case, kind: str, waiting: list[Due], why: str, *details: str | None, **fields: Any) -> Finding:
     """A finding about the whole queue."""
     total, names = max(total_due(case), len(waiting)), list(dict.fromkeys(due.name for due in waiting))
     return case.finding(
@@ -67,7 +67,7 @@ def held_up(case: Case, kind: str, waiting: list[Due], why: str, *details: str, 
         ids=(due.job.record.id for due in waiting),
         since=waiting[0].since,
         summary=f"{case.queue.name} {why}: {counted(total, 'job')} due for up to {case.age(waiting[0].since)}",
-        details=(*details, f"Next in line: {listed(names, 6)}."),
+        details=those_said(*details, f"Next in line: {listed(names, 6)}."),
         evidence={"due": total, "worker_connections": case.worker_count, **fields.pop("evidence", {})},
         **fields,
     )
@@ -85,7 +85,7 @@ def no_worker(case: Case, starving: list[Due], others: frozenset[QueueName]) -> 
         "has no worker",
         "No connection carries its worker's name, and "
         + (f"nothing has run for {case.age(moved)}." if moved else "there is no sign that anything ever ran."),
-        *[f"A worker for a queue of this name is connected {listed(astray)}."] * bool(astray),
+        f"A worker for a queue of this name is connected {listed(astray)}." if astray else None,
         evidence={"workers_elsewhere": astray},
         next_step=f"Give the worker the prefix {name.prefix} and database {server.database}, as the producer has."
         if astray
@@ -102,7 +102,7 @@ def paused(case: Case, waiting: list[Due]) -> Iterator[Finding]:
             "queue-paused",
             waiting,
             "is paused",
-            *[f"It was paused {case.age(paused_at or 0)} ago."] * bool(paused_at),
+            f"It was paused {case.age(paused_at)} ago." if paused_at else None,
             next_step="Find out whether the pause is deliberate.",
             repair=case.repair("resume", "confirm", f"Resume {case.queue.name}", stakes, Resume),
         )

@@ -10,6 +10,7 @@ from unjam.bullmq.snapshot import Running
 from unjam.clock import to_ms
 from unjam.report import Finding, Severity
 from unjam.settings.source import DEFAULT_MAX_RUNTIME
+from unjam.text import those_said
 
 ENOUGH_RUNS = 5
 SHORTEST_LEARNED = 60_000
@@ -71,9 +72,9 @@ def stuck_runs(case: Case, starving_since: int | None) -> Iterator[Finding]:
             summary=f"{name} has been running for {case.age(started)}"
             + (f", in {len(runs)} slots" if len(runs) > 1 else "")
             + (" and holds up its queue" if starving_since else ""),
-            details=(
+            details=those_said(
                 f"Job {record.id}, attempt {attempt_of(record)}, is past {describe(case, record, limit)}.",
-                *[LOST_DEFINITION] * bool(schedule and case.ticks.has_lost_definition(schedule)),
+                LOST_DEFINITION if schedule and case.ticks.has_lost_definition(schedule) else None,
                 f"Its worker is alive and renews the lock, so BullMQ will never take it back. {progress}",
             ),
             evidence=case.about(record)

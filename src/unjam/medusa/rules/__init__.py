@@ -32,7 +32,7 @@ def review(verdict: Verdict, deployment: Deployment, source: Source) -> Verdict:
             reviewed.append(under_leftover(for_medusa(finding, case, deployment), culprits))
 
     jobs = [reviewed_job(job, deployment) for job in (*verdict.jobs, *(job for job, _ in missing))]
-    checked = [f"Medusa {deployment.generation.value}"] * bool(deployment.cases)
+    checked = [f"Medusa {deployment.generation.value}"] if deployment.cases else []
     return Verdict(
         jobs=jobs,
         findings=reviewed,

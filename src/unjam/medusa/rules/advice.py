@@ -7,7 +7,7 @@ from unjam.clock import to_ms
 from unjam.medusa.rules.case import MedusaCase
 from unjam.medusa.rules.deployment import Deployment, Generation
 from unjam.report import Finding
-from unjam.text import listed
+from unjam.text import listed, those_said
 
 CURED_BY_A_BOOT = ("stuck-active", "no-worker", "pending-too-long", "scheduler-not-armed", "missing-schedule")
 TIMEOUTS = (
@@ -75,7 +75,9 @@ def signs_that_it_exists(finding: Finding, case: MedusaCase, deployment: Deploym
     first_lost = to_ms(finding.since) if finding.since else case.now
     successes = {case.schedule_name(member): case.ticks.last_run(member, succeeded=True) for member in case.ticks.runs}
     ran_since = {name for name, run in successes.items() if run and run.finished > first_lost}
-    signs = ["it also succeeds"] * (finding.job in ran_since) + ["its file exists"] * (finding.job in case.files)
+    signs = ["it also succeeds"] if finding.job in ran_since else []
+    if finding.job in case.files:
+        signs.append("its file exists")
     # A server wins about half of the ticks, so it hardly takes them all from a worker that runs other jobs.
     is_beyond_chance = not signs and ran_since and finding.count >= UNLIKELY_STREAK
     if deployment.shares_with_servers(case) and deployment.servers_on(case) and not is_beyond_chance:
@@ -89,8 +91,10 @@ def with_cost_of_restart(finding: Finding, case: MedusaCase, deployment: Deploym
     late = [due for due in late_work(case, with_grace=False) if due.job.record.member]
     dropped = sorted({due.name for due in late if drops_waiting or due.job.state == "delayed"})
     repeated = sorted({case.name_of(run.record) for run in case.queue.running})
-    effects = [f"drops the overdue tick of {listed(dropped, 10)} without running it"] * bool(dropped)
-    effects += [f"runs {listed(repeated, 10)} again from the start"] * bool(repeated)
+    effects = those_said(
+        f"drops the overdue tick of {listed(dropped, 10)} without running it" if dropped else None,
+        f"runs {listed(repeated, 10)} again from the start" if repeated else None,
+    )
     if not effects:
         return finding
     return replace(

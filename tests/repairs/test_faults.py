@@ -17,8 +17,10 @@ from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer
 from tests.support.waiting import wait_until
 from unjam import repairing
-from unjam.bullmq import targets
+from unjam.bullmq import repairs, targets
 from unjam.bullmq.repairs import scripts
+from unjam.bullmq.repairs.witness import witness_of
+from unjam.redis.link import Link
 
 CLEAN_UP = ("--apply", "--also", "exhausted-retries")
 
@@ -80,6 +82,13 @@ def test_server_restarted_in_mid_repair_fails_the_entry_and_does_not_block_undo(
     assert store.contents() == before
 
 
+@pytest.fixture(params=["counts its events", "does not, as Redis 6"])
+def either_witness(request, monkeypatch):
+    if request.param != "counts its events":
+        monkeypatch.setattr(repairs, "witness_of", lambda queue: witness_of(queue) | {"events_added": None})
+
+
+@pytest.mark.usefixtures("either_witness")
 @pytest.mark.parametrize("jobs_since", [0, 50])
 def test_undo_refuses_a_redis_that_was_emptied(store, jobs_since):
     add_failures(store.client, 3)
@@ -91,8 +100,19 @@ def test_undo_refuses_a_redis_that_was_emptied(store, jobs_since):
     assert not store.client.exists("bull:q:1")
 
 
+@pytest.mark.parametrize(("version", "outcome"), [((6, 0, 14), "refused"), ((6, 2, 0), "repaired"), ((), "repaired")])
+def test_nothing_is_removed_from_a_redis_too_old_to_undo_it(store, monkeypatch, version, outcome):
+    with Link(store.server.url) as link:
+        assert link.version >= (6, 2, 0)
+    monkeypatch.setattr(Link, "version", version)
+    add_failures(store.client, 3)
+    assert (store.repair(all_failures()).outcome, bool(store.ids("failed"))) == (outcome, outcome == "refused")
+
+
+@pytest.mark.usefixtures("either_witness")
 def test_undo_knows_its_queue_after_the_events_have_rolled_over(store):
     add_failures(store.client, 3)
+    store.client.hset("bull:q:meta", "opts.maxLenEvents", 1)
     entry = store.repair(all_failures())
     store.client.xtrim("bull:q:events", maxlen=1, approximate=False)
     assert store.undo(entry).is_made

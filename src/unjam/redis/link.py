@@ -1,5 +1,6 @@
 """A connected Redis: one server, or every master of a cluster."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any, Self, TypeVar
@@ -95,6 +96,11 @@ class Link:
     @property
     def is_replica(self) -> bool:
         return not self.is_cluster and self.about.get(b"role") == b"replica"
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """Empty if the server does not say."""
+        return tuple(map(int, re.findall(rb"\d+", self.about.get(b"version", b""))))
 
     def node_for(self, key: bytes) -> Node:
         if not self.is_cluster:

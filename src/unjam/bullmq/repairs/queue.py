@@ -13,6 +13,7 @@ from unjam.redis.pipeline import Command, ErrorReply
 Argument = bytes | str | int
 DONE, AGAIN = "done", "again"
 PAGE = 500
+OLDEST_REDIS = (6, 2)
 REPLICA = "this Redis is a replica: repair on its master"
 # Redis gives these before a script's first write, if at all.
 REFUSALS = {
@@ -78,6 +79,8 @@ class Queue:
     def check_access(self) -> None:
         if self.link.is_replica:
             raise Refused(REPLICA)
+        if self.link.version and self.link.version < OLDEST_REDIS:
+            raise Refused("repairs need Redis 6.2 or later: on this one they could not be undone")
         # Twice, since only a second run is sent by its digest.
         denied = self.run("check_access", [("any-job", listing(COMMANDS))] * 2)[0]
         if denied != DONE:

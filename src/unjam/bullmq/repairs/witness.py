@@ -10,6 +10,7 @@ from unjam.bullmq.record import whole
 from unjam.bullmq.repairs.queue import PAGE, Queue
 from unjam.redis.link import pairs, raw
 
+DEFAULT_MOST_EVENTS = 10_000
 SIGNS_OF_USE = (b"added", b"completed", b"failed")
 
 
@@ -42,9 +43,12 @@ def is_the_same_queue(queue: Queue, then: Witness) -> bool:
     if not event:
         return True
     stream = stream_of(queue)
+    was_trimmed: bool
     if then["events_added"] is None or b"entries-added" not in stream:
-        return bool(stream)
-    was_trimmed: bool = stream[b"entries-added"] - stream[b"length"] >= then["events_added"]
+        most = whole(queue.ask("HGET", "meta", "opts.maxLenEvents")) or DEFAULT_MOST_EVENTS
+        was_trimmed = stream.get(b"length", 0) >= most  # BullMQ trims only a stream that is full.
+    else:
+        was_trimmed = stream[b"entries-added"] - stream[b"length"] >= then["events_added"]
     return was_trimmed and not queue.ask("XRANGE", "events", "-", event, "COUNT", 1)
 
 

@@ -3,15 +3,15 @@
 import json
 import subprocess
 import sys
-from datetime import timedelta
+from datetime import datetime, timedelta
 from uuid import uuid4
 
 import pytest
 
-from tests.sql.store import LAST_RUN, LOG, ago, journal, notes, verdicts
+from tests.sql.store import LAST_RUN, LOG, OUTBOX, Store, ago, ahead, journal, notes, verdicts
 from unjam import UnjamError, repairing
 from unjam.report import Tally
-from unjam.runlog import queries, reconcile
+from unjam.runlog import queries, reader, reconcile
 from unjam.settings.run_table import RunTable
 from unjam.sql.times import read_moment
 
@@ -88,6 +88,44 @@ def test_name_is_found_wherever_and_however_the_json_has_it(log):
         for style in ({}, {"separators": (",", ":")}, {"ensure_ascii": False, "indent": 1}):
             log.log(None, "RUNNING", ago("3h"), metadata=json.dumps(metadata, **style))
     assert [(finding.job, finding.count) for finding in log.scan().findings] == [("größe", 6)]
+
+
+def test_name_is_not_taken_from_a_nested_object(log):
+    metadata = {"by": {"note": "}", "runs": [{"jobName": "parent"}]}, "jobName": "child", "then": {"jobName": "next"}}
+    for style in ({}, {"separators": (",", ":")}, {"indent": 1}):
+        log.log(None, "RUNNING", ago("3h"), metadata=json.dumps(metadata, **style))
+    assert [(finding.job, finding.count) for finding in log.scan().findings] == [("child", 3)]
+
+
+def test_job_without_a_known_schedule_is_said_not_to_be_watched(log):
+    for job in ("import", "export"):
+        log.log(job, "SUCCESS", ago("20d"), "1s")
+    assert notes(log.scan()).startswith("No schedule is stored for export and import,")
+    log.deploy(OUTBOX).schedule("import", ahead("1m"))
+    assert notes(log.scan()).startswith("No schedule is stored for export,")
+
+
+def test_failure_counts_even_if_its_error_is_not_read(sqlite, monkeypatch):
+    monkeypatch.setattr(reader, "MOST_ERRORS", 1)
+    for job, started in (("a", "1h"), ("b", "2h")):
+        sqlite.log(job, "FAILED", ago(started), "1s")
+    assert [job.status for job in sqlite.scan().jobs] == ["failing"] * 2
+
+
+def test_table_that_is_named_like_a_log_and_is_not_one_is_said(tmp_path):
+    store = Store(f"sqlite:///{tmp_path}/app.db")
+    store.sql("CREATE TABLE app_JobLastRun (jobName, lastSuccessAt, lastErrorAt)")
+    assert "app_JobLastRun has no lastErrorMessage" in store.error()
+    assert "app_JobLastRun has no lastErrorMessage" in notes(store.deploy(OUTBOX).scan())
+
+
+@pytest.mark.parametrize(("here", "there"), [(LOG, OUTBOX), (OUTBOX, LOG)])
+def test_tables_in_another_schema_are_said_unless_a_schema_was_chosen(postgres_url, here, there):
+    store = Store(postgres_url).deploy(here)
+    store.sql("CREATE SCHEMA t1")
+    Store(f"{postgres_url}?options=-csearch_path%3Dt1").deploy(there)
+    assert notes(store.scan()) == "Another schema has an outbox or a run log: scan t1 with --schema."
+    assert notes(store.scan(schema="t1")) == ""
 
 
 def test_reconcile_closes_old_runs_leaves_young_ones_and_can_be_undone(log):
@@ -177,6 +215,46 @@ def test_mapped_table_is_read_and_written_in_its_own_form(empty, form):
     [(state, ended)] = empty.sql("SELECT state, ended FROM task_runs WHERE id = 0")
     assert (state, ended) == (3, written(read_moment(ended)))
     assert ago("1m") < read_moment(ended) <= ago("0s")
+
+
+PLAIN = RunTable(table="runs", finished="ended", error="error")
+
+
+def with_runs(store, *rows, key="integer", text="text"):
+    store.sql(f"CREATE TABLE runs (id {key}, job {text}, status {text}, started_at text, ended text, error text)")
+    for id, started in rows:
+        started = started.isoformat() if isinstance(started, datetime) else started
+        store.sql("INSERT INTO runs VALUES (?, 'sync', 'RUNNING', ?, '', NULL)", id, started)
+    return store
+
+
+def test_runs_with_binary_keys_padded_words_and_an_empty_end_are_closed_and_put_back(empty):
+    key = "blob" if empty.is_sqlite else "bytea"
+    before = with_runs(empty, (b"\xff\x01", ago("2h")), key=key, text="char(10)").dump("runs")
+    entry = empty.repair("orphaned-run", job="sync", run_tables=(PLAIN,))
+    assert (entry.outcome, entry.ids) == ("force-closed", ("ff01",))
+    assert empty.undo(entry).outcome == "undone"
+    assert empty.dump("runs") == before
+
+
+@pytest.mark.parametrize("ending", ["error = 'disk full'", "ended = '2026-01-05T10:00:00Z'"])
+def test_undo_keeps_the_failure_that_a_live_run_has_since_recorded(sqlite, ending):
+    entry = with_runs(sqlite, (1, ago("2h"))).repair("orphaned-run", run_tables=(PLAIN,))
+    sqlite.sql(f"UPDATE runs SET {ending}")
+    assert sqlite.undo(entry).outcome == "refused"
+
+
+@pytest.mark.parametrize(("started", "note"), [("2026-01-05", "such as '2026-01-05'"), (ahead("9h"), "in the future")])
+def test_start_that_gives_no_age_is_said_and_its_run_left_open(sqlite, started, note):
+    report = with_runs(sqlite, (1, started)).scan(run_tables=(PLAIN,))
+    assert not report.findings
+    assert note in notes(report)
+
+
+def test_error_column_may_hold_json(postgres):
+    with_runs(postgres, (1, ago("2h"))).sql("""ALTER TABLE runs ALTER error TYPE jsonb USING '{"code": 7}'""")
+    postgres.sql("UPDATE runs SET status = 'FAILED'")
+    assert postgres.scan(run_tables=(PLAIN,)).jobs[0].last_error == '{"code": 7}'
 
 
 def test_table_mapped_in_the_file_may_have_uuids_enums_json_and_zones(postgres, unjam, tmp_path):

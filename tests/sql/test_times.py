@@ -13,6 +13,11 @@ FORMS = [
     "2026-12-25 16:28:53",
     "2026-12-25 16:28:53.000000",
     "2026-12-26T01:28:53.000+09:00",
+    "2026-12-25 16:28:53.000 +00:00",
+    "2026-12-25T16:28:53.0000000Z",
+    "2026-12-25 11:28:53-05",
+    "2026-12-25 16:28:53 UTC",
+    "2026-12-25 16:28:53.000000000 +0000 UTC",
     1798216133,
     1798216133.0,
     1798216133000,
@@ -26,7 +31,22 @@ def test_time_is_read_as_utc_and_written_back_as_it_was(stored):
     assert (read_moment(stored), written_like(stored, MOMENT)) == (MOMENT, stored)
 
 
-@pytest.mark.parametrize("stored", [None, "", "soon", "0001-01-01T00:00:00+09:00", 1e300, float("nan"), b"\0"])
+@pytest.mark.parametrize(
+    "stored",
+    [
+        None,
+        "",
+        "soon",
+        "0001-01-01T00:00:00+09:00",
+        "2026-13-01 00:00:00",
+        1e300,
+        float("nan"),
+        b"\0",
+        "2026-12-25",
+        2461400.5,
+        0,
+    ],
+)
 def test_what_is_not_a_time_is_none(stored):
     assert read_moment(stored) is None
 

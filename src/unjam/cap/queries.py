@@ -11,7 +11,6 @@ from unjam.cap.snapshot import LONGEST_BACKOFF_AT, backoff
 from unjam.sql.expressions import Expression, Query, beginning, constant, json_member, one_of, raw
 from unjam.sql.tables import Table
 
-TABLE = "cds_outbox_Messages"
 COLUMNS = ("ID", "timestamp", "target", "msg", "attempts", "lastError", "lastAttemptTimestamp")
 RELABELLED = {"first_due": "timestamp", "last_attempt": "lastAttemptTimestamp"}
 MOST_ROWS = 10_000
@@ -37,7 +36,7 @@ class Messages:
 
     @property
     def event(self) -> Expression:
-        return json_member(self.dialect, self.table["msg"], "event")
+        return json_member(self.dialect, self.table["msg"], "event", comes_first=True)
 
     @property
     def is_unclaimed(self) -> Expression:
@@ -95,7 +94,7 @@ class Messages:
 
     def _described(self) -> list[Expression]:
         names = "id", "first_due", "target", "appid", "task", "status", "last_attempt"
-        error = beginning(self.table["lastError"])
+        error = beginning(self.dialect, self.table["lastError"])
         return [*self._labelled(*names), self.attempts.label("attempts"), error.label("error")]
 
     def _labelled(self, *labels: str) -> list[Any]:

@@ -17,7 +17,7 @@ from unjam.errors import UnjamError
 from unjam.settings.source import Source
 from unjam.sql.database import groups_of, now_of, stored
 from unjam.sql.expressions import constant, member_text, one_of
-from unjam.sql.tables import Catalog
+from unjam.sql.tables import OUTBOX, Catalog
 from unjam.sql.times import read_moment
 from unjam.text import excerpt, listed
 
@@ -28,9 +28,9 @@ STACK = re.compile(r"\n\s+at .*", re.DOTALL)
 
 def find_outbox(connection: Connection, schema: str | None) -> queries.Messages:
     catalog = Catalog(connection, schema)
-    table = catalog.named(queries.TABLE)
+    table = catalog.named(OUTBOX)
     if table is None:
-        raise catalog.absence(f"CAP outbox ({queries.TABLE})", (queries.TABLE.lower(),))
+        raise catalog.absence(f"CAP outbox ({OUTBOX})", (OUTBOX.lower(),))
     if lacking := table.lacks(*queries.COLUMNS):
         raise UnjamError(f"{table.name} has no {listed(lacking)}: unjam knows the outbox of CAP Node.js 8 to 10")
     return queries.Messages(table, connection.dialect.name)

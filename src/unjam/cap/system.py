@@ -12,10 +12,12 @@ from unjam.cap.rules.wedges import Release
 from unjam.cap.snapshot import Row
 from unjam.errors import Refused
 from unjam.report import Job, Repair
+from unjam.runlog.logs import passed_over
 from unjam.runlog.snapshot import RunLogSnapshot
 from unjam.settings.source import Source
 from unjam.sql.database import Database, staleness
 from unjam.sql.edits import Edits
+from unjam.sql.tables import Catalog
 from unjam.system import Change, Examination, Look, Result
 
 NO_CLAIMS = "This outbox is from before cds 9 and does not mark a row that is running, so a long run looks overdue."
@@ -35,6 +37,8 @@ class Outbox:
             self._messages = messages = find_outbox(connection, self.database.schema)
             outbox = Reader(connection, messages, self.source).read()
             notes = staleness(connection)
+            if "runlog" not in look.earlier:
+                notes += passed_over(Catalog(connection, self.database.schema), self.source.run_tables)
         if "status" not in messages.table and messages.dialect != "postgresql":
             notes.append(NO_CLAIMS)
         log = look.earlier["runlog"].snapshot if "runlog" in look.earlier else RunLogSnapshot(now=outbox.now)

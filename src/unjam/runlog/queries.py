@@ -63,6 +63,6 @@ def open_runs(log: Log) -> Query:
 
 
 def failures(log: Log, starts: Sequence[object]) -> Query:
-    error = beginning(log.table[log.layout.error]) if log.layout.error else null()
+    error = beginning(log.dialect, log.table[log.layout.error]) if log.layout.error else null()
     columns = log.job.label("job"), log.started.label("started"), log.finished.label("finished"), error.label("error")
     return select(*columns).where(log.has_status(log.layout.failed), one_of(log.started, starts)).limit(MOST_OPEN_RUNS)

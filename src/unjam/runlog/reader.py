@@ -11,8 +11,8 @@ from unjam.cadence import Cadence
 from unjam.clock import LONGEST_DURATION, MILLISECOND, to_ms
 from unjam.report import Tally
 from unjam.runlog import queries
-from unjam.runlog.logs import LAST_RUN_COLUMNS, Found, Log
-from unjam.runlog.snapshot import INTERRUPTED, GuardedJob, History, OpenRun, RunLogSnapshot, latest
+from unjam.runlog.logs import LAST_RUN_COLUMNS, Found, Log, word
+from unjam.runlog.snapshot import INTERRUPTED, GuardedJob, History, OpenRun, RunLogSnapshot, latest, shown
 from unjam.sql.database import groups_of, now_of
 from unjam.sql.tables import Table
 from unjam.sql.times import read_moment, written_like
@@ -21,6 +21,7 @@ from unjam.text import counted, excerpt, listed
 MOST_GROUPS = 200_000
 MOST_ERRORS = 5_000
 HOUR = timedelta(hours=1)
+CLOCK_SKEW = timedelta(minutes=10)
 
 
 class Reader:
@@ -44,6 +45,7 @@ class Reader:
         return RunLogSnapshot(
             now=self.now,
             tables=[table.name for table in (*(log.table for log in found.logs), *found.last_runs)],
+            is_beside_an_outbox=found.is_beside_an_outbox,
             histories=dict(self.histories),
             open_runs=self.open_runs,
             guarded=self.guarded,
@@ -59,23 +61,26 @@ class Reader:
         statuses: Counter[str] = Counter()
         last_failures: dict[str, Any] = {}
         for group in groups:
-            statuses[str(group.status)] += group.runs
+            statuses[word(group.status)] += group.runs
             if name := log.name_from(group.job):
                 self.add_totals(self.histories[name], log, group)
-                if str(group.status) == str(log.layout.failed) and read_moment(group.last_start):
+                if word(group.status) == word(log.layout.failed) and read_moment(group.last_start):
                     starts = last_failures.get(name, group.last_start), group.last_start
                     last_failures[name] = max(starts, key=lambda start: read_moment(start) or self.now)
         if last_failures:
             self.read_failures(log, list(last_failures.values())[:MOST_ERRORS])
-        if str(log.layout.running) in statuses or len(groups) > MOST_GROUPS:
+        if word(log.layout.running) in statuses or len(groups) > MOST_GROUPS:
             self.read_open_runs(log)
+        for name, start in last_failures.items():  # Where its row was not found again, the failure still counts.
+            self.histories[name].note_error(read_moment(start), None)
         self.note_strangers(log, groups, statuses)
+        self.note_odd_times(log, [time for group in groups for time in (group.first_start, group.last_start)])
 
     def add_totals(self, history: History, log: Log, group: Row[Any]) -> None:
         history.runs += group.runs
         history.first_start = min(filter(None, (history.first_start, read_moment(group.first_start))), default=None)
         history.last_start = latest(history.last_start, read_moment(group.last_start))
-        succeeded, failed = (str(group.status) == str(status) for status in (log.layout.succeeded, log.layout.failed))
+        succeeded, failed = (word(group.status) == word(status) for status in (log.layout.succeeded, log.layout.failed))
         if succeeded:
             history.last_success = latest(
                 history.last_success, *map(read_moment, (group.last_start, group.last_finish))
@@ -101,11 +106,11 @@ class Reader:
         undated = []
         for row in rows[: queries.MOST_OPEN_RUNS]:
             if (started := read_moment(row.started)) is None:
-                undated.append(str(row.id))
+                undated.append(shown(row.id))
                 continue
             run = OpenRun(
                 table=log.table.name,
-                id=row.id if isinstance(row.id, int) else str(row.id),
+                id=row.id if isinstance(row.id, int | bytes) else str(row.id),
                 job=log.name_from(row.job),
                 started=started,
                 is_guarded=log.leases is not None,
@@ -120,10 +125,19 @@ class Reader:
         if nameless := sum(group.runs for group in groups if log.name_from(group.job) is None):
             problem = f"unreadable JSON or no {layout.job_json_key}" if layout.job_json_key else "no name"
             self.notes.append(f"{table}: {counted(nameless, 'row')} with {problem} in {layout.job}, of no known job.")
-        known = [str(status) for status in (layout.running, layout.succeeded, layout.failed)]
+        known = [word(status) for status in (layout.running, layout.succeeded, layout.failed)]
         if others := sorted(statuses.keys() - set(known)):
             rows = counted(sum(statuses[status] for status in others), "row")
             self.notes.append(f"{table}: {rows} with the status {excerpt(listed(others))}, none of {listed(known)}.")
+
+    def note_odd_times(self, log: Log, starts: Sequence[object]) -> None:
+        column, moments = f"{log.table.name}: {log.layout.started}", {start: read_moment(start) for start in starts}
+        if unreadable := [str(start) for start, moment in moments.items() if start is not None and moment is None]:
+            self.notes.append(f"{column} has times that cannot be read, such as '{excerpt(min(unreadable))}'.")
+        if (last := latest(*moments.values())) and last - self.now > CLOCK_SKEW:
+            self.notes.append(
+                f"{column} has times in the future, so ages are wrong. One without a zone is taken as UTC."
+            )
 
     def read_last_runs(self, table: Table) -> None:
         for name, success, error_at, error in self.connection.execute(select(*(table[c] for c in LAST_RUN_COLUMNS))):

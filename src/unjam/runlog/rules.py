@@ -1,15 +1,15 @@
 """Judges run logs: which open runs are orphans, and which guarded jobs hang or are no longer started."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from unjam.catalogue import JobStatus
 from unjam.clock import format_duration, format_relative
 from unjam.report import MOST_IDS, Finding, Job, Repair
-from unjam.runlog.snapshot import INTERRUPTED, GuardedJob, History, OpenRun, RunLogSnapshot, latest
+from unjam.runlog.snapshot import INTERRUPTED, GuardedJob, History, OpenRun, RunLogSnapshot, latest, shown
 from unjam.settings.source import DEFAULT_MAX_RUNTIME, Source
-from unjam.text import counted
+from unjam.text import counted, listed
 
 SYSTEM = "runlog"
 
@@ -77,7 +77,7 @@ def orphaned(runs: Sequence[OpenRun], log: RunLogSnapshot, source: Source) -> Fi
         job_key=oldest.job,
         scope=oldest.table,
         count=len(runs),
-        ids=tuple(str(run.id) for run in runs[:MOST_IDS]),
+        ids=tuple(shown(run.id) for run in runs[:MOST_IDS]),
         since=oldest.started,
         summary=f"{oldest.job or 'A job whose name cannot be read'} has {how_many} been RUNNING for "
         + (age if len(runs) == 1 else f"up to {age}"),
@@ -196,3 +196,12 @@ def blind_spots(log: RunLogSnapshot) -> Iterator[str]:
     for job in log.guarded.values():
         if job.cadence and job.cadence.problem:
             yield f"Whether {job.name} is overdue: {job.cadence.problem}."
+    if not log.is_beside_an_outbox:
+        yield from unscheduled(log, ())
+
+
+def unscheduled(log: RunLogSnapshot, scheduled: Container[str | None]) -> Iterator[str]:
+    """A log alone cannot tell a job that has stopped from one that is not due."""
+    timed = {job.name for job in log.guarded.values() if job.cadence}
+    if names := sorted(name for name in log.histories.keys() - timed if name not in scheduled):
+        yield f"No schedule is stored for {listed(names)}, so a missed run would not be noticed."

@@ -15,7 +15,7 @@ class OpenRun:
     """A row that says RUNNING."""
 
     table: str
-    id: str | int
+    id: str | int | bytes
     job: str | None  # None if the row does not say, or its JSON is broken.
     started: datetime
     is_guarded: bool = False
@@ -83,10 +83,15 @@ class GuardedJob:
 class RunLogSnapshot:
     now: datetime
     tables: Sequence[str] = ()
+    is_beside_an_outbox: bool = False  # Which may hold the schedules of its jobs.
     histories: Mapping[str, History] = field(default_factory=dict)
     open_runs: Sequence[OpenRun] = ()  # Oldest first in each table.
     guarded: Mapping[str, GuardedJob] = field(default_factory=dict)
     not_checked: Sequence[str] = ()
+
+
+def shown(id: object) -> str:
+    return id.hex() if isinstance(id, bytes) else str(id)
 
 
 def latest(*moments: datetime | None) -> datetime | None:

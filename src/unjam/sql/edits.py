@@ -93,14 +93,25 @@ def equals(column: Expression, value: object) -> Expression:
 
 def kept(values: Mapping[str, object]) -> Values:
     """A row's values as the journal can hold them. A timestamp must not come back as text, nor gain a zone."""
-    return {
-        str(name): {"timestamp": value.isoformat()} if isinstance(value, datetime) else msgspec.to_builtins(value)
-        for name, value in values.items()
-    }
+    return {str(name): tagged(value) for name, value in values.items()}
 
 
-def revived(value: Any) -> object:
-    return datetime.fromisoformat(value["timestamp"]) if isinstance(value, dict) else value
+def tagged(value: object) -> object:
+    match value:
+        case datetime():
+            return {"timestamp": value.isoformat()}
+        case bytes():
+            return {"bytes": value.hex()}
+    return msgspec.to_builtins(value)
+
+
+def revived(value: object) -> object:
+    match value:
+        case {"timestamp": str(text)}:
+            return datetime.fromisoformat(text)
+        case {"bytes": str(digits)}:
+            return bytes.fromhex(digits)
+    return value
 
 
 def result(ids: Sequence[str], made: Sequence[str], reason: str) -> Result:

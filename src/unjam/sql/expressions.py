@@ -11,6 +11,7 @@ from sqlalchemy import (
     DateTime,
     Select,
     Text,
+    and_,
     bindparam,
     case,
     cast,
@@ -21,6 +22,10 @@ from sqlalchemy import (
 from sqlalchemy.types import NullType
 
 from unjam.sql.times import FIRST_UNIX_MS
+
+LONGEST_TEXT = 3000
+DEEPEST_JSON = 8
+JSON_STRING = r'(?:[^"\\]|\\.)*'
 
 Expression = ColumnElement[Any]
 Query = Select[*tuple[Any, ...]]
@@ -40,35 +45,46 @@ def constant(value: str | int) -> Expression:
     return literal(value, literal_execute=True)
 
 
-def beginning(text: Expression, length: int = 3000) -> Expression:
-    return func.substring(text, constant(1), constant(length))
+def beginning(dialect: str, text: Expression) -> Expression:
+    return func.substring(cast(text, Text) if dialect == "postgresql" else text, constant(1), constant(LONGEST_TEXT))
 
 
-def json_member(dialect: str, document: Expression, key: str) -> Expression:
-    """The string under `key`, or NULL where there is none or the JSON is broken. Read it with `member_text`."""
+def json_member(dialect: str, document: Expression, key: str, *, comes_first: bool = False) -> Expression:
+    """The string under `key`, or NULL where there is none or the JSON is broken. Read it with `member_text`.
+
+    `comes_first` promises that no nested object has the same key before it, which is faster on PostgreSQL.
+    """
     path = constant(f"$.{key}")
     if dialect == "hana":
         return func.json_value(document, path)
     if dialect == "sqlite":
         is_text = func.json_type(document, path) == "text"
         return case((func.json_valid(document), case((is_text, func.json_extract(document, path)))))
-    return searched_for(key, cast(document, Text))
+    return searched_for(key, cast(document, Text), comes_first)
 
 
-def searched_for(key: str, document: Expression) -> Expression:
+def searched_for(key: str, document: Expression, comes_first: bool) -> Expression:
     """Before PostgreSQL 16, one broken document fails any query that parses JSON, so the text is searched.
 
     Splitting serves what JavaScript, Python and PostgreSQL write. The pattern serves the rest, and is far slower.
     """
-    member = func.substring(document, constant(rf'"{key}"\s*:\s*"((?:[^"\\]|\\.)*)"'))
+    inner = f'(?:[^"{{}}]|"{JSON_STRING}")*'
+    for _ in range(DEEPEST_JSON):
+        inner = rf'(?:[^"{{}}]|"{JSON_STRING}"|\{{{inner}\}})*'
+    member = func.substring(document, constant(rf'^\s*\{{{inner}"{key}"\s*:\s*"({JSON_STRING})"'))
     matched = case((document.regexp_match(constant(r"^\s*\{.*\}\s*$")), member))
     rests = [func.split_part(document, constant(f'"{key}":{gap}"'), constant(2)) for gap in ("", " ")]
     splits = [func.split_part(rest, constant('"'), constant(1)) for rest in rests]
     # As bytes, since finding the last character of a text means decoding all of it.
     last_byte = func.get_byte(func.textsend(document), func.octet_length(document) - constant(1))
+    is_nested = and_(
+        ~func.starts_with(document, constant(f'{{"{key}"'), type_=Boolean),
+        func.split_part(document, constant(f'"{key}":'), constant(3)) != constant(""),
+    )
     return case(
         (~func.starts_with(document, constant("{"), type_=Boolean), matched),
         (last_byte != constant(ord("}")), matched),
+        *([] if comes_first else [(is_nested, matched)]),
         *((func.right(split, constant(1)).not_in([constant(""), constant("\\")]), split) for split in splits),
         else_=matched,
     )
@@ -92,5 +108,9 @@ def milliseconds_between(dialect: str, start: Expression, end: Expression, sampl
     if dialect == "sqlite":
         return func.round((func.julianday(end) - func.julianday(start)) * 86_400_000)
     if isinstance(sample, str):
-        start, end = cast(start, DateTime(timezone=True)), cast(end, DateTime(timezone=True))
+        looks_like_one = constant(r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d")  # An empty text would fail the whole query.
+        start, end = (
+            case((cast(time, Text).regexp_match(looks_like_one), cast(time, DateTime(timezone=True))))
+            for time in (start, end)
+        )
     return func.date_part(literal_column("'epoch'"), end - start) * 1000

@@ -11,6 +11,7 @@ from sqlalchemy.sql import quoted_name
 from unjam.errors import NothingFound, UnjamError
 from unjam.text import listed
 
+OUTBOX = "cds_outbox_Messages"
 # Schema, name, whether it is a view, and whether it is found without naming the schema.
 CATALOGS = {
     "sqlite": "SELECT NULL, name, type = 'view', 1 FROM sqlite_master WHERE type IN ('table', 'view')",
@@ -68,6 +69,9 @@ class Catalog:
         self.schema = known[0] if known else schema
         self._here = [entry for entry in self._all if (entry.schema == self.schema if schema else entry.is_at_hand)]
 
+    def has(self, name: str) -> bool:
+        return bool(spelled(name, (entry.name for entry in self._here)))
+
     def named(self, name: str) -> Table | None:
         found = spelled(name, (entry.name for entry in self._here))
         return next((self._opened(entry) for entry in self._here if entry.name in found[:1]), None)
@@ -81,9 +85,13 @@ class Catalog:
         """Not views: CAP makes one of a table for each service that exposes it."""
         return [self._opened(e) for e in self._here if not e.is_view and e.name.lower().endswith(suffix.lower())]
 
+    def schemas_with(self, suffixes: tuple[str, ...]) -> list[str]:
+        """Other than those looked in."""
+        others = set(self._all) - set(self._here)
+        return sorted({e.schema for e in others if e.schema and e.name.lower().endswith(suffixes)})
+
     def absence(self, what: str, suffixes: tuple[str, ...]) -> NothingFound:
-        others = {e.schema for e in set(self._all) - set(self._here) if e.name.lower().endswith(suffixes)}
-        if elsewhere := sorted(filter(None, others)):
+        if elsewhere := self.schemas_with(suffixes):
             return NothingFound(f"no {what} here, but one in the schema {listed(elsewhere)}: use --schema")
         return NothingFound(f"no {what}" + (f" in the schema {self.schema}" if self.schema else ""))
 

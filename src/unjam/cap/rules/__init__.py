@@ -9,6 +9,7 @@ from unjam.cap.rules.missing import missing_schedules
 from unjam.cap.rules.overdue import overdue_tasks
 from unjam.cap.rules.wedges import wedges
 from unjam.report import Finding, Job
+from unjam.runlog.rules import unscheduled
 from unjam.text import counted, listed
 
 __all__ = ["Case", "blind_spots", "judge"]
@@ -36,6 +37,9 @@ def blind_spots(case: Case) -> Iterator[str]:
         )
     if case.source.max_attempts is None and any(row.attempts for row in outbox.rows):
         yield f"maxAttempts is not stored and is taken as {case.assumed_attempts}; --max-attempts sets it."
+    if outbox.is_complete:  # A job that is listed or expected is reported when it has no row.
+        watched = {name for name, history in case.log.histories.items() if history.listed_in}
+        yield from unscheduled(case.log, {*watched, *case.source.expect, *map(case.name, outbox.rows)})
     if outbox.holds_markers:
         yield "This is the provider's outbox (t0), which holds only markers: scan each tenant's database too."
     elif outbox.tenant:

@@ -14,6 +14,7 @@ from unjam.report import MOST_IDS
 from unjam.runlog.rules import limit_for
 from unjam.runlog.snapshot import History, RunLogSnapshot, latest
 from unjam.settings.source import Source
+from unjam.text import counted
 
 SYSTEM = "cap"
 SECOND = timedelta(seconds=1)
@@ -144,7 +145,7 @@ class Case:
         count, name = sum(row.count for row in rows), self.name(rows[0])
         if name and self.key(rows[0]):
             return name
-        return f"{count:,} {name or 'unreadable'} message{'s' * (count > 1)}"
+        return counted(count, f"{name or 'unreadable'} message")
 
     def _sweep(self, row: Row) -> timedelta:
         """A marker has no timer: it waits for the hourly sweep."""

@@ -9,7 +9,7 @@ from unjam.cap.snapshot import Lane, Row
 from unjam.clock import format_duration, format_relative
 from unjam.report import Finding
 from unjam.runlog.rules import limit_for
-from unjam.text import counted
+from unjam.text import counted, those_said
 
 
 def overdue_tasks(case: Case, wedges: Sequence[Finding]) -> Iterator[Finding]:
@@ -53,6 +53,7 @@ def overdue(rows: list[Row], wedge: Finding | None, case: Case) -> Finding:
     else:
         why = "The application is down, or it has no timer for this row and reads the table only at its hourly sweep."
         step = "Start the application if it is down. If it is up, make it read the table: cds.flush(), or any message."
+    may_lack_a_timer = isinstance(row.every, str) and not cause
     first_tick = (
         "cds 10 sets no timer for a cron schedule's first tick after a boot, so a restart starts the wait over."
     )
@@ -65,7 +66,7 @@ def overdue(rows: list[Row], wedge: Finding | None, case: Case) -> Finding:
         **case.about(rows),
         since=since,
         summary=f"{case.subject(rows)}: due for {format_duration(case.now - since)} and not started",
-        details=(why, *[first_tick] * (isinstance(row.every, str) and not cause), *[retry] * bool(row.attempts)),
+        details=those_said(why, first_tick if may_lack_a_timer else None, retry if row.attempts else None),
         evidence={"due": since, "attempts": row.attempts, "last_tick_of_the_queue": tick if neighbour else None},
         caused_by=cause.id if cause else None,
         next_step=step,

@@ -8,7 +8,7 @@ from unjam.cap.rules.case import SYSTEM, Case
 from unjam.cap.snapshot import Row
 from unjam.clock import format_duration, format_relative
 from unjam.report import Finding, Repair, Severity
-from unjam.text import listed
+from unjam.text import listed, those_said
 
 USUAL_MARGIN = 1.5
 
@@ -50,11 +50,11 @@ def wedges(case: Case) -> Iterator[Finding]:
             **case.about(rows),
             since=since,
             summary=f"{case.subject(rows)}: {state} for {format_duration(case.now - since)}",
-            details=(
+            details=those_said(
                 why_flagged(row, severity, case),
-                *([f"For a dead handler: {'; '.join(dead)}."] if dead else []),
-                *([f"For a live handler: {'; '.join(alive)}."] if alive else []),
-                *([] if row.is_locked else ["The table cannot show whether the handler is dead or alive."]),
+                f"For a dead handler: {'; '.join(dead)}." if dead else None,
+                f"For a live handler: {'; '.join(alive)}." if alive else None,
+                None if row.is_locked else "The table cannot show whether the handler is dead or alive.",
             ),
             evidence={
                 "due": row.timestamp,
@@ -127,7 +127,7 @@ def release(rows: list[Row], case: Case) -> Repair | None:
         action="force-unwedge",
         outcome="unwedged",
         safety="confirm",
-        change=f"Release the outbox row{'s' * (len(rows) > 1)} of {case.subject(rows)}",
+        change=f"Release the outbox {'rows' if len(rows) > 1 else 'row'} of {case.subject(rows)}",
         stakes="The run starts again from its beginning, and in parallel if its handler is alive on another instance.",
         afterwards=case.when_noticed(rows[0]),
         system=SYSTEM,

@@ -37,6 +37,8 @@ def test_verdict_is_green_only_after_a_scan_that_found_nothing_loud(board):
     assert shown.http.get("/api/report").json()["sources"][0]["error"] == "not scanned yet"
     assert verdict(shown.show(error="no queues", is_empty=True)) == ("critical", "shop holds no jobs")
     assert verdict(shown.show(job("feed"), finding(severity="info"))) == ("ok", "Nothing is stuck")
+    failed = "Nothing is stuck; the latest run of 1 job failed"
+    assert verdict(shown.show(job("feed", status="failing"))) == ("warning", failed)
     assert verdict(shown.show(job("feed"), finding(severity="warning"))) == ("warning", "1 warning")
     victim = finding("pending-too-long", job="mail", caused_by=HUNG.id)
     assert verdict(shown.show(job("feed"), HUNG, victim)) == ("critical", "1 critical problem")

@@ -39,6 +39,13 @@ def test_only_scheduled_runs_past_the_floor_are_orphans(log):
     assert [(job.name, job.status) for job in report.jobs] == [("import", "running")]
 
 
+def test_verdict_names_a_job_whose_latest_run_failed(log, unjam):
+    log.log("import", "FAILED", ago("1h"), "1s", errorDetails="upstream answered 503")
+    done = unjam("scan", log.url)
+    assert done.returncode == 0
+    assert " ".join(done.stdout.split()).endswith("; the latest run of 1 job failed.")
+
+
 def test_logs_and_last_run_tables_feed_the_job_list(store):
     success = ago("1h").replace(microsecond=0)
     store.log("healed", "FAILED", ago("2h"), "1s", errorDetails="old trouble")

@@ -67,7 +67,7 @@ def stories_of(places: Iterable[Place]) -> list[Story]:
 
 
 def verdict_on(places: Sequence[Place], stories: Sequence[Story]) -> Verdict:
-    """Green only when every source has just been read and none has a loud finding."""
+    """Green only when every source has just been read and none has a loud finding or a failing job."""
     counts = Counter(
         next((level for level in ("critical", "warning") if level in severities), "info")
         for severities in ({finding.severity for finding in (s.cause, *s.victims)} for s in stories)
@@ -82,6 +82,8 @@ def verdict_on(places: Sequence[Place], stories: Sequence[Story]) -> Verdict:
         return Verdict("critical" if counts["critical"] or unread else "warning", ", ".join(parts))
     if any(place.trouble for place in places):
         return Verdict("unknown", "Waiting for the first scan")
+    if failing := sum(job.status == "failing" for place in places for job in place.view.known.jobs):
+        return Verdict("warning", f"Nothing is stuck; the latest run of {counted(failing, 'job')} failed")
     return Verdict("ok", "Nothing is stuck")
 
 

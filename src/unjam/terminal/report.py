@@ -46,7 +46,9 @@ def print_verdict(report: Report) -> None:
     if report.exit_status == 0:
         has_gaps = any(source.not_checked for source in report.sources)
         verdict = f"Nothing is stuck{' in what could be checked' if has_gaps else ''}"
-        paragraph(f"{verdict}{''.join(f'; {part}' for part in parts)}.", style="bold green")
+        if failing := sum(job.status == "failing" for job in report.jobs):
+            parts.insert(0, f"the latest run of {counted(failing, 'job')} failed")
+        paragraph(f"{'; '.join((verdict, *parts))}.", style=STYLES["warning"] if failing else "bold green")
     else:
         worst = "warning" if causes["warning"] and not causes["critical"] and not unchecked else "critical"
         hint = " `unjam explain KIND` says more." if causes else ""

@@ -1,5 +1,7 @@
 """The command line."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -39,6 +41,9 @@ def unjam(
 
 
 def main() -> None:
+    # Collecting the libraries' objects, as they load and at exit, would take a quarter of a short command's time.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status = application("".join(sys.argv[1:2]))(prog_name="unjam", standalone_mode=False)

@@ -1,8 +1,5 @@
 """`unjam scan`."""
 
-import atexit
-import gc
-
 import typer
 
 from unjam.cli import options
@@ -20,7 +17,6 @@ def scan(settings: Settings, as_json: options.Json = False) -> None:
 
     Exit status: 0 nothing above info, 1 findings, 2 a source could not be checked.
     """
-    atexit.register(gc.freeze)  # Collecting the libraries at exit would take a fifth of a small scan's time.
     with progress_on_stderr() as progress:
         report = scan_sources(settings.sources, progress)
     if as_json:

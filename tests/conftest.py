@@ -1,5 +1,7 @@
 """Fixtures for every test. The classes behind them, and more, are in tests/support."""
 
+import signal
+
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
@@ -7,6 +9,11 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support.command import Unjam  # noqa: E402
 from tests.support.scenes import DEFAULT_RELEASE, RELEASES  # noqa: E402
 from tests.support.servers import PostgresServer, RedisServer  # noqa: E402
+
+
+def pytest_configure():
+    """A shell starts a background job with Ctrl-C ignored, and the processes under test would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

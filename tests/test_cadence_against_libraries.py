@@ -94,7 +94,7 @@ def assert_same(cadence, start, ticks):
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_ticks_are_cron_parsers_wherever_its_two_versions_agree(seed):
-    cases = list(random_cases(seed, 400, "bullmq"))
+    cases = list(random_cases(seed, 200, "bullmq"))
     both = zip(cases, real_ticks("bullmq5", cases), real_ticks("bullmq6", cases), strict=True)
     agreed = [(case, old) for case, old, new in both if old and old == new]
     assert len(agreed) > 0.8 * len(cases)

@@ -82,7 +82,7 @@ def judge_scan(scene, url, unjam):
 
 
 def fix(scene, url, unjam, *flags):
-    result = unjam("fix", url, "--json", *flags, *scene.thresholds)
+    result = unjam.in_process("fix", url, "--json", *flags, *scene.thresholds)
     assert result.returncode in (0, 1), result.stderr
     return result.stdout
 

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -54,7 +55,8 @@ for await (const line of process.stdin) say(w.done);
 def test_two_hundred_scans_of_a_busy_healthy_queue_raise_no_alarm(redis_server, release):
     with Script(PRELUDE + BUSY_APP, redis_server.url, release) as script:
         before = wait_until(lambda: script.send("count"))
-        reports = [scan(redis_server.url, grace="15s") for _ in range(200)]
+        with ThreadPoolExecutor(5) as pool:  # Most of a scan here is the wait before its second look.
+            reports = list(pool.map(lambda _: scan(redis_server.url, grace="15s"), range(200)))
         assert script.send("count") - before > 1000
     assert [(report.sources[0].error, report.findings) for report in reports if report.exit_status] == []
 

@@ -4,7 +4,12 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
+
+from typer.testing import CliRunner
+
+from unjam.cli import application
 
 UNJAM = Path(sys.executable).with_name("unjam")
 _NOT_INHERITED = ("REDIS_URL", "DATABASE_URL", "FORCE_COLOR", "NO_COLOR", "COLUMNS", "GITHUB_ACTIONS")
@@ -37,6 +42,13 @@ class Unjam:
         command = [self.program, *map(str, args)]
         done = subprocess.run(command, input=input, capture_output=True, timeout=timeout, **self._options(env))
         return Result(done.args, done.returncode, done.stdout, done.stderr)
+
+    def in_process(self, *args):
+        """Without the second that start-up takes. An `UnjamError` is raised, not printed."""
+        with chdir(self.folder):
+            env = self._options(None)["env"]
+            done = CliRunner().invoke(application(args[0]), list(map(str, args)), env=env, catch_exceptions=False)
+        return Result(args, done.exit_code, done.stdout, done.stderr)
 
     def start(self, *args, env=None, **options):
         """Start it and return the Popen, for `serve` and for signals. It is killed when the test ends."""

@@ -15,6 +15,7 @@ SCENES = CHECKOUT / "tests" / "scenes"
 RELEASES = ("bullmq4", "bullmq5old", "bullmq5", "bullmq6")
 DEFAULT_RELEASE = "bullmq5"
 ANSWER_TIMEOUT = 90
+COMPILE_CACHE = {"NODE_COMPILE_CACHE": str(SCENES / "node_modules" / ".cache")}
 
 
 class NodeFailed(Exception):
@@ -32,7 +33,7 @@ class _NodeProcess:
         self.process = subprocess.Popen(
             [node_binary(), *arguments],
             cwd=folder,
-            env=os.environ | {"REDIS_URL": url, "DATABASE_URL": url, "BULLMQ": release} | (env or {}),
+            env=os.environ | COMPILE_CACHE | {"REDIS_URL": url, "DATABASE_URL": url, "BULLMQ": release} | (env or {}),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,

@@ -70,7 +70,7 @@ def matches(wanted, finding):
 
 
 def judge_scan(scene, url, unjam):
-    result = unjam("scan", url, "--json", *scene.thresholds)
+    result = unjam.in_process("scan", url, "--json", *scene.thresholds)
     assert result.returncode in (0, 1), result.stderr
     expected, allowed = scene.ready["expect"], scene.ready.get("allow", [])
     loud = [finding for finding in result.json()["findings"] if finding["severity"] != "info"]

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.bullmq.staging import PRELUDE, kinds_in, multiply_failure, stage, stage_one_failure
+from tests.support.command import without_progress
 from tests.support.monitor import Monitor
 from tests.support.proxy import Proxy
 from tests.support.scenes import Script
@@ -138,7 +139,8 @@ def test_ctrl_c_ends_a_scan_without_a_traceback(redis_server, unjam):
         process = unjam.start("scan", proxy.url, stderr=subprocess.PIPE)
         wait_until(lambda: proxy.connections)
         process.send_signal(signal.SIGINT)
-        assert (process.communicate(timeout=30)[1], process.returncode) == ("unjam: interrupted\n", 130)
+        _, errors = process.communicate(timeout=30)
+        assert (without_progress(errors), process.returncode) == ("unjam: interrupted\n", 130)
 
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])
@@ -147,7 +149,7 @@ def test_a_closed_pipe_ends_a_scan_quietly_with_the_status_of_sigpipe(redis_serv
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     process = unjam.start("scan", redis_server.url, env={"PYTHONUNBUFFERED": unbuffered}, **pipes)
     process.stdout.close()
-    assert (process.wait(30), process.stderr.read()) == (141, "")
+    assert (process.wait(30), without_progress(process.stderr.read())) == (141, "")
 
 
 def test_round_trips_do_not_grow_with_the_number_of_queues(redis_server):

@@ -12,6 +12,7 @@ import pytest
 
 from tests.repairs import killed_fix
 from tests.repairs.store import Store, add_failures, all_failures, finding_for
+from tests.support.command import without_progress
 from tests.support.programs import CHECKOUT, redis_binary
 from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer
@@ -161,7 +162,7 @@ def test_closed_pipe_leaves_a_whole_entry_and_no_traceback(store, unjam):
     add_failures(store.client, 300)
     fix = unjam.start("fix", store.url, *CLEAN_UP, env={"PYTHONUNBUFFERED": ""})
     fix.stdout.close()
-    assert (fix.stderr.read(), fix.wait()) == ("", 141)
+    assert (without_progress(fix.stderr.read()), fix.wait()) == ("", 141)
     assert [(entry.is_made, entry.count) for entry in store.journal.latest()] == [(True, 300)]
 
 

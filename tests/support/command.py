@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import chdir
@@ -13,6 +14,12 @@ from unjam.cli import application
 
 UNJAM = Path(sys.executable).with_name("unjam")
 _NOT_INHERITED = ("REDIS_URL", "DATABASE_URL", "FORCE_COLOR", "NO_COLOR", "COLUMNS", "GITHUB_ACTIONS")
+_PROGRESS = re.compile(r"^(?!unjam: ).*: (reading |looking for |comparing |[\d,]+ done).*\n", re.MULTILINE)
+
+
+def without_progress(stderr):
+    """On a busy machine any command can take long enough to say what it is doing."""
+    return _PROGRESS.sub("", stderr)
 
 
 class Result(subprocess.CompletedProcess):
@@ -41,7 +48,7 @@ class Unjam:
     def __call__(self, *args, env=None, input="", timeout=90):
         command = [self.program, *map(str, args)]
         done = subprocess.run(command, input=input, capture_output=True, timeout=timeout, **self._options(env))
-        return Result(done.args, done.returncode, done.stdout, done.stderr)
+        return Result(done.args, done.returncode, done.stdout, without_progress(done.stderr))
 
     def in_process(self, *args):
         """Without the second that start-up takes. An `UnjamError` is raised, not printed."""

@@ -1,9 +1,9 @@
 """Says on stderr what a long scan is doing."""
 
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import monotonic
 
 from unjam.terminal.output import width
 from unjam.text import printable
@@ -16,12 +16,12 @@ CLEAR_LINE = "\r\x1b[K"
 def progress_on_stderr() -> Iterator[Callable[[str], None]]:
     """One line that is rewritten on a terminal; a line every few seconds in a log."""
     is_terminal = sys.stderr.isatty()
-    next_line, has_spoken = time.monotonic() + (1 if is_terminal else LOG_SECONDS), False
+    next_line, has_spoken = monotonic() + (1 if is_terminal else LOG_SECONDS), False
 
     def show(activity: str) -> None:
         nonlocal next_line, has_spoken
-        if time.monotonic() >= next_line:
-            next_line, has_spoken = time.monotonic() + (0.1 if is_terminal else LOG_SECONDS), True
+        if monotonic() >= next_line:
+            next_line, has_spoken = monotonic() + (0.1 if is_terminal else LOG_SECONDS), True
             line = printable(activity)
             sys.stderr.write(CLEAR_LINE + line[: width() - 1] if is_terminal else line + "\n")
             sys.stderr.flush()

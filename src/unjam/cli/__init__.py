@@ -42,11 +42,13 @@ def unjam(
 
 def main() -> None:
     # Collecting the libraries' objects, as they load and at exit, would take a quarter of a short command's time.
-    gc.set_threshold(20_000)
     atexit.register(gc.freeze)
+    first_word = "".join(sys.argv[1:2])
+    if first_word != "serve":  # Its memory would creep between rarer collections.
+        gc.set_threshold(20_000)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        status = application("".join(sys.argv[1:2]))(prog_name="unjam", standalone_mode=False)
+        status = application(first_word)(prog_name="unjam", standalone_mode=False)
         sys.stdout.flush()
     except UnjamError as error:
         status = complain(str(error))

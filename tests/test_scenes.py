@@ -14,9 +14,16 @@ CONFIRMED = (
     r"workflow-not-found|exhausted-retries|blocked-id-.*|abandoned-active|concurrency-.*"
     r"|queue-paused|paused-list-.*|stranded-.*|wedge-.*|dead-letter-.*"
 )
+# Between them, these take every SQL repair through the real CAP.
+ALWAYS_ON_POSTGRES = r"wedge-with-orphaned-run|dead-letter-schedule"
 
 
 def pytest_generate_tests(metafunc):
+    if "database" in metafunc.fixturenames:
+        every = metafunc.config.getoption("--all-releases")
+        on_both = [name for name in scene_names("cap") if every or re.search(ALWAYS_ON_POSTGRES, name)]
+        pairs = [(name, "sqlite") for name in scene_names("cap")] + [(name, "postgres") for name in on_both]
+        metafunc.parametrize(("name", "database"), pairs)
     if "scene_and_release" not in metafunc.fixturenames:
         return
     pairs = []
@@ -43,8 +50,6 @@ def test_medusa_capture(name, redis_server, unjam):
         judge_healthy_store_is_left_alone(scene, redis_server, unjam)
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgres"])
-@pytest.mark.parametrize("name", scene_names("cap"))
 def test_cap_scene(name, database, request, tmp_path, unjam):
     url = request.getfixturevalue("postgres_url") if database == "postgres" else f"sqlite:///{tmp_path}/app.db"
     with Scene(name, url) as scene:

@@ -1,13 +1,12 @@
 import re
-from pathlib import Path
 
 import pytest
 
 from scripts.kinds_page import PAGE, page
+from tests.support.programs import CHECKOUT
 from unjam.settings.file import read_config
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 
 
 def anchors_in(path):

@@ -17,7 +17,7 @@ from unjam.errors import UnjamError
 from unjam.settings.load import Settings
 from unjam.settings.serve import ServeSettings
 from unjam.state.database import open_state
-from unjam.text import counted, listed, printable
+from unjam.text import counted, listed, printable, those_said
 from unjam.urls import mask_urls
 from unjam.watch.watcher import Watcher
 
@@ -68,12 +68,12 @@ def address_of(listener: socket.socket) -> str:
 
 def summary(watcher: Watcher) -> str:
     settings = watcher.settings
-    parts = [
+    parts = those_said(
         f"watching {listed(list(watcher.watches))} every {format_duration(settings.interval)}",
         "buttons on" if settings.allow_repairs else "read-only (see --allow-repairs)",
         counted(len(watcher.couriers), "alert URL") if watcher.couriers else "no alerts (see --alert)",
-        *([f"repairing {listed(settings.auto_fix, most=10)} automatically"] if settings.auto_fix else []),
-    ]
+        f"repairing {listed(settings.auto_fix, most=10)} automatically" if settings.auto_fix else None,
+    )
     return "; ".join(parts)
 
 

@@ -11,12 +11,14 @@ INSTALL := $(BIN)/python -m scripts.install_tools
 NODE_MODULES := tests/scenes/node_modules/.package-lock.json
 WITH_SERVER := PATH="$$PATH:$(CURDIR)/.tools/valkey/bin"
 
-.PHONY: help demo test test-all lint bench check-install docs tools constraints
+.PHONY: help demo test test-fast test-all record lint bench check-install docs tools constraints
 
 help:
 	@echo "make demo           jam real queues, scan them and repair them (ARGS=--serve opens the board)"
-	@echo "make test           the tests, with BullMQ 5 (ARGS go to pytest)"
-	@echo "make test-all       the tests, with every BullMQ release"
+	@echo "make test           the tests, with a live sample of every scheduler and repair (ARGS go to pytest)"
+	@echo "make test-fast      the tests that need no server"
+	@echo "make test-all       the tests with every release and scene, and the soak tests"
+	@echo "make record         record the facts of the scenes anew (ARGS is a pattern)"
 	@echo "make lint           ruff, mypy and the import rules"
 	@echo "make bench          the benchmarks (ARGS choose among them)"
 	@echo "make check-install  install from a wheel and from git, and run what was installed"
@@ -28,6 +30,12 @@ demo: .venv/demo-installed
 
 test: tools
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+test-fast: .venv/dev-installed
+	$(BIN)/pytest -n 2 --fast $(ARGS)
+
+record: tools
+	$(BIN)/python -m scripts.record_scenes '$(ARGS)'
 
 test-all: tools
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal --all-releases $(ARGS)

@@ -16,7 +16,7 @@ from tests.support.servers import RedisServer
 from tests.watch.receiver import Receiver
 from tests.watch.serving import Served, add_daily_schedules
 
-MOST_GROWTH_MB = 5  # From the end of the first tenth of the rounds to the last.
+MAX_GROWTH_MB = 5  # From the end of the first tenth of the rounds to the last.
 PATHS = ("", "?q=job-19", "api/report", "metrics")
 # Twenty schedules tick every second. One always fails, with a new order number, and one is removed and added again.
 BUSY_SHOP = """
@@ -86,7 +86,7 @@ def main():
     growth = memory_over(args.rounds)
     print()
     pages_with(args.jobs)
-    if growth > MOST_GROWTH_MB:
+    if growth > MAX_GROWTH_MB:
         sys.exit(f"memory grew by {growth:.1f} MB")
 
 

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from unjam.catalogue import kinds
+from unjam.schedulers.registry import kinds
 
 PAGE = Path(__file__).parents[1] / "docs" / "kinds.md"
 HEAD = """# Kinds of finding
 
-<!-- Generated from src/unjam/kinds.toml by `make docs`. -->
+<!-- Generated from the kinds.toml files in src/unjam by `make docs`. -->
 
 `unjam explain KIND` prints the same text. A **safe** repair is made by `unjam fix --apply`; a **confirm** repair only \
 when it is named with `--also`.

@@ -1,6 +1,7 @@
 """Fixtures for every test. The classes behind them, and more, are in tests/support."""
 
 import signal
+import subprocess
 
 import pytest
 
@@ -10,6 +11,8 @@ from tests.support.command import Unjam  # noqa: E402
 from tests.support.scenes import DEFAULT_RELEASE, RELEASES  # noqa: E402
 from tests.support.servers import PostgresServer, RedisServer  # noqa: E402
 
+LIVE_FIXTURES = {"redis_server", "postgres_server", "postgres", "postgresql", "unjam", "release"}
+
 
 def pytest_configure():
     """A shell starts a background job with Ctrl-C ignored, and the processes under test would inherit that."""
@@ -17,7 +20,26 @@ def pytest_configure():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-releases", action="store_true", help=f"test with each of {', '.join(RELEASES)}")
+    parser.addoption("--all-releases", action="store_true", help="every release and scene, and the soak tests")
+    parser.addoption("--fast", action="store_true", help="only the tests that need no server and no other program")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        if item.get_closest_marker("soak") and not config.getoption("--all-releases"):
+            return False
+        is_live = item.get_closest_marker("live") or LIVE_FIXTURES & {*item.fixturenames, *parameters_of(item)}
+        return not (is_live and config.getoption("--fast"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+def parameters_of(item):
+    """A parameter may choose a fixture by its name."""
+    return [
+        value for value in getattr(getattr(item, "callspec", None), "params", {}).values() if isinstance(value, str)
+    ]
 
 
 def pytest_generate_tests(metafunc):
@@ -41,7 +63,9 @@ def _argument_names(mark):
 
 
 @pytest.fixture(autouse=True)
-def _away_from_the_users_stores(tmp_path, monkeypatch):
+def _away_from_the_users_stores(tmp_path, monkeypatch, pytestconfig):
+    if pytestconfig.getoption("--fast"):
+        monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: pytest.fail("it starts a program: mark it as live"))
     monkeypatch.setenv("UNJAM_STATE", str(tmp_path / "state.db"))
     monkeypatch.delenv("REDIS_URL", raising=False)
     monkeypatch.delenv("DATABASE_URL", raising=False)

@@ -2,7 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from unjam.cadence import Cadence
+from tests.support.cadences import CAP, cron
+from unjam.cron import CRONTAB, Cadence
 
 
 def at(text):
@@ -15,14 +16,14 @@ NEW_YEAR = at("2027-01-01")
 @pytest.mark.parametrize(
     ("cadence", "shown", "words"),
     [
-        (Cadence("*/10 * * * *"), "*/10 * * * *", "every 10 minutes"),
-        (Cadence("0 3 * * *", zone="Europe/Berlin"), "0 3 * * * (Europe/Berlin)", "at 03:00 (Europe/Berlin)"),
+        (cron("*/10 * * * *"), "*/10 * * * *", "every 10th minute of every hour"),
+        (cron("0 3 * * *", zone="Europe/Berlin"), "0 3 * * * (Europe/Berlin)", "at 03:00 every day (Europe/Berlin)"),
         (Cadence(every=timedelta(minutes=30)), "every 30m", "every 30m"),
-        (Cadence("@daily"), "@daily", "at 00:00"),
-        (Cadence("*/5 * * * * *"), "*/5 * * * * *", "every 5 seconds"),
-        (Cadence("0 0 13 * 5"), "0 0 13 * 5", "at 00:00, on day 13 of the month, or on Friday"),
-        (Cadence("0 0 13 * 5", dialect="cap"), "0 0 13 * 5", "at 00:00, on day 13 of the month, only on Friday"),
-        (Cadence("nonsense"), "nonsense", "nonsense"),
+        (cron("@daily"), "@daily", "at 00:00 every day"),
+        (cron("*/5 * * * * *"), "*/5 * * * * *", "every fifth second of every minute"),
+        (cron("0 0 13 * 5"), "0 0 13 * 5", "at 00:00 on the 13th day of month and on Friday"),
+        (cron("0 0 13 * 5", dialect=CAP), "0 0 13 * 5", "at 00:00 on the 13th day of month if it's on Friday"),
+        (cron("nonsense"), "nonsense", "nonsense"),
     ],
 )
 def test_is_shown_as_written_and_in_words(cadence, shown, words):
@@ -32,22 +33,22 @@ def test_is_shown_as_written_and_in_words(cadence, shown, words):
 @pytest.mark.parametrize(
     ("cadence", "cause"),
     [
-        (Cadence("61 * * * *"), "bad minute field"),
-        (Cadence("* * * * * * *"), "5 or 6 fields"),
-        (Cadence("  "), "5 or 6 fields"),
-        (Cadence("H * * * *"), "at random"),
-        (Cadence("0 0 * * H(1-5)"), "at random"),
-        (Cadence("0 0 LW * *"), "bad day field"),
-        (Cadence("0 0 * * 1#2,3"), "bad weekday field"),
-        (Cadence("*/0 * * * *"), "bad minute field"),
-        (Cadence("0 0 30 2 *"), "never fires"),
-        (Cadence("1," * 600 + "1 * * * *"), "longer than 1024"),
-        (Cadence("0 0 * * *", zone="Mars/Olympus"), "'Mars/Olympus' is unknown"),
-        (Cadence("0 0 * * *", zone="../../etc/passwd"), "is unknown"),
-        (Cadence("0 0 * * *", zone="Europe"), "is unknown"),
-        (Cadence("0 0 * * MON", dialect="cap"), "CAP knows only digits"),
-        (Cadence("@daily", dialect="cap"), "5 or 6 fields"),
-        (Cadence("0 0 * * 5-1", dialect="cap"), "never fires"),
+        (cron("61 * * * *"), "bad minute field"),
+        (cron("* * * * * * *"), "5 or 6 fields"),
+        (cron("  "), "5 or 6 fields"),
+        (cron("H * * * *"), "at random"),
+        (cron("0 0 * * H(1-5)"), "at random"),
+        (cron("0 0 LW * *"), "bad day field"),
+        (cron("0 0 * * 1#2,3"), "bad weekday field"),
+        (cron("*/0 * * * *"), "bad minute field"),
+        (cron("0 0 30 2 *"), "never fires"),
+        (cron("1," * 600 + "1 * * * *"), "longer than 1024"),
+        (cron("0 0 * * *", zone="Mars/Olympus"), "'Mars/Olympus' is unknown"),
+        (cron("0 0 * * *", zone="../../etc/passwd"), "is unknown"),
+        (cron("0 0 * * *", zone="Europe"), "is unknown"),
+        (cron("0 0 * * MON", dialect=CAP), "knows only digits"),
+        (cron("@daily", dialect=CAP), "5 or 6 fields"),
+        (cron("0 0 * * 5-1", dialect=CAP), "never fires"),
         (Cadence(every=timedelta(0)), "not above zero"),
         (Cadence(), "neither"),
     ],
@@ -64,21 +65,21 @@ def test_what_cannot_be_read_names_the_cause_and_answers_nothing(cadence, cause)
     [("europe/berlin", "02:00"), ("utc", "03:00"), ("UTC+2", "01:00"), ("UTC-3:30", "06:30"), ("+01:00", "02:00")],
 )
 def test_zones_are_read_as_node_reads_them(zone, tick):
-    assert Cadence("0 3 * * *", zone=zone).next_after(NEW_YEAR) == at(f"2027-01-01 {tick}")
+    assert cron("0 3 * * *", zone=zone).next_after(NEW_YEAR) == at(f"2027-01-01 {tick}")
 
 
 @pytest.mark.parametrize(
     "pattern", ["* * * * *", "*/5 * * * *", "7,22,37,52 * * * *", "*/7 * * * * *", "* 0-23 ? * 0-6"]
 )
 def test_pattern_that_repeats_each_quarter_hour_is_zone_free(pattern):
-    assert Cadence(pattern).zone_free
+    assert cron(pattern).zone_free
 
 
 @pytest.mark.parametrize(
     "pattern", ["0 * * * *", "*/10 * * * *", "*/30 * * * *", "* 3 * * *", "* * * * 1", "* * 1-30 * *"]
 )
 def test_pattern_that_kathmandu_or_another_zone_shifts_is_not_zone_free(pattern):
-    assert not Cadence(pattern).zone_free
+    assert not cron(pattern).zone_free
 
 
 def test_interval_counts_from_the_given_moment_in_any_zone():
@@ -90,32 +91,42 @@ def test_interval_counts_from_the_given_moment_in_any_zone():
 
 
 def test_first_tick_counts_even_off_the_pattern_and_a_future_one_does_not():
-    hourly = Cadence("0 * * * *")
+    hourly = cron("0 * * * *")
     assert hourly.count_due(at("2027-01-01 00:20"), at("2027-01-01 02:00")) == 3
     assert hourly.count_due(NEW_YEAR, NEW_YEAR) == 1
     assert hourly.count_due(at("2027-01-01 00:00:00.001"), NEW_YEAR) == 0
 
 
 def test_per_second_pattern_dead_for_a_year_is_counted_exactly():
-    assert Cadence("* * * * * *", zone="Europe/Berlin").count_due(NEW_YEAR, at("2028-01-01")) == 365 * 86400 + 1
+    assert cron("* * * * * *", zone="Europe/Berlin").count_due(NEW_YEAR, at("2028-01-01")) == 365 * 86400 + 1
 
 
 def test_daily_tick_in_the_changing_hour_runs_once_a_day_but_cap_skips_the_gap():
     first, until = at("2027-01-01 01:30"), at("2028-01-01")
-    assert Cadence("30 2 * * *", zone="Europe/Berlin").count_due(first, until) == 365
-    assert Cadence("30 2 * * *", zone="Europe/Berlin", dialect="cap").count_due(first, until) == 364
+    assert cron("30 2 * * *", zone="Europe/Berlin").count_due(first, until) == 365
+    assert cron("30 2 * * *", zone="Europe/Berlin", dialect=CAP).count_due(first, until) == 364
 
 
 def test_daily_tick_that_ran_in_the_first_of_a_repeated_hour_is_not_due_in_the_second():
-    assert Cadence("30 2 * * *", zone="Europe/Berlin").next_after(at("2027-10-31 01:10")) == at("2027-11-01 01:30")
+    assert cron("30 2 * * *", zone="Europe/Berlin").next_after(at("2027-10-31 01:10")) == at("2027-11-01 01:30")
 
 
 @pytest.mark.parametrize("moment", [datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)])
 def test_corrupt_timestamp_at_an_end_of_the_calendar_gives_no_answer(moment):
-    assert Cadence("0 0 * * *", zone="Europe/Berlin").next_after(moment) is None
+    assert cron("0 0 * * *", zone="Europe/Berlin").next_after(moment) is None
 
 
 def test_equal_cadences_are_one_key_even_after_use():
-    used = Cadence("0 0 * * *")
+    used = cron("0 0 * * *")
     used.next_after(NEW_YEAR)
-    assert len({used, Cadence("0 0 * * *")}) == 1
+    assert len({used, cron("0 0 * * *")}) == 1
+
+
+def test_pattern_needs_a_dialect():
+    with pytest.raises(TypeError, match="dialect"):
+        Cadence("0 3 * * *")
+
+
+@pytest.mark.parametrize(("pattern", "first"), [("0 0 13 * 1", "2027-01-04"), ("0 0 */2 * 1", "2027-01-11")])
+def test_crontab_takes_either_kind_of_day_unless_one_starts_with_a_star(pattern, first):
+    assert cron(pattern, dialect=CRONTAB).next_after(NEW_YEAR) == at(first)

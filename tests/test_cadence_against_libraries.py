@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.support.cadences import CAP, cron
 from tests.support.scenes import node
-from unjam.cadence import Cadence
 
 TICKS = 6
 CLOCK_CHANGES = {
@@ -23,6 +23,8 @@ CLOCK_CHANGES = {
 CHAINS = """
 import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
+
+pytestmark = pytest.mark.live
 const require = createRequire(process.cwd() + '/');
 const from = (release, name) => require(require.resolve(name, { paths: [require.resolve(release)] }));
 const libraries = {
@@ -99,7 +101,7 @@ def test_ticks_are_cron_parsers_wherever_its_two_versions_agree(seed):
     agreed = [(case, old) for case, old, new in both if old and old == new]
     assert len(agreed) > 0.8 * len(cases)
     for (pattern, zone, start), ticks in agreed:
-        assert_same(Cadence(pattern, zone=zone), start, ticks)
+        assert_same(cron(pattern, zone=zone), start, ticks)
 
 
 @pytest.mark.parametrize("pattern", ["0 0 */1 * MON", "0 0 1 * 1-7", "0 0 15 * 1#1", "0 0 1-30 * 1", "0 0 * * 2-7/2"])
@@ -107,7 +109,7 @@ def test_only_ticks_that_both_versions_fire_count_where_they_differ(pattern):
     start = datetime(2027, 1, 1, tzinfo=UTC)
     (old,), (new,) = (real_ticks(library, [(pattern, "UTC", start)], 250) for library in ("bullmq5", "bullmq6"))
     assert old != new
-    assert_same(Cadence(pattern), start, sorted(set(old) & set(new)))
+    assert_same(cron(pattern), start, sorted(set(old) & set(new)))
 
 
 def test_aliases_and_short_patterns_tick_as_in_cron_parser():
@@ -115,7 +117,7 @@ def test_aliases_and_short_patterns_tick_as_in_cron_parser():
     patterns = [*aliases.split(), "3 * * *", "1", " 0  3\t* * * ", "0 0 * * FRIL", "05 03 * * *"]
     cases = [(pattern, "Europe/Berlin", datetime(2027, 1, 1, tzinfo=UTC)) for pattern in patterns]
     for (pattern, zone, start), ticks in zip(cases, real_ticks("bullmq6", cases), strict=True):
-        assert_same(Cadence(pattern, zone=zone), start, ticks)
+        assert_same(cron(pattern, zone=zone), start, ticks)
 
 
 @pytest.mark.parametrize("seed", [1, 2])
@@ -124,4 +126,4 @@ def test_ticks_are_caps(seed):
     ticking = [(case, ticks) for case, ticks in zip(cases, real_ticks("cap", cases), strict=True) if ticks]
     assert len(ticking) > 0.8 * len(cases)
     for (pattern, zone, start), ticks in ticking:
-        assert_same(Cadence(pattern, zone=zone, dialect="cap"), start, ticks)
+        assert_same(cron(pattern, zone=zone, dialect=CAP), start, ticks)

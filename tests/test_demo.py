@@ -11,7 +11,9 @@ import redis
 from tests.support import redis_binary, valkey_binary
 from tests.support.servers import free_port
 from tests.support.waiting import wait_until
-from unjam.catalogue import kinds
+from unjam.schedulers.registry import kinds
+
+pytestmark = pytest.mark.live
 
 REDIS_KINDS = ("blocked-job-id", "stuck-active", "pending-too-long", "scheduler-not-armed", "orphaned-not-found")
 SQL_KINDS = ("outbox-wedge", "orphaned-run")
@@ -48,7 +50,7 @@ def said(result):
 @pytest.mark.parametrize("binary", [valkey_binary, redis_binary])
 def test_demo_finds_each_jam_repairs_it_and_leaves_nothing_behind(unjam, machine, scratch, binary):
     result = unjam("demo", env=machine(binary()))
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.errors) == (0, "")
     assert kinds_in(said(result)) == {*REDIS_KINDS, *SQL_KINDS}
     for outcome in ("send-reminders is running again", "import-orders is running again", "compute-cohorts ran once"):
         assert outcome in said(result)
@@ -65,7 +67,7 @@ def test_without_a_server_it_says_so_and_runs_the_sqlite_part(unjam, machine):
 
 
 def test_without_the_extra_it_says_so_and_runs_the_sqlite_part(machine):
-    without_bullmq = "import sys; sys.modules['bullmq'] = None; from unjam.cli import main; main()"
+    without_bullmq = "import sys; sys.modules['bullmq'] = None; from unjam.__main__ import main; main()"
     env = os.environ | machine(valkey_binary())
     result = subprocess.run([sys.executable, "-c", without_bullmq, "demo"], env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

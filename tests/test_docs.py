@@ -33,4 +33,4 @@ def test_every_example_of_the_configuration_is_accepted(tmp_path):
     assert len(examples) > 3
     for example in examples:
         (tmp_path / "unjam.toml").write_text(example, encoding="utf-8")
-        read_config(tmp_path / "unjam.toml")
+        load_file(tmp_path / "unjam.toml")

@@ -1,113 +1,84 @@
-"""Every scene, staged by the real library: unjam reports its fault and nothing else, and cures what it says it can."""
+"""Scenes staged live by the real library: unjam reports their fault and nothing else, and fixes what it says it can."""
 
-import re
-
-import pytest
-
+from tests.support.expectations import assert_as_expected, repair_class
 from tests.support.monitor import Monitor
-from tests.support.scenes import DEFAULT_RELEASE, RELEASES, Scene, applies_to, scene_names
+from tests.support.recordings import recorded, usual_release
+from tests.support.scenes import Scene
 
-# Scenes that `fix --apply` alone must cure, and those that it must cure only once the kind is named.
-SAFE = r"blocked-id-completed|dedup-key-.*|dangling-.*|marker-missing|orphaned-run"
-SAFE_WITH_JOB_SCHEDULERS = r"scheduler-(tick|index)-.*"
-CONFIRMED = (
-    r"workflow-not-found|exhausted-retries|blocked-id-.*|abandoned-active|concurrency-.*"
-    r"|queue-paused|paused-list-.*|stranded-.*|wedge-.*|dead-letter-.*"
-)
-# Between them, these take every SQL repair through the real CAP.
-ALWAYS_ON_POSTGRES = r"wedge-with-orphaned-run|dead-letter-schedule"
+# One of every scheduler and of every repair. --all-releases stages all the others too.
+SAMPLE = """
+bullmq/abandoned-active bullmq/blocked-id-completed bullmq/concurrency-zero bullmq/dangling-delayed-id
+bullmq/dedup-key-job-finished bullmq/exhausted-retries bullmq/healthy-backlog bullmq/healthy-fast-scheduler
+bullmq/hung-handler-blocks-queue bullmq/marker-missing bullmq/no-worker bullmq/parent-child-failed bullmq/queue-paused
+bullmq/scheduler-tick-evicted bullmq/split-key-prefix bullmq/stranded-wait-evicted medusa/2.23.1-hang
+medusa/2.6.0-healthy cap/healthy-ticking cap/orphaned-run cap/wedge-after-kill
+""".split()  # noqa: SIM905
+SAMPLE_ON_POSTGRES = ("cap/wedge-with-orphaned-run", "cap/dead-letter-schedule")
 
 
 def pytest_generate_tests(metafunc):
-    if "database" in metafunc.fixturenames:
-        every = metafunc.config.getoption("--all-releases")
-        on_both = [name for name in scene_names("cap") if every or re.search(ALWAYS_ON_POSTGRES, name)]
-        pairs = [(name, "sqlite") for name in scene_names("cap")] + [(name, "postgres") for name in on_both]
-        metafunc.parametrize(("name", "database"), pairs)
-    if "scene_and_release" not in metafunc.fixturenames:
-        return
-    pairs = []
-    for name in scene_names("bullmq"):
-        releases = [release for release in RELEASES if applies_to(name, release)]
-        if not metafunc.config.getoption("--all-releases"):
-            releases = [DEFAULT_RELEASE if DEFAULT_RELEASE in releases else releases[-1]]
-        pairs += [(name, release) for release in releases]
-    metafunc.parametrize("scene_and_release", pairs, ids="-".join)
+    scenes, on_postgres = [(name, usual_release(name)) for name in SAMPLE], SAMPLE_ON_POSTGRES
+    if metafunc.config.getoption("--all-releases"):
+        scenes = recorded()
+        on_postgres = sorted({name for name, _ in scenes if name.startswith("cap/")})
+    on_sqlite = [(name, release) for name, release in scenes if name.startswith(("cap/", "tables/"))]
+    cases = {
+        "test_scene_on_redis": [scene for scene in scenes if scene not in on_sqlite],
+        "test_scene_on_sqlite": on_sqlite,
+        "test_scene_on_postgres": [(name, usual_release(name)) for name in on_postgres],
+    }
+    metafunc.parametrize("scene", cases[metafunc.function.__name__], ids="@".join)
 
 
-def test_bullmq_scene(scene_and_release, redis_server, unjam):
-    name, release = scene_and_release
-    with Scene(name, redis_server.url, release) as scene:
-        judge_scan(scene, redis_server.url, unjam)
-        judge_repair(scene, repair_class(name, release), redis_server.url, unjam)
-        judge_healthy_store_is_left_alone(scene, redis_server, unjam)
+def test_scene_on_redis(scene, redis_server, unjam):
+    with Scene(scene[0], redis_server.url, scene[1]) as staged:
+        play = Play(staged, redis_server.url, unjam)
+        if not staged.ready["expect"]:
+            with Monitor(redis_server) as monitor:
+                play.run("fix", "--apply")
+            assert monitor.writes == []
+        play.scan_and_repair()
 
 
-@pytest.mark.parametrize("name", scene_names("medusa"))
-def test_medusa_capture(name, redis_server, unjam):
-    with Scene(name, redis_server.url) as scene:
-        judge_scan(scene, redis_server.url, unjam)
-        judge_healthy_store_is_left_alone(scene, redis_server, unjam)
+def test_scene_on_sqlite(scene, tmp_path, unjam):
+    with Scene(scene[0], url := f"sqlite:///{tmp_path}/app.db") as staged:
+        Play(staged, url, unjam).scan_and_repair()
 
 
-def test_cap_scene(name, database, request, tmp_path, unjam):
-    url = request.getfixturevalue("postgres_url") if database == "postgres" else f"sqlite:///{tmp_path}/app.db"
-    with Scene(name, url) as scene:
-        judge_scan(scene, url, unjam)
-        judge_repair(scene, repair_class(name), url, unjam)
+def test_scene_on_postgres(scene, postgres_url, unjam):
+    with Scene(scene[0], postgres_url) as staged:
+        Play(staged, postgres_url, unjam).scan_and_repair()
 
 
-def repair_class(name, release=None):
-    stem = name.partition("/")[2]
-    if re.fullmatch(SAFE, stem):
-        return "safe"
-    if re.fullmatch(SAFE_WITH_JOB_SCHEDULERS, stem) and release in ("bullmq5", "bullmq6"):
-        return "safe"
-    return "confirm" if re.fullmatch(CONFIRMED, stem) else None
+class Play:
+    def __init__(self, scene, url, unjam):
+        self.scene, self.ready, self.url, self.unjam = scene, scene.ready, url, unjam
+        (unjam.folder / "unjam.toml").write_text(self.ready.get("config", ""))
 
+    def run(self, command, *flags):
+        stores = {"REDIS_URL": self.url, "DATABASE_URL": self.url}
+        result = self.unjam.in_process(command, self.url, "--json", *flags, *self.scene.thresholds, env=stores)
+        assert result.returncode in (0, 1), result.stderr
+        return result
 
-def matches(wanted, finding):
-    return (
-        finding["kind"] == wanted["kind"]
-        and wanted.get("queue") in (None, finding["queue"])
-        and wanted.get("id") in (None, finding["job"], *finding["ids"])
-    )
+    def scan_and_repair(self):
+        for _ in range(self.ready.get("scans", 1)):
+            result = self.run("scan")
+            assert result.returncode == bool(assert_as_expected(self.ready, result.json()))
 
+        kinds = sorted({wanted["kind"] for wanted in self.ready["expect"]} - {"*"})
+        also = [word for kind in kinds for word in ("--also", kind)]
+        if (safety := repair_class(self.ready)) == "harmless":
+            assert self.has_recovered_after("--apply", *also), "a repair did harm"
+        elif safety and self.ready["expect"]:
+            assert not self.has_recovered_after(), "a dry run changed something"
+            if safety == "confirm":
+                assert not self.has_recovered_after("--apply"), "repaired without being named"
+            assert self.has_recovered_after("--apply", *(also if safety == "confirm" else ()))
 
-def judge_scan(scene, url, unjam):
-    result = unjam.in_process("scan", url, "--json", *scene.thresholds)
-    assert result.returncode in (0, 1), result.stderr
-    expected, allowed = scene.ready["expect"], scene.ready.get("allow", [])
-    loud = [finding for finding in result.json()["findings"] if finding["severity"] != "info"]
-    missed = [wanted for wanted in expected if not any(matches(wanted, finding) for finding in loud)]
-    assert not missed, f"missed {missed}; reported {loud}"
-    false_alarms = [f for f in loud if f["kind"] not in allowed and not any(matches(w, f) for w in expected)]
-    assert not false_alarms, f"false alarms: {false_alarms}"
-    assert result.returncode == bool(loud)
-
-
-def fix(scene, url, unjam, *flags):
-    result = unjam.in_process("fix", url, "--json", *flags, *scene.thresholds)
-    assert result.returncode in (0, 1), result.stderr
-    return result.stdout
-
-
-def judge_repair(scene, safety, url, unjam):
-    if not (safety and scene.ready["expect"]):
-        return
-    said = fix(scene, url, unjam)
-    assert not scene.check(), f"a dry run changed something: {said}"
-    also = []
-    if safety == "confirm":
-        said = fix(scene, url, unjam, "--apply")
-        assert not scene.check(), f"repaired without being named: {said}"
-        also = [word for kind in sorted({w["kind"] for w in scene.ready["expect"]}) for word in ("--also", kind)]
-    said = fix(scene, url, unjam, "--apply", *also)
-    assert scene.check(), f"not recovered after the repair: {said}"
-
-
-def judge_healthy_store_is_left_alone(scene, server, unjam):
-    if not scene.ready["expect"]:
-        with Monitor(server) as monitor:
-            fix(scene, server.url, unjam, "--apply")
-        assert monitor.writes == []
+    def has_recovered_after(self, *flags):
+        """No repair that was offered may be skipped, unless another has already made it needless."""
+        skipped = [repair for repair in self.run("fix", *flags).json()["repairs"] if repair["outcome"] == "skipped"]
+        has_recovered = self.scene.check()
+        assert not skipped or (has_recovered and repair_class(self.ready) != "harmless"), skipped
+        return has_recovered

@@ -4,9 +4,9 @@ import pytest
 from starlette.testclient import TestClient
 
 from tests.watch.reports import SHOP, report
+from unjam.base.clock import utcnow
 from unjam.board.application import application
-from unjam.clock import utcnow
-from unjam.settings.load import Settings
+from unjam.service.sources import Settings
 from unjam.settings.serve import ServeSettings
 from unjam.state.database import open_state
 from unjam.watch.watcher import Watcher

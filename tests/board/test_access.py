@@ -5,7 +5,7 @@ import pytest
 
 from tests.watch.reports import finding, job, repair
 from tests.watch.serving import form_at
-from unjam.board.access import LOGIN_WINDOW_SECONDS, MOST_CLIENTS, MOST_FAILED_LOGINS, FailedLogins
+from unjam.board.auth import LOGIN_WINDOW_SECONDS, MAX_CLIENTS, MAX_FAILED_LOGINS, FailedLogins
 
 GONE = finding("missing-schedule", job_key="cron:feed")
 RETIRE = f"/findings/{GONE.id}/retire"
@@ -88,7 +88,7 @@ def test_password_guards_all_but_the_health_check_and_the_name_is_recorded(open_
 
 def test_failed_logins_lock_out_their_client_alone_whatever_it_says_it_is(board):
     shown = board(password="right")
-    for number in range(MOST_FAILED_LOGINS):
+    for number in range(MAX_FAILED_LOGINS):
         answer = shown.http.get("/", auth=("x", "wrong"), headers={"X-Forwarded-For": f"192.0.2.{number}"})
         assert answer.status_code == 401
     assert shown.http.get("/", auth=("x", "right")).status_code == 429
@@ -97,7 +97,7 @@ def test_failed_logins_lock_out_their_client_alone_whatever_it_says_it_is(board)
 
 def test_failed_logins_behind_a_proxy_count_by_the_client_that_it_names(board):
     http = board(password="right", public_url="https://ops.example").http
-    for number in range(MOST_FAILED_LOGINS):
+    for number in range(MAX_FAILED_LOGINS):
         http.get("/", auth=("x", "wrong"), headers={"X-Forwarded-For": f"10.0.0.{number}, 192.0.2.1"})
     answers = [http.get("/", auth=("x", "right"), headers={"X-Forwarded-For": f"192.0.2.{n}"}) for n in (1, 2)]
     assert [answer.status_code for answer in answers] == [429, 200]
@@ -105,10 +105,10 @@ def test_failed_logins_behind_a_proxy_count_by_the_client_that_it_names(board):
 
 def test_lockout_ends_and_its_table_is_bounded():
     failed = FailedLogins()
-    for _ in range(MOST_FAILED_LOGINS):
+    for _ in range(MAX_FAILED_LOGINS):
         failed.add("client", 100)
     assert [failed.seconds_to_wait("client", now) for now in (100, 100 + LOGIN_WINDOW_SECONDS)] == [60, 0]
-    for number in range(MOST_CLIENTS):
+    for number in range(MAX_CLIENTS):
         failed.add(str(number), 100)
     assert failed.seconds_to_wait("client", 100) == 0
 

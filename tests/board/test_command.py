@@ -24,7 +24,7 @@ from tests.watch.serving import Served, add_daily_schedules
 def test_wrong_setting_is_one_line_without_secrets(unjam, arguments, table, cause):
     (unjam.folder / "unjam.toml").write_text(f"[serve]\n{table}")
     result = unjam("serve", "sqlite:///absent.db", "--port", "0", *arguments, timeout=30)
-    assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (2, "", 1)
+    assert (result.returncode, result.stdout, len(result.errors.splitlines())) == (2, "", 1)
     assert cause in result.stderr
     assert "s3cret" not in result.stderr
 
@@ -32,7 +32,7 @@ def test_wrong_setting_is_one_line_without_secrets(unjam, arguments, table, caus
 def test_port_in_use_is_one_line(unjam):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = unjam("serve", "sqlite:///absent.db", "--port", taken.getsockname()[1])
-    assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
+    assert (result.returncode, len(result.errors.splitlines())) == (2, 1)
     assert "already in use" in result.stderr
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.support.scenes import node
 from tests.watch.reports import MINUTE, NOON, finding, repair
 from tests.watch.serving import Served, add_daily_schedules, form_at, message_in
-from unjam.watch.orders import Sight
+from unjam.watch.orders import ShownFinding
 
 SAFE = finding(ids=("a",), since=NOON, repair=repair())
 RISKY = replace(SAFE, repair=repair("confirm"))
@@ -33,7 +33,7 @@ await until(() => w.failed);"""
     ],
 )
 def test_what_was_seen_covers_only_the_same_fault_at_no_greater_risk(seen, fresh, is_covered):
-    assert Sight.of(seen).covers(Sight.of(fresh)) == is_covered
+    assert ShownFinding.of(seen).covers(ShownFinding.of(fresh)) == is_covered
 
 
 def test_failures_that_grew_behind_the_dialog_are_left_and_a_removal_can_be_undone(unjam, redis_server):

@@ -5,11 +5,11 @@ from datetime import timedelta
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.cadences import cron
 from tests.watch.reports import HOUR, NOON, entry, finding, job, repair
-from unjam.cadence import Cadence
-from unjam.catalogue import kinds
-from unjam.clock import utcnow
-from unjam.report import Tally
+from unjam.base.clock import utcnow
+from unjam.model.report import Tally
+from unjam.schedulers.registry import kinds
 from unjam.watch.hours import hour_of
 
 HUNG = finding(job_key="cron:feed")
@@ -85,7 +85,7 @@ def test_jobs_are_worst_first_and_can_be_filtered_searched_and_paged(board):
 
 def test_row_gives_the_schedule_in_words_and_the_day_in_words(board):
     earlier = hour_of(utcnow()) - 3 * HOUR
-    row = job("feed", cadence=Cadence("0 3 * * 1"), activity={earlier: Tally(5, 1)})
+    row = job("feed", cadence=cron("0 3 * * 1"), activity={earlier: Tally(5, 1)})
     page = board().show(row).http.get("/").text
     assert "At 03:00, only on Monday" in page
     assert 'aria-label="Last 24 hours: 5 succeeded, 1 failed"' in page
@@ -104,7 +104,7 @@ def test_text_from_a_store_stays_text_on_every_page(board):
     text = '"><img src=x>`<b>`{{7*7}}\u202e\udcff\n'
     words = {"summary": text, "details": (text,), "next_step": text, "evidence": {text: [text]}, "ids": (text,)}
     found = finding(job=text, queue=text, job_key=text, repair=repair(change=text, stakes=text), **words)
-    row = job(text, key=text, queue=text, last_error=text, file=text, cadence=Cadence(text), can_run_now=True)
+    row = job(text, key=text, queue=text, last_error=text, file=text, cadence=cron(text), can_run_now=True)
     shown = board(allow_repairs=True).show(found, row, not_checked=(text,), checked=(text,))
     shown.watcher.journal.begin(entry(NOON, job=text, actor=text, change=text, detail=text))
     for path in ("/", "/?q=%22%3E%3Cimg+src=x%3E", "/audit", f"/findings/{found.id}", f"/findings/{found.id}/repair"):

@@ -1,17 +1,17 @@
 """Snapshots made by hand, for the pure rules."""
 
-from unjam.bullmq.keys import QueueName
-from unjam.bullmq.record import Record, Repeat
-from unjam.bullmq.rules import judge
-from unjam.bullmq.rules.case import Case
-from unjam.bullmq.snapshot import Queued, QueueSnapshot, Running, Schedule, Server, StoreSnapshot, Worker
-from unjam.cadence import Cadence
-from unjam.settings.source import Source
+from tests.support.cadences import cron
+from tests.support.judging import a_source, judged
+from unjam.schedulers.bullmq.facts import Application, facts_of
+from unjam.schedulers.bullmq.keys import QueueName
+from unjam.schedulers.bullmq.record import Record, Repeat
+from unjam.schedulers.bullmq.rules import BullMQRules
+from unjam.schedulers.bullmq.snapshot import Queued, QueueSnapshot, Running, Schedule, Server, StoreSnapshot, Worker
 
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
 NOW = 1_767_607_200_000  # Monday 2026-01-05 10:00:00 UTC
 WORKER = Worker(0, 1, "bzpopmin")
-EVERY_TEN_MINUTES = Cadence(pattern="*/10 * * * *")
+EVERY_TEN_MINUTES = cron("*/10 * * * *")
 
 
 def a_queue(name="mail", **fields):
@@ -39,14 +39,18 @@ def add_schedule(queue, member="digest", *, due, cadence=EVERY_TEN_MINUTES, arme
         queue.unarmed.add(member)
 
 
-def verdict_on(queue, server=None, case=Case, **settings):
-    source, server = Source(name="shop", url="redis://cache", **settings), server or Server(clients={})
-    store = StoreSnapshot(NOW, server, [queue], frozenset([queue.name]))
-    return judge(store, [case(queue, server, source)], source.name)
+def rules_for(queue, server=None, **settings):
+    source = a_source("redis://cache", "shop", **settings)
+    store = StoreSnapshot(NOW, server or Server(clients={}), [queue], frozenset([queue.name]))
+    return BullMQRules(facts_of(Application(store), source), source)
+
+
+def verdict_on(queue, server=None, **settings):
+    return judged(rules_for(queue, server, **settings))
 
 
 def findings_on(queue, **settings):
-    return verdict_on(queue, **settings).findings
+    return list(verdict_on(queue, **settings).findings)
 
 
 def verdicts(queue, **settings):

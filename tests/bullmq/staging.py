@@ -36,4 +36,4 @@ def multiply_failure(client, total, base="bull:mail:"):
 
 
 def kinds_in(report):
-    return sorted(finding.kind for finding in report.findings if finding.is_loud)
+    return sorted(finding.kind for finding in report.findings if finding.needs_attention)

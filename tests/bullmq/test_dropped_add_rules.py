@@ -1,8 +1,8 @@
 import pytest
 
 from tests.bullmq.snapshots import DAY, HOUR, MINUTE, NOW, a_queue, findings_on
-from unjam.bullmq.record import Record
-from unjam.bullmq.snapshot import Drops, Sighting, StaleKey
+from unjam.schedulers.bullmq.record import Record
+from unjam.schedulers.bullmq.snapshot import Drops, Sighting, StaleKey
 
 
 def blocked(*, age, retention, drops, state="completed", earlier_runs=0, queue=None, job_id="cohort-1", **fields):

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.bullmq.snapshots import DAY, NOW, WORKER, a_queue, add_running, add_schedule, add_waiting, findings_on
-from unjam.bullmq.record import FIELDS, record_from
-from unjam.bullmq.rules import HALTS
-from unjam.clock import from_ms
-from unjam.report import Report, worst_first
+from unjam.base.clock import from_ms
+from unjam.classify.unhealthy import HALTS
+from unjam.model.report import Report, worst_first
+from unjam.schedulers.bullmq.record import FIELDS, record_from
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 ages = st.integers(0, 2 * DAY) | st.integers(0, 200_000)

@@ -15,14 +15,14 @@ from tests.support.proxy import Proxy
 from tests.support.scenes import Script
 from tests.support.waiting import wait_until
 from unjam import scan
-from unjam.bullmq.keys import QueueName
-from unjam.bullmq.reader.access import Access
-from unjam.bullmq.reader.gaps import Gaps
-from unjam.bullmq.reader.sighting import without_hash, without_owner
-from unjam.bullmq.snapshot import StaleKey
-from unjam.redis.link import Link
-from unjam.scanning import Session
+from unjam.schedulers.bullmq.keys import QueueName
+from unjam.schedulers.bullmq.redis.reader.gaps import Gaps
+from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
+from unjam.schedulers.bullmq.redis.reader.sighting import without_hash, without_owner
+from unjam.schedulers.bullmq.snapshot import StaleKey
+from unjam.service.session import Session
 from unjam.settings.source import Source
+from unjam.stores.redis.connection import Connection
 
 BUSY_APP = """
 const [q, parents] = ['busy', 'parents'].map(name => queue(name, { streams: { events: { maxLen: 1000 } } }));
@@ -68,9 +68,9 @@ def test_a_fixed_id_that_flits_in_and_out_is_neither_dangling_nor_a_stale_key(re
     await repeatedly(2, () => q.add('pull', {}, opts));
     for await (const line of process.stdin) say(w.done);"""
     name = QueueName("bull", "sync")
-    with Script(PRELUDE + app, redis_server.url) as script, Link(redis_server.url) as link:
+    with Script(PRELUDE + app, redis_server.url) as script, Connection(redis_server.url) as link:
         wait_until(lambda: script.send("count"))
-        access = Access(link, name, Gaps())
+        access = QueueReader(link, name, Gaps())
         for _ in range(1000):
             dangling, stale = {"account-7": ("wait",)}, {"account-7": StaleKey("account-7", None, False)}
             assert link.run([without_hash(access, dangling), without_owner(access, stale)]) == [{}, {}]

@@ -3,21 +3,22 @@ from datetime import timedelta
 import pytest
 
 from tests.bullmq.snapshots import DAY, HOUR, MINUTE, NOW, a_queue, add_schedule, findings_on, verdict_on, verdicts
-from unjam.bullmq.failures import group_of
-from unjam.bullmq.record import Record, Repeat
-from unjam.bullmq.snapshot import FailureGroup, Run
-from unjam.cadence import Cadence
+from tests.support.cadences import cron
+from unjam.cron import Cadence
+from unjam.schedulers.bullmq.failures import group_of
+from unjam.schedulers.bullmq.record import Record, Repeat
+from unjam.schedulers.bullmq.snapshot import Failures, Run
 
 
 @pytest.mark.parametrize(
     ("cadence", "settings", "safety"),
     [
         (Cadence(every=timedelta(hours=1)), {}, "safe"),
-        (Cadence(pattern="*/5 * * * *"), {}, "safe"),
-        (Cadence(pattern="0 2 * * *", zone="Europe/Berlin"), {}, "safe"),
-        (Cadence(pattern="0 2 * * *"), {"timezone": "Asia/Tokyo"}, "safe"),
-        (Cadence(pattern="0 2 * * *"), {}, "confirm"),
-        (Cadence(pattern="0 * * * *"), {}, "confirm"),
+        (cron("*/5 * * * *"), {}, "safe"),
+        (cron("0 2 * * *", zone="Europe/Berlin"), {}, "safe"),
+        (cron("0 2 * * *"), {"timezone": "Asia/Tokyo"}, "safe"),
+        (cron("0 2 * * *"), {}, "confirm"),
+        (cron("0 * * * *"), {}, "confirm"),
     ],
 )
 def test_arming_is_safe_only_when_no_guess_at_the_zone_is_needed(cadence, settings, safety):
@@ -51,7 +52,7 @@ def test_a_schedule_with_no_run_left_has_ended(end):
 
 def test_an_unreadable_pattern_is_said_and_judged_by_its_tick():
     queue = a_queue()
-    add_schedule(queue, due=NOW + HOUR, cadence=Cadence(pattern="every tuesday"))
+    add_schedule(queue, due=NOW + HOUR, cadence=cron("every tuesday"))
     verdict = verdict_on(queue)
     assert verdict.findings == []
     assert "digest" in verdict.not_checked[0]
@@ -67,8 +68,9 @@ def failing(numbers, *, age=MINUTE, armed_number=None):
     ]
     queue.runs["digest"] = runs
     newest = Record(runs[0].id, "digest", finished=times[0], reason="boom", member="digest")
-    tally = FailureGroup(len(runs), [run.id.encode() for run in runs], newest=newest, since=times[-1])
-    queue.failures.groups[group_of(newest.id, b"digest", b"boom")] = tally
+    group = group_of(newest.id, b"digest", b"boom")
+    tally = Failures(group.kind, group, len(runs), [run.id.encode() for run in runs], newest=newest, since=times[-1])
+    queue.failures.append(tally)
     return queue
 
 

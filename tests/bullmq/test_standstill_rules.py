@@ -16,7 +16,8 @@ from tests.bullmq.snapshots import (
     verdict_on,
     verdicts,
 )
-from unjam.bullmq.snapshot import Memory, Server, Worker
+from unjam.model.facts import Memory
+from unjam.schedulers.bullmq.snapshot import Server, Worker
 from unjam.settings.source import JobSettings
 
 
@@ -166,7 +167,9 @@ def test_a_backlog_that_was_only_sampled_is_counted_whole():
 def test_a_full_server_is_the_cause_of_a_queue_that_stands_still():
     queue = a_queue()
     add_waiting(queue, age=HOUR)
-    full, victim = findings_on(queue, server=Server(memory={"cache": Memory(101, 100, "noeviction")}, clients={}))
+    full, victim = findings_on(
+        queue, server=Server(memory=[Memory(used=101, cap=100, policy="noeviction")], clients={})
+    )
     assert (full.kind, victim.caused_by, victim.repair) == ("out-of-memory", full.id, None)
 
 

@@ -14,6 +14,8 @@ from tests.support.servers import RedisServer, free_port
 from tests.support.waiting import wait_until
 from unjam import scan
 
+pytestmark = pytest.mark.live
+
 SLOTS = (range(5461), range(5461, 10923), range(10923, 16384))
 
 

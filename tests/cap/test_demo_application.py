@@ -1,7 +1,7 @@
 from tests.sql.store import Store, ago, journal, verdicts
 from tests.support.waiting import wait_until
-from unjam import repairing
 from unjam.demo.sql import staged
+from unjam.service.repairing import Repairer
 
 
 def test_staged_application_is_jammed_and_runs_again_after_its_repairs(tmp_path):
@@ -19,6 +19,6 @@ def test_staged_application_is_jammed_and_runs_again_after_its_repairs(tmp_path)
         store.repair("orphaned-run")
         session = store.session()
         [digest] = [job for job in session.scan().jobs if job.name == "send-digest"]
-        repairing.run_now(session, journal(), digest, "tester")
+        Repairer(session, journal(), "tester").run_now(digest)
         wait_until(lambda: has_just_run("import-orders") and has_just_run("send-digest"))
         assert not store.scan().findings

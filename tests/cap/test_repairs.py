@@ -8,9 +8,9 @@ from msgspec import msgpack
 from tests.sql.store import OUTBOX, SECRET, Store, ago, ahead, journal, notes, verdicts
 from tests.support.scenes import Scene
 from tests.support.waiting import wait_until
-from unjam import repairing
-from unjam.sql.times import read_moment
-from unjam.system import Change
+from unjam.model.repair import Change
+from unjam.service.repairing import Repairer
+from unjam.stores.sql.times import read_moment
 
 
 def state_of(store):
@@ -21,8 +21,8 @@ def planned(store):
     """The system and the change, as a later process would read it from the journal."""
     session = store.session()
     repair = session.scan().findings[0].repair
-    [change] = session.systems["cap"].changes(repair)
-    return session.systems["cap"], Change(change.ids, msgpack.decode(msgpack.encode(change.archive)))
+    [change] = session.scheduler("cap").changes(repair)
+    return session.scheduler("cap"), Change(change.ids, msgpack.decode(msgpack.encode(change.archive)))
 
 
 def test_unwedge_releases_the_row_and_undo_restores_it(store):
@@ -104,17 +104,17 @@ def test_release_that_races_a_tick_changes_nothing(store, race):
     system, change = planned(store)
     store.sql(f"UPDATE {OUTBOX} SET {RACES[race]}", ago("1s"))
     after_the_tick = store.dump(OUTBOX)
-    assert repairing.apply(session, journal(), finding, "tester").outcome == "skipped"
-    assert list(system.make(change).left) == list(finding.ids)
+    assert Repairer(session, journal(), "tester").apply(finding).outcome == "skipped"
+    assert list(system.apply(change).skipped) == list(finding.ids)
     assert store.dump(OUTBOX) == after_the_tick
 
 
 def test_settle_tells_whether_the_release_was_made(store):
     row = store.schedule("import", ago("2h"), status="processing")
     system, change = planned(store)
-    assert system.settle(change).made == ()
-    system.make(change)
-    assert system.settle(change).made == (row,)
+    assert system.was_applied(change).applied == ()
+    system.apply(change)
+    assert system.was_applied(change).applied == (row,)
 
 
 def test_undo_is_refused_once_the_job_has_ticked(store):
@@ -150,7 +150,7 @@ def test_repair_of_a_locked_row_is_refused(store):
 
 def run_now(store):
     session = store.session()
-    return repairing.run_now(session, journal(), session.scan().jobs[0], "tester")
+    return Repairer(session, journal(), "tester").run_now(session.scan().jobs[0])
 
 
 def test_run_now_adds_a_copy_without_the_schedule_and_undo_takes_it_away(store, tmp_path):

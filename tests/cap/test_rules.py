@@ -1,16 +1,18 @@
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from unjam.cap import rules
-from unjam.cap.rules.jobs import extra_run
-from unjam.cap.snapshot import Lane, OutboxSnapshot, Row, backoff
-from unjam.clock import parse_duration
-from unjam.runlog.snapshot import History, OpenRun, RunLogSnapshot
-from unjam.settings.source import Source
+from tests.support.judging import a_source, judged
+from unjam.base.clock import parse_duration
+from unjam.schedulers.cap.facts import facts_of
+from unjam.schedulers.cap.outbox import Outbox
+from unjam.schedulers.cap.rules import CapRules
+from unjam.schedulers.cap.snapshot import OutboxSnapshot, Row, backoff
+from unjam.schedulers.runlog.snapshot import History
 
 NOW = datetime(2026, 3, 10, 12, 0, tzinfo=UTC)
 MINUTE = timedelta(minutes=1)
@@ -21,14 +23,20 @@ def ago(duration):
     return NOW - parse_duration(duration)
 
 
-def schedule(task, due, every=5 * MINUTE, **fields):
+def schedule(task, due, every=300_000, **fields):
     return Row(id=task, task=task, event=f"cron.{task}", timestamp=due, every=every, **fields)
 
 
-def judge(*rows, histories=None, open_runs=(), now=NOW, released=None, fronts=None, **settings):
-    log = RunLogSnapshot(now=now, histories=histories or {}, open_runs=open_runs)
-    outbox = OutboxSnapshot(now=now, rows=rows, released=released or {}, fronts=fronts or {})
-    return rules.judge(rules.Case(outbox, log, Source(name="app", **settings)))
+def rules_for(*rows, histories=None, open_since=None, now=NOW, released=None, fronts=None, **settings):
+    logs = {name: history.as_facts(open_since) for name, history in (histories or {}).items()}
+    source = a_source(**settings)
+    facts = facts_of(Outbox(OutboxSnapshot(now=now, rows=list(rows), fronts=fronts or {}, logs=logs), source))
+    return CapRules(msgspec.structs.replace(facts, repaired=released or {}), source)
+
+
+def judge(*rows, **more):
+    report = judged(rules_for(*rows, **more))
+    return list(report.jobs), list(report.findings)
 
 
 def verdicts(*rows, **more):
@@ -77,9 +85,8 @@ def test_cron_row_needs_both_its_days_to_match():
 
 def test_evidence_for_and_against_a_live_handler_is_given_and_never_called_proof():
     wedge = schedule("a", ago("2h"), is_claimed=True)
-    run = OpenRun(table="log", id="1", job="a", started=ago("119m"))
     _, [dead] = judge(wedge, schedule("b", NOW + MINUTE), histories={"a": History(durations=[(MINUTE, 9)])})
-    _, [alive, _] = judge(wedge, schedule("b", ago("110m")), open_runs=[run])
+    _, [alive, _] = judge(wedge, schedule("b", ago("110m")), histories={"a": History()}, open_since=ago("119m"))
     assert [len(dead.evidence[side]) for side in ("for_a_dead_handler", "for_a_live_handler")] == [2, 0]
     assert [len(alive.evidence[side]) for side in ("for_a_dead_handler", "for_a_live_handler")] == [0, 2]
     assert dead.details[-1] == alive.details[-1] == "The table cannot show whether the handler is dead or alive."
@@ -87,7 +94,7 @@ def test_evidence_for_and_against_a_live_handler_is_given_and_never_called_proof
 
 def test_waiting_behind_an_unflagged_run_is_not_overdue_but_in_another_queue_it_is():
     running = schedule("long", ago("30m"), "0 3 1 1 *", is_claimed=True)
-    rows = running, schedule("behind", ago("25m")), schedule("apart", ago("25m"), lane=Lane("mail"))
+    rows = running, schedule("behind", ago("25m")), schedule("apart", ago("25m"), lane="mail")
     assert verdicts(*rows) == [("overdue-task", "apart", "critical")]
 
 
@@ -107,7 +114,7 @@ def test_attempts_above_ten_show_a_higher_limit(attempts, failed, is_dead):
 @pytest.mark.parametrize(("front", "is_wedged"), [("9h", True), ("5h", False), ("2m", True)])
 def test_backlog_that_moves_excuses_only_the_claims_at_its_front(front, is_wedged):
     claimed = Row(id="1", event="mail", timestamp=ago("5h"), is_claimed=True)
-    assert verdicts(claimed, fronts={Lane(): ago(front)}) == [("outbox-wedge", "mail", "critical")] * is_wedged
+    assert verdicts(claimed, fronts={"": ago(front)}) == [("outbox-wedge", "mail", "critical")] * is_wedged
 
 
 def test_expected_job_that_another_scheduler_keeps_starting_is_not_missing():
@@ -122,21 +129,21 @@ def listed(last, **more):
 def test_job_in_the_last_run_table_without_a_row_is_missing():
     jobs, [finding] = judge(schedule("b", NOW), histories=listed("2m"))
     assert (finding.kind, finding.severity) == ("missing-schedule", "critical")
-    assert [(job.key, job.status) for job in jobs] == [("b", "ok"), ("a", "missing")]
+    assert [(job.key, job.status) for job in jobs] == [("a", "missing"), ("b", "ok")]
 
 
 def test_task_that_is_named_after_its_event_is_the_job_that_the_log_knows_unless_another_task_is():
     unnamed = replace(schedule("cron.a", NOW), event="cron.a")
     jobs, findings = judge(unnamed, histories=listed("2m"))
     assert ([(job.key, job.last_success) for job in jobs], findings) == ([("a", ago("2m"))], [])
-    assert [job.key for job in judge(unnamed, schedule("a", NOW), histories=listed("2m"))[0]] == ["cron.a", "a"]
+    assert [job.key for job in judge(unnamed, schedule("a", NOW), histories=listed("2m"))[0]] == ["a", "cron.a"]
 
 
 @pytest.mark.parametrize(("due", "is_said"), [(ago("1h"), True), (NOW + MINUTE, False)])
 def test_extra_run_of_a_job_that_is_due_says_that_there_will_be_two(due, is_said):
     row = schedule("a", due)
-    case = rules.Case(OutboxSnapshot(now=NOW, rows=[row]), RunLogSnapshot(now=NOW), Source(name="app"))
-    assert ("will start both" in extra_run(row, case).stakes) == is_said
+    rules = rules_for(row)
+    assert ("will start both" in rules.extra_run(rules.schedules["a"]).stakes) == is_said
 
 
 def test_job_known_only_from_the_log_is_missing_only_if_expected():
@@ -156,10 +163,10 @@ rows = st.builds(
     Row,
     id=st.uuids().map(str),
     timestamp=ages.map(lambda age: NOW - age),
-    lane=st.sampled_from([Lane(), Lane("mail"), Lane(appid="shop")]),
+    lane=st.sampled_from(["", "mail", "shop"]),
     task=st.sampled_from([None, "a", "b"]),
     event=st.sampled_from([None, "a", "cron.a", "mail"]),
-    every=st.sampled_from([None, MINUTE, timedelta(0), "*/5 * * * *", "13 2 * * *", "0 0 30 2 *", "nonsense"]),
+    every=st.sampled_from([None, 60_000, 0, "*/5 * * * *", "13 2 * * *", "0 0 30 2 *", "nonsense"]),
     is_readable=st.booleans(),
     attempts=st.sampled_from([0, 0, 1, 9, 10, 14, 20, 10**9]),
     last_attempt=st.none() | ages.map(lambda age: NOW - abs(age)),
@@ -177,7 +184,7 @@ def test_any_outbox_gets_one_verdict_a_row_with_distinct_ids_and_no_unasked_repa
     assert len({finding.id for finding in findings}) == len(findings)
     assert len({job.key for job in jobs}) == len(jobs)
     assert {finding.job_key for finding in findings} <= {None, *(job.key for job in jobs)}
-    assert {finding.caused_by for finding in findings} <= {None, *(f.id for f in findings if f.kind == "outbox-wedge")}
+    assert {finding.caused_by for finding in findings} <= {None, *(f.id for f in findings if f.kind != "dead-letter")}
     assert all(finding.repair.safety == "confirm" for finding in findings if finding.repair)
 
 
@@ -194,7 +201,7 @@ def test_order_of_the_rows_does_not_matter(outbox, random):
 @given(outboxes)
 def test_every_row_is_reported_if_nothing_happens_for_a_day(outbox):
     _, findings = judge(*outbox, now=NOW + timedelta(days=1))
-    assert {id for finding in findings if finding.is_loud for id in finding.ids} == {row.id for row in outbox}
+    assert {id for finding in findings if finding.needs_attention for id in finding.ids} == {row.id for row in outbox}
 
 
 @seeded

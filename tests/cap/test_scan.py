@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.sql.store import LAST_RUN, OUTBOX, SECRET, ago, ahead, message, notes, verdicts
-from unjam.cap import queries, reader
+from unjam.schedulers.cap import queries, reader
 from unjam.settings.source import JobSettings
 
 ERROR = f"Error: upstream answered 503\n    at run (app.js:1:1) {{\n  data: '{SECRET}'\n}}"
@@ -148,8 +148,8 @@ def test_times_are_utc_whatever_the_zone_of_the_server_and_of_this_machine(postg
 
 
 def test_large_piles_are_counted_exactly_and_revived_in_full(store, monkeypatch):
-    monkeypatch.setattr(queries, "MOST_TROUBLED", 5)
-    monkeypatch.setattr(queries, "MOST_ROWS", 40)
+    monkeypatch.setattr(queries, "MAX_TROUBLED", 5)
+    monkeypatch.setattr(queries, "MAX_ROWS", 40)
     store.queue("late", ago("1h"), count=70)
     store.queue("dead", ago("1h"), count=120, attempts=10, lastAttemptTimestamp=ago("1h"), lastError=ERROR)
     store.queue("dead", ago("1h"), task="named", attempts=10, lastAttemptTimestamp=ago("1h"))
@@ -169,7 +169,7 @@ def test_countless_named_one_offs_are_one_finding(sqlite):
 
 
 def test_schedules_beyond_the_cap_are_said_and_not_called_missing(sqlite, monkeypatch):
-    monkeypatch.setattr(queries, "MOST_ROWS", 2)
+    monkeypatch.setattr(queries, "MAX_ROWS", 2)
     for name in "abc":
         sqlite.schedule(name, ahead("1m"))
         sqlite.add(LAST_RUN, {"jobName": name, "lastSuccessAt": ago("9m")})
@@ -180,7 +180,7 @@ def test_schedules_beyond_the_cap_are_said_and_not_called_missing(sqlite, monkey
 
 @pytest.mark.parametrize("data", [{"delivery": 7}, {"every": "month"}])
 def test_messages_whose_data_reads_like_every_do_not_crowd_out_schedules_and_wedges(store, monkeypatch, data):
-    monkeypatch.setattr(queries, "MOST_ROWS", 3)
+    monkeypatch.setattr(queries, "MAX_ROWS", 3)
     store.queue(None, ahead("1h"), count=5, msg=message("ship", data))
     store.queue("pay", ago("3h"), status="processing")
     store.schedule("weekly", ahead("5d"))

@@ -9,7 +9,7 @@ from tests.bullmq.staging import stage_one_failure
 from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer, free_port
 from unjam import scan
-from unjam.urls import address, mask
+from unjam.base.urls import address, mask
 
 PASSWORD = "hunter2-Secret"
 
@@ -46,7 +46,7 @@ def locked():
 def test_a_url_that_leads_nowhere(unjam, locked, url, cause):
     result = unjam("scan", url.format(password=PASSWORD, place=locked, closed=free_port()), "--json")
     assert result.returncode == 2
-    assert len(result.stderr.splitlines()) == 1
+    assert len(result.errors.splitlines()) == 1
     assert cause in result.stderr
     assert cause in result.json()["sources"][0]["error"]
     assert "hunter2" not in result.stdout + result.stderr
@@ -67,7 +67,7 @@ def test_a_url_that_leads_nowhere(unjam, locked, url, cause):
 )
 def test_wrong_usage(unjam, words):
     result = unjam(*(word.format(password=PASSWORD) for word in words))
-    assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (2, "", 1)
+    assert (result.returncode, result.stdout, len(result.errors.splitlines())) == (2, "", 1)
     assert PASSWORD not in result.stderr
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.bullmq.staging import kinds_in, stage, stage_one_failure
 from unjam import UnjamError, scan
-from unjam.clock import format_duration, parse_duration
-from unjam.settings.load import Overrides, load_settings
+from unjam.base.clock import format_duration, parse_duration
+from unjam.service.sources import load_settings
 
 CONFIG = """
 grace = "2m"
@@ -48,7 +48,7 @@ def test_sources_thresholds_and_paths_are_read_however_the_file_was_saved(config
 
 def test_the_command_line_overrules_the_file_except_for_single_jobs(config):
     config.write_text(CONFIG)
-    (shop,) = load_settings(["shop"], overrides=Overrides(grace=timedelta(seconds=1))).sources
+    (shop,) = load_settings(["shop"], grace=timedelta(seconds=1)).sources
     assert (shop.grace_for("sync"), shop.grace_for("export-feed")) == (timedelta(seconds=1), timedelta(minutes=10))
 
 

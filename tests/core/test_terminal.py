@@ -8,7 +8,7 @@ import pytest
 from tests.bullmq.staging import stage_one_failure
 from tests.support.scenes import Scene
 from unjam import scan
-from unjam.catalogue import kinds
+from unjam.schedulers.registry import kinds
 from unjam.terminal.commands import fix_command
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J[bold red]loud[/] :smile: \u202eright\rgone"

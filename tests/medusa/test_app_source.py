@@ -4,14 +4,15 @@ from pathlib import Path
 
 import pytest
 
-from unjam.cadence import Cadence
-from unjam.errors import UnjamError
-from unjam.medusa.app_source import MAX_FILE_BYTES, AppSource, JobFile, read_jobs
+from tests.support.cadences import cron
+from unjam.base.errors import UnjamError
+from unjam.cron import Cadence
+from unjam.schedulers.bullmq.medusa.app_source import MAX_FILE_BYTES, AppSource, JobFile, read_jobs
 
 SHOP = Path(__file__).parent / "apps" / "shop"
 CONFIG = '{ name: "sync", schedule: "0 2 * * *" }'
 PLAIN = f"export const config = {CONFIG}"
-NIGHTLY = Cadence("0 2 * * *")
+NIGHTLY = cron("0 2 * * *")
 
 BOTH_LANGUAGES = [
     f"export default async function job(container) {{ const config = {{ name: 'inner' }} }}\n{PLAIN}",
@@ -57,9 +58,7 @@ def test_real_application_gives_config_names_not_file_names():
     source = read_jobs(SHOP)
     jobs = {job.name: job for job in source.jobs}
     assert (len(jobs), source.unreadable) == (7, ())
-    assert jobs["inventory-sync"] == JobFile(
-        "inventory-sync", "src/jobs/sync-stock.js", Cadence("*/10 * * * * *"), None
-    )
+    assert jobs["inventory-sync"] == JobFile("inventory-sync", "src/jobs/sync-stock.js", cron("*/10 * * * * *"), None)
     assert jobs["warm-cache"].executions == 2
 
 

@@ -5,8 +5,8 @@ import signal
 import sys
 from itertools import count
 
-from unjam.bullmq.repairs.queue import Queue
-from unjam.cli import main
+from unjam.__main__ import main
+from unjam.schedulers.bullmq.redis.repairs.queue import Queue
 from unjam.state import journal
 
 # The function, the call of it, and whether the end comes before, in the middle of, or after that call.

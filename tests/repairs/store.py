@@ -6,11 +6,12 @@ import time
 import redis
 
 from tests.support.scenes import DEFAULT_RELEASE, Script, node
-from unjam import repairing
-from unjam.bullmq import targets
-from unjam.bullmq.keys import QueueName
-from unjam.report import Finding, Repair
-from unjam.scanning import Session
+from unjam.model.repair import Repair
+from unjam.model.report import Finding
+from unjam.schedulers.bullmq import targets
+from unjam.schedulers.bullmq.keys import QueueName
+from unjam.service.repairing import Repairer
+from unjam.service.session import Session
 from unjam.settings.source import Source
 from unjam.state.database import open_state
 from unjam.state.journal import Journal
@@ -57,8 +58,8 @@ def add_failures(client, count, base="bull:q:", reason="boom", data="{}", first=
 
 
 def finding_for(target, kind="exhausted-retries"):
-    repair = Repair(action="test", safety="confirm", change="Repair it", stakes="", system="bullmq", target=target)
-    return Finding(kind=kind, severity="warning", source="test", queue="q", summary="", repair=repair)
+    repair = Repair(action="test", safety="confirm", change="Repair it", stakes="", target=target)
+    return Finding(kind=kind, severity="warning", source="test", system="bullmq", queue="q", summary="", repair=repair)
 
 
 def all_failures(queue=QUEUE):
@@ -88,17 +89,17 @@ class Store:
 
     def repair(self, target, **aim):
         target = target(queue=QUEUE, **aim) if isinstance(target, type) else target
-        return repairing.apply(self.session, self.journal, finding_for(target), "tester")
+        return Repairer(self.session, self.journal, "tester").apply(finding_for(target))
 
     def repair_after(self, interference, target):
         """The store moves on between the archiving and the write. Gives the Result."""
-        system = self.session.systems["bullmq"]
+        system = self.session.scheduler("bullmq")
         (change,) = system.changes(finding_for(target).repair)
         interference()
-        return system.make(change)
+        return system.apply(change)
 
     def undo(self, entry):
-        return repairing.undo(self.session, self.journal, entry.id, "tester")
+        return Repairer(self.session, self.journal, "tester").undo(entry.id)
 
     def job(self, job_id):
         fields = self.client.hgetall(f"bull:q:{job_id}")

@@ -67,7 +67,7 @@ def test_nothing_is_repaired_without_a_journal(redis_server, unjam, tmp_path, st
     result = unjam("fix", redis_server.url, *CLEAN_UP, env={"UNJAM_STATE": state})
     assert (result.returncode, redis_server.client.zcard("bull:q:failed")) == (2, 3)
     assert "UNJAM_STATE" in result.stderr
-    assert len(result.stderr.splitlines()) == 1
+    assert len(result.errors.splitlines()) == 1
 
 
 def test_undo_needs_a_password_that_the_journal_does_not_keep_and_refuses_another_store(redis_server, unjam):

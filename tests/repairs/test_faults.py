@@ -17,11 +17,11 @@ from tests.support.programs import CHECKOUT, redis_binary
 from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer
 from tests.support.waiting import wait_until
-from unjam import repairing
-from unjam.bullmq import repairs, targets
-from unjam.bullmq.repairs import scripts
-from unjam.bullmq.repairs.witness import witness_of
-from unjam.redis.link import Link
+from unjam.schedulers.bullmq import repairs, targets
+from unjam.schedulers.bullmq.redis.repairs import scripts
+from unjam.schedulers.bullmq.redis.repairs.fingerprint import fingerprint_of
+from unjam.service.repairing import Repairer
+from unjam.stores.redis.connection import Connection
 
 CLEAN_UP = ("--apply", "--also", "exhausted-retries")
 
@@ -66,10 +66,10 @@ def test_connection_lost_before_the_reply_is_settled_on_the_next_use(redis_serve
         assert "lost" in entry.detail
         wait_until(lambda: len(store.ids("failed")) < 600 and len(store.client.client_list()) == 1)
 
-        (settled,) = repairing.settle(store.session, store.journal)
+        (settled,) = Repairer(store.session, store.journal).settled
         assert settled.count > 0
         assert_each_record_is_in_redis_or_the_journal(store, 600)
-        assert store.undo(entry).is_made
+        assert store.undo(entry).is_applied
         assert len(store.ids("failed")) == 600
 
 
@@ -77,16 +77,16 @@ def test_server_restarted_in_mid_repair_fails_the_entry_and_does_not_block_undo(
     add_failures(store.client, 600)
     before = store.contents()
     finding = finding_for(all_failures())
-    entry = repairing.apply(store.session, store.journal, finding, "tester", lambda _: store.server.restart(True))
+    entry = Repairer(store.session, store.journal, "tester", lambda _: store.server.restart(True)).apply(finding)
     assert (entry.outcome, entry.count) == ("failed", 250)
-    assert store.undo(entry).is_made
+    assert store.undo(entry).is_applied
     assert store.contents() == before
 
 
 @pytest.fixture(params=["counts its events", "does not, as Redis 6"])
 def either_witness(request, monkeypatch):
     if request.param != "counts its events":
-        monkeypatch.setattr(repairs, "witness_of", lambda queue: witness_of(queue) | {"events_added": None})
+        monkeypatch.setattr(repairs, "fingerprint_of", lambda queue: fingerprint_of(queue) | {"events_added": None})
 
 
 @pytest.mark.usefixtures("either_witness")
@@ -103,9 +103,9 @@ def test_undo_refuses_a_redis_that_was_emptied(store, jobs_since):
 
 @pytest.mark.parametrize(("version", "outcome"), [((6, 0, 14), "refused"), ((6, 2, 0), "repaired"), ((), "repaired")])
 def test_nothing_is_removed_from_a_redis_too_old_to_undo_it(store, monkeypatch, version, outcome):
-    with Link(store.server.url) as link:
+    with Connection(store.server.url) as link:
         assert link.version >= (6, 2, 0)
-    monkeypatch.setattr(Link, "version", version)
+    monkeypatch.setattr(Connection, "version", version)
     add_failures(store.client, 3)
     assert (store.repair(all_failures()).outcome, bool(store.ids("failed"))) == (outcome, outcome == "refused")
 
@@ -116,7 +116,7 @@ def test_undo_knows_its_queue_after_the_events_have_rolled_over(store):
     store.client.hset("bull:q:meta", "opts.maxLenEvents", 1)
     entry = store.repair(all_failures())
     store.client.xtrim("bull:q:events", maxlen=1, approximate=False)
-    assert store.undo(entry).is_made
+    assert store.undo(entry).is_applied
 
 
 @pytest.mark.parametrize("binary", [None, redis_binary], ids=["valkey", "redis"])
@@ -131,7 +131,7 @@ def test_removal_works_out_of_memory_and_undo_is_refused_until_there_is_room(bin
         assert (refusal.outcome, store.ids("failed")) == ("refused", [])
         assert "out of memory" in refusal.detail
         store.client.config_set("maxmemory", 0)
-        assert store.undo(entry).is_made
+        assert store.undo(entry).is_applied
         assert store.contents() == before
 
 
@@ -163,7 +163,7 @@ def test_closed_pipe_leaves_a_whole_entry_and_no_traceback(store, unjam):
     fix = unjam.start("fix", store.url, *CLEAN_UP, env={"PYTHONUNBUFFERED": ""})
     fix.stdout.close()
     assert (without_progress(fix.stderr.read()), fix.wait()) == ("", 141)
-    assert [(entry.is_made, entry.count) for entry in store.journal.latest()] == [(True, 300)]
+    assert [(entry.is_applied, entry.count) for entry in store.journal.latest()] == [(True, 300)]
 
 
 def test_replica_refuses(redis_server, unjam):
@@ -214,7 +214,7 @@ def test_acl_in_the_manual_is_enough_to_scan_repair_and_undo(redis_server, unjam
             (targets.RemoveSchedule, {"member": "s"}),
         ]
         for target, aim in aims:
-            assert store.undo(store.repair(target, **aim)).is_made, store.journal.latest(2)
+            assert store.undo(store.repair(target, **aim)).is_applied, store.journal.latest(2)
 
 
 def test_every_command_of_a_script_is_among_those_that_are_checked_beforehand():

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.repairs.store import QUEUE, now
-from unjam.bullmq import targets
+from unjam.schedulers.bullmq import targets
 
 
 def requeue(store, origin, *ids, release="bullmq5"):
@@ -98,13 +98,13 @@ def test_resume_merges_both_lists_in_order(store, in_paused, in_wait):
     store.client.lpush("bull:q:paused", *ids[:in_paused])
     store.client.lpush("bull:q:wait", *ids[in_paused:])
     store.client.hset("bull:q:meta", "paused", 1)
-    assert store.repair(targets.Resume).is_made
+    assert store.repair(targets.Resume).is_applied
     assert (store.ids("wait"), store.ids("paused")) == (ids, [])
 
 
 def test_cap_is_lifted_only_at_zero_and_undo_keeps_a_newer_one(store):
     store.client.hset("bull:q:meta", "concurrency", 0)
-    assert store.undo(store.repair(targets.LiftCap)).is_made
+    assert store.undo(store.repair(targets.LiftCap)).is_applied
     assert store.client.hget("bull:q:meta", "concurrency") == "0"
 
     entry = store.repair(targets.LiftCap)

@@ -12,16 +12,16 @@ import pytest
 from sqlalchemy import inspect
 
 from tests.repairs.store import QUEUE, Store, add_failures, all_failures, finding_for
-from unjam import repairing
-from unjam.bullmq import targets
-from unjam.clock import utcnow
-from unjam.errors import UnjamError
+from unjam.base.clock import utcnow
+from unjam.base.errors import UnjamError
+from unjam.model.repair import Change
+from unjam.schedulers.bullmq import targets
+from unjam.service.repairing import Repairer
 from unjam.state.database import StateError, existing_state, open_state
 from unjam.state.entry import Entry
 from unjam.state.journal import Journal
-from unjam.state.migrations import steps, versions
+from unjam.state.migrations import MIGRATIONS
 from unjam.state.tables import entries
-from unjam.system import Change
 
 STATES = Path(__file__).with_name("states")
 
@@ -67,6 +67,7 @@ def test_entries_are_paged_and_narrowed_and_hold_any_text(anywhere):
     assert journal.entry(10**30) is None
 
 
+@pytest.mark.live
 def test_processes_that_create_the_state_at_once_all_succeed(anywhere):
     program = "from unjam.state.database import open_state; input(); open_state()"
     processes = [subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE) for _ in range(3)]
@@ -85,13 +86,13 @@ def test_looking_for_the_state_creates_none_and_cannot_write(anywhere, tmp_path)
 
 def test_schema_of_a_newer_release_is_refused(anywhere):
     with open_state().begin() as connection:
-        connection.execute(versions.insert().values(version=max(steps()) + 1))
+        connection.exec_driver_sql(f"INSERT INTO unjam_schema VALUES ({len(MIGRATIONS.steps) + 1})")
     for opener in (open_state, existing_state):
         with pytest.raises(UnjamError, match="upgrade unjam"):
             opener()
 
 
-@pytest.mark.parametrize("version", range(1, max(2, max(steps()))))
+@pytest.mark.parametrize("version", [1])
 def test_state_of_an_earlier_schema_keeps_its_entries_and_gets_todays_tables(version, tmp_path, monkeypatch):
     def columns(engine):
         tables = inspect(engine).get_multi_columns().items()
@@ -113,7 +114,7 @@ def test_archive_of_the_first_release_can_still_be_restored(store, tmp_path, mon
         old.executescript((STATES / "schema-1.sql").read_text())
     (batch,) = Journal(open_state()).batches_of(1, pending=False)
     store.client.xadd("bull:q:events", {"event": "drained"}, id=batch.change.archive["witness"]["last_event"])
-    assert store.session.systems["bullmq"].undo(batch.change, batch.in_force).made == ("1",)
+    assert store.session.scheduler("bullmq").undo(batch.change, batch.in_force).applied == ("1",)
     assert (store.job("1")["failedReason"], store.ids("failed")) == ("boom", ["1"])
 
 
@@ -158,7 +159,7 @@ def test_settling_tells_of_every_kind_of_write_whether_it_was_made(store):
         await outside.set(q.toKey('de:k'), 'gone'); await outside.zadd(q.toKey('completed'), 1, 'gone');
         """
     )
-    system, score = store.session.systems["bullmq"], int(store.client.zscore("bull:q:repeat", "s"))
+    system, score = store.session.scheduler("bullmq"), int(store.client.zscore("bull:q:repeat", "s"))
     for target in (
         all_failures(),
         targets.RemoveDanglingIds(queue=QUEUE, states={"gone": ("completed",)}),
@@ -171,16 +172,16 @@ def test_settling_tells_of_every_kind_of_write_whether_it_was_made(store):
         targets.Resume(queue=QUEUE),
     ):
         (change,) = system.changes(finding_for(target).repair)
-        assert system.settle(change).made == (), target
-        assert system.make(change).made == system.settle(change).made == change.ids, target
+        assert system.was_applied(change).applied == (), target
+        assert system.apply(change).applied == system.was_applied(change).applied == change.ids, target
 
 
 def test_extra_run_that_has_come_and_gone_is_settled_from_the_events(store):
     store.node("await schedule(q, 's', daily(), {opts: {removeOnComplete: true}});")
-    system, target = store.session.systems["bullmq"], targets.ExtraRun(queue=QUEUE, member="s", kept_ticks=())
+    system, target = store.session.scheduler("bullmq"), targets.ExtraRun(queue=QUEUE, member="s", kept_ticks=())
     (change,) = system.changes(finding_for(target).repair)
     entry = begun(store.journal, address=store.session.source.address, system="bullmq", outcome="failed")
     store.journal.stage(entry.id, change)
-    system.make(change)
+    system.apply(change)
     store.node("await work(1);")
-    assert [settled.ids for settled in repairing.settle(store.session, store.journal)] == [change.ids]
+    assert [settled.ids for settled in Repairer(store.session, store.journal).settled] == [change.ids]

@@ -1,9 +1,10 @@
 import pytest
 
-from unjam.clock import utcnow
-from unjam.errors import UnjamError
-from unjam.repairing import plan
-from unjam.report import Finding, Repair, Report, SourceReport
+from unjam.base.clock import utcnow
+from unjam.base.errors import UnjamError
+from unjam.model.repair import Repair
+from unjam.model.report import Finding, Report, SourceReport
+from unjam.service.planning import plan
 
 
 def finding(kind, job, safety=None, ids=()):

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.repairs.store import QUEUE, add_failures, all_failures, now
-from unjam.bullmq import targets
-from unjam.bullmq.failures import group_of
+from unjam.schedulers.bullmq import targets
+from unjam.schedulers.bullmq.failures import group_of
 
 FAIL_ONE_WITH_LOGS = """
 await q.add('mail', {to: 'é\\u0000'}, {jobId: 'a', ...(has.deduplication && dedupe({id: 'k', ttl: 600000}))});
@@ -49,7 +49,7 @@ def test_job_that_was_retried_and_failed_again_after_archiving_is_left(store, re
     result = store.repair_after(
         lambda: store.node("await (await q.getJob('1')).retry(); await work(1, boom);", release), all_failures()
     )
-    assert result.left == {"1": "it has changed since it was read"}
+    assert result.skipped == {"1": "it has changed since it was read"}
     assert store.ids("failed") == ["1"]
 
 
@@ -68,7 +68,7 @@ def test_job_that_was_retried_and_failed_again_after_archiving_is_left(store, re
 def test_record_that_moved_on_after_archiving_is_left_and_its_neighbour_is_not(store, command, reason):
     add_failures(store.client, 2)
     result = store.repair_after(lambda: store.client.execute_command(*command), all_failures())
-    assert (result.made, result.left) == (("2",), {"1": reason})
+    assert (result.applied, result.skipped) == (("2",), {"1": reason})
     assert store.client.exists("bull:q:1")
 
 
@@ -82,7 +82,7 @@ def test_id_that_was_added_again_over_its_record_is_found_in_the_middle_of_a_lon
 def test_large_payload_that_changed_and_kept_its_length_is_left(store):
     add_failures(store.client, 1, data="a" * 300_000)
     result = store.repair_after(lambda: store.client.hset("bull:q:1", "data", "b" * 300_000), all_failures())
-    assert result.left == {"1": "it has changed since it was read"}
+    assert result.skipped == {"1": "it has changed since it was read"}
 
 
 def test_payloads_of_5_mb_and_long_logs_go_one_to_a_batch_and_come_back_whole(store):

@@ -5,8 +5,8 @@ from itertools import islice, pairwise
 import pytest
 
 from tests.repairs.store import QUEUE, now
-from unjam.bullmq import targets
-from unjam.bullmq.repairs.templates import due_times
+from unjam.schedulers.bullmq import targets
+from unjam.schedulers.bullmq.redis.repairs.templates import due_times
 
 with_schedulers = pytest.mark.parametrize("release", ["bullmq5", "bullmq6"])
 LOSE_TICK = "await outside.del(q.toKey('delayed'), q.toKey('wait'), q.toKey('prioritized'), q.toKey(tick.id));"
@@ -31,7 +31,7 @@ def due_of(tick):
 @pytest.mark.parametrize(("repeat", "period"), [("{every: 700}", 700), ("{pattern: '* * * * * *'}", 1000)])
 def test_real_workers_carry_a_rearmed_chain_on_in_its_old_phase(store, release, repeat, period):
     lost = staged(store, release, repeat)
-    assert store.repair(rearm(store)).is_made
+    assert store.repair(rearm(store)).is_applied
     ran = store.node(RUNS % 3, release)
     assert [run[1:] for run in ran] == [["sync", {"region": "eu"}, 2]] * 3
     times = [due_of(run[0]) for run in ran]
@@ -54,7 +54,7 @@ def test_rearmed_tick_has_the_librarys_own_fields_and_undo_takes_it_away(store, 
     theirs["opts"]["repeat"]["count"] += 1
     assert ours == theirs
     assert store.repair(target).outcome == "skipped"
-    assert store.undo(entry).is_made
+    assert store.undo(entry).is_applied
     assert store.contents() == before
 
 
@@ -76,7 +76,7 @@ def test_no_tick_is_armed_after_the_end_date(store):
 @with_schedulers
 def test_definition_without_its_member_is_listed_and_armed_again(store, release):
     staged(store, release, "{every: 300}", LOSE_TICK + "await outside.del(q.toKey('repeat'));")
-    assert store.repair(rearm(store)).is_made
+    assert store.repair(rearm(store)).is_applied
     assert len(store.node(RUNS % 2, release)) == 2
 
 
@@ -96,7 +96,7 @@ def test_next_tick_that_has_a_hash_is_passed_over_if_it_ran_and_taken_up_if_stra
 def test_schedule_that_the_application_armed_in_the_meantime_gets_no_second_tick(store):
     staged(store, "bullmq5", "{every: 3600000}")
     result = store.repair_after(lambda: staged(store, "bullmq5", "{every: 3600000}", then=""), rearm(store))
-    assert not result.made
+    assert not result.applied
     assert len(store.ids("delayed") + store.ids("prioritized")) == 1
 
 
@@ -126,7 +126,7 @@ def test_schedule_is_removed_with_its_tick_and_no_other_and_comes_back_whole(sto
 
     entry = store.repair(targets.RemoveSchedule, member=member, uses_marker=release != "bullmq4")
     assert store.contents() == without
-    assert store.undo(entry).is_made
+    assert store.undo(entry).is_applied
     assert store.contents() == before
 
     entry = store.repair(targets.RemoveSchedule, member=member)
@@ -142,7 +142,7 @@ def test_schedule_is_removed_with_its_tick_and_no_other_and_comes_back_whole(sto
 def test_schedule_whose_tick_was_taken_in_the_meantime_is_left_whole(store):
     tick = staged(store, "bullmq5", "daily()", then="")
     target = targets.RemoveSchedule(queue=QUEUE, member="s")
-    assert not store.repair_after(lambda: store.client.set(f"bull:q:{tick}:lock", "token"), target).made
+    assert not store.repair_after(lambda: store.client.set(f"bull:q:{tick}:lock", "token"), target).applied
     assert (store.ids("repeat"), store.ids("delayed")) == (["s"], [tick])
 
 
@@ -156,7 +156,7 @@ def test_extra_run_is_a_plain_job_and_leaves_the_schedule_alone(store, release):
     assert job["opts"] == {"attempts": 3, "priority": 2}
     assert "rjk" not in job
     assert int(job["timestamp"]) >= started  # Medusa hands it to the job as scheduledFor.
-    assert store.undo(entry).is_made
+    assert store.undo(entry).is_applied
     assert store.contents() == before
 
     entry = store.repair(targets.ExtraRun, **aim)

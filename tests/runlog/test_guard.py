@@ -11,7 +11,8 @@ import pytest
 from tests.sql.store import ago, ahead, verdicts
 from tests.support.waiting import wait_until
 from unjam import UnjamError
-from unjam.runlog import guard, guard_tables
+from unjam.guard import tables as guard_tables
+from unjam.runlog import guard
 
 RUNS = "SELECT status, error FROM unjam_guard_runs ORDER BY started_at"
 HOLDER = """
@@ -36,6 +37,8 @@ with guard("nightly", sys.argv[1]):
 CONTENDER = """
 import os, sys, time
 from unjam.runlog import guard
+
+pytestmark = pytest.mark.live
 
 @guard("nightly", sys.argv[1])
 def work():

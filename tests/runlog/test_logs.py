@@ -9,11 +9,13 @@ from uuid import uuid4
 import pytest
 
 from tests.sql.store import LAST_RUN, LOG, OUTBOX, Store, ago, ahead, journal, notes, verdicts
-from unjam import UnjamError, repairing
-from unjam.report import Tally
-from unjam.runlog import queries, reader, reconcile
-from unjam.settings.run_table import RunTable
-from unjam.sql.times import read_moment
+from unjam import UnjamError
+from unjam.model.report import Tally
+from unjam.runlog import reconcile
+from unjam.schedulers.runlog import queries, reader
+from unjam.schedulers.runlog.run_table import RunTable
+from unjam.service.repairing import Repairer
+from unjam.stores.sql.times import read_moment
 
 ENDING = f"SELECT status, errorDetails, startedAt, finishedAt, durationMs FROM {LOG} WHERE ID = ?"
 
@@ -113,7 +115,7 @@ def test_job_without_a_known_schedule_is_said_not_to_be_watched(log):
 
 
 def test_failure_counts_even_if_its_error_is_not_read(sqlite, monkeypatch):
-    monkeypatch.setattr(reader, "MOST_ERRORS", 1)
+    monkeypatch.setattr(reader, "MAX_ERRORS", 1)
     for job, started in (("a", "1h"), ("b", "2h")):
         sqlite.log(job, "FAILED", ago(started), "1s")
     assert [job.status for job in sqlite.scan().jobs] == ["failing"] * 2
@@ -131,7 +133,7 @@ def test_tables_in_another_schema_are_said_unless_a_schema_was_chosen(postgres_u
     store = Store(postgres_url).deploy(here)
     store.sql("CREATE SCHEMA t1")
     Store(f"{postgres_url}?options=-csearch_path%3Dt1").deploy(there)
-    assert notes(store.scan()) == "Another schema has an outbox or a run log: scan t1 with --schema."
+    assert notes(store.scan()) == "Another schema has a scheduler's tables: scan t1 with --schema."
     assert notes(store.scan(schema="t1")) == ""
 
 
@@ -176,15 +178,15 @@ def test_closing_an_orphan_does_not_make_a_healthy_job_look_failing(log):
 def test_run_that_ends_during_the_repair_keeps_its_own_ending(log):
     [run] = log.log("import", "RUNNING", ago("2h"))
     session = log.session()
-    system, repair = session.systems["runlog"], session.scan().findings[0].repair
+    system, repair = session.scheduler("runlog"), session.scan().findings[0].repair
     [change] = system.changes(repair)
     log.sql(f"UPDATE {LOG} SET status = 'SUCCESS'")
-    assert system.make(change).made == ()
+    assert system.apply(change).applied == ()
     assert log.sql(ENDING, run)[0][:2] == ("SUCCESS", None)
 
 
 def test_many_orphans_are_closed_in_batches_and_a_cap_is_said(log, monkeypatch):
-    monkeypatch.setattr(queries, "MOST_OPEN_RUNS", 110)
+    monkeypatch.setattr(queries, "MAX_OPEN_RUNS", 110)
     log.log("import", "RUNNING", ago("2h"), count=130)
     assert "only the oldest 110 open runs" in notes(log.scan())
     assert [log.repair("orphaned-run").count for _ in range(2)] == [110, 20]
@@ -300,7 +302,7 @@ def test_wrong_mapping_names_what_is_absent(sqlite):
 def test_job_known_only_from_its_log_cannot_be_run(sqlite):
     sqlite.log("import", "SUCCESS", ago("1m"), "1s")
     session = sqlite.session()
-    assert repairing.run_now(session, journal(), session.scan().jobs[0], "tester").outcome == "refused"
+    assert Repairer(session, journal(), "tester").run_now(session.scan().jobs[0]).outcome == "refused"
 
 
 def test_rules_import_no_store_client():

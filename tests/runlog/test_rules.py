@@ -1,12 +1,16 @@
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from unjam.cadence import Cadence
-from unjam.runlog import rules
-from unjam.runlog.snapshot import GuardedJob, History, OpenRun, RunLogSnapshot
+from tests.support.cadences import cron
+from tests.support.judging import judged
+from unjam.cron import Cadence
+from unjam.schedulers.runlog.facts import facts_of
+from unjam.schedulers.runlog.rules import RunLogRules
+from unjam.schedulers.runlog.snapshot import GuardedJob, History, OpenRun, RunLogSnapshot
 from unjam.settings.source import Source
 
 NOW = datetime(2026, 3, 10, 12, 5, tzinfo=UTC)
@@ -19,22 +23,26 @@ def guarded(cadence, last_start, ended=None, **fields):
     return RunLogSnapshot(now=NOW, guarded={"a": job}, histories={"a": History(last_success=ended)})
 
 
+def report_on(log, source=SOURCE):
+    return judged(RunLogRules(facts_of(log, source), source))
+
+
 def kinds(log):
-    return [finding.kind for finding in rules.findings(log, SOURCE)]
+    return [finding.kind for finding in report_on(log).findings]
 
 
 def test_guarded_job_that_is_no_longer_started_is_overdue():
-    log = guarded(Cadence(pattern="0 * * * *", zone="UTC"), NOW - 3 * HOUR - 5 * MINUTE)
-    [job] = rules.jobs(log, SOURCE)
+    log = guarded(cron("0 * * * *", zone="UTC"), NOW - 3 * HOUR - 5 * MINUTE)
+    [job] = report_on(log).jobs
     assert (kinds(log), job.missed_runs, job.overdue_since) == (["overdue-task"], 3, NOW - 2 * HOUR - 5 * MINUTE)
 
 
 def test_tick_that_started_a_moment_early_is_not_missed():
-    assert kinds(guarded(Cadence(pattern="0 * * * *", zone="UTC"), NOW - 5 * MINUTE - SECOND)) == []
+    assert kinds(guarded(cron("0 * * * *", zone="UTC"), NOW - 5 * MINUTE - SECOND)) == []
 
 
 def test_ticks_that_fell_into_a_long_run_are_not_missed():
-    assert kinds(guarded(Cadence(pattern="*/5 * * * *"), NOW - 50 * MINUTE, ended=NOW - 2 * MINUTE)) == []
+    assert kinds(guarded(cron("*/5 * * * *"), NOW - 50 * MINUTE, ended=NOW - 2 * MINUTE)) == []
 
 
 @pytest.mark.parametrize(("age", "expected"), [(59 * MINUTE, []), (61 * MINUTE, ["stuck-active"])])
@@ -57,9 +65,11 @@ runs = st.builds(
 @settings(derandomize=True, deadline=None, database=None, max_examples=200)
 @given(st.lists(runs, max_size=10, unique_by=lambda run: run.id), st.timedeltas(timedelta(0), 3 * HOUR))
 def test_live_lease_is_never_closed_and_a_young_run_only_on_request(open_runs, floor):
+    open_runs = [replace(r, table="guard") if r.is_guarded else replace(r, lease_until=None) for r in open_runs]
     log, source = RunLogSnapshot(now=NOW, open_runs=open_runs), Source(name="app", max_runtime=floor)
-    findings = [*rules.findings(log, source), *rules.offers(log, source)]
-    safety = {run.id: finding.repair.safety for finding in findings for run in finding.repair.target.runs}
+    report = report_on(log, source)
+    findings = [*report.findings, *report.optional_repairs]
+    safety = {run.id: finding.repair.safety for finding in findings for run in finding.repair.target}
     assert len({finding.id for finding in findings}) == len(findings)
     for run in open_runs:
         if run.is_guarded:

@@ -6,13 +6,12 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
-import msgspec
 import psycopg
 
-from unjam import repairing
-from unjam.clock import parse_duration
-from unjam.scanning import Session
-from unjam.settings.source import Source
+from tests.support.judging import a_source
+from unjam.base.clock import parse_duration
+from unjam.service.repairing import Repairer
+from unjam.service.session import Session
 from unjam.state.database import open_state
 from unjam.state.journal import Journal
 
@@ -103,7 +102,7 @@ class Store:
         return self.sql(f"SELECT * FROM {table} ORDER BY 1")
 
     def session(self, **settings):
-        return Session(msgspec.structs.replace(Source(name="app", url=self.url), **settings))
+        return Session(a_source(self.url, **settings))
 
     def scan(self, *, watching=False, **settings):
         report = self.session(**settings).scan(watching=watching)
@@ -118,10 +117,10 @@ class Store:
         session = self.session(**settings)
         [finding] = [f for f in session.scan().findings if f.kind == kind and job in (None, f.job)]
         meanwhile()
-        return repairing.apply(session, journal(), finding, "tester")
+        return Repairer(session, journal(), "tester").apply(finding)
 
     def undo(self, entry, **settings):
-        return repairing.undo(self.session(**settings), journal(), entry.id, "tester")
+        return Repairer(self.session(**settings), journal(), "tester").undo(entry.id)
 
 
 def journal():

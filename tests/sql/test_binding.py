@@ -6,9 +6,10 @@ import pytest
 
 from tests.sql.store import ago
 from unjam import UnjamError
-from unjam.settings.source import Source
-from unjam.sql.binding import bound
-from unjam.sql.database import Database, hana_engine
+from unjam.base.urls import mask
+from unjam.service.sources import load_settings
+from unjam.stores.sql.binding import bound
+from unjam.stores.sql.database import Database
 
 CERTIFICATE = "-----BEGIN CERTIFICATE-----\nMIIDrzCC+ApegA/wIB==\n-----END CERTIFICATE-----"
 HANA = {
@@ -43,14 +44,14 @@ SAVED = {
 def from_key(tmp_path):
     def read(content):
         (tmp_path / "key.json").write_bytes(content)
-        return bound(Source(name="app", service_key=tmp_path / "key.json"))
+        return load_settings(service_key=tmp_path / "key.json").sources[0]
 
     return read
 
 
 def test_hana_key_reaches_the_driver_as_cap_maps_it(from_key):
     source = from_key(KEY.encode())
-    engine = hana_engine(Database(source.url).url)
+    engine = Database(source.url).reader
     options = engine.dialect.create_connect_args(engine.url)[1]
     assert (
         options.items()
@@ -100,7 +101,7 @@ def test_binding_is_the_only_database_or_the_one_that_is_named(monkeypatch):
     def url_of(binding, **services):
         listed = {label: [{"name": f"my-{label}", "credentials": given}] for label, given in services.items()}
         monkeypatch.setenv("VCAP_SERVICES", json.dumps(listed))
-        return bound(Source(name="app", binding=binding)).shown_url
+        return mask(bound(None, binding)[0])
 
     redis = {"hostname": "cache.example", "port": 6379, "password": "x", "uri": "rediss://cache.example"}
     assert url_of("", redis=redis, postgresql=POSTGRES) == "postgresql://app:***@pg.example:5432/shop"

@@ -14,10 +14,12 @@ from tests.sql.store import LAST_RUN, LOG, OUTBOX, Store, ago, ahead, journal, v
 from tests.support.proxy import Proxy
 from tests.support.servers import free_port
 from tests.support.waiting import wait_until
-from unjam import UnjamError, clock, repairing
+from unjam import UnjamError
+from unjam.base import clock
 from unjam.runlog import guard
-from unjam.sql import postgres as driver
-from unjam.sql.database import Database
+from unjam.service.repairing import Repairer
+from unjam.stores.sql.backends import postgres_connection as driver
+from unjam.stores.sql.database import Database
 
 
 def jam(store):
@@ -29,9 +31,9 @@ def jam(store):
 def test_database_with_none_of_the_tables_is_one_line_and_exit_2(empty, unjam):
     empty.sql("CREATE TABLE orders (id integer)")
     result = unjam("scan", empty.url)
-    [line] = result.stderr.splitlines()
+    [line] = result.errors.splitlines()
     assert result.returncode == 2
-    assert line.endswith("run_tables); no CAP outbox (cds_outbox_Messages)")
+    assert "run_tables), CAP outbox (cds_outbox_Messages) or guarded job" in line
 
 
 def test_missing_sqlite_file_is_not_created(tmp_path):
@@ -81,7 +83,7 @@ def test_locked_database_is_called_that(store):
 def test_missing_driver_names_its_extra(url, module, extra, unjam, tmp_path):
     (tmp_path / f"{module}.py").write_text("raise ModuleNotFoundError")
     result = unjam("scan", f"{url}://u@127.0.0.1:{free_port()}", env={"PYTHONPATH": str(tmp_path)})
-    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert (result.returncode, result.errors.count("\n")) == (2, 1)
     assert f"pip install 'unjam[{extra}]'" in result.stderr
 
 
@@ -148,7 +150,7 @@ def test_the_documented_grants_are_enough_for_every_repair_and_its_undo(postgres
     with user_with(postgres, SCANNING, *REPAIRING, RUNNING_NOW) as user:
         entries = [user.repair(kind) for kind in ("outbox-wedge", "orphaned-run", "dead-letter")]
         session = user.session()
-        entries.append(repairing.run_now(session, journal(), session.scan().jobs[0], "tester"))
+        entries.append(Repairer(session, journal(), "tester").run_now(session.scan().jobs[0]))
         assert [entry.outcome for entry in entries] == ["unwedged", "force-closed", "revived", "queued"]
         assert [user.undo(entry).outcome for entry in entries] == ["undone"] * 4
 
@@ -214,7 +216,7 @@ def test_connection_dropped_in_mid_repair_is_settled_from_the_row(postgres, post
     with through(postgres, postgres_server, cut_on=cut_on) as (store, _):
         entry = store.repair("outbox-wedge")
         wait_until(lambda: len(postgres.sql(f"SELECT 1 FROM {OUTBOX} WHERE status IS NULL")) == count)
-        repairing.settle(store.session(), journal())
+        Repairer(store.session(), journal())
     assert (entry.outcome, journal().entry(entry.id).count) == (outcome, count)
 
 

@@ -7,23 +7,24 @@ import pytest
 from sqlalchemy import create_engine
 
 from tests.sql.store import OUTBOX, ago
-from unjam.cap.queries import Messages
-from unjam.runlog import queries
-from unjam.runlog.logs import PIPELINE_LOG, Log
-from unjam.sql.database import Database
-from unjam.sql.edits import Edit, Edits, holds, kept
-from unjam.sql.tables import Table
+from unjam.schedulers.cap.queries import Messages
+from unjam.schedulers.runlog import queries
+from unjam.schedulers.runlog.logs import PIPELINE_LOG, Log
+from unjam.stores.sql.backends.hana import Hana
+from unjam.stores.sql.database import Database
+from unjam.stores.sql.edits import Edit, Edits, encode_values, holds
+from unjam.stores.sql.tables import Table
 
 NOW = datetime(2026, 3, 10, tzinfo=UTC).replace(tzinfo=None)
 COLUMNS = "ID TIMESTAMP TARGET MSG ATTEMPTS PARTITION LASTERROR LASTATTEMPTTIMESTAMP STATUS TASK APPID"
-MESSAGES = Messages(Table("A1B2", "CDS_OUTBOX_MESSAGES", tuple(COLUMNS.split())), "hana")
-LOG = Log(Table("A1B2", "IMS_PIPELINELOG", tuple(map(str.upper, PIPELINE_LOG.columns))), PIPELINE_LOG, "hana")
-IS_LATE = MESSAGES.is_late(NOW, lambda moment: moment)
+MESSAGES = Messages(Table("A1B2", "CDS_OUTBOX_MESSAGES", tuple(COLUMNS.split())), Hana())
+LOG = Log(Table("A1B2", "IMS_PIPELINELOG", tuple(map(str.upper, PIPELINE_LOG.columns))), PIPELINE_LOG, Hana())
+IS_LATE = MESSAGES.is_late(NOW)
 STATEMENTS = {
     "schedules": MESSAGES.schedules_and_runs(),
     "oldest": MESSAGES.oldest(IS_LATE),
     "by id": MESSAGES.by_id(["x"]),
-    "piles": MESSAGES.piles(IS_LATE),
+    "groups": MESSAGES.row_groups(IS_LATE),
     "members": MESSAGES.with_attempts(10, ""),
     "totals": queries.totals(LOG, NOW, [NOW, NOW]),
     "open runs": queries.open_runs(LOG),
@@ -46,11 +47,11 @@ def test_statement_quotes_its_names_and_uses_nothing_that_hana_lacks(name):
 
 def test_large_texts_are_grouped_by_a_json_value_and_never_as_they_are():
     assert """json_value("A1B2"."IMS_PIPELINELOG"."METADATA", '$.jobName') AS job""" in compiled(STATEMENTS["totals"])
-    assert """json_value("A1B2"."CDS_OUTBOX_MESSAGES"."MSG", '$.event') AS event""" in compiled(STATEMENTS["piles"])
+    assert """json_value("A1B2"."CDS_OUTBOX_MESSAGES"."MSG", '$.event') AS event""" in compiled(STATEMENTS["groups"])
 
 
 def test_guard_of_a_write_allows_for_the_seventh_digit_of_a_timestamp():
-    edit = Edit("x", kept({"ID": "x", "TIMESTAMP": NOW}), {"STATUS": "processing"}, {"STATUS": None})
+    edit = Edit("x", encode_values({"ID": "x", "TIMESTAMP": NOW}), {"STATUS": "processing"}, {"STATUS": None})
     sql = compiled(holds(MESSAGES.table, edit, edit.before)).replace('"A1B2"."CDS_OUTBOX_MESSAGES".', "")
     assert sql == '"ID" = ? AND "TIMESTAMP" > ? AND "TIMESTAMP" < ? AND "STATUS" = ?'
 
@@ -61,4 +62,4 @@ def test_write_needs_no_row_count_from_the_driver(postgres):
     with database.writing() as connection:
         connection.dialect.supports_sane_rowcount = False
     release = Edits(None, OUTBOX.lower(), [Edit(row, {"id": row}, {"status": "processing"}, {"status": None})])
-    assert [release.make(database).made for _ in range(2)] == [(row,), ()]
+    assert [release.apply(database).applied for _ in range(2)] == [(row,), ()]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from unjam.sql.times import read_moment, written_like
+from unjam.stores.sql.times import read_moment, written_like
 
 MOMENT = datetime(2026, 12, 25, 16, 28, 53, tzinfo=UTC)
 FORMS = [

@@ -23,6 +23,11 @@ def without_progress(stderr):
 
 
 class Result(subprocess.CompletedProcess):
+    @property
+    def errors(self):
+        """For counting lines. Look for passwords in `stderr`, which is whole."""
+        return without_progress(self.stderr)
+
     def json(self):
         """What it printed with --json."""
         assert self.stdout, f"no output; exit status {self.returncode}, stderr:\n{self.stderr}"
@@ -48,12 +53,12 @@ class Unjam:
     def __call__(self, *args, env=None, input="", timeout=90):
         command = [self.program, *map(str, args)]
         done = subprocess.run(command, input=input, capture_output=True, timeout=timeout, **self._options(env))
-        return Result(done.args, done.returncode, done.stdout, without_progress(done.stderr))
+        return Result(done.args, done.returncode, done.stdout, done.stderr)
 
-    def in_process(self, *args):
+    def in_process(self, *args, env=None):
         """Without the second that start-up takes. An `UnjamError` is raised, not printed."""
         with chdir(self.folder):
-            env = self._options(None)["env"]
+            env = self._options(env)["env"]
             done = CliRunner().invoke(application(args[0]), list(map(str, args)), env=env, catch_exceptions=False)
         return Result(args, done.exit_code, done.stdout, done.stderr)
 

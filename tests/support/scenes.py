@@ -5,15 +5,18 @@ import os
 import queue
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
-from tests.support.programs import CHECKOUT, MissingProgram, node_binary
+from tests.support.programs import CHECKOUT, MissingProgram, node_binary, redis_binary
+from tests.support.servers import RedisServer
 
 SCENES = CHECKOUT / "tests" / "scenes"
 RELEASES = ("bullmq4", "bullmq5old", "bullmq5", "bullmq6")
 DEFAULT_RELEASE = "bullmq5"
+SYSTEMS = ("bullmq", "medusa", "cap", "tables")
 ANSWER_TIMEOUT = 90
 COMPILE_CACHE = {"NODE_COMPILE_CACHE": str(SCENES / "node_modules" / ".cache")}
 
@@ -22,18 +25,24 @@ class NodeFailed(Exception):
     pass
 
 
-class _NodeProcess:
-    """A Node process that takes lines on stdin and answers with lines of JSON."""
+class SceneDoesNotApply(NodeFailed):
+    """The release lacks the feature that the scene is about."""
 
-    def __init__(self, arguments, folder, url, release, env):
+
+class _Process:
+    """A process that takes lines on stdin and answers with lines of JSON."""
+
+    def __init__(self, command, folder, url, release, env):
         if not (SCENES / "node_modules").is_dir():
             raise MissingProgram("The scenes' node_modules")
         self._errors = tempfile.TemporaryFile("a+")  # noqa: SIM115 - closed by stop()
         self._lines = queue.SimpleQueue()
+        path = f"{redis_binary().parent}{os.pathsep}{os.environ['PATH']}"  # A scene may start a second server.
+        variables = {"REDIS_URL": url, "DATABASE_URL": url, "BULLMQ": release, "PATH": path}
         self.process = subprocess.Popen(
-            [node_binary(), *arguments],
+            command,
             cwd=folder,
-            env=os.environ | COMPILE_CACHE | {"REDIS_URL": url, "DATABASE_URL": url, "BULLMQ": release} | (env or {}),
+            env=os.environ | COMPILE_CACHE | variables | (env or {}),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
@@ -91,31 +100,36 @@ class _NodeProcess:
         self.stop()
 
 
-class Scene(_NodeProcess):
+class Scene(_Process):
     """A scene from tests/scenes, staged on the store at `url` and live until the block ends.
 
         with Scene("bullmq/blocked-id-completed", redis_server.url, release) as scene:
             scene.ready["expect"]   # [{"kind": ..., "queue": ..., "id": ...}]
             scene.check()           # has it recovered?
 
-    Other names look like "medusa/2.23.1-hang" and "cap/wedge-after-kill". `applies_to` says which releases a scene has.
+    Other names look like "medusa/2.23.1-hang" and "cap/wedge-after-kill".
     """
 
     def __init__(self, name, url, release=DEFAULT_RELEASE, env=None):
-        script = ["medusa/replay.mjs", f"{name}.json"] if name.startswith("medusa/") else [f"{name}.mjs"]
-        super().__init__(script, SCENES, url, release, env)
+        super().__init__(command_of(name), SCENES, url, release, env)
         try:
             self.ready = self.read()
             if "skip" in self.ready:
-                raise NodeFailed(f"{name} does not apply to {release}: {self.ready['skip']}")
+                raise SceneDoesNotApply(f"{name} does not apply to {release}: {self.ready['skip']}")
         except BaseException:
             self.stop()
             raise
         self.threshold = self.ready.get("threshold", "2s")
-        self.thresholds = ("--grace", self.threshold, "--max-runtime", self.threshold)
+        self.thresholds = flags_of(self.ready)
 
 
-class Script(_NodeProcess):
+def flags_of(ready):
+    """The thresholds that a scene is to be scanned with."""
+    threshold = ready.get("threshold", "2s")
+    return tuple(ready.get("flags", ("--grace", threshold, "--max-runtime", threshold)))
+
+
+class Script(_Process):
     """An inline ES module that keeps running until the block ends. It can import "./lib.mjs" and the npm packages.
 
     with Script("import {queue, worker, ready} from './lib.mjs'; worker(queue('mail')); await ready()", url) as app:
@@ -123,7 +137,7 @@ class Script(_NodeProcess):
     """
 
     def __init__(self, source, url="", release=DEFAULT_RELEASE, env=None):
-        super().__init__(["--input-type=module", "-e", source], SCENES / "bullmq", url, release, env)
+        super().__init__([node_binary(), "--input-type=module", "-e", source], SCENES / "bullmq", url, release, env)
 
 
 def node(source, url="", release=DEFAULT_RELEASE, env=None, input=""):
@@ -140,34 +154,27 @@ def node(source, url="", release=DEFAULT_RELEASE, env=None, input=""):
     return json.loads(lines[-1]) if lines else None
 
 
-_NOT_IN = {
-    "bullmq/concurrency-held-by-abandoned": {"bullmq4"},
-    "bullmq/concurrency-zero": {"bullmq4"},
-    "bullmq/dedup-key-job-finished": {"bullmq4"},
-    "bullmq/dedup-key-job-gone": {"bullmq4"},
-    "bullmq/duplicate-after-id-and-pattern-change": {"bullmq4", "bullmq5old"},
-    "bullmq/duplicate-after-migration": {"bullmq4", "bullmq5old"},
-    "bullmq/duplicate-after-pattern-change": {"bullmq6"},
-    "bullmq/healthy-dedup-in-flight": {"bullmq4"},
-    "bullmq/healthy-dedup-released": {"bullmq4"},
-    "bullmq/healthy-global-concurrency": {"bullmq4"},
-    "bullmq/healthy-manual-limit-under-global-limit": {"bullmq4", "bullmq5old"},
-    "bullmq/marker-missing": {"bullmq4"},
-    "bullmq/paused-list-orphaned": {"bullmq6"},
-    "bullmq/repeat-ignored-on-busy-queue": {"bullmq4", "bullmq5old", "bullmq5"},
-    "bullmq/repeat-option-ignored": {"bullmq4", "bullmq5old", "bullmq5"},
-    "bullmq/scheduler-definition-evicted-before-run": {"bullmq4", "bullmq5old"},
-    "bullmq/scheduler-from-v4": {"bullmq4"},
-    "bullmq/scheduler-index-evicted": {"bullmq4"},
-}
-
-
-def applies_to(name, release):
-    """False if the release lacks the feature that the scene is about."""
-    return release not in _NOT_IN.get(name, ())
-
-
 def scene_names(system):
-    """Every scene of "bullmq", "medusa" or "cap"."""
-    files = (SCENES / system).glob("*.json" if system == "medusa" else "*.mjs")
-    return sorted(f"{system}/{file.stem}" for file in files if file.stem != "lib")
+    """Every scene in that folder of tests/scenes."""
+    files = (file for file in (SCENES / system).glob("*.*") if file.stem not in ("lib", "replay"))
+    return sorted(f"{system}/{file.stem}" for file in files if file.suffix in (".mjs", ".json", ".py"))
+
+
+def command_of(name):
+    if (SCENES / f"{name}.py").exists():
+        return [sys.executable, f"{name}.py"]
+    return [node_binary(), *(["medusa/replay.mjs", f"{name}.json"] if name.startswith("medusa/") else [f"{name}.mjs"])]
+
+
+def releases_of(system):
+    return RELEASES if system == "bullmq" else (DEFAULT_RELEASE,)
+
+
+@contextmanager
+def store_for(name, folder):
+    """The URL of an empty store of the kind that a scene is usually staged on."""
+    if name.startswith(("cap/", "tables/")):
+        yield f"sqlite:///{folder}/app.db"
+    else:
+        with RedisServer() as server:
+            yield server.url

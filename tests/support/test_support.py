@@ -13,6 +13,8 @@ from tests.support.proxy import Proxy
 from tests.support.scenes import NodeFailed, node
 from tests.support.servers import RedisServer
 
+pytestmark = pytest.mark.live
+
 
 def connect(port, **options):
     return redis.Redis("127.0.0.1", port, retry=Retry(NoBackoff(), 0), **options)

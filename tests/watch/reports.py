@@ -2,8 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
-from unjam.cadence import Cadence
-from unjam.report import Finding, Job, Repair, Report, SourceReport, worst_first
+from unjam.cron import Cadence
+from unjam.model.repair import Repair
+from unjam.model.report import Finding, Job, Report, SourceReport, worst_first
 from unjam.settings.source import Source
 from unjam.state.entry import Entry
 
@@ -18,12 +19,12 @@ def job(name, **fields):
 
 
 def finding(kind="stuck-active", severity="critical", job="feed", **fields):
-    usual = {"source": "shop", "queue": "cron", "summary": f"{job} has stopped"}
+    usual = {"source": "shop", "system": "bullmq", "queue": "cron", "summary": f"{job} has stopped"}
     return Finding(kind=kind, severity=severity, job=job, **(usual | fields))
 
 
 def repair(safety="safe", **fields):
-    usual = {"action": "free-ids", "change": "Free 1 id", "stakes": "None to speak of.", "system": "bullmq"}
+    usual = {"action": "free-ids", "change": "Free 1 id", "stakes": "None to speak of."}
     return Repair(safety=safety, **(usual | fields))
 
 

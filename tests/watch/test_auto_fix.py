@@ -4,13 +4,13 @@ import pytest
 
 from tests.repairs.store import add_failures
 from tests.watch.reports import HOUR, MINUTE, NOON, entry, finding, repair
-from unjam.catalogue import kinds
+from unjam.schedulers.registry import kinds
 from unjam.settings.serve import KINDS_WITH_A_SAFE_REPAIR, ServeSettings
 from unjam.settings.source import Source
 from unjam.state.leases import Leases
-from unjam.watch.auto_fix import MOST_IN_A_ROUND, due_repairs
+from unjam.watch.auto_fix import MAX_IN_A_ROUND, due_repairs
 from unjam.watch.comebacks import with_comebacks
-from unjam.watch.delivery import Courier
+from unjam.watch.delivery import AlertSender
 from unjam.watch.rounds import SourceWatch
 
 SETTINGS = ServeSettings(auto_fix=("blocked-job-id",), auto_fix_per_hour=2)
@@ -37,13 +37,13 @@ def test_only_safe_repairs_of_the_chosen_kinds_are_made():
         ([entry(NOON - 50 * MINUTE, actor="someone", action="undo", undoes=1)], False),
     ],
 )
-def test_limit_an_error_and_an_undo_each_hold_a_repair_back(entries, is_made):
-    assert due_repairs([BLOCKED], entries, SETTINGS, NOON) == [BLOCKED] * is_made
+def test_limit_an_error_and_an_undo_each_hold_a_repair_back(entries, is_applied):
+    assert due_repairs([BLOCKED], entries, SETTINGS, NOON) == [BLOCKED] * is_applied
 
 
 def test_round_makes_a_bounded_number_of_repairs():
     many = [finding("blocked-job-id", job=f"job-{n}", repair=repair()) for n in range(100)]
-    assert due_repairs(many, [], SETTINGS, NOON) == many[:MOST_IN_A_ROUND]
+    assert due_repairs(many, [], SETTINGS, NOON) == many[:MAX_IN_A_ROUND]
 
 
 def test_kinds_that_may_be_automatic_are_those_that_the_catalogue_calls_safe():
@@ -76,12 +76,12 @@ def test_fault_that_is_back_in_every_round_and_cured_in_each_is_not_alerted(redi
     add_failures(redis_server.client, 1)
     settings = ServeSettings(auto_fix=("dangling-reference",), alert_on="warning", alert_after=timedelta(0))
     source = Source(name="shop", url=redis_server.url, grace=timedelta(0))
-    courier = Courier(receiver.url, 1, leases := Leases(state))
-    watch = SourceWatch(source, "store", settings, leases, [courier])
+    sender = AlertSender(receiver.url, 1, leases := Leases(state))
+    watch = SourceWatch(source, "store", settings, leases, [sender])
     redis_server.client.delete("bull:q:1", "bull:q:failed")
     with watch.session:
         for _ in range(3):
             redis_server.client.zadd("bull:q:delayed", {"lost": 4096})
             watch.round()
     assert [entry.outcome for entry in watch.journal.latest()] == ["repaired"] * 3
-    assert courier.book.unsent() == 0
+    assert sender.book.unsent() == 0

@@ -4,9 +4,9 @@ import pytest
 import requests
 
 from tests.watch.reports import HOUR
-from unjam.errors import UnjamError
+from unjam.base.errors import UnjamError
 from unjam.state.leases import Leases
-from unjam.watch.delivery import Courier
+from unjam.watch.delivery import AlertSender
 from unjam.watch.incidents import Notice
 
 
@@ -15,13 +15,13 @@ def notice(title, level="critical", line="Evidence."):
 
 
 def courier_with(url, state, *notices):
-    courier = Courier(url, 1, Leases(state))
-    courier.book.review("store", HOUR, dict, lambda before: (before, notices))
-    return courier
+    sender = AlertSender(url, 1, Leases(state))
+    sender.store.review("store", HOUR, dict, lambda before: (before, notices))
+    return sender
 
 
-def deliver(courier):
-    while courier.deliver_next():
+def deliver(sender):
+    while sender.deliver_next():
         pass
 
 
@@ -41,14 +41,14 @@ def posted(monkeypatch):
 
 
 def test_refused_alert_is_kept_and_goes_out_before_its_recovery(state, receiver):
-    courier = courier_with(receiver.url, state, notice("down"), notice("up", "recovered"))
+    sender = courier_with(receiver.url, state, notice("down"), notice("up", "recovered"))
     receiver.status = 500
-    deliver(courier)
-    assert (receiver.refusals, courier.failures, courier.unsent) == (1, 1, 2)
+    deliver(sender)
+    assert (receiver.refusals, sender.failures, sender.unsent) == (1, 1, 2)
     receiver.status = 200
-    deliver(courier)
+    deliver(sender)
     assert [(alert["title"], alert["type"]) for alert in receiver.alerts] == [("down", "failure"), ("up", "success")]
-    assert (courier.failures, courier.book.unsent()) == (0, 0)
+    assert (sender.failures, sender.store.unsent()) == (0, 0)
 
 
 def test_flood_is_one_message(state, receiver):
@@ -80,5 +80,5 @@ def test_recovery_resolves_the_pagerduty_incident_that_its_alert_opened(state, p
 
 def test_unusable_url_is_refused_without_being_quoted(state):
     with pytest.raises(UnjamError, match="alert URL 2 is not one") as refusal:
-        Courier("slak://secret-token", 2, Leases(state))
+        AlertSender("slak://secret-token", 2, Leases(state))
     assert "secret" not in str(refusal.value)

@@ -100,13 +100,13 @@ def test_each_incident_alternates_between_alert_and_recovery_and_ends_recovered(
         report(finding("pending-too-long", job="mail")),
     ]
     rounds = [each for _ in range(40) for each in [chance.choice(choices)] * chance.randint(1, 5)] + [WELL] * 3
-    stories = {}
+    groups = {}
     for number, notice in notices_for(rounds):
-        stories.setdefault(notice.incident, []).append(notice.level)
+        groups.setdefault(notice.incident, []).append(notice.level)
         if notice.title == "Recovered: feed has stopped (shop)":
             assert all(HUNG not in each.findings and not each.sources[0].error for each in rounds[number - 2 : number])
-    assert stories
-    assert all(levels == ["critical", "recovered"] * (len(levels) // 2) for levels in stories.values())
+    assert groups
+    assert all(levels == ["critical", "recovered"] * (len(levels) // 2) for levels in groups.values())
 
 
 NO_WORKER = finding("no-worker", job=None, summary="cron has no worker")

@@ -4,9 +4,10 @@ from datetime import timedelta
 import msgspec
 import pytest
 
+from tests.support.cadences import cron
 from tests.watch.reports import HOUR, MINUTE, NOON, SHOP, finding, job, report
-from unjam.cadence import Cadence
-from unjam.report import Tally
+from unjam.cron import Cadence
+from unjam.model.report import Tally
 from unjam.settings.source import Ignore
 from unjam.watch.handles import handle_of
 from unjam.watch.hours import Hour, with_news
@@ -81,7 +82,7 @@ def test_queue_that_loses_all_its_schedulers_is_critical_though_another_queue_st
 
 
 @pytest.mark.parametrize(
-    "successor", [job("feed", key="cron:new-hash", cadence=Cadence("0 3 * * *")), job("feed", key="x", queue="jobs")]
+    "successor", [job("feed", key="cron:new-hash", cadence=cron("0 3 * * *")), job("feed", key="x", queue="jobs")]
 )
 def test_job_with_a_new_pattern_or_queue_is_not_missing(rounds, successor):
     rounds.see(job("feed"))
@@ -148,7 +149,7 @@ def test_hour_keeps_its_runs_when_the_store_trims_them_and_is_dropped_after_a_da
     assert with_news(hours, job("a"), NOON + 24 * HOUR) == {}
 
 
-@pytest.mark.parametrize("cadence", [Cadence(every=10 * MINUTE), Cadence("*/10 * * * *")])
+@pytest.mark.parametrize("cadence", [Cadence(every=10 * MINUTE), cron("*/10 * * * *")])
 def test_missed_runs_fall_in_their_hours(cadence):
     stopped = job("a", cadence=cadence, status="stuck", overdue_since=NOON + 40 * MINUTE, missed_runs=10)
     hours = with_news({}, stopped, NOON + 135 * MINUTE)

@@ -5,17 +5,17 @@ from datetime import timedelta
 
 import pytest
 
+from tests.support.cadences import cron
 from tests.watch.reports import HOUR, NOON, job
-from unjam.cadence import Cadence
-from unjam.clock import utcnow
-from unjam.state.alerts import AlertBook
+from unjam.base.clock import utcnow
+from unjam.state.alerts import AlertStore
 from unjam.state.history import History, prune
 from unjam.state.leases import Leases
 from unjam.watch.memory import Remembered, remember
 
 
 def test_memory_comes_back_whole_whatever_is_in_a_name(any_state):
-    jobs = [job("nul\0 \udcff é", last_success=NOON), job("b", cadence=Cadence("0 3 * * *", zone="Asia/Tokyo"))]
+    jobs = [job("nul\0 \udcff é", last_success=NOON), job("b", cadence=cron("0 3 * * *", zone="Asia/Tokyo"))]
     memory = remember({}, jobs, set(), NOON, HOUR)
     History(any_state, "one").save({}, memory)
     assert History(any_state, "one").load(Remembered) == memory
@@ -25,7 +25,7 @@ def test_memory_comes_back_whole_whatever_is_in_a_name(any_state):
 
 
 def test_pruning_drops_only_what_no_watcher_uses(any_state):
-    books = [AlertBook(Leases(any_state), name) for name in ("used", "unused")]
+    books = [AlertStore(Leases(any_state), name) for name in ("used", "unused")]
     for book in books:
         History(any_state, book.destination).save({}, {"job": 1})
         book.review("used", HOUR, dict, lambda before: (before, ["news"]))
@@ -52,6 +52,7 @@ def test_lease_that_has_run_out_is_taken_over(any_state):
     assert Leases(any_state).hold("duty", HOUR)
 
 
+@pytest.mark.live
 def test_lease_of_a_process_that_died_on_this_machine_is_taken_at_once(state):
     with subprocess.Popen([sys.executable, "-c", ""]) as process:
         dead = Leases(state)
@@ -61,7 +62,7 @@ def test_lease_of_a_process_that_died_on_this_machine_is_taken_at_once(state):
 
 
 def test_incident_is_not_marked_as_told_unless_its_notice_is_queued(any_state):
-    book, seen = AlertBook(Leases(any_state), "hook"), []
+    book, seen = AlertStore(Leases(any_state), "hook"), []
     with pytest.raises(TypeError):
         book.review("store", HOUR, dict, lambda _: ({"told": True}, [object()]))
     book.review("store", HOUR, dict, lambda before: (before, seen.append(before)))

@@ -11,13 +11,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from unjam.base.errors import UnjamError
+from unjam.base.text import listed
 from unjam.board.pages import finding_named
-from unjam.board.rendering import as_label, page, places_of, watcher_of
-from unjam.errors import UnjamError
+from unjam.board.rendering import as_label, page, views_of, watcher_of
+from unjam.health.missing import MISSING
 from unjam.state.entry import Entry
-from unjam.text import listed
 from unjam.watch import orders
-from unjam.watch.missing import MISSING
 
 COOKIE = "unjam_csrf"
 
@@ -50,7 +50,7 @@ class Button(HTTPEndpoint):
         require_repairs(request)
         order, token = self.order_or_refusal(request), request.cookies.get(COOKIE) or secrets.token_urlsafe()
         once = secrets.token_urlsafe()
-        response = page(request, "confirm.html", places_of(request), order=order, token=token, once=once)
+        response = page(request, "confirm.html", views_of(request), order=order, token=token, once=once)
         is_https = watcher_of(request).settings.public_url.startswith("https:")
         if token != request.cookies.get(COOKIE):
             response.set_cookie(COOKIE, token, httponly=True, samesite="strict", secure=is_https)
@@ -75,59 +75,61 @@ class Button(HTTPEndpoint):
             raise HTTPException(400, "The form is incomplete. Nothing was changed; open it again.") from None
         except UnjamError as error:
             raise HTTPException(409, str(error)) from None
-        tone = "ok" if entry.is_made else "critical" if entry.is_error else "warning"
-        return page(request, "message.html", places_of(request), tone=tone, message=entry.message)
+        tone = "ok" if entry.is_applied else "critical" if entry.is_error else "warning"
+        return page(request, "message.html", views_of(request), tone=tone, message=entry.message)
 
 
 class Repair(Button):
     def order(self, request: Request) -> Order:
-        place, finding = finding_named(request, places_of(request))
+        watched, finding = finding_named(request, views_of(request))
         if finding.repair is None:
             raise HTTPException(409, "This finding has no repair. Its page says what to do.")
-        watch = watcher_of(request).watches[place.name]
+        watch = watcher_of(request).watches[watched.name]
         return Order(
             action=as_label(finding.repair.action),
-            subject=finding.job or finding.queue or place.name,
-            where=whereabouts(place.name, finding.queue),
+            subject=finding.job or finding.queue or watched.name,
+            where=whereabouts(watched.name, finding.queue),
             situation=finding.summary,
             details=finding.details,
             change=finding.repair.change,
             stakes=finding.repair.stakes,
             is_safe=finding.repair.safety == "safe",
-            seen=msgspec.json.encode(orders.Sight.of(finding)).decode(),
-            give=lambda seen, user: orders.repair(watch, finding, msgspec.json.decode(seen, type=orders.Sight), user),
+            seen=msgspec.json.encode(orders.ShownFinding.of(finding)).decode(),
+            give=lambda seen, user: orders.repair(
+                watch, finding, msgspec.json.decode(seen, type=orders.ShownFinding), user
+            ),
         )
 
 
 class Retire(Button):
     def order(self, request: Request) -> Order:
-        place, finding = finding_named(request, places_of(request))
+        watched, finding = finding_named(request, views_of(request))
         if finding.kind != MISSING:
             raise HTTPException(409, "Only a missing schedule can be retired.")
-        gone = orders.retirees(place.view.known, finding)
+        gone = orders.retirees(watched.view.known, finding)
         names = [each.job or "" for each in gone]
         return Order(
             action="Retire",
             subject=listed(names),
-            where=whereabouts(place.name, finding.queue),
+            where=whereabouts(watched.name, finding.queue),
             situation=finding.summary,
             change=f"Stop expecting {listed(names, most=20)}",
             stakes="Nothing in the store changes. A retired job is no longer reported as missing, though it does not "
             "run; it is watched again as soon as it has a schedule.",
-            seen=orders.roll_call(gone),
-            give=lambda seen, user: orders.retire(watcher_of(request).watches[place.name], finding, seen, user),
+            seen=orders.fingerprint(gone),
+            give=lambda seen, user: orders.retire(watcher_of(request).watches[watched.name], finding, seen, user),
         )
 
 
 class RunNow(Button):
     def order(self, request: Request) -> Order:
-        found = (orders.job_in(place.view.known, request.path_params["id"]) for place in places_of(request).values())
+        found = (orders.job_in(watched.view.known, request.path_params["id"]) for watched in views_of(request).values())
         job = next(filter(None, found), None)
         if job is None or not job.can_run_now:
             raise HTTPException(404, "The latest scan shows no such schedule that can be run from here.")
         watch = watcher_of(request).watches[job.source]
         with orders.session_of(watch) as session:
-            repair = session.systems[job.system].extra_run(job)
+            repair = session.extra_run(job)
         return Order(
             action="Run now",
             subject=job.name,

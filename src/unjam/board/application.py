@@ -13,15 +13,14 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from unjam.board import actions, pages
-from unjam.board.access import Gate
-from unjam.board.metrics import Figures
-from unjam.board.rendering import STATIC, places_of, watcher_of
-from unjam.report import merged
-from unjam.scanning import unchecked
+from unjam.board.auth import AuthMiddleware
+from unjam.board.metrics import MetricsCollector
+from unjam.board.rendering import STATIC, views_of, watcher_of
+from unjam.model.report import merged
 from unjam.watch.watcher import Watcher
 
 LARGEST_BODY = 16 * 1024
-MOST_SPENT_FORMS = 1000
+MAX_SPENT_FORMS = 1000
 
 
 def application(watcher: Watcher) -> Starlette:
@@ -39,27 +38,23 @@ def application(watcher: Watcher) -> Starlette:
             Route("/healthz", health),
             Mount("/static", StaticFiles(directory=STATIC)),
         ],
-        middleware=[Middleware(Gate, settings=watcher.settings)],
+        middleware=[Middleware(AuthMiddleware, settings=watcher.settings)],
         exception_handlers={HTTPException: pages.error},
         max_body_size=LARGEST_BODY,
     )
     app.router.redirect_slashes = False  # Such a redirect would lose a proxy's sub-path.
     app.state.watcher = watcher
-    app.state.spent_forms = deque(maxlen=MOST_SPENT_FORMS)
+    app.state.spent_forms = deque(maxlen=MAX_SPENT_FORMS)
     return app
 
 
 def report(request: Request) -> Response:
-    watches = watcher_of(request).watches
-    reports = (
-        unchecked(watches[name].source, "its scan is overdue") if place.is_late else place.view.report
-        for name, place in places_of(request).items()
-    )
+    reports = (source.report for source in views_of(request).values())
     return Response(json.dumps(merged(reports).to_json()), media_type="application/json")
 
 
 def metrics(request: Request) -> Response:
-    figures = Figures(watcher_of(request), list(places_of(request).values()))
+    figures = MetricsCollector(watcher_of(request), list(views_of(request).values()))
     return Response(generate_latest(figures), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
@@ -67,6 +62,6 @@ async def health(request: Request) -> Response:
     """Of the watcher itself: restarting it would not help a store that is down or jammed."""
     if watcher_of(request).faults:
         return PlainTextResponse("a round could not be recorded\n", 503)
-    if any(place.is_late for place in places_of(request).values()):
+    if any(watched.is_late for watched in views_of(request).values()):
         return PlainTextResponse("a scan is overdue\n", 503)
     return PlainTextResponse("ok\n")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from unjam.board.overview import Place
-from unjam.text import printable
+from unjam.base.text import printable
+from unjam.board.overview import SourceView
 from unjam.watch.watcher import Watcher
 
 Sample = tuple[Sequence[str | None], float]
@@ -16,31 +16,31 @@ SOURCE, JOB = ["source"], ["source", "queue", "job_name"]  # Prometheus keeps `j
 
 
 @dataclass(eq=False)
-class Figures(Collector):
+class MetricsCollector(Collector):
     watcher: Watcher
-    places: Sequence[Place]
+    sources: Sequence[SourceView]
 
     def collect(self) -> Iterator[Metric]:
-        places = self.places
-        jobs = [((j.source, j.queue, j.name), j, place.now) for place in places for j in place.view.known.jobs]
-        findings = Counter((f.source, f.kind, f.severity) for place in places for f in place.view.known.findings)
+        sources = self.sources
+        jobs = [((j.source, j.queue, j.name), j, watched.now) for watched in sources for j in watched.view.known.jobs]
+        findings = Counter((f.source, f.kind, f.severity) for watched in sources for f in watched.view.known.findings)
         yield gauge(
             "source_up",
             "Whether the last scan read the source, found jobs or queues there, and is recent.",
             SOURCE,
-            (([place.name], place.trouble is None) for place in places),
+            (([watched.name], watched.trouble is None) for watched in sources),
         )
         yield gauge(
             "source_scan_age_seconds",
             "Time since the last scan ended.",
             SOURCE,
-            (([p.name], (p.clock - p.view.at).total_seconds()) for p in places if p.view.at),
+            (([p.name], (p.clock - p.view.at).total_seconds()) for p in sources if p.view.at),
         )
         yield gauge(
             "source_scan_duration_seconds",
             "How long the last scan took.",
             SOURCE,
-            (([p.name], p.view.took.total_seconds()) for p in places if p.view.at),
+            (([p.name], p.view.took.total_seconds()) for p in sources if p.view.at),
         )
         yield gauge("findings", "Findings, victims included.", ["source", "kind", "severity"], findings.items())
         yield gauge(
@@ -55,7 +55,7 @@ class Figures(Collector):
             JOB,
             ((labels, max((now - (job.overdue_since or now)).total_seconds(), 0)) for labels, job, now in jobs),
         )
-        unsent = sum(courier.unsent for courier in self.watcher.couriers if courier.failures)
+        unsent = sum(sender.unsent for sender in self.watcher.senders if sender.failures)
         yield gauge("alerts_undelivered", "Alerts that wait for a destination that has failed.", [], [([], unsent)])
 
 

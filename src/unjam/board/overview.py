@@ -1,21 +1,18 @@
 """What the board says at the top: the verdict, each source, and the findings with their victims."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Literal, NamedTuple, Self
+from typing import Self
 
-from unjam.report import Finding, Story, stories_in, worst_first
-from unjam.text import counted
-from unjam.watch.missing import MISSING
+from unjam.health.missing import MISSING
+from unjam.health.verdict import Tone, Verdict, verdict_on
+from unjam.model.report import Finding, FindingGroup, Report, SourceReport, groups_in, merged, worst_first
 from unjam.watch.rounds import SourceWatch, View
-
-Tone = Literal["critical", "warning", "unknown", "info", "ok"]
 
 
 @dataclass(frozen=True)
-class Place:
+class SourceView:
     """A source as one request sees it."""
 
     view: View
@@ -29,6 +26,17 @@ class Place:
     @property
     def name(self) -> str:
         return self.view.report.sources[0].name
+
+    @property
+    def report(self) -> Report:
+        """The last round's, unless the next should have ended by now."""
+        if not self.is_late:
+            return self.view.report
+        source = self.view.report.sources[0]
+        return Report(
+            scanned_at=self.clock,
+            sources=(SourceReport(name=source.name, url=source.url, error="its scan is overdue"),),
+        )
 
     @property
     def now(self) -> datetime:
@@ -47,44 +55,31 @@ class Place:
             return "Scan overdue"
         if self.view.at is None:
             return "Scanning"
-        return ("Nothing found" if source.is_empty else "Unreachable") if source.error else None
+        return (
+            ("Nothing found" if source.is_empty else "Partly checked" if source.checked else "Unreachable")
+            if source.error
+            else None
+        )
 
     @property
     def tone(self) -> Tone:
         if self.trouble:
             return "unknown" if self.trouble == "Scanning" else "critical"
         worst = self.view.report.findings[:1]
-        return worst[0].severity if worst and worst[0].is_loud else "ok"
+        return worst[0].severity if worst and worst[0].needs_attention else "ok"
 
 
-class Verdict(NamedTuple):
-    tone: Tone
-    headline: str
+def groups_of(sources: Iterable[SourceView]) -> list[FindingGroup]:
+    return groups_in(worst_first(finding for watched in sources for finding in watched.view.known.findings))
 
 
-def stories_of(places: Iterable[Place]) -> list[Story]:
-    return stories_in(worst_first(finding for place in places for finding in place.view.known.findings))
-
-
-def verdict_on(places: Sequence[Place], stories: Sequence[Story]) -> Verdict:
-    """Green only when every source has just been read and none has a loud finding or a failing job."""
-    counts = Counter(
-        next((level for level in ("critical", "warning") if level in severities), "info")
-        for severities in ({finding.severity for finding in (s.cause, *s.victims)} for s in stories)
-    )
-    unread = [place for place in places if place.trouble and place.tone == "critical"]
-    nouns = {"critical": "critical problem", "warning": "warning"}
-    parts = [counted(counts[level], noun) for level, noun in nouns.items() if counts[level]]
-    if unseen := [place for place in unread if not (place.is_current and place.view.report.findings)]:
-        what = "holds no jobs" if len(unseen) == 1 and unseen[0].is_current else "cannot be checked"
-        parts.append(f"{unseen[0].name if len(unseen) == 1 else counted(len(unseen), 'source')} {what}")
-    if parts:
-        return Verdict("critical" if counts["critical"] or unread else "warning", ", ".join(parts))
-    if any(place.trouble for place in places):
-        return Verdict("unknown", "Waiting for the first scan")
-    if failing := sum(job.status == "failing" for place in places for job in place.view.known.jobs):
-        return Verdict("warning", f"Nothing is stuck; the latest run of {counted(failing, 'job')} failed")
-    return Verdict("ok", "Nothing is stuck")
+def current_verdict(sources: Sequence[SourceView]) -> Verdict:
+    """On the last findings of each source, and on whether it can be read now."""
+    scanned = [source for source in sources if source.trouble != "Scanning"]
+    reports = [replace(source.view.known, sources=source.report.sources) for source in scanned]
+    verdict = verdict_on(merged(reports)) if reports else Verdict("ok", "")
+    is_premature = len(scanned) < len(sources) and verdict.tone == "ok"
+    return Verdict("unknown", "Waiting for the first scan") if is_premature else verdict
 
 
 def action_on(finding: Finding) -> str | None:

@@ -13,11 +13,11 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from unjam.board.overview import Place, action_on
-from unjam.catalogue import kinds
-from unjam.clock import format_duration, format_moment, format_relative, utcnow
-from unjam.report import jsonable
-from unjam.text import counted, printable
+from unjam.base.clock import format_duration, format_moment, format_relative, utcnow
+from unjam.base.text import counted, printable
+from unjam.board.overview import SourceView, action_on
+from unjam.model.report import jsonable
+from unjam.schedulers.registry import kinds
 from unjam.watch.watcher import Watcher
 
 STATIC = Path(__file__).with_name("static")
@@ -76,15 +76,17 @@ def watcher_of(request: Request) -> Watcher:
     return watcher
 
 
-def places_of(request: Request) -> dict[str, Place]:
+def views_of(request: Request) -> dict[str, SourceView]:
     now = utcnow()
-    return {name: Place.of(watch, now) for name, watch in watcher_of(request).watches.items()}
+    return {name: SourceView.of(watch, now) for name, watch in watcher_of(request).watches.items()}
 
 
-def page(request: Request, template: str, places: dict[str, Place], status: int = 200, **values: Any) -> HTMLResponse:
+def page(
+    request: Request, template: str, sources: dict[str, SourceView], status: int = 200, **values: Any
+) -> HTMLResponse:
     """Every link is relative, so the board works under any sub-path."""
     watcher, now = watcher_of(request), utcnow()
-    ended = [place.view.at for place in places.values() if place.view.at]
+    ended = [watched.view.at for watched in sources.values() if watched.view.at]
     quickest, slowest = SECONDS_BETWEEN_REFRESHES
 
     def query(**changes: object) -> str:
@@ -93,12 +95,12 @@ def page(request: Request, template: str, places: dict[str, Place], status: int 
     html = (templates().get_template(template)).render(
         root="../" * (request.scope["path"].count("/") - 1) or "./",
         query=query,
-        places=places,
+        sources=sources,
         now=now,
         age=now - min(ended) if ended else None,
         refresh=min(max(watcher.settings.interval.total_seconds(), quickest), slowest),
         settings=watcher.settings,
-        problems=watcher.faults + watcher.mishaps,
+        problems=watcher.faults + watcher.delivery_errors,
         **values,
     )
     return HTMLResponse(html, status)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, get_args
 
-from unjam.board.overview import Place, Tone
-from unjam.cadence import Cadence
-from unjam.catalogue import kinds
-from unjam.report import Finding, Job
+from unjam.board.overview import SourceView
+from unjam.cron import Cadence
+from unjam.health.verdict import Tone
+from unjam.model.report import Finding, Job
+from unjam.schedulers.registry import kinds
 from unjam.watch.handles import handle_of
 from unjam.watch.hours import Hour, last_day
 
@@ -21,6 +22,7 @@ PLAIN_STATUSES: dict[str, tuple[str, Tone]] = {
     "running": ("Running", "ok"),
     "waiting": ("Waiting", "ok"),
     "ended": ("Ended", "info"),
+    "unknown": ("Not checked", "unknown"),
     "failing": ("Failing", "warning"),
     "overdue": ("Overdue", "warning"),
 }
@@ -40,7 +42,7 @@ class Cell(NamedTuple):
 @dataclass(frozen=True)
 class Row:
     job: Job
-    place: Place
+    watched: SourceView
     findings: Sequence[Finding]
     badges: Sequence[Badge]
 
@@ -62,8 +64,8 @@ class Row:
 
     def strip(self) -> tuple[list[Cell], str]:
         """A cell for each hour, and the whole day in words."""
-        known = self.place.view.memory.get(handle_of(self.job.key))
-        hours = {start: known.hours.get(start, Hour()) if known else Hour() for start in last_day(self.place.now)}
+        known = self.watched.view.memory.get(handle_of(self.job.key))
+        hours = {start: known.hours.get(start, Hour()) if known else Hour() for start in last_day(self.watched.now)}
         cells = [Cell(look_of(hour), f"{start.hour:02}:00 UTC: {spelled(hour)}") for start, hour in hours.items()]
         return cells, spelled(Hour(*map(sum, zip(*hours.values(), strict=True))))
 
@@ -82,21 +84,24 @@ class Table:
     pages: int
 
 
-def rows_of(places: Iterable[Place]) -> Iterator[Row]:
-    for place in places:
+def rows_of(sources: Iterable[SourceView]) -> Iterator[Row]:
+    for watched in sources:
         about: dict[str | None, list[Finding]] = {}
-        for finding in place.view.known.findings:
+        for finding in watched.view.known.findings:
             about.setdefault(finding.job_key, []).append(finding)
-        for job in place.view.known.jobs:
-            findings = about.get(job.key, ()) if place.is_current else ()
+        for job in watched.view.known.jobs:
+            findings = about.get(job.key, ()) if watched.is_current else ()
             yield Row(
-                job, place, findings, badges_of(job, findings) if place.is_current else [Badge("Unknown", "unknown")]
+                job,
+                watched,
+                findings,
+                badges_of(job, findings) if watched.is_current else [Badge("Unknown", "unknown")],
             )
 
 
 def badges_of(job: Job, findings: Sequence[Finding]) -> list[Badge]:
     """A fault that leaves the job running, such as an orphaned run, stands beside its status."""
-    telling = [f for f in findings if f.is_loud or kinds()[f.kind].status == job.status == "missing"]
+    telling = [f for f in findings if f.needs_attention or kinds()[f.kind].status == job.status == "missing"]
     badges: dict[str, Badge] = {}
     for finding in telling:
         badges.setdefault(finding.kind, Badge(kinds()[finding.kind].badge, finding.severity, finding))
@@ -105,9 +110,9 @@ def badges_of(job: Job, findings: Sequence[Finding]) -> list[Badge]:
     return [*badges.values(), Badge(*PLAIN_STATUSES.get(job.status, (job.status.capitalize(), "warning")))]
 
 
-def table_of(places: Iterable[Place], search: str = "", show: str = "", page: int = 1) -> Table:
+def table_of(sources: Iterable[SourceView], search: str = "", show: str = "", page: int = 1) -> Table:
     words = search.casefold().split()
-    found = [row for row in rows_of(places) if not words or row.matches(words)]
+    found = [row for row in rows_of(sources) if not words or row.matches(words)]
     counts = Counter(row.group for row in found) + Counter({"": len(found)})
     kept = [row for row in found if show in ("", row.group)]
     kept.sort(key=lambda row: (min(TONES.index(row.tone), TONES.index("info")), row.job.source, row.job.name))

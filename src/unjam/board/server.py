@@ -1,27 +1,28 @@
 """Runs the watcher and its board until SIGTERM or Ctrl-C."""
 
+import gc
 import logging
 import signal
 import socket
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import uvicorn
 from msgspec.structs import replace
 
-from unjam.board.access import check_exposure
+from unjam.base.clock import format_duration
+from unjam.base.errors import UnjamError
+from unjam.base.text import counted, listed, non_empty
 from unjam.board.application import application
-from unjam.clock import format_duration
-from unjam.errors import UnjamError
-from unjam.settings.load import Settings
+from unjam.board.auth import check_exposure
+from unjam.service.sources import Settings
 from unjam.settings.serve import ServeSettings
 from unjam.state.database import open_state
-from unjam.text import counted, listed, printable, those_said
-from unjam.urls import mask_urls
+from unjam.terminal.logs import log_to_stderr
 from unjam.watch.watcher import Watcher
 
 SECONDS_FOR_REQUESTS = 5
+USUAL_GC_THRESHOLD = 700
 
 
 def serve(settings: Settings, *, port: int | None = None, allow_repairs: bool = False) -> None:
@@ -32,7 +33,8 @@ def serve(settings: Settings, *, port: int | None = None, allow_repairs: bool = 
         allow_repairs=allow_repairs or settings.serve.allow_repairs,
     )
     check_exposure(own)
-    log_to_stderr()
+    log_to_stderr(logging.INFO)
+    gc.set_threshold(USUAL_GC_THRESHOLD)  # Memory would creep between the rarer collections of a short command.
     with listening(own) as listener:
         watcher = Watcher(Settings(settings.sources, own), open_state())
         config = uvicorn.Config(
@@ -42,7 +44,7 @@ def serve(settings: Settings, *, port: int | None = None, allow_repairs: bool = 
             log_config=None,
             access_log=False,
             server_header=False,
-            proxy_headers=False,  # The gate needs the real peer, to know whether it is a trusted proxy.
+            proxy_headers=False,  # The middleware needs the real peer, to know whether it is a trusted proxy.
             timeout_graceful_shutdown=SECONDS_FOR_REQUESTS,
         )
         server = uvicorn.Server(config)
@@ -68,10 +70,10 @@ def address_of(listener: socket.socket) -> str:
 
 def summary(watcher: Watcher) -> str:
     settings = watcher.settings
-    parts = those_said(
+    parts = non_empty(
         f"watching {listed(list(watcher.watches))} every {format_duration(settings.interval)}",
         "buttons on" if settings.allow_repairs else "read-only (see --allow-repairs)",
-        counted(len(watcher.couriers), "alert URL") if watcher.couriers else "no alerts (see --alert)",
+        counted(len(watcher.senders), "alert URL") if watcher.senders else "no alerts (see --alert)",
         f"repairing {listed(settings.auto_fix, most=10)} automatically" if settings.auto_fix else None,
     )
     return "; ".join(parts)
@@ -90,18 +92,3 @@ def stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-class PlainLines(logging.Formatter):
-    converter = time.gmtime  # type: ignore[assignment]
-
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return f"{self.formatTime(record, '%Y-%m-%dT%H:%M:%SZ')} {printable(mask_urls(record.message))}"
-
-
-def log_to_stderr() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(PlainLines())
-    for name, level in (("unjam", logging.INFO), ("uvicorn", logging.ERROR)):
-        logging.getLogger(name).handlers = [handler]
-        logging.getLogger(name).setLevel(level)

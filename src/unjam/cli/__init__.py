@@ -2,27 +2,33 @@
 
 import atexit
 import gc
+import logging
 import os
 import sys
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from unjam.errors import UnjamError
-from unjam.text import printable
-from unjam.urls import mask, mask_urls
+from unjam.base.errors import UnjamError
+from unjam.base.text import excerpt, printable
+from unjam.base.urls import mask, mask_urls
+from unjam.cli.debug import with_debug
 
-# Each is the function of that name in the module of that name.
-COMMANDS = ("scan", "fix", "run_now", "log", "undo", "explain", "classify", "serve", "demo")
+# Each is the function of that name in its module.
+COMMANDS = {name: f"unjam.cli.{name}" for name in ("scan", "fix", "run_now", "log", "undo", "explain", "serve")}
 
 
-def application(first_word: str) -> typer.Typer:
+log = logging.getLogger("unjam")
+
+
+def application(first_word: str, commands: Mapping[str, str] = COMMANDS) -> typer.Typer:
     """Loads only the command that is asked for, so that `scan` does not wait for SQL and web libraries."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(unjam)
-    for name in [name for name in COMMANDS if name.replace("_", "-") == first_word] or COMMANDS:
-        app.command()(getattr(import_module(f"unjam.cli.{name}"), name))
+    for name in [name for name in commands if name.replace("_", "-") == first_word] or commands:
+        app.command()(with_debug(getattr(import_module(commands[name]), name)))
     return app
 
 
@@ -40,17 +46,17 @@ def unjam(
     """Find the scheduled jobs that have silently stopped, say why, and get them running again."""
 
 
-def main() -> None:
+def main(more_commands: Mapping[str, str]) -> None:
     # Collecting the libraries' objects, as they load and at exit, would take a quarter of a short command's time.
     atexit.register(gc.freeze)
-    first_word = "".join(sys.argv[1:2])
-    if first_word != "serve":  # Its memory would creep between rarer collections.
-        gc.set_threshold(20_000)
+    gc.set_threshold(20_000)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        status = application(first_word)(prog_name="unjam", standalone_mode=False)
+        app = application("".join(sys.argv[1:2]), {**COMMANDS, **more_commands})
+        status = app(prog_name="unjam", standalone_mode=False)
         sys.stdout.flush()
     except UnjamError as error:
+        log.debug("the command failed", exc_info=error)
         status = complain(str(error))
     except typer.TyperException as error:
         status = complain_of_usage(error.format_message())
@@ -62,6 +68,9 @@ def main() -> None:
             raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
+    except Exception as error:
+        log.debug("the command failed", exc_info=error)
+        status = complain(f"unjam failed: {type(error).__name__}: {excerpt(str(error))} (--debug shows where)")
     if status == 130:
         complain("interrupted")
     sys.exit(status)

@@ -4,17 +4,17 @@ from typing import Annotated
 
 import typer
 
-from unjam.catalogue import kind_named, kinds
+from unjam.schedulers.registry import kinds
 from unjam.terminal.output import paragraph, say
 
 
 def explain(kind: Annotated[str | None, typer.Argument(metavar="[KIND]", help="Default: list them.")] = None) -> None:
-    """What a kind of finding means, how it is told, its repair and its lasting fix."""
+    """What a kind of finding means, how it is detected, its repair and its lasting fix."""
     if kind is None:
         for entry in kinds().values():
             paragraph(entry.title, label=entry.name.ljust(23))
         return
-    entry = kind_named(kind)
+    entry = kinds().named(kind)
     paragraph(f"{entry.name}: {entry.title} ({entry.systems})", style="bold")
     for heading, text in entry.sections.items():
         say()

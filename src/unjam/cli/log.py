@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
+from unjam.base.clock import format_duration, utcnow
+from unjam.base.text import counted
 from unjam.cli import options
-from unjam.clock import format_duration, utcnow
-from unjam.repairing.recovery import settle_everywhere
-from unjam.report import SCHEMA
+from unjam.model.report import SCHEMA
+from unjam.service.recovery import settle_everywhere
 from unjam.state.database import existing_state, open_state
 from unjam.state.journal import Journal
 from unjam.terminal.log import print_log
 from unjam.terminal.output import print_json, say
-from unjam.text import counted
 
 
 def log(

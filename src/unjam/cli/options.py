@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from unjam.clock import parse_duration
-from unjam.errors import UnjamError
+from unjam.base.clock import parse_duration
+from unjam.base.errors import UnjamError
 
 
 def duration(text: str) -> timedelta:
@@ -34,7 +34,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Grace = Annotated[timedelta | None, duration_option("How late due work may be. Default: 60s.")]
 MaxRuntime = Annotated[
     timedelta | None,
-    duration_option("How long a run may take. Default: learned from kept runs on Redis, else 60m (Medusa jobs: 60s)."),
+    duration_option("How long a run may take. Default: learned from its kept runs, else 60m."),
 ]
 Timezone = Annotated[
     str | None, typer.Option(metavar="ZONE", help="The application's time zone, for cron patterns that store none.")
@@ -43,9 +43,5 @@ Queues = Annotated[list[str] | None, typer.Option("--queue", metavar="NAME", hel
 Prefixes = Annotated[
     list[str] | None, typer.Option("--prefix", metavar="PREFIX", help="Only queues with this prefix. Repeatable.")
 ]
-AppDir = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="A Medusa application, whose src/jobs is compared with Redis.")
-]
 Schema = Annotated[str | None, typer.Option(metavar="NAME", help="The SQL schema that holds the tables.")]
 ServiceKey = Annotated[Path | None, typer.Option(metavar="FILE", help="A HANA or PostgreSQL service key, as a source.")]
-MaxAttempts = Annotated[int | None, typer.Option(min=1, metavar="N", help="CAP's maxAttempts, if not its default.")]

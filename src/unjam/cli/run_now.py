@@ -7,19 +7,16 @@ from typing import Annotated
 
 import typer
 
-from unjam import repairing
+from unjam.base.errors import Refused, UnjamError
+from unjam.base.text import listed
 from unjam.cli import options
 from unjam.cli.sources import settings_from
-from unjam.errors import Refused, UnjamError
-from unjam.report import Job, Repair, Report
-from unjam.scanning import Session
-from unjam.state.database import open_state
-from unjam.state.journal import Journal
-from unjam.state.process import local_actor
+from unjam.model.report import Job, Report
+from unjam.service.repairing import Repairer
+from unjam.service.session import Session
 from unjam.terminal.output import paragraph
 from unjam.terminal.plan import print_entry
 from unjam.terminal.progress import progress_on_stderr
-from unjam.text import listed
 
 
 def run_now(
@@ -39,22 +36,21 @@ def run_now(
     with Session(settings.sources[0]) as session:
         with progress_on_stderr() as progress:
             job = job_named(name, session.scan(progress))
-        if repair := extra_run(session, job):
+        with suppress(Refused):  # There is then nothing to ask, and the attempt is still journalled.
+            repair = session.extra_run(job)
             paragraph(f"{repair.change.rstrip('.')}.", style="bold")
             paragraph(repair.stakes)
             if not yes:
                 ask()
-        journal = Journal(open_state())
-        repairing.settle(session, journal)
-        entry = repairing.run_now(session, journal, job, local_actor())
-    if not entry.is_made:
+        entry = Repairer(session).run_now(job)
+    if not entry.is_applied:
         raise UnjamError(entry.message)
     print_entry(entry)
 
 
 def job_named(name: str, report: Report) -> Job:
     (source,) = report.sources
-    if source.error:
+    if source.error and not any(name in (job.name, job.key) for job in report.jobs):
         raise UnjamError(f"{source.name}: {source.error}")
     named = [job for job in report.jobs if name in (job.name, job.key)]
     matches = [job for job in named if job.can_run_now] or named
@@ -65,14 +61,6 @@ def job_named(name: str, report: Report) -> Job:
         hint = "".join(f"did you mean {close}? " for close in get_close_matches(name, [j.name for j in report.jobs], 1))
         raise UnjamError(f"{source.name} has no scheduled job named {name}; {hint}`unjam scan` lists them")
     return matches[0]
-
-
-def extra_run(session: Session, job: Job) -> Repair | None:
-    """None if it will be refused: there is then nothing to ask, and the attempt is still journalled."""
-    with suppress(Refused):
-        if job.system in session.systems:
-            return session.systems[job.system].extra_run(job)
-    return None
 
 
 def ask() -> None:

@@ -4,8 +4,8 @@ import typer
 
 from unjam.cli import options
 from unjam.cli.sources import takes_sources
-from unjam.scanning import scan_sources
-from unjam.settings.load import Settings
+from unjam.service.session import scan_sources
+from unjam.service.sources import Settings
 from unjam.terminal.commands import fix_command
 from unjam.terminal.output import print_errors, print_json
 from unjam.terminal.progress import progress_on_stderr

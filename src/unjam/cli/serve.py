@@ -7,10 +7,12 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import replace
 
+from unjam.base.urls import unquoted
 from unjam.board import server
 from unjam.cli import options
 from unjam.cli.sources import takes_sources
-from unjam.settings.load import Settings, unquoted
+from unjam.schedulers.registry import kinds
+from unjam.service.sources import Settings
 
 Host = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Default: 127.0.0.1. Any other needs UNJAM_PASSWORD or a proxy.")
@@ -54,4 +56,4 @@ def serve(
         "password": os.environ.get("UNJAM_PASSWORD", "").strip(),
     }
     own = replace(settings.serve, **{key: value for key, value in given.items() if value not in (None, "", ())})
-    server.serve(Settings(settings.sources, own), port=port, allow_repairs=allow_repairs)
+    server.serve(Settings(settings.sources, own.with_known_kinds(kinds())), port=port, allow_repairs=allow_repairs)

@@ -1,11 +1,15 @@
 """The options that say where to look and by which thresholds, for the commands that take them all."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any, get_args
+
+import typer
 
 from unjam.cli import options
-from unjam.settings.load import Overrides, Settings, load_settings
+from unjam.cli.signatures import Command, as_command, option, parameters_of
+from unjam.schedulers import registry
+from unjam.service.sources import Settings, load_settings
+from unjam.settings.table import Option
 
 
 def settings_from(
@@ -14,35 +18,30 @@ def settings_from(
     max_runtime: options.MaxRuntime = None,
     queue: options.Queues = None,
     prefix: options.Prefixes = None,
-    app_dir: options.AppDir = None,
     timezone: options.Timezone = None,
     schema: options.Schema = None,
     service_key: options.ServiceKey = None,
-    max_attempts: options.MaxAttempts = None,
     config: options.Config = None,
+    **own: Any,
 ) -> Settings:
-    overrides = Overrides(
-        grace=grace,
-        max_runtime=max_runtime,
-        timezone=timezone,
-        queues=tuple(queue or ()),
-        prefixes=tuple(prefix or ()),
-        app_dir=app_dir,
-        schema=schema,
-        max_attempts=max_attempts,
-    )
-    return load_settings(urls or (), config, overrides, service_key)
+    """`own` are the options that schedulers bring."""
+    thresholds = {"grace": grace, "max_runtime": max_runtime, "timezone": timezone}
+    narrowing = {"queues": tuple(queue or ()), "prefixes": tuple(prefix or ()), "schema": schema}
+    return load_settings(urls or (), config, service_key, **thresholds, **narrowing, **own)
 
 
-def takes_sources(command: Callable[..., None]) -> Callable[..., None]:
+def flag_for(own: Option[Any]) -> inspect.Parameter:
+    """An annotated type may give a least value, as msgspec's `Meta(ge=1)`."""
+    plain, *limits = get_args(own.type) or (own.type,)
+    flag = typer.Option(metavar=own.metavar, help=own.help, min=limits[0].ge if limits else None)
+    return option(own.name, Annotated[plain | None, flag])
+
+
+def takes_sources(command: Command) -> Command:
     """Puts the options of `settings_from` in place of the command's first parameter, which gets their result."""
-    shared = inspect.signature(settings_from).parameters
-    parameters = [*list(inspect.signature(command).parameters.values())[1:], *shared.values()]
+    shared = [*parameters_of(settings_from), *(flag_for(own) for own in registry.options() if own.help)]
 
     def run(**given: Any) -> None:
-        command(settings_from(**{name: given.pop(name) for name in shared}), **given)
+        command(settings_from(**{parameter.name: given.pop(parameter.name) for parameter in shared}), **given)
 
-    run.__name__, run.__doc__ = command.__name__, command.__doc__
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return run
+    return as_command(run, command, [*parameters_of(command)[1:], *shared])

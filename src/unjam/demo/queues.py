@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from threading import Event, Thread
 
-from unjam.errors import UnjamError
+from unjam.base.errors import UnjamError
 from unjam.settings.source import JobSettings, Source
 from unjam.settings.table import Duration
 

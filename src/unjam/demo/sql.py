@@ -9,10 +9,10 @@ from pathlib import Path
 from threading import Event, Thread
 from uuid import uuid4
 
-from unjam.cadence import Cadence
-from unjam.clock import to_ms, utcnow
+from unjam.base.clock import to_ms, utcnow
+from unjam.cron import CRONTAB, Cadence
 from unjam.settings.source import Source
-from unjam.sql.times import iso_text
+from unjam.stores.sql.times import iso_text
 
 TABLES = """
 CREATE TABLE cds_outbox_Messages (
@@ -90,7 +90,9 @@ def keep_ticking(database: sqlite3.Connection, stop: Event) -> None:
 
 
 CADENCES = {
-    job: Cadence(pattern=every) if isinstance(every, str) else Cadence(every=timedelta(milliseconds=every))
+    job: Cadence(pattern=every, dialect=CRONTAB)
+    if isinstance(every, str)
+    else Cadence(every=timedelta(milliseconds=every))
     for job, every in JOBS.items()
 }
 

@@ -3,16 +3,13 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import ExitStack
 
-from unjam import repairing
+from unjam.base.errors import UnjamError
 from unjam.demo.stage import Stage
-from unjam.errors import UnjamError
-from unjam.report import Finding, Report, merged
-from unjam.scanning import Session
-from unjam.state.database import open_state
-from unjam.state.journal import Journal
+from unjam.model.report import Finding, Report
+from unjam.service.fixing import fix
+from unjam.service.planning import plan
+from unjam.service.session import scan_sources
 from unjam.terminal.output import paragraph, say
 from unjam.terminal.report import print_report
 
@@ -21,41 +18,34 @@ RUN_LIMIT_SECONDS = 20
 
 
 def give_tour(stage: Stage) -> None:
-    with ExitStack() as cleanup:
-        sessions = {source.name: cleanup.enter_context(Session(source)) for source in stage.sources}
-        heading("1. What has stopped, and why", "unjam scan")
-        before = scan(sessions.values())
-        print_report(before)
-        say()
+    heading("1. What has stopped, and why", "unjam scan")
+    before = scan(stage)
+    print_report(before)
+    say()
 
-        # On throwaway stores, the repairs that need confirming can be confirmed too.
-        also = list(dict.fromkeys(finding.kind for finding in repairing.plan(before).held))
-        heading("2. Repairs", " ".join(["unjam fix --apply", *(f"--also {kind}" for kind in also)]))
-        runs_before = stage.queue_runs.copy()
-        journal = Journal(open_state())
-        cleanup.callback(journal.engine.dispose)
-        repaired = []
-        for finding in repairing.plan(before, also).steps:
-            entry = repairing.apply(sessions[finding.source], journal, finding, actor="demo")
-            paragraph(entry.message, 2, "- ", style="" if entry.is_made else "red")
-            if entry.is_made:
-                repaired.append(finding)
-        say()
+    # On throwaway stores, the repairs that need confirming can be confirmed too.
+    also = list(dict.fromkeys(finding.kind for finding in plan(before).held))
+    heading("2. Repairs", " ".join(["unjam fix --apply", *(f"--also {kind}" for kind in also)]))
+    runs_before = stage.queue_runs.copy()
+    result = fix(stage.sources, apply=True, also=also, actor="demo", pauses=())
+    for entry in result.entries.values():
+        paragraph(entry.message, 2, "- ", style="" if entry.is_applied else "red")
+    say()
 
-        heading("3. Afterwards")
-        stopped = [finding for finding in repaired if finding.kind in STOPPING_KINDS]
-        deadline = time.monotonic() + RUN_LIMIT_SECONDS
-        while True:
-            after, runs = scan(sessions.values()), stage.queue_runs - runs_before
-            silent = [finding for finding in stopped if not has_run(finding, before, after, runs)]
-            if not silent or time.monotonic() > deadline:
-                break
-            time.sleep(0.2)
-        print_outcome(stopped, silent, after)
+    heading("3. Afterwards")
+    stopped = [f for f in result.plan.steps if f.kind in STOPPING_KINDS and result.entries[f.id].is_applied]
+    deadline = time.monotonic() + RUN_LIMIT_SECONDS
+    while True:
+        after, runs = scan(stage), stage.queue_runs - runs_before
+        silent = [finding for finding in stopped if not has_run(finding, before, after, runs)]
+        if not silent or time.monotonic() > deadline:
+            break
+        time.sleep(0.2)
+    print_outcome(stopped, silent, after)
 
 
-def scan(sessions: Iterable[Session]) -> Report:
-    report = merged(session.scan() for session in sessions)
+def scan(stage: Stage) -> Report:
+    report = scan_sources(stage.sources)
     for source in report.sources:
         if source.error:
             raise UnjamError(f"the demo's store {source.name} could not be checked: {source.error}")
@@ -80,8 +70,8 @@ def print_outcome(stopped: list[Finding], silent: list[Finding], after: Report) 
         else:
             paragraph(f"{finding.job} is running again.", 2, "- ", style="green")
     for finding in after.findings:
-        if finding.is_loud and not finding.caused_by and not finding.repair:
-            paragraph(f"{finding.summary}. Nothing outside its worker can safely cure that.", 2, "- ", style="yellow")
+        if finding.needs_attention and not finding.caused_by and not finding.repair:
+            paragraph(f"{finding.summary}. Nothing outside its worker can safely fix that.", 2, "- ", style="yellow")
     say()
     say("Your own store:  ", ("unjam scan redis://localhost", "cyan"))
     say("The board:       ", ("unjam demo --serve", "cyan"))

@@ -1,20 +1,23 @@
 """Reads `unjam.toml`."""
 
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from unjam.clock import parse_duration
-from unjam.errors import UnjamError
+from unjam.base.clock import parse_duration
+from unjam.base.errors import UnjamError
+from unjam.base.urls import mask_urls
+from unjam.model.kinds import Catalogue
 from unjam.settings.serve import ServeSettings
 from unjam.settings.source import Ignore, JobSettings, SourceTable
-from unjam.settings.table import Duration
-from unjam.urls import mask_urls
+from unjam.settings.table import Duration, Option
 
 LARGEST_FILE = 1024 * 1024
-MOST_SOURCES = 100
+MAX_SOURCES = 100
 
 
 class ConfigFile(JobSettings, frozen=True, kw_only=True):
@@ -23,7 +26,15 @@ class ConfigFile(JobSettings, frozen=True, kw_only=True):
     serve: ServeSettings = msgspec.field(default_factory=ServeSettings)
 
 
-def read_config(path: Path) -> ConfigFile:
+def with_options(options: Sequence[Option[Any]]) -> type[ConfigFile]:
+    """The shape of a file whose sources also take these keys."""
+    fields = [(option.name, option.type | None, None) for option in options]
+    table = msgspec.defstruct("SourceTable", fields, bases=(SourceTable,), frozen=True, kw_only=True)
+    sources: list[Any] = [("sources", dict[str, table], {})]  # type: ignore[valid-type]
+    return msgspec.defstruct("ConfigFile", sources, bases=(ConfigFile,), frozen=True, kw_only=True)  # type: ignore[return-value]
+
+
+def read_config(path: Path, options: Sequence[Option[Any]], kinds: Catalogue) -> ConfigFile:
     def decode(wanted: type, value: Any) -> Any:
         if wanted is Duration:
             return Duration(seconds=parse_duration(str(value)).total_seconds())
@@ -36,9 +47,11 @@ def read_config(path: Path) -> ConfigFile:
             content = file.read(LARGEST_FILE + 1)
         if len(content) > LARGEST_FILE:
             raise UnjamError("larger than the limit of 1 MiB")
-        config = msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), ConfigFile, dec_hook=decode)
-        if len(config.sources) > MOST_SOURCES:
-            raise UnjamError(f"more than the limit of {MOST_SOURCES} sources")
+        config = msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), with_options(options), dec_hook=decode)
+        if len(config.sources) > MAX_SOURCES:
+            raise UnjamError(f"more than the limit of {MAX_SOURCES} sources")
+        ignore = tuple(replace(rule, kind=rule.kind and kinds.named(rule.kind).name) for rule in config.ignore)
+        return replace(config, ignore=ignore, serve=config.serve.with_known_kinds(kinds))
     except OSError as error:
         raise UnjamError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -50,4 +63,3 @@ def read_config(path: Path) -> ConfigFile:
     except (msgspec.ValidationError, UnjamError) as error:
         problem = str(error).replace("Object contains unknown field", "unknown key").replace("`$.", "`")
         raise UnjamError(f"{path}: {mask_urls(problem)}") from None
-    return config

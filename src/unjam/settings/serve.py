@@ -2,21 +2,17 @@
 
 from datetime import timedelta
 from ipaddress import ip_network
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 import msgspec
 
-from unjam.catalogue import kind_named
-from unjam.errors import UnjamError
+from unjam.base.errors import UnjamError
+from unjam.base.text import listed
+from unjam.model.kinds import Catalogue
 from unjam.settings.table import Duration, Table
-from unjam.text import listed
 
 SHORTEST_INTERVAL = timedelta(milliseconds=100)
-KINDS_WITH_A_SAFE_REPAIR = (
-    "blocked-job-id", "dangling-reference", "orphaned-run", "pending-too-long", "scheduler-not-armed",
-    "stale-dedup-key",
-)  # fmt: skip
 
 
 class ServeSettings(Table, frozen=True, kw_only=True):
@@ -51,18 +47,21 @@ class ServeSettings(Table, frozen=True, kw_only=True):
                 ip_network(proxy, strict=False)
             except ValueError:
                 raise UnjamError(f"{proxy!r} in trusted_proxies is not an address such as 10.0.0.0/8") from None
-        kinds = tuple(kind_named(word).name for word in self.auto_fix)
-        for kind in kinds:
-            if kind not in KINDS_WITH_A_SAFE_REPAIR:
-                others = listed(KINDS_WITH_A_SAFE_REPAIR, most=len(KINDS_WITH_A_SAFE_REPAIR))
-                raise UnjamError(f"{kind} has no safe repair, so it is never made automatically; {others} have one")
-        msgspec.structs.force_setattr(self, "auto_fix", kinds)
+
+    def with_known_kinds(self, kinds: Catalogue) -> Self:
+        """Spells `auto_fix` as the catalogue does, and refuses a kind that has no safe repair."""
+        wanted = [kinds.named(word) for word in self.auto_fix]
+        for kind in wanted:
+            if not kind.has_safe_repair:
+                others = listed(sorted(other.name for other in kinds.values() if other.has_safe_repair), len(kinds))
+                raise UnjamError(f"{kind.name} has no safe repair, so it is never automatic; {others} have one")
+        return msgspec.structs.replace(self, auto_fix=tuple(kind.name for kind in wanted))
 
     def __repr__(self) -> str:
         return f"ServeSettings({self.host!r}, {self.port})"  # The rest holds secrets.
 
     @property
-    def patience(self) -> timedelta:
+    def alert_delay(self) -> timedelta:
         """How long a change must last to be alerted. The default lies between the second round and the third."""
         return 1.5 * self.interval if self.alert_after is None else self.alert_after
 

@@ -2,17 +2,15 @@
 
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
-import msgspec
+from unjam.base import urls
+from unjam.base.errors import UnjamError
+from unjam.model.report import Finding
+from unjam.settings.table import Duration, Option, Table
 
-from unjam import urls
-from unjam.catalogue import kind_named
-from unjam.errors import UnjamError
-from unjam.report import Finding
-from unjam.settings.run_table import RunTable
-from unjam.settings.table import Duration, Table
+T = TypeVar("T")
 
 DEFAULT_GRACE = timedelta(seconds=60)
 DEFAULT_MAX_RUNTIME = timedelta(minutes=60)
@@ -48,8 +46,6 @@ class Ignore(Table, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not any((self.id, self.kind, self.source, self.queue, self.job)):
             raise UnjamError("an [[ignore]] without id, kind, source, queue or job would hide every finding")
-        if self.kind:
-            msgspec.structs.force_setattr(self, "kind", kind_named(self.kind).name)
 
     def matches(self, finding: Finding) -> bool:
         keys = ("id", "kind", "source", "queue", "job")
@@ -57,22 +53,17 @@ class Ignore(Table, frozen=True, kw_only=True):
 
 
 class SourceTable(JobSettings, frozen=True, kw_only=True):
-    """`[sources.NAME]`."""
+    """`[sources.NAME]`, without the options of schedulers."""
 
     url: str = ""
     url_env: str | None = None
     expect: tuple[str, ...] = ()  # Jobs that must have a schedule.
     jobs: dict[str, JobSettings] = {}  # noqa: RUF012
-    # Redis
     queues: tuple[str, ...] = ()
     prefixes: tuple[str, ...] = ()
-    app_dir: Path | None = None
-    # SQL
     schema: str | None = None
     service_key: Path | None = None
     binding: str | None = None  # The name of a service in VCAP_SERVICES; "" for the only database there.
-    max_attempts: Annotated[int, msgspec.Meta(ge=1)] | None = None
-    run_tables: tuple[RunTable, ...] = ()
 
 
 class Source(SourceTable, frozen=True, kw_only=True):
@@ -80,6 +71,7 @@ class Source(SourceTable, frozen=True, kw_only=True):
 
     name: str
     ignore: tuple[Ignore, ...] = ()
+    options: dict[str, Any] = {}  # noqa: RUF012
 
     def __repr__(self) -> str:
         return f"Source({self.name!r}, {self.shown_url!r})"
@@ -91,14 +83,26 @@ class Source(SourceTable, frozen=True, kw_only=True):
     @property
     def address(self) -> str:
         """Tells this store from others in the journal."""
-        return urls.address(self.url) + (f"/{self.schema}" if self.schema else "")
+        schema = self.schema or urls.schema_in(self.url)
+        return urls.address(self.url) + (f"/{schema}" if schema else "")
+
+    def ignores(self, finding: Finding) -> bool:
+        return any(rule.matches(finding) for rule in self.ignore)
+
+    def option(self, option: Option[T]) -> T | None:
+        value: T | None = self.options.get(option.name)
+        return value
 
     def grace_for(self, job: str | None = None) -> timedelta:
         own = self.settings_of(job).grace
         return next(grace for grace in (own, self.grace, DEFAULT_GRACE) if grace is not None)
 
+    @property
+    def shortest_grace(self) -> timedelta:
+        return min(self.grace_for(job) for job in (None, *self.jobs))
+
     def max_runtime_for(self, job: str | None = None) -> timedelta | None:
-        """None when nobody has set one, so that the system's own default applies."""
+        """None when nobody has set one, so that the core works one out."""
         own = self.settings_of(job).max_runtime
         return self.max_runtime if own is None else own
 

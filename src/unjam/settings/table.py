@@ -1,8 +1,12 @@
 """What the tables of `unjam.toml` have in common."""
 
+from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any, Generic, TypeVar
 
 import msgspec
+
+T = TypeVar("T")
 
 
 class Duration(timedelta):
@@ -11,3 +15,13 @@ class Duration(timedelta):
 
 class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pass
+
+
+@dataclass(frozen=True)
+class Option(Generic[T]):
+    """A key of `[sources.NAME]` that a scheduler brings. With `help`, it is a flag and a keyword of `scan` too."""
+
+    name: str
+    type: Any  # As msgspec reads it.
+    help: str = ""
+    metavar: str = ""

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from sqlalchemy import func, select
 
-from unjam.clock import utcnow
+from unjam.base.clock import utcnow
 from unjam.state.database import transaction
 from unjam.state.history_tables import decoded, encoded, incidents, notices, upsert_into
 from unjam.state.leases import Leases
@@ -14,22 +14,22 @@ from unjam.state.leases import Leases
 T = TypeVar("T")
 
 
-class AlertBook:
+class AlertStore:
     """`destination` is a digest: the URL holds a secret, and is never stored."""
 
     def __init__(self, leases: Leases, destination: str) -> None:
         self.leases, self.engine, self.destination = leases, leases.engine, destination
 
     def review(
-        self, store: str, term: timedelta, shape: type[T], decide: Callable[[T], tuple[T, Sequence[object]]]
+        self, store: str, lease_ttl: timedelta, shape: type[T], decide: Callable[[T], tuple[T, Sequence[object]]]
     ) -> None:
         """Stores what `decide` makes of a store's incidents and queues its notices, both or neither.
 
-        Does nothing while another replica has the duty.
+        Does nothing while another replica holds the lease.
         """
         key = {"store": store, "destination": self.destination}
         with transaction(self.engine) as connection:
-            if not self.leases.hold_in(connection, f"review {store} {self.destination}", term):
+            if not self.leases.hold_in(connection, f"review {store} {self.destination}", lease_ttl):
                 return
             before = connection.scalar(select(incidents.c.record).filter_by(**key)) or "{}"
             after, news = decide(decoded(before, shape))
@@ -39,9 +39,9 @@ class AlertBook:
                 rows = [{"destination": self.destination, "record": encoded(notice), "at": utcnow()} for notice in news]
                 connection.execute(notices.insert(), rows)
 
-    def claim(self, term: timedelta, shape: type[T], most: int) -> dict[int, T]:
+    def claim(self, lease_ttl: timedelta, shape: type[T], most: int) -> dict[int, T]:
         """The oldest unsent notices by id, unless another replica is sending them."""
-        if not self.unsent() or not self.leases.hold(f"deliver {self.destination}", term):
+        if not self.unsent() or not self.leases.hold(f"deliver {self.destination}", lease_ttl):
             return {}
         query = select(notices.c.id, notices.c.record).where(notices.c.destination == self.destination)
         with transaction(self.engine) as connection:

@@ -7,8 +7,8 @@ from datetime import datetime
 
 from sqlalchemy import BigInteger, Dialect, Text, TypeDecorator
 
-from unjam.clock import from_ms, to_ms
-from unjam.text import printable
+from unjam.base.clock import from_ms, to_ms
+from unjam.base.text import printable
 
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 

@@ -1,22 +1,21 @@
 """Opens the database that holds unjam's state."""
 
 import os
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, make_url
+from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import SQLAlchemyError
 
-from unjam.errors import UnjamError
+from unjam.base.errors import UnjamError
+from unjam.base.text import excerpt
+from unjam.base.urls import mask
 from unjam.state.location import may_have_state, state_location
-from unjam.state.migrations import migrate, version_of
-from unjam.text import excerpt
-from unjam.urls import mask
+from unjam.state.migrations import MIGRATIONS
+from unjam.stores.sql.database import Database
+from unjam.stores.sql.tables import Catalog
 
-LOCK_SECONDS = 30
-CONNECT_SECONDS = 5
 OWNER_ONLY = 0o600
 
 
@@ -46,11 +45,14 @@ def open_state() -> Engine:
     with state_errors():
         if isinstance(location, Path):
             create_privately(location)
-        engine = engine_for(location, read_only=False)
-        migrate(engine)
+        database = database_at(location)
+        if version_of(database.writer) < len(MIGRATIONS.steps):
+            with database.writer.begin() as connection:
+                database.backend.begin_writing(connection)
+                MIGRATIONS.run(connection)
         if isinstance(location, Path) and location.stat().st_mode & 0o077:
             location.chmod(OWNER_ONLY)
-    return engine
+    return database.writer
 
 
 def existing_state() -> Engine | None:
@@ -58,9 +60,13 @@ def existing_state() -> Engine | None:
     if not may_have_state():
         return None
     with state_errors():
-        engine = engine_for(state_location(), read_only=True)
-        with engine.connect() as connection:
-            return engine if version_of(connection) else None
+        engine = database_at(state_location()).reader
+        return engine if version_of(engine) else None
+
+
+def version_of(engine: Engine) -> int:
+    with engine.connect() as connection:
+        return MIGRATIONS.version(connection, Catalog(connection, None))
 
 
 def create_privately(path: Path) -> None:
@@ -70,34 +76,14 @@ def create_privately(path: Path) -> None:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, OWNER_ONLY))
 
 
-def engine_for(location: Path | str, *, read_only: bool) -> Engine:
-    return sqlite_engine(location, read_only) if isinstance(location, Path) else postgres_engine(location, read_only)
-
-
-def sqlite_engine(path: Path, read_only: bool) -> Engine:
-    """Not in WAL mode, in which a reader creates files and a network disk is unsafe."""
-
-    def connect() -> sqlite3.Connection:
-        connection = sqlite3.connect(
-            f"{path.as_uri()}?mode=rw", LOCK_SECONDS, isolation_level="IMMEDIATE", check_same_thread=False, uri=True
-        )
-        connection.execute("PRAGMA query_only = ON" if read_only else "PRAGMA synchronous = EXTRA")
-        return connection
-
-    return create_engine(URL.create("sqlite"), creator=connect, poolclass=NullPool, hide_parameters=True)
-
-
-def postgres_engine(location: str, read_only: bool) -> Engine:
+def database_at(location: Path | str) -> Database:
+    """A SQLite state is not in WAL mode, in which a reader creates files and a network disk is unsafe."""
     try:
-        url = make_url(location).set(drivername="postgresql+psycopg")
-        url = url.update_query_dict({"connect_timeout": url.query.get("connect_timeout", str(CONNECT_SECONDS))})
-        if "@" in (url.host or ""):
-            raise ValueError("an unescaped password")
-        if read_only:
-            options = {"postgresql_readonly": True}
-            return create_engine(url, poolclass=NullPool, hide_parameters=True, execution_options=options)
-        return create_engine(url, pool_pre_ping=True, hide_parameters=True)
-    except ImportError:
-        raise StateError("a state on PostgreSQL needs its driver: pip install 'unjam[postgres]'") from None
-    except ValueError:
+        database = Database("sqlite:///state" if isinstance(location, Path) else location, is_own=True)
+    except UnjamError:
         raise StateError("UNJAM_STATE is malformed: percent-encode any @ / ? # in its password") from None
+    if database.schema:
+        raise StateError("UNJAM_STATE takes no schema: name it with ?options=-csearch_path%3DNAME")
+    if isinstance(location, Path):  # A path may hold what a URL may not.
+        database.url = database.url.set(database=str(location))
+    return database

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from unjam.report import pick
+from unjam.model.report import pick
 
 UNDER_WAY = "under-way"
 # Any other outcome is the repair's own word for having been made in full.
@@ -48,7 +48,7 @@ class Entry:
     is_pruned: bool = False
 
     @property
-    def is_made(self) -> bool:
+    def is_applied(self) -> bool:
         return self.outcome not in SHORTFALLS
 
     @property

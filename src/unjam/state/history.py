@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from sqlalchemy import Engine, Table, bindparam, select
 
-from unjam.clock import utcnow
+from unjam.base.clock import utcnow
 from unjam.state.database import transaction
 from unjam.state.history_tables import (
     decoded,
@@ -28,6 +28,13 @@ class History:
 
     def __init__(self, engine: Engine, store: str) -> None:
         self.engine, self.store = engine, store
+
+    def adopt(self, former: str) -> None:
+        """Takes over what is kept under an earlier handle of this store, unless it has a history of its own."""
+        with transaction(self.engine) as connection:
+            if connection.scalar(select(jobs.c.job).where(jobs.c.store == self.store).limit(1)) is None:
+                for table in (jobs, retirements, incidents):
+                    connection.execute(table.update().where(table.c.store == former).values(store=self.store))
 
     def load(self, shape: type[T]) -> dict[str, T]:
         with transaction(self.engine) as connection:

@@ -10,13 +10,13 @@ from typing import Any
 from msgspec import msgpack
 from sqlalchemy import ColumnElement, Connection, Engine, select
 
-from unjam.clock import utcnow
-from unjam.report import MOST_IDS
+from unjam.base.clock import utcnow
+from unjam.model.repair import Change
+from unjam.model.report import MAX_IDS
 from unjam.state.database import transaction
 from unjam.state.entry import UNDER_WAY, Entry
 from unjam.state.process import is_gone
 from unjam.state.tables import archives, batches, entries
-from unjam.system import Change
 
 ENTRY_FIELDS = [field.name for field in fields(Entry)]
 LARGEST_ID = 2**31 - 1
@@ -54,19 +54,19 @@ class Journal:
             update_entry(connection, entry_id)
         return Batch(batch_id, entry_id, change)
 
-    def record(self, batch: Batch, made: Sequence[str], *, is_inferred: bool = False) -> None:
+    def record(self, batch: Batch, applied: Sequence[str], *, is_inferred: bool = False) -> None:
         """What was inferred from the store never overrules what the writer reported."""
         this = batches.c.id == batch.id
         with transaction(self.engine) as connection:
-            update_entry(connection, batch.entry_id)  # Its lock makes a writer and a settler take turns.
+            update_entry(connection, batch.entry_id)  # Its lock keeps a writer and a settler apart.
             is_pending, before = connection.execute(select(batches.c.is_pending, batches.c.in_force).where(this)).one()
             if is_inferred and not is_pending:
                 return
-            connection.execute(batches.update().where(this).values(is_pending=False, in_force=made))
-            count_in(connection, batch.entry_id, made, len(made) - len(before))
-            if made and batch.change.archive.get(REVERSIBLE, True):
+            connection.execute(batches.update().where(this).values(is_pending=False, in_force=applied))
+            count_in(connection, batch.entry_id, applied, len(applied) - len(before))
+            if applied and batch.change.archive.get(REVERSIBLE, True):
                 update_entry(connection, batch.entry_id, can_undo=True)
-            if not made and not is_inferred:
+            if not applied and not is_inferred:
                 connection.execute(archives.delete().where(archives.c.batch_id == batch.id))
 
     def record_undo(self, batch: Batch, undo_id: int, restored: Sequence[str]) -> None:
@@ -110,13 +110,6 @@ class Journal:
         """Newest first. Any field narrows it: `actor="auto-fix"`, `action="run-now"`."""
         return self._select(entries.c.at >= moment, *having(wanted))
 
-    def last_repaired(self, address: str, kind: str) -> dict[str, datetime]:
-        """For each id, when a repair of that kind was last made on it. One that was undone does not count."""
-        query = select(batches.c.in_force, entries.c.at).join(entries, entries.c.id == batches.c.entry_id)
-        with transaction(self.engine) as connection:
-            rows = connection.execute(query.where(*having({"address": address, "kind": kind})).order_by(entries.c.at))
-            return {record_id: at for in_force, at in rows for record_id in in_force}
-
     def unsettled(self, **wanted: str) -> list[Entry]:
         """The entries that were cut short, and that no live process is working on."""
         with transaction(self.engine) as connection:
@@ -159,5 +152,5 @@ def update_entry(connection: Connection, entry_id: int, **values: Any) -> None:
 
 def count_in(connection: Connection, entry_id: int, changed: Sequence[str], more: int) -> None:
     count, ids = connection.execute(select(entries.c.count, entries.c.ids).where(entries.c.id == entry_id)).one()
-    shown = tuple(dict.fromkeys((*ids, *changed[:MOST_IDS]))) if count else tuple(changed) or ids
-    update_entry(connection, entry_id, count=count + more, ids=shown[:MOST_IDS])
+    shown = tuple(dict.fromkeys((*ids, *changed[:MAX_IDS]))) if count else tuple(changed) or ids
+    update_entry(connection, entry_id, count=count + more, ids=shown[:MAX_IDS])

@@ -1,16 +1,17 @@
-"""Lets one of several replicas do a duty, and another take over when it falls silent."""
+"""Lets one of several replicas do a piece of work, and another take over when it falls silent."""
 
 import os
 import socket
-from datetime import datetime, timedelta
+from datetime import timedelta
 from uuid import uuid4
 
-from sqlalchemy import Connection, Engine, func, select
+from sqlalchemy import Connection, Engine, select
 
-from unjam.clock import utcnow
+from unjam.base.clock import utcnow
 from unjam.state.database import transaction
 from unjam.state.history_tables import insert_into, leases
 from unjam.state.process import is_gone
+from unjam.stores.sql.database import now_of
 
 
 class Leases:
@@ -18,15 +19,15 @@ class Leases:
         self.engine = engine
         self.owner = {"holder": uuid4().hex, "host": socket.gethostname(), "pid": os.getpid()}
 
-    def hold(self, duty: str, term: timedelta) -> bool:
+    def hold(self, name: str, ttl: timedelta) -> bool:
         with transaction(self.engine) as connection:
-            return self.hold_in(connection, duty, term)
+            return self.hold_in(connection, name, ttl)
 
-    def hold_in(self, connection: Connection, duty: str, term: timedelta) -> bool:
+    def hold_in(self, connection: Connection, name: str, ttl: timedelta) -> bool:
         """Takes or renews the lease. Nobody else can take it before the transaction ends."""
-        now, this = shared_clock(connection), leases.c.duty == duty
-        mine = self.owner | {"until": now + term}
-        connection.execute(insert_into(leases, connection).values(duty=duty, **mine).on_conflict_do_nothing())
+        now, this = now_of(connection), leases.c.duty == name  # Replicas on several machines share that clock.
+        mine = self.owner | {"until": now + ttl}
+        connection.execute(insert_into(leases, connection).values(duty=name, **mine).on_conflict_do_nothing())
         held = connection.execute(select(leases).where(this).with_for_update()).first()
         if held is None:  # Released between the two statements.
             return False
@@ -38,8 +39,3 @@ class Leases:
     def release_all(self) -> None:
         with transaction(self.engine) as connection:
             connection.execute(leases.delete().where(leases.c.holder == self.owner["holder"]))
-
-
-def shared_clock(connection: Connection) -> datetime:
-    """Replicas on several machines go by the database's clock."""
-    return utcnow() if connection.dialect.name == "sqlite" else connection.execute(select(func.now())).scalar_one()

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
-from unjam.errors import UnjamError
-from unjam.settings.load import unquoted
-from unjam.urls import scheme_of
+from unjam.base.errors import UnjamError
+from unjam.base.urls import scheme_of, unquoted
 
 
 def state_location() -> Path | str:

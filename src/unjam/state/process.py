@@ -5,7 +5,7 @@ import os
 import socket
 from datetime import datetime, timedelta
 
-from unjam.clock import utcnow
+from unjam.base.clock import utcnow
 
 LONGEST_SILENCE = timedelta(minutes=10)
 

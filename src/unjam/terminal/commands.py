@@ -4,8 +4,8 @@ import shlex
 import sys
 from collections.abc import Sequence
 
-from unjam.report import Finding
-from unjam.urls import mask
+from unjam.base.urls import mask
+from unjam.model.report import Finding
 
 # Options that say what to do, not where to look, with how many words each takes.
 NOT_CARRIED_OVER = {"--json": 1, "--apply": 1, "--also": 2, "--only": 2, "--job": 2}

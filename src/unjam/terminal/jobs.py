@@ -6,13 +6,20 @@ from itertools import groupby
 
 from rich.cells import cell_len
 
-from unjam.clock import format_relative
-from unjam.report import Job
+from unjam.base.clock import format_relative
+from unjam.base.text import printable
+from unjam.model.report import Job
 from unjam.terminal.output import paragraph, say, width
-from unjam.text import printable
 
 HEADINGS = ("JOB", "SCHEDULE", "STATUS", "LAST SUCCESS", "NEXT RUN", "MISSED")
-STATUS_STYLES = {"ok": "green", "running": "green", "waiting": "", "ended": "dim", "failing": "yellow"}
+STATUS_STYLES = {
+    "ok": "green",
+    "running": "green",
+    "waiting": "",
+    "ended": "dim",
+    "unknown": "yellow",
+    "failing": "yellow",
+}
 GAP = 2
 
 

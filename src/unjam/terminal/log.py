@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from unjam.clock import format_moment
+from unjam.base.clock import format_moment
+from unjam.base.text import listed
 from unjam.state.entry import Entry
 from unjam.terminal.output import paragraph, say
-from unjam.text import listed
 
 
 def print_log(entries: Sequence[Entry]) -> None:
     indent = max(len(str(entry.id)) for entry in entries) + 2
     for entry in entries:
-        style = "green" if entry.is_made else "red" if entry.is_error else "yellow"
+        style = "green" if entry.is_applied else "red" if entry.is_error else "yellow"
         when = f"{format_moment(entry.at)}  {entry.action}  "
         say((str(entry.id).ljust(indent), "bold"), when, (entry.outcome, style), f"  by {entry.actor}")
         place = {"source": entry.source, "queue": entry.queue, "job": entry.job, "kind": entry.kind}

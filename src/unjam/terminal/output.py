@@ -9,8 +9,8 @@ import textwrap
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from unjam.report import Report
-from unjam.text import printable
+from unjam.base.text import printable
+from unjam.model.report import Report
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 
+from unjam.base.text import printable
 from unjam.terminal.output import width
-from unjam.text import printable
 
 LOG_SECONDS = 3
 CLEAR_LINE = "\r\x1b[K"
@@ -14,13 +14,20 @@ CLEAR_LINE = "\r\x1b[K"
 
 @contextmanager
 def progress_on_stderr() -> Iterator[Callable[[str], None]]:
-    """One line that is rewritten on a terminal; a line every few seconds in a log."""
+    """One line that is rewritten on a terminal; a line every few seconds in a log. An empty text clears it."""
     is_terminal = sys.stderr.isatty()
     next_line, has_spoken = monotonic() + (1 if is_terminal else LOG_SECONDS), False
 
+    def clear() -> None:
+        if is_terminal and has_spoken:
+            sys.stderr.write(CLEAR_LINE)
+            sys.stderr.flush()
+
     def show(activity: str) -> None:
         nonlocal next_line, has_spoken
-        if monotonic() >= next_line:
+        if not activity:
+            clear()
+        elif monotonic() >= next_line:
             next_line, has_spoken = monotonic() + (0.1 if is_terminal else LOG_SECONDS), True
             line = printable(activity)
             sys.stderr.write(CLEAR_LINE + line[: width() - 1] if is_terminal else line + "\n")
@@ -29,5 +36,4 @@ def progress_on_stderr() -> Iterator[Callable[[str], None]]:
     try:
         yield show
     finally:
-        if is_terminal and has_spoken:
-            sys.stderr.write(CLEAR_LINE)
+        clear()

@@ -1,1 +1,1 @@
-"""Scans in rounds, remembers, alerts and repairs. It knows no system, and its decisions do no I/O."""
+"""Scans in rounds, remembers, alerts and repairs. It knows no scheduler, and its decisions do no I/O."""

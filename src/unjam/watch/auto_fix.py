@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from unjam.report import Finding
+from unjam.model.report import Finding
 from unjam.settings.serve import ServeSettings
 from unjam.state.entry import Entry
 from unjam.watch.comebacks import by_subject, subject_of
 
 ACTOR = "auto-fix"
-MOST_IN_A_ROUND = 20
+MAX_IN_A_ROUND = 20
 WINDOW = timedelta(hours=1)
 PAUSE_AFTER_AN_ERROR = timedelta(minutes=5)
 
@@ -28,7 +28,7 @@ def due_repairs(
             if left > 0:
                 allowance[subject] -= 1
                 due.append(finding)
-    return due[:MOST_IN_A_ROUND]
+    return due[:MAX_IN_A_ROUND]
 
 
 def allowed(entries: Sequence[Entry], per_hour: int, now: datetime) -> int:

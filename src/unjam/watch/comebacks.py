@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from unjam.clock import format_relative
-from unjam.report import Finding
+from unjam.base.clock import format_relative
+from unjam.base.text import counted
+from unjam.model.report import Finding
 from unjam.state.entry import Entry
-from unjam.text import counted
 
 # The journal goes by this machine's clock and a finding by its store's, and the two are only roughly compared.
 SLACK = timedelta(seconds=1)
@@ -30,7 +30,7 @@ def with_comebacks(
     findings: Sequence[Finding], entries: Sequence[Entry], now: datetime, store_ahead_by: timedelta
 ) -> tuple[Finding, ...]:
     """`entries` are the store's, newest first."""
-    repairs = by_subject(e for e in entries if e.is_made and not (e.undoes or e.undone_by) and e.action != "retire")
+    repairs = by_subject(e for e in entries if e.is_applied and not (e.undoes or e.undone_by) and e.action != "retire")
 
     def told(finding: Finding) -> Finding:
         made = repairs.get(subject_of(finding))

@@ -6,25 +6,25 @@ from collections.abc import Sequence
 from datetime import timedelta
 from threading import Event
 
-from unjam.errors import UnjamError
-from unjam.state.alerts import AlertBook
+from unjam.base.errors import UnjamError
+from unjam.base.text import printable
+from unjam.base.urls import scheme_of
+from unjam.state.alerts import AlertStore
 from unjam.state.leases import Leases
-from unjam.text import printable
-from unjam.urls import scheme_of
 from unjam.watch.handles import handle_of
 from unjam.watch.incidents import Notice
 
 log = logging.getLogger("unjam")
 
-TERM = timedelta(minutes=1)  # Well over Apprise's timeouts.
+LEASE_TTL = timedelta(minutes=1)  # Well over Apprise's timeouts.
 LONGEST_PAUSE_SECONDS = 30
-MOST_ONE_BY_ONE = 5
-MOST_IN_A_DIGEST = 500
-MOST_DIGEST_LINES = 30
+MAX_ONE_BY_ONE = 5
+MAX_IN_A_DIGEST = 500
+MAX_DIGEST_LINES = 30
 TYPES = {"critical": "failure", "warning": "warning", "recovered": "success"}
 
 
-class Courier:
+class AlertSender:
     def __init__(self, url: str, number: int, leases: Leases) -> None:
         from apprise import Apprise
 
@@ -36,7 +36,7 @@ class Courier:
         if service is None:
             raise UnjamError(f"{self.name} is not one that Apprise can use; a plain webhook is jsons://HOST/PATH")
         self.name += f" ({service.service_name})"
-        self.book = AlertBook(leases, handle_of(url))
+        self.store = AlertStore(leases, handle_of(url))
         self.has_news = Event()
         self.failures = 0  # In a row.
         self.unsent = 0
@@ -63,12 +63,12 @@ class Courier:
     def deliver_next(self) -> bool:
         """Whether there may be more to send at once."""
         self._strike_off()
-        waiting = self.book.claim(TERM, Notice, MOST_IN_A_DIGEST)
+        waiting = self.store.claim(LEASE_TTL, Notice, MAX_IN_A_DIGEST)
         self.unsent = len(waiting)
         if not waiting:
             self.failures = 0
             return False
-        is_flood = len(waiting) > MOST_ONE_BY_ONE and not self.keeps_incidents
+        is_flood = len(waiting) > MAX_ONE_BY_ONE and not self.keeps_incidents
         ids = list(waiting) if is_flood else [min(waiting)]
         notice = digest(list(waiting.values())) if is_flood else waiting[ids[0]]
         if not self.send(notice):
@@ -83,7 +83,7 @@ class Courier:
 
     def _strike_off(self) -> None:
         if self._delivered:
-            self.book.mark_sent(self._delivered)
+            self.store.mark_sent(self._delivered)
             self._delivered = []
 
     def send(self, notice: Notice) -> bool:
@@ -109,7 +109,7 @@ def digest(notices: Sequence[Notice]) -> Notice:
     """One message for a flood, or for what piled up while the destination was down."""
     counts = Counter(notice.level for notice in notices)
     levels = [level for level in ("critical", "warning", "recovered") if level in counts]
-    lines = [notice.title for notice in notices[:MOST_DIGEST_LINES]]
+    lines = [notice.title for notice in notices[:MAX_DIGEST_LINES]]
     if len(notices) > len(lines):
         lines.append(f"... and {len(notices) - len(lines):,} more; the board has them all.")
     worst = min(notices, key=lambda notice: levels.index(notice.level))

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
-from unjam.cadence import Cadence
-from unjam.report import Job
+from unjam.cron import Cadence
+from unjam.model.report import Job
 
 HOUR = timedelta(hours=1)
 INSTANT = timedelta(microseconds=1)

@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
-from unjam.clock import format_duration, format_moment
-from unjam.report import SEVERITIES, Finding, Report
+from unjam.base.clock import format_duration, format_moment, is_later
+from unjam.base.text import counted, listed
+from unjam.health.missing import MISSING
+from unjam.model.report import SEVERITIES, Finding, Report
+from unjam.schedulers.registry import kinds
 from unjam.settings.serve import ServeSettings
-from unjam.text import counted, listed
 from unjam.watch.handles import handle_of
-from unjam.watch.memory import is_later
-from unjam.watch.missing import MISSING
 
 UNREACHABLE, EMPTY = "unreachable", "empty"
-FAILURES = ("exhausted-retries", "orphaned-not-found", "stalled-past-limit")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,11 +54,11 @@ Incidents = dict[str, Incident]
 def review(
     before: Incidents, report: Report, store: str, settings: ServeSettings, now: datetime
 ) -> tuple[Incidents, list[Notice]]:
-    """`report` is one round's, on one source. A change counts once a later round, `patience` on, still shows it."""
+    """`report` is one round's, on one source. A change counts once a later round, `alert_delay` on, still shows it."""
     troubles: dict[str, Trouble] = {}
     for identity, trouble in troubles_in(report, settings):
         troubles.setdefault(handle_of(store, *identity), trouble)
-    is_read = report.sources[0].is_empty or not report.sources[0].error
+    is_read = report.sources[0].was_read
     gone = {
         k: replace(i, gone_at=i.gone_at or (now if is_read else None)) for k, i in before.items() if k not in troubles
     }
@@ -68,14 +67,14 @@ def review(
     notices = []
 
     def has_lasted(since: datetime) -> bool:
-        return now > since and now - since >= settings.patience
+        return now > since and now - since >= settings.alert_delay
 
     def goes_on(incident: Incident) -> bool:
         """Unseen, or under another name: the hung job's worker has died, or its schedule has been flushed."""
         return is_still_failing(incident, report) or any(
             troubles[key].level in (incident.told, "critical")
             and is_same_work(incident, other)
-            and (other.back_at or other.began) >= (incident.gone_at or now) - settings.patience
+            and (other.back_at or other.began) >= (incident.gone_at or now) - settings.alert_delay
             for key, other in standing.items()
         )
 
@@ -93,7 +92,7 @@ def review(
             incident = replace(incident, told=trouble.level, headline=trouble.headline)
             title = f"{trouble.level.capitalize()}: {trouble.headline}"
             notices.append(Notice(incident=key, level=trouble.level, title=title, lines=trouble.lines))
-        # A victim gets its full patience once its cause has gone, and one that was alerted is not called recovered.
+        # A victim gets its full delay once its cause has gone, and one that was alerted is not called recovered.
         if trouble.is_cause or incident.told:
             after[key] = incident
     return after, notices
@@ -114,8 +113,8 @@ def is_same_work(one: Incident, other: Incident) -> bool:
 
 
 def is_still_failing(incident: Incident, report: Report) -> bool:
-    """The finding ends when the failed records and their events are gone, which cures nothing."""
-    if incident.kind not in FAILURES or incident.told != "critical":
+    """The finding ends when the failed records and their events are gone, which fixes nothing."""
+    if incident.kind not in kinds() or kinds()[incident.kind].status != "failing" or incident.told != "critical":
         return False
     jobs = (job for job in report.jobs if (job.queue, job.name) == (incident.queue, incident.job) and job.next_run)
     return min((is_later(job.last_error_at, job.last_success) for job in jobs), default=False)
@@ -131,24 +130,28 @@ def can_tell(report: Report, kind: str) -> bool:
 
 def troubles_in(report: Report, settings: ServeSettings) -> Iterator[tuple[tuple[object, ...], Trouble]]:
     source = report.sources[0]
-    loud = {f.id: f for f in report.findings if SEVERITIES.index(f.severity) <= SEVERITIES.index(settings.alert_on)}
-    if source.error and not loud:
+    alerted = {f.id: f for f in report.findings if SEVERITIES.index(f.severity) <= SEVERITIES.index(settings.alert_on)}
+    if source.error and not (alerted and source.is_empty):
         kind, what = (EMPTY, "holds no jobs") if source.is_empty else (UNREACHABLE, "cannot be checked")
-        lines = (source.error, f"No job in {source.url} is being watched.", *link(settings, ""))
+        lines = (
+            source.error,
+            f"{'Not every' if source.checked else 'No'} job in {source.url} is being watched.",
+            *link(settings, ""),
+        )
         yield (kind,), Trouble(kind=kind, level="critical", headline=f"{source.name} {what}", lines=lines)
     victims: dict[str | None, list[Finding]] = {}
     for finding in report.findings:
         victims.setdefault(finding.caused_by, []).append(finding)
     # Of several with one identity, the first stands for all.
-    for finding in sorted(loud.values(), key=lambda f: (f.caused_by in loud, SEVERITIES.index(f.severity))):
+    for finding in sorted(alerted.values(), key=lambda f: (f.caused_by in alerted, SEVERITIES.index(f.severity))):
         yield (
             identity_of(finding),
             Trouble(
                 kind=finding.kind,
                 level="critical" if finding.severity == "critical" else "warning",
                 headline=f"{finding.summary} ({source.name})",
-                lines=tuple(story(finding, victims.get(finding.id, []), settings)),
-                is_cause=finding.caused_by not in loud,
+                lines=tuple(lines_of(finding, victims.get(finding.id, []), settings)),
+                is_cause=finding.caused_by not in alerted,
                 queue=finding.queue,
                 job=finding.job,
             ),
@@ -162,7 +165,7 @@ def identity_of(finding: Finding) -> tuple[object, ...]:
     return finding.kind, finding.queue, finding.job, finding.scope
 
 
-def story(finding: Finding, victims: list[Finding], settings: ServeSettings) -> Iterator[str]:
+def lines_of(finding: Finding, victims: list[Finding], settings: ServeSettings) -> Iterator[str]:
     yield from finding.details
     if victims:
         names = [victim.job or victim.queue or victim.kind for victim in victims]
@@ -171,7 +174,7 @@ def story(finding: Finding, victims: list[Finding], settings: ServeSettings) -> 
         yield f"Now: {finding.next_step}"
     if finding.repair:
         yield f"Repair ({finding.repair.safety}): {finding.repair.change}."
-    yield f"For good: {finding.lasting_fix}"
+    yield f"Lasting fix: {finding.lasting_fix}"
     since = f"since {format_moment(finding.since)}" if finding.since else None
     yield ", ".join(filter(None, (f"{finding.kind} {finding.id}", finding.queue and f"queue {finding.queue}", since)))
     yield from link(settings, f"findings/{finding.id}")

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from unjam.cadence import Cadence
-from unjam.report import Job
+from unjam.base.clock import is_later
+from unjam.cron import Cadence
+from unjam.model.report import Job
 from unjam.watch.handles import handle_of
 from unjam.watch.hours import Hour, with_news
 
@@ -119,10 +120,6 @@ def with_past(job: Job, known: Remembered | None) -> Job:
     if known and is_later(known.last_error_at, job.last_error_at) and (job.last_error_at or not job.last_error):
         job = replace(job, last_error=known.last_error, last_error_at=known.last_error_at)
     return job
-
-
-def is_later(moment: datetime | None, other: datetime | None) -> bool:
-    return moment is not None and (other is None or moment > other)
 
 
 def returned(jobs: Sequence[Job], retired: Set[str]) -> set[str]:

@@ -4,15 +4,16 @@ from collections.abc import Sequence, Set
 from dataclasses import replace
 from datetime import datetime
 
-from unjam.clock import format_moment
-from unjam.report import MOST_IDS, Finding, Job, Report, worst_first
-from unjam.scanning import with_statuses
+from unjam.base.clock import format_moment
+from unjam.base.text import counted, listed
+from unjam.health.missing import MISSING
+from unjam.health.status import with_statuses
+from unjam.model.report import MAX_IDS, Finding, Job, Report, worst_first
+from unjam.schedulers.registry import kinds
 from unjam.settings.source import Source
-from unjam.text import counted, listed
 from unjam.watch.handles import handle_of
 from unjam.watch.memory import Memory, Remembered, with_past
 
-MISSING = "missing-schedule"
 NEXT_STEP = "Restart the application that registers {0}, or retire {0} on the board if that was meant."
 
 
@@ -26,7 +27,7 @@ def with_memory(report: Report, memory: Memory, retired: Set[str], source: Sourc
         key = reported.get((known.queue, known.name)) or reported.get((None, known.name))
         if key is None:
             key, finding = known.key, vanished(known, source.name)
-            if is_ignored(finding, source):
+            if source.ignores(finding):
                 continue
             findings.append(finding)
         jobs[key] = with_past(replace(known.as_job(source.name, now), key=key), known)
@@ -39,15 +40,11 @@ def with_memory(report: Report, memory: Memory, retired: Set[str], source: Sourc
     sure = {finding_id for finding_id, known in recalled.items() if known.is_surely_missed}
     findings = [replace(f, severity="critical") if f.id in sure else f for f in findings]
     victims = {finding_id: known for finding_id, known in recalled.items() if known.wiped_with > 1}
-    if victims and not is_ignored(cause := wipe(list(victims.values()), source.name), source):
+    if victims and not source.ignores(cause := wipe(list(victims.values()), source.name)):
         findings = [cause, *(replace(f, caused_by=cause.id) if f.id in victims else f for f in findings)]
     ordered = worst_first(findings)
     shown: list[Job] = [job for key, job in jobs.items() if key not in silenced]
-    return replace(report, findings=ordered, jobs=with_statuses(shown, ordered))
-
-
-def is_ignored(finding: Finding, source: Source) -> bool:
-    return any(rule.matches(finding) for rule in source.ignore)
+    return replace(report, findings=ordered, jobs=with_statuses(shown, ordered, kinds()))
 
 
 def vanished(known: Remembered, source: str) -> Finding:
@@ -66,6 +63,7 @@ def vanished(known: Remembered, source: str) -> Finding:
         summary=f"{known.name} had a schedule, and it is gone",
         details=tuple(details),
         evidence={"known_from": "memory", "schedule": str(known.cadence), "last_success": known.last_success},
+        lasting_fix=kinds()[MISSING].lasting_fix,
         next_step=NEXT_STEP.format("it"),
     )
 
@@ -80,7 +78,7 @@ def wipe(gone: Sequence[Remembered], source: str) -> Finding:
         source=source,
         scope="all at once",
         count=len(gone),
-        ids=tuple(names[:MOST_IDS]),
+        ids=tuple(names[:MAX_IDS]),
         since=since,
         summary=f"{counted(len(gone), 'schedule')} vanished: {listed(names)}",
         details=(
@@ -88,5 +86,6 @@ def wipe(gone: Sequence[Remembered], source: str) -> Finding:
             "flushed, restarted without persistence, or replaced.",
         ),
         evidence={"known_from": "memory"},
+        lasting_fix=kinds()[MISSING].lasting_fix,
         next_step=NEXT_STEP.format("them"),
     )

@@ -6,17 +6,15 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Self
 
-from unjam import repairing
-from unjam.clock import utcnow
-from unjam.errors import Refused
-from unjam.repairing.making import new_entry, wording
-from unjam.report import MOST_IDS, Finding, Job, Report
-from unjam.scanning import Session
+from unjam.base.clock import utcnow
+from unjam.base.errors import Refused
+from unjam.base.text import listed
+from unjam.health.missing import MISSING
+from unjam.model.report import MAX_IDS, Finding, Job, Report
+from unjam.service.session import Session
 from unjam.state.database import StateError
 from unjam.state.entry import Entry
-from unjam.text import listed
 from unjam.watch.handles import handle_of
-from unjam.watch.missing import MISSING
 from unjam.watch.rounds import SourceWatch
 
 SECONDS_TO_WAIT = 30
@@ -24,7 +22,7 @@ SAME_MOMENT = timedelta(seconds=1)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sight:
+class ShownFinding:
     """What a dialog showed of a finding."""
 
     action: str
@@ -40,7 +38,7 @@ class Sight:
         ids = tuple(map(handle_of, finding.ids))
         return cls(action=action, safety=safety, change=handle_of(change), since=finding.since, ids=ids)
 
-    def covers(self, fresh: "Sight") -> bool:
+    def covers(self, fresh: "ShownFinding") -> bool:
         """A safe repair may have grown. One that needs confirming must be the same order, about the same episode."""
         if fresh.action != self.action or (self.ids and not set(self.ids) & set(fresh.ids)):
             return False
@@ -77,26 +75,24 @@ def session_of(watch: SourceWatch) -> Iterator[Session]:
 def turn_at(watch: SourceWatch) -> Iterator[Report]:
     """Gives a fresh scan, and scans again afterwards so that the board shows the result at once."""
     with session_of(watch):
-        report = watch.look()
+        report = watch.scan()
         if not watch.view.is_reachable:
             raise Refused(f"{watch.source.name} cannot be checked, so nothing was changed: {report.sources[0].error}")
         yield report
         watch.ordered_at = utcnow()
         with suppress(StateError):  # The order has been carried out, and its sender must hear that.
-            watch.look()
+            watch.scan()
 
 
-def repair(watch: SourceWatch, shown: Finding, seen: Sight, actor: str) -> Entry:
+def repair(watch: SourceWatch, shown: Finding, seen: ShownFinding, actor: str) -> Entry:
     with turn_at(watch) as report:
         fresh = finding_in(report, shown.id)
-        if fresh and fresh.repair and seen.covers(Sight.of(fresh)):
-            return repairing.apply(watch.session, watch.journal, fresh, actor)
+        if fresh and fresh.repair and seen.covers(ShownFinding.of(fresh)):
+            return watch.repairer(actor).apply(fresh)
         if shown.repair is None:
             raise Refused("This finding no longer has a repair. Nothing was changed.")
         detail = "The finding has changed since it was shown: look again." if fresh else "The finding has gone."
-        about = {name: getattr(shown, name) for name in ("kind", "queue", "job", "job_key", "ids")}
-        entry = new_entry(watch.session, actor, **about, **wording(shown.repair), outcome="skipped", detail=detail)
-        return watch.journal.begin(entry)
+        return watch.repairer(actor).skip(shown, detail)
 
 
 def run_now(watch: SourceWatch, shown: Job, seen_status: str, actor: str) -> Entry:
@@ -106,27 +102,27 @@ def run_now(watch: SourceWatch, shown: Job, seen_status: str, actor: str) -> Ent
             raise Refused(f"{shown.name} no longer has a schedule. Nothing was run.")
         if job.status != seen_status and job.status in ("running", "stuck"):
             raise Refused(f"{job.name} has started a run meanwhile. Nothing more was queued.")
-        return repairing.run_now(watch.session, watch.journal, job, actor)
+        return watch.repairer(actor).run_now(job)
 
 
 def undo(watch: SourceWatch, entry_id: int, actor: str) -> Entry:
     with turn_at(watch):
-        return repairing.undo(watch.session, watch.journal, entry_id, actor)
+        return watch.repairer(actor).undo(entry_id)
 
 
 def retire(watch: SourceWatch, shown: Finding, seen: str, actor: str) -> Entry:
-    """Writes to unjam's state alone. `seen` is the `roll_call` that the dialog showed."""
+    """Writes to unjam's state alone. `seen` is the `fingerprint` that the dialog showed."""
     with turn_at(watch) as report:
         gone = retirees(report, shown)
-        if not gone or roll_call(gone) != seen:
+        if not gone or fingerprint(gone) != seen:
             raise Refused("What is missing has changed since it was shown. Nothing was retired.")
         names = [finding.job or "" for finding in gone]
         about = {name: getattr(shown, name) for name in ("kind", "queue", "job", "job_key")}
-        order = {"system": "", "action": "retire", "change": f"Retire {listed(names)}", "ids": tuple(names[:MOST_IDS])}
-        entry = watch.journal.begin(new_entry(watch.session, actor, **about, **order))
+        order = {"system": "", "action": "retire", "change": f"Retire {listed(names)}", "ids": tuple(names[:MAX_IDS])}
+        entry = watch.repairer(actor).begin(**about, **order)
         watch.history.retire({handle_of(finding.job_key) for finding in gone})
         return watch.journal.finish(entry.id, "retired")
 
 
-def roll_call(findings: Sequence[Finding]) -> str:
+def fingerprint(findings: Sequence[Finding]) -> str:
     return handle_of(sorted(finding.id for finding in findings))

@@ -7,10 +7,10 @@ from datetime import datetime, timedelta
 from functools import partial
 from threading import Lock
 
-from unjam.clock import utcnow
-from unjam.repairing import apply, settle
-from unjam.report import Report
-from unjam.scanning import Session, unchecked
+from unjam.base.clock import utcnow
+from unjam.model.report import Report
+from unjam.service.repairing import Repairer
+from unjam.service.session import Session, unchecked
 from unjam.settings.serve import ServeSettings
 from unjam.settings.source import Source
 from unjam.state.database import StateError
@@ -20,15 +20,15 @@ from unjam.state.journal import Journal
 from unjam.state.leases import Leases
 from unjam.watch import auto_fix
 from unjam.watch.comebacks import with_comebacks
-from unjam.watch.delivery import Courier
+from unjam.watch.delivery import AlertSender
 from unjam.watch.incidents import Incidents, review
 from unjam.watch.memory import Memory, Remembered, has_new_absence, remember, returned
 from unjam.watch.missing import with_memory
 
 log = logging.getLogger("unjam")
 
-SHORTEST_TERM = timedelta(seconds=15)
-MOST_ENTRIES = 500  # Of each kind, for telling what has come back.
+SHORTEST_LEASE = timedelta(seconds=15)
+MAX_ENTRIES = 500  # Of each kind, for telling what has come back.
 # For a little while after an order, so that its sender sees the job run.
 HURRY, HURRIED_INTERVAL = timedelta(seconds=15), timedelta(seconds=2)
 
@@ -46,16 +46,16 @@ class View:
 
     @property
     def is_reachable(self) -> bool:
-        return self.report.sources[0].is_empty or not self.report.sources[0].error
+        return self.report.sources[0].was_read
 
 
 class SourceWatch:
     """`lock` is held for a round or an order, since a session serves one thread at a time."""
 
     def __init__(
-        self, source: Source, store: str, settings: ServeSettings, leases: Leases, couriers: Sequence[Courier] = ()
+        self, source: Source, store: str, settings: ServeSettings, leases: Leases, senders: Sequence[AlertSender] = ()
     ) -> None:
-        self.source, self.store, self.settings, self.leases, self.couriers = source, store, settings, leases, couriers
+        self.source, self.store, self.settings, self.leases, self.senders = source, store, settings, leases, senders
         self.session = Session(source)
         self.journal, self.history = Journal(leases.engine), History(leases.engine, store)
         self.lock = Lock()
@@ -71,9 +71,9 @@ class SourceWatch:
         self.view = View(report=unscanned, known=replace(unscanned, jobs=jobs), memory=self._saved)
 
     @property
-    def term(self) -> timedelta:
-        """The longest that the next round should take to end, and so how long a replica keeps a duty."""
-        return max(3 * (self.settings.interval + self.view.took), SHORTEST_TERM)
+    def lease_ttl(self) -> timedelta:
+        """The longest that the next round should take to end, and so how long a replica keeps a lease."""
+        return max(3 * (self.settings.interval + self.view.took), SHORTEST_LEASE)
 
     @property
     def pause(self) -> timedelta:
@@ -83,31 +83,35 @@ class SourceWatch:
         is_hurried = self.ordered_at is not None and utcnow() - self.ordered_at < HURRY
         return min(usual, max(HURRIED_INTERVAL, took)) if is_hurried else usual
 
+    def repairer(self, actor: str) -> Repairer:
+        return Repairer(self.session, self.journal, actor)
+
     def is_late(self, now: datetime) -> bool:
         """Whether a round should have ended by now."""
-        return now - (self.view.at or self.started) > self.term
+        return now - (self.view.at or self.started) > self.lease_ttl
 
     def round(self) -> None:
         """Never raises: the next round may fare better, and meanwhile the board and /healthz show the problem."""
         problem = None
         with self.lock:
             try:
-                self.look()
+                self.scan()
                 try:
                     if self._repair():
-                        self.look()
+                        self.scan()
                 finally:
-                    self._alert()  # Last, so that what has just been cured is not alerted, however often it returns.
+                    self._alert()  # Last, so that what has just been fixed is not alerted, however often it returns.
                 self.rounds += 1
             except StateError as error:
                 problem = str(error)
             except Exception as error:
+                log.debug("watching %s", self.source.name, exc_info=error)
                 problem = f"unjam failed while watching {self.source.name}: {type(error).__name__}"
         if problem and problem != self.problem:
             log.error("%s", problem)
         self.problem = problem
 
-    def look(self) -> Report:
+    def scan(self) -> Report:
         """Scans and remembers. The board is brought up to date even if the state cannot be used."""
         began = utcnow()
         scan = self.session.scan(watching=True)
@@ -129,12 +133,12 @@ class SourceWatch:
         return self.view.report
 
     def _read_state(self, scan: Report, now: datetime) -> None:
-        settle(self.session, self.journal)
+        self.repairer("")
         self._retired = self.history.retired()
         self.history.reinstate(returned(scan.jobs, self._retired))
         kinds = {finding.kind for finding in scan.findings if finding.repair}
         address, oldest = self.source.address, now - self.settings.keep_history
-        latest = (e for kind in kinds for e in self.journal.latest(MOST_ENTRIES, address=address, kind=kind))
+        latest = (e for kind in kinds for e in self.journal.latest(MAX_ENTRIES, address=address, kind=kind))
         self._entries = [entry for entry in latest if entry.at >= oldest]
 
     def _with_history(self, view: View, began: datetime) -> View:
@@ -149,17 +153,17 @@ class SourceWatch:
 
     def _alert(self) -> None:
         decide = partial(review, report=self.view.report, store=self.store, settings=self.settings, now=utcnow())
-        for courier in self.couriers:
-            courier.book.review(self.store, self.term, Incidents, decide)
-            courier.has_news.set()
+        for sender in self.senders:
+            sender.store.review(self.store, self.lease_ttl, Incidents, decide)
+            sender.has_news.set()
 
     def _repair(self) -> bool:
         findings = [finding for finding in self.view.report.findings if finding.kind in self.settings.auto_fix]
         entries = self.journal.since(utcnow() - auto_fix.WINDOW, address=self.source.address) if findings else []
         is_changed = False
         for finding in auto_fix.due_repairs(findings, entries, self.settings, utcnow()):
-            if self.leases.hold(f"repair {self.store} {finding.kind}", self.term):
-                entry = apply(self.session, self.journal, finding, auto_fix.ACTOR)
+            if self.leases.hold(f"repair {self.store} {finding.kind}", self.lease_ttl):
+                entry = self.repairer(auto_fix.ACTOR).apply(finding)
                 log.info("%s: %s: %s", self.source.name, auto_fix.ACTOR, entry.message)
                 is_changed |= entry.count > 0
         return is_changed

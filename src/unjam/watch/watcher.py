@@ -1,4 +1,4 @@
-"""Runs the rounds of every source, the couriers and the heartbeat, each on a thread of its own."""
+"""Runs the rounds of every source, the senders and the heartbeat, each on a thread of its own."""
 
 import logging
 import time
@@ -6,20 +6,22 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from threading import Event, Thread
 from typing import Self
 
 from sqlalchemy import Engine
 
-from unjam.clock import utcnow
-from unjam.settings.load import Settings
+from unjam.base import urls
+from unjam.base.clock import utcnow
+from unjam.base.text import counted
+from unjam.service.sources import Settings
 from unjam.settings.source import Source
 from unjam.state.database import StateError
-from unjam.state.history import prune
+from unjam.state.history import History, prune
 from unjam.state.journal import Journal
 from unjam.state.leases import Leases
-from unjam.text import counted
-from unjam.watch.delivery import Courier
+from unjam.watch.delivery import AlertSender
 from unjam.watch.handles import handle_of
 from unjam.watch.heartbeat import Heartbeat
 from unjam.watch.rounds import SourceWatch
@@ -36,27 +38,28 @@ class Watcher:
     def __init__(self, settings: Settings, engine: Engine) -> None:
         self.settings, self.engine = settings.serve, engine
         self.journal, self.leases = Journal(engine), Leases(engine)
-        urls = dict.fromkeys(self.settings.alert_urls)
-        self.couriers = [Courier(url, number, self.leases) for number, url in enumerate(urls, 1)]
+        alert_urls = dict.fromkeys(self.settings.alert_urls)
+        self.senders = [AlertSender(url, number, self.leases) for number, url in enumerate(alert_urls, 1)]
         self.heartbeat = Heartbeat(self.settings.heartbeat_url) if self.settings.heartbeat_url else None
+        adopt_former_histories(settings.sources, engine)
         self.watches = {
-            source.name: SourceWatch(source, store, self.settings, self.leases, self.couriers)
+            source.name: SourceWatch(source, store, self.settings, self.leases, self.senders)
             for source, store in zip(settings.sources, store_handles(settings.sources), strict=True)
         }
         self._stopping, self._round_ended = Event(), Event()
         self._threads: list[Thread] = []
 
     def __enter__(self) -> Self:
-        duties: list[Callable[[], None]] = [partial(self._make_rounds, watch) for watch in self.watches.values()]
-        duties += [partial(courier.run, self._stopping) for courier in self.couriers]
+        tasks: list[Callable[[], None]] = [partial(self._make_rounds, watch) for watch in self.watches.values()]
+        tasks += [partial(sender.run, self._stopping) for sender in self.senders]
         # Daemons, so that a store that has gone silent cannot hold up the exit.
-        self._threads = [Thread(target=duty, daemon=True) for duty in (*duties, self._beat, self._prune)]
+        self._threads = [Thread(target=task, daemon=True) for task in (*tasks, self._beat, self._prune)]
         for thread in self._threads:
             thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        for event in (self._stopping, self._round_ended, *(courier.has_news for courier in self.couriers)):
+        for event in (self._stopping, self._round_ended, *(sender.has_news for sender in self.senders)):
             event.set()
         deadline = time.monotonic() + SECONDS_TO_FINISH
         for thread in self._threads:
@@ -70,9 +73,9 @@ class Watcher:
         return list(dict.fromkeys(watch.problem for watch in self.watches.values() if watch.problem))
 
     @property
-    def mishaps(self) -> list[str]:
+    def delivery_errors(self) -> list[str]:
         """What keeps it from being heard."""
-        stuck = [courier for courier in self.couriers if courier.failures and courier.unsent]
+        stuck = [sender for sender in self.senders if sender.failures and sender.unsent]
         notes = [f"{counted(c.unsent, 'alert')} could not be sent to {c.name} yet. unjam keeps trying." for c in stuck]
         return notes + ([self.heartbeat.problem] if self.heartbeat and self.heartbeat.problem else [])
 
@@ -99,7 +102,7 @@ class Watcher:
 
     def _prune(self) -> None:
         stores = [watch.store for watch in self.watches.values()]
-        destinations = [courier.book.destination for courier in self.couriers]
+        destinations = [sender.store.destination for sender in self.senders]
         while not self._stopping.is_set():
             try:
                 prune(self.engine, utcnow() - self.settings.keep_history, stores, destinations)
@@ -108,8 +111,17 @@ class Watcher:
             self._stopping.wait(PRUNE_SECONDS)
 
 
-def store_handles(sources: Sequence[Source]) -> list[str]:
+def store_handles(sources: Sequence[Source], address: Callable[[Source], str] = attrgetter("address")) -> list[str]:
     """A source that is narrowed has a memory of its own, in which the queues that it leaves out are not missing."""
-    handles = [handle_of(source.address, sorted(source.queues), sorted(source.prefixes)) for source in sources]
+    handles = [handle_of(address(source), sorted(source.queues), sorted(source.prefixes)) for source in sources]
     counts = Counter(handles)
     return [h if counts[h] == 1 else handle_of(h, source.name) for h, source in zip(handles, sources, strict=True)]
+
+
+def adopt_former_histories(sources: Sequence[Source], engine: Engine) -> None:
+    """Release 0.1 left the schema that a URL names out of a store's address."""
+    former = store_handles(sources, lambda source: source.address if source.schema else urls.address(source.url))
+    current = store_handles(sources)
+    for old, new in zip(former, current, strict=True):
+        if old not in current:
+            History(engine, new).adopt(old)

@@ -8,4 +8,4 @@ const job = await q.add('send', {});
 await crashOnNextJob(q);
 await q.add('send', {});
 const w = worker(q, noop, { skipStalledCheck: true });
-await ready([finding('abandoned-active', q, job.id), finding('pending-too-long', q)], () => w.done === 2);
+await ready([finding('abandoned-active', q, job.id), finding('pending-too-long', q)], () => w.done === 2, { repair: 'confirm' });

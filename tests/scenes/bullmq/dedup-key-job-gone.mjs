@@ -9,4 +9,4 @@ await outside.del(q.toKey(job.id), q.toKey('wait'));
 const w = worker(q);
 await repeatedly(250, add);
 await sleep(600);
-await ready(w.done ? [] : [finding('stale-dedup-key', q, job.id)], () => w.done > 0);
+await ready(w.done ? [] : [finding('stale-dedup-key', q, job.id)], () => w.done > 0, { repair: 'safe' });

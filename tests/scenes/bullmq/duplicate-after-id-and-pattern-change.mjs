@@ -6,4 +6,4 @@ const q = queue('cron');
 worker(q);
 await schedule(q, 'digest', daily(0), { name: 'send-digest', data: { list: 'all' } });
 await schedule(q, 'digest-v2', daily(30), { name: 'send-digest', data: { list: 'all' } });
-await ready([finding('duplicate-scheduler', q)]);
+await ready([finding('duplicate-scheduler', q)], undefined, { repair: null });

@@ -7,4 +7,4 @@ const w = worker(q);
 await q.add('sweep', {}, { repeat: { every: 500 } });
 await q.addBulk(Array.from({ length: 150 }, () => ({ name: 'item', data: {} })));
 await until(() => w.done === 151);
-await ready([finding('repeat-ignored', q)]);
+await ready([finding('repeat-ignored', q)], undefined, { repair: null });

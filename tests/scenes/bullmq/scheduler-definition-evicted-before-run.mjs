@@ -6,4 +6,4 @@ const q = queue('cron');
 await schedule(q, 'nightly', daily(), { data: { a: 1 } });
 await outside.del(q.toKey('repeat:nightly'));
 worker(q);
-await ready([finding('scheduler-not-armed', q, 'nightly')]);
+await ready([finding('scheduler-not-armed', q, 'nightly')], undefined, { repair: null });

@@ -3,7 +3,7 @@
 from sqlalchemy import BigInteger, Boolean, Column, Connection, ForeignKey, Integer, LargeBinary, MetaData, Table, Text
 
 
-def upgrade(connection: Connection) -> None:
+def upgrade(connection: Connection, _schema: str | None) -> None:
     schema = MetaData()
     Table(
         "unjam_entries",

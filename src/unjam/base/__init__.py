@@ -1,0 +1,1 @@
+"""Errors, times, wording and URLs, which every other layer uses."""

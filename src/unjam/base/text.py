@@ -1,0 +1,57 @@
+"""Wording, and making text that comes from a store safe to show."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from unjam.base.urls import MASK, mask_urls
+
+Progress = Callable[[str], None]  # Is told what a long operation is doing.
+
+LONGEST_EXCERPT = 300
+CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+SECRET = re.compile(r"""(?i)((?:password|passwd|pwd|secret|token|api_?key)(?:=|"\s*:\s*"))[^\s;&,"]+""")
+# A word with a digit in it is a number, a UUID, a ULID, a hash or an address.
+IDENTIFIER = re.compile(
+    r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b|\b[A-Za-z_]*+\d\w*|[\w.+-]++@[\w.-]+"
+)
+
+
+def printable(text: str) -> str:
+    """Spells out the characters that would steer a terminal or reorder a line."""
+    return CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def without_secrets(text: str) -> str:
+    """Masks the passwords of URLs and of connection strings."""
+    return SECRET.sub(rf"\1{MASK}", mask_urls(text))
+
+
+def excerpt(error: str) -> str:
+    """An error from a store on one short line, without secrets."""
+    line = " ".join(without_secrets(error[: 10 * LONGEST_EXCERPT]).split())
+    return line if len(line) <= LONGEST_EXCERPT else line[: LONGEST_EXCERPT - 3] + "..."
+
+
+def without_identifiers(reason: str) -> str:
+    """What failures with one cause have in common: `Order 48151 was not found` is `Order # was not found`."""
+    return IDENTIFIER.sub("#", reason[:LONGEST_EXCERPT])
+
+
+def non_empty(*phrases: str | None) -> tuple[str, ...]:
+    """Leaves out the ones that do not apply, which are None or empty."""
+    return tuple(filter(None, phrases))
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(names: Sequence[str], most: int = 3, last_word: str = "and") -> str:
+    """`a, b, c and 4 more`."""
+    if len(names) > most:
+        return f"{', '.join(names[:most])} and {len(names) - most:,} more"
+    return f" {last_word} ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def no_progress(activity: str) -> None:
+    """The `Progress` of an operation that nobody watches."""

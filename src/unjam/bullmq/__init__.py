@@ -1,1 +1,0 @@
-"""BullMQ 4, 5 and 6 on Redis."""

@@ -1,0 +1,1 @@
+"""`unjam classify`, which stands in for a published Medusa script."""

@@ -1,0 +1,92 @@
+"""When a schedule fires: a cron pattern in a time zone, or an interval."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+
+from unjam.base.clock import EPOCH, format_duration
+from unjam.cron.dialect import CRONTAB, Dialect
+from unjam.cron.pattern import Unreadable, read_pattern
+from unjam.cron.timetable import Timetable
+from unjam.cron.zones import read_zone
+
+__all__ = ["CRONTAB", "Cadence", "Dialect"]
+
+
+@dataclass(frozen=True)
+class Cadence:
+    """No method raises: if `problem` is set, `next_after` and `count_due` return None. No zone means UTC."""
+
+    pattern: str | None = None
+    every: timedelta | None = None
+    zone: str | None = None
+    dialect: Dialect | None = None  # A pattern needs one.
+
+    def __post_init__(self) -> None:
+        if self.pattern and self.dialect is None:
+            raise TypeError("a cron pattern needs its scheduler's dialect")
+
+    def __str__(self) -> str:
+        if self.pattern:
+            return self._with_zone(self.pattern)
+        return "unknown" if self.every is None else f"every {format_duration(self.every)}"
+
+    @property
+    def problem(self) -> str | None:
+        """Why the pattern, the zone or the interval cannot be read."""
+        return self._reading if isinstance(self._reading, str) else None
+
+    @property
+    def zone_free(self) -> bool:
+        """Whether it fires at the same moments in every time zone."""
+        if isinstance(self._reading, Timetable):
+            return self._reading.pattern.same_in_every_zone
+        return isinstance(self._reading, timedelta)
+
+    def next_after(self, moment: datetime) -> datetime | None:
+        """The first tick later than `moment`. An interval has no phase of its own, so it counts from `moment`."""
+        try:
+            if isinstance(self._reading, Timetable):
+                tick = self._reading.next_after(_whole_seconds(moment))
+                return None if tick is None else EPOCH + timedelta(seconds=tick)
+            return (moment + self._reading).astimezone(UTC) if isinstance(self._reading, timedelta) else None
+        except OverflowError:  # at the ends of the calendar, where only a corrupt timestamp leads
+            return None
+
+    def count_due(self, first: datetime, until: datetime) -> int | None:
+        """The tick that was due at `first`, on the pattern or not, and all later ones up to and including `until`."""
+        if isinstance(self._reading, str):
+            return None
+        if first > until:
+            return 0
+        if isinstance(self._reading, timedelta):
+            return 1 + (until - first) // self._reading
+        try:
+            return 1 + self._reading.count(_whole_seconds(first), _whole_seconds(until))
+        except OverflowError:
+            return None
+
+    def in_words(self) -> str:
+        """Such as "at 03:00 on Monday (Europe/Berlin)". What cannot be put in words is given as it is."""
+        from unjam.cron.words import describe
+
+        words = describe(self._reading.pattern) if isinstance(self._reading, Timetable) else None
+        return self._with_zone(words) if words else str(self)
+
+    def _with_zone(self, text: str) -> str:
+        return f"{text} ({self.zone})" if self.zone else text
+
+    @cached_property
+    def _reading(self) -> Timetable | timedelta | str:
+        if self.pattern and self.dialect:
+            try:
+                return Timetable(read_pattern(self.pattern, self.dialect), read_zone(self.zone))
+            except Unreadable as error:
+                return str(error)
+        if self.every is None:
+            return "the schedule has neither a cron pattern nor an interval"
+        return self.every if self.every > timedelta(0) else "the schedule's interval is not above zero"
+
+
+def _whole_seconds(moment: datetime) -> int:
+    return (moment - EPOCH) // timedelta(seconds=1)

@@ -1,0 +1,29 @@
+"""`unjam demo`."""
+
+from typing import Annotated
+
+import typer
+
+from unjam.service.sources import Settings
+from unjam.settings.serve import ServeSettings
+from unjam.settings.table import Duration
+
+
+def demo(
+    serve: Annotated[bool, typer.Option("--serve", help="Keep the stores jammed and serve the board on them.")] = False,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, metavar="N", help="With --serve, its port.")] = None,
+) -> None:
+    """Jam real jobs on throwaway stores, scan them and repair them. Touches nothing of yours."""
+    from unjam.demo.stage import jammed_stores
+    from unjam.demo.tour import give_tour
+
+    if port is not None and not serve:
+        raise typer.BadParameter("--port needs --serve.")
+    with jammed_stores() as stage:
+        if serve:
+            from unjam.board import server
+
+            lively = ServeSettings(interval=Duration(seconds=2))
+            server.serve(Settings(stage.sources, lively), port=port, allow_repairs=True)
+        else:
+            give_tour(stage)

@@ -1,0 +1,65 @@
+"""The guard's tables. They are a stored format: a change is a new migration, and a released one is never edited."""
+
+from sqlalchemy import BigInteger, Column, Connection, DateTime, Index, MetaData, Table, Text, Unicode
+
+from unjam.stores.sql import tables
+from unjam.stores.sql.database import Database
+from unjam.stores.sql.migrations import Migrations
+
+JOBS, RUNS, VERSIONS = "unjam_guard_jobs", "unjam_guard_runs", "unjam_guard_version"
+MAX_NAME_LENGTH = 200
+INTERRUPTED = "interrupted by restart"  # The error of a run that was closed for a process that died.
+
+
+def create_first_tables(connection: Connection, schema: str | None) -> None:
+    moment = DateTime(timezone=True).with_variant(Text(), "sqlite").with_variant(DateTime(), "hana")
+    metadata = MetaData(schema=schema)
+    Table(
+        JOBS,
+        metadata,
+        Column("job", Unicode(200), primary_key=True),
+        Column("cron", Unicode(1000)),
+        Column("timezone", Unicode(100)),
+        Column("every_ms", BigInteger),
+        Column("run_id", Unicode(36)),
+        Column("holder", Unicode(300)),
+        Column("lease_until", moment),
+        Column("last_started_at", moment),
+        Column("last_success_at", moment),
+        Column("last_error_at", moment),
+        Column("last_error", Unicode(2000)),
+    )
+    Table(
+        RUNS,
+        metadata,
+        Column("id", Unicode(36), primary_key=True),
+        Column("job", Unicode(200), nullable=False),
+        Column("status", Unicode(10), nullable=False),
+        Column("holder", Unicode(300)),
+        Column("started_at", moment, nullable=False),
+        Column("finished_at", moment),
+        Column("duration_ms", BigInteger),
+        Column("error", Unicode(2000)),
+        Index("unjam_guard_runs_by_job", "job", "status", "started_at"),
+    )
+    metadata.create_all(connection)
+
+
+MIGRATIONS = Migrations(
+    table=VERSIONS,
+    steps=(create_first_tables,),
+    lock=int.from_bytes(b"unjamg"),
+    too_new="the guard's tables have format {}, from a later release: upgrade unjam",
+)
+
+
+def prepared(database: Database) -> tuple[tables.Table, tables.Table]:
+    """The jobs and runs tables. Once they are up to date this takes no lock, for many jobs start on the hour."""
+    if database.backend.exists(database.url):
+        with database.reading() as connection:
+            catalog = tables.Catalog(connection, database.schema)
+            if MIGRATIONS.version(connection, catalog) == len(MIGRATIONS.steps):
+                return catalog.required(JOBS), catalog.required(RUNS)
+    with database.writing() as connection:
+        catalog = MIGRATIONS.run(connection, database.schema)
+        return catalog.required(JOBS), catalog.required(RUNS)

@@ -1,0 +1,59 @@
+"""Jobs that failed for good."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from unjam.base.text import counted
+from unjam.health.rules import Rules, advised
+from unjam.model.facts import FailureGroup, Schedule
+from unjam.model.report import OLD_NEWS, Finding
+
+CRITICAL_STREAK = 3
+
+
+def keeps_failing(schedule: Schedule | None) -> bool:
+    return schedule is not None and schedule.state != "ended" and schedule.history.failure_streak >= CRITICAL_STREAK
+
+
+def failures(rules: Rules[Any]) -> Iterator[Finding]:
+    """A finding for each group, and for each schedule that keeps failing and has none."""
+    told = {group.schedule for group in rules.facts.failures}
+    streaks = (streak_of(s, rules) for s in rules.facts.schedules if keeps_failing(s) and s.key not in told)
+    for group in (*rules.facts.failures, *streaks):
+        is_streak = keeps_failing(rules.schedules.get(group.schedule))
+        finding = rules.finding(
+            group.kind,
+            "critical" if is_streak else "info" if rules.now - group.last > OLD_NEWS else "warning",
+            queue=group.queue,
+            job=group.job,
+            job_key=group.schedule,
+            scope=group.key,
+            count=group.count,
+            ids=group.ids,
+            since=group.since,
+            summary=summary_of(group, rules.age(group.last)) + ("; its last three runs failed" if is_streak else ""),
+            details=(group.reason or "No reason was stored",),
+            evidence={"failed_reason": group.reason, "last_failed": group.last},
+        )
+        yield advised(finding, rules.failed(finding, group))
+
+
+def streak_of(schedule: Schedule, rules: Rules[Any]) -> FailureGroup:
+    history = schedule.history
+    return FailureGroup(
+        key=schedule.key,
+        job=schedule.name,
+        schedule=schedule.key,
+        queue=schedule.queue,
+        count=history.failure_streak,
+        last=history.last_error_at or rules.now,
+        reason=history.last_error,
+    )
+
+
+def summary_of(group: FailureGroup, age: str) -> str:
+    if group.job is None:
+        return f"{counted(group.count, 'more job')} failed for other reasons, last {age} ago"
+    return f"{group.job} {group.verb} " + (
+        f"{age} ago" if group.count == 1 else f"{group.count:,} times, last {age} ago"
+    )

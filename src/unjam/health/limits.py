@@ -1,0 +1,60 @@
+"""How long a run may take, and how late work may be."""
+
+from datetime import datetime, timedelta
+from typing import Literal, NamedTuple
+
+from unjam.base.clock import format_duration
+from unjam.base.text import counted
+from unjam.model.facts import ActiveRun, DueWork
+from unjam.settings.source import DEFAULT_MAX_RUNTIME, Source
+
+ENOUGH_RUNS = 5
+SHORTEST_LEARNED = timedelta(seconds=60)
+LEARNED_MARGIN = 3
+USUAL_MARGIN = 1.5
+
+
+class Limit(NamedTuple):
+    duration: timedelta
+    origin: Literal["configured", "default", "learned", "framework"]
+
+    @property
+    def is_a_guess(self) -> bool:
+        return self.origin in ("learned", "framework")
+
+
+def limit_for(run: ActiveRun, source: Source) -> Limit:
+    """Kept runs can always lengthen the limit. They shorten it only where a hung run wastes a slot."""
+    if (configured := source.max_runtime_for(run.job)) is not None:
+        return Limit(configured + run.lag, "configured")
+    default = (
+        Limit(run.usual_limit, "framework") if run.usual_limit else Limit(DEFAULT_MAX_RUNTIME + run.lag, "default")
+    )
+    if run.durations is None:
+        return default
+    learned = Limit(max(LEARNED_MARGIN * run.durations.longest, SHORTEST_LEARNED), "learned")
+    may_shorten = run.holds == "slot" and run.durations.runs >= ENOUGH_RUNS
+    return learned if may_shorten or learned.duration > default.duration else default
+
+
+def plain_limit(source: Source, job: str | None = None) -> timedelta:
+    """The limit of a run of which nothing else is known."""
+    configured = source.max_runtime_for(job)
+    return DEFAULT_MAX_RUNTIME if configured is None else configured
+
+
+def describe_limit(limit: Limit, run: ActiveRun) -> str:
+    length = format_duration(limit.duration)
+    if limit.origin == "learned" and run.durations:
+        runs, longest = run.durations
+        return f"a limit of {length}; its {counted(runs, 'kept run')} took up to {format_duration(longest)}"
+    return f"{'its' if limit.origin == 'configured' else 'the default'} limit of {length}"
+
+
+def is_usual(run: ActiveRun, now: datetime) -> bool:
+    """Whether its kept runs have taken about as long as it has so far."""
+    return run.durations is not None and now - run.started <= run.durations.longest * USUAL_MARGIN
+
+
+def grace_for(work: DueWork | ActiveRun, source: Source) -> timedelta:
+    return source.grace_for(work.job) + work.lag

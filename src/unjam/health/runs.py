@@ -1,0 +1,113 @@
+"""Runs that hang, and runs whose owner is dead."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from unjam.base.clock import latest
+from unjam.base.grouping import grouped
+from unjam.base.text import counted
+from unjam.health.limits import Limit, describe_limit, grace_for, is_usual, limit_for
+from unjam.health.rules import Rules, StuckRuns, advised
+from unjam.model.facts import ActiveRun, Queue
+from unjam.model.report import Finding, Severity
+
+STARVING_CRITICAL = timedelta(minutes=15)
+RUNNING_CRITICAL = timedelta(minutes=60)
+
+
+def is_stuck(run: ActiveRun, rules: Rules[Any]) -> bool:
+    if run.owner == "dead":
+        return False
+    front = rules.queues[run.queue].front if run.queue in rules.queues else None
+    if front and not run.is_start_exact and abs(front - run.started) <= limit_for(run, rules.source).duration:
+        return False  # It is at the front of a backlog that moves, so it was started just now, not when it was due.
+    return is_past_limit(run, rules) or held_up_tick(run, rules) is not None
+
+
+def is_past_limit(run: ActiveRun, rules: Rules[Any]) -> bool:
+    quiet_for = rules.seen_at(run.queue) - (latest(run.started, run.last_progress) or run.started)
+    return quiet_for > limit_for(run, rules.source).duration
+
+
+def held_up_tick(run: ActiveRun, rules: Rules[Any]) -> datetime | None:
+    """The overdue tick that cannot start before this run ends, unless such runs are usual."""
+    tick = rules.tick_after(run.schedule, run.started) if run.holds == "schedule" else None
+    return tick if tick and rules.now - tick > grace_for(run, rules.source) and not is_usual(run, rules.now) else None
+
+
+def by_job(runs: Sequence[ActiveRun]) -> list[list[ActiveRun]]:
+    oldest_first = sorted(runs, key=lambda run: run.started)
+    return list(grouped(oldest_first, lambda run: (run.job, run.schedule, run.scope)).values())
+
+
+def about(runs: list[ActiveRun]) -> dict[str, Any]:
+    run = runs[0]
+    subject = {"queue": run.queue, "job": run.job, "job_key": run.schedule, "scope": run.scope}
+    return subject | {"count": len(runs), "ids": (run.id for run in runs), "since": run.started}
+
+
+def stuck_runs(
+    rules: Rules[Any], queue: Queue, stuck: Sequence[ActiveRun], starving_since: datetime | None
+) -> Iterator[Finding]:
+    for runs in by_job(stuck):
+        run, limit = runs[0], limit_for(runs[0], rules.source)
+        condition = StuckRuns(
+            queue=queue,
+            runs=runs,
+            limit=limit,
+            held_up_tick=None if is_past_limit(run, rules) else held_up_tick(run, rules),
+            is_in_doubt=all(may_have_progressed(each, limit, rules.now) for each in runs),
+        )
+        finding = rules.finding(
+            "stuck-active",
+            severity_of(condition, starving_since, rules.now),
+            **about(runs),
+            summary=f"{run.job} has been running for {rules.age(run.started)}"
+            + (f", in {len(runs)} slots" if len(runs) > 1 else "")
+            + (" and holds up its queue" if starving_since else ""),
+            details=(f"Run {run.id} is past {describe_limit(limit, run)}.",),
+            evidence={"limit_seconds": limit.duration.total_seconds(), "limit_from": limit.origin},
+            next_step="If it does hang, restart the process that runs it.",
+        )
+        yield advised(finding, rules.stuck(finding, condition))
+
+
+def may_have_progressed(run: ActiveRun, limit: Limit, now: datetime) -> bool:
+    return run.progress_seen_since is not None and now - run.progress_seen_since < limit.duration
+
+
+def severity_of(stuck: StuckRuns, starving_since: datetime | None, now: datetime) -> Severity:
+    run, limit = stuck.runs[0], stuck.limit
+    if run.holds == "record" or stuck.held_up_tick:
+        return "warning"
+    is_far_too_long = not limit.is_a_guess or now - run.started > RUNNING_CRITICAL
+    if is_far_too_long and stuck.is_in_doubt and starving_since is None:
+        return "warning" if now - (run.progress_seen_since or now) >= limit.duration / 10 else "info"
+    if is_far_too_long:
+        return "critical"
+    if starving_since is None:
+        return "info"
+    return "critical" if now - starving_since > STARVING_CRITICAL else "warning"
+
+
+def abandoned_runs(
+    rules: Rules[Any], queue: Queue, active: Sequence[ActiveRun], *, holds_up_queue: bool
+) -> Iterator[Finding]:
+    """A line in a log is wrong as soon as its owner is dead. Anything else gets the grace to be taken back."""
+    dead = [run for run in active if run.owner == "dead"]
+    now = rules.seen_at(queue.key)
+    lost = [run for run in dead if run.holds == "record" or now - run.started > grace_for(run, rules.source)]
+    for runs in by_job(lost):
+        run = runs[0]
+        is_recovering = queue.recovery_in is not None and queue.recovery_in <= grace_for(run, rules.source)
+        stops_work = holds_up_queue or queue.has_no_worker or run.holds == "schedule"
+        finding = rules.finding(
+            "abandoned-active",
+            "info" if is_recovering else "critical" if stops_work else "warning",
+            **about(runs),
+            summary=f"{run.job} lost its worker in mid-run" + (f" ({counted(len(runs), 'job')})" if runs[1:] else ""),
+            details=(f"Run {run.id} started {rules.age(run.started)} ago, and its process is gone.",),
+        )
+        condition = StuckRuns(queue=queue, runs=runs, limit=limit_for(run, rules.source), is_recovering=is_recovering)
+        yield advised(finding, rules.abandoned(finding, condition))

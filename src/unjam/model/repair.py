@@ -1,0 +1,33 @@
+"""A repair as a finding offers it, and the writes that make it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Safety = Literal["safe", "confirm"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repair:
+    action: str  # A slug that also reads as a button: `force-unwedge`.
+    safety: Safety
+    change: str  # What would change, as an order: "Release the row of import-orders".
+    stakes: str  # Why it is safe, or what could go wrong.
+    target: Any = field(default=None, repr=False, compare=False)  # For its scheduler alone.
+    outcome: str = "repaired"  # The audit trail's word for having made it.
+    afterwards: str = ""  # What to expect once it is made, if the job does not run at once.
+
+
+@dataclass(frozen=True)
+class Change:
+    """One atomic write. It is journalled before it is made, so it must describe itself to a later process."""
+
+    ids: tuple[str, ...]  # The records that it touches.
+    # The precondition and all that undo needs, in MessagePack's types; `"reversible": False` if there is no undo.
+    archive: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Result:
+    applied: tuple[str, ...] = ()
+    skipped: Mapping[str, str] = field(default_factory=dict)  # For each id that was not touched, the reason.

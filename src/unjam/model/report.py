@@ -1,0 +1,203 @@
+"""What a scan says: every schedule's health and every finding. `Report.to_json` is the contract."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from unjam.base.clock import format_moment
+from unjam.cron import Cadence
+from unjam.model.facts import Tally
+from unjam.model.kinds import JobStatus
+from unjam.model.repair import Repair
+
+Severity = Literal["critical", "warning", "info"]
+
+SCHEMA = 1
+MAX_IDS = 20
+SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")
+OLD_NEWS = timedelta(days=1)
+
+FINDING_FIELDS = (
+    "id", "kind", "severity", "source", "queue", "job", "count", "ids", "since", "summary", "evidence", "caused_by",
+    "advice", "repair",
+)  # fmt: skip
+JOB_FIELDS = (
+    "source", "queue", "name", "schedule", "status", "last_success", "last_error", "last_error_at", "next_run",
+    "missed_runs", "timezone", "file",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    kind: str
+    severity: Severity
+    source: str
+    system: str = ""  # The scheduler that found it, and that makes its repair.
+    queue: str | None = None
+    queue_key: str | None = None
+    job: str | None = None
+    count: int = 1
+    ids: tuple[str, ...] = ()  # At most MAX_IDS.
+    since: datetime | None = None
+    summary: str  # What stopped, on one line.
+    details: tuple[str, ...] = ()  # The evidence in sentences.
+    evidence: Mapping[str, Any] = field(default_factory=dict)
+    caused_by: str | None = None
+    next_step: str = ""  # What to do now, beyond running the repair.
+    lasting_fix: str = ""  # Left empty by a rule, it is the catalogue's.
+    repair: Repair | None = None
+    job_key: str | None = None  # The `Job.key` of the schedule that this is about.
+    scope: str = ""  # Tells apart findings with the same kind, queue and job. It must not vary between scans.
+
+    @cached_property
+    def id(self) -> str:
+        identity = repr((self.source, self.kind, self.queue, self.job, self.scope))
+        return hashlib.sha256(identity.encode()).hexdigest()[:8]
+
+    @property
+    def advice(self) -> str:
+        return f"{self.next_step} Lasting fix: {self.lasting_fix}" if self.next_step else self.lasting_fix
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.severity != "info"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    source: str
+    queue: str | None = None
+    name: str
+    key: str  # Unique in its source, and the same in every scan.
+    system: str = ""
+    cadence: Cadence | None = None
+    status: JobStatus = "ok"
+    last_success: datetime | None = None
+    last_error: str | None = None
+    last_error_at: datetime | None = None
+    next_run: datetime | None = None
+    overdue_since: datetime | None = None  # When the first missed run was due.
+    missed_runs: int | None = 0  # None when the schedule cannot be read.
+    file: str | None = None
+    activity: Mapping[datetime, Tally] = field(default_factory=dict, repr=False)  # The last day's runs, by hour.
+    # Whether a schedule that disappears was surely not meant to: false where removing one is a routine call.
+    permanent: bool = True
+    can_run_now: bool = False
+
+    @property
+    def schedule(self) -> str | None:
+        return (self.cadence.pattern or str(self.cadence)) if self.cadence else None
+
+    @property
+    def timezone(self) -> str | None:
+        return self.cadence.zone if self.cadence else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceReport:
+    name: str
+    url: str  # Masked.
+    error: str | None = None  # Why it could not be checked, or not all of it.
+    not_checked: tuple[str, ...] = ()
+    checked: tuple[str, ...] = ()  # What was found there: "4 queues", the names of tables.
+    now: datetime | None = None  # The store's clock, which ages are counted by.
+    is_empty: bool = False  # It answered, and holds no queue or table.
+    is_partial: bool = False  # Some of its schedules could not be read.
+
+    @property
+    def was_read(self) -> bool:
+        """Whether it answered, though the part of some scheduler may have failed."""
+        return not self.error or self.is_empty or bool(self.checked)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    scanned_at: datetime
+    sources: tuple[SourceReport, ...]
+    jobs: tuple[Job, ...] = ()
+    findings: tuple[Finding, ...] = ()  # Worst first, victims after their cause.
+    # Not faults, so never shown: repairs that someone may order by kind and job, such as closing a young run.
+    optional_repairs: tuple[Finding, ...] = field(default=(), repr=False)
+
+    @property
+    def exit_status(self) -> int:
+        if any(source.error for source in self.sources):
+            return 2
+        return int(any(finding.needs_attention for finding in self.findings))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "scanned_at": format_moment(self.scanned_at),
+            "sources": [pick(source, ("name", "url", "error", "not_checked", "checked")) for source in self.sources],
+            "jobs": [pick(job, JOB_FIELDS) for job in self.jobs],
+            "findings": [pick(finding, (*FINDING_FIELDS, "details")) for finding in self.findings],
+        }
+
+
+def pick(record: object, names: Iterable[str]) -> dict[str, Any]:
+    return {name: jsonable(getattr(record, name)) for name in names}
+
+
+def jsonable(value: Any) -> Any:
+    match value:
+        case None | str() | int():
+            return value
+        case datetime():
+            return format_moment(value)
+        case timedelta():
+            return value.total_seconds()
+        case Repair():
+            return pick(value, ("action", "safety"))
+        case Mapping():
+            return {key: jsonable(item) for key, item in value.items()}
+        case tuple() | list():
+            return [jsonable(item) for item in value]
+    return value
+
+
+def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Orders causes by severity, then by age, and puts each one's victims right after it."""
+    ranked = sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), f.since is None, f.since, f.job or "", f.id))
+    known = {finding.id for finding in ranked}
+    victims: dict[str | None, list[Finding]] = {}
+    for finding in ranked:
+        victims.setdefault(finding.caused_by if finding.caused_by in known else None, []).append(finding)
+
+    def with_victims(cause: str | None) -> Iterable[Finding]:
+        for finding in victims.pop(cause, []):
+            yield finding
+            yield from with_victims(finding.id)
+
+    return tuple(with_victims(None))
+
+
+class FindingGroup(NamedTuple):
+    cause: Finding
+    victims: list[Finding]
+
+
+def groups_in(findings: Iterable[Finding]) -> list[FindingGroup]:
+    """Each cause with its victims. `findings` are in the order of `worst_first`."""
+    groups: list[FindingGroup] = []
+    for finding in findings:
+        if finding.caused_by and groups:
+            groups[-1].victims.append(finding)
+        else:
+            groups.append(FindingGroup(finding, []))
+    return groups
+
+
+def merged(reports: Iterable[Report]) -> Report:
+    """One report on several sources."""
+    parts = list(reports)
+    return Report(
+        scanned_at=max(part.scanned_at for part in parts),
+        sources=tuple(source for part in parts for source in part.sources),
+        jobs=tuple(job for part in parts for job in part.jobs),
+        findings=worst_first(finding for part in parts for finding in part.findings),
+        optional_repairs=tuple(repair for part in parts for repair in part.optional_repairs),
+    )

@@ -1,0 +1,20 @@
+"""BullMQ 4, 5 and 6, and Medusa on top of it. The model and its rules are here; `redis` reads and repairs it."""
+
+from pathlib import Path
+
+from unjam.schedulers.interface import Declaration
+from unjam.settings.table import Option
+
+APP_DIR = Option[Path]("app_dir", Path, "A Medusa application, whose src/jobs is compared with Redis.", "DIR")
+
+BULLMQ = Declaration(
+    name="bullmq",
+    title="BullMQ",
+    store="redis",
+    # Any one of these may be evicted or not yet written, and other programs' keys end in the same words.
+    signs=("*:meta", "*:events", "*:id", "*:stalled-check"),
+    is_always_read=True,  # After a flush, its workers' names are all that is left.
+    options=(APP_DIR,),
+    kinds=Path(__file__).with_name("kinds.toml"),
+    scheduler="unjam.schedulers.bullmq.redis.scheduler:BullMQ",
+)

@@ -1,0 +1,152 @@
+"""One queue with what its rules need: its snapshot, its owner's thresholds, and what its jobs are called."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from unjam.base.clock import format_duration, from_ms, to_ms
+from unjam.cron import Cadence
+from unjam.model.repair import Repair, Safety
+from unjam.model.report import MAX_IDS, Finding, Severity
+from unjam.schedulers.bullmq.record import Record
+from unjam.schedulers.bullmq.snapshot import Queued, QueueSnapshot, Running, Schedule, Server
+from unjam.schedulers.bullmq.targets import Target
+from unjam.schedulers.bullmq.ticks import Ticks
+from unjam.settings.source import Source
+
+LONG_LIST = 100_000
+
+
+class QueueContext:
+    # Replaces the 60 minutes that a schedule's run may take when nothing is set or learned.
+    tick_limit: timedelta | None = None
+    # Whether removing a schedule is no routine call, so that one that disappears is a fault.
+    has_permanent_schedules = False
+    other_way_to_run = "add it from the application"
+
+    def __init__(self, queue: QueueSnapshot, server: Server, source: Source) -> None:
+        self.queue, self.server, self.source = queue, server, source
+        self.now = queue.now
+
+    @cached_property
+    def ticks(self) -> Ticks:
+        return Ticks(self.queue)
+
+    def schedule_name(self, member: str) -> str:
+        schedule = self.queue.schedules.get(member)
+        return schedule.name if schedule else member
+
+    def name_of(self, record: Record) -> str:
+        member = record.schedule
+        if member and (member in self.queue.schedules or not record.name):
+            return self.schedule_name(member)
+        return record.name or record.id
+
+    def key_of(self, member: str | None) -> str | None:
+        return self.queue.name.base + member if member else None
+
+    def cadence_of(self, member: str | None) -> Cadence | None:
+        if member is None:
+            return None
+        schedule = self.queue.schedules.get(member)
+        repeat = self.ticks.repeat_of(schedule) if schedule else self.ticks.last_tick_options(member)
+        cadence, zone = repeat.cadence if repeat else None, self.source.zone_for(self.schedule_name(member))
+        return replace(cadence, zone=zone) if cadence and cadence.pattern and zone and not cadence.zone else cadence
+
+    def has_ended(self, schedule: Schedule) -> bool:
+        return not self.ticks.live_ticks(schedule.member) and self.ticks.has_ended(schedule)
+
+    @cached_property
+    def running(self) -> dict[str, Running]:
+        return {run.record.id: run for run in self.queue.running}
+
+    @cached_property
+    def queued(self) -> dict[str, Queued]:
+        return {job.record.id: job for job in self.queue.queued}
+
+    def grace(self, job: str | None = None) -> int:
+        return to_ms(self.source.grace_for(job))
+
+    def age(self, moment: int) -> str:
+        return span(max(0, self.now - moment))
+
+    def about(self, record: Record) -> dict[str, Any]:
+        """The evidence of every failed, hung or overdue job."""
+        cadence = self.cadence_of(record.schedule)
+        return {
+            "job_id": record.id,
+            "failed_reason": record.reason,
+            "attempts_made": record.attempts_made,
+            "attempts_allowed": record.attempts_allowed,
+            "schedule": cadence and (cadence.pattern or str(cadence)),
+        }
+
+    def finding(
+        self,
+        kind: str,
+        severity: Severity,
+        *,
+        ids: Iterable[str] = (),
+        since: int | None = None,
+        member: str | None = None,
+        scope: str = "",
+        evidence: dict[str, Any] | None = None,
+        **fields: Any,
+    ) -> Finding:
+        return Finding(
+            kind=kind,
+            severity=severity,
+            source=self.source.name,
+            queue=self.queue.name.name,
+            queue_key=self.queue.name.base,
+            ids=tuple(islice(ids, MAX_IDS)),
+            since=moment(since),
+            job_key=self.key_of(member),
+            scope=f"{self.queue.name.prefix} {scope}",
+            evidence={"prefix": self.queue.name.prefix, **(evidence or {})},
+            **fields,
+        )
+
+    def advised(self, finding: Finding, scope: str = "", evidence: dict[str, Any] | None = None, **own: Any) -> Finding:
+        """One of the core's findings, in BullMQ's words."""
+        prefix = self.queue.name.prefix
+        return replace(
+            finding,
+            scope=f"{prefix} {scope}",
+            evidence={"prefix": prefix, **finding.evidence, **(evidence or {})},
+            **own,
+        )
+
+    def repair(self, action: str, safety: Safety, change: str, stakes: str, target: type[Target], **aim: Any) -> Repair:
+        aimed = target(queue=self.queue.name, uses_marker=self.uses_marker, **aim)
+        return Repair(action=action, safety=safety, change=change, stakes=stakes, target=aimed)
+
+    @property
+    def worker_count(self) -> int | None:
+        return None if self.queue.workers is None else len(self.queue.workers)
+
+    @property
+    def uses_marker(self) -> bool:
+        commands = {worker.command for worker in self.queue.workers or ()}
+        if "bzpopmin" in commands:
+            return True
+        return "brpoplpush" not in commands and not (self.queue.has_v4_records and not self.queue.version)
+
+    @property
+    def cost_of_membership(self) -> str:
+        """For the stakes of a repair that must make sure that an id is in no list."""
+        length = self.queue.counts["wait"] + self.queue.counts["paused"]
+        if length < LONG_LIST:
+            return ""
+        return f" Each id is looked for in a list of {length:,}, which holds Redis for about {length // 40_000} ms."
+
+
+def span(ms: int) -> str:
+    return format_duration(timedelta(milliseconds=ms))
+
+
+def moment(ms: int | None) -> datetime | None:
+    return None if ms is None else from_ms(ms)

@@ -1,0 +1,78 @@
+"""A queue's failed jobs, by job and by reason."""
+
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import NamedTuple
+
+from unjam.base.clock import from_ms
+from unjam.base.text import without_identifiers
+from unjam.model.facts import FailureGroup
+from unjam.schedulers.bullmq.context import QueueContext, moment
+from unjam.schedulers.bullmq.failures import kind_of_failure
+from unjam.schedulers.bullmq.record import Record
+from unjam.schedulers.bullmq.snapshot import Failures
+
+VERBS = {
+    "exhausted-retries": "failed",
+    "orphaned-not-found": "landed on a process that does not know it",
+    "stalled-past-limit": "lost its worker too often and was failed",
+}
+
+
+class Failed(NamedTuple):
+    facts: FailureGroup
+    kept: Failures | None = None  # None if only the event log shows them.
+
+
+def failure_groups(context: QueueContext) -> Iterator[Failed]:
+    for failures in context.queue.failures:
+        if failures.newest:
+            yield Failed(kept_failures(context, failures, failures.newest), failures)
+    for member in context.queue.schedules:
+        yield from map(Failed, unrecorded_failures(context, member))
+
+
+def kept_failures(context: QueueContext, failures: Failures, newest: Record) -> FailureGroup:
+    group, ids = failures.group, tuple(job_id.decode(errors="surrogateescape") for job_id in failures.ids)
+    member = newest.schedule if group else None
+    latest_run = next(iter(context.ticks.runs.get(member or "", ())), None)
+    is_current = member in context.queue.schedules and latest_run is not None and latest_run.id in ids
+    return FailureGroup(
+        key=f"{group.series} {group.name} {group.reason}" if group else "others",
+        kind=failures.kind,
+        verb=VERBS[failures.kind],
+        job=context.name_of(newest) if group else None,
+        schedule=context.key_of(member) if is_current else None,
+        queue=context.queue.name.base,
+        count=failures.count,
+        ids=ids,
+        since=moment(failures.since),
+        last=from_ms(newest.finished or context.now),
+        reason=newest.reason,
+    )
+
+
+def unrecorded_failures(context: QueueContext, member: str) -> Iterator[FailureGroup]:
+    """With `removeOnFail: true`, a schedule can fail every time and leave only events.
+
+    Removing a record acknowledges that failure, but does not cure a schedule that keeps failing.
+    """
+    ticks, queue = context.ticks, context.queue
+    goes_on = ticks.keeps_failing(member) and not context.has_ended(queue.schedules[member])
+    acknowledged = () if goes_on else queue.events.removed
+    runs = list(takewhile(lambda r: not (r.succeeded or r.is_kept or r.id in acknowledged), ticks.runs.get(member, ())))
+    if runs and runs[0].finished < context.now and runs[0].id not in queue.dangling:
+        reason = runs[0].reason or ""
+        yield FailureGroup(
+            key=f"{member} unrecorded {without_identifiers(reason)}",
+            kind=kind_of_failure(reason),
+            verb=VERBS[kind_of_failure(reason)],
+            job=context.schedule_name(member),
+            schedule=context.key_of(member),
+            queue=queue.name.base,
+            count=len(runs),
+            ids=tuple(run.id for run in runs),
+            since=from_ms(runs[-1].finished),
+            last=from_ms(runs[0].finished),
+            reason=reason,
+        )

@@ -1,0 +1,30 @@
+"""Which failed jobs belong together."""
+
+from typing import NamedTuple
+
+from unjam.base.text import without_identifiers
+from unjam.schedulers.bullmq.classifier import classify_job
+from unjam.schedulers.bullmq.keys import run_series_of
+
+STALLED = "job stalled more than allowable limit"
+
+
+class Group(NamedTuple):
+    kind: str
+    name: str
+    series: str | None  # For the runs of a schedule.
+    reason: str  # Without ids and numbers.
+
+
+def kind_of_failure(reason: str) -> str:
+    if reason.startswith(STALLED):
+        return "stalled-past-limit"
+    return classify_job({"state": "failed", "failedReason": reason}, 0, 0)
+
+
+def group_of(job_id: str, name: bytes | None, reason: bytes | None) -> Group:
+    """From a job's id and its `name` and `failedReason` as stored."""
+    series, said = run_series_of(job_id), (reason or b"")[:4000].decode(errors="replace")
+    # A tick whose hash was lost has no name, and still belongs to its schedule.
+    job = "" if series else (name or b"")[:400].decode(errors="replace")
+    return Group(kind_of_failure(said), job, series, without_identifiers(said))

@@ -1,0 +1,156 @@
+"""A job's hash, without its payload, in one shape for BullMQ 4, 5 and 6."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from sys import intern
+from typing import Any
+
+import msgspec
+
+from unjam.base.clock import LATEST_MS, to_ms
+from unjam.base.text import excerpt
+from unjam.cron import Cadence, Dialect
+from unjam.schedulers.bullmq.keys import EXTRA_RUN_PREFIX, series_of
+
+CRON = Dialect(name="cron-parser", day_rule="cron-parser", min_fields=1, follows_clock_changes=True)
+FIELDS = (
+    "name", "timestamp", "processedOn", "finishedOn", "delay", "atm", "attemptsMade", "failedReason", "rjk",
+    "parentKey", "deid", "opts",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    """When a schedule fires and when it ends, from its definition or from a tick's `opts.repeat`."""
+
+    cadence: Cadence | None = None
+    limit: int | None = None
+    count: int | None = None
+    end: int | None = None
+    has_key: bool = False  # Only a legacy repeatable's ticks carry one.
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    id: str
+    name: str = ""
+    created: int | None = None  # None for a ghost: the shell that a worker leaves when it runs an id with no hash.
+    started: int | None = None
+    finished: int | None = None
+    delay: int = 0
+    attempts_made: int = 0
+    attempts_allowed: int = 1
+    reason: str | None = None
+    member: str | None = None  # Of `repeat`, for a tick.
+    parent_key: str | None = None
+    dedup_id: str | None = None
+    repeat: Repeat | None = None
+    kept_if_completed: int | None = None  # `removeOnComplete.age`, in ms.
+    kept_if_failed: int | None = None
+    is_v4: bool = False
+    is_corrupt: bool = False
+
+    @property
+    def schedule(self) -> str | None:
+        """The member that it is a run of, as a tick or as an extra run."""
+        return self.member or series_of(self.id, EXTRA_RUN_PREFIX)
+
+    def as_job(self, state: str, due: int | None = None) -> dict[str, Any]:
+        """For `classify_job`."""
+        return {
+            "state": state,
+            "timestamp": self.created,
+            "processedOn": self.started,
+            "finishedOn": self.finished,
+            "failedReason": self.reason,
+            "attemptsMade": self.attempts_made,
+            "delay": self.delay,
+            "dueOn": due,
+            "opts": {"attempts": self.attempts_allowed},
+        }
+
+
+def record_from(job_id: str, row: Sequence[bytes | None]) -> Record | None:
+    """From the values of FIELDS. None if there is no such hash."""
+    if not any(row):
+        return None
+    name, created, started, finished, delay, made, made_in_v4, reason, member, parent, dedup_id, raw_options = row
+    options = options_from(raw_options)
+    is_corrupt = options is None or any(raw and parse_int(raw) is None for raw in (created, started, finished))
+    options = options or {}
+    repeat = options.get("repeat")
+    return Record(
+        id=job_id,
+        name=intern((name or b"")[:400].decode(errors="replace")),
+        created=parse_int(created),
+        started=parse_int(started),
+        finished=parse_int(finished),
+        delay=parse_int(delay) or (not started and parse_int(options.get("delay"))) or 0,
+        attempts_made=parse_int(made or made_in_v4) or 0,
+        attempts_allowed=max(parse_int(options.get("attempts")) or 1, 1),
+        reason=excerpt(reason[:4000].decode(errors="replace")) if reason else None,
+        member=exact(member) or series_of(job_id),
+        parent_key=exact(parent),
+        dedup_id=exact(dedup_id),
+        repeat=repeat_from(repeat) if isinstance(repeat, dict) else None,
+        kept_if_completed=retention(options.get("removeOnComplete")),
+        kept_if_failed=retention(options.get("removeOnFail")),
+        is_v4=made_in_v4 is not None,
+        is_corrupt=is_corrupt,
+    )
+
+
+def options_from(raw: bytes | None) -> dict[str, Any] | None:
+    try:
+        options = msgspec.json.decode(raw or b"{}")
+    except (ValueError, RecursionError):
+        return None
+    return options if isinstance(options, dict) else {} if options == [] else None  # Lua writes {} as [].
+
+
+def repeat_from(fields: dict[str, Any]) -> Repeat:
+    pattern, every, zone = fields.get("pattern") or fields.get("cron"), parse_int(fields.get("every")), fields.get("tz")
+    cadence = cadence_from(str(pattern or ""), every, str(zone) if zone else "UTC" if fields.get("utc") else None)
+    limit, count, end = parse_int(fields.get("limit")), parse_int(fields.get("count")), moment(fields.get("endDate"))
+    return Repeat(cadence, limit, count, end, "key" in fields)
+
+
+@lru_cache(maxsize=1024)
+def cadence_from(pattern: str, every: int | None, zone: str | None) -> Cadence | None:
+    """Shared, since thousands of ticks and schedules have the same few."""
+    if pattern:
+        return Cadence(pattern=pattern, zone=zone, dialect=CRON)
+    return Cadence(every=timedelta(milliseconds=every)) if every else None
+
+
+def retention(option: Any) -> int | None:
+    seconds = option.get("age") if isinstance(option, dict) else None
+    return parse_int(seconds * 1000) if isinstance(seconds, int | float) else None
+
+
+def moment(value: Any) -> int | None:
+    """A date option is stored as it was given: a number, or an ISO string."""
+    if value is None or (ms := parse_int(value)) is not None:
+        return ms if value else None
+    try:
+        parsed = datetime.fromisoformat(str(value))
+    except ValueError:
+        return None
+    return to_ms(parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC))
+
+
+def parse_int(value: Any) -> int | None:
+    if value is None:
+        return None
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return int(number) if math.isfinite(number) and abs(number) < LATEST_MS else None
+
+
+def exact(raw: bytes | None) -> str | None:
+    return raw.decode(errors="surrogateescape") if raw else None

@@ -1,0 +1,1 @@
+"""BullMQ as it lies in Redis."""

@@ -1,0 +1,115 @@
+"""Reads a Redis into a snapshot, with plain read commands only: BullMQ's own clients write when they read."""
+
+from dataclasses import dataclass, field
+
+from unjam.base.clock import to_ms
+from unjam.base.errors import UnjamError
+from unjam.schedulers.bullmq.keys import QueueName
+from unjam.schedulers.bullmq.redis.reader.census import Census
+from unjam.schedulers.bullmq.redis.reader.choice import bull_queues, choose, what_is_there, what_was_missed
+from unjam.schedulers.bullmq.redis.reader.completed import read_completed
+from unjam.schedulers.bullmq.redis.reader.discovery import Found, bases_with_workers, discover, name_of, server_of
+from unjam.schedulers.bullmq.redis.reader.events import read_events
+from unjam.schedulers.bullmq.redis.reader.failed import Counted, read_failed
+from unjam.schedulers.bullmq.redis.reader.flows import oldest_parents, stuck_parents
+from unjam.schedulers.bullmq.redis.reader.gaps import Gaps
+from unjam.schedulers.bullmq.redis.reader.live import read_header, read_live
+from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
+from unjam.schedulers.bullmq.redis.reader.schedules import read_payloads, read_schedules
+from unjam.schedulers.bullmq.redis.reader.second_look import confirm
+from unjam.schedulers.bullmq.redis.reader.suspects import Reading, Suspects, collect_suspects
+from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Server, StoreSnapshot
+from unjam.schedulers.interface import ScanContext
+from unjam.settings.source import Source
+from unjam.stores.redis.connection import Connection, raw
+from unjam.stores.redis.pipeline import Denied
+from unjam.stores.redis.store import Keys, RedisStore
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What going through every key found."""
+
+    keys: Keys
+    found: Found
+    names: frozenset[QueueName]
+    suspects: dict[QueueName, Suspects] = field(default_factory=dict)
+
+
+class Reader:
+    """Remembers, for a watcher's next round, what is costly to find out again."""
+
+    def __init__(self, source: Source, store: RedisStore) -> None:
+        self.source, self.store = source, store
+        self.prefixes = [prefix.removesuffix(":") for prefix in source.prefixes]
+        self.grace = to_ms(source.shortest_grace)
+        self.survey: Survey | None = None
+        self.counted: dict[QueueName, Counted | None] = {}
+
+    def read(self, connection: Connection, scan: ScanContext) -> StoreSnapshot | None:
+        if not scan.watching:
+            self.counted = {}
+        gaps, keys, server = Gaps(), self.store.keys, server_of(connection, self.store.server)
+        earlier = self.survey if self.survey and self.survey.keys is keys else None
+        census = Census(keys.all) if keys.all else None
+        found = earlier.found if earlier else discover(connection, keys)
+        bases = (found.bullmq | found.worker_only | set(bases_with_workers(server))) - found.bull
+        names = frozenset(name_of(base, server, self.prefixes) for base in bases)
+        self.survey = survey = Survey(keys, found, names, earlier.suspects if earlier else {})
+        wanted = choose(names, found.bull, self.source.queues, self.prefixes, gaps)
+        if not wanted:
+            return None
+        readers = [QueueReader(connection, name, gaps, census.listed if census else None) for name in wanted]
+        readings = list(filter(None, connection.run(self.read_queue(reader, server, scan) for reader in readers)))
+        if not readings:
+            raise UnjamError(gaps.sentences()[-1])
+
+        if census is None:
+            gaps.add("New queues and dangling or stranded jobs: a store this large is searched up to 10 minutes apart.")
+            for reading in readings:
+                reading.suspects = survey.suspects.get(reading.queue.name, reading.suspects)
+        elif census.is_complete:
+            collect_suspects(connection, census, readings, map(raw, bases | found.bull), scan.progress)
+        else:
+            gaps.add(
+                "Dangling ids, stranded jobs and stale deduplication keys: too many keys to compare; try --prefix."
+            )
+        confirm(connection, readings, self.grace)
+
+        survey.suspects.update({reading.queue.name: reading.suspects for reading in readings})
+        # A failed job that lost its hash changes the count and leaves the set as it was.
+        self.counted = {r.queue.name: self.counted.get(r.queue.name) for r in readings if not r.queue.dangling}
+        queues = [reading.queue for reading in readings]
+        return StoreSnapshot(self.store.server.now(), server, queues, names, gaps.sentences(), gaps.hides_schedules)
+
+    def absence(self, connection: Connection) -> str:
+        """Says what the last read looked for, and what it found instead."""
+        assert self.survey
+        there = what_is_there(
+            self.survey.names, bull_queues(self.survey.found.bull, self.prefixes), self.store, connection
+        )
+        return what_was_missed(self.source.queues, self.prefixes, connection) + there
+
+    async def read_queue(self, reader: QueueReader, server: Server, scan: ScanContext) -> Reading | None:
+        if server.is_cluster and not reader.name.has_hash_tag:
+            reader.note("Queues without a {hash tag}, to which a cluster refuses every add: {}.")
+            return None
+        queue = QueueSnapshot(reader.name, self.store.server.now(), workers=server.workers_of(reader.name))
+        scan.progress(f"reading {reader.name}")
+        try:
+            in_line = await read_header(reader, queue)
+            queue.schedules = await read_schedules(reader)
+            await read_live(reader, queue, in_line)
+            queue.events = await read_events(reader, queue)
+            await read_payloads(reader, queue)
+            await read_completed(reader, queue, watching=scan.watching)
+            self.counted[queue.name] = await read_failed(reader, queue, self.counted.get(queue.name), scan.progress)
+            parents = await oldest_parents(reader, queue.counts["waiting-children"], queue.now - self.grace)
+            queue.parents = await stuck_parents(reader, parents)
+        except Denied as denial:
+            if "NOPERM" not in str(denial) or "key" not in str(denial):
+                raise
+            reader.note("The user may not read the keys of {}.")
+            reader.gaps.hides_schedules = True
+            return None
+        return Reading(reader, queue)

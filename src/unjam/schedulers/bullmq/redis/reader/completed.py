@@ -1,0 +1,57 @@
+"""Successes: each schedule's latest, and how long runs usually take."""
+
+from collections import Counter
+
+from unjam.schedulers.bullmq.keys import RUN_PREFIXES, run_series_of
+from unjam.schedulers.bullmq.redis.reader.live import take_note_of
+from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
+from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Run, count_run
+from unjam.stores.redis.connection import text
+
+NEWEST = 100
+NEWEST_IF_IT_MATTERS = 1000
+TICKS_EACH = 2
+TICKS_EACH_IF_SLOW = 100
+MAX_FORMER_SCHEDULES = 1000
+SLOW_MS = 60_000
+
+
+async def read_completed(reader: QueueReader, queue: QueueSnapshot, *, watching: bool) -> None:
+    """More is read where a learned limit matters, or where an ignored `repeat` option may be among them."""
+    slow = [run.record for run in queue.running if queue.now - (run.record.started or queue.now) > SLOW_MS]
+    slow_series = {run_series_of(record.id) for record in slow}
+    depth = NEWEST_IF_IT_MATTERS if slow or queue.may_ignore_repeat else NEWEST
+    most_series = len(queue.schedules) + MAX_FORMER_SCHEDULES
+    newest: list[str] = []
+    ticks: list[str] = []
+    taken: Counter[str] = Counter()
+
+    async for page in reader.pages("completed", queue.counts["completed"]):
+        reader.count_in(page)
+        newest += map(text, page[: depth - len(newest)])
+        for tick_id in [text(job_id) for job_id in page if job_id.startswith(RUN_PREFIXES)]:
+            series = run_series_of(tick_id)
+            if series and (series in taken or series in queue.schedules or len(taken) < most_series):
+                if watching:
+                    count_run(queue.activity, series, tick_id, True, queue.now)
+                if taken[series] < (TICKS_EACH_IF_SLOW if series in slow_series else TICKS_EACH):
+                    taken[series] += 1
+                    ticks.append(tick_id)
+    if queue.counts["completed"] > len({*newest, *ticks}):
+        reader.note(
+            f"Completed jobs in {{}}: run times and ignored repeat options are from the newest {depth:,}, "
+            "and from each schedule's latest."
+        )
+
+    async for record in reader.each_record([*newest, *ticks]):
+        take_note_of(record, queue)
+        if record.finished is None:
+            continue
+        queue.last_finish = max(queue.last_finish or 0, record.finished)
+        if record.started is not None and slow:
+            count, longest = queue.durations.get(record.schedule or record.name, (0, 0))
+            queue.durations[record.schedule or record.name] = count + 1, max(longest, record.finished - record.started)
+        if record.created is None:
+            queue.ghosts.add(record.id)
+        elif series := run_series_of(record.id):
+            queue.runs.setdefault(series, []).append(Run(record.id, record.finished, True, repeat=record.repeat))

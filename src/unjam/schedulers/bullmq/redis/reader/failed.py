@@ -1,0 +1,165 @@
+"""Counts every failed job into its group, reading two fields of each and keeping none."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from unjam.model.report import MAX_IDS
+from unjam.schedulers.bullmq.failures import Group, group_of
+from unjam.schedulers.bullmq.keys import RUN_PREFIXES, run_series_of
+from unjam.schedulers.bullmq.record import parse_int
+from unjam.schedulers.bullmq.redis.reader.live import take_note_of
+from unjam.schedulers.bullmq.redis.reader.queue_reader import PageSizer, QueueReader
+from unjam.schedulers.bullmq.snapshot import Activity, Failures, QueueSnapshot, Run, add_tally, count_run
+from unjam.stores.redis.connection import text
+from unjam.stores.redis.pipeline import ErrorReply, Request
+
+MAX_PLAIN_GROUPS = 50
+MAX_GROUPS_EACH_SCHEDULE = 5
+MAX_TICK_GROUPS = 20_000
+RUNS_EACH = 3
+
+
+@dataclass(frozen=True)
+class Counted:
+    """An earlier count, which holds while the set has only grown at its new end."""
+
+    failures: "FailureCounter"
+    size: int
+    newest_id: bytes
+    newest_score: bytes
+
+
+class FailureCounter:
+    """Takes failures newest first."""
+
+    def __init__(self, now: int) -> None:
+        self.now = now
+        self.groups: dict[Group | str, Failures] = {}  # A kind stands for its failures that are in no group.
+        self.groups_of: Counter[str | None] = Counter()
+        self.activity: Activity = {}
+
+    def group_for(self, kind: str, group: Group | None) -> Failures:
+        if group and group not in self.groups:
+            most = MAX_GROUPS_EACH_SCHEDULE if group.series else MAX_PLAIN_GROUPS
+            if self.groups_of.get(group.series, 0) >= most or (group.series and len(self.groups) >= MAX_TICK_GROUPS):
+                group = None
+            else:
+                self.groups_of[group.series] += 1
+        if (group or kind) not in self.groups:
+            self.groups[group or kind] = Failures(kind, group)
+        return self.groups[group or kind]
+
+    def add_page(self, ids: list[bytes], rows: list[list[bytes | None]]) -> None:
+        # Most of a page is alike to the letter, so only the first of each sort is normalised.
+        alike: dict[tuple[bytes | None, bytes | None], Failures] = {}
+        for job_id, (name, reason) in zip(ids, rows, strict=True):
+            if job_id.startswith(RUN_PREFIXES) and (series := run_series_of(text(job_id))):
+                name = job_id.rpartition(b":")[0] if name or reason else None
+                if series in self.groups_of or len(self.groups_of) < MAX_TICK_GROUPS:
+                    count_run(self.activity, series, text(job_id), False, self.now)
+            group = alike.get((name, reason))
+            if group is None:
+                if name is None and reason is None:
+                    continue
+                sort = group_of(text(job_id), name, reason)
+                group = alike[name, reason] = self.group_for(sort.kind, sort)
+            group.count += 1
+            group.oldest_id = job_id
+            if group.count <= MAX_IDS:
+                group.ids.append(job_id)
+
+    def add_older(self, older: "FailureCounter") -> None:
+        for old in older.groups.values():
+            group = self.group_for(old.kind, old.group)
+            group.count += old.count
+            group.ids, group.oldest_id = (group.ids + old.ids)[:MAX_IDS], old.oldest_id
+        for series, hours in older.activity.items():
+            for hour, tally in hours.items():
+                add_tally(self.activity, series, hour, tally)
+
+
+async def read_failed(
+    reader: QueueReader, queue: QueueSnapshot, earlier: Counted | None, progress: Callable[[str], None]
+) -> Counted | None:
+    if not queue.counts["failed"]:
+        return None
+    key = reader.key("failed")
+    size, newest, rank, score = await reader.read(
+        [
+            ("ZCARD", key),
+            ("ZREVRANGE", key, 0, 0, "WITHSCORES"),
+            ("ZREVRANK", key, earlier.newest_id if earlier else b""),
+            ("ZSCORE", key, earlier.newest_id if earlier else b""),
+        ]
+    )
+    if earlier and (score != earlier.newest_score or size - (rank or 0) != earlier.size):
+        earlier = None
+
+    tally = FailureCounter(queue.now)
+    counted = await count_failures(reader, tally, size, earlier.newest_id if earlier else None, progress)
+    if earlier:
+        tally.add_older(earlier.failures)
+    queue.failures, queue.failure_activity = list(tally.groups.values()), tally.activity
+    if any(failures.group is None for failures in queue.failures):
+        reader.note(
+            f"Failures in {{}}: the newest {MAX_PLAIN_GROUPS} reasons, and {MAX_GROUPS_EACH_SCHEDULE} for each "
+            "schedule, are told apart; the rest are counted together."
+        )
+    await read_examples(reader, queue)
+    total = counted + (earlier.size if earlier else 0)
+    return Counted(tally, size, *newest) if newest and total == size else None
+
+
+async def count_failures(
+    reader: QueueReader, tally: FailureCounter, size: int, known_from: bytes | None, progress: Callable[[str], None]
+) -> int:
+    """Stops at `known_from`, but for the ids that the census needs. Gives how many it read."""
+    sizer, counted, has_reached_known = PageSizer(reader, 8), 0, False
+    behind: tuple[list[bytes], Request] | None = None
+
+    async def take(ids: list[bytes], request: Request) -> None:
+        rows = await request
+        sizer.learn(request, len(ids))
+        if request.errors:
+            for place, row in enumerate(rows):
+                if isinstance(row, ErrorReply):
+                    reader.note_wrong_type(reader.base + ids[place])
+                    rows[place] = [None, None]
+        tally.add_page(ids, rows)
+        progress(f"reading failed jobs of {reader.name}, {counted:,} of {size:,}")
+
+    async for ids in reader.pages("failed", size, sizer):
+        keys = reader.count_in(ids)
+        if has_reached_known:
+            sizer.size = reader.connection.pipeline.page
+            continue
+        if has_reached_known := known_from in ids:
+            ids = ids[: ids.index(known_from or b"")]
+        # This page is asked for before the last one is counted, so that the server is never idle.
+        ahead = ids, reader.ask_of_each("HMGET", keys[: len(ids)], "name", "failedReason")
+        counted += len(ids)
+        if behind:
+            await take(*behind)
+        behind = ahead
+        if has_reached_known and not reader.listed:
+            break
+    if behind:
+        await take(*behind)
+    return counted
+
+
+async def read_examples(reader: QueueReader, queue: QueueSnapshot) -> None:
+    groups = queue.failures
+    wanted = [(group, [text(job_id) for job_id in group.ids[:RUNS_EACH]]) for group in groups]
+    records = await reader.records(job_id for _, ids in wanted for job_id in ids)
+    oldest = await reader.read([("ZSCORE", reader.key("failed"), group.oldest_id) for group in groups])
+    for (group, ids), since in zip(wanted, oldest, strict=True):
+        examples = [records[job_id] for job_id in ids if job_id in records]
+        group.newest, group.since = next(iter(examples), None), parse_int(since)
+        for record in examples:
+            take_note_of(record, queue)
+            queue.last_finish = max(queue.last_finish or 0, record.finished or 0)
+            if record.finished and (series := run_series_of(record.id)):
+                run = Run(record.id, record.finished, False, record.reason, record.repeat)
+                queue.runs.setdefault(series, []).append(run)

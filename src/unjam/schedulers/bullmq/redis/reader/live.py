@@ -1,0 +1,121 @@
+"""A queue's settings and its unfinished jobs."""
+
+from unjam.schedulers.bullmq.classifier import number
+from unjam.schedulers.bullmq.keys import (
+    DELAY_SCALE,
+    LISTS,
+    LIVE_STATES,
+    STATES,
+    V4_MARKER,
+    State,
+    due_time_of,
+    series_of,
+)
+from unjam.schedulers.bullmq.record import Record, parse_int
+from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
+from unjam.schedulers.bullmq.snapshot import Queued, QueueSnapshot, Running
+from unjam.stores.redis.connection import raw, text
+from unjam.stores.redis.pipeline import Command
+
+NEXT_IN_LINE = 50
+MAX_RUNNING = 10_000
+MAX_TICKS = 50_000
+
+
+async def read_header(reader: QueueReader, queue: QueueSnapshot) -> dict[str, State]:
+    """Also gives the ids that are next in line."""
+    key, due = reader.key, (queue.now + 1) * DELAY_SCALE - 1
+    commands: dict[str, Command] = {state: ("LLEN" if state in LISTS else "ZCARD", key(state)) for state in STATES}
+    commands |= {
+        "meta": ("HMGET", key("meta"), "opts.maxLenEvents", "version", "paused", "concurrency", "max"),
+        "signs": ("EXISTS", key("meta"), key("id"), key("events")),
+        "limiter": ("GET", key("limiter")),
+        "window": ("PTTL", key("limiter")),
+        "stalled-check": ("PTTL", key("stalled-check")),
+        "marker": ("ZSCORE", key("marker"), "0"),
+        "overdue": ("ZCOUNT", key("delayed"), "-inf", due),
+        "next delayed": ("ZRANGEBYSCORE", key("delayed"), "-inf", due, "LIMIT", 0, NEXT_IN_LINE),
+        "next prioritized": ("ZRANGE", key("prioritized"), 0, NEXT_IN_LINE - 1),
+        "next paused": ("LRANGE", key("paused"), -NEXT_IN_LINE, -1),
+        "next wait": ("LRANGE", key("wait"), -NEXT_IN_LINE, -1),
+        # With `lifo` the oldest are at this end.
+        "last paused": ("LRANGE", key("paused"), 0, NEXT_IN_LINE - 1),
+        "last wait": ("LRANGE", key("wait"), 0, NEXT_IN_LINE - 1),
+    }
+    reply = dict(zip(commands, await reader.read(list(commands.values())), strict=True))
+
+    reader.is_damaged = any(reply[state] is None for state in STATES)
+    queue.counts.update({state: reply[state] or 0 for state in STATES})
+    max_events, version, paused, concurrency, most_starts = reply["meta"] or [None] * 5
+    queue.has_meta, queue.is_used = bool(max_events or version), reply["signs"] > 0
+    queue.version, queue.is_paused = version and text(version), paused is not None
+    queue.concurrency = parse_int(concurrency)
+    # A worker's own limit is not stored, so without the queue's any open window may be a used-up one.
+    if reply["window"] > 0 and (number(reply["limiter"]) or 0) >= (parse_int(most_starts) or 0):
+        queue.limited_for = reply["window"]
+    queue.stalled_check_in = reply["stalled-check"] if reply["stalled-check"] >= 0 else None
+    queue.is_wake_pending, queue.overdue_delayed = reply["marker"] is not None, reply["overdue"] or 0
+
+    in_line: dict[str, State] = {}
+    for state in ("delayed", "prioritized", "paused", "wait"):
+        ids = [text(job_id) for end in ("last", "next") for job_id in reply.get(f"{end} {state}") or ()]
+        for job_id in dict.fromkeys(reversed(ids) if state in LISTS else ids):
+            if V4_MARKER.fullmatch(job_id):
+                queue.counts[state] -= 1
+            else:
+                in_line[job_id] = state
+    return in_line
+
+
+async def ticks_and_active(reader: QueueReader, queue: QueueSnapshot, *, first_look: bool) -> dict[str, State]:
+    """Goes through every unfinished state, even one that was empty a moment ago."""
+    found: dict[str, State] = {}
+    active = 0
+    for state in LIVE_STATES:
+        is_worth_asking = queue.counts[state] or state == "active" or not first_look
+        async for page in reader.pages(state, max(queue.counts[state], 1) if is_worth_asking else 0):
+            if first_look:
+                reader.count_in(page)
+            if state == "active":
+                wanted, active = page[: max(0, MAX_RUNNING - active)], active + len(page)
+            else:
+                wanted = [job_id for job_id in page if job_id.startswith(b"repeat:")]
+                if len(found) + len(wanted) > MAX_TICKS:
+                    reader.note(f"Schedules in {{}}: only {MAX_TICKS:,} queued ticks were read.")
+                    reader.is_damaged, wanted = True, []
+            found.update(dict.fromkeys(map(text, wanted), state))
+    if active > MAX_RUNNING:
+        reader.note(f"Running jobs in {{}}: only the newest {MAX_RUNNING:,} were read.")
+    return found
+
+
+async def read_live(reader: QueueReader, queue: QueueSnapshot, in_line: dict[str, State]) -> None:
+    states = in_line | await ticks_and_active(reader, queue, first_look=True)
+    records = await reader.records(states)
+    delayed = [job_id for job_id in records if states[job_id] == "delayed"]
+    active = [record for record in records.values() if states[record.id] == "active"]
+    scores = await reader.read([("ZSCORE", reader.key("delayed"), raw(job_id)) for job_id in delayed])
+    due = {job_id: due_time_of(score) for job_id, score in zip(delayed, scores, strict=True) if score}
+
+    for record in records.values():
+        state = states[record.id]
+        take_note_of(record, queue)
+        if state != "active" and (state != "delayed" or record.id in due):
+            queue.queued.append(Queued(record, state, due.get(record.id)))
+    signs = await reader.read([command for record in active for command in signs_of_life(reader, record.id)])
+    for record, lock, progress in zip(active, signs[::2], signs[1::2], strict=True):
+        queue.running.append(Running(record, bool(lock), bool(progress)))
+
+
+def signs_of_life(reader: QueueReader, job_id: str) -> tuple[Command, Command]:
+    return ("EXISTS", reader.key(f"{job_id}:lock")), ("HEXISTS", reader.key(job_id), "progress")
+
+
+def take_note_of(record: Record, queue: QueueSnapshot) -> None:
+    """What any job that is read, in whatever state, tells about its queue."""
+    queue.has_v4_records |= record.is_v4
+    series = series_of(record.id)
+    if series and record.member and record.member != series:
+        queue.members[series] = record.member
+    if record.repeat and not record.member and len(queue.repeat_ignored) < 1000:
+        queue.repeat_ignored.append(record)

@@ -1,0 +1,115 @@
+"""Paged reads of one queue, none of which holds the server for long."""
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import Any
+
+from unjam.schedulers.bullmq.keys import LISTS, V4_MARKER, QueueName, State
+from unjam.schedulers.bullmq.record import FIELDS, Record, record_from
+from unjam.schedulers.bullmq.redis.reader.gaps import Gaps
+from unjam.stores.redis.connection import Connection, raw, text
+from unjam.stores.redis.key_set import KeySet
+from unjam.stores.redis.pipeline import LARGEST_PAGE, Command, ErrorReply, Request
+
+PAGE_BYTES = 1024 * 1024
+IDS_PER_ITEM = 4  # A bare id costs far less than a hash or an event.
+
+
+class PageSizer:
+    """A page size for values of unknown size: it starts small and grows while the replies stay light."""
+
+    def __init__(self, reader: "QueueReader", size: int, most: int = LARGEST_PAGE) -> None:
+        self.pipeline, self.size, self.most = reader.connection.pipeline, min(size, most), most
+
+    def learn(self, request: Request, items: int) -> None:
+        budget = PAGE_BYTES * self.pipeline.page // LARGEST_PAGE
+        fitting = budget * items // max(request.reply_bytes, 1)
+        self.size = max(1, min(self.size * 8, self.most, self.pipeline.page, fitting))
+
+
+class QueueReader:
+    def __init__(self, connection: Connection, name: QueueName, gaps: Gaps, listed: KeySet | None = None) -> None:
+        self.connection, self.name, self.gaps, self.listed = connection, name, gaps, listed
+        self.base = raw(name.base)
+        self.node = connection.node_for(self.base + b"meta")
+        self.is_damaged = False
+
+    def key(self, suffix: str) -> bytes:
+        return self.base + raw(suffix)
+
+    def ask(self, commands: Sequence[Command]) -> Request:
+        return self.connection.pipeline.ask(self.node, commands)
+
+    def ask_of_each(self, verb: str, keys: Sequence[bytes], *arguments: str) -> Request:
+        return self.connection.pipeline.ask_of_each(self.node, verb, keys, *arguments)
+
+    def note(self, sentence: str) -> None:
+        self.gaps.add(sentence, self.name)
+
+    async def read(self, commands: Sequence[Command]) -> list[Any]:
+        """Any number of commands whose second word is a key. One of the wrong type is noted, and reads as None."""
+        replies: list[Any] = []
+        while len(replies) < len(commands):
+            replies += await self.ask(
+                commands[len(replies) : len(replies) + self.connection.pipeline.page * IDS_PER_ITEM]
+            )
+        for place, reply in enumerate(replies):
+            if isinstance(reply, ErrorReply):
+                self.note_wrong_type(commands[place][1])
+                replies[place] = None
+        return replies
+
+    def note_wrong_type(self, key: Any) -> None:
+        self.gaps.add("Keys of the wrong type were skipped: {}.", text(key))
+
+    def count_in(self, ids: list[bytes]) -> list[bytes]:
+        """Tells the census that a state lists these ids, and gives their keys."""
+        keys = [self.base + job_id for job_id in ids]
+        if self.listed:
+            self.listed.add(keys)
+        return keys
+
+    async def pages(self, state: State, size: int, sizer: PageSizer | None = None) -> AsyncIterator[list[bytes]]:
+        """A state's ids, newest first, with the next page on its way.
+
+        Jobs arrive at this end and leave at the other, so movement repeats ids, which are dropped, and skips none.
+        """
+        verb, start, last = "LRANGE" if state in LISTS else "ZREVRANGE", 0, None
+
+        def ask() -> tuple[Request, int]:
+            wanted = sizer.size if sizer else self.connection.pipeline.page * IDS_PER_ITEM
+            return self.ask([(verb, self.key(state), start, start + wanted - 1)]), wanted
+
+        upcoming = ask() if size else None
+        while upcoming:
+            (page,) = await upcoming[0]
+            if isinstance(page, ErrorReply):
+                return
+            start += len(page)
+            # The bound ends the chase of a state that fills faster than it can be read.
+            upcoming = ask() if len(page) == upcoming[1] and start < 2 * size + 10_000 else None
+            fresh = page[page.index(last) + 1 :] if last in page else page
+            if page:
+                last = page[-1]
+            if state in LISTS:
+                fresh = [id_ for id_ in fresh if not (id_.startswith(b"0:") and V4_MARKER.fullmatch(text(id_)))]
+            yield fresh
+
+    async def records(self, ids: Iterable[str]) -> dict[str, Record]:
+        return {record.id: record async for record in self.each_record(ids)}
+
+    async def each_record(self, ids: Iterable[str], base: bytes | None = None) -> AsyncIterator[Record]:
+        """Those that exist."""
+        wanted, sizer, start = list(dict.fromkeys(ids)), PageSizer(self, 16), 0
+        while page := wanted[start : start + sizer.size]:
+            start += len(page)
+            keys = [(self.base if base is None else base) + raw(job_id) for job_id in page]
+            request = self.ask_of_each("HMGET", keys, *FIELDS)
+            rows = await request
+            sizer.learn(request, len(page))
+            for job_id, key, row in zip(page, keys, rows, strict=True):
+                if isinstance(row, ErrorReply):
+                    self.note_wrong_type(key)
+                elif record := record_from(job_id, row):
+                    if record.is_corrupt:
+                        self.gaps.add("Corrupt jobs, whose options or times cannot be read: {}.", text(key))
+                    yield record

@@ -1,0 +1,83 @@
+"""Job schedulers and legacy repeatables."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from hashlib import blake2b
+
+from unjam.schedulers.bullmq.keys import MD5, TICK_PREFIX
+from unjam.schedulers.bullmq.record import parse_int, repeat_from
+from unjam.schedulers.bullmq.redis.reader.queue_reader import PAGE_BYTES, QueueReader
+from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Schedule
+from unjam.stores.redis.connection import text
+from unjam.stores.redis.pipeline import Command
+
+MAX_SCHEDULES = 50_000
+DEFINITION = ("name", "pattern", "every", "tz", "endDate", "limit", "ic")
+V4_MEMBER = re.compile(r"(?P<name>.*):[^:]*:(?P<endDate>\d*):(?P<tz>[^:]*):(?:(?P<every>\d+)|(?P<pattern>[^:]+))")
+
+
+async def read_schedules(reader: QueueReader) -> dict[str, Schedule]:
+    """ZSCAN misses no member, although every run reorders the set."""
+    schedules: dict[str, Schedule] = {}
+    cursor = None
+    while cursor != b"0":
+        (reply,) = await reader.read(
+            [("ZSCAN", reader.key("repeat"), cursor or 0, "COUNT", reader.connection.pipeline.page)]
+        )
+        cursor, flat = reply or (b"0", [])
+        scores = {text(member): parse_int(score) or 0 for member, score in zip(flat[::2], flat[1::2], strict=True)}
+        schedules |= await read_definitions(reader, scores)
+        if len(schedules) >= MAX_SCHEDULES and cursor != b"0":
+            reader.note(f"Schedules in {{}}: only {MAX_SCHEDULES:,} were read.")
+            reader.is_damaged = reader.gaps.hides_schedules = True
+            break
+    return schedules
+
+
+async def read_definitions(reader: QueueReader, scores: dict[str, int] | dict[str, None]) -> dict[str, Schedule]:
+    commands: list[Command] = []
+    for member in scores:
+        key = reader.key(TICK_PREFIX + member)
+        commands += ("HMGET", key, *DEFINITION), ("HEXISTS", key, "data"), ("HEXISTS", key, "opts")
+    replies = await reader.read(commands)
+    return {
+        member: schedule_from(member, score, row or (), has_template=bool(has_data or has_options))
+        for (member, score), row, has_data, has_options in zip(
+            scores.items(), replies[::3], replies[1::3], replies[2::3], strict=True
+        )
+    }
+
+
+def schedule_from(member: str, score: int | None, row: Sequence[bytes | None], *, has_template: bool) -> Schedule:
+    fields = {name: value.decode(errors="replace") for name, value in zip(DEFINITION, row, strict=False) if value}
+    is_legacy = not has_template and "ic" not in fields
+    in_member = V4_MEMBER.fullmatch(member) if is_legacy else None
+    if in_member:
+        fields = in_member.groupdict() | fields
+    job_name = fields.get("name", "")
+    is_nameless = in_member or (is_legacy and MD5.fullmatch(member))
+    repeat = repeat_from(fields | {"count": fields.get("ic")})
+    return Schedule(member, score, job_name if is_nameless and job_name else member, job_name, repeat, is_legacy)
+
+
+async def read_payloads(reader: QueueReader, queue: QueueSnapshot) -> None:
+    """Digests the data of the ticks that share a name, which is the only time that a scan reads a payload."""
+    ticks = {job.record.member: job.record for job in queue.queued if job.record.member in queue.schedules}
+    names = Counter(record.name for record in ticks.values())
+    twins = [record for record in ticks.values() if names[record.name] > 1]
+    lengths = await reader.read([("HSTRLEN", reader.key(record.id), "data") for record in twins])
+    alike = Counter(zip((record.name for record in twins), lengths, strict=True))
+    pending = [
+        (record, size) for record, size in zip(twins, lengths, strict=True) if size and alike[record.name, size] > 1
+    ]
+    while pending:
+        page, weight = [], 0
+        while pending and weight < PAGE_BYTES // reader.connection.pipeline.readers:
+            record, size = pending.pop()
+            page.append(record)
+            weight += size
+        payloads = await reader.read([("HGET", reader.key(record.id), "data") for record in page])
+        for record, payload in zip(page, payloads, strict=True):
+            if payload is not None and record.member:
+                queue.payloads[record.member] = blake2b(payload, digest_size=16).digest()

@@ -1,0 +1,167 @@
+"""Confirms suspects. A read-only user has no transaction, so a broken invariant counts only if it holds still."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from unjam.schedulers.bullmq.keys import LIVE_STATES
+from unjam.schedulers.bullmq.record import parse_int
+from unjam.schedulers.bullmq.redis.reader.events import read_latest_start
+from unjam.schedulers.bullmq.redis.reader.flows import confirm_parents
+from unjam.schedulers.bullmq.redis.reader.live import NEXT_IN_LINE, ticks_and_active
+from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
+from unjam.schedulers.bullmq.redis.reader.schedules import read_definitions
+from unjam.schedulers.bullmq.redis.reader.sighting import sight, without_hash, without_owner
+from unjam.schedulers.bullmq.redis.reader.split_prefix import find_split
+from unjam.schedulers.bullmq.redis.reader.suspects import MAX_SUSPECTS, Reading, Suspects, lasting_owners
+from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Sighting, StaleKey
+from unjam.schedulers.bullmq.ticks import Ticks
+from unjam.stores.redis.connection import Connection, raw, text
+
+PAUSE_SECONDS = 0.1
+
+
+@dataclass
+class Broken:
+    """What one look found."""
+
+    jobs: dict[str, Sighting] = field(default_factory=dict)
+    owners: dict[str, str] = field(default_factory=dict)  # By deduplication id.
+    unarmed: dict[str, int | None] = field(default_factory=dict)  # Scores, by member.
+
+    def __bool__(self) -> bool:
+        return bool(self.jobs or self.unarmed)
+
+
+def confirm(connection: Connection, readings: list[Reading], grace: int) -> None:
+    """Fills in the broken invariants of each snapshot, and leaves as suspects only those that were confirmed."""
+    first = connection.run(first_look(reading, grace) for reading in readings)
+    still = [reading for reading in readings if stands_still(reading.queue, grace)]
+    if any(first) or still or any(reading.queue.parents for reading in readings):
+        time.sleep(PAUSE_SECONDS)
+    connection.run(read_latest_start(reading.reader, reading.queue) for reading in still)
+    connection.run(second_look(reading, broken) for reading, broken in zip(readings, first, strict=True))
+    connection.run(find_split(reading, readings) for reading in readings if reading.queue.dangling)
+
+    stranded = {r.queue.name.base + id_: seen.record for r in readings for id_, seen in r.queue.stranded.items()}
+    parent_keys = {record.parent_key for record in stranded.values() if record and record.parent_key}
+    connection.run(confirm_parents(reading.reader, reading.queue, parent_keys, stranded) for reading in readings)
+
+
+async def first_look(reading: Reading, grace: int) -> Broken:
+    reader, queue, suspects = reading.reader, reading.queue, reading.suspects
+    ids = suspects.dangling | suspects.unlisted
+    ids |= {run.record.id for run in queue.running if not run.is_locked and is_older(run.record.started, queue, grace)}
+    ids |= {job_id for job_id, drops in queue.events.duplicates.items() if drops.count >= 3}
+    async for record in reader.each_record(queue.events.duplicates.keys() - ids):
+        if record.finished and (record.kept_if_completed is not None or record.kept_if_failed is not None):
+            ids.add(record.id)
+    if queue.counts["paused"] and not queue.is_paused:
+        ids |= await oldest_paused(reader, queue)
+
+    ticks = Ticks(queue)
+    armed = ticks.queued.keys() | ticks.running.keys()
+    queue.schedules |= await read_definitions(reader, dict.fromkeys(suspects.definitions - queue.schedules.keys()))
+    unarmed = {
+        member: schedule.score
+        for member, schedule in ({} if reader.is_damaged else queue.schedules).items()
+        if (member not in armed or schedule.score is None or ticks.has_lost_definition(schedule))
+        and not ticks.has_ended(schedule)
+    }
+    return await look(reading, Broken(dict.fromkeys(ids, Sighting(None, ())), {}, unarmed), suspects.dedup_ids)
+
+
+async def oldest_paused(reader: QueueReader, queue: QueueSnapshot) -> set[str]:
+    if queue.counts["paused"] > MAX_SUSPECTS:
+        reader.note(f"Dangling, stranded and stale entries in {{}}: only {MAX_SUSPECTS:,} were looked at.")
+    count, step = min(queue.counts["paused"] + 1, MAX_SUSPECTS), 20 * NEXT_IN_LINE
+    pages = await reader.read([("LRANGE", reader.key("paused"), -at - step, -at - 1) for at in range(0, count, step)])
+    return {text(job_id) for page in pages for job_id in page or ()}
+
+
+async def look(reading: Reading, suspected: Broken, dedup_ids: Collection[str]) -> Broken:
+    reader, queue = reading.reader, reading.queue
+    owners = await lasting_owners(reader, dedup_ids)
+    sightings = await sight(reader, queue, suspected.jobs.keys() | owners.values())
+    owner_ids, unlocked = set(owners.values()), {run.record.id for run in queue.running if not run.is_locked}
+    jobs = {id_: seen for id_, seen in sightings.items() if is_notable(id_, seen, queue, owner_ids, unlocked)}
+    unarmed = await still_unarmed(reader, queue, suspected.unarmed)
+    return Broken(jobs, {key: owner for key, owner in owners.items() if owner in jobs}, unarmed)
+
+
+def is_notable(job_id: str, seen: Sighting, queue: QueueSnapshot, owners: set[str], unlocked: set[str]) -> bool:
+    if seen.record is None:
+        return bool(seen.states) or job_id in owners
+    if seen.states == ("active",):
+        return job_id in unlocked
+    if seen.record.finished:
+        return job_id in queue.events.duplicates or job_id in owners
+    return not seen.states or (seen.states == ("paused",) and not queue.is_paused)
+
+
+async def still_unarmed(
+    reader: QueueReader, queue: QueueSnapshot, scores: dict[str, int | None]
+) -> dict[str, int | None]:
+    """Arming a tick moves the score, so one that has not moved means that no tick was overlooked in passing."""
+    if not scores:
+        return {}
+    known = Ticks(queue)
+    undefined = {member for member in scores if known.has_lost_definition(queue.schedules[member])}
+    ticks = await ticks_and_active(reader, queue, first_look=False)
+    armed = {record.member async for record in reader.each_record(ticks)}
+    latest = await reader.read([("ZSCORE", reader.key("repeat"), raw(member)) for member in scores])
+    defined = await reader.read([("HEXISTS", reader.key(f"repeat:{member}"), "name") for member in scores])
+    return {
+        member: score
+        for (member, score), now, is_defined in zip(scores.items(), latest, defined, strict=True)
+        if parse_int(now) == score
+        and (is_defined if score is None else member not in armed or (member in undefined and not is_defined))
+    }
+
+
+async def second_look(reading: Reading, first: Broken) -> None:
+    reader, queue = reading.reader, reading.queue
+    dedup_ids = first.owners.keys() | {seen.record.dedup_id for seen in first.jobs.values() if seen.record}
+    second = await look(reading, first, [dedup_id for dedup_id in dedup_ids if dedup_id])
+    steady = {job_id: seen for job_id, seen in second.jobs.items() if first.jobs.get(job_id) == seen}
+    unlocked = [run.record.id for run in queue.running if not run.is_locked and run.record.id in steady]
+    if steady:
+        is_paused, *locks = await reader.read(
+            [("HEXISTS", reader.key("meta"), "paused"), *(("EXISTS", reader.key(f"{id_}:lock")) for id_ in unlocked)]
+        )
+        unlocked = [id_ for id_, lock in zip(unlocked, locks, strict=True) if not lock and steady[id_].states]
+        for job_id, seen in steady.items():
+            file_sighting(queue, job_id, seen, bool(is_paused))
+    abandoned = set(unlocked)
+    queue.running = [run for run in queue.running if run.is_locked or run.record.id in abandoned]
+
+    for dedup_id, owner in second.owners.items():
+        if owner in steady and (owner in queue.stranded or not set(steady[owner].states) & set(LIVE_STATES)):
+            queue.stale_keys[dedup_id] = StaleKey(owner, steady[owner].record, owner in queue.stranded)
+    queue.dangling = await without_hash(reader, queue.dangling)
+    queue.stale_keys = await without_owner(reader, queue.stale_keys)
+    queue.unarmed = set(second.unarmed)
+    unlisted = {member for member, schedule in queue.schedules.items() if schedule.score is None}
+    for member in unlisted - queue.unarmed:
+        del queue.schedules[member]
+    reading.suspects = Suspects(set(queue.dangling), set(queue.stranded), set(queue.stale_keys), unlisted)
+
+
+def file_sighting(queue: QueueSnapshot, job_id: str, seen: Sighting, is_paused: bool) -> None:
+    if seen.record is None:
+        if seen.states:
+            queue.dangling[job_id] = seen.states
+    elif seen.record.finished:
+        if job_id in queue.events.duplicates and not set(seen.states) & set(LIVE_STATES):
+            queue.blocking[job_id] = seen
+    elif seen.record.created and queue.is_used and (not seen.states or (seen.states == ("paused",) and not is_paused)):
+        queue.stranded[job_id] = seen
+
+
+def stands_still(queue: QueueSnapshot, grace: int) -> bool:
+    has_due_work = queue.overdue_delayed or queue.counts["wait"] or queue.counts["prioritized"]
+    return bool(has_due_work) and is_older(queue.last_moved, queue, grace)
+
+
+def is_older(moment: int | None, queue: QueueSnapshot, age: int) -> bool:
+    return moment is None or queue.now - moment > age

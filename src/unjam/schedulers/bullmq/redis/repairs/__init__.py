@@ -1,0 +1,129 @@
+"""The writes to a BullMQ queue."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from unjam.base.errors import Refused, UnjamError
+from unjam.model.repair import Change, Repair, Result
+from unjam.schedulers.bullmq import targets
+from unjam.schedulers.bullmq.redis.repairs import flow, removals, schedules
+from unjam.schedulers.bullmq.redis.repairs.fingerprint import IdsAddedSince, fingerprint_of, is_the_same_queue
+from unjam.schedulers.bullmq.redis.repairs.queue import AGAIN, DONE, Argument, Queue
+from unjam.schedulers.bullmq.redis.repairs.write import Batch, Write
+from unjam.settings.source import Source
+from unjam.stores.redis.connection import Connection, raw
+from unjam.stores.redis.pipeline import Denied
+
+# For each target: what reads its items, and what writes them.
+REPAIRS: dict[type[targets.Target], tuple[Callable[[Queue, Any], Iterator[Batch]], type[Write]]] = {
+    targets.FreeIds: (removals.blocking_records, removals.RemoveRecord),
+    targets.RemoveFailures: (removals.failed_records, removals.RemoveRecord),
+    targets.RemoveDanglingIds: (removals.dangling_ids, removals.RemoveRecord),
+    targets.ReleaseDedupKeys: (removals.dedup_keys, removals.ReleaseDedupKey),
+    targets.Requeue: (flow.lost_jobs, flow.Requeue),
+    targets.WakeWorkers: (flow.sleeping_queue, flow.Wake),
+    targets.Resume: (flow.paused_queue, flow.Resume),
+    targets.LiftCap: (flow.capped_queue, flow.LiftCap),
+    targets.Rearm: (schedules.next_tick, schedules.Rearm),
+    targets.RemoveSchedule: (schedules.whole_schedule, schedules.RemoveSchedule),
+    targets.ExtraRun: (schedules.extra_run, schedules.AddRun),
+}
+WRITES = {write.script: write for _, write in REPAIRS.values()}
+
+
+class Repairs:
+    def __init__(self, source: Source) -> None:
+        self._url = source.url
+        self._connection: Connection | None = None
+        self._added: tuple[object, IdsAddedSince] | None = None
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def changes(self, repair: Repair) -> Iterator[Change]:
+        target = repair.target
+        read, write = REPAIRS[type(target)]
+        about = {"queue": raw(target.queue.base), "uses_marker": target.uses_marker, "write": write.script}
+        with self._reaching(about, probe=True) as queue:
+            queue.check_access()
+            about |= {"witness": fingerprint_of(queue), "reversible": write.undo_script is not None}
+            for batch in filter(None, read(queue, target)):
+                yield Change(tuple(batch), about | {"items": list(batch.values())})
+
+    def apply(self, change: Change) -> Result:
+        with self._reaching(change.archive) as queue:
+            write, items = write_of(queue, change), items_of(change)
+            obstacles = {i: item if isinstance(item, str) else write.obstacle(i, item) for i, item in items.items()}
+            steps = [(about, write.arguments(item)) for about, item in items.items() if not obstacles[about]]
+            result = run(queue, write.script, steps)
+            return Result(
+                result.applied, {about: why for about, why in obstacles.items() if why} | dict(result.skipped)
+            )
+
+    def was_applied(self, change: Change) -> Result:
+        with self._reaching(change.archive, probe=True) as queue:
+            write = write_of(queue, change)
+            tried = {about: item for about, item in items_of(change).items() if not isinstance(item, str)}
+            return Result(tuple(about for about, item in tried.items() if write.was_applied(about, item)))
+
+    def undo(self, change: Change, ids: Sequence[str]) -> Result:
+        with self._reaching(change.archive, probe=True) as queue:
+            write, items = write_of(queue, change), items_of(change)
+            if write.undo_script is None:
+                raise Refused("it changed nothing that can be put back")
+            queue.check_access()
+            if not is_the_same_queue(queue, write.fingerprint):
+                raise Refused("this is another store, or it was emptied: the queue does not have the history it had")
+            used = self._used_again(write, items, ids) if isinstance(write, removals.RemoveRecord) else {}
+            steps = [(i, write.undo_arguments(items[i])) for i in reversed(ids) if i not in used]
+            result = run(queue, write.undo_script, steps)
+            return Result(result.applied, used | dict(result.skipped))
+
+    def _used_again(self, write: Write, items: Batch, ids: Sequence[str]) -> dict[str, str]:
+        """A job that has come and gone leaves only events, and the old record would block its id anew."""
+        about = (write.queue.base, write.fingerprint)
+        if self._added is None or self._added[0] != about:  # Kept, so that many batches read the stream once.
+            self._added = about, IdsAddedSince(write.fingerprint)
+        added = self._added[1].catch_up(write.queue)
+        return {i: "its id has been used again" for i in ids if i in added and write.was_applied(i, items[i])}
+
+    @contextmanager
+    def _reaching(self, about: dict[str, Any], *, probe: bool = False) -> Iterator[Queue]:
+        """With `probe`, a connection that has died while idle is replaced, and not an error."""
+        try:
+            if probe and self._connection:
+                try:
+                    self._connection.call(("PING",), near=about["queue"] + b"meta", optional=True)
+                except UnjamError:
+                    self.close()
+            self._connection = self._connection or Connection(self._url)
+            yield Queue(self._connection, about["queue"], about["uses_marker"])
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self.close()
+            if isinstance(error, Denied):  # Only the plain reads raise this, and none comes after a write.
+                raise Refused(str(error)) from None
+            raise
+
+
+def items_of(change: Change) -> Batch:
+    return dict(zip(change.ids, change.archive["items"], strict=True))
+
+
+def write_of(queue: Queue, change: Change) -> Write:
+    return WRITES[change.archive["write"]](queue, change.archive["witness"])
+
+
+def run(queue: Queue, script: str, steps: Sequence[tuple[str, Sequence[Argument]]]) -> Result:
+    replies = queue.run(script, steps)
+    while replies == [AGAIN]:
+        replies = queue.run(script, steps)
+    told = {about: reply for (about, _), reply in zip(steps, replies, strict=True)}
+    return Result(
+        applied=tuple(about for about, reply in told.items() if reply == DONE),
+        skipped={about: reply for about, reply in told.items() if reply != DONE},
+    )

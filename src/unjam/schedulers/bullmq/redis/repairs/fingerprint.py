@@ -1,0 +1,73 @@
+"""Tells whether a queue is the one that was repaired.
+
+Redis has no identity that outlasts a restart. A queue has: its id counter never falls, and an event stays in its
+stream until enough later ones have pushed it out.
+"""
+
+from typing import Any, Self, TypedDict
+
+from unjam.schedulers.bullmq.record import parse_int
+from unjam.schedulers.bullmq.redis.repairs.queue import PAGE, Queue
+from unjam.stores.redis.connection import pairs, raw
+
+DEFAULT_MOST_EVENTS = 10_000
+SIGNS_OF_USE = (b"added", b"completed", b"failed")
+
+
+class QueueFingerprint(TypedDict):
+    counter: int
+    last_event: bytes | None
+    events_added: int | None  # Redis 6 does not count them.
+
+
+def stream_of(queue: Queue) -> dict[bytes, Any]:
+    key = queue.key("events")
+    return pairs(queue.read([("XINFO", "STREAM", key)])[0] or ()) if queue.ask("EXISTS", "events") else {}
+
+
+def fingerprint_of(queue: Queue) -> QueueFingerprint:
+    stream = stream_of(queue)
+    return {
+        "counter": parse_int(queue.ask("GET", "id")) or 0,
+        "last_event": stream[b"last-generated-id"] if stream.get(b"length") else None,
+        "events_added": stream.get(b"entries-added"),
+    }
+
+
+def is_the_same_queue(queue: Queue, then: QueueFingerprint) -> bool:
+    event = then["last_event"]
+    if event and queue.ask("XRANGE", "events", event, event):
+        return True
+    if (parse_int(queue.ask("GET", "id")) or 0) < then["counter"]:
+        return False
+    if not event:
+        return True
+    stream = stream_of(queue)
+    was_trimmed: bool
+    if then["events_added"] is None or b"entries-added" not in stream:
+        most = parse_int(queue.ask("HGET", "meta", "opts.maxLenEvents")) or DEFAULT_MOST_EVENTS
+        was_trimmed = stream.get(b"length", 0) >= most  # BullMQ trims only a stream that is full.
+    else:
+        was_trimmed = stream[b"entries-added"] - stream[b"length"] >= then["events_added"]
+    return was_trimmed and not queue.ask("XRANGE", "events", "-", event, "COUNT", 1)
+
+
+class IdsAddedSince:
+    """The ids that a queue has been given since a repair, as far as its stream still tells."""
+
+    def __init__(self, then: QueueFingerprint) -> None:
+        self._read_to = then["last_event"] or b"0"
+        self._added: set[bytes] = set()
+
+    def catch_up(self, queue: Queue) -> Self:
+        while True:
+            events = queue.ask("XRANGE", "events", b"(" + self._read_to, "+", "COUNT", PAGE) or ()
+            for event_id, fields in events:
+                self._read_to = event_id
+                if (event := pairs(fields)).get(b"event") in SIGNS_OF_USE:
+                    self._added.add(event.get(b"jobId", b""))
+            if len(events) < PAGE:
+                return self
+
+    def __contains__(self, job_id: str) -> bool:
+        return raw(job_id) in self._added

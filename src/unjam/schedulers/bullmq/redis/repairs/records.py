@@ -1,0 +1,109 @@
+"""A job as the journal keeps it: all that removing it deletes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypedDict
+
+from unjam.schedulers.bullmq.keys import State
+from unjam.schedulers.bullmq.record import parse_int
+from unjam.schedulers.bullmq.redis.repairs.queue import PAGE, Argument, Queue, flat, listing
+from unjam.stores.redis.connection import pairs, raw, text
+
+MAX_BYTES_IN_A_BATCH = 2 * 1024 * 1024
+BULKY_FIELDS = ("data", "returnvalue", "stacktrace")
+# A script that compared more than this would hold the server for too long.
+LARGEST_COMPARED = 128 * 1024
+MAX_LINES_COMPARED = 100
+
+
+class Record(TypedDict):
+    id: bytes
+    states: dict[State, bytes]  # With the score in each set.
+    fields: dict[bytes, bytes]  # Empty for a dangling id.
+    logs: list[bytes]
+    dedup_key: bytes  # If it owns one.
+    dedup_expiry: int | None
+
+
+def read_records(queue: Queue, places: Mapping[str, dict[State, bytes]]) -> Iterator[list[Record]]:
+    """In groups that are small in bytes."""
+    sizes = queue.read(("HSTRLEN", queue.key(job_id), field) for job_id in places for field in BULKY_FIELDS)
+    group: list[str] = []
+    weight = 0
+    for number, job_id in enumerate(places):
+        size = sum(filter(None, sizes[number * len(BULKY_FIELDS) : (number + 1) * len(BULKY_FIELDS)]))
+        if group and weight + size > MAX_BYTES_IN_A_BATCH:
+            yield read_group(queue, group, places)
+            group, weight = [], 0
+        group.append(job_id)
+        weight += size
+    if group:
+        yield read_group(queue, group, places)
+
+
+def read_group(queue: Queue, ids: Sequence[str], places: Mapping[str, dict[State, bytes]]) -> list[Record]:
+    keys = [queue.key(job_id) for job_id in ids]
+    replies = queue.read(command for key in keys for command in (("HGETALL", key), ("LLEN", key + b":logs")))
+    records = [
+        Record(
+            id=raw(job_id),
+            states=places[job_id],
+            fields=pairs(fields or ()),
+            logs=read_logs(queue, job_id, log_length or 0),
+            dedup_key=b"",
+            dedup_expiry=None,
+        )
+        for job_id, fields, log_length in zip(ids, replies[::2], replies[1::2], strict=True)
+    ]
+    note_dedup_keys(queue, [record for record in records if b"deid" in record["fields"]])
+    return records
+
+
+def read_logs(queue: Queue, job_id: str, length: int) -> list[bytes]:
+    pages = (queue.ask("LRANGE", f"{job_id}:logs", start, start + PAGE - 1) for start in range(0, length, PAGE))
+    return [line for page in pages for line in page]
+
+
+def note_dedup_keys(queue: Queue, records: Sequence[Record]) -> None:
+    names = [b"de:" + record["fields"][b"deid"] for record in records]
+    replies = queue.read((verb, queue.base + name) for name in names for verb in ("GET", "PTTL"))
+    now = queue.now() if records else 0
+    for record, name, owner, ttl in zip(records, names, replies[::2], replies[1::2], strict=True):
+        if owner == record["id"]:
+            record["dedup_key"], record["dedup_expiry"] = name, now + ttl if ttl >= 0 else None
+
+
+def is_plainly_finished(record: Record) -> bool:
+    """An id is queued while finished only if it was added again over its record, which rewrites its timestamp."""
+    times = [parse_int(record["fields"].get(name)) or 0 for name in (b"timestamp", b"processedOn", b"finishedOn")]
+    return 0 < times[0] <= times[1] <= times[2] and not record["states"].keys() - {"completed", "failed"}
+
+
+def compared_lines(logs: list[bytes]) -> list[bytes]:
+    last = logs[-MAX_LINES_COMPARED:]
+    return last if sum(map(len, last)) <= LARGEST_COMPARED else []
+
+
+def as_arguments(record: Record, *, in_full: bool = False) -> list[Argument]:
+    """As `take_record` reads them."""
+    fields, logs = record["fields"], record["logs"]
+    large = {} if in_full else {name: len(value) for name, value in fields.items() if len(value) > LARGEST_COMPARED}
+    return [
+        record["id"],
+        int(is_plainly_finished(record)),
+        *flat(record["states"]),
+        *flat({name: value for name, value in fields.items() if name not in large} if large else fields),
+        *flat(large),
+        len(logs),
+        *listing(logs if in_full else compared_lines(logs)),
+        record["dedup_key"],
+        record["dedup_expiry"] or "",
+    ]
+
+
+def bulk_has_changed(queue: Queue, record: Record) -> bool:
+    """Reads again, just before the script, what that compares only by its length."""
+    job_id, logs = text(record["id"]), record["logs"]
+    large = (name for name, value in record["fields"].items() if len(value) > LARGEST_COMPARED)
+    if any(queue.ask("HGET", job_id, name) != record["fields"][name] for name in large):
+        return True
+    return len(compared_lines(logs)) < len(logs) and read_logs(queue, job_id, len(logs)) != logs

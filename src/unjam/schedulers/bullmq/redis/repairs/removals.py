@@ -1,0 +1,102 @@
+"""Removing finished records, dangling ids and stale deduplication keys."""
+
+from collections.abc import Iterator
+
+from unjam.schedulers.bullmq import targets
+from unjam.schedulers.bullmq.failures import group_of
+from unjam.schedulers.bullmq.keys import V4_MARKER, State
+from unjam.schedulers.bullmq.record import parse_int
+from unjam.schedulers.bullmq.redis.repairs.queue import Argument, Queue
+from unjam.schedulers.bullmq.redis.repairs.records import Record, as_arguments, bulk_has_changed, read_records
+from unjam.schedulers.bullmq.redis.repairs.write import MAX_IN_A_BATCH, Batch, Item, Write, in_batches
+from unjam.stores.redis.connection import pairs, raw, text
+
+FINISHED: tuple[State, ...] = ("completed", "failed")
+
+
+class RemoveRecord(Write):
+    script, undo_script = "remove_record", "restore_record"
+
+    def arguments(self, item: Record) -> list[Argument]:
+        return as_arguments(item)
+
+    def undo_arguments(self, item: Record) -> list[Argument]:
+        return as_arguments(item, in_full=True)
+
+    def obstacle(self, about: str, item: Record) -> str | None:
+        return "it has changed since it was read" if bulk_has_changed(self.queue, item) else None
+
+    def was_applied(self, about: str, item: Record) -> bool:
+        if not item["fields"]:
+            return not self.queue.places(about, list(item["states"]))
+        exists, created = self.queue.read(
+            [("EXISTS", self.queue.key(about)), ("HGET", self.queue.key(about), "timestamp")]
+        )
+        return not exists or created != item["fields"].get(b"timestamp")
+
+
+class ReleaseDedupKey(Write):
+    script, undo_script = "release_dedup_key", "restore_dedup_key"
+
+    def was_applied(self, about: str, item: Item) -> bool:
+        return bool(self.queue.ask("GET", f"de:{about}") != item[0])
+
+
+def blocking_records(queue: Queue, target: targets.FreeIds) -> Iterator[Batch]:
+    def judged(record: Record) -> Item:
+        if not record["fields"] or not record["states"]:
+            return "it is no longer a finished job"
+        times = map(parse_int, (record["fields"].get(b"finishedOn"), *record["states"].values()))
+        return record if target.finished_on[text(record["id"])] in times else "it has run again since"
+
+    for ids in in_batches(target.finished_on):
+        for records in read_records(queue, {job_id: queue.places(job_id, FINISHED) for job_id in ids}):
+            yield {text(record["id"]): judged(record) for record in records}
+
+
+def failed_records(queue: Queue, target: targets.RemoveFailures) -> Iterator[Batch]:
+    def is_meant(job_id: str, name: bytes | None, reason: bytes | None) -> bool:
+        group = group_of(job_id, name, reason)
+        if target.groups is not None:
+            return group in target.groups
+        return group.kind == target.kind and group not in target.excluded
+
+    def is_still_meant(record: Record) -> bool:
+        fields = record["fields"]
+        return bool(fields) and is_meant(text(record["id"]), fields.get(b"name"), fields.get(b"failedReason"))
+
+    for page in failures_until(queue, target.until):
+        heads = queue.read(("HMGET", queue.key(job_id), "name", "failedReason") for job_id in page)
+        meant = [job_id for job_id, head in zip(page, heads, strict=True) if head and is_meant(job_id, *head)]
+        for records in read_records(queue, {job_id: {"failed": page[job_id]} for job_id in meant}):
+            yield {text(record["id"]): record for record in records if is_still_meant(record)}
+
+
+def failures_until(queue: Queue, until: int) -> Iterator[dict[str, bytes]]:
+    """Ids and scores, by rank from the newest down: removals then move no id past the reader, whoever makes them."""
+    end = queue.ask("ZCOUNT", "failed", "-inf", until) or 0
+    passed = (until + 0.5, b"")
+    while end > 0:
+        start = max(0, end - MAX_IN_A_BATCH)
+        reply = queue.ask("ZRANGE", "failed", start, end - 1, "WITHSCORES")
+        scored = pairs(reply).items()
+        if page := [(member, score) for member, score in scored if (float(score), member) < passed]:
+            passed = (float(page[0][1]), page[0][0])
+            yield {text(member): score for member, score in page}
+        end = start
+
+
+def dangling_ids(queue: Queue, target: targets.RemoveDanglingIds) -> Iterator[Batch]:
+    def judged(record: Record) -> Item:
+        if record["fields"]:
+            return "it has a job again"
+        return record if record["states"] else "it is already gone"
+
+    for ids in in_batches(job_id for job_id in target.states if not V4_MARKER.fullmatch(job_id)):
+        for records in read_records(queue, {job_id: queue.places(job_id, target.states[job_id]) for job_id in ids}):
+            yield {text(record["id"]): judged(record) for record in records}
+
+
+def dedup_keys(queue: Queue, target: targets.ReleaseDedupKeys) -> Iterator[Batch]:
+    for keys in in_batches(target.owners):
+        yield {key: [raw(target.owners[key])] for key in keys}

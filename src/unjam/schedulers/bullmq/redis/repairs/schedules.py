@@ -1,0 +1,111 @@
+"""Arming a schedule again, removing one, and running its job once more."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from unjam.base.errors import Refused
+from unjam.schedulers.bullmq import targets
+from unjam.schedulers.bullmq.keys import EXTRA_RUN_PREFIX, TICK_PREFIX, State, series_of
+from unjam.schedulers.bullmq.record import parse_int
+from unjam.schedulers.bullmq.redis.repairs.fingerprint import IdsAddedSince
+from unjam.schedulers.bullmq.redis.repairs.queue import Argument, Queue, flat
+from unjam.schedulers.bullmq.redis.repairs.records import as_arguments, bulk_has_changed, read_records
+from unjam.schedulers.bullmq.redis.repairs.templates import due_times, extra_run_fields, has_template, tick_fields
+from unjam.schedulers.bullmq.redis.repairs.write import Batch, Item, Write
+from unjam.stores.redis.connection import raw, text
+
+QUEUED: tuple[State, ...] = ("delayed", "prioritized", "paused", "wait")
+MAX_TICKS_PASSED_OVER = 100
+
+
+class Rearm(Write):
+    script, undo_script = "rearm", "disarm"
+
+    def arguments(self, item: Item) -> list[Argument]:
+        return [item["score"] or "", *flat(item["definition"]), item["due"], *flat(item["tick"])]
+
+    def was_applied(self, about: str, item: Item) -> bool:
+        score, tick = parse_int(self.queue.ask("ZSCORE", "repeat", raw(about))) or 0, f"repeat:{about}:{item['due']}"
+        is_armed = self.queue.ask("EXISTS", tick) and self.queue.places(tick)
+        return bool(score > item["due"] or (score == item["due"] and is_armed))
+
+
+class RemoveSchedule(Write):
+    script, undo_script = "remove_schedule", "restore_schedule"
+
+    def arguments(self, item: Item, *, in_full: bool = False) -> list[Argument]:
+        ticks = (word for tick in item["ticks"] for word in as_arguments(tick, in_full=in_full))
+        return [item["score"] or "", *flat(item["definition"]), len(item["ticks"]), *ticks]
+
+    def undo_arguments(self, item: Item) -> list[Argument]:
+        return self.arguments(item, in_full=True)
+
+    def obstacle(self, about: str, item: Item) -> str | None:
+        has_changed = any(bulk_has_changed(self.queue, tick) for tick in item["ticks"])
+        return "one of its ticks has moved on; try again" if has_changed else None
+
+    def was_applied(self, about: str, item: Item) -> bool:
+        return not self.queue.ask("ZSCORE", "repeat", raw(about)) and not self.queue.ask("EXISTS", f"repeat:{about}")
+
+
+class AddRun(Write):
+    script, undo_script = "add_run", "withdraw_run"
+
+    def arguments(self, item: Item) -> list[Argument]:
+        return flat(item)
+
+    def was_applied(self, about: str, item: Item) -> bool:
+        return bool(self.queue.ask("EXISTS", about)) or about in IdsAddedSince(self.fingerprint).catch_up(self.queue)
+
+
+def next_tick(queue: Queue, target: targets.Rearm) -> Iterator[Batch]:
+    yield {target.member: tick_to_arm(queue, target)}
+
+
+def tick_to_arm(queue: Queue, target: targets.Rearm) -> Item:
+    definition, now = queue.hash(f"repeat:{target.member}"), queue.now()
+    if not has_template(definition):
+        return "it stores no template, so the application must add it again"
+    count, limit, end = (parse_int(definition.get(name)) for name in (b"ic", b"limit", b"endDate"))
+    for due in islice(due_times(definition, target.score, target.zone, now), MAX_TICKS_PASSED_OVER):
+        tick = f"repeat:{target.member}:{due}"
+        created, *ran = queue.ask("HMGET", tick, "timestamp", "processedOn", "finishedOn")
+        is_ghost = not created and queue.ask("EXISTS", tick)
+        if any(ran) or is_ghost or queue.places(tick, ("completed", "failed")):
+            continue  # It was run ahead of its time.
+        if (end and due > end) or (limit and not created and (count or 0) >= limit):
+            return "the schedule has ended"
+        fields = {} if created else tick_fields(target.member, definition, due, now)
+        return {"score": target.score, "definition": definition, "due": due, "tick": fields}
+    return "the schedule has no future tick that has not been run"
+
+
+def whole_schedule(queue: Queue, target: targets.RemoveSchedule) -> Iterator[Batch]:
+    member = target.member
+    score, definition = queue.ask("ZSCORE", "repeat", raw(member)), queue.hash(f"repeat:{member}")
+    ticks = {job_id for state in QUEUED for job_id in queue.members(state) if job_id.startswith(TICK_PREFIX)}
+    owners = queue.read(("HGET", queue.key(tick), "rjk") for tick in sorted(ticks))
+    own = [
+        tick
+        for tick, owner in zip(sorted(ticks), owners, strict=True)
+        if member in (series_of(tick), text(owner or b""))
+    ]
+    places = {tick: states for tick in own if (states := queue.places(tick, QUEUED))}
+    records = [record for group in read_records(queue, places) for record in group]
+    item = {"score": score, "definition": definition, "ticks": records}
+    yield {member: item if any(item.values()) else "it is already gone"}
+
+
+def extra_run(queue: Queue, target: targets.ExtraRun) -> Iterator[Batch]:
+    """Its id is chosen here and not by the queue's counter, so that the journal knows it before the write."""
+    template = queue.hash(f"repeat:{target.member}")
+    if not has_template(template):
+        kept = (queue.hash(tick) for tick in target.kept_ticks)
+        template = next((fields for fields in kept if b"timestamp" in fields and b"data" in fields), {})
+    if not template:
+        raise Refused(
+            "the schedule stores no template and none of its ticks is kept; "
+            "run the job from the application, in Medusa with `medusa exec`"
+        )
+    now = queue.now()
+    yield {f"{EXTRA_RUN_PREFIX}{target.member}:{now}": extra_run_fields(template, now)}

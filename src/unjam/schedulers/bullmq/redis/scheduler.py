@@ -1,0 +1,74 @@
+"""BullMQ on Redis as a scheduler."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from unjam.base.text import listed
+from unjam.model.facts import Facts
+from unjam.model.repair import Change, Repair, Result
+from unjam.schedulers.bullmq import APP_DIR
+from unjam.schedulers.bullmq.facts import Application, facts_of
+from unjam.schedulers.bullmq.medusa.app_source import read_jobs
+from unjam.schedulers.bullmq.redis.reader import Reader
+from unjam.schedulers.bullmq.rules import BullMQRules
+from unjam.schedulers.interface import ScanContext, Scheduler
+from unjam.settings.source import Source
+from unjam.stores.redis.store import RedisStore
+
+if TYPE_CHECKING:
+    from unjam.schedulers.bullmq.redis.repairs import Repairs
+
+
+class BullMQ(Scheduler[RedisStore, Application]):
+    rules = BullMQRules
+
+    def __init__(self, source: Source, store: RedisStore) -> None:
+        super().__init__(source, store)
+        self.reader = Reader(source, store)
+        self._unused: list[str] = []
+
+    def read(self, context: ScanContext) -> Facts[Application] | None:
+        self._unused = []
+        with self.store.reading() as connection:
+            snapshot = self.reader.read(connection, context)
+        if snapshot is None:
+            return None
+        folder = self.source.option(APP_DIR)
+        facts = facts_of(Application(snapshot, read_jobs(folder) if folder else None), self.source)
+        if (
+            any(queue.is_used for queue in snapshot.queues)
+            or facts.expected
+            or any(self.rules(facts, self.source).own_findings())
+        ):
+            return facts
+        self._unused = [str(queue.name) for queue in snapshot.queues]
+        return None
+
+    def absence(self) -> str:
+        if self._unused:
+            return f"no BullMQ queues found, only workers of {listed(self._unused)}: was Redis emptied?"
+        with self.store.reading() as connection:
+            return self.reader.absence(connection)
+
+    @cached_property
+    def repairs(self) -> "Repairs":
+        from unjam.schedulers.bullmq.redis.repairs import Repairs
+
+        return Repairs(self.source)
+
+    def changes(self, repair: Repair) -> Iterator[Change]:
+        return self.repairs.changes(repair)
+
+    def apply(self, change: Change) -> Result:
+        return self.repairs.apply(change)
+
+    def was_applied(self, change: Change) -> Result:
+        return self.repairs.was_applied(change)
+
+    def undo(self, change: Change, ids: Sequence[str]) -> Result:
+        return self.repairs.undo(change, ids)
+
+    def close(self) -> None:
+        if "repairs" in vars(self):
+            self.repairs.close()

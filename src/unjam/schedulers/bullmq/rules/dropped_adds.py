@@ -1,0 +1,172 @@
+"""Adds that vanish: into a finished record's id, or into a deduplication key that outlived its job."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from unjam.base.clock import to_ms
+from unjam.base.grouping import grouped
+from unjam.base.text import counted, listed, non_empty
+from unjam.model.repair import Repair
+from unjam.model.report import MAX_IDS, OLD_NEWS, SEVERITIES, Finding, Severity
+from unjam.schedulers.bullmq.context import QueueContext, moment, span
+from unjam.schedulers.bullmq.record import Record
+from unjam.schedulers.bullmq.snapshot import Drops, StaleKey
+from unjam.schedulers.bullmq.targets import FreeIds, ReleaseDedupKeys
+
+PROOF = 3  # Fewer drops may be a late redelivery.
+
+
+@dataclass(frozen=True)
+class Block:
+    record: Record
+    finished: int
+    has_failed: bool
+    drops: Drops
+    retention: int | None
+    is_persistent: bool  # Enough drops, over enough time, for a producer on a timer.
+    is_expired: bool
+    severity: Severity
+
+    @property
+    def is_safe_to_free(self) -> bool:
+        return self.severity == "critical" and self.is_expired
+
+
+def block_of(context: QueueContext, record: Record, *, has_failed: bool) -> Block | None:
+    drops, finished, grace = (
+        context.queue.events.duplicates[record.id],
+        record.finished or 0,
+        context.grace(record.name),
+    )
+    retention = record.kept_if_failed if has_failed else record.kept_if_completed
+    is_expired = retention is not None and context.now - finished > retention
+    # A flood of drops can push everything older out of the event log.
+    first = finished if (context.queue.events.oldest or 0) > finished + grace else drops.first
+    is_persistent = drops.count >= PROOF and drops.last - first > grace and drops.last > finished
+    if not is_persistent and not (retention is not None and drops.last > finished + retention + grace):
+        return None
+
+    severity: Severity = "critical" if is_persistent and (is_expired or has_failed) else "warning"
+    has_stopped = context.now - drops.last > max(to_ms(OLD_NEWS), 2 * (drops.last - finished) // drops.count)
+    is_trimmed_on_time = retention is not None and not is_expired and drops.earlier_runs > 0 and not has_failed
+    if has_stopped or is_trimmed_on_time:
+        severity = "info"
+    return Block(record, finished, has_failed, drops, retention, is_persistent, is_expired, severity)
+
+
+def blocked_ids(context: QueueContext) -> Iterator[Finding]:
+    """A record is trimmed only when another job finishes, so one that swallows every add is never trimmed."""
+    candidates = [
+        block_of(context, seen.record, has_failed="failed" in seen.states)
+        for seen in context.queue.blocking.values()
+        if seen.record
+    ]
+    blocks = sorted(filter(None, candidates), key=lambda b: (SEVERITIES.index(b.severity), b.finished, b.record.id))
+    for name, of_job in grouped(blocks, lambda block: block.record.name).items():
+        worst, ids = of_job[0], [block.record.id for block in of_job]
+        dropped = sum(block.drops.count for block in of_job)
+        held = f"id {ids[0]} still belongs to a finished job"
+        if len(ids) > 1:
+            held = f"ids {listed(ids)} still belong to finished jobs"
+        yield context.finding(
+            "blocked-job-id",
+            worst.severity,
+            job=name,
+            count=len(ids),
+            ids=ids,
+            since=worst.finished,
+            summary=f"{name} has not run for {context.age(worst.finished)}: its adds are dropped"
+            if worst.is_persistent
+            else f"An add of {name} was dropped long after its record should have gone",
+            details=(
+                f"{counted(dropped, 'add was', 'adds were')} dropped, the last "
+                f"{context.age(max(block.drops.last for block in of_job))} ago: the {held}.",
+                *why_it_stays(context, worst),
+            ),
+            evidence={
+                "dropped_adds": dropped,
+                "record_age_seconds": (context.now - worst.finished) // 1000,
+                "retention_seconds": None if worst.retention is None else worst.retention / 1000,
+                "state": "failed" if worst.has_failed else "completed",
+                "last_dropped": moment(worst.drops.last),
+                "dropped_by_id": {block.record.id: block.drops.count for block in of_job[:MAX_IDS]},
+            },
+            next_step=""
+            if worst.is_persistent
+            else "One drop may be a late redelivery: see whether a timer adds this id.",
+            repair=freeing(context, of_job),
+        )
+
+
+def why_it_stays(context: QueueContext, block: Block) -> Iterator[str]:
+    option = "removeOnFail" if block.has_failed else "removeOnComplete"
+    record = f"The {'failed' if block.has_failed else 'completed'} record is {context.age(block.finished)} old"
+    if block.retention is None:
+        yield f"{record}, and has no {option}.age that would ever end it."
+        return
+    yield (
+        f"{record}; its {option}.age is {span(block.retention)}. That is not a TTL: "
+        "records are trimmed only when another job finishes, and none can start."
+    )
+    yield "One manual refresh buys one cycle: its run trims the old records, and each new record blocks its id again."
+
+
+def freeing(context: QueueContext, blocks: list[Block]) -> Repair | None:
+    """Removing a child would disturb its parent, so jobs in flows are left alone."""
+    free = [block for block in blocks if not block.record.parent_key]
+    safe = [block for block in free if block.is_safe_to_free]
+    if not free:
+        return None
+    freed = safe or free
+    stakes = (
+        "Each record is past the age that its own options allow, so BullMQ itself would have removed it."
+        if safe
+        else "The id may be kept on purpose, to stop a second run; the next add will run."
+    )
+    return context.repair(
+        "free-ids",
+        "safe" if safe else "confirm",
+        f"Free {counted(len(freed), 'id')} by removing the finished {'record' if len(freed) == 1 else 'records'}"
+        + ("" if blocks[0].has_failed else ", which buys one run"),
+        stakes,
+        FreeIds,
+        finished_on={block.record.id: block.finished for block in freed},
+    )
+
+
+def stale_dedup_keys(context: QueueContext) -> Iterator[Finding]:
+    """A key without a TTL is released only when its job finishes, so one that outlives the job drops adds for ever."""
+    stale = sorted((key, owner) for key, owner in context.queue.stale_keys.items() if has_aged(context, owner))
+    groups = grouped(stale, lambda entry: (entry[1].record.name if entry[1].record else None, entry[1].is_stranded))
+    for (name, is_stranded), entries in groups.items():
+        keys, first = [key for key, _ in entries], entries[0][1]
+        ended = first.record.finished if first.record else None
+        drops = [d for key in keys if (d := context.queue.events.deduplicated.get(key)) and d.last > (ended or 0)]
+        fate = "is stranded" if is_stranded else f"finished {context.age(ended)} ago" if ended else "is gone"
+        owners = {key: owner.owner for key, owner in entries}
+        stakes = "Its job is finished or gone, so the next add repeats nothing." + context.cost_of_membership
+        change = f"Delete {counted(len(keys), 'deduplication key')}"
+        yield context.finding(
+            "stale-dedup-key",
+            "critical" if drops else "warning",
+            job=name,
+            scope="stranded" if is_stranded else "",
+            count=len(keys),
+            ids=owners.values(),
+            since=ended,
+            summary=f"Every add of {name or 'a job'} with the deduplication id {listed(keys)} is dropped",
+            details=non_empty(
+                f"The key has no TTL and names job {first.owner}, which {fate}.",
+                f"The event log shows {counted(sum(d.count for d in drops), 'dropped add')}." if drops else None,
+            ),
+            evidence={"deduplication_ids": keys[:MAX_IDS], "dropped_adds": sum(d.count for d in drops)},
+            next_step="Queue the stranded job again: the key goes when it finishes." if is_stranded else "",
+            repair=None
+            if is_stranded
+            else context.repair("release-keys", "safe", change, stakes, ReleaseDedupKeys, owners=owners),
+        )
+
+
+def has_aged(context: QueueContext, owner: StaleKey) -> bool:
+    record = owner.record
+    return record is None or context.now - (record.finished or record.created or 0) > context.grace(record.name)

@@ -1,0 +1,136 @@
+"""Lists and hashes that no longer agree."""
+
+from collections.abc import Iterator
+
+from unjam.base.grouping import grouped
+from unjam.base.text import counted, listed
+from unjam.model.report import MAX_IDS, Finding
+from unjam.schedulers.bullmq.context import QueueContext
+from unjam.schedulers.bullmq.keys import LIVE_STATES
+from unjam.schedulers.bullmq.record import Record
+from unjam.schedulers.bullmq.snapshot import Child, Parent
+from unjam.schedulers.bullmq.targets import RemoveDanglingIds, Requeue
+
+MAX_NAMES = 10
+
+
+def dangling_ids(context: QueueContext) -> Iterator[Finding]:
+    dangling, name = context.queue.dangling, context.queue.name
+    ids, states = sorted(dangling), sorted({state for states in dangling.values() for state in states})
+    if context.queue.hashes_under:
+        yield context.finding(
+            "split-key-prefix",
+            "critical",
+            count=len(ids),
+            ids=ids,
+            summary=f"Jobs of {name.name} run and can never finish: a key prefix splits the queue",
+            details=(
+                f"Its lists are under {name.base} and the hashes of their ids under {context.queue.hashes_under}.",
+            ),
+            evidence={"lists_under": name.base, "hashes_under": context.queue.hashes_under},
+        )
+    elif dangling:
+        will_run = any(state in LIVE_STATES for state in states)
+        yield context.finding(
+            "dangling-reference",
+            "warning",
+            count=len(ids),
+            ids=ids,
+            summary=f"{name} lists {counted(len(ids), 'id whose job is', 'ids whose jobs are')} gone",
+            details=(
+                f"No hash is left for {listed(ids)} in {listed(states)}. "
+                + (
+                    "A worker would call the handler with no name and no data." if will_run else "The counts are wrong."
+                ),
+            ),
+            evidence={"states": states},
+            repair=context.repair(
+                "remove-ids",
+                "safe",
+                f"Remove {counted(len(ids), 'dangling id')} from {name}",
+                "The jobs are gone already; only their ids are left." + context.cost_of_membership,
+                RemoveDanglingIds,
+                states=dangling,
+            ),
+        )
+
+
+def stranded_jobs(context: QueueContext) -> Iterator[Finding]:
+    jobs = [(seen.record, bool(seen.states)) for seen in context.queue.stranded.values() if seen.record]
+    jobs = [(job, in_paused) for job, in_paused in jobs if context.now - last_touched(job) > context.grace(job.name)]
+    jobs.sort(key=lambda entry: (entry[0].created, entry[0].id))
+    is_lumped = len({context.name_of(job) for job, _ in jobs}) > MAX_NAMES
+    groups = grouped(jobs, lambda entry: (None if is_lumped else context.name_of(entry[0]), entry[1]))
+    for (name, in_paused), entries in groups.items():
+        records = [record for record, _ in entries]
+        begun = sum(record.started is not None for record in records)
+        subject = counted(len(records), "job") + (f" of {name}" if name else "")
+        yield context.finding(
+            "stranded-job",
+            "critical",
+            job=name,
+            scope="paused" if in_paused else "",
+            count=len(records),
+            ids=(record.id for record in records),
+            since=records[0].created,
+            summary=f"{subject} will never run, the oldest added {context.age(records[0].created or 0)} ago",
+            details=(
+                "They are in the paused list of a queue that is not paused, which no worker reads."
+                if in_paused
+                else "The hashes are there, and no list or set of the queue refers to them.",
+            ),
+            evidence={"in_paused_list": in_paused, "started_before": begun},
+            repair=context.repair(
+                "requeue",
+                "confirm",
+                f"Queue {subject} again",
+                "The work may be out of date."
+                + (f" {begun:,} had started before and may be half done." if begun else "")
+                + context.cost_of_membership,
+                Requeue,
+                origin="paused" if in_paused else None,
+                processed_on={record.id: record.started for record in records},
+            ),
+        )
+
+
+def last_touched(record: Record) -> int:
+    return max(record.created or 0, record.started or 0)
+
+
+def stuck_parents(context: QueueContext) -> Iterator[Finding]:
+    """A parent is released by its last child's success, and by nothing else."""
+    parents = [parent for parent in context.queue.parents if context.now - stuck_since(parent) > context.grace()]
+    parents.sort(key=stuck_since)
+    is_lumped = len({parent.record.name for parent in parents}) > MAX_NAMES
+    for name, of_job in grouped(parents, lambda parent: None if is_lumped else parent.record.name).items():
+        oldest = of_job[0]
+        fates = [f"{child.key}, which {fate_of(child)}" for child in oldest.children]
+        yield context.finding(
+            "parent-never-ready",
+            "critical",
+            job=name,
+            count=len(of_job),
+            ids=(parent.record.id for parent in of_job),
+            since=stuck_since(oldest),
+            summary=f"{name or 'A flow'} has waited {context.age(stuck_since(oldest))} for a child that cannot finish"
+            + (f" ({len(of_job):,} parents)" if len(of_job) > 1 else ""),
+            details=(f"Job {oldest.record.id} waits for {listed(fates, 2) or 'children, and has none left'}.",),
+            evidence={"children": [child.key for child in oldest.children[:MAX_IDS]]},
+            next_step="Retry or requeue the child. Do not remove it: the parent would run without its result."
+            if any(child.record for child in oldest.children)
+            else "Add the flow again, and remove this parent.",
+        )
+
+
+def stuck_since(parent: Parent) -> int:
+    ends = ((child.record.finished or 0) if child.record else 0 for child in parent.children)
+    return max(parent.since, min(ends, default=0))
+
+
+def fate_of(child: Child) -> str:
+    if child.record is None:
+        return "is gone"
+    if child.is_stranded:
+        return "is stranded"
+    return f"failed ({child.record.reason})" if child.record.reason else "has finished without releasing it"

@@ -1,0 +1,138 @@
+"""Schedules that will never fire, that fire twice, or that were never made."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from unjam.base.clock import from_ms, to_ms
+from unjam.base.grouping import grouped
+from unjam.base.text import counted, listed
+from unjam.health.rules import Rules
+from unjam.health.runs import is_stuck
+from unjam.model.repair import Repair
+from unjam.model.report import Finding
+from unjam.schedulers.bullmq.context import QueueContext, moment
+from unjam.schedulers.bullmq.schedule_facts import first_missed
+from unjam.schedulers.bullmq.snapshot import Schedule
+from unjam.schedulers.bullmq.targets import Rearm
+
+
+def unarmed_schedules(context: QueueContext, rules: Rules[Any]) -> Iterator[Finding]:
+    """A tick is created only when the one before it is picked up, so a schedule without one is dead."""
+    for member in sorted(context.queue.unarmed):
+        schedule, name = context.queue.schedules[member], context.schedule_name(member)
+        has_last_tick = bool(context.ticks.live_ticks(member))
+        goes_on = has_last_tick and schedule.is_legacy and not context.ticks.has_lost_definition(schedule)
+        is_told_as_stuck = any(is_stuck(run, rules) for run in rules.runs_of.get(context.key_of(member), ()))
+        if goes_on or is_told_as_stuck or context.has_ended(schedule):
+            continue
+        due = None if has_last_tick else first_missed(context, schedule)
+        missed = rules.missed_runs(rules.schedules[context.key_of(member)], from_ms(due)) if due else None
+        details = [how_it_looks(schedule, has_last_tick=has_last_tick)]
+        # Its limit was only in its ticks, and none is kept.
+        may_have_ended = schedule.is_legacy and context.ticks.last_tick_options(member) is None
+        if may_have_ended:
+            details.append("If it was given a limit it may simply have ended: no tick is kept that would tell.")
+        repair = None if schedule.is_legacy or has_last_tick else rearming(context, schedule, name)
+        yield context.finding(
+            "scheduler-not-armed",
+            "warning" if may_have_ended or has_last_tick else "critical",
+            job=name,
+            member=member,
+            scope=member,
+            ids=[member],
+            since=due if due and due <= context.now else None,
+            summary=f"{name} will {'stop at its next tick' if has_last_tick else 'never run again'}"
+            + (", and may have been meant to end" if may_have_ended else "")
+            + (f": {counted(missed, 'run')} missed in {context.age(due)}" if missed and due else ""),
+            details=tuple(details),
+            evidence={
+                "schedule": str(context.cadence_of(member) or "unknown"),
+                "listed_next_run": moment(schedule.score),
+                "missed_runs": missed,
+                "legacy": schedule.is_legacy,
+            },
+            next_step="" if repair and repair.safety == "safe" else "Restart the application that registers it.",
+            repair=repair,
+        )
+
+
+def how_it_looks(schedule: Schedule, *, has_last_tick: bool) -> str:
+    if schedule.score is None:
+        ticks = "its queued tick will arm no other" if has_last_tick else "no tick is queued"
+        return f"Its definition is there, but it has gone from the list of schedules, and {ticks}."
+    if has_last_tick:
+        return "Its definition is gone, so the worker that picks up its queued tick cannot arm another."
+    return "It is listed, but no tick is queued or running, and only a tick that is picked up arms the next."
+
+
+def rearming(context: QueueContext, schedule: Schedule, name: str) -> Repair | None:
+    cadence = context.cadence_of(schedule.member)
+    if cadence is None or cadence.problem or schedule.repeat.cadence is None:
+        return None
+    is_certain = bool(cadence.zone or cadence.zone_free)
+    stakes = (
+        "It arms one future tick from the stored template; missed runs are not made up."
+        if is_certain
+        else "No time zone is stored, so this tick is timed in UTC and may run at the wrong hour; give --timezone."
+    )
+    return context.repair(
+        "arm-schedule",
+        "safe" if is_certain else "confirm",
+        f"Arm the next tick of {name}",
+        stakes + context.cost_of_membership,
+        Rearm,
+        member=schedule.member,
+        score=schedule.score,
+        zone=cadence.zone,
+    )
+
+
+def duplicate_schedules(context: QueueContext) -> Iterator[Finding]:
+    """Schedules whose ticks a handler cannot tell apart."""
+    payloads = context.queue.payloads
+    ticks = {member: context.ticks.live_ticks(member)[0] for member in sorted(payloads)}
+    for (name, payload), members in grouped(ticks, lambda member: (ticks[member].name, payloads[member])).items():
+        if len(members) < 2:
+            continue
+        cadences = [str(context.cadence_of(member) or "unknown") for member in members]
+        described = [f"{member} ({cadence})" for member, cadence in zip(members, cadences, strict=True)]
+        yield context.finding(
+            "duplicate-scheduler",
+            "warning",
+            job=name,
+            scope=payload.hex(),
+            count=len(members),
+            ids=members,
+            summary=f"{name} runs on {len(members):,} schedules with the same data",
+            details=(f"They are {listed(described)}.",),
+            evidence={"schedules": described[:20]},
+            next_step="Remove the one that the code no longer defines, or ignore this finding if all are meant.",
+        )
+
+
+def ignored_repeats(context: QueueContext) -> Iterator[Finding]:
+    """BullMQ 6 takes the `repeat` option of an add and makes no schedule of it."""
+    scheduled = {name for schedule in context.queue.schedules.values() for name in (schedule.name, schedule.job_name)}
+    records = sorted(
+        {job.id: job for job in context.queue.repeat_ignored}.values(), key=lambda job: -(job.created or 0)
+    )
+    for name, of_job in grouped((job for job in records if job.name not in scheduled), lambda job: job.name).items():
+        newest = of_job[0]
+        cadence, added = newest.repeat.cadence if newest.repeat else None, newest.created or context.now
+        if cadence is None:
+            continue
+        second_run = cadence.next_after(from_ms(added))
+        is_late = second_run is not None and context.now - to_ms(second_run) > context.grace(name)
+        yield context.finding(
+            "repeat-ignored",
+            "critical" if is_late else "warning",
+            job=name,
+            count=len(of_job),
+            ids=(job.id for job in of_job),
+            since=added,
+            summary=f"{name} was meant to repeat ({cadence}) and runs only once",
+            details=(
+                f"It was added {context.age(added)} ago with the repeat option, which BullMQ 6 accepts and ignores.",
+            ),
+            evidence={"schedule": str(cadence)},
+        )

@@ -1,0 +1,204 @@
+"""What the reader saw. Times are in ms. A broken invariant is in here only if a second look showed it again."""
+
+from base64 import b64encode
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from unjam.model.facts import Memory, Tally
+from unjam.schedulers.bullmq.failures import Group
+from unjam.schedulers.bullmq.keys import STATES, QueueName, State, due_time_in
+from unjam.schedulers.bullmq.record import Record, Repeat
+
+HOUR = 3_600_000
+Activity = dict[str, dict[int, Tally]]  # By series and by hour since the epoch.
+
+
+class Worker(NamedTuple):
+    database: int
+    idle_seconds: int
+    command: str  # Its last, or the one that it is blocked in.
+
+
+@dataclass(frozen=True)
+class Server:
+    database: int = 0
+    is_cluster: bool = False
+    memory: list[Memory] = field(default_factory=list)
+    clients: dict[str, list[Worker]] | None = None  # By name, without a worker's own; None if they cannot be seen.
+
+    def clients_named_for(self, queue: QueueName) -> list[Worker]:
+        """On any database. Node workers encode the queue's name; Python's do not."""
+        encoded = b64encode(queue.name.encode(errors="surrogateescape")).decode()
+        names = (f"{queue.prefix}:{encoded}", f"{queue.prefix}:{queue.name}")
+        return [worker for name in names for worker in (self.clients or {}).get(name, ())]
+
+    def workers_of(self, queue: QueueName) -> list[Worker] | None:
+        if self.clients is None:
+            return None
+        return [worker for worker in self.clients_named_for(queue) if worker.database == self.database]
+
+
+class Queued(NamedTuple):
+    record: Record
+    state: State
+    due: int | None = None  # Its score, in `delayed`.
+
+
+class Running(NamedTuple):
+    record: Record
+    is_locked: bool
+    has_progress: bool = False
+
+
+class Run(NamedTuple):
+    """A finished tick."""
+
+    id: str
+    finished: int
+    succeeded: bool
+    reason: str | None = None
+    repeat: Repeat | None = None  # Only from a kept record, not from an event.
+    is_kept: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    member: str
+    score: int | None  # None if only its definition is left.
+    name: str  # The job scheduler's id, or a legacy repeatable's job name.
+    job_name: str = ""
+    repeat: Repeat = field(default_factory=Repeat)
+    is_legacy: bool = False  # A repeatable job, whose data and limit are only in its ticks.
+
+
+@dataclass(slots=True)
+class Failures:
+    """Failed jobs that belong together."""
+
+    kind: str
+    group: Group | None  # None for those that came when no more groups could be told apart.
+    count: int = 0
+    ids: list[bytes] = field(default_factory=list)  # The newest.
+    oldest_id: bytes = b""
+    newest: Record | None = None
+    since: int | None = None
+
+
+@dataclass(slots=True)
+class Drops:
+    """Adds that were dropped since the job that owns the id last finished."""
+
+    count: int
+    first: int
+    last: int
+    earlier_runs: int = 0  # How often the id had been free again, with nobody removing its record.
+
+
+@dataclass
+class Events:
+    oldest: int | None = None
+    last_start: int | None = None
+    last_finish: int | None = None
+    paused_at: int | None = None
+    progress: dict[str, int] = field(default_factory=dict)
+    enqueued: dict[str, int] = field(default_factory=dict)
+    duplicates: dict[str, Drops] = field(default_factory=dict)
+    deduplicated: dict[str, Drops] = field(default_factory=dict)
+    runs: dict[str, list[Run]] = field(default_factory=dict)  # By series.
+    removed: set[str] = field(default_factory=set)  # Ticks only.
+    activity: Activity = field(default_factory=dict)
+
+
+class Sighting(NamedTuple):
+    record: Record | None
+    states: tuple[State, ...]
+
+
+class StaleKey(NamedTuple):
+    owner: str
+    record: Record | None
+    is_stranded: bool
+
+
+class Child(NamedTuple):
+    key: str
+    record: Record | None
+    is_stranded: bool = False
+
+
+class Parent(NamedTuple):
+    record: Record
+    since: int
+    children: tuple[Child, ...]  # Those that will never finish; empty if it waits for none at all.
+
+
+@dataclass
+class QueueSnapshot:
+    name: QueueName
+    now: int  # Taken before the reads, so that a slow scan makes nothing look older than it was.
+    counts: dict[State, int] = field(default_factory=lambda: dict.fromkeys(STATES, 0))
+    has_meta: bool = True
+    is_used: bool = True  # False if only a worker knows of it.
+    version: str | None = None
+    is_paused: bool = False
+    concurrency: int | None = None
+    limited_for: int = 0  # What is left of a rate limit's window.
+    stalled_check_in: int | None = None
+    is_wake_pending: bool = False
+    overdue_delayed: int = 0
+    workers: list[Worker] | None = None
+    running: list[Running] = field(default_factory=list)
+    queued: list[Queued] = field(default_factory=list)  # Every tick, and the plain jobs that are next in line.
+    schedules: dict[str, Schedule] = field(default_factory=dict)
+    members: dict[str, str] = field(default_factory=dict)  # By series, where that differs.
+    runs: dict[str, list[Run]] = field(default_factory=dict)  # By series.
+    payloads: dict[str, bytes] = field(default_factory=dict)  # A digest by member, where ticks share a name.
+    durations: dict[str, tuple[int, int]] = field(default_factory=dict)  # Count and longest, by member or name.
+    last_finish: int | None = None
+    activity: Activity = field(default_factory=dict)
+    failures: list[Failures] = field(default_factory=list)
+    failure_activity: Activity = field(default_factory=dict)
+    events: Events = field(default_factory=Events)
+    repeat_ignored: list[Record] = field(default_factory=list)
+    ghosts: set[str] = field(default_factory=set)  # Ticks that completed without having been the job.
+    has_v4_records: bool = False
+
+    unarmed: set[str] = field(default_factory=set)
+    dangling: dict[str, tuple[State, ...]] = field(default_factory=dict)
+    stranded: dict[str, Sighting] = field(default_factory=dict)
+    blocking: dict[str, Sighting] = field(default_factory=dict)
+    stale_keys: dict[str, StaleKey] = field(default_factory=dict)
+    parents: list[Parent] = field(default_factory=list)
+    hashes_under: str | None = None  # The base that its dangling ids' hashes have, under a split prefix.
+
+    @property
+    def may_ignore_repeat(self) -> bool:
+        return self.version is not None and not self.version.startswith(("bullmq:4.", "bullmq:5."))
+
+    @property
+    def last_moved(self) -> int:
+        """When a job last started or finished, or the queue was resumed; 0 if there is no sign of any."""
+        starts = (run.record.started for run in self.running)
+        return max(at or 0 for at in (self.events.last_start, self.events.last_finish, self.last_finish, *starts))
+
+
+@dataclass(frozen=True)
+class StoreSnapshot:
+    now: int
+    server: Server
+    queues: list[QueueSnapshot]
+    names: frozenset[QueueName]  # Of all queues, including those that were not asked for.
+    not_checked: list[str] = field(default_factory=list)
+    is_partial: bool = False  # A queue was denied, or had more schedules than are read.
+
+
+def count_run(activity: Activity, series: str, tick_id: str, succeeded: bool, now: int) -> None:
+    hour = min(due_time_in(tick_id), now) // HOUR
+    if hour >= now // HOUR - 24:
+        add_tally(activity, series, hour, Tally(int(succeeded), int(not succeeded)))
+
+
+def add_tally(activity: Activity, series: str, hour: int, more: Tally) -> None:
+    hours = activity.setdefault(series, {})
+    so_far = hours.get(hour)
+    hours[hour] = Tally(so_far.succeeded + more.succeeded, so_far.failed + more.failed) if so_far else more

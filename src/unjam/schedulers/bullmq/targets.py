@@ -1,0 +1,93 @@
+"""What the rules hand to the repairs, as `Repair.target`. Each names what was seen; the write checks it again."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from unjam.schedulers.bullmq.keys import QueueName, State
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    queue: QueueName
+    # False when no worker of this queue can be waiting on the `marker` key, which BullMQ 4 does not have.
+    uses_marker: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class FreeIds(Target):
+    """blocked-job-id: remove these finished records."""
+
+    finished_on: dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemoveFailures(Target):
+    """orphaned-not-found, exhausted-retries: remove a group of failed records, which may be millions.
+
+    They are the members of `failed` that finished no later than `until` and for which
+    `unjam.bullmq.failures.group_of` gives one of `groups` or, if that is None, gives `kind` and none of `excluded`.
+    """
+
+    kind: str
+    until: int
+    groups: frozenset[tuple[str, str, str | None, str]] | None
+    excluded: frozenset[tuple[str, str, str | None, str]] = frozenset()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReleaseDedupKeys(Target):
+    """stale-dedup-key: delete `de:<key>` while it has no TTL and names that finished or missing job."""
+
+    owners: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rearm(Target):
+    """scheduler-not-armed: arm the next future tick of a job scheduler from its stored template."""
+
+    member: str
+    score: int | None  # In `repeat`; None when the member is gone and only its definition is left.
+    zone: str | None  # The stored one, else the configured one.
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemoveDanglingIds(Target):
+    states: dict[str, tuple[State, ...]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WakeWorkers(Target):
+    """pending-too-long."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Requeue(Target):
+    """abandoned-active (from `active`) and stranded-job (from the orphaned `paused` list, or from no state)."""
+
+    origin: Literal["active", "paused"] | None
+    processed_on: dict[str, int | None]  # Oldest first.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resume(Target):
+    """queue-paused."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiftCap(Target):
+    """concurrency-zero."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemoveSchedule(Target):
+    """leftover-schedule: remove the member, its definition and its queued ticks."""
+
+    member: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtraRun(Target):
+    """run-now: one plain job from the schedule's stored template or, without one, from a kept tick."""
+
+    member: str
+    kept_ticks: tuple[str, ...]  # Newest first.

@@ -1,0 +1,140 @@
+"""Reads the outbox into a snapshot."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from time import monotonic, sleep
+from typing import Any
+
+from sqlalchemy import Connection, and_, or_
+
+from unjam.base.clock import utcnow
+from unjam.base.errors import UnjamError
+from unjam.base.text import excerpt, listed
+from unjam.model.facts import RunHistory
+from unjam.schedulers.cap import ATTEMPTS, OUTBOX, queries
+from unjam.schedulers.cap.message import read_envelope
+from unjam.schedulers.cap.snapshot import MAX_ATTEMPTS, OutboxSnapshot, Row, lane_of
+from unjam.settings.source import Source
+from unjam.stores.sql.backends import Backend
+from unjam.stores.sql.database import now_of
+from unjam.stores.sql.expressions import constant, one_of
+from unjam.stores.sql.tables import Catalog
+from unjam.stores.sql.times import read_moment
+
+SECOND_LOOK_SECONDS = 0.5
+MAX_NAMED_ONE_OFFS = 100  # Beyond this the names are those of orders or users, and rows go by their event.
+STACK = re.compile(r"\n\s+at .*", re.DOTALL)
+
+
+def find_outbox(catalog: Catalog, backend: Backend) -> queries.Messages | None:
+    table = catalog.named(OUTBOX)
+    if table and (lacking := table.lacks(*queries.COLUMNS)):
+        raise UnjamError(f"{table.name} has no {listed(lacking)}: unjam knows the outbox of CAP Node.js 8 to 10")
+    return queries.Messages(table, backend) if table else None
+
+
+class Reader:
+    def __init__(self, connection: Connection, messages: queries.Messages, source: Source) -> None:
+        self.connection, self.messages = connection, messages
+        self.now = now_of(connection)
+        self.clock_lead, self.cutoff = self.now - utcnow(), self.now - source.shortest_grace
+        is_late = messages.is_late(self.cutoff)
+        may_be_dead = messages.attempts >= constant(source.option(ATTEMPTS) or MAX_ATTEMPTS)
+        self.is_troubled = and_(messages.is_unclaimed, or_(may_be_dead, is_late))
+        self.undated: list[str] = []
+        self.notes: list[str] = []
+
+    def read(self, logs: dict[str, RunHistory]) -> OutboxSnapshot:
+        records = self.connection.execute(self.messages.schedules_and_runs()).all()
+        is_complete = len(records) < queries.MAX_ROWS or records[-1].precedence > 1
+        if not is_complete:
+            self.notes.append(f"Only {queries.MAX_ROWS:,} of the outbox's schedules and rows in flight are judged.")
+        rows = {row.id: row for record in records if (row := self.with_envelope(record))}
+        troubled = self.connection.scalars(self.messages.oldest(self.is_troubled)).all()
+        rows |= {row.id: row for row in self.by_id([id for id in troubled if id not in rows])}
+        first_look = monotonic()
+        groups = list(self.row_groups([*rows, *self.undated])) if len(troubled) == queries.MAX_TROUBLED else []
+        gone = self.moved_on(list(rows.values()), first_look)
+        if self.undated:
+            self.notes.append(f"Outbox rows whose timestamp cannot be read: {listed(sorted(set(self.undated)))}.")
+        sample = read_envelope(self.connection.scalar(self.messages.any_message()))
+        return OutboxSnapshot(
+            now=self.now,
+            rows=[*without_countless_names([row for row in rows.values() if row.id not in gone]), *groups],
+            is_complete=is_complete,
+            has_task_column="task" in self.messages.table,
+            tenant=sample.tenant if sample else None,
+            holds_markers=bool(sample and sample.is_marker),
+            fronts={row.lane: row.due for row in sorted((rows[id] for id in gone), key=lambda row: row.due)},
+            logs=logs,
+        )
+
+    def row_of(self, record: Any, **fields: Any) -> Row | None:
+        if (timestamp := read_moment(record.first_due)) is None:
+            self.undated.append(str(record.id))
+            return None
+        return Row(
+            id=str(record.id),
+            timestamp=timestamp,
+            lane=lane_of(record.target, record.appid),
+            attempts=record.attempts if isinstance(record.attempts, int) else 0,
+            last_attempt=read_moment(record.last_attempt),
+            **fields,
+        )
+
+    def with_envelope(self, record: Any) -> Row | None:
+        envelope = read_envelope(record.msg)
+        return self.row_of(
+            record,
+            task=record.task or (envelope and envelope.task),
+            event=envelope and envelope.event,
+            every=envelope and envelope.every,
+            is_readable=envelope is not None,
+            last_error=headline(record.error),
+            is_claimed=record.status is not None,
+            is_locked=bool(record.locked),
+        )
+
+    def by_id(self, ids: Sequence[str]) -> Iterator[Row]:
+        for record in self.connection.execute(self.messages.by_id(ids)) if ids else ():
+            state = {"last_error": headline(record.error), "is_claimed": record.status is not None}
+            if row := self.row_of(record, task=record.task, **self.event_of(record), **state):
+                yield row
+
+    def event_of(self, record: Any) -> dict[str, Any]:
+        event = self.messages.backend.member_text(record.event)
+        return {"event": event, "is_readable": event is not None}
+
+    def row_groups(self, known: Sequence[str]) -> Iterator[Row]:
+        is_another = and_(self.is_troubled, ~one_of(self.messages.table["ID"], known))
+        records = self.messages.backend.groups(self.connection, self.messages.row_groups(is_another))
+        if len(records) == queries.MAX_GROUPS:
+            self.notes.append(f"Only {queries.MAX_GROUPS:,} kinds of late or dead messages are counted.")
+        errors = {row.id: row.last_error for row in self.by_id([record.id for record in records if record.attempts])}
+        for record in records:
+            size = {"is_group": True, "count": record.size}
+            if group := self.row_of(record, last_error=errors.get(record.id), **self.event_of(record), **size):
+                yield group
+
+    def moved_on(self, rows: Sequence[Row], first_look: float) -> set[str]:
+        """In a backlog that drains, every message looks late and every claimed one wedged. A second look tells."""
+        messages = (row for row in rows if not row.is_schedule and row.due < self.cutoff)
+        suspects = [row for row in messages if row.is_in_flight or row.attempts < MAX_ATTEMPTS]
+        if not suspects:
+            return set()
+        sleep(max(0, first_look + SECOND_LOOK_SECONDS - monotonic()))
+        again = {row.id: (row.due, row.is_claimed) for row in self.by_id([row.id for row in suspects])}
+        return {row.id for row in suspects if again.get(row.id) != (row.due, row.is_claimed)}
+
+
+def without_countless_names(rows: Sequence[Row]) -> Sequence[Row]:
+    one_offs = {row.id for row in rows if row.task and row.event and not row.is_schedule}
+    return (
+        [replace(r, task=None) if r.id in one_offs else r for r in rows] if len(one_offs) > MAX_NAMED_ONE_OFFS else rows
+    )
+
+
+def headline(error: object) -> str | None:
+    """CAP stores a printed error. What follows its message is the stack and its properties, which may hold data."""
+    return excerpt(STACK.sub("", str(error))) if error else None

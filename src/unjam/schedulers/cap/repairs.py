@@ -1,0 +1,96 @@
+"""Releases and revives outbox rows. Neither deletes one: the row is the schedule.
+
+A schedule's row has the same ID on every tick, so each write is also guarded by the timestamp that was read.
+"""
+
+from collections.abc import Callable, Container, Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import select
+
+from unjam.model.repair import Change
+from unjam.schedulers.cap.queries import Messages
+from unjam.schedulers.cap.snapshot import Row, backoff, lane_of
+from unjam.stores.sql.database import Database, now_of
+from unjam.stores.sql.edits import ROWS_AT_ONCE, Edit, Edits, encode_values
+from unjam.stores.sql.expressions import one_of
+from unjam.stores.sql.times import read_moment, written_like
+
+KEYS = ("ID", "timestamp")
+STATE = ("status", "attempts", "lastAttemptTimestamp")
+
+Record = dict[str, Any]
+NewValues = Callable[
+    [Record, datetime], Record | None
+]  # The new values, or None if the row is no longer as it was seen.
+
+
+def releases(database: Database, messages: Messages, rows: Sequence[Row]) -> Iterator[Change]:
+    seen = {row.id: row for row in rows}
+
+    def release(record: Record, now: datetime) -> Record | None:
+        row, last_attempt = seen[record["ID"]], record["lastAttemptTimestamp"]
+        if record["status"] is None or not is_as_seen(record, row):
+            return None
+        # CAP counts a claim as timed out an hour after the last attempt, and a second instance would join the run.
+        due_at_once = {"lastAttemptTimestamp": written_like(last_attempt, now - backoff(row.attempts))}
+        return {"status": None} | (due_at_once if last_attempt else {})
+
+    return edits(database, messages, list(seen), release)
+
+
+def revivals(
+    database: Database, messages: Messages, rows: Sequence[Row], judged_apart: Container[str]
+) -> Iterator[Change]:
+    """`judged_apart` are the rows that are in no group, however like it they are."""
+
+    def revive(is_the_same: Callable[[Record], bool]) -> NewValues:
+        # With the time of the last attempt left in, the new claim would count as timed out, as above.
+        fresh = {"attempts": 0, "lastAttemptTimestamp": None}
+        return lambda record, _: fresh if record.get("status") is None and is_the_same(record) else None
+
+    seen = {row.id: row for row in rows if not row.is_group}
+    yield from edits(database, messages, list(seen), revive(lambda record: is_as_seen(record, seen[record["ID"]])))
+    for group in (row for row in rows if row.is_group):
+        for ids in members(database, messages, group):
+            wanted = [id for id in ids if id not in judged_apart]
+            yield from edits(database, messages, wanted, revive(lambda record: record["attempts"] == group.attempts))  # noqa: B023
+
+
+def is_as_seen(record: Record, row: Row) -> bool:
+    times = read_moment(record["timestamp"]), read_moment(record["lastAttemptTimestamp"])
+    return times == (row.timestamp, row.last_attempt) and (record["attempts"] or 0) == row.attempts
+
+
+def members(database: Database, messages: Messages, group: Row) -> Iterator[list[str]]:
+    after = ""
+    while True:
+        with database.reading() as connection:
+            page = connection.execute(messages.with_attempts(group.attempts, after)).all()
+        if not page:
+            return
+        after = page[-1].id
+        alike = (group.lane, group.event)
+        yield [r.id for r in page if (lane_of(r.target, r.appid), messages.backend.member_text(r.event)) == alike]
+
+
+def edits(database: Database, messages: Messages, ids: Sequence[str], change: NewValues) -> Iterator[Change]:
+    table = messages.table
+    names = [name for name in (*KEYS, *STATE) if name in table]
+
+    def spelled(record: Record, wanted: Sequence[str]) -> Record:
+        return encode_values({table[name].name: record[name] for name in wanted if name in table})
+
+    for first in range(0, len(ids), ROWS_AT_ONCE):
+        batch = select(*(table[name] for name in names)).where(one_of(table["ID"], ids[first : first + ROWS_AT_ONCE]))
+        with database.reading() as connection:
+            now = now_of(connection)
+            records = [dict(zip(names, values, strict=True)) for values in connection.execute(batch)]
+        rows = [
+            Edit(record["ID"], spelled(record, KEYS), spelled(record, STATE), spelled(record | new, STATE))
+            for record in records
+            if (new := change(record, now))
+        ]
+        if rows:
+            yield Edits(table.schema, table.name, rows).as_change()

@@ -1,0 +1,72 @@
+"""What the outbox says at one moment. Nothing here holds a message's data."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from unjam.model.facts import RunHistory
+
+# CAP's defaults, which the database does not store.
+MAX_ATTEMPTS, MAX_ATTEMPTS_IN_CDS_9 = 10, 20
+FLUSH_INTERVAL = timedelta(hours=1)
+LONGEST_BACKOFF_AT = 19
+DEFAULT_TARGET = "queue"
+
+
+def backoff(attempts: int) -> timedelta:
+    """How long CAP waits after that many failures."""
+    return timedelta(seconds=1480 if attempts >= LONGEST_BACKOFF_AT else 1.5 ** max(attempts, 0) - 1)
+
+
+def lane_of(target: str | None, appid: str | None) -> str:
+    """An instance runs one batch of a lane at a time. The one that nearly everything is in has no name."""
+    return "/".join(filter(None, (appid, None if target == DEFAULT_TARGET else target)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """One row or, in a large table, a group of waiting rows that are alike, with the times of its oldest."""
+
+    id: str
+    timestamp: datetime  # Its first due time, which claims and retries leave as it is.
+    lane: str = ""
+    task: str | None = None
+    event: str | None = None
+    every: str | int | None = None  # A cron pattern, or milliseconds.
+    is_readable: bool = True
+    attempts: int = 0
+    last_attempt: datetime | None = None
+    last_error: str | None = None
+    is_claimed: bool = False
+    is_locked: bool = False  # By a live transaction, which is how cds 9 holds a row while it runs.
+    is_group: bool = False
+    count: int = 1
+
+    @property
+    def name(self) -> str | None:
+        return self.task or self.event
+
+    @property
+    def is_schedule(self) -> bool:
+        return self.every is not None
+
+    @property
+    def is_in_flight(self) -> bool:
+        return self.is_claimed or self.is_locked
+
+    @property
+    def due(self) -> datetime:
+        retry = self.last_attempt + backoff(self.attempts) if self.last_attempt else self.timestamp
+        return max(self.timestamp, retry)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutboxSnapshot:
+    now: datetime
+    rows: list[Row]  # Schedules, named tasks, and messages that are in flight, late or out of attempts.
+    is_complete: bool = True  # Whether every schedule is among them.
+    has_task_column: bool = True  # It came with cds 9.6.
+    tenant: str | None = None
+    holds_markers: bool = False  # It is the provider's table of a multitenant application.
+    # For each lane that was seen to move during the scan, the latest due time among the messages that left it.
+    fronts: dict[str, datetime] = field(default_factory=dict)
+    logs: dict[str, RunHistory] = field(default_factory=dict)

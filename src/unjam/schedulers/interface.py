@@ -1,0 +1,82 @@
+"""What a scheduler declares, and what it implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from unjam.base.errors import Refused
+from unjam.base.text import Progress, no_progress
+from unjam.health.rules import Rules
+from unjam.model.facts import Extra, Facts, RunHistory
+from unjam.model.repair import Change, Repair, Result
+from unjam.settings.source import Source
+from unjam.settings.table import Option
+from unjam.stores import StoreKind
+
+Store = TypeVar("Store")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declaration:
+    """What is known of a scheduler without importing its code."""
+
+    name: str  # The journal keeps it.
+    title: str
+    store: StoreKind
+    # What shows that it is in a store: endings of table names in lower case, or keys as `start*` or `*ending`.
+    signs: tuple[str, ...]
+    looks_for: str = ""  # Those signs in words, for a store that has none.
+    is_always_read: bool = False  # It may be there without a sign. Otherwise only one of its options says so.
+    options: tuple[Option[Any], ...] = ()
+    kinds: Path | None = None
+    scheduler: str  # Its `Scheduler`, as `module:Class`.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanContext:
+    progress: Progress = no_progress
+    # A watcher's round: histories carry their `activity`, and what is large and unchanged need not be read again.
+    watching: bool = False
+    logs: Mapping[str, RunHistory] = field(default_factory=dict)  # What the source's run logs show, by job.
+
+
+class Scheduler(ABC, Generic[Store, Extra]):
+    """Built without connecting, and used by one thread at a time.
+
+    Every failure is an `UnjamError` whose message shows no password. `Refused` promises that nothing was written;
+    after any other error from `apply`, the write may or may not have happened, and `was_applied` decides.
+    """
+
+    rules: type[Rules[Extra]] = Rules
+
+    def __init__(self, source: Source, store: Store) -> None:
+        self.source, self.store = source, store
+
+    @abstractmethod
+    def read(self, context: ScanContext) -> Facts[Extra] | None:
+        """Never writes. None if it is not in the store; `NothingFound` if something there only resembles it."""
+
+    def absence(self) -> str:
+        """Says more than `looks_for` does, when the store holds no scheduler at all."""
+        return ""
+
+    def changes(self, repair: Repair) -> Iterator[Change]:
+        """Reads what the repair would change, in small batches. Each is applied before the next is asked for."""
+        raise Refused("this scheduler has no repairs")
+
+    def apply(self, change: Change) -> Result:
+        """Writes, re-checking the precondition inside the write."""
+        raise Refused("this scheduler has no repairs")
+
+    def was_applied(self, change: Change) -> Result:
+        """Tells from the store whether a change that was cut short was made."""
+        raise Refused("this scheduler has no repairs")
+
+    def undo(self, change: Change, ids: Sequence[str]) -> Result:
+        """Puts back these ids of a change that was made."""
+        raise Refused("this scheduler has no repairs")
+
+    def close(self) -> None:
+        """Lets go of whatever it holds open."""

@@ -1,0 +1,54 @@
+"""Run logs, and the guard's tables, as schedulers."""
+
+from collections.abc import Iterator, Sequence
+
+from sqlalchemy import Connection
+
+from unjam.model.facts import Facts
+from unjam.model.repair import Change, Repair, Result
+from unjam.schedulers.interface import ScanContext, Scheduler
+from unjam.schedulers.runlog import RUN_TABLES
+from unjam.schedulers.runlog.facts import facts_of
+from unjam.schedulers.runlog.logs import Found, Log, find_guard_log, find_logs
+from unjam.schedulers.runlog.reader import Reader
+from unjam.schedulers.runlog.repairs import close_guarded_runs, closings
+from unjam.schedulers.runlog.rules import RunLogRules
+from unjam.schedulers.runlog.snapshot import RunLogSnapshot
+from unjam.stores.sql.edits import Edits
+from unjam.stores.sql.store import SqlStore
+
+
+class RunLogs(Scheduler[SqlStore, RunLogSnapshot]):
+    rules = RunLogRules
+    _logs: dict[str, Log]
+
+    def find(self, connection: Connection) -> Found | None:
+        return find_logs(self.store.catalog, self.store.database.backend, self.source.option(RUN_TABLES) or ())
+
+    def read(self, context: ScanContext) -> Facts[RunLogSnapshot] | None:
+        context.progress("reading run logs")
+        with self.store.reading() as connection:
+            if (found := self.find(connection)) is None:
+                return None
+            self._logs = {log.table.name: log for log in found.logs}
+            return facts_of(Reader(connection, with_activity=context.watching).read(found), self.source)
+
+    def changes(self, repair: Repair) -> Iterator[Change]:
+        return closings(self.store.database, self._logs[repair.target[0].table], repair.target)
+
+    def apply(self, change: Change) -> Result:
+        return Edits.of(change).apply(self.store.database)
+
+    def was_applied(self, change: Change) -> Result:
+        return Edits.of(change).was_applied(self.store.database)
+
+    def undo(self, change: Change, ids: Sequence[str]) -> Result:
+        return Edits.of(change).undo(self.store.database, ids)
+
+
+class GuardedJobs(RunLogs):
+    def find(self, connection: Connection) -> Found | None:
+        return find_guard_log(connection, self.store.catalog, self.store.database.backend)
+
+    def apply(self, change: Change) -> Result:
+        return close_guarded_runs(self.store.database, Edits.of(change))

@@ -1,0 +1,82 @@
+"""Scan, plan, apply, and scan again to see what that fixed."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+from unjam.base.errors import UnjamError
+from unjam.base.text import Progress, no_progress
+from unjam.model.report import Finding, Report
+from unjam.schedulers.registry import kinds
+from unjam.service.planning import Plan, plan
+from unjam.service.recovery import settle_sessions
+from unjam.service.repairing import Repairer
+from unjam.service.session import Session, scan_sessions
+from unjam.settings.source import Source
+from unjam.state.database import open_state
+from unjam.state.entry import Entry
+from unjam.state.journal import Journal
+
+# Workers need a moment to take up what a repair gave them.
+PAUSES_BEFORE_SCANNING_AGAIN = (0.3, 1.5)
+
+
+@dataclass(frozen=True)
+class FixResult:
+    settled: list[Entry]  # Earlier ones that had been cut short.
+    before: Report
+    plan: Plan
+    entries: dict[str, Entry]  # By finding id.
+    after: Report
+
+    @property
+    def fixed(self) -> list[Finding]:
+        """What is gone, unless its source cannot be checked any more or its job is still stopped that way."""
+        checked = {source.name for source in self.after.sources if not source.error}
+        left = {finding.id for finding in self.after.findings}
+        stopped = {
+            (f.source, f.queue, f.job, f.kind) for f in self.after.findings if f.job and f.severity == "critical"
+        }
+        gone = (f for f in self.before.findings if f.source in checked and f.id not in left)
+        return [f for f in gone if (f.source, f.queue, f.job, f.kind) not in stopped]
+
+
+def fix(
+    sources: Sequence[Source],
+    *,
+    apply: bool,
+    also: Sequence[str] = (),
+    only: Sequence[str] = (),
+    jobs: Sequence[str] = (),
+    actor: str = "",
+    pauses: Sequence[float] = PAUSES_BEFORE_SCANNING_AGAIN,
+    progress: Progress = no_progress,
+    on_entry: Callable[[Entry], None] = lambda entry: None,
+) -> FixResult:
+    """Makes the safe repairs and those that `also` names or, without `apply`, only plans them."""
+    only = [kinds().named(word).name for word in only]
+    with ExitStack() as stack:
+        sessions = {source.name: stack.enter_context(Session(source)) for source in sources}
+        settled = []
+        with suppress(UnjamError):  # A journal that cannot be used stops the first repair, and not a scan.
+            settled = settle_sessions(list(sessions.values()))
+        before = after = scan_sessions(list(sessions.values()), progress)
+        planned, entries = plan(before, also, only, jobs), {}
+        if apply and planned.steps:
+            journal = Journal(open_state())
+            stack.callback(journal.engine.dispose)
+            concerned = {finding.source for finding in planned.steps}
+            repairers = {name: Repairer(sessions[name], journal, actor, progress) for name in concerned}
+            for finding in planned.steps:
+                entries[finding.id] = repairers[finding.source].apply(finding)
+                on_entry(entries[finding.id])
+
+        repaired = {finding_id for finding_id, entry in entries.items() if entry.is_applied}
+        lingering = repaired | {finding.id for finding in before.findings if finding.caused_by in repaired}
+        for pause in pauses if entries else ():
+            time.sleep(pause)
+            after = scan_sessions(list(sessions.values()), progress)
+            if not any(finding.needs_attention and finding.id in lingering for finding in after.findings):
+                break
+    return FixResult(settled, before, planned, entries, after)

@@ -1,0 +1,186 @@
+"""Journal, write, record. What a store refuses or fails to do is the entry's outcome, and is not raised.
+
+A `StateError` is raised: without the journal nothing more is written.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from unjam.base.clock import utcnow
+from unjam.base.errors import Refused, UnjamError
+from unjam.base.text import Progress, excerpt, no_progress
+from unjam.model.repair import Repair, Result
+from unjam.model.report import Finding, Job
+from unjam.service.past_repairs import repaired_records
+from unjam.service.session import Session
+from unjam.state.database import StateError, open_state
+from unjam.state.entry import UNDER_WAY, Entry
+from unjam.state.journal import Journal
+from unjam.state.process import local_actor
+
+MAX_REASONS = 5
+
+log = logging.getLogger("unjam")
+
+
+class Repairer:
+    """Changes one session's store in someone's name. It first settles what a killed process left there."""
+
+    def __init__(
+        self, session: Session, journal: Journal | None = None, actor: str = "", progress: Progress = no_progress
+    ) -> None:
+        self.session, self.journal = session, journal or Journal(open_state())
+        self.actor, self.progress = actor or local_actor(), progress
+        self.settled = self._settle()
+
+    def apply(self, finding: Finding) -> Entry:
+        """`finding` is from the session's last scan."""
+        if finding.repair is None:
+            raise Refused(f"{finding.kind} {finding.id} has no repair")
+        if self._was_repaired_since_scan(finding):
+            return self.skip(finding, "Someone else has repaired it since the scan.")
+        entry = self.begin(**about(finding), **wording(finding.repair))
+        return self._carry_out(entry, self._writes(entry, finding.repair), finding.repair.outcome)
+
+    def skip(self, finding: Finding, why: str) -> Entry:
+        """Journals that a repair was ordered and not tried."""
+        assert finding.repair
+        return self.begin(**about(finding), **wording(finding.repair), outcome="skipped", detail=why)
+
+    def run_now(self, job: Job) -> Entry:
+        """`job` is from the session's last scan."""
+        subject = {"system": job.system, "queue": job.queue, "job": job.name, "job_key": job.key}
+        try:
+            repair = self.session.extra_run(job)
+        except Refused as refusal:
+            order = {"action": "run-now", "change": f"Run {job.name} once more"}
+            return self.begin(**subject, **order, outcome="refused", detail=sentence(str(refusal)))
+        entry = self.begin(**subject, **wording(repair))
+        return self._carry_out(entry, self._writes(entry, repair), repair.outcome)
+
+    def undo(self, entry_id: int) -> Entry:
+        """May be run again, to finish one that was cut short or to try what was left."""
+        done = self.journal.entry(entry_id)
+        if done is None:
+            raise UnjamError(f"the journal has no entry {entry_id}; `unjam log` lists them")
+        entry = self.begin(**about(done), action="undo", change=f"Undo entry {done.id} ({done.action})", undoes=done.id)
+
+        def restorations() -> Iterator[Result]:
+            if obstacle := obstacle_to_undoing(done, self.session.source.address):
+                raise Refused(obstacle)
+            for batch in self.journal.batches_of(done.id, pending=False):
+                result = self.session.scheduler(done.system).undo(batch.change, batch.in_force)
+                self.journal.record_undo(batch, entry.id, result.applied)
+                yield result
+
+        return self._carry_out(entry, restorations(), "undone", if_none_applied="refused")
+
+    def begin(self, **fields: Any) -> Entry:
+        source = self.session.source
+        place: dict[str, Any] = {"source": source.name, "url": source.shown_url, "address": source.address}
+        return self.journal.begin(Entry(at=utcnow(), actor=self.actor, **place, **fields))
+
+    def _settle(self) -> list[Entry]:
+        """Closes this store's entries that were cut short, from what it shows. If it cannot be read, they wait."""
+        journal, settled = self.journal, []
+        for entry in journal.unsettled(address=self.session.source.address):
+            try:
+                for batch in journal.batches_of(entry.id, pending=True):
+                    result = self.session.scheduler(entry.system).was_applied(batch.change)
+                    journal.record(batch, result.applied, is_inferred=True)
+            except StateError:
+                raise
+            except UnjamError:
+                continue
+            if entry.outcome == UNDER_WAY:
+                settled.append(journal.finish(entry.id, "interrupted", "Its process ended before it was done."))
+            else:
+                settled.append(journal.finish(entry.id, entry.outcome, entry.detail))
+        return settled
+
+    def _was_repaired_since_scan(self, finding: Finding) -> bool:
+        """Where the store hides repairs, a row that was released and is running again looks just as it did."""
+        rules = self.session.rules.get(finding.system)
+        if rules is None or not rules.facts.hides_repairs:
+            return False
+        before = rules.facts.repaired
+        now = repaired_records(rules.facts, finding.system, self.session.source).get("repaired", before)
+        return any(now.get(record_id) != before.get(record_id) for record_id in finding.ids)
+
+    def _writes(self, entry: Entry, repair: Repair) -> Iterator[Result]:
+        scheduler = self.session.scheduler(entry.system)
+        for change in scheduler.changes(repair):
+            batch = self.journal.stage(entry.id, change)
+            try:
+                result = scheduler.apply(change)
+            except Refused:
+                self.journal.record(batch, ())
+                raise
+            # After any other error the batch stays pending: its write may still be on its way.
+            self.journal.record(batch, result.applied)
+            yield result
+
+    def _carry_out(
+        self, entry: Entry, results: Iterator[Result], success: str, if_none_applied: str = "skipped"
+    ) -> Entry:
+        journal, applied = self.journal, 0
+        skipped: Counter[str] = Counter()
+        examples: dict[str, str] = {}
+        try:
+            for result in results:
+                applied += len(result.applied)
+                skipped.update(result.skipped.values())
+                examples = {reason: record_id for record_id, reason in result.skipped.items()} | examples
+                self.progress(f"{entry.action}: {applied:,} done")
+        except StateError as error:
+            with suppress(StateError):
+                journal.finish(entry.id, "failed", sentence(str(error)))
+            raise
+        except UnjamError as error:
+            log.debug("%s on %s", entry.action, entry.source, exc_info=error)
+            outcome = "refused" if isinstance(error, Refused) and not applied else "failed"
+            return journal.finish(entry.id, outcome, sentence(str(error)))
+        except BaseException as error:
+            is_fault = isinstance(error, Exception) and not isinstance(error, BrokenPipeError)
+            with suppress(StateError):
+                journal.finish(entry.id, *(("failed", excerpt(repr(error))) if is_fault else ("interrupted", "")))
+            raise
+        detail = " ".join(
+            f"Left {examples[reason]}{f' and {count - 1:,} more' if count > 1 else ''}: {reason.rstrip('.')}."
+            for reason, count in skipped.most_common(MAX_REASONS)
+        )
+        if applied:
+            return journal.finish(entry.id, "partial" if skipped else success, detail)
+        return journal.finish(entry.id, if_none_applied, detail or "Nothing was left to change.")
+
+
+def obstacle_to_undoing(entry: Entry, address: str) -> str | None:
+    if entry.address != address:
+        return f"it was made on another store: {entry.address}, not {address}"
+    if entry.outcome == UNDER_WAY:
+        return "it is still under way, or the store cannot be asked how it ended"
+    if entry.undoes:
+        return "it is itself an undo; `unjam fix` makes the repair again"
+    if entry.undone_by:
+        return f"entry {entry.undone_by} has already undone it"
+    if not entry.count:
+        return "it is not known to have changed anything"
+    if entry.is_pruned:
+        return "its archive has been pruned"
+    return None if entry.can_undo else "it changed nothing that can be put back"
+
+
+def about(record: Finding | Entry) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in ("system", "kind", "queue", "job", "job_key", "ids")}
+
+
+def wording(repair: Repair) -> dict[str, str]:
+    return {name: getattr(repair, name) for name in ("action", "change", "afterwards")}
+
+
+def sentence(message: str) -> str:
+    """Capitalises a message, unless its first word has more than letters in it and so is a name."""
+    return message[:1].upper() + message[1:] if message.partition(" ")[0].isalpha() else message

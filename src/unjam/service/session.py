@@ -1,0 +1,178 @@
+"""Opens a source's store, asks its schedulers, and has their facts judged."""
+
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+from pkgutil import resolve_name
+from queue import SimpleQueue
+from threading import Semaphore, Thread
+from typing import TYPE_CHECKING, Any, Self
+
+from msgspec.structs import replace
+
+from unjam.base.clock import utcnow
+from unjam.base.errors import ConnectionLost, NothingFound, Refused, UnjamError
+from unjam.base.text import Progress, excerpt, listed, no_progress, non_empty
+from unjam.health.judge import Part, judge, report_on
+from unjam.health.rules import Rules
+from unjam.model.facts import Facts
+from unjam.model.repair import Repair
+from unjam.model.report import Job, Report, SourceReport, merged
+from unjam.schedulers.interface import Declaration, ScanContext, Scheduler
+from unjam.schedulers.registry import declarations, kinds
+from unjam.service.past_repairs import repaired_records
+from unjam.settings.source import Source
+from unjam.stores import store_kind
+
+if TYPE_CHECKING:
+    from unjam.stores.redis.store import RedisStore
+    from unjam.stores.sql.store import SqlStore
+
+SOURCES_AT_ONCE = 16
+
+log = logging.getLogger("unjam")
+
+
+class Session:
+    """One source and its schedulers, kept from a scan to its repairs or from round to round. Not thread-safe."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.rules: dict[str, Rules[Any]] = {}  # Of the last scan, by scheduler.
+        self._schedulers: dict[str, Scheduler[Any, Any]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for scheduler in self._schedulers.values():
+            scheduler.close()
+
+    @property
+    def candidates(self) -> dict[str, Declaration]:
+        kind = store_kind(self.source.url)
+        return {declaration.name: declaration for declaration in declarations() if declaration.store == kind}
+
+    @cached_property
+    def store(self) -> "RedisStore | SqlStore":
+        source, signs = self.source, [sign for each in self.candidates.values() for sign in each.signs]
+        if store_kind(source.url) == "redis":
+            from unjam.stores.redis.store import RedisStore
+
+            return RedisStore(source.url, source.prefixes, signs)
+        from unjam.stores.sql.store import SqlStore
+
+        return SqlStore(source.url, source.schema, signs)
+
+    def scheduler(self, name: str) -> Scheduler[Any, Any]:
+        if name not in self.candidates:
+            raise Refused(f"no scheduler named {name} is installed for this store")
+        if name not in self._schedulers:
+            self._schedulers[name] = resolve_name(self.candidates[name].scheduler)(self.source, self.store)
+        return self._schedulers[name]
+
+    def scan(self, progress: Progress = no_progress, *, watching: bool = False) -> Report:
+        """Never raises: what went wrong is the source's `error`."""
+        self.rules = {}
+        try:
+            with self.store.opened(progress, watching=watching):
+                return self._scan(progress, watching)
+        except Exception as error:  # A fault in unjam must not hide the other sources, or end a watcher.
+            return unchecked(self.source, self._explained(error))
+
+    def _scan(self, progress: Progress, watching: bool) -> Report:
+        parts: list[Part] = []
+        errors: list[str] = []
+        lookalikes: list[str] = []
+        for declaration in self.candidates.values():
+            logs = {s.name: s.history for part in parts for s in part.facts.schedules if s.is_log}
+            try:
+                if self._may_be_there(declaration):
+                    parts += self._part(declaration, ScanContext(progress=progress, watching=watching, logs=logs))
+            except NothingFound as lookalike:
+                lookalikes.append(str(lookalike))
+            except Exception as error:  # It costs this scheduler's part alone.
+                errors.append(self._explained(error))
+                if isinstance(error, ConnectionLost):
+                    break
+        problem = "; ".join(dict.fromkeys(errors)) or None
+        if parts:
+            notes = [*self.store.notes, *(f"{lookalike}." for lookalike in lookalikes)]
+            return report_on(self.source, parts, kinds(), parts[-1].facts.now, notes=notes, error=problem)
+        if problem:
+            return unchecked(self.source, problem)
+        absence = "; ".join(lookalikes or self._absences())
+        if self.source.expect:
+            return report_on(self.source, [], kinds(), utcnow(), notes=[absence])
+        return unchecked(self.source, absence, is_empty=True)
+
+    def _may_be_there(self, declaration: Declaration) -> bool:
+        is_configured = any(self.source.option(option) for option in declaration.options)
+        return declaration.is_always_read or is_configured or self.store.shows(declaration.signs)
+
+    def _part(self, declaration: Declaration, context: ScanContext) -> list[Part]:
+        scheduler = self.scheduler(declaration.name)
+        facts: Facts[Any] | None = scheduler.read(context)
+        if facts is None:
+            return []
+        if facts.hides_repairs:
+            facts = replace(facts, **repaired_records(facts, declaration.name, self.source))
+        rules = scheduler.rules(facts, self.source)
+        part = judge(rules, kinds(), declaration.name, declaration.title)
+        self.rules[declaration.name] = rules
+        return [part]
+
+    def _absences(self) -> tuple[str, ...]:
+        own = {name: scheduler.absence() for name, scheduler in self._schedulers.items()}
+        others = [each.looks_for for each in self.candidates.values() if each.looks_for and not own.get(each.name)]
+        return non_empty(*own.values(), self.store.absence(listed(others, len(others), "or")) if others else None)
+
+    def _explained(self, error: Exception) -> str:
+        log.debug("scanning %s", self.source.name, exc_info=error)
+        if isinstance(error, UnjamError):
+            return str(error)
+        return f"unjam failed on this store: {type(error).__name__}: {excerpt(str(error))} (--debug shows where)"
+
+    def extra_run(self, job: Job) -> Repair:
+        """The repair that runs a job of the last scan once more, or `Refused`."""
+        schedules = self.rules[job.system].schedules if job.system in self.rules else {}
+        schedule = schedules.get(job.key) or schedules.get(job.key.removesuffix(f" ({job.system})"))
+        if schedule is None:
+            raise Refused(f"{job.name} has no schedule to run")
+        return self.rules[job.system].extra_run(schedule)
+
+
+def scan_sources(sources: Sequence[Source], progress: Progress = no_progress) -> Report:
+    sessions = [Session(source) for source in sources]
+    try:
+        return scan_sessions(sessions, progress)
+    finally:
+        for session in sessions:
+            session.close()
+
+
+def scan_sessions(sessions: Sequence[Session], progress: Progress = no_progress) -> Report:
+    """Side by side, so that several silent servers cost one timeout. The threads are daemons for Ctrl-C's sake."""
+    done: SimpleQueue[tuple[int, Report]] = SimpleQueue()
+    turns = Semaphore(SOURCES_AT_ONCE)
+
+    def scan_one(number: int, session: Session) -> None:
+        report = unchecked(session.source, "its scan ended without a result")
+        try:
+            with turns:
+                report = session.scan(lambda activity: progress(f"{session.source.name}: {activity}"))
+        finally:
+            done.put((number, report))
+
+    for numbered in enumerate(sessions):
+        Thread(target=scan_one, args=numbered, daemon=True).start()
+    reports = dict(done.get() for _ in sessions)
+    return merged(reports[number] for number in range(len(sessions)))
+
+
+def unchecked(source: Source, error: str, *, is_empty: bool = False) -> Report:
+    result = SourceReport(name=source.name, url=source.shown_url, error=error, is_empty=is_empty)
+    return Report(scanned_at=utcnow(), sources=(result,))

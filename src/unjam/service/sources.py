@@ -1,0 +1,116 @@
+"""Decides which sources a command looks at: URLs given, else `unjam.toml`, else the environment."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from unjam.base import urls
+from unjam.base.errors import UnjamError
+from unjam.base.urls import unquoted
+from unjam.schedulers.registry import kinds, options
+from unjam.settings.file import ConfigFile, read_config
+from unjam.settings.serve import ServeSettings
+from unjam.settings.source import Source, SourceTable, check_zone
+from unjam.stores import SCHEMES
+
+DEFAULT_FILE = Path("unjam.toml")
+URL_VARIABLES = ("REDIS_URL", "DATABASE_URL")
+
+
+@dataclass(frozen=True)
+class Settings:
+    sources: tuple[Source, ...]
+    serve: ServeSettings = field(default_factory=ServeSettings)
+
+
+def load_settings(
+    wanted: Sequence[str] = (), config: Path | None = None, service_key: Path | None = None, **overrides: Any
+) -> Settings:
+    """`wanted` holds URLs and the names of configured sources.
+
+    `overrides` are keys of a source, from the command line. They overrule the file, except for single jobs' values.
+    """
+    check_zone(overrides.get("timezone"))
+    path = config or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
+    file = read_config(path, options(), kinds()) if path else ConfigFile()
+    tables = [table_for(unquoted(word), file, overrides.get("schema")) for word in wanted]
+    if service_key:
+        tables.append((None, SourceTable(service_key=service_key)))
+    tables = tables or list(file.sources.items()) or list(tables_in_environment())
+    if not tables:
+        raise UnjamError("no store to look at: give a URL such as redis://localhost, or set REDIS_URL or DATABASE_URL")
+    return Settings(distinct([resolved(name, table, file, overrides) for name, table in tables]), file.serve)
+
+
+def table_for(word: str, file: ConfigFile, schema: str | None) -> tuple[str | None, SourceTable]:
+    """The source that a name or a URL stands for. The URL of a configured one brings that one's settings."""
+    if word in file.sources:
+        return word, file.sources[word]
+    same_store = {
+        name: (table, table.schema or urls.schema_in(url))
+        for name, table in file.sources.items()
+        if (url := unquoted(os.environ.get(table.url_env, "") if table.url_env else table.url))
+        and urls.address(url) == urls.address(word)
+    }
+    named = urls.schema_in(word)
+    for name, (table, own) in sorted(same_store.items(), key=lambda entry: entry[1][1] != (schema or named)):
+        if named in (None, own) or own is None:
+            return name, replace(table, url=word, url_env=None, schema=None if named else own)
+    return None, SourceTable(url=word)
+
+
+def tables_in_environment() -> Iterator[tuple[str | None, SourceTable]]:
+    for variable in URL_VARIABLES:
+        if unquoted(os.environ.get(variable, "")):
+            yield None, SourceTable(url_env=variable)
+    if "DATABASE_URL" not in os.environ and os.environ.get("VCAP_SERVICES", "").strip() not in ("", "{}"):
+        yield None, SourceTable(binding="")
+
+
+def resolved(name: str | None, table: SourceTable, file: ConfigFile, overrides: dict[str, Any]) -> Source:
+    is_bound = table.service_key is not None or table.binding is not None
+    if name and [bool(table.url), bool(table.url_env), is_bound].count(True) != 1:
+        raise UnjamError(f"source {name} needs one of url, url_env, service_key and binding")
+    url = unquoted(os.environ.get(table.url_env, "") if table.url_env else table.url)
+    if table.url_env and not url:
+        raise UnjamError(f"source {name} takes its URL from {urls.mask(table.url_env)}, which is not set")
+
+    values: dict[str, Any] = asdict(table) | {"url": url, "ignore": file.ignore}
+    values |= {key: getattr(file, key) for key in ("grace", "max_runtime", "timezone") if values[key] is None}
+    values |= {key: value for key, value in overrides.items() if value not in (None, ())}
+    own = {option.name: value for option in options() if (value := values.pop(option.name, None)) is not None}
+    is_narrowed = overrides.get("queues") or overrides.get("prefixes")
+    if is_narrowed and urls.scheme_of(url) in SCHEMES["redis"]:
+        values["expect"] = ()  # They may be in the queues that were left out.
+    source = Source(name=name or "", options=own, **values)
+    if is_bound:
+        from unjam.stores.sql.binding import bound
+
+        url, schema = bound(source.service_key, source.binding)
+        source = replace(source, url=url, schema=source.schema or schema)
+    return replace(source, name=name or default_name(source.url))
+
+
+def default_name(url: str) -> str:
+    location = urls.location(url)
+    return (Path(location).name if location.startswith("/") else location) or "source"
+
+
+def distinct(sources: Sequence[Source]) -> tuple[Source, ...]:
+    """Drops a source that is given twice, and numbers different ones that share a name."""
+    by_name: dict[str, Source] = {}
+    seen: set[tuple[object, ...]] = set()
+    for source in sources:
+        # On SQL the user and the search path can each imply another schema.
+        is_sql = urls.scheme_of(source.url) in SCHEMES["sql"]
+        implied = re.findall(r"(?<=://)[^:@/]*(?=[^/]*@)|[?&](?:options|user)=[^&]*", source.url) if is_sql else ()
+        if (identity := (source.name, source.address, *implied)) not in seen:
+            seen.add(identity)
+            name = f"{source.name} ({len(by_name) + 1})" if source.name in by_name else source.name
+            by_name[name] = replace(source, name=name)
+    return tuple(by_name.values())

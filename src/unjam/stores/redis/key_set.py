@@ -1,0 +1,48 @@
+"""Many keys in little memory."""
+
+import zlib
+from collections.abc import Iterator
+
+import msgspec
+
+PARTS = 64
+LOOSE_KEYS = 32_768
+MAX_BYTES = 24 * 1024 * 1024
+
+
+class KeySet:
+    """Keys, compressed, in parts that are small enough to be compared as sets one at a time."""
+
+    def __init__(self, max_bytes: float = MAX_BYTES) -> None:
+        self.max_bytes = max_bytes
+        self.loose: list[list[bytes]] = [[] for _ in range(PARTS)]
+        self.packed: list[list[bytes]] = [[] for _ in range(PARTS)]
+        self.loose_count = self.size = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self.size > self.max_bytes
+
+    def add(self, keys: list[bytes]) -> None:
+        if self.is_full:
+            return
+        loose = self.loose
+        for key in keys:
+            loose[hash(key) % PARTS].append(key)
+        self.loose_count += len(keys)
+        if self.loose_count >= LOOSE_KEYS:
+            for part, packed in zip(loose, self.packed, strict=True):
+                packed.append(zlib.compress(msgspec.msgpack.encode(part), 1))
+                self.size += len(packed[-1])
+                part.clear()
+            self.loose_count = 0
+
+    def __iter__(self) -> Iterator[bytes]:
+        for part in range(PARTS):
+            yield from self.part(part)
+
+    def part(self, number: int) -> set[bytes]:
+        keys = set(self.loose[number])
+        for packed in self.packed[number]:
+            keys.update(msgspec.msgpack.decode(zlib.decompress(packed)))
+        return keys

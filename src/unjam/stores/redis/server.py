@@ -1,0 +1,84 @@
+"""The server's clock, memory and connections. A read-only user may be denied each of them."""
+
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from unjam.base.errors import UnjamError
+from unjam.model.facts import Memory
+from unjam.stores.redis.connection import Connection, text
+from unjam.stores.redis.pipeline import Node
+
+ASKED = (("TIME",), ("INFO", "memory"), ("INFO", "replication"), ("CLIENT", "LIST"), ("DBSIZE",))
+
+
+class Client(NamedTuple):
+    name: str
+    database: int
+    idle_seconds: int
+    command: str  # Its last, or the one that it is blocked in.
+
+
+@dataclass
+class ServerInfo:
+    keys: int
+    clock_lead_ms: float  # Over this machine's monotonic clock.
+    memory: list[Memory] = field(default_factory=list)
+    clients: list[Client] | None = None  # None if they cannot be seen.
+    notes: list[str] = field(default_factory=list)  # What could not be checked.
+
+    def now(self) -> int:
+        """The server's clock, in milliseconds."""
+        return int(time.monotonic() * 1000 + self.clock_lead_ms)
+
+
+def read_server(connection: Connection) -> ServerInfo:
+    async def ask(node: Node) -> list[object]:
+        return await connection.pipeline.ask(node, ASKED, optional=True)
+
+    clocks, memories, replications, listings, sizes = zip(*connection.run(map(ask, connection.nodes)), strict=True)
+    has_clock = isinstance(clocks[0], list)
+    now = int(clocks[0][0]) + int(clocks[0][1]) / 1e6 if has_clock else time.time()
+    server = ServerInfo(sum(size for size in sizes if isinstance(size, int)), (now - time.monotonic()) * 1000)
+    if not has_clock:
+        server.notes.append("The server's clock: TIME is denied, so ages go by this machine's clock (grant +time).")
+
+    replication = info(replications[0])
+    if connection.is_replica or (replication.get("role") == "slave" and not connection.is_cluster):
+        if replication.get("master_link_status") == "down":
+            raise UnjamError("this replica has lost its master, so what it holds is out of date")
+        server.notes.append(
+            "Workers and the master's memory: this is a replica, which sees neither, and takes no repairs."
+        )
+        return server
+
+    names = [node.name if connection.is_cluster else "" for node in connection.nodes]
+    server.memory = list(filter(None, map(memory_in, names, memories)))
+    if len(server.memory) < len(names):
+        server.notes.append("Memory and the eviction policy: INFO is denied or does not show them (grant +info).")
+    if all(isinstance(listing, bytes) for listing in listings):
+        server.clients = [client_in(line) for listing in listings for line in text(listing).splitlines()]
+    else:
+        server.notes.append(
+            "Workers: CLIENT LIST is denied, so a missing one looks like an idle one (grant +client|list)."
+        )
+    return server
+
+
+def info(reply: object) -> dict[str, str]:
+    lines = text(reply).splitlines() if isinstance(reply, bytes) else []
+    return dict(line.split(":", 1) for line in lines if ":" in line)
+
+
+def memory_in(node: str, reply: object) -> Memory | None:
+    fields = info(reply)
+    if not {"used_memory", "maxmemory", "maxmemory_policy"} <= fields.keys():
+        return None
+    # Replication and AOF buffers do not count against the cap.
+    used = int(fields["used_memory"]) - int(fields.get("mem_not_counted_for_evict", 0))
+    return Memory(node=node, used=used, cap=int(fields["maxmemory"]), policy=fields["maxmemory_policy"])
+
+
+def client_in(line: str) -> Client:
+    fields = dict(word.split("=", 1) for word in line.split(" ") if "=" in word)
+    return Client(fields.get("name", ""), int(fields.get("db", 0)), int(fields.get("idle", 0)), fields.get("cmd", ""))

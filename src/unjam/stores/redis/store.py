@@ -1,0 +1,114 @@
+"""A Redis as the schedulers of one scan share it: one connection, and one SCAN of its keys."""
+
+import math
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from unjam.base.text import Progress, no_progress
+from unjam.stores.redis.connection import Connection, raw
+from unjam.stores.redis.key_set import KeySet
+from unjam.stores.redis.pipeline import Command, Node
+from unjam.stores.redis.server import ServerInfo, read_server
+
+SCAN_COUNT = 2500
+SMALL_STORE_KEYS = 10_000
+KEYS_PER_SECOND_WATCHED = 1000
+LONGEST_BETWEEN_SCANS = 600
+
+
+@dataclass
+class Keys:
+    """What one SCAN found."""
+
+    signs: KeySet = field(default_factory=lambda: KeySet(math.inf))  # Those that some scheduler looks for.
+    all: KeySet | None = field(default_factory=KeySet)  # Dropped when its scan is over.
+    at: float = field(default_factory=time.monotonic)
+
+
+class RedisStore:
+    """`signs` are the keys that any scheduler looks for, as `start*` or `*ending`."""
+
+    server: ServerInfo
+    keys: Keys
+
+    def __init__(self, url: str, prefixes: Sequence[str], signs: Sequence[str]) -> None:
+        self.url, self._signs = url, signs
+        self._options: Command = ("COUNT", SCAN_COUNT)
+        if len(prefixes) == 1:
+            self._options += ("MATCH", re.sub(rb"([][*?\\])", rb"\\\1", raw(prefixes[0].removesuffix(":"))) + b":*")
+        self._connection: Connection | None = None
+        self._last: Keys | None = None
+
+    @contextmanager
+    def opened(self, progress: Progress = no_progress, *, watching: bool = False) -> Iterator[None]:
+        """Connects anew, to follow a failover. A watcher goes through the keys of a large store only now and then."""
+        try:
+            with self.reading() as connection:
+                self.server = read_server(connection)
+                rest = min(self.server.keys / KEYS_PER_SECOND_WATCHED, LONGEST_BETWEEN_SCANS)
+                last = self._last if watching and self.server.keys > SMALL_STORE_KEYS else None
+                is_recent = last is not None and time.monotonic() - last.at < rest
+                self.keys = self._last = last if last and is_recent else self.scan_keys(connection, progress)
+            yield
+        finally:
+            if self._last:
+                self._last.all = None
+            self._close()
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """The shared connection. After an error its replies may be out of step, so the next reader gets another."""
+        self._connection = self._connection or Connection(self.url)
+        try:
+            yield self._connection
+        except BaseException:
+            self._close()
+            raise
+
+    @property
+    def notes(self) -> list[str]:
+        return self.server.notes
+
+    def shows(self, signs: Sequence[str]) -> bool:
+        starts, endings = split(signs)
+        return any(key.startswith(starts) or key.endswith(endings) for key in self.keys.signs)
+
+    def absence(self, what: str) -> str:
+        return f"no {what}"
+
+    def scan_keys(self, connection: Connection, progress: Progress = no_progress, max_pages: int = -1) -> Keys:
+        keys, seen, pipeline = Keys(), 0, connection.pipeline
+        options, (starts, endings) = self._options, split(self._signs)
+
+        async def scan(node: Node) -> None:
+            nonlocal seen
+            request, pages = pipeline.ask(node, [("SCAN", 0, *options)]), 0
+            while True:
+                ((cursor, page),) = await request
+                pages, seen = pages + 1, seen + len(page)
+                if goes_on := cursor != b"0" and pages != max_pages:
+                    request = pipeline.ask(node, [("SCAN", cursor, *options)])
+                    pipeline.send(node)
+                if keys.all:
+                    keys.all.add(page)
+                keys.signs.add([key for key in page if key.endswith(endings) or (starts and key.startswith(starts))])
+                progress(f"looking for queues, {seen:,} keys")
+                if not goes_on:
+                    return
+
+        connection.run(map(scan, connection.nodes))
+        return keys
+
+    def _close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+
+def split(signs: Sequence[str]) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
+    """The starts and the endings."""
+    starts = tuple(raw(sign[:-1]) for sign in signs if sign.endswith("*"))
+    return starts, tuple(raw(sign[1:]) for sign in signs if sign.startswith("*"))

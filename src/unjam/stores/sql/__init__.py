@@ -1,0 +1,1 @@
+"""SQL databases: connections, table lookup, times, guarded edits and migrations."""

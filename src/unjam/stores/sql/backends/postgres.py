@@ -1,0 +1,134 @@
+"""PostgreSQL."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import (
+    URL,
+    Boolean,
+    Connection,
+    DateTime,
+    Engine,
+    NullPool,
+    Row,
+    Text,
+    and_,
+    case,
+    cast,
+    create_engine,
+    event,
+    func,
+    literal_column,
+    select,
+)  # fmt: skip
+
+from unjam.base.errors import ConnectionLost, UnjamError
+from unjam.stores.sql.backends.backend import Backend, EngineOptions, place_of
+from unjam.stores.sql.expressions import Expression, Query, constant
+
+DEEPEST_JSON = 8
+JSON_STRING = r'(?:[^"\\]|\\.)*'
+ERRORS = {
+    "55P03": "a table or row is locked by another transaction; try again when that is over",
+    "25006": "the database is read-only, as a replica is; connect to the primary",
+}
+# How libpq begins, once for each address that it has tried.
+ATTEMPT = re.compile(r"connection (?:is bad|failed): |connection to server .*? failed: |(?:FATAL|ERROR): +")
+
+
+class Postgres(Backend):
+    schemes, driver, extra = ("postgresql", "postgres"), "postgresql+psycopg", "postgres"
+    clock = "clock_timestamp()"
+    # A row's xmax names the transaction that has locked it, and a live transaction holds a lock on its own id.
+    is_row_locked = literal_column(
+        "(xmax IN (SELECT transactionid FROM pg_locks WHERE locktype = 'transactionid' AND granted))"
+    )
+    catalog_query = """
+        SELECT nspname, relname, relkind = 'v', pg_table_is_visible(pg_class.oid)
+        FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+        WHERE relkind IN ('r', 'p', 'v') AND NOT relispartition AND relpersistence <> 't'
+          AND nspname NOT IN ('pg_catalog', 'information_schema')"""
+
+    def engine(self, url: URL, options: EngineOptions) -> Engine:
+        from unjam.stores.sql.backends.postgres_connection import connect, settings
+
+        pooling: dict[str, Any] = {"poolclass": NullPool}
+        if options.is_own and not options.read_only:
+            pooling = {"pool_pre_ping": True}
+        engine = create_engine(url, use_native_hstore=False, hide_parameters=True, **pooling)
+        begin = settings(lock_seconds=30 if options.is_own else 3, read_only=options.read_only)
+        event.listen(engine, "do_connect", lambda _dialect, _record, _arguments, given: connect(given))
+        event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(begin))
+        return engine
+
+    def begin_reading(self, connection: Connection) -> None:
+        """Its engine begins every transaction as read-only."""
+
+    def take_lock(self, connection: Connection, number: int) -> None:
+        connection.execute(select(func.pg_advisory_xact_lock(number)))
+
+    def explain(self, error: BaseException, url: URL) -> UnjamError:
+        if type(error).__name__ == "Silence":
+            return ConnectionLost(f"{place_of(url)} does not answer")
+        known = ERRORS.get(getattr(error, "sqlstate", None) or "")
+        return UnjamError(known) if known else super().explain(error, url)
+
+    def message_of(self, error: BaseException) -> str:
+        return ATTEMPT.sub("", super().message_of(error))
+
+    def is_replica(self, connection: Connection) -> bool:
+        return bool(connection.scalar(select(func.pg_is_in_recovery())))
+
+    def groups(self, connection: Connection, query: Query) -> Sequence[Row[Any]]:
+        """The planner cannot know that a million texts fall into a few groups, and would sort them."""
+        connection.exec_driver_sql("SET LOCAL enable_sort = off")
+        groups = connection.execute(query).all()
+        connection.exec_driver_sql("SET LOCAL enable_sort = on")
+        return groups
+
+    def beginning(self, text: Expression) -> Expression:
+        return super().beginning(cast(text, Text))
+
+    def json_member(self, document: Expression, key: str, *, comes_first: bool = False) -> Expression:
+        return searched_for(key, cast(document, Text), comes_first)
+
+    def member_text(self, found: object) -> str | None:
+        try:
+            return None if found is None else msgspec.json.decode(f'"{found}"', type=str) or None
+        except msgspec.DecodeError:
+            return str(found)
+
+    def unix_seconds(self, time: Expression, sample: object) -> Expression:
+        if isinstance(sample, str):
+            looks_like_one = constant(r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d")  # An empty text would fail the whole query.
+            time = case((cast(time, Text).regexp_match(looks_like_one), cast(time, DateTime(timezone=True))))
+        return func.date_part(literal_column("'epoch'"), time)
+
+
+def searched_for(key: str, document: Expression, comes_first: bool) -> Expression:
+    """Before PostgreSQL 16, one broken document fails any query that parses JSON, so the text is searched.
+
+    Splitting serves what JavaScript, Python and PostgreSQL write. The pattern serves the rest, and is far slower.
+    """
+    inner = f'(?:[^"{{}}]|"{JSON_STRING}")*'
+    for _ in range(DEEPEST_JSON):
+        inner = rf'(?:[^"{{}}]|"{JSON_STRING}"|\{{{inner}\}})*'
+    member = func.substring(document, constant(rf'^\s*\{{{inner}"{key}"\s*:\s*"({JSON_STRING})"'))
+    matched = case((document.regexp_match(constant(r"^\s*\{.*\}\s*$")), member))
+    rests = [func.split_part(document, constant(f'"{key}":{gap}"'), constant(2)) for gap in ("", " ")]
+    splits = [func.split_part(rest, constant('"'), constant(1)) for rest in rests]
+    # As bytes, since finding the last character of a text means decoding all of it.
+    last_byte = func.get_byte(func.textsend(document), func.octet_length(document) - constant(1))
+    is_nested = and_(
+        ~func.starts_with(document, constant(f'{{"{key}"'), type_=Boolean),
+        func.split_part(document, constant(f'"{key}":'), constant(3)) != constant(""),
+    )
+    return case(
+        (~func.starts_with(document, constant("{"), type_=Boolean), matched),
+        (last_byte != constant(ord("}")), matched),
+        *([] if comes_first else [(is_nested, matched)]),
+        *((func.right(split, constant(1)).not_in([constant(""), constant("\\")]), split) for split in splits),
+        else_=matched,
+    )

@@ -1,0 +1,118 @@
+"""Guarded updates of single rows, in a form that the journal can keep and a later process can settle or undo."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, and_, select, true, update
+
+from unjam.model.repair import Change, Result
+from unjam.stores.sql.database import Database
+from unjam.stores.sql.expressions import Expression, raw
+from unjam.stores.sql.tables import Table
+
+ROWS_AT_ONCE = 50
+MOVED_ON = "the row has changed since it was read"
+TICK = timedelta(microseconds=1)
+
+Values = dict[str, Any]
+
+
+class Edit(msgspec.Struct, frozen=True):
+    """A stored format: the journal holds it."""
+
+    id: str
+    same: Values  # What tells the row, before and after: its key, and for a schedule its tick.
+    before: Values
+    after: Values
+    uncompared: tuple[str, ...] = ()  # Large texts, which HANA cannot compare.
+
+
+class Edits(msgspec.Struct, frozen=True):
+    schema: str | None
+    table: str
+    rows: list[Edit]
+
+    @classmethod
+    def of(cls, change: Change) -> "Edits":
+        return msgspec.convert(change.archive, cls)
+
+    def as_change(self) -> Change:
+        return Change(tuple(row.id for row in self.rows), msgspec.to_builtins(self))
+
+    def apply(self, database: Database, provided: Callable[[Connection, Edit], Expression] | None = None) -> Result:
+        with database.writing() as connection:
+            applied = [
+                row.id
+                for row in self.rows
+                if self._swap(connection, row, row.before, row.after, provided(connection, row) if provided else true())
+            ]
+        return result([row.id for row in self.rows], applied, MOVED_ON)
+
+    def undo(self, database: Database, ids: Sequence[str]) -> Result:
+        with database.writing() as connection:
+            wanted = [row for row in self.rows if row.id in ids]
+            applied = [row.id for row in wanted if self._swap(connection, row, row.after, row.before, true())]
+        return result(ids, applied, "the row has changed since the repair")
+
+    def was_applied(self, database: Database) -> Result:
+        with database.reading() as connection:
+            applied = [row.id for row in self.rows if connection.scalar(self._finding(row, row.after)) is not None]
+        return result([row.id for row in self.rows], applied, "the row does not show the repair, or has moved on since")
+
+    def _table(self, row: Edit) -> Table:
+        return Table(self.schema, self.table, tuple({**row.same, **row.before}))
+
+    def _finding(self, row: Edit, values: Values) -> Any:
+        table = self._table(row)
+        return select(table[next(iter(row.same))]).where(holds(table, row, values))
+
+    def _swap(self, connection: Connection, row: Edit, old: Values, new: Values, also: Expression) -> bool:
+        table = self._table(row)
+        written = {table[name]: raw(decode_value(value)) for name, value in new.items()}
+        statement = update(table.clause).where(holds(table, row, old), also).values(written)
+        if connection.dialect.supports_sane_rowcount:
+            return connection.execute(statement).rowcount > 0
+        if connection.scalar(self._finding(row, old).where(also).with_for_update()) is None:
+            return False
+        connection.execute(statement)
+        return True
+
+
+def holds(table: Table, row: Edit, values: Values) -> Expression:
+    compared = {name: value for name, value in (row.same | values).items() if name not in row.uncompared}
+    return and_(*(equals(table[name], decode_value(value)) for name, value in compared.items()))
+
+
+def equals(column: Expression, value: object) -> Expression:
+    if isinstance(value, datetime):  # HANA keeps a digit more than Python does.
+        return and_(column > raw(value - TICK), column < raw(value + TICK))
+    return column.is_(None) if value is None else column == raw(value)
+
+
+def encode_values(values: Mapping[str, object]) -> Values:
+    """A row's values as the journal can hold them. A timestamp must not come back as text, nor gain a zone."""
+    return {str(name): encode_value(value) for name, value in values.items()}
+
+
+def encode_value(value: object) -> object:
+    match value:
+        case datetime():
+            return {"timestamp": value.isoformat()}
+        case bytes():
+            return {"bytes": value.hex()}
+    return msgspec.to_builtins(value)
+
+
+def decode_value(value: object) -> object:
+    match value:
+        case {"timestamp": str(text)}:
+            return datetime.fromisoformat(text)
+        case {"bytes": str(digits)}:
+            return bytes.fromhex(digits)
+    return value
+
+
+def result(ids: Sequence[str], applied: Sequence[str], reason: str) -> Result:
+    return Result(tuple(applied), {id: reason for id in ids if id not in applied})

@@ -1,0 +1,47 @@
+"""A database as the schedulers of one scan share it: one connection, and one look at its catalogue."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from sqlalchemy import Connection
+
+from unjam.base.text import Progress, no_progress
+from unjam.stores.sql.database import Database
+from unjam.stores.sql.tables import Catalog
+
+
+class SqlStore:
+    """`signs` are the endings, in lower case, of the table names that any scheduler looks for."""
+
+    catalog: Catalog
+    notes: list[str]  # What no scheduler can check here.
+
+    def __init__(self, url: str, schema: str | None, signs: Sequence[str]) -> None:
+        self.database, self._signs = Database(url, schema), tuple(signs)
+
+    @contextmanager
+    def opened(self, progress: Progress = no_progress, *, watching: bool = False) -> Iterator[None]:
+        with self.database.reading() as self._connection:
+            self.catalog, self.notes = Catalog(self._connection, self.database.schema), []
+            if self.catalog.schema is None and (others := self.catalog.schemas_with(self._signs)):
+                self.notes.append(f"Another schema has a scheduler's tables: scan {others} with --schema.")
+            if self.database.backend.is_replica(self._connection):
+                self.notes.append(
+                    "This is a replica: if it lags, jobs look later than they are. Repairs need the primary."
+                )
+            yield
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """The shared connection in a new transaction, so that one scheduler's failed query costs no other."""
+        with self.database.explaining_errors():
+            self._connection.rollback()
+            self.database.backend.begin_reading(self._connection)
+            yield self._connection
+
+    def shows(self, signs: Sequence[str]) -> bool:
+        return self.catalog.has_table_ending_in(tuple(signs))
+
+    def absence(self, what: str) -> str:
+        """Says that none of `what` is here, and where else to look."""
+        return self.catalog.absence(what, self._signs)

@@ -1,0 +1,93 @@
+"""Finds tables and their columns by name, in whatever letter case the database has given them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnClause, Connection, TableClause, column, false, select, table, text
+from sqlalchemy.sql import quoted_name
+
+from unjam.base.errors import UnjamError
+from unjam.base.text import listed
+from unjam.stores.sql.backends import backend_of
+
+
+@dataclass(frozen=True)
+class Table:
+    """Every name is spelled as in the database, and always quoted."""
+
+    schema: str | None
+    name: str
+    columns: tuple[str, ...] = ()
+
+    @cached_property
+    def clause(self) -> TableClause:
+        columns: list[ColumnClause[Any]] = [column(quoted_name(name, True)) for name in self.columns]
+        return table(quoted_name(self.name, True), *columns, schema=self.schema and quoted_name(self.schema, True))
+
+    def __contains__(self, name: str) -> bool:
+        return bool(spelled(name, self.columns))
+
+    def __getitem__(self, name: str) -> ColumnClause[Any]:
+        if name not in self:
+            raise UnjamError(f"the table {self.name} has no column {name}; it has {listed(self.columns, 20)}")
+        return self.clause.c[spelled(name, self.columns)[0]]
+
+    def lacks(self, *names: str) -> list[str]:
+        return [name for name in names if name not in self]
+
+
+class Entry(NamedTuple):
+    schema: str | None
+    name: str
+    is_view: bool
+    is_at_hand: bool
+
+
+class Catalog:
+    """The tables of one schema or, with none given, those that the user reaches without naming it."""
+
+    def __init__(self, connection: Connection, schema: str | None) -> None:
+        self._connection = connection
+        self._all = sorted(Entry(*row) for row in connection.execute(text(backend_of(connection).catalog_query)))
+        known = spelled(schema or "", {entry.schema for entry in self._all if entry.schema})
+        self.schema = known[0] if known else schema
+        self._here = [entry for entry in self._all if (entry.schema == self.schema if schema else entry.is_at_hand)]
+
+    def has_table_ending_in(self, suffixes: tuple[str, ...]) -> bool:
+        return any(entry.name.lower().endswith(suffixes) for entry in self._here)
+
+    def named(self, name: str) -> Table | None:
+        found = spelled(name, (entry.name for entry in self._here))
+        return next((self._opened(entry) for entry in self._here if entry.name in found[:1]), None)
+
+    def required(self, name: str) -> Table:
+        if found := self.named(name):
+            return found
+        raise UnjamError(self.absence(f"table {name}", (name.lower(),)))
+
+    def ending_in(self, suffix: str) -> list[Table]:
+        """Tables only, since a framework may make many views of one."""
+        return [self._opened(e) for e in self._here if not e.is_view and e.name.lower().endswith(suffix.lower())]
+
+    def schemas_with(self, suffixes: tuple[str, ...]) -> str:
+        """Lists the other schemas that have such a table."""
+        others = set(self._all) - set(self._here)
+        return listed(sorted({e.schema for e in others if e.schema and e.name.lower().endswith(suffixes)}))
+
+    def absence(self, what: str, suffixes: tuple[str, ...]) -> str:
+        if elsewhere := self.schemas_with(suffixes):
+            return f"no {what} here, but one in the schema {elsewhere}: use --schema"
+        return f"no {what}" + (f" in the schema {self.schema}" if self.schema else "")
+
+    def _opened(self, entry: Entry) -> Table:
+        """Asking for no rows gives the columns, and fails if the user may not read them."""
+        nothing = select(text("*")).select_from(Table(entry.schema, entry.name).clause).where(false())
+        with self._connection.execute(nothing) as result:
+            return Table(entry.schema, entry.name, tuple(described[0] for described in result.cursor.description or ()))
+
+
+def spelled(wanted: str, names: Iterable[str]) -> list[str]:
+    """The names that differ from `wanted` in letter case at most, the exact one first."""
+    return sorted((name for name in names if name.lower() == wanted.lower()), key=lambda name: name != wanted)

@@ -1,0 +1,26 @@
+"""Every scene on every release, judged from the facts that were read in it."""
+
+import pytest
+
+from tests.support.expectations import assert_as_expected, matches, repair_class
+from tests.support.recordings import recorded, replay
+from tests.support.scenes import SYSTEMS, scene_names
+from unjam.health.verdict import verdict_on
+
+
+def test_every_scene_has_a_recording_and_every_recording_a_scene():
+    assert {name for name, _ in recorded()} == {name for system in SYSTEMS for name in scene_names(system)}
+
+
+@pytest.mark.parametrize(("name", "release"), recorded())
+def test_recorded_scene(name, release, tmp_path):
+    ready, report = replay(name, release, tmp_path)
+    alarms = assert_as_expected(ready, report.to_json())
+    assert report.exit_status == bool(alarms)
+    assert not (alarms and verdict_on(report).tone == "ok")
+
+    expected = [finding for finding in alarms if any(matches(wanted, finding) for wanted in ready["expect"])]
+    offered = {finding["repair"]["safety"] for finding in expected if finding["repair"]}
+    if (safety := repair_class(ready)) in ("safe", "confirm"):
+        assert safety in offered
+        assert safety == "safe" or "safe" not in offered

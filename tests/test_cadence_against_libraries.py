@@ -9,6 +9,7 @@ import pytest
 from tests.support.cadences import CAP, cron
 from tests.support.scenes import node
 
+pytestmark = pytest.mark.live
 TICKS = 6
 CLOCK_CHANGES = {
     "UTC": ["2027-02-28 23:00", "2028-02-28 23:00", "2027-12-31 23:00"],
@@ -23,8 +24,6 @@ CLOCK_CHANGES = {
 CHAINS = """
 import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
-
-pytestmark = pytest.mark.live
 const require = createRequire(process.cwd() + '/');
 const from = (release, name) => require(require.resolve(name, { paths: [require.resolve(release)] }));
 const libraries = {

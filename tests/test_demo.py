@@ -14,7 +14,6 @@ from tests.support.waiting import wait_until
 from unjam.schedulers.registry import kinds
 
 pytestmark = pytest.mark.live
-
 REDIS_KINDS = ("blocked-job-id", "stuck-active", "pending-too-long", "scheduler-not-armed", "orphaned-not-found")
 SQL_KINDS = ("outbox-wedge", "orphaned-run")
 

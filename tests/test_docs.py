@@ -4,6 +4,7 @@ import pytest
 
 from scripts.kinds_page import PAGE, page
 from tests.support.programs import CHECKOUT
+from unjam.schedulers.registry import kinds, options
 from unjam.settings.file import read_config
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
@@ -33,4 +34,4 @@ def test_every_example_of_the_configuration_is_accepted(tmp_path):
     assert len(examples) > 3
     for example in examples:
         (tmp_path / "unjam.toml").write_text(example, encoding="utf-8")
-        load_file(tmp_path / "unjam.toml")
+        read_config(tmp_path / "unjam.toml", options(), kinds())

@@ -2,10 +2,12 @@
 
 from unjam import cli
 
+# The last two are about particular schedulers, which the command line itself does not know.
+COMMANDS = {**cli.COMMANDS, "classify": "unjam.classify.command", "demo": "unjam.demo.command"}
+
 
 def main() -> None:
-    # These two show particular schedulers, which the command line itself does not know.
-    cli.main({"classify": "unjam.classify.command", "demo": "unjam.demo.command"})
+    cli.main(COMMANDS)
 
 
 if __name__ == "__main__":

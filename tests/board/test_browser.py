@@ -140,7 +140,7 @@ def test_blocked_id_is_freed_on_a_phone_and_says_so_when_it_comes_back(browser, 
     with Scene("bullmq/blocked-id-completed", redis_server.url) as scene:
         served = Served(unjam, redis_server.url, *scene.thresholds, "--allow-repairs")
         with visit(browser, served, viewport={"width": 360, "height": 740}, color_scheme="dark") as page:
-            story = page.locator(".story")
+            story = page.locator(".group")
             expect(story.locator(".badge")).to_have_text("Blocked id")
             press(page, story, "Free ids", "compute", "Safe.")
             expect(page.get_by_role("heading", level=1)).to_have_text("Nothing is stuck")
@@ -156,7 +156,7 @@ def test_no_page_scrolls_sideways_with_a_long_name_at_any_width(browser, unjam, 
     redis_server.client.delete(f"bull:{'q' * 100}:delayed")
     served = Served(unjam, redis_server.url, "--grace", "1s", "--allow-repairs")
     with visit(browser, served) as page:
-        expect(page.locator(".story")).not_to_have_count(0)
+        expect(page.locator(".group")).not_to_have_count(0)
         for path in ("", f"findings/{served.findings()[0]['id']}"):
             page.goto(served.url + path)
             for width in (320, 700, 1000, 1400):

@@ -37,7 +37,7 @@ def test_verdict_is_green_only_after_a_scan_that_found_nothing_loud(board):
     assert shown.http.get("/api/report").json()["sources"][0]["error"] == "not scanned yet"
     assert verdict(shown.show(error="no queues", is_empty=True)) == ("critical", "shop holds no jobs")
     assert verdict(shown.show(job("feed"), finding(severity="info"))) == ("ok", "Nothing is stuck")
-    failed = "Nothing is stuck; the latest run of 1 job failed"
+    failed = "No finding, but the latest run of 1 job failed"
     assert verdict(shown.show(job("feed", status="failing"))) == ("warning", failed)
     assert verdict(shown.show(job("feed"), finding(severity="warning"))) == ("warning", "1 warning")
     victim = finding("pending-too-long", job="mail", caused_by=HUNG.id)
@@ -87,7 +87,7 @@ def test_row_gives_the_schedule_in_words_and_the_day_in_words(board):
     earlier = hour_of(utcnow()) - 3 * HOUR
     row = job("feed", cadence=cron("0 3 * * 1"), activity={earlier: Tally(5, 1)})
     page = board().show(row).http.get("/").text
-    assert "At 03:00, only on Monday" in page
+    assert "At 03:00 on Monday" in page
     assert 'aria-label="Last 24 hours: 5 succeeded, 1 failed"' in page
     assert f'<i class="mixed" title="{earlier.hour:02}:00 UTC: 5 succeeded, 1 failed">' in page
 

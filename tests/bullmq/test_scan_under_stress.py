@@ -53,11 +53,12 @@ for await (const line of process.stdin) say(w.done);
 """
 
 
-def test_two_hundred_scans_of_a_busy_healthy_queue_raise_no_alarm(redis_server, release):
+@pytest.mark.parametrize("scans", [30, pytest.param(200, marks=pytest.mark.soak)])
+def test_scans_of_a_busy_healthy_queue_raise_no_alarm(redis_server, release, scans):
     with Script(PRELUDE + BUSY_APP, redis_server.url, release) as script:
         before = wait_until(lambda: script.send("count"))
         with ThreadPoolExecutor(5) as pool:  # Most of a scan here is the wait before its second look.
-            reports = list(pool.map(lambda _: scan(redis_server.url, grace="15s"), range(200)))
+            reports = list(pool.map(lambda _: scan(redis_server.url, grace="15s"), range(scans)))
         assert script.send("count") - before > 1000
     assert [(report.sources[0].error, report.findings) for report in reports if report.exit_status] == []
 

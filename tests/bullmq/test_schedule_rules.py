@@ -47,15 +47,15 @@ def test_a_schedule_with_no_run_left_has_ended(end):
     queue = a_queue()
     add_schedule(queue, due=NOW - HOUR, armed=False, **end)
     verdict = verdict_on(queue)
-    assert (verdict.findings, verdict.jobs[0].status) == ([], "ended")
+    assert (verdict.findings, verdict.jobs[0].status) == ((), "ended")
 
 
 def test_an_unreadable_pattern_is_said_and_judged_by_its_tick():
     queue = a_queue()
     add_schedule(queue, due=NOW + HOUR, cadence=cron("every tuesday"))
     verdict = verdict_on(queue)
-    assert verdict.findings == []
-    assert "digest" in verdict.not_checked[0]
+    assert verdict.findings == ()
+    assert "digest" in verdict.sources[0].not_checked[0]
 
 
 def failing(numbers, *, age=MINUTE, armed_number=None):

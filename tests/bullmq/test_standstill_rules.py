@@ -32,7 +32,7 @@ def test_a_hung_run_is_the_cause_of_what_starves_behind_it():
     queue = a_queue()
     add_running(queue, age=91 * MINUTE)
     add_schedule(queue, due=NOW - 80 * MINUTE)
-    victim, cause = findings_on(queue)
+    cause, victim = findings_on(queue)
     assert (cause.kind, cause.severity, cause.job) == ("stuck-active", "critical", "report")
     assert (victim.kind, victim.job, victim.caused_by, victim.repair) == ("pending-too-long", "digest", cause.id, None)
     assert victim.summary == "digest has been due for 1h 20m, 9 runs missed"
@@ -140,7 +140,7 @@ def test_a_crashed_run_that_fills_the_global_cap_is_the_cause():
     queue = a_queue(concurrency=1)
     add_running(queue, age=10 * MINUTE, locked=False)
     add_waiting(queue, age=9 * MINUTE)
-    victim, cause = findings_on(queue)
+    cause, victim = findings_on(queue)
     assert (cause.kind, cause.severity, victim.caused_by) == ("abandoned-active", "critical", cause.id)
 
 
@@ -173,10 +173,10 @@ def test_a_full_server_is_the_cause_of_a_queue_that_stands_still():
     assert (full.kind, victim.caused_by, victim.repair) == ("out-of-memory", full.id, None)
 
 
-def test_a_tick_behind_a_moving_backlog_is_waiting_and_not_overdue():
+def test_a_tick_behind_a_moving_backlog_is_overdue_with_no_finding():
     queue = a_queue()
     add_schedule(queue, due=NOW - 20 * MINUTE)
     queue.events.last_start = NOW - SECOND
     verdict = verdict_on(queue)
-    assert verdict.findings == []
-    assert [(job.status, job.missed_runs) for job in verdict.jobs] == [("waiting", 3)]
+    assert verdict.findings == ()
+    assert [(job.status, job.missed_runs) for job in verdict.jobs] == [("overdue", 3)]

@@ -15,7 +15,6 @@ from tests.support.waiting import wait_until
 from unjam import scan
 
 pytestmark = pytest.mark.live
-
 SLOTS = (range(5461), range(5461, 10923), range(10923, 16384))
 
 

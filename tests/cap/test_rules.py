@@ -119,7 +119,7 @@ def test_backlog_that_moves_excuses_only_the_claims_at_its_front(front, is_wedge
 
 def test_expected_job_that_another_scheduler_keeps_starting_is_not_missing():
     hourly = History(last_success=ago("50m"), runs=25, first_start=ago("24h 50m"), last_start=ago("50m"))
-    assert verdicts(schedule("b", NOW), histories={"a": hourly}, expect=("a",)) == []
+    assert rules_for(schedule("b", NOW), histories={"a": hourly}, expect=("a",)).facts.expected == []
 
 
 def listed(last, **more):

@@ -39,7 +39,7 @@ def config(tmp_path, monkeypatch):
 def test_sources_thresholds_and_paths_are_read_however_the_file_was_saved(config, saved):
     config.write_bytes(saved)
     shop, other = load_settings(config=config).sources
-    assert (shop.name, shop.url, shop.app_dir) == ("shop", "redis://:hunter2@cache", config.parent / "shop")
+    assert (shop.name, shop.url, shop.options["app_dir"]) == ("shop", "redis://:hunter2@cache", config.parent / "shop")
     assert (shop.grace_for("sync"), shop.grace_for("export-feed")) == (timedelta(minutes=2), timedelta(minutes=10))
     assert shop.max_runtime_for("export-feed") == timedelta(minutes=90)
     assert (other.name, other.grace_for(), other.max_runtime_for()) == ("größe", timedelta(seconds=5), None)

@@ -21,12 +21,12 @@ def test_plan_changes_nothing_and_the_command_that_it_prints_makes_it(redis_serv
         unnamed = unjam("fix", redis_server.url, "--apply", "--json")
     assert (monitor.writes, unjam.state.exists(), plan.returncode) == ([], False, 1)
     assert [repair["outcome"] for repair in unnamed.json()["repairs"]] == ["not-named"]
-    assert "At stake:" in plan.stdout
+    assert "Risk:" in plan.stdout
 
     done = unjam(*shlex.split(plan.stdout.partition("Command:")[2].splitlines()[0])[1:])
     assert (done.returncode, redis_server.client.zcard("bull:q:failed")) == (0, 0)
     assert "unjam undo 1" in done.stdout
-    assert "1 cured" in done.stdout
+    assert "1 fixed" in done.stdout
 
 
 def test_json_is_the_second_look_with_what_became_of_each_repair(redis_server, unjam):

@@ -17,7 +17,8 @@ from tests.support.programs import CHECKOUT, redis_binary
 from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer
 from tests.support.waiting import wait_until
-from unjam.schedulers.bullmq import repairs, targets
+from unjam.schedulers.bullmq import targets
+from unjam.schedulers.bullmq.redis import repairs
 from unjam.schedulers.bullmq.redis.repairs import scripts
 from unjam.schedulers.bullmq.redis.repairs.fingerprint import fingerprint_of
 from unjam.service.repairing import Repairer

@@ -37,16 +37,20 @@ def begun(journal, **fields):
     return journal.begin(Entry(**{"at": utcnow(), **names, **fields}))
 
 
+def in_force(store, entry):
+    return [id for batch in store.journal.batches_of(entry.id, pending=False) for id in batch.in_force]
+
+
 def test_repair_is_journalled_undone_once_and_pruned(anywhere, redis_server):
     with Store(redis_server) as store:
         add_failures(store.client, 300)
         before, first = store.contents(), store.repair(all_failures())
         assert (first.count, len(first.ids), first.can_undo) == (300, 20, True)
-        assert len(store.journal.last_repaired(first.address, "exhausted-retries")) == 300
+        assert len(in_force(store, first)) == 300
 
         undo = store.undo(first)
         assert (undo.count, store.contents()) == (300, before)
-        assert store.journal.last_repaired(first.address, "exhausted-retries") == {}
+        assert in_force(store, first) == []
         assert store.undo(first).detail == f"Entry {undo.id} has already undone it"
         assert store.undo(undo).outcome == "refused"
 

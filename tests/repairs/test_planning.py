@@ -8,7 +8,7 @@ from unjam.service.planning import plan
 
 
 def finding(kind, job, safety=None, ids=()):
-    repair = safety and Repair(action="act", safety=safety, change="", stakes="", system="any")
+    repair = safety and Repair(action="act", safety=safety, change="", stakes="")
     return Finding(kind=kind, severity="warning", source="s", job=job, ids=ids, summary="", repair=repair)
 
 
@@ -22,7 +22,7 @@ REPORT = Report(
     scanned_at=utcnow(),
     sources=(SourceReport(name="s", url=""),),
     findings=(BLOCKED, DANGLING, FAILED, PAUSED, HUNG),
-    offers=(YOUNG,),
+    optional_repairs=(YOUNG,),
 )
 
 

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from datetime import timedelta
 from subprocess import PIPE
 
@@ -14,6 +15,7 @@ from unjam import UnjamError
 from unjam.guard import tables as guard_tables
 from unjam.runlog import guard
 
+pytestmark = pytest.mark.live
 RUNS = "SELECT status, error FROM unjam_guard_runs ORDER BY started_at"
 HOLDER = """
 import sys
@@ -37,8 +39,6 @@ with guard("nightly", sys.argv[1]):
 CONTENDER = """
 import os, sys, time
 from unjam.runlog import guard
-
-pytestmark = pytest.mark.live
 
 @guard("nightly", sys.argv[1])
 def work():
@@ -190,7 +190,7 @@ def test_heartbeat_renews_the_lease_and_such_a_run_is_hung_but_never_closed(empt
         wait_until(lambda: empty.sql(lease) > first)
         report = empty.scan(max_runtime=timedelta(0))
     assert [(f.kind, f.repair) for f in report.findings] == [("stuck-active", None)]
-    assert not report.offers
+    assert not report.optional_repairs
 
 
 def test_lease_that_is_renewed_between_scan_and_repair_keeps_its_row_open(empty):
@@ -252,7 +252,7 @@ def test_forked_child_leaves_the_block_and_the_run_stays_its_parents(sqlite):
 def test_job_starts_without_the_lock_that_all_jobs_share(postgres):
     runs_now(postgres)
     with closing(postgres.connect()) as other:
-        other.execute(f"SELECT pg_advisory_lock({guard_tables.MIGRATION_LOCK})")
+        other.execute(f"SELECT pg_advisory_lock({guard_tables.MIGRATIONS.lock})")
         assert guard("another", postgres.url)(lambda: True)()
 
 
@@ -279,8 +279,9 @@ def test_later_format_is_migrated_to_and_an_earlier_release_refuses_it(empty, mo
         connection.exec_driver_sql("ALTER TABLE unjam_guard_runs ADD COLUMN note text")
 
     runs_now(empty)
+    known = guard_tables.MIGRATIONS
     with monkeypatch.context() as later:
-        later.setattr(guard_tables, "MIGRATIONS", (*guard_tables.MIGRATIONS, add_column))
+        later.setattr(guard_tables, "MIGRATIONS", replace(known, steps=(*known.steps, add_column)))
         assert runs_now(empty)
     assert empty.sql("SELECT note FROM unjam_guard_runs") == [(None,)] * 2
     assert "upgrade unjam" in empty.error()

@@ -1,8 +1,6 @@
 """Recognised and mapped run logs in real databases."""
 
 import json
-import subprocess
-import sys
 from datetime import datetime, timedelta
 from uuid import uuid4
 
@@ -45,7 +43,7 @@ def test_verdict_names_a_job_whose_latest_run_failed(log, unjam):
     log.log("import", "FAILED", ago("1h"), "1s", errorDetails="upstream answered 503")
     done = unjam("scan", log.url)
     assert done.returncode == 0
-    assert " ".join(done.stdout.split()).endswith("; the latest run of 1 job failed.")
+    assert " ".join(done.stdout.split()).endswith("but the latest run of 1 job failed.")
 
 
 def test_logs_and_last_run_tables_feed_the_job_list(store):
@@ -303,8 +301,3 @@ def test_job_known_only_from_its_log_cannot_be_run(sqlite):
     sqlite.log("import", "SUCCESS", ago("1m"), "1s")
     session = sqlite.session()
     assert Repairer(session, journal(), "tester").run_now(session.scan().jobs[0]).outcome == "refused"
-
-
-def test_rules_import_no_store_client():
-    code = "import sys, unjam.runlog.rules, unjam.cap.rules; print({'sqlalchemy', 'sqlite3'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
+from unjam.__main__ import COMMANDS
 from unjam.cli import application
 
 UNJAM = Path(sys.executable).with_name("unjam")
@@ -59,7 +60,9 @@ class Unjam:
         """Without the second that start-up takes. An `UnjamError` is raised, not printed."""
         with chdir(self.folder):
             env = self._options(env)["env"]
-            done = CliRunner().invoke(application(args[0]), list(map(str, args)), env=env, catch_exceptions=False)
+            done = CliRunner().invoke(
+                application(args[0], COMMANDS), list(map(str, args)), env=env, catch_exceptions=False
+            )
         return Result(args, done.exit_code, done.stdout, done.stderr)
 
     def start(self, *args, env=None, **options):

@@ -5,7 +5,7 @@ import pytest
 from tests.repairs.store import add_failures
 from tests.watch.reports import HOUR, MINUTE, NOON, entry, finding, repair
 from unjam.schedulers.registry import kinds
-from unjam.settings.serve import KINDS_WITH_A_SAFE_REPAIR, ServeSettings
+from unjam.settings.serve import ServeSettings
 from unjam.settings.source import Source
 from unjam.state.leases import Leases
 from unjam.watch.auto_fix import MAX_IN_A_ROUND, due_repairs
@@ -25,7 +25,7 @@ def test_only_safe_repairs_of_the_chosen_kinds_are_made():
 
 
 @pytest.mark.parametrize(
-    ("entries", "is_made"),
+    ("entries", "is_applied"),
     [
         ([entry(NOON - MINUTE)], True),
         ([entry(NOON - MINUTE)] * 2, False),
@@ -48,7 +48,7 @@ def test_round_makes_a_bounded_number_of_repairs():
 
 def test_kinds_that_may_be_automatic_are_those_that_the_catalogue_calls_safe():
     safe = {name for name, kind in kinds().items() if "safe" in kind.repair.lower() and kind.repair[:4] != "None"}
-    assert set(KINDS_WITH_A_SAFE_REPAIR) == safe
+    assert {name for name, kind in kinds().items() if kind.has_safe_repair} == safe
 
 
 def test_finding_that_began_after_its_repairs_says_so():

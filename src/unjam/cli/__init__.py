@@ -23,7 +23,7 @@ COMMANDS = {name: f"unjam.cli.{name}" for name in ("scan", "fix", "run_now", "lo
 log = logging.getLogger("unjam")
 
 
-def application(first_word: str, commands: Mapping[str, str] = COMMANDS) -> typer.Typer:
+def application(first_word: str, commands: Mapping[str, str]) -> typer.Typer:
     """Loads only the command that is asked for, so that `scan` does not wait for SQL and web libraries."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(unjam)
@@ -46,13 +46,13 @@ def unjam(
     """Find the scheduled jobs that have silently stopped, say why, and get them running again."""
 
 
-def main(more_commands: Mapping[str, str]) -> None:
+def main(commands: Mapping[str, str]) -> None:
     # Collecting the libraries' objects, as they load and at exit, would take a quarter of a short command's time.
     atexit.register(gc.freeze)
     gc.set_threshold(20_000)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app = application("".join(sys.argv[1:2]), {**COMMANDS, **more_commands})
+        app = application("".join(sys.argv[1:2]), commands)
         status = app(prog_name="unjam", standalone_mode=False)
         sys.stdout.flush()
     except UnjamError as error:

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from uuid import uuid4
+from zlib import crc32
 
 from sqlalchemy import Connection, delete, insert, select, update
 
 from unjam.base.clock import to_ms
 from unjam.base.errors import Refused
 from unjam.cron import Cadence
-from unjam.guard.tables import INTERRUPTED, MIGRATIONS, prepared
+from unjam.guard.tables import INTERRUPTED, prepared
 from unjam.stores.sql.backends import backend_of
 from unjam.stores.sql.database import Database, now_of
 from unjam.stores.sql.expressions import Expression, raw
@@ -84,7 +85,7 @@ class Lease:
         name = self.jobs["job"]
         known = select(name).where(name == self.terms.job)
         if connection.scalar(known) is None:
-            backend_of(connection).take_lock(connection, MIGRATIONS.lock)
+            backend_of(connection).take_lock(connection, crc32(self.terms.job.encode()))
             if connection.scalar(known) is None:
                 connection.execute(insert(self.jobs.clause).values({name: self.terms.job}))
 

@@ -32,8 +32,10 @@ def limit_for(run: ActiveRun, source: Source) -> Limit:
     )
     if run.durations is None:
         return default
-    learned = Limit(max(LEARNED_MARGIN * run.durations.longest, SHORTEST_LEARNED), "learned")
-    may_shorten = run.holds == "slot" and run.durations.runs >= ENOUGH_RUNS
+    is_known = run.durations.runs >= ENOUGH_RUNS
+    margin = LEARNED_MARGIN if is_known else USUAL_MARGIN
+    learned = Limit(max(margin * run.durations.longest, SHORTEST_LEARNED), "learned")
+    may_shorten = is_known and run.holds == "slot"
     return learned if may_shorten or learned.duration > default.duration else default
 
 

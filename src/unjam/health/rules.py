@@ -3,13 +3,13 @@
 import dataclasses
 from collections.abc import Iterable
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, ClassVar, Generic, Literal
 
 from msgspec.structs import replace
 
-from unjam.base.clock import format_duration
+from unjam.base.clock import format_duration, format_relative
 from unjam.base.errors import Refused
 from unjam.base.grouping import grouped
 from unjam.health.limits import Limit
@@ -125,6 +125,9 @@ class Rules(Generic[Extra]):
     def age(self, moment: datetime) -> str:
         return format_duration(self.now - min(moment, self.now))
 
+    def ago(self, moment: datetime) -> str:
+        return format_relative(moment, self.now)
+
     def tick_after(self, key: str | None, moment: datetime) -> datetime | None:
         schedule = self.schedules.get(key)
         cadence = schedule and (schedule.timetable or schedule.cadence)
@@ -136,12 +139,13 @@ class Rules(Generic[Extra]):
         return cadence.count_due(first, self.now) if cadence else None
 
 
+def not_before_repair(facts: Facts[Any], record_id: str, moment: datetime) -> datetime:
+    return max(moment, min(facts.repaired.get(record_id, moment), facts.now))
+
+
 def counted_from_repairs(facts: Facts[Extra]) -> Facts[Extra]:
     """Makes what has been repaired no older than its repair."""
-
-    def since(record_id: str, moment: datetime) -> datetime:
-        return max(moment, min(facts.repaired.get(record_id, moment), facts.now))
-
+    since = partial(not_before_repair, facts)
     runs = [replace(run, started=since(run.id, run.started)) for run in facts.runs]
     queues = [replace(q, due=[replace(w, since=since(w.id, w.since)) for w in q.due]) for q in facts.queues]
     return replace(facts, runs=runs, queues=queues)

@@ -164,8 +164,9 @@ def scan_sessions(sessions: Sequence[Session], progress: Progress = no_progress)
         try:
             with turns:
                 report = session.scan(lambda activity: progress(f"{session.source.name}: {activity}"))
-        finally:
-            done.put((number, report))
+        except BaseException as error:  # Whatever it is, nobody else would ever put this source's report.
+            log.debug("scanning %s", session.source.name, exc_info=error)
+        done.put((number, report))
 
     for numbered in enumerate(sessions):
         Thread(target=scan_one, args=numbered, daemon=True).start()

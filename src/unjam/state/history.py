@@ -29,12 +29,9 @@ class History:
     def __init__(self, engine: Engine, store: str) -> None:
         self.engine, self.store = engine, store
 
-    def adopt(self, former: str) -> None:
-        """Takes over what is kept under an earlier handle of this store, unless it has a history of its own."""
+    def exists(self) -> bool:
         with transaction(self.engine) as connection:
-            if connection.scalar(select(jobs.c.job).where(jobs.c.store == self.store).limit(1)) is None:
-                for table in (jobs, retirements, incidents):
-                    connection.execute(table.update().where(table.c.store == former).values(store=self.store))
+            return any(connection.scalar(select(t.c.store).filter_by(store=self.store)) for t in (jobs, incidents))
 
     def load(self, shape: type[T]) -> dict[str, T]:
         with transaction(self.engine) as connection:

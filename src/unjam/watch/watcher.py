@@ -41,10 +41,9 @@ class Watcher:
         alert_urls = dict.fromkeys(self.settings.alert_urls)
         self.senders = [AlertSender(url, number, self.leases) for number, url in enumerate(alert_urls, 1)]
         self.heartbeat = Heartbeat(self.settings.heartbeat_url) if self.settings.heartbeat_url else None
-        adopt_former_histories(settings.sources, engine)
         self.watches = {
             source.name: SourceWatch(source, store, self.settings, self.leases, self.senders)
-            for source, store in zip(settings.sources, store_handles(settings.sources), strict=True)
+            for source, store in zip(settings.sources, handles_in_use(settings.sources, engine), strict=True)
         }
         self._stopping, self._round_ended = Event(), Event()
         self._threads: list[Thread] = []
@@ -118,10 +117,11 @@ def store_handles(sources: Sequence[Source], address: Callable[[Source], str] = 
     return [h if counts[h] == 1 else handle_of(h, source.name) for h, source in zip(handles, sources, strict=True)]
 
 
-def adopt_former_histories(sources: Sequence[Source], engine: Engine) -> None:
-    """Release 0.1 left the schema that a URL names out of a store's address."""
+def handles_in_use(sources: Sequence[Source], engine: Engine) -> list[str]:
+    """Release 0.1 left the schema that a URL names out of a store's address. A history from then keeps its handle."""
     former = store_handles(sources, lambda source: source.address if source.schema else urls.address(source.url))
     current = store_handles(sources)
-    for old, new in zip(former, current, strict=True):
-        if old not in current:
-            History(engine, new).adopt(old)
+    return [
+        old if old not in current and History(engine, old).exists() else new
+        for old, new in zip(former, current, strict=True)
+    ]

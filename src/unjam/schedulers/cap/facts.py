@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from unjam.base.clock import is_later
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed
+from unjam.cron.offsets import fitted
 from unjam.health.missing import logged_without_schedule
 from unjam.model.facts import ActiveRun, DueWork, Facts, Gap, Queue, Schedule
 from unjam.schedulers.cap import ATTEMPTS
-from unjam.schedulers.cap.outbox import Outbox, fitted
+from unjam.schedulers.cap.outbox import Outbox
 from unjam.schedulers.cap.snapshot import OutboxSnapshot, Row
 
 
@@ -18,9 +19,8 @@ def facts_of(outbox: Outbox) -> Facts[OutboxSnapshot]:
     snapshot, now = outbox.snapshot, outbox.snapshot.now
     schedules = [schedule_of(row, key, outbox) for row in snapshot.rows if (key := outbox.key(row))]
     due = grouped((row for row in outbox.waiting if row.due <= now), lambda row: row.lane)
-    others = {name: history for name, history in snapshot.logs.items() if snapshot.is_complete}
-    for row in snapshot.rows:
-        others.pop(outbox.name(row) or "", None)
+    present = set(map(outbox.name, snapshot.rows))
+    others = {name: log for name, log in snapshot.logs.items() if snapshot.is_complete and name not in present}
     has_schedules = any(row.is_schedule for row in snapshot.rows)
     return Facts(
         now=now,
@@ -37,7 +37,7 @@ def facts_of(outbox: Outbox) -> Facts[OutboxSnapshot]:
 
 def schedule_of(row: Row, key: str, outbox: Outbox) -> Schedule:
     history, cadence = outbox.history(row), outbox.cadence(row)
-    timetable = cadence and (fitted(cadence, row.timestamp) or cadence)
+    timetable = cadence and fitted(cadence, row.timestamp)
     if row.attempts and not is_later(history.last_error_at, row.last_attempt):
         history = replace(history, last_error=row.last_error or history.last_error, last_error_at=row.last_attempt)
     return Schedule(

@@ -1,9 +1,9 @@
 """What an outbox's rows mean: their names, their schedules, and which are out of attempts."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from unjam.base.clock import MILLISECOND
 from unjam.cron import Cadence, Dialect
@@ -14,8 +14,6 @@ from unjam.settings.source import Source
 
 CRON = Dialect(name="cds", day_rule="both", digits_only=True, horizon_days=1461)
 SECOND = timedelta(seconds=1)
-# Whole hours first, since few zones are not.
-OFFSETS = sorted(range(-12 * 60, 14 * 60 + 1, 15), key=lambda minutes: (minutes % 60 != 0, abs(minutes)))
 
 
 @dataclass(frozen=True)
@@ -88,13 +86,3 @@ class Outbox:
     @cached_property
     def _namesakes(self) -> Counter[str | None]:
         return Counter(self.name(row) for row in self.snapshot.rows if row.is_schedule or row.task)
-
-
-@lru_cache(maxsize=4096)
-def fitted(cadence: Cadence, tick: datetime) -> Cadence | None:
-    """CAP reads a pattern in the zone of its process. The due time that it wrote shows the offset."""
-    for minutes in () if cadence.problem or cadence.zone or cadence.zone_free else OFFSETS:
-        shift = timedelta(minutes=minutes)
-        if cadence.next_after(tick + shift - SECOND) == tick + shift:
-            return replace(cadence, zone=f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}")
-    return None

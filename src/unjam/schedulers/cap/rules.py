@@ -6,12 +6,12 @@ from datetime import datetime
 from functools import cached_property
 from math import inf
 
-from unjam.base.clock import format_duration, format_relative
+from unjam.base.clock import format_duration
 from unjam.base.errors import Refused
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed, non_empty
 from unjam.health.limits import is_usual
-from unjam.health.rules import Overdue, Rules, StuckRuns
+from unjam.health.rules import Overdue, Rules, StuckRuns, not_before_repair
 from unjam.model.facts import ActiveRun, Expected, Schedule
 from unjam.model.repair import Repair
 from unjam.model.report import Finding
@@ -43,10 +43,7 @@ class CapRules(Rules[OutboxSnapshot]):
         return grouped(sorted(self.outbox.waiting, key=self.since), lambda row: row.lane)
 
     def since(self, row: Row) -> datetime:
-        return max(row.due, min(self.facts.repaired.get(row.id, row.due), self.now))
-
-    def ago(self, moment: datetime) -> str:
-        return format_relative(moment, self.now)
+        return not_before_repair(self.facts, row.id, row.due)
 
     def subject(self, rows: list[Row]) -> str:
         """`import-orders`, or `3 sendInvoice messages`."""

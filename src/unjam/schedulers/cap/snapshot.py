@@ -55,8 +55,7 @@ class Row:
 
     @property
     def due(self) -> datetime:
-        retry = self.last_attempt + backoff(self.attempts) if self.last_attempt else self.timestamp
-        return max(self.timestamp, retry)
+        return max(self.timestamp, self.last_attempt + backoff(self.attempts)) if self.last_attempt else self.timestamp
 
 
 @dataclass(frozen=True, kw_only=True)

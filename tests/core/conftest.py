@@ -1,0 +1,1 @@
+from tests.sql.fixtures import empty, postgres, sqlite, store  # noqa: F401

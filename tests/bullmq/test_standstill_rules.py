@@ -175,8 +175,8 @@ def test_a_full_server_is_the_cause_of_a_queue_that_stands_still():
 
 def test_a_tick_behind_a_moving_backlog_is_overdue_with_no_finding():
     queue = a_queue()
-    add_schedule(queue, due=NOW - 20 * MINUTE)
+    add_schedule(queue, due=NOW - 10 * MINUTE)
     queue.events.last_start = NOW - SECOND
     verdict = verdict_on(queue)
     assert verdict.findings == ()
-    assert [(job.status, job.missed_runs) for job in verdict.jobs] == [("overdue", 3)]
+    assert [(job.status, job.missed_runs) for job in verdict.jobs] == [("overdue", 2)]

@@ -121,6 +121,7 @@ def test_undo_knows_its_queue_after_the_events_have_rolled_over(store):
 
 
 @pytest.mark.parametrize("binary", [None, redis_binary], ids=["valkey", "redis"])
+@pytest.mark.live
 def test_removal_works_out_of_memory_and_undo_is_refused_until_there_is_room(binary):
     with RedisServer(binary=binary and binary()) as server, Store(server) as store:
         add_failures(store.client, 300)
@@ -195,6 +196,7 @@ def test_user_who_lacks_a_command_is_refused_before_the_first_write(redis_server
         assert said in entry.detail
 
 
+@pytest.mark.live
 def test_server_without_scripts_is_refused():
     with RedisServer("--rename-command", "EVAL", "") as server, Store(server) as store:
         add_failures(store.client, 1)

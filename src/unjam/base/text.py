@@ -1,5 +1,6 @@
 """Wording, and making text that comes from a store safe to show."""
 
+import json
 import re
 from collections.abc import Callable, Sequence
 
@@ -55,3 +56,7 @@ def listed(names: Sequence[str], most: int = 3, last_word: str = "and") -> str:
 
 def no_progress(activity: str) -> None:
     """The `Progress` of an operation that nobody watches."""
+
+
+def toml_key(name: str | None) -> str:
+    return name if name and re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)

@@ -36,6 +36,9 @@ MaxRuntime = Annotated[
     timedelta | None,
     duration_option("How long a run may take. Default: learned from its kept runs, else 60m."),
 ]
+Deadline = Annotated[
+    timedelta | None, duration_option("How long after it was due a scheduled run must have succeeded. Default: 15m.")
+]
 Timezone = Annotated[
     str | None, typer.Option(metavar="ZONE", help="The application's time zone, for cron patterns that store none.")
 ]

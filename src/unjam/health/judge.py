@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from unjam.base.text import counted, listed
+from unjam.health.deadlines import MISSED, owed_runs, with_deadlines
 from unjam.health.failures import failures
 from unjam.health.missing import Configured, missing_schedules
 from unjam.health.queues import judge_queues
@@ -34,14 +35,15 @@ def judge(rules: Rules[Any], kinds: Catalogue, system: str = "", title: str = ""
     health = judge_queues(rules, next((finding for finding in of_store if finding.severity == "critical"), None))
     missing = list(missing_schedules(rules))
     findings = [*of_store, *health.findings, *failures(rules), *(finding for _, finding in missing)]
-    findings = rules.review([*findings, *rules.own_findings()])
+    owed = owed_runs(rules, health.at_work)
+    findings = with_deadlines(rules.review([*findings, *rules.own_findings()]), owed, health.at_work, rules, kinds)
 
     def completed(finding: Finding) -> Finding:
         kind = kinds[finding.kind]
         lasting_fix = finding.lasting_fix or kind.lasting_fixes.get(title, kind.lasting_fix)
         return replace(finding, system=system, lasting_fix=lasting_fix)
 
-    jobs = [replace(job, system=system) for job in (*jobs_of(rules, health), *(job for job, _ in missing))]
+    jobs = [replace(job, system=system) for job in (*jobs_of(rules, health, owed), *(job for job, _ in missing))]
     return Part(rules.facts, jobs, list(map(completed, findings)), list(map(completed, rules.optional_repairs())))
 
 
@@ -79,14 +81,21 @@ def report_on(
         checked=tuple(found for part in parts for found in part.facts.checked),
         now=now,
         is_partial=is_partial,
+        unchecked_kinds=frozenset(kind for part in parts for gap in part.facts.not_checked for kind in gap.hides_kinds),
     )
     return Report(
         scanned_at=now,
         sources=(result,),
-        jobs=with_statuses((job for part in parts for job in part.jobs), ordered, kinds),
+        jobs=with_statuses(marked_if_ignored(parts, [f for f in findings if source.ignores(f)]), ordered, kinds),
         findings=ordered,
         optional_repairs=tuple(repair for part in parts for repair in part.optional_repairs),
     )
+
+
+def marked_if_ignored(parts: Sequence[Part], hidden: Sequence[Finding]) -> Iterator[Job]:
+    keys, queues = {f.job_key for f in hidden}, {f.queue for f in hidden if f.job is None and f.queue}
+    for job in (job for part in parts for job in part.jobs):
+        yield replace(job, is_ignored=True) if job.key in keys or job.queue in queues else job
 
 
 def joined(parts: Sequence[Part]) -> Iterator[Part]:
@@ -107,7 +116,7 @@ def joined(parts: Sequence[Part]) -> Iterator[Part]:
             return [replace(f, job_key=keys[f.job_key]) if f.job_key in keys else f for f in findings]
 
         jobs = [replace(job, key=keys.get(job.key, job.key)) for job in part.jobs if job.key not in taken_over]
-        told_twice = [f for f in part.findings if f.job_key in taken_over and f.kind == "exhausted-retries"]
+        told_twice = [f for f in part.findings if f.job_key in taken_over and f.kind in ("exhausted-retries", MISSED)]
         findings = [finding for finding in part.findings if finding not in told_twice]
         yield Part(part.facts, jobs, rekeyed(findings), rekeyed(part.optional_repairs))
 
@@ -116,6 +125,15 @@ def blind_spots(parts: Sequence[Part]) -> Iterator[str]:
     jobs = [job for part in parts for job in part.jobs if job.status != "missing"]
     if problems := [f"{job.name} ({job.cadence.problem})" for job in jobs if job.cadence and job.cadence.problem]:
         yield f"Missed runs are not counted where the schedule cannot be read: {listed(problems, 5)}."
-    logged = {s.name for part in parts for s in part.facts.schedules if s.state == "logged"}
-    if names := sorted({job.name for job in jobs if job.name in logged and job.cadence is None}):
-        yield f"No schedule is stored for {listed(names)}, so a missed run would not be noticed."
+    if names := sorted(
+        {job.name for job in jobs if job.missed_runs is None and not job.cadence and job.status != "unknown"}
+    ):
+        yield (
+            f"No schedule is stored for {listed(names)}, so a missed run would not be noticed. "
+            "`cron` or `every` in the job's settings gives one."
+        )
+    armed = [job for job in jobs if job.cadence and job.status in ("ok", "running") and not job.owed_since]
+    if names := sorted({job.name for job in armed if job.proof == "start"}):
+        yield f"The store keeps no outcomes for {listed(names, 5)}: a start counts, and its outcome is unknown."
+    if names := sorted({job.name for job in armed if job.proof == "none" and job.status == "ok"}):
+        yield f"Unproved: the store shows no trace of the last run of {listed(names, 5)}, only the next one."

@@ -1,11 +1,11 @@
-"""How long a run may take, and how late work may be."""
+"""How long a run may take."""
 
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from unjam.base.clock import format_duration
 from unjam.base.text import counted
-from unjam.model.facts import ActiveRun, DueWork
+from unjam.model.facts import ActiveRun
 from unjam.settings.source import DEFAULT_MAX_RUNTIME, Source
 
 ENOUGH_RUNS = 5
@@ -23,9 +23,9 @@ class Limit(NamedTuple):
         return self.origin in ("learned", "framework")
 
 
-def limit_for(run: ActiveRun, source: Source) -> Limit:
+def limit_for(run: ActiveRun, source: Source, queue: str | None) -> Limit:
     """Kept runs can always lengthen the limit. They shorten it only where a hung run wastes a slot."""
-    if (configured := source.max_runtime_for(run.job)) is not None:
+    if (configured := source.max_runtime_for(run.job, queue)) is not None:
         return Limit(configured + run.lag, "configured")
     default = (
         Limit(run.usual_limit, "framework") if run.usual_limit else Limit(DEFAULT_MAX_RUNTIME + run.lag, "default")
@@ -56,7 +56,3 @@ def describe_limit(limit: Limit, run: ActiveRun) -> str:
 def is_usual(run: ActiveRun, now: datetime) -> bool:
     """Whether its kept runs have taken about as long as it has so far."""
     return run.durations is not None and now - run.started <= run.durations.longest * USUAL_MARGIN
-
-
-def grace_for(work: DueWork | ActiveRun, source: Source) -> timedelta:
-    return source.grace_for(work.job) + work.lag

@@ -7,8 +7,9 @@ from typing import Any
 
 from unjam.base.clock import format_duration, latest
 from unjam.base.grouping import grouped
-from unjam.base.text import counted, listed, non_empty
-from unjam.health.limits import grace_for, limit_for, plain_limit
+from unjam.base.text import counted, listed, non_empty, toml_key
+from unjam.health.backlogs import draining, falling_behind
+from unjam.health.limits import plain_limit
 from unjam.health.rules import Halt, Overdue, Rules, advised
 from unjam.health.runs import abandoned_runs, is_stuck, stuck_runs
 from unjam.model.facts import ActiveRun, DueWork, Queue
@@ -31,6 +32,7 @@ class QueueHealth:
     findings: list[Finding] = field(default_factory=list)
     late_since: dict[str | None, datetime] = field(default_factory=dict)
     running: set[str | None] = field(default_factory=set)
+    at_work: list[ActiveRun] = field(default_factory=list)  # The runs that are within their limits.
     blocked: set[str | None] = field(default_factory=set)  # No tick follows until a stuck run ends.
 
 
@@ -42,10 +44,11 @@ def judge_queues(rules: Rules[Any], store_fault: Finding | None) -> QueueHealth:
         stuck_ids = {(run.scope, run.id) for run in stuck}
         at_work = [run for run in runs if run.owner != "dead" and (run.scope, run.id) not in stuck_ids]
         health.running |= {run.schedule for run in (*at_work, *(run for run in stuck if run.holds != "record"))}
+        health.at_work += at_work
         health.blocked |= {run.schedule for run in stuck if run.holds == "schedule"}
 
         due, now = sorted(queue.due, key=lambda work: work.since), rules.seen_at(queue.key)
-        late = [work for work in due if now - work.since > grace_for(work, rules.source)]
+        late = [work for work in due if now - work.since > rules.grace(work, queue.key)]
         findings, stands_still = standstill(rules, queue, late, runs, stuck, at_work, store_fault)
         health.findings += findings
         if stands_still:  # What is due will not be picked up within the grace either.
@@ -78,17 +81,18 @@ def standstill(
 ) -> tuple[list[Finding], bool]:
     """The queue's findings, and whether nothing in it can start."""
     moved, now = queue.last_moved, rules.seen_at(queue.key)
-    waiting = [work for work in late if moved is None or now - moved > grace_for(work, rules.source)]
+    waiting = [work for work in late if moved is None or now - moved > rules.grace(work, queue.key)]
     starving = [] if queue.hold in ("paused", "capped") else not_waiting_their_turn(waiting, rules, queue, at_work)
     has_no_worker = bool(starving) and queue.has_no_worker
-    if queue.hold and not has_no_worker:
+    if (queue.hold and not has_no_worker) or (has_no_worker and rules.source.is_on_demand(queue.name)):
+        has_no_worker = False
         starving = []
 
     # A backlog starves only from when the queue stopped, however old it is.
     hung = list(stuck_runs(rules, queue, stuck, latest(starving[0].since, moved) if starving else None))
     abandoned = list(abandoned_runs(rules, queue, runs, holds_up_queue=bool(starving) and queue.is_full))
     findings: list[Finding] = []
-    if has_no_worker:
+    if has_no_worker and not store_fault:
         findings = [halted(rules, Halt(queue=queue, reason="no-worker", work=starving))]
         abandoned = [replace(finding, caused_by=findings[0].id) for finding in abandoned]
     elif starving:
@@ -101,6 +105,8 @@ def standstill(
     stands_still = bool(findings) and not any(is_passed_over(work, queue, rules) for work in starving)
     if queue.front:
         findings += draining(rules, queue, late, {work.job for work in starving})
+    if not (findings or starving) and late:
+        findings += falling_behind(rules, queue, late)
     return [*findings, *hung, *abandoned], stands_still
 
 
@@ -111,56 +117,37 @@ def not_waiting_their_turn(
     at_work = [run for run in at_work if run.holds != "record"]
     if not queue.is_in_order:
         return [] if at_work else late
-    turns = [run.started - limit_for(run, rules.source).duration for run in at_work]
+    turns = [run.started - rules.limit(run).duration for run in at_work]
     turns += [queue.front - plain_limit(rules.source)] if queue.front else []
     first_turn = min(turns, default=rules.now)
     return [work for work in late if work.since < first_turn]
 
 
-def draining(rules: Rules[Any], queue: Queue, late: list[DueWork], stopped: set[str | None]) -> Iterator[Finding]:
-    """Notes how far behind a backlog is that was seen to move."""
-    for (job, schedule), work in grouped(late, lambda work: (work.job, work.schedule)).items():
-        count = sum(each.count for each in work)
-        if job not in stopped:
-            yield rules.finding(
-                "overdue-task",
-                "info",
-                queue=queue.key,
-                job=job,
-                job_key=schedule,
-                scope=schedule or "",
-                count=count,
-                ids=(each.id for each in work),
-                since=work[0].since,
-                summary=f"{job or 'Work'}: {rules.age(work[0].since)} behind, in a backlog that is draining",
-                details=("Work left the queue during the scan.",),
-                evidence={"due": work[0].since, "front": queue.front},
-                lasting_fix="If the backlog keeps growing, add workers.",
-            )
-
-
 def is_passed_over(work: DueWork, queue: Queue, rules: Rules[Any]) -> bool:
-    return queue.last_tick is not None and queue.last_tick - work.since > grace_for(work, rules.source)
+    return queue.last_tick is not None and queue.last_tick - work.since > rules.grace(work, queue.key)
 
 
 def is_held_too_long(queue: Queue, rules: Rules[Any]) -> bool:
     if queue.hold == "limited":
         return queue.held_until is not None and queue.held_until - rules.now > LONGEST_RATE_LIMIT
-    return queue.held_since is None or rules.now - queue.held_since > rules.source.grace_for()
+    return queue.held_since is None or rules.now - queue.held_since > rules.source.grace_for(None, queue.name)
 
 
 def halted(rules: Rules[Any], halt: Halt) -> Finding:
     queue, since = halt.queue, halt.work[0].since
     total = sum(work.count for work in queue.due) + queue.unread
+    on_demand = f"If it is worked on demand, set on_demand = true under [sources.NAME.queue.{toml_key(queue.name)}]."
     why = {
         "no-worker": "has no worker",
         "paused": "is paused",
         "capped": "has a global concurrency of 0",
         "limited": f"is rate-limited for another {format_duration((queue.held_until or rules.now) - rules.now)}",
     }
+    is_parked = halt.reason == "no-worker" and queue.was_never_worked and not any(w.schedule for w in queue.due)
+    start = "If it should have a worker, start one" if is_parked else "Start the worker, or find out why it exited"
     finding = rules.finding(
         HALT_KINDS[halt.reason],
-        "critical",
+        "info" if is_parked else "critical",
         queue=queue.key,
         count=total,
         ids=(work.id for work in halt.work),
@@ -171,9 +158,7 @@ def halted(rules: Rules[Any], halt: Halt) -> Finding:
             f"Next in line: {listed(list(dict.fromkeys(work.job or work.id for work in halt.work)), 6)}.",
         ),
         evidence={"due": total},
-        next_step="Start the worker, or find out why it exited."
-        if halt.reason == "no-worker"
-        else "Find out whether that is deliberate.",
+        next_step=f"{start}. {on_demand}" if halt.reason == "no-worker" else "Find out whether that is deliberate.",
     )
     return advised(finding, rules.halted(finding, halt))
 

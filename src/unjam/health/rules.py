@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any, ClassVar, Generic, Literal
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from unjam.base.clock import format_duration, format_relative
 from unjam.base.errors import Refused
 from unjam.base.grouping import grouped
-from unjam.health.limits import Limit
+from unjam.health.limits import Limit, limit_for
 from unjam.model.facts import ActiveRun, DueWork, Expected, Extra, Facts, FailureGroup, Queue, Schedule
 from unjam.model.repair import Repair
 from unjam.model.report import MAX_IDS, Finding, Severity
@@ -48,6 +48,14 @@ class Halt:
     queue: Queue
     reason: Literal["no-worker", "paused", "capped", "limited"]
     work: list[DueWork]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Missed:
+    """A schedule that is past its deadline, for no cause that another finding gives."""
+
+    schedule: Schedule
+    owed_since: datetime
 
 
 class Rules(Generic[Extra]):
@@ -88,6 +96,13 @@ class Rules(Generic[Extra]):
     def failed(self, finding: Finding, group: FailureGroup) -> Finding:
         return finding
 
+    def missed(self, finding: Finding, missed: Missed) -> Finding:
+        return finding
+
+    def behind(self, finding: Finding, queue: Queue) -> Finding:
+        """For work that is overtaken, and for a backlog that grows."""
+        return finding
+
     def missing(self, finding: Finding, expected: Expected) -> Finding:
         return finding
 
@@ -114,6 +129,15 @@ class Rules(Generic[Extra]):
 
     def queue_name(self, key: str | None) -> str | None:
         return self.queues[key].name if key in self.queues else key or None
+
+    def grace(self, work: ActiveRun | DueWork, queue: str | None) -> timedelta:
+        return self.source.grace_for(work.job, self.queue_name(queue)) + work.lag
+
+    def deadline(self, job: str | None, queue: str | None) -> timedelta:
+        return self.source.deadline_for(job, self.queue_name(queue))
+
+    def limit(self, run: ActiveRun) -> Limit:
+        return limit_for(run, self.source, self.queue_name(run.queue))
 
     def finding(
         self, kind: str, severity: Severity, *, queue: str | None = None, ids: Iterable[str] = (), **fields: Any

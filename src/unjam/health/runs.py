@@ -7,7 +7,7 @@ from typing import Any
 from unjam.base.clock import latest
 from unjam.base.grouping import grouped
 from unjam.base.text import counted
-from unjam.health.limits import Limit, describe_limit, grace_for, is_usual, limit_for
+from unjam.health.limits import Limit, describe_limit, is_usual
 from unjam.health.rules import Rules, StuckRuns, advised
 from unjam.model.facts import ActiveRun, Queue
 from unjam.model.report import Finding, Severity
@@ -20,20 +20,20 @@ def is_stuck(run: ActiveRun, rules: Rules[Any]) -> bool:
     if run.owner == "dead":
         return False
     front = rules.queues[run.queue].front if run.queue in rules.queues else None
-    if front and not run.is_start_exact and abs(front - run.started) <= limit_for(run, rules.source).duration:
+    if front and not run.is_start_exact and abs(front - run.started) <= rules.limit(run).duration:
         return False  # It is at the front of a backlog that moves, so it was started just now, not when it was due.
     return is_past_limit(run, rules) or held_up_tick(run, rules) is not None
 
 
 def is_past_limit(run: ActiveRun, rules: Rules[Any]) -> bool:
     quiet_for = rules.seen_at(run.queue) - (latest(run.started, run.last_progress) or run.started)
-    return quiet_for > limit_for(run, rules.source).duration
+    return quiet_for > rules.limit(run).duration
 
 
 def held_up_tick(run: ActiveRun, rules: Rules[Any]) -> datetime | None:
     """The overdue tick that cannot start before this run ends, unless such runs are usual."""
     tick = rules.tick_after(run.schedule, run.started) if run.holds == "schedule" else None
-    return tick if tick and rules.now - tick > grace_for(run, rules.source) and not is_usual(run, rules.now) else None
+    return tick if tick and rules.now - tick > rules.grace(run, run.queue) and not is_usual(run, rules.now) else None
 
 
 def by_job(runs: Sequence[ActiveRun]) -> list[list[ActiveRun]]:
@@ -51,7 +51,7 @@ def stuck_runs(
     rules: Rules[Any], queue: Queue, stuck: Sequence[ActiveRun], starving_since: datetime | None
 ) -> Iterator[Finding]:
     for runs in by_job(stuck):
-        run, limit = runs[0], limit_for(runs[0], rules.source)
+        run, limit = runs[0], rules.limit(runs[0])
         condition = StuckRuns(
             queue=queue,
             runs=runs,
@@ -97,10 +97,10 @@ def abandoned_runs(
     """A line in a log is wrong as soon as its owner is dead. Anything else gets the grace to be taken back."""
     dead = [run for run in active if run.owner == "dead"]
     now = rules.seen_at(queue.key)
-    lost = [run for run in dead if run.holds == "record" or now - run.started > grace_for(run, rules.source)]
+    lost = [run for run in dead if run.holds == "record" or now - run.started > rules.grace(run, run.queue)]
     for runs in by_job(lost):
         run = runs[0]
-        is_recovering = queue.recovery_in is not None and queue.recovery_in <= grace_for(run, rules.source)
+        is_recovering = queue.recovery_in is not None and queue.recovery_in <= rules.grace(run, run.queue)
         stops_work = holds_up_queue or queue.has_no_worker or run.holds == "schedule"
         finding = rules.finding(
             "abandoned-active",
@@ -109,5 +109,5 @@ def abandoned_runs(
             summary=f"{run.job} lost its worker in mid-run" + (f" ({counted(len(runs), 'job')})" if runs[1:] else ""),
             details=(f"Run {run.id} started {rules.age(run.started)} ago, and its process is gone.",),
         )
-        condition = StuckRuns(queue=queue, runs=runs, limit=limit_for(run, rules.source), is_recovering=is_recovering)
+        condition = StuckRuns(queue=queue, runs=runs, limit=rules.limit(run), is_recovering=is_recovering)
         yield advised(finding, rules.abandoned(finding, condition))

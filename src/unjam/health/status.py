@@ -1,37 +1,44 @@
 """Each schedule's line in the job list: its status and its missed runs."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from unjam.health.deadlines import last_proof, severity_of, unproved_repair
 from unjam.health.queues import QueueHealth
 from unjam.health.rules import Rules
 from unjam.model.facts import Schedule
 from unjam.model.kinds import Catalogue, JobStatus
-from unjam.model.report import Finding, Job
+from unjam.model.report import Finding, Job, Proof
 
 
-def jobs_of(rules: Rules[Any], health: QueueHealth) -> Iterator[Job]:
+def jobs_of(rules: Rules[Any], health: QueueHealth, owed: Mapping[str, datetime]) -> Iterator[Job]:
     for schedule in rules.facts.schedules:
-        late_since = health.late_since.get(schedule.key)
+        late_since, owed_since = health.late_since.get(schedule.key), owed.get(schedule.key)
+        status = status_of(schedule, health, owed_since, rules)
         has_stopped = schedule.state == "broken" or schedule.key in health.blocked
-        first_missed = schedule.missed_from or late_since or schedule.next_due if late_since or has_stopped else None
+        if late_since or has_stopped:
+            first_missed = schedule.missed_from or late_since or schedule.next_due
+        else:
+            first_missed = owed_since if status == "overdue" else None
         yield job_of(
             schedule,
             rules,
-            status_of(schedule, health),
+            status,
             first_missed if first_missed and first_missed <= rules.now else None,
-            None if has_stopped else schedule.next_due,
+            next_run=None if has_stopped else schedule.next_due,
+            owed_since=owed_since,
         )
 
 
-def status_of(schedule: Schedule, health: QueueHealth) -> JobStatus:
+def status_of(schedule: Schedule, health: QueueHealth, owed_since: datetime | None, rules: Rules[Any]) -> JobStatus:
     """Before any finding about it overrules that."""
     history = schedule.history
+    is_past_deadline = owed_since is not None and severity_of(schedule, owed_since, rules) is not None
     if schedule.state == "ended":
         return "ended"
-    if schedule.key in health.running:
+    if schedule.key in health.running and not is_past_deadline:
         return "running"
     if schedule.state == "broken":
         return "stopped"
@@ -39,10 +46,19 @@ def status_of(schedule: Schedule, health: QueueHealth) -> JobStatus:
         return "overdue"
     if history.failure_streak:
         return "failing"
+    grace = rules.source.grace_for(schedule.name, rules.queue_name(schedule.queue)) + schedule.lag
+    if is_past_deadline or (owed_since and rules.seen_at(schedule.queue) - owed_since > grace):
+        return "overdue"
     if schedule.state == "unknown":
         return "unknown"
     is_yet_to_run = history.last_success is None and (history.is_logged or schedule.cadence is None)
-    return "waiting" if is_yet_to_run else "ok"
+    return "waiting" if is_yet_to_run or unproved_repair(schedule, rules) else "ok"
+
+
+def proof_of(schedule: Schedule) -> Proof:
+    if last_proof(schedule):
+        return "success" if schedule.history.keeps == "outcomes" else "start"
+    return "not-due" if schedule.is_new else "none"
 
 
 def job_of(
@@ -51,10 +67,12 @@ def job_of(
     status: JobStatus,
     overdue_since: datetime | None,
     next_run: datetime | None = None,
+    owed_since: datetime | None = None,
 ) -> Job:
     history, cadence = schedule.history, schedule.cadence
     is_untimed = status == "missing" and schedule.next_due is None
-    if schedule.state in ("unknown", "logged") or (cadence and cadence.problem) or is_untimed:
+    is_untimed |= schedule.state == "logged" and not (cadence or schedule.timetable)
+    if schedule.state == "unknown" or (cadence and cadence.problem) or is_untimed:
         missed = None
     else:
         missed = (rules.missed_runs(schedule, overdue_since) or 1) if overdue_since else 0
@@ -71,6 +89,9 @@ def job_of(
         next_run=next_run,
         overdue_since=overdue_since,
         missed_runs=missed,
+        owed_since=owed_since,
+        proof=proof_of(schedule),
+        extra_runs=schedule.extra_runs,
         file=schedule.file,
         activity=history.activity,
         permanent=schedule.is_permanent,

@@ -1,4 +1,4 @@
-"""A store that is full, or that may evict."""
+"""A store that refuses writes, that is full, or that may evict."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +10,14 @@ MEBIBYTE = 1024 * 1024
 
 
 def store_findings(rules: Rules[Any]) -> Iterator[Finding]:
+    if refusal := rules.facts.write_refusal:
+        yield rules.finding(
+            "writes-refused",
+            "critical",
+            summary="Redis refuses the application's writes, so nothing is added and nothing starts",
+            details=(refusal,),
+            next_step="Point the application at the master and restart it, or let this server take writes again.",
+        )
     for memory in rules.facts.memory:
         is_full = memory.policy == "noeviction"
         if not memory.cap or (is_full and memory.used <= memory.cap):

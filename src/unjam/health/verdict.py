@@ -29,11 +29,13 @@ def verdict_on(report: Report) -> Verdict:
     if parts:
         return Verdict("critical" if counts["critical"] or report.exit_status == 2 else "warning", ", ".join(parts))
 
-    statuses = Counter(job.status for job in report.jobs)
+    statuses = Counter(job.status for job in report.jobs if not job.is_ignored)
     late = statuses["overdue"] + statuses["stopped"] + statuses["stuck"]
     doubts = [f"{counted(late, 'job is', 'jobs are')} late"] if late else []
     doubts += [f"the latest run of {counted(statuses['failing'], 'job')} failed"] if statuses["failing"] else []
     if doubts:
         return Verdict("warning", f"No finding, but {' and '.join(doubts)}")
+    if statuses["unknown"]:
+        return Verdict("unknown", f"No finding, but {counted(statuses['unknown'], 'job')} could not be checked")
     has_gaps = any(source.not_checked for source in report.sources)
     return Verdict("ok", f"Nothing is stuck{' in what could be checked' if has_gaps else ''}")

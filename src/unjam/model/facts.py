@@ -29,6 +29,10 @@ class Durations(NamedTuple):
 
 
 class RunHistory(Fact, frozen=True, kw_only=True):
+    keeps: Literal["outcomes", "starts", "nothing"] = "nothing"  # What the store shows of its runs.
+    complete_since: datetime | None = None  # Every success (or start) since then would show.
+    # When the oldest run was due that has not succeeded, since the last that did: it failed, is retried or was dropped.
+    owed_since: datetime | None = None
     last_start: datetime | None = None
     open_since: datetime | None = None  # The start of its newest run that the log shows as still running.
     last_success: datetime | None = None
@@ -58,6 +62,11 @@ class Schedule(Fact, frozen=True, kw_only=True):
     state: Literal["active", "ended", "broken", "unknown", "logged"] = "active"
     next_due: datetime | None = None  # Of the oldest run that has not started. For a broken one, the first it missed.
     missed_from: datetime | None = None  # Where missed runs count from, if a run that holds it up was due earlier.
+    # It has had this cadence since then, so a tick that the history does not show was missed. None if unknown.
+    unchanged_since: datetime | None = None
+    is_new: bool = False  # It has not been due since it was made.
+    retry_at: datetime | None = None  # When a run that has not succeeded is tried again.
+    extra_runs: int = 0  # Those that were queued by hand and still wait.
     lag: timedelta = NO_LAG  # How late the store may show a start, by design.
     history: RunHistory = field(default_factory=RunHistory)
     is_log: bool = False  # It records the runs of a job that another scheduler of the source may start.
@@ -73,6 +82,8 @@ class ActiveRun(Fact, frozen=True, kw_only=True):
     schedule: str | None = None  # A `Schedule.key`.
     queue: str | None = None
     started: datetime
+    due: datetime | None = None  # Of its tick, where the store says.
+    is_retry: bool = False
     is_start_exact: bool = True  # False if that is only the earliest that it can have started.
     owner: Literal["alive", "dead", "unknown"]
     # What stays taken while it lasts: a worker's slot, its schedule's only row, or just a line in a log.
@@ -96,6 +107,14 @@ class DueWork(Fact, frozen=True, kw_only=True):
     lag: timedelta = NO_LAG
 
 
+class Flow(NamedTuple):
+    """How much work came and went in the last deadline, or in as much of it as the store shows."""
+
+    arrived: int
+    left: int
+    span: timedelta
+
+
 class Queue(Fact, frozen=True, kw_only=True):
     """Work that waits for the same workers."""
 
@@ -114,6 +133,9 @@ class Queue(Fact, frozen=True, kw_only=True):
     # It takes the oldest work first, so work that was due long before what it takes now has been passed over.
     is_in_order: bool = False
     front: datetime | None = None  # If it was seen to move: the due time of the newest work that left it.
+    newest_taken: datetime | None = None  # The due time of the youngest work that was started within the grace.
+    flow: Flow | None = None
+    was_never_worked: bool = False  # For certain, while other queues of its application have workers.
     last_tick: datetime | None = None  # When one of its schedules last ended a run.
 
 
@@ -156,6 +178,7 @@ class Gap(Fact, frozen=True):
 
     sentence: str
     hides_schedules: bool = False  # A schedule that is not among the facts may still exist.
+    hides_kinds: tuple[str, ...] = ()  # Faults of these kinds may be there unseen.
 
 
 class Facts(Fact, Generic[Extra], frozen=True, kw_only=True):
@@ -167,12 +190,13 @@ class Facts(Fact, Generic[Extra], frozen=True, kw_only=True):
     failures: list[FailureGroup] = field(default_factory=list)
     expected: list[Expected] = field(default_factory=list)
     memory: list[Memory] = field(default_factory=list)
+    write_refusal: str | None = None  # Why the store answers reads and refuses the application's writes.
     not_checked: list[Gap] = field(default_factory=list)
-    is_narrowed: bool = False  # The user left some queues out.
     # A repaired row looks as old as before, so its age counts from the repair. `repaired` is filled in from the
     # journal, by record id, with the repairs that were made in `schema`.
     hides_repairs: bool = False
     schema: str | None = None
     clock_lead: timedelta = NO_LAG  # Of the store's clock over this machine's, by which the journal is kept.
     repaired: dict[str, datetime] = field(default_factory=dict)
+    repaired_schedules: dict[str, datetime] = field(default_factory=dict)  # By key, from the journal too.
     extra: Extra  # For the scheduler's own rules.

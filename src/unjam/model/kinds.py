@@ -23,6 +23,7 @@ class Kind:
     repair: str
     lasting_fix: str
     status: JobStatus | None = None  # What it makes of the job that it names; None if the job still runs.
+    halts: bool = False  # It stops everything in its queue or, if it names none, in its store.
     has_safe_repair: bool = False
     found_in: tuple[str, ...] = ()  # The titles of the schedulers that list it; none for all.
     lasting_fixes: dict[str, str] = field(default_factory=dict)  # By title, where a scheduler has its own.

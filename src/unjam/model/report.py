@@ -14,6 +14,7 @@ from unjam.model.kinds import JobStatus
 from unjam.model.repair import Repair
 
 Severity = Literal["critical", "warning", "info"]
+Proof = Literal["success", "start", "not-due", "none"]  # What the store shows of a schedule's last due run.
 
 SCHEMA = 1
 MAX_IDS = 20
@@ -22,11 +23,11 @@ OLD_NEWS = timedelta(days=1)
 
 FINDING_FIELDS = (
     "id", "kind", "severity", "source", "queue", "job", "count", "ids", "since", "summary", "evidence", "caused_by",
-    "advice", "repair",
+    "advice", "repair", "schedules",
 )  # fmt: skip
 JOB_FIELDS = (
     "source", "queue", "name", "schedule", "status", "last_success", "last_error", "last_error_at", "next_run",
-    "missed_runs", "timezone", "file",
+    "missed_runs", "timezone", "file", "proof",
 )  # fmt: skip
 
 
@@ -49,6 +50,7 @@ class Finding:
     next_step: str = ""  # What to do now, beyond running the repair.
     lasting_fix: str = ""  # Left empty by a rule, it is the catalogue's.
     repair: Repair | None = None
+    schedules: tuple[str, ...] = ()  # The names of those that it keeps from succeeding within their deadline.
     job_key: str | None = None  # The `Job.key` of the schedule that this is about.
     scope: str = ""  # Tells apart findings with the same kind, queue and job. It must not vary between scans.
 
@@ -80,6 +82,10 @@ class Job:
     last_error_at: datetime | None = None
     next_run: datetime | None = None
     overdue_since: datetime | None = None  # When the first missed run was due.
+    owed_since: datetime | None = None  # When the oldest run was due since which it has not succeeded.
+    proof: Proof = "none"
+    extra_runs: int = 0  # Queued by hand, and still waiting.
+    is_ignored: bool = False  # What is wrong with it is hidden by the configuration.
     missed_runs: int | None = 0  # None when the schedule cannot be read.
     file: str | None = None
     activity: Mapping[datetime, Tally] = field(default_factory=dict, repr=False)  # The last day's runs, by hour.
@@ -106,6 +112,7 @@ class SourceReport:
     now: datetime | None = None  # The store's clock, which ages are counted by.
     is_empty: bool = False  # It answered, and holds no queue or table.
     is_partial: bool = False  # Some of its schedules could not be read.
+    unchecked_kinds: frozenset[str] = frozenset()  # Faults of these kinds may be there unseen.
 
     @property
     def was_read(self) -> bool:

@@ -1,25 +1,54 @@
-"""What the journal remembers of records that keep their first due time through any repair."""
+"""What the journal adds to a scan: which schedules and records were repaired, and when."""
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from unjam.base.errors import UnjamError
 from unjam.base.urls import address
 from unjam.model.facts import Facts, Gap
+from unjam.schedulers.registry import kinds
 from unjam.settings.source import Source
+from unjam.state.location import may_have_state
+
+if TYPE_CHECKING:
+    from unjam.state.journal import Journal
+
+MAX_ENTRIES = 500
 
 
-def repaired_records(facts: Facts[Any], system: str, source: Source) -> dict[str, Any]:
-    """The fields of the facts that the journal adds to."""
+def from_journal(facts: Facts[Any], system: str, source: Source, journal: "Journal | None" = None) -> dict[str, Any]:
+    """The fields of the facts that the journal fills in."""
+    if not (facts.schedules or facts.hides_repairs) or not (journal or may_have_state()):
+        return {}
+    from unjam.state.database import existing_state
+    from unjam.state.journal import Journal
+
     try:
-        return {"repaired": dict(repairs_of(facts, system, source))}
+        if journal is None and (state := existing_state()):
+            journal = Journal(state)
+        if journal is None:
+            return {}
+        records = dict(repaired_records(facts, system, source, journal)) if facts.hides_repairs else {}
+        return {"repaired": records, "repaired_schedules": dict(repaired_schedules(facts, system, source, journal))}
     except UnjamError as error:
-        gap = Gap(f"A row that unjam has just repaired may look stuck or overdue: {error}.")
+        gap = Gap(f"What unjam has just repaired may be judged as if it had not been: {error}.")
         return {"not_checked": [*facts.not_checked, gap]}
 
 
-def repairs_of(facts: Facts[Any], system: str, source: Source) -> Iterator[tuple[str, datetime]]:
+def repaired_schedules(
+    facts: Facts[Any], system: str, source: Source, journal: "Journal"
+) -> Iterator[tuple[str, datetime]]:
+    """Oldest first, by the store's clock, for faults that had stopped a schedule."""
+    for entry in reversed(journal.latest(MAX_ENTRIES, system=system, address=source.address)):
+        kind = kinds().get(entry.kind or "")
+        if entry.job_key and entry.count and not (entry.undoes or entry.undone_by) and kind and kind.status:
+            yield entry.job_key, entry.at + facts.clock_lead
+
+
+def repaired_records(
+    facts: Facts[Any], system: str, source: Source, journal: "Journal"
+) -> Iterator[tuple[str, datetime]]:
     """Oldest first, by the store's clock, for what is running or due.
 
     Tenants have equal ids, and a URL or a user can imply the schema, so the one that was written to counts.
@@ -28,12 +57,7 @@ def repairs_of(facts: Facts[Any], system: str, source: Source) -> Iterator[tuple
     open_records = [*((run.id, run.job, run.started) for run in facts.runs), *due]
     if not open_records:
         return
-    from unjam.state.database import existing_state
-    from unjam.state.journal import Journal
-
-    if (state := existing_state()) is None:
-        return
-    journal, lead = Journal(state), facts.clock_lead
+    lead = facts.clock_lead
     ids, jobs, times = map(set, zip(*open_records, strict=True))
     for entry in reversed(journal.since(min(times) - lead, system=system)):
         if entry.kind and address(entry.url) == address(source.url) and (entry.job in jobs or ids & set(entry.ids)):

@@ -14,7 +14,7 @@ from unjam.base.errors import Refused, UnjamError
 from unjam.base.text import Progress, excerpt, no_progress
 from unjam.model.repair import Repair, Result
 from unjam.model.report import Finding, Job
-from unjam.service.past_repairs import repaired_records
+from unjam.service.past_repairs import from_journal
 from unjam.service.session import Session
 from unjam.state.database import StateError, open_state
 from unjam.state.entry import UNDER_WAY, Entry
@@ -107,7 +107,7 @@ class Repairer:
         if rules is None or not rules.facts.hides_repairs:
             return False
         before = rules.facts.repaired
-        now = repaired_records(rules.facts, finding.system, self.session.source).get("repaired", before)
+        now = from_journal(rules.facts, finding.system, self.session.source, self.journal).get("repaired", before)
         return any(now.get(record_id) != before.get(record_id) for record_id in finding.ids)
 
     def _writes(self, entry: Entry, repair: Repair) -> Iterator[Result]:

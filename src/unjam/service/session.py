@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from unjam.base.clock import utcnow
 from unjam.base.errors import ConnectionLost, NothingFound, Refused, UnjamError
 from unjam.base.text import Progress, excerpt, listed, no_progress, non_empty
+from unjam.health.deadlines import with_known_misses
 from unjam.health.judge import Part, judge, report_on
 from unjam.health.rules import Rules
 from unjam.model.facts import Facts
@@ -20,11 +21,12 @@ from unjam.model.repair import Repair
 from unjam.model.report import Job, Report, SourceReport, merged
 from unjam.schedulers.interface import Declaration, ScanContext, Scheduler
 from unjam.schedulers.registry import declarations, kinds
-from unjam.service.past_repairs import repaired_records
+from unjam.service.past_repairs import from_journal
 from unjam.settings.source import Source
 from unjam.stores import store_kind
 
 if TYPE_CHECKING:
+    from unjam.state.journal import Journal
     from unjam.stores.redis.store import RedisStore
     from unjam.stores.sql.store import SqlStore
 
@@ -36,8 +38,9 @@ log = logging.getLogger("unjam")
 class Session:
     """One source and its schedulers, kept from a scan to its repairs or from round to round. Not thread-safe."""
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, source: Source, journal: "Journal | None" = None) -> None:
+        self.source, self.journal = source, journal
+        self._owing: dict[str, dict[str, Job]] = {}
         self.rules: dict[str, Rules[Any]] = {}  # Of the last scan, by scheduler.
         self._schedulers: dict[str, Scheduler[Any, Any]] = {}
 
@@ -118,11 +121,12 @@ class Session:
         facts: Facts[Any] | None = scheduler.read(context)
         if facts is None:
             return []
-        if facts.hides_repairs:
-            facts = replace(facts, **repaired_records(facts, declaration.name, self.source))
+        facts = replace(facts, **from_journal(facts, declaration.name, self.source, self.journal))
+        facts = with_known_misses(facts, self._owing.get(declaration.name, {}))
         rules = scheduler.rules(facts, self.source)
         part = judge(rules, kinds(), declaration.name, declaration.title)
         self.rules[declaration.name] = rules
+        self._owing[declaration.name] = {job.key: job for job in part.jobs if job.owed_since}
         return [part]
 
     def _absences(self) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from unjam.base.urls import unquoted
 from unjam.schedulers.registry import kinds, options
 from unjam.settings.file import ConfigFile, read_config
 from unjam.settings.serve import ServeSettings
-from unjam.settings.source import Source, SourceTable, check_zone
+from unjam.settings.source import Source, SourceTable, Thresholds, check_zone
 from unjam.stores import SCHEMES
 
 DEFAULT_FILE = Path("unjam.toml")
@@ -81,7 +81,7 @@ def resolved(name: str | None, table: SourceTable, file: ConfigFile, overrides: 
         raise UnjamError(f"source {name} takes its URL from {urls.mask(table.url_env)}, which is not set")
 
     values: dict[str, Any] = asdict(table) | {"url": url, "ignore": file.ignore}
-    values |= {key: getattr(file, key) for key in ("grace", "max_runtime", "timezone") if values[key] is None}
+    values |= {key: getattr(file, key) for key in Thresholds.__struct_fields__ if values[key] is None}
     values |= {key: value for key, value in overrides.items() if value not in (None, ())}
     own = {option.name: value for option in options() if (value := values.pop(option.name, None)) is not None}
     is_narrowed = overrides.get("queues") or overrides.get("prefixes")

@@ -13,14 +13,14 @@ from unjam.base.errors import UnjamError
 from unjam.base.urls import mask_urls
 from unjam.model.kinds import Catalogue
 from unjam.settings.serve import ServeSettings
-from unjam.settings.source import Ignore, JobSettings, SourceTable
+from unjam.settings.source import Ignore, SourceTable, Thresholds
 from unjam.settings.table import Duration, Option
 
 LARGEST_FILE = 1024 * 1024
 MAX_SOURCES = 100
 
 
-class ConfigFile(JobSettings, frozen=True, kw_only=True):
+class ConfigFile(Thresholds, frozen=True, kw_only=True):
     sources: dict[str, SourceTable] = {}  # noqa: RUF012
     ignore: tuple[Ignore, ...] = ()
     serve: ServeSettings = msgspec.field(default_factory=ServeSettings)

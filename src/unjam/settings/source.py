@@ -7,12 +7,14 @@ from zoneinfo import ZoneInfo
 
 from unjam.base import urls
 from unjam.base.errors import UnjamError
+from unjam.cron import CRONTAB, Cadence
 from unjam.model.report import Finding
 from unjam.settings.table import Duration, Option, Table
 
 T = TypeVar("T")
 
 DEFAULT_GRACE = timedelta(seconds=60)
+DEFAULT_DEADLINE = timedelta(minutes=15)
 DEFAULT_MAX_RUNTIME = timedelta(minutes=60)
 
 
@@ -24,13 +26,38 @@ def check_zone(zone: str | None) -> None:
         raise UnjamError(f"{zone!r} is not a time zone such as UTC or Europe/Berlin") from None
 
 
-class JobSettings(Table, frozen=True, kw_only=True):
+class Thresholds(Table, frozen=True, kw_only=True):
+    """At the top of the file, and for a source, a queue or a job."""
+
     grace: Duration | None = None
     max_runtime: Duration | None = None
+    deadline: Duration | None = None
     timezone: str | None = None
 
     def __post_init__(self) -> None:
         check_zone(self.timezone)
+
+
+class QueueSettings(Thresholds, frozen=True, kw_only=True):
+    on_demand: bool = False  # It has no steady worker, by design.
+
+
+class JobSettings(Thresholds, frozen=True, kw_only=True):
+    # The schedule of a job whose store keeps none.
+    cron: str | None = None
+    every: Duration | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.cron is not None and self.every is not None:
+            raise UnjamError("give either cron or every")
+        if (cadence := self.cadence(None)) and cadence.problem:
+            raise UnjamError(cadence.problem)
+
+    def cadence(self, zone: str | None) -> Cadence | None:
+        if self.cron is not None:
+            return Cadence(pattern=self.cron, zone=zone, dialect=CRONTAB)
+        return None if self.every is None else Cadence(every=timedelta(seconds=self.every.total_seconds()))
 
 
 class Ignore(Table, frozen=True, kw_only=True):
@@ -52,13 +79,14 @@ class Ignore(Table, frozen=True, kw_only=True):
         return all(getattr(self, key) in (None, getattr(finding, key)) for key in keys)
 
 
-class SourceTable(JobSettings, frozen=True, kw_only=True):
+class SourceTable(Thresholds, frozen=True, kw_only=True):
     """`[sources.NAME]`, without the options of schedulers."""
 
     url: str = ""
     url_env: str | None = None
     expect: tuple[str, ...] = ()  # Jobs that must have a schedule.
     jobs: dict[str, JobSettings] = {}  # noqa: RUF012
+    queue: dict[str, QueueSettings] = {}  # noqa: RUF012
     queues: tuple[str, ...] = ()
     prefixes: tuple[str, ...] = ()
     schema: str | None = None
@@ -93,21 +121,38 @@ class Source(SourceTable, frozen=True, kw_only=True):
         value: T | None = self.options.get(option.name)
         return value
 
-    def grace_for(self, job: str | None = None) -> timedelta:
-        own = self.settings_of(job).grace
-        return next(grace for grace in (own, self.grace, DEFAULT_GRACE) if grace is not None)
+    def grace_for(self, job: str | None = None, queue: str | None = None) -> timedelta:
+        grace: timedelta = self._nearest("grace", job, queue, DEFAULT_GRACE)
+        return grace
+
+    def deadline_for(self, job: str | None = None, queue: str | None = None) -> timedelta:
+        deadline: timedelta = self._nearest("deadline", job, queue, DEFAULT_DEADLINE)
+        return deadline
+
+    def max_runtime_for(self, job: str | None = None, queue: str | None = None) -> timedelta | None:
+        """None when nobody has set one, so that the core works one out."""
+        limit: timedelta | None = self._nearest("max_runtime", job, queue, None)
+        return limit
+
+    def zone_for(self, job: str | None = None, queue: str | None = None) -> str | None:
+        zone: str | None = self._nearest("timezone", job, queue, None)
+        return zone
+
+    def cadence_for(self, job: str) -> Cadence | None:
+        """The schedule that the job's settings give."""
+        return self.jobs[job].cadence(self.zone_for(job)) if job in self.jobs else None
+
+    def is_on_demand(self, queue: str | None) -> bool:
+        return queue in self.queue and self.queue[queue].on_demand
 
     @property
     def shortest_grace(self) -> timedelta:
-        return min(self.grace_for(job) for job in (None, *self.jobs))
+        own = (settings.grace for settings in (*self.jobs.values(), *self.queue.values()))
+        return min([self.grace_for(), *(grace for grace in own if grace is not None)])
 
-    def max_runtime_for(self, job: str | None = None) -> timedelta | None:
-        """None when nobody has set one, so that the core works one out."""
-        own = self.settings_of(job).max_runtime
-        return self.max_runtime if own is None else own
-
-    def zone_for(self, job: str | None = None) -> str | None:
-        return self.settings_of(job).timezone or self.timezone
-
-    def settings_of(self, job: str | None) -> JobSettings:
-        return self.jobs.get(job or "", self)
+    def _nearest(self, key: str, job: str | None, queue: str | None, default: Any) -> Any:
+        """The job's own value, else its queue's, else the source's."""
+        for settings in (self.jobs.get(job or ""), self.queue.get(queue or ""), self):
+            if (value := getattr(settings, key, None)) is not None:
+                return value
+        return default

@@ -23,5 +23,8 @@ def state_location() -> Path | str:
 
 
 def may_have_state() -> bool:
-    location = state_location()
+    try:
+        location = state_location()
+    except UnjamError:
+        return True  # Opening it says what is wrong.
     return isinstance(location, str) or os.path.exists(location)  # noqa: PTH110 (Path.exists raises when it may not look)

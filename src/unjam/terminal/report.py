@@ -35,4 +35,4 @@ def print_source(source: SourceReport, report: Report) -> None:
 
 def print_verdict(report: Report, before: str = "", after: str = "") -> None:
     tone, headline = verdict_on(report)
-    paragraph(f"{before}{headline}.{after}", style=STYLES.get(tone, "bold green"))
+    paragraph(f"{before}{headline}.{after}", style="bold green" if tone == "ok" else STYLES.get(tone, "bold yellow"))

@@ -56,8 +56,8 @@ class SourceWatch:
         self, source: Source, store: str, settings: ServeSettings, leases: Leases, senders: Sequence[AlertSender] = ()
     ) -> None:
         self.source, self.store, self.settings, self.leases, self.senders = source, store, settings, leases, senders
-        self.session = Session(source)
         self.journal, self.history = Journal(leases.engine), History(leases.engine, store)
+        self.session = Session(source, self.journal)
         self.lock = Lock()
         self.rounds = 0  # Those that were recorded in full.
         self.problem: str | None = None  # Why the last one was not.

@@ -53,7 +53,10 @@ class QueueContext:
             return None
         schedule = self.queue.schedules.get(member)
         repeat = self.ticks.repeat_of(schedule) if schedule else self.ticks.last_tick_options(member)
-        cadence, zone = repeat.cadence if repeat else None, self.source.zone_for(self.schedule_name(member))
+        cadence, zone = (
+            repeat.cadence if repeat else None,
+            self.source.zone_for(self.schedule_name(member), self.queue.name.name),
+        )
         return replace(cadence, zone=zone) if cadence and cadence.pattern and zone and not cadence.zone else cadence
 
     def has_ended(self, schedule: Schedule) -> bool:
@@ -68,7 +71,7 @@ class QueueContext:
         return {job.record.id: job for job in self.queue.queued}
 
     def grace(self, job: str | None = None) -> int:
-        return to_ms(self.source.grace_for(job))
+        return to_ms(self.source.grace_for(job, self.queue.name.name))
 
     def age(self, moment: int) -> str:
         return span(max(0, self.now - moment))

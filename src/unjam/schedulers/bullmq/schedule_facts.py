@@ -32,6 +32,7 @@ def schedule_of(
 ) -> facts.Schedule:
     success, failure = (context.ticks.last_run(member, succeeded=succeeded) for succeeded in (True, False))
     history = RunHistory(
+        keeps="outcomes",
         last_success=moment(success.finished) if success else None,
         last_error=failure.reason if failure else None,
         last_error_at=moment(failure.finished) if failure else None,

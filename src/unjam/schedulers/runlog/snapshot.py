@@ -54,6 +54,7 @@ class History:
     def as_facts(self, open_since: datetime | None) -> RunHistory:
         usual, span = self.usual_duration, self.first_start and self.last_start and self.last_start - self.first_start
         return RunHistory(
+            keeps="outcomes",
             last_start=self.last_start,
             open_since=open_since,
             last_success=self.last_success,

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from unjam.base.grouping import grouped
-from unjam.health.rules import Halt, Overdue, Rules, StuckRuns
-from unjam.model.facts import Expected, FailureGroup, Schedule
+from unjam.health.rules import Halt, Missed, Overdue, Rules, StuckRuns
+from unjam.model.facts import Expected, FailureGroup, Queue, Schedule
 from unjam.model.repair import Repair
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext
@@ -79,6 +79,13 @@ class BullMQRules(Rules[Application]):
     def failed(self, finding: Finding, group: FailureGroup) -> Finding:
         failures = self.failures.get((group.queue, group.kind, group.key), Failed(group))
         return failed.failed(self.contexts[group.queue], finding, failures)
+
+    def missed(self, finding: Finding, missed: Missed) -> Finding:
+        context = self.contexts[finding.queue_key]
+        return context.advised(finding, missed.schedule.key.removeprefix(context.queue.name.base))
+
+    def behind(self, finding: Finding, queue: Queue) -> Finding:
+        return self.contexts[queue.key].advised(finding, finding.scope)
 
     def missing(self, finding: Finding, expected: Expected) -> Finding:
         missed = self.missed_runs(expected.schedule, expected.schedule.next_due or self.now)

@@ -38,10 +38,12 @@ def test_unwedge_releases_the_row_and_undo_restores_it(store):
     assert verdicts(store.scan()) == [("outbox-wedge", "import", "critical")]
 
 
-def test_row_just_unwedged_is_neither_overdue_nor_wedged_again_until_its_time_is_up(store):
+def test_row_just_unwedged_is_late_until_it_runs_and_not_wedged_again_until_its_time_is_up(store):
     store.schedule("import", ago("2h"), status="processing")
     store.repair("outbox-wedge")
-    assert not store.scan().findings
+    [late] = store.scan().findings
+    assert (late.kind, late.repair) == ("missed-run", None)
+    assert "has yet to succeed" in " ".join(late.details)
     store.sql(f"UPDATE {OUTBOX} SET status = 'processing'")
     assert not store.scan().findings
     [again] = store.scan(max_runtime=timedelta(0)).findings
@@ -54,7 +56,7 @@ def test_release_counts_for_its_own_tenant_however_the_schema_is_given(postgres)
         tables = Store(f"{postgres.url}?options=-csearch_path%3D{tenant}").deploy(OUTBOX)
         tables.schedule("import", ago("2h"), status="processing", ID="the same in each tenant")
     Store(f"{postgres.url}?schema=t1").repair("outbox-wedge")
-    assert not postgres.scan(schema="T1").findings
+    assert verdicts(postgres.scan(schema="T1")) == [("missed-run", "import", "critical")]
     assert verdicts(Store(f"{postgres.url}?schema=t2").scan()) == [("outbox-wedge", "import", "critical")]
 
 
@@ -130,7 +132,7 @@ def test_revive_clears_the_attempts_and_their_time_and_undo_restores_both(store)
     before = store.dump(OUTBOX)
     entry = store.repair("dead-letter")
     assert state_of(store) == [(None, 0, None)]
-    assert not store.scan().findings
+    assert verdicts(store.scan()) == [("missed-run", "import", "critical")]
     store.undo(entry)
     assert store.dump(OUTBOX) == before
 

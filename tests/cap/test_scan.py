@@ -185,7 +185,7 @@ def test_messages_whose_data_reads_like_every_do_not_crowd_out_schedules_and_wed
     store.queue("pay", ago("3h"), status="processing")
     store.schedule("weekly", ahead("5d"))
     report = store.scan()
-    assert (verdicts(report), notes(report)) == ([("outbox-wedge", "pay", "critical")], "")
+    assert (verdicts(report), report.sources[0].is_partial) == ([("outbox-wedge", "pay", "critical")], False)
     assert [job.name for job in report.jobs] == ["weekly"]
 
 
@@ -198,6 +198,6 @@ def test_backlog_that_drains_is_neither_wedged_nor_overdue_but_a_row_left_far_be
     monkeypatch.setattr(reader, "sleep", lambda _: store.sql(f"DELETE FROM {OUTBOX} WHERE ID = ?", done))
     assert verdicts(store.scan()) == [
         ("outbox-wedge", "lost", "critical"),
-        ("overdue-task", "import", "info"),
+        ("overdue-task", "import", "warning"),
         ("overdue-task", "mail", "info"),
     ]

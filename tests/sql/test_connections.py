@@ -236,5 +236,5 @@ def test_this_machines_clock_does_not_matter(postgres, monkeypatch, minutes):
     with guard("guarded", postgres.url):
         assert [finding.job for finding in postgres.scan().findings] == ["wedged", "late"]
     postgres.repair("outbox-wedge")
-    assert [finding.job for finding in postgres.scan().findings] == ["late"]
-    assert [finding.job for finding in postgres.scan(grace=timedelta(0)).findings] == ["late", "wedged"]
+    assert [kind for kind, job, _ in verdicts(postgres.scan()) if job == "wedged"] == ["missed-run"]
+    assert [kind for kind, job, _ in verdicts(postgres.scan(grace=timedelta(0))) if job == "wedged"] == ["overdue-task"]

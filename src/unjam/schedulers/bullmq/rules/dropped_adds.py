@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from unjam.base.clock import to_ms
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed, non_empty
-from unjam.model.repair import Repair
 from unjam.model.report import MAX_IDS, OLD_NEWS, SEVERITIES, Finding, Severity
 from unjam.schedulers.bullmq.context import QueueContext, moment, span
 from unjam.schedulers.bullmq.record import Record
+from unjam.schedulers.bullmq.rules import offers
 from unjam.schedulers.bullmq.snapshot import Drops, StaleKey
-from unjam.schedulers.bullmq.targets import FreeIds, ReleaseDedupKeys
 
 PROOF = 3  # Fewer drops may be a late redelivery.
 
@@ -94,7 +93,9 @@ def blocked_ids(context: QueueContext) -> Iterator[Finding]:
             next_step=""
             if worst.is_persistent
             else "One drop may be a late redelivery: see whether a timer adds this id.",
-            repair=freeing(context, of_job),
+            repair=offers.free_ids(
+                context, [(block.record, block.is_safe_to_free) for block in of_job], worst.has_failed
+            ),
         )
 
 
@@ -111,29 +112,6 @@ def why_it_stays(context: QueueContext, block: Block) -> Iterator[str]:
     yield "One manual refresh buys one cycle: its run trims the old records, and each new record blocks its id again."
 
 
-def freeing(context: QueueContext, blocks: list[Block]) -> Repair | None:
-    """Removing a child would disturb its parent, so jobs in flows are left alone."""
-    free = [block for block in blocks if not block.record.parent_key]
-    safe = [block for block in free if block.is_safe_to_free]
-    if not free:
-        return None
-    freed = safe or free
-    stakes = (
-        "Each record is past the age that its own options allow, so BullMQ itself would have removed it."
-        if safe
-        else "The id may be kept on purpose, to stop a second run; the next add will run."
-    )
-    return context.repair(
-        "free-ids",
-        "safe" if safe else "confirm",
-        f"Free {counted(len(freed), 'id')} by removing the finished {'record' if len(freed) == 1 else 'records'}"
-        + ("" if blocks[0].has_failed else ", which buys one run"),
-        stakes,
-        FreeIds,
-        finished_on={block.record.id: block.finished for block in freed},
-    )
-
-
 def stale_dedup_keys(context: QueueContext) -> Iterator[Finding]:
     """A key without a TTL is released only when its job finishes, so one that outlives the job drops adds for ever."""
     stale = sorted((key, owner) for key, owner in context.queue.stale_keys.items() if has_aged(context, owner))
@@ -144,8 +122,6 @@ def stale_dedup_keys(context: QueueContext) -> Iterator[Finding]:
         drops = [d for key in keys if (d := context.queue.events.deduplicated.get(key)) and d.last > (ended or 0)]
         fate = "is stranded" if is_stranded else f"finished {context.age(ended)} ago" if ended else "is gone"
         owners = {key: owner.owner for key, owner in entries}
-        stakes = "Its job is finished or gone, so the next add repeats nothing." + context.cost_of_membership
-        change = f"Delete {counted(len(keys), 'deduplication key')}"
         yield context.finding(
             "stale-dedup-key",
             "critical" if drops else "warning",
@@ -161,9 +137,7 @@ def stale_dedup_keys(context: QueueContext) -> Iterator[Finding]:
             ),
             evidence={"deduplication_ids": keys[:MAX_IDS], "dropped_adds": sum(d.count for d in drops)},
             next_step="Queue the stranded job again: the key goes when it finishes." if is_stranded else "",
-            repair=None
-            if is_stranded
-            else context.repair("release-keys", "safe", change, stakes, ReleaseDedupKeys, owners=owners),
+            repair=None if is_stranded else offers.release_keys(context, dict(entries)),
         )
 
 

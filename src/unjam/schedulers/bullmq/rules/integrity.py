@@ -8,8 +8,8 @@ from unjam.model.report import MAX_IDS, Finding
 from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.keys import LIVE_STATES
 from unjam.schedulers.bullmq.record import Record
+from unjam.schedulers.bullmq.rules import offers
 from unjam.schedulers.bullmq.snapshot import Child, Parent
-from unjam.schedulers.bullmq.targets import RemoveDanglingIds, Requeue
 
 MAX_NAMES = 10
 
@@ -44,14 +44,7 @@ def dangling_ids(context: QueueContext) -> Iterator[Finding]:
                 ),
             ),
             evidence={"states": states},
-            repair=context.repair(
-                "remove-ids",
-                "safe",
-                f"Remove {counted(len(ids), 'dangling id')} from {name}",
-                "The jobs are gone already; only their ids are left." + context.cost_of_membership,
-                RemoveDanglingIds,
-                states=dangling,
-            ),
+            repair=offers.remove_ids(context),
         )
 
 
@@ -80,17 +73,7 @@ def stranded_jobs(context: QueueContext) -> Iterator[Finding]:
                 else "The hashes are there, and no list or set of the queue refers to them.",
             ),
             evidence={"in_paused_list": in_paused, "started_before": begun},
-            repair=context.repair(
-                "requeue",
-                "confirm",
-                f"Queue {subject} again",
-                "The work may be out of date."
-                + (f" {begun:,} had started before and may be half done." if begun else "")
-                + context.cost_of_membership,
-                Requeue,
-                origin="paused" if in_paused else None,
-                processed_on={record.id: record.started for record in records},
-            ),
+            repair=offers.requeue_stranded(context, records, subject, in_paused=in_paused),
         )
 
 

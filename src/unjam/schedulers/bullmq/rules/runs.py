@@ -1,11 +1,11 @@
 """BullMQ's advice on runs that hang or that lost their worker."""
 
-from unjam.base.text import counted, non_empty
+from unjam.base.text import non_empty
 from unjam.health.limits import describe_limit
 from unjam.health.rules import StuckRuns
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext
-from unjam.schedulers.bullmq.targets import Requeue
+from unjam.schedulers.bullmq.rules import offers
 
 LOST_DEFINITION = "Its schedule's definition is gone: the worker cannot arm a next tick, and never calls the handler."
 
@@ -44,13 +44,5 @@ def abandoned(context: QueueContext, finding: Finding, stuck: StuckRuns) -> Find
             else "No stalled check is about to take it back.",
         ),
         next_step="A worker with stalled checks on takes it back by itself, and runs it from the beginning.",
-        repair=context.repair(
-            "requeue",
-            "confirm",
-            f"Queue {counted(len(records), 'job')} of {finding.job} again",
-            "The run may be half done, and it starts again from the beginning." + context.cost_of_membership,
-            Requeue,
-            origin="active",
-            processed_on={record.id: record.started for record in records},
-        ),
+        repair=offers.requeue_abandoned(context, records, finding.job),
     )

@@ -8,12 +8,11 @@ from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed
 from unjam.health.rules import Rules
 from unjam.health.runs import is_stuck
-from unjam.model.repair import Repair
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext, moment
+from unjam.schedulers.bullmq.rules import offers
 from unjam.schedulers.bullmq.schedule_facts import first_missed
 from unjam.schedulers.bullmq.snapshot import Schedule
-from unjam.schedulers.bullmq.targets import Rearm
 
 
 def unarmed_schedules(context: QueueContext, rules: Rules[Any]) -> Iterator[Finding]:
@@ -32,7 +31,7 @@ def unarmed_schedules(context: QueueContext, rules: Rules[Any]) -> Iterator[Find
         may_have_ended = schedule.is_legacy and context.ticks.last_tick_options(member) is None
         if may_have_ended:
             details.append("If it was given a limit it may simply have ended: no tick is kept that would tell.")
-        repair = None if schedule.is_legacy or has_last_tick else rearming(context, schedule, name)
+        repair = offers.arm_schedule(context, schedule)
         yield context.finding(
             "scheduler-not-armed",
             "warning" if may_have_ended or has_last_tick else "critical",
@@ -63,28 +62,6 @@ def how_it_looks(schedule: Schedule, *, has_last_tick: bool) -> str:
     if has_last_tick:
         return "Its definition is gone, so the worker that picks up its queued tick cannot arm another."
     return "It is listed, but no tick is queued or running, and only a tick that is picked up arms the next."
-
-
-def rearming(context: QueueContext, schedule: Schedule, name: str) -> Repair | None:
-    cadence = context.cadence_of(schedule.member)
-    if cadence is None or cadence.problem or schedule.repeat.cadence is None:
-        return None
-    is_certain = bool(cadence.zone or cadence.zone_free)
-    stakes = (
-        "It arms one future tick from the stored template; missed runs are not made up."
-        if is_certain
-        else "No time zone is stored, so this tick is timed in UTC and may run at the wrong hour; give --timezone."
-    )
-    return context.repair(
-        "arm-schedule",
-        "safe" if is_certain else "confirm",
-        f"Arm the next tick of {name}",
-        stakes + context.cost_of_membership,
-        Rearm,
-        member=schedule.member,
-        score=schedule.score,
-        zone=cadence.zone,
-    )
 
 
 def duplicate_schedules(context: QueueContext) -> Iterator[Finding]:

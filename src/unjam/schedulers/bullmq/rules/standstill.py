@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from unjam.base.text import listed, non_empty
 from unjam.health.rules import Halt, Overdue
-from unjam.model.repair import Repair
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.keys import QueueName
-from unjam.schedulers.bullmq.targets import LiftCap, Resume, WakeWorkers
+from unjam.schedulers.bullmq.rules import offers
 
 
 def overdue(context: QueueContext, finding: Finding, overdue: Overdue) -> Finding:
@@ -21,18 +20,8 @@ def overdue(context: QueueContext, finding: Finding, overdue: Overdue) -> Findin
         context.about(oldest.record) | {"state": oldest.state, "worker_connections": context.worker_count},
         details=finding.details if overdue.culprit else (silence,),
         next_step="" if overdue.culprit else "Look at the worker: it may be down, paused, or never started.",
-        repair=None if finding.caused_by else wake(context),
+        repair=None if finding.caused_by else offers.wake_workers(context),
     )
-
-
-def wake(context: QueueContext) -> Repair | None:
-    """Only a worker that waits on the marker can be woken, and only if no wake-up is lying there unread."""
-    workers = context.queue.workers
-    may_sleep = any(worker.command == "bzpopmin" for worker in workers) if workers else context.uses_marker
-    if not may_sleep or context.queue.is_wake_pending:
-        return None
-    stakes = "It only tells the workers to look at the queue, as every add does."
-    return context.repair("wake-workers", "safe", f"Wake the workers of {context.queue.name}", stakes, WakeWorkers)
 
 
 def halted(context: QueueContext, finding: Finding, halt: Halt, namesakes: Sequence[QueueName]) -> Finding:
@@ -43,16 +32,12 @@ def halted(context: QueueContext, finding: Finding, halt: Halt, namesakes: Seque
         case "no-worker":
             return no_worker(context, finding, namesakes)
         case "paused":
-            stakes = "Someone may have paused it on purpose. Everything that waits runs at once."
-            return context.advised(
-                finding, repair=context.repair("resume", "confirm", f"Resume {queue.name}", stakes, Resume)
-            )
+            return context.advised(finding, repair=offers.resume(context))
         case "capped":
-            stakes = "Someone may have stopped it on purpose, and the queue is left with no global cap at all."
             return context.advised(
                 finding,
                 details=("No job may start, although the queue does not count as paused.", *finding.details),
-                repair=context.repair("lift-cap", "confirm", f"Lift the cap of {queue.name}", stakes, LiftCap),
+                repair=offers.lift_cap(context),
             )
     return context.advised(
         finding,

@@ -15,6 +15,7 @@ class Proxy:
         assert proxy.round_trips < 50
 
     latency: seconds added to each round trip. Pipelined data is delayed once, as on a long wire.
+    trickle: seconds between one byte of a reply and the next.
     silent: connections stay open, and whatever either side sends is dropped.
     cut_after, silent_after: close a connection, or go silent, once it has carried that many bytes of replies.
     cut_on: close the connection as soon as a request with these bytes has reached the server, before its reply.
@@ -26,6 +27,7 @@ class Proxy:
     def __init__(self, port, latency=0.0, silent=False, cut_after=None, silent_after=None, cut_on=None, max_cuts=None):
         self.latency, self.silent, self.silent_after = latency, silent, silent_after
         self.cut_after, self.cut_on, self.max_cuts = cut_after, cut_on, max_cuts
+        self.trickle = 0.0
         self.connections = self.cuts = self.reply_bytes = self.round_trips = 0
         self._target = ("127.0.0.1", port)
         self._links = []
@@ -114,6 +116,10 @@ class _Link:
                 self._answered = depth
                 carried += len(data)
                 proxy.reply_bytes += len(data)
+                while proxy.trickle and data:
+                    self.client.sendall(data[:1])
+                    data = data[1:]
+                    time.sleep(proxy.trickle)
                 self.client.sendall(data)
         finally:
             _close(self.client, self.server)

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Iterable, Sequence
 from itertools import islice
 from socket import socket
+from time import monotonic
 from typing import Any, TypeVar
 
 import hiredis
@@ -23,6 +24,8 @@ SMALLEST_PAGE = 64
 ITEMS_IN_FLIGHT = 12_000
 EARLY_SEND_BYTES = 32 * 1024
 READ_BYTES = 256 * 1024
+SLOWEST_BYTES_PER_SECOND = 1000
+MAX_SECONDS_BEHIND = 8
 pack_command: Callable[[Any], bytes] = hiredis.pack_command  # Its stub takes one word only.
 INCOMPLETE = object()
 UNAVAILABLE = ("LOADING", "BUSY ", "MASTERDOWN", "CLUSTERDOWN", "NOAUTH")
@@ -82,14 +85,21 @@ class Node:
             self.unsent.clear()
 
     def receive(self, request: Request) -> None:
-        self.errors = request.errors
+        """A reply may take as long as it needs, while it keeps up the slowest rate."""
+        self.errors, behind = request.errors, 0.0
         while True:
             request.replies += islice(iter(self.parser.gets, INCOMPLETE), request.count - len(request.replies))
             if len(request.replies) == request.count:
                 break
+            if behind > MAX_SECONDS_BEHIND:
+                raise ConnectionLost(
+                    f"{self.name} answers too slowly: under {SLOWEST_BYTES_PER_SECOND:,} bytes a second"
+                )
             self.send()
+            asked = monotonic()
             if not (chunk := self.channel.recv(READ_BYTES)):
                 raise ConnectionResetError("closed by the server")
+            behind = max(behind + monotonic() - asked - len(chunk) / SLOWEST_BYTES_PER_SECOND, 0)
             request.reply_bytes += len(chunk)
             self.parser.feed(chunk)
         request.is_answered = True

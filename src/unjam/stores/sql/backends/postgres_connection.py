@@ -11,6 +11,7 @@ from typing import Any
 import psycopg
 
 QUIET_SECONDS = 3
+FEWEST_PACKETS = 6  # In that time. Fewer are a trickle, which is no better than silence.
 CONNECT_SECONDS = 4
 STATEMENT_SECONDS = 60
 # Local to the transaction, so that nothing stays behind on a pooler's connection. Without row security a policy
@@ -53,17 +54,19 @@ class WatchfulConnection(psycopg.Connection[Any]):
 
     def watched(self, exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         began = heard = monotonic()
+        packets = 0
         try:
             wanted = next(exchange)
             while True:
                 ready = yield wanted  # psycopg answers ten times a second, with nothing if the socket is quiet.
-                if ready:
-                    heard = monotonic()
+                packets += bool(ready)
+                if packets >= FEWEST_PACKETS:
+                    heard, packets = monotonic(), 0
                 elif monotonic() - heard > QUIET_SECONDS:
                     if monotonic() - began > 2 * STATEMENT_SECONDS or not self.is_at_work():
                         self.close()
                         raise Silence
-                    heard = monotonic()
+                    heard, packets = monotonic(), 0
                 wanted = exchange.send(ready)
         except StopIteration as end:
             return end.value

@@ -65,6 +65,19 @@ def read_server(connection: Connection) -> ServerInfo:
     return server
 
 
+def read_generation(connection: Connection) -> str:
+    """Changes whenever a server is restarted, replaced or flushed. Empty where INFO is denied."""
+
+    async def ask(node: Node) -> str:
+        replies = await connection.pipeline.ask(node, [("INFO", "server"), ("INFO", "commandstats")], optional=True)
+        fields = info(replies[0]) | info(replies[1])
+        return "".join(
+            fields.get(key, "").partition(",")[0] for key in ("run_id", "cmdstat_flushall", "cmdstat_flushdb")
+        )
+
+    return "".join(sorted(connection.run(map(ask, connection.nodes))))
+
+
 def info(reply: object) -> dict[str, str]:
     lines = text(reply).splitlines() if isinstance(reply, bytes) else []
     return dict(line.split(":", 1) for line in lines if ":" in line)

@@ -11,7 +11,7 @@ from unjam.base.text import Progress, no_progress
 from unjam.stores.redis.connection import Connection, raw
 from unjam.stores.redis.key_set import KeySet
 from unjam.stores.redis.pipeline import Command, Node
-from unjam.stores.redis.server import ServerInfo, read_server
+from unjam.stores.redis.server import ServerInfo, read_generation, read_server
 
 SCAN_COUNT = 2500
 SMALL_STORE_KEYS = 10_000
@@ -33,6 +33,7 @@ class RedisStore:
 
     server: ServerInfo
     keys: Keys
+    generation = ""  # For a watcher: it changes when the store may have lost its data.
 
     def __init__(self, url: str, prefixes: Sequence[str], signs: Sequence[str]) -> None:
         self.url, self._signs = url, signs
@@ -48,6 +49,7 @@ class RedisStore:
         try:
             with self.reading() as connection:
                 self.server = read_server(connection)
+                self.generation = read_generation(connection) if watching else ""
                 rest = min(self.server.keys / KEYS_PER_SECOND_WATCHED, LONGEST_BETWEEN_SCANS)
                 last = self._last if watching and self.server.keys > SMALL_STORE_KEYS else None
                 is_recent = last is not None and time.monotonic() - last.at < rest

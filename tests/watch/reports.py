@@ -23,6 +23,10 @@ def finding(kind="stuck-active", severity="critical", job="feed", **fields):
     return Finding(kind=kind, severity=severity, job=job, **(usual | fields))
 
 
+def failure(job, error, severity="critical", **fields):
+    return finding("exhausted-retries", severity, job, evidence={"failed_reason": error}, **fields)
+
+
 def repair(safety="safe", **fields):
     usual = {"action": "free-ids", "change": "Free 1 id", "stakes": "None to speak of."}
     return Repair(safety=safety, **(usual | fields))

@@ -6,10 +6,10 @@ import pytest
 
 from tests.support.cadences import cron
 from tests.watch.reports import HOUR, MINUTE, NOON, SHOP, finding, job, report
+from unjam.base.handles import handle_of
 from unjam.cron import Cadence
 from unjam.model.report import Tally
-from unjam.settings.source import Ignore
-from unjam.watch.handles import handle_of
+from unjam.settings.ignore import Ignore
 from unjam.watch.hours import Hour, with_news
 from unjam.watch.memory import remember, returned
 from unjam.watch.missing import with_memory

@@ -1,1 +1,1 @@
-"""Errors, times, wording and URLs, which every other layer uses."""
+"""Errors, times, wording, handles and URLs, which every other layer uses."""

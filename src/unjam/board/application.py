@@ -16,7 +16,7 @@ from unjam.board import actions, pages
 from unjam.board.auth import AuthMiddleware
 from unjam.board.metrics import MetricsCollector
 from unjam.board.rendering import STATIC, views_of, watcher_of
-from unjam.model.report import merged
+from unjam.service.session import report_on_all
 from unjam.watch.watcher import Watcher
 
 LARGEST_BODY = 16 * 1024
@@ -49,8 +49,9 @@ def application(watcher: Watcher) -> Starlette:
 
 
 def report(request: Request) -> Response:
-    reports = (source.report for source in views_of(request).values())
-    return Response(json.dumps(merged(reports).to_json()), media_type="application/json")
+    reports = [source.report for source in views_of(request).values()]
+    sources = [watch.source for watch in watcher_of(request).watches.values()]
+    return Response(json.dumps(report_on_all(reports, sources).to_json()), media_type="application/json")
 
 
 def metrics(request: Request) -> Response:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, get_args
 
+from unjam.base.handles import handle_of
 from unjam.board.overview import SourceView
 from unjam.cron import Cadence
 from unjam.health.verdict import Tone
 from unjam.model.report import Finding, Job
 from unjam.schedulers.registry import kinds
-from unjam.watch.handles import handle_of
 from unjam.watch.hours import Hour, last_day
 
 PAGE_SIZE = 100

@@ -68,11 +68,12 @@ def report_on(
         parts.append(judge(Configured(unseen, source, now), kinds))
 
     findings = list({finding.id: finding for part in reversed(parts) for finding in part.findings}.values())
-    shown = [finding for finding in findings if not source.ignores(finding)]
+    shown = [finding for finding in findings if not source.ignores(finding, now)]
+    hidden = [finding for finding in findings if source.ignores(finding, now)]
     causes = {None, *(finding.id for finding in shown)}
     ordered = worst_first(f if f.caused_by in causes else replace(f, caused_by=None) for f in shown)
-    if hidden := len(findings) - len(shown):
-        not_checked.append(f"{counted(hidden, 'finding')} hidden by [[ignore]] in the configuration.")
+    if hidden:
+        not_checked.append(f"{counted(len(hidden), 'finding')} hidden by [[ignore]] in the configuration.")
     result = SourceReport(
         name=source.name,
         url=source.shown_url,
@@ -81,13 +82,15 @@ def report_on(
         checked=tuple(found for part in parts for found in part.facts.checked),
         now=now,
         is_partial=is_partial,
+        queues=frozenset(queue.name for part in parts for queue in part.facts.queues if queue.name),
         unchecked_kinds=frozenset(kind for part in parts for gap in part.facts.not_checked for kind in gap.hides_kinds),
     )
     return Report(
         scanned_at=now,
         sources=(result,),
-        jobs=with_statuses(marked_if_ignored(parts, [f for f in findings if source.ignores(f)]), ordered, kinds),
+        jobs=with_statuses(marked_if_ignored(parts, hidden), ordered, kinds),
         findings=ordered,
+        hidden=tuple(hidden),
         optional_repairs=tuple(repair for part in parts for repair in part.optional_repairs),
     )
 

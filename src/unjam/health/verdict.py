@@ -4,7 +4,8 @@ from collections import Counter
 from typing import Literal, NamedTuple
 
 from unjam.base.text import counted
-from unjam.model.report import SEVERITIES, Report, groups_in
+from unjam.model.report import SEVERITIES, Report
+from unjam.model.stories import stories_in
 
 Tone = Literal["critical", "warning", "unknown", "info", "ok"]
 
@@ -16,10 +17,7 @@ class Verdict(NamedTuple):
 
 def verdict_on(report: Report) -> Verdict:
     """Green only when every source was read, no finding needs attention, and no job is failing or late."""
-    counts = Counter(
-        min((finding.severity for finding in (group.cause, *group.victims)), key=SEVERITIES.index)
-        for group in groups_in(report.findings)
-    )
+    counts = Counter(story.severity for story in stories_in(report.findings))
     nouns = {"critical": "critical problem", "warning": "warning"}
     parts = [counted(counts[level], nouns[level]) for level in SEVERITIES if level in nouns and counts[level]]
     explained = {finding.source for finding in report.findings}

@@ -98,6 +98,10 @@ class Job:
         return (self.cadence.pattern or str(self.cadence)) if self.cadence else None
 
     @property
+    def is_well(self) -> bool:
+        return self.status in ("ok", "running", "waiting", "ended")
+
+    @property
     def timezone(self) -> str | None:
         return self.cadence.zone if self.cadence else None
 
@@ -113,6 +117,7 @@ class SourceReport:
     is_empty: bool = False  # It answered, and holds no queue or table.
     is_partial: bool = False  # Some of its schedules could not be read.
     unchecked_kinds: frozenset[str] = frozenset()  # Faults of these kinds may be there unseen.
+    queues: frozenset[str] = field(default=frozenset(), repr=False)  # Those that were read.
 
     @property
     def was_read(self) -> bool:
@@ -128,6 +133,8 @@ class Report:
     findings: tuple[Finding, ...] = ()  # Worst first, victims after their cause.
     # Not faults, so never shown: repairs that someone may order by kind and job, such as closing a young run.
     optional_repairs: tuple[Finding, ...] = field(default=(), repr=False)
+    hidden: tuple[Finding, ...] = field(default=(), repr=False)  # By [[ignore]].
+    notes: tuple[str, ...] = ()  # About the configuration.
 
     @property
     def exit_status(self) -> int:
@@ -142,6 +149,7 @@ class Report:
             "sources": [pick(source, ("name", "url", "error", "not_checked", "checked")) for source in self.sources],
             "jobs": [pick(job, JOB_FIELDS) for job in self.jobs],
             "findings": [pick(finding, (*FINDING_FIELDS, "details")) for finding in self.findings],
+            "notes": list(self.notes),
         }
 
 
@@ -207,4 +215,5 @@ def merged(reports: Iterable[Report]) -> Report:
         jobs=tuple(job for part in parts for job in part.jobs),
         findings=worst_first(finding for part in parts for finding in part.findings),
         optional_repairs=tuple(repair for part in parts for repair in part.optional_repairs),
+        hidden=tuple(finding for part in parts for finding in part.hidden),
     )

@@ -1,5 +1,6 @@
 """Opens a source's store, asks its schedulers, and has their facts judged."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 from functools import cached_property
@@ -22,6 +23,7 @@ from unjam.model.report import Job, Report, SourceReport, merged
 from unjam.schedulers.interface import Declaration, ScanContext, Scheduler
 from unjam.schedulers.registry import declarations, kinds
 from unjam.service.past_repairs import from_journal
+from unjam.settings.ignore import idle_rules
 from unjam.settings.source import Source
 from unjam.stores import store_kind
 
@@ -175,7 +177,13 @@ def scan_sessions(sessions: Sequence[Session], progress: Progress = no_progress)
     for numbered in enumerate(sessions):
         Thread(target=scan_one, args=numbered, daemon=True).start()
     reports = dict(done.get() for _ in sessions)
-    return merged(reports[number] for number in range(len(sessions)))
+    return report_on_all([reports[number] for number in range(len(sessions))], [each.source for each in sessions])
+
+
+def report_on_all(reports: Sequence[Report], sources: Sequence[Source]) -> Report:
+    """One report on several sources. Only here does it show that an `[[ignore]]` matches nothing in any."""
+    report = merged(reports)
+    return dataclasses.replace(report, notes=tuple(idle_rules(sources[0].ignore, report)))
 
 
 def unchecked(source: Source, error: str, *, is_empty: bool = False) -> Report:

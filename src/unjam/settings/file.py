@@ -12,8 +12,9 @@ from unjam.base.clock import parse_duration
 from unjam.base.errors import UnjamError
 from unjam.base.urls import mask_urls
 from unjam.model.kinds import Catalogue
+from unjam.settings.ignore import Ignore
 from unjam.settings.serve import ServeSettings
-from unjam.settings.source import Ignore, SourceTable, Thresholds
+from unjam.settings.source import SourceTable, Thresholds
 from unjam.settings.table import Duration, Option
 
 LARGEST_FILE = 1024 * 1024

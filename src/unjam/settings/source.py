@@ -1,6 +1,6 @@
 """One store, and what its owner says about it."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
@@ -9,6 +9,7 @@ from unjam.base import urls
 from unjam.base.errors import UnjamError
 from unjam.cron import CRONTAB, Cadence
 from unjam.model.report import Finding
+from unjam.settings.ignore import Ignore
 from unjam.settings.table import Duration, Option, Table
 
 T = TypeVar("T")
@@ -60,25 +61,6 @@ class JobSettings(Thresholds, frozen=True, kw_only=True):
         return None if self.every is None else Cadence(every=timedelta(seconds=self.every.total_seconds()))
 
 
-class Ignore(Table, frozen=True, kw_only=True):
-    """Hides the findings that match every key given."""
-
-    id: str | None = None
-    kind: str | None = None
-    source: str | None = None
-    queue: str | None = None
-    job: str | None = None
-    reason: str = ""
-
-    def __post_init__(self) -> None:
-        if not any((self.id, self.kind, self.source, self.queue, self.job)):
-            raise UnjamError("an [[ignore]] without id, kind, source, queue or job would hide every finding")
-
-    def matches(self, finding: Finding) -> bool:
-        keys = ("id", "kind", "source", "queue", "job")
-        return all(getattr(self, key) in (None, getattr(finding, key)) for key in keys)
-
-
 class SourceTable(Thresholds, frozen=True, kw_only=True):
     """`[sources.NAME]`, without the options of schedulers."""
 
@@ -114,8 +96,8 @@ class Source(SourceTable, frozen=True, kw_only=True):
         schema = self.schema or urls.schema_in(self.url)
         return urls.address(self.url) + (f"/{schema}" if schema else "")
 
-    def ignores(self, finding: Finding) -> bool:
-        return any(rule.matches(finding) for rule in self.ignore)
+    def ignores(self, finding: Finding, now: datetime) -> bool:
+        return any(rule.matches(finding) and not rule.has_run_out(now) for rule in self.ignore)
 
     def option(self, option: Option[T]) -> T | None:
         value: T | None = self.options.get(option.name)

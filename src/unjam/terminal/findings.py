@@ -2,44 +2,54 @@
 
 from collections.abc import Sequence
 
-from unjam.base.text import counted
-from unjam.model.report import Finding, groups_in
+from unjam.model.report import Finding, Severity
+from unjam.model.stories import Story, error_of
 from unjam.terminal.commands import repair_command
 from unjam.terminal.output import command_line, paragraph, say, width, wrapped
 
 STYLES: dict[str, str] = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"}
 LABEL_WIDTH = 10
 MAX_VICTIMS = 12
-MAX_OF_A_KIND = 10
+MAX_ALIKE = 8
 
 
-def print_findings(findings: Sequence[Finding], fix: str = "unjam fix", *, name_sources: bool = False) -> None:
+def print_stories(stories: Sequence[Story], fix: str = "unjam fix", *, name_sources: bool = False) -> None:
     said: set[str] = set()
-    shown: dict[tuple[str, str], int] = {}
-    for cause, victims in groups_in(findings):
-        group = (cause.severity, cause.kind)
-        shown[group] = shown.get(group, 0) + 1
-        if shown[group] <= MAX_OF_A_KIND:
-            print_cause(cause, fix, said, name_sources)
-            said = advice_of(cause) | set(cause.details)
-            print_victims(victims)
-            say()
-    for (severity, kind), count in shown.items():
-        if count > MAX_OF_A_KIND:
-            more = counted(count - MAX_OF_A_KIND, f"more {kind} finding")
-            paragraph(f"... and {more} ({severity}); --json lists them all.", style="dim")
-            say()
+    for story in stories:
+        if len(story.causes) == 1:
+            print_cause(story.first, fix, said, name_sources)
+        else:
+            print_alike(story, fix, name_sources)
+        said = advice_of(story.first) | set(story.first.details)
+        print_victims(story.victims)
+        say()
 
 
-def print_headline(finding: Finding) -> None:
-    for number, line in enumerate(wrapped(finding.summary, width() - LABEL_WIDTH)):
-        label = "" if number else finding.severity.upper()
-        say((label.ljust(LABEL_WIDTH), STYLES[finding.severity]), (line, "bold"))
+def print_headline(severity: Severity, headline: str) -> None:
+    for number, line in enumerate(wrapped(headline, width() - LABEL_WIDTH)):
+        label = "" if number else severity.upper()
+        say((label.ljust(LABEL_WIDTH), STYLES[severity]), (line, "bold"))
+
+
+def print_alike(story: Story, fix: str, name_source: bool) -> None:
+    """The evidence and the advice are those of the first."""
+    first = story.first
+    print_headline(first.severity, story.headline)
+    paragraph(f"{first.kind}  source {first.source}" if name_source else first.kind, LABEL_WIDTH, style="dim")
+    for cause in story.causes[:MAX_ALIKE]:
+        error = f": {error_of(cause)}" if story.is_mixed and error_of(cause) else ""
+        paragraph(f"{cause.summary}{error} ({cause.id})", 2, "- ")
+    if len(story.causes) > MAX_ALIKE:
+        say(f"  ... and {len(story.causes) - MAX_ALIKE:,} more; --json lists them all.")
+    paragraph(" ".join(first.details), 2, "The first:    ")
+    print_advice(first, fix)
+    if first.repair and first.repair.safety == "confirm":
+        paragraph(f"That repairs the first. --also {first.kind} repairs all of this kind.", 16, style="dim")
 
 
 def print_cause(finding: Finding, fix: str, said: set[str], name_source: bool) -> None:
     """`said` holds what the finding before has said, which is not repeated."""
-    print_headline(finding)
+    print_headline(finding.severity, finding.summary)
     paragraph(whereabouts(finding, with_source=name_source), LABEL_WIDTH, style="dim")
     for number, sentence in enumerate(finding.details):
         if number == 0 or sentence not in said:
@@ -48,7 +58,12 @@ def print_cause(finding: Finding, fix: str, said: set[str], name_source: bool) -
     if advice_of(finding) <= said:
         naming = f", with --also {finding.id}" if repair and repair.safety == "confirm" else ""
         paragraph(f"As above{naming}.", 2, "Now:          ")
-        return
+    else:
+        print_advice(finding, fix)
+
+
+def print_advice(finding: Finding, fix: str) -> None:
+    repair = finding.repair
     if finding.next_step:
         paragraph(finding.next_step, 2, "Now:          ")
     if repair:

@@ -7,7 +7,7 @@ from itertools import groupby
 from rich.cells import cell_len
 
 from unjam.base.clock import format_relative
-from unjam.base.text import printable
+from unjam.base.text import counted, printable
 from unjam.model.report import Job
 from unjam.terminal.output import paragraph, say, width
 
@@ -33,6 +33,8 @@ def print_jobs(jobs: Sequence[Job], now: datetime) -> None:
             print_row(cells, widths, {2: STATUS_STYLES.get(job.status, "bold red")})
             if job.file:
                 paragraph(job.file, 4, style="dim")
+            if job.extra_runs:
+                paragraph(f"{counted(job.extra_runs, 'extra run')} queued by hand, and yet to start", 4, style="yellow")
             if job.last_error:
                 when = f" {format_relative(job.last_error_at, now)}" if job.last_error_at else ""
                 paragraph(f"last error{when}: {job.last_error}", 4, style="dim")

@@ -7,11 +7,11 @@ from datetime import timedelta
 from threading import Event
 
 from unjam.base.errors import UnjamError
+from unjam.base.handles import handle_of
 from unjam.base.text import printable
 from unjam.base.urls import scheme_of
 from unjam.state.alerts import AlertStore
 from unjam.state.leases import Leases
-from unjam.watch.handles import handle_of
 from unjam.watch.incidents import Notice
 
 log = logging.getLogger("unjam")

@@ -46,7 +46,7 @@ def sightings(job: Job, counted_until: datetime, now: datetime) -> Iterator[tupl
         yield job.last_success, Hour(succeeded=1)
     if job.last_error_at:
         yield job.last_error_at, Hour(failed=1)
-    if job.overdue_since and job.missed_runs and job.status not in ("ok", "running", "waiting", "ended"):
+    if job.overdue_since and job.missed_runs and not job.is_well:
         yield job.overdue_since, Hour(missed=1)
         for start in last_day(now):
             end = min(start + HOUR - INSTANT, now)

@@ -6,12 +6,12 @@ from datetime import datetime
 from typing import Literal
 
 from unjam.base.clock import format_duration, format_moment, is_later
+from unjam.base.handles import handle_of
 from unjam.base.text import counted, listed
 from unjam.health.missing import MISSING
 from unjam.model.report import SEVERITIES, Finding, Report
 from unjam.schedulers.registry import kinds
 from unjam.settings.serve import ServeSettings
-from unjam.watch.handles import handle_of
 
 UNREACHABLE, EMPTY = "unreachable", "empty"
 

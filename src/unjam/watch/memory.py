@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from unjam.base.clock import is_later
+from unjam.base.handles import handle_of
 from unjam.cron import Cadence
 from unjam.model.report import Job
-from unjam.watch.handles import handle_of
 from unjam.watch.hours import Hour, with_news
 
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from datetime import datetime
 
 from unjam.base.clock import format_moment
+from unjam.base.handles import handle_of
 from unjam.base.text import counted, listed
 from unjam.health.missing import MISSING
 from unjam.health.status import with_statuses
 from unjam.model.report import MAX_IDS, Finding, Job, Report, worst_first
 from unjam.schedulers.registry import kinds
 from unjam.settings.source import Source
-from unjam.watch.handles import handle_of
 from unjam.watch.memory import Memory, Remembered, with_past
 
 NEXT_STEP = "Restart the application that registers {0}, or retire {0} on the board if that was meant."
@@ -27,7 +27,7 @@ def with_memory(report: Report, memory: Memory, retired: Set[str], source: Sourc
         key = reported.get((known.queue, known.name)) or reported.get((None, known.name))
         if key is None:
             key, finding = known.key, vanished(known, source.name)
-            if source.ignores(finding):
+            if source.ignores(finding, now):
                 continue
             findings.append(finding)
         jobs[key] = with_past(replace(known.as_job(source.name, now), key=key), known)
@@ -40,7 +40,7 @@ def with_memory(report: Report, memory: Memory, retired: Set[str], source: Sourc
     sure = {finding_id for finding_id, known in recalled.items() if known.is_surely_missed}
     findings = [replace(f, severity="critical") if f.id in sure else f for f in findings]
     victims = {finding_id: known for finding_id, known in recalled.items() if known.wiped_with > 1}
-    if victims and not source.ignores(cause := wipe(list(victims.values()), source.name)):
+    if victims and not source.ignores(cause := wipe(list(victims.values()), source.name), now):
         findings = [cause, *(replace(f, caused_by=cause.id) if f.id in victims else f for f in findings)]
     ordered = worst_first(findings)
     shown: list[Job] = [job for key, job in jobs.items() if key not in silenced]

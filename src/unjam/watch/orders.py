@@ -8,13 +8,13 @@ from typing import Self
 
 from unjam.base.clock import utcnow
 from unjam.base.errors import Refused
+from unjam.base.handles import handle_of
 from unjam.base.text import listed
 from unjam.health.missing import MISSING
 from unjam.model.report import MAX_IDS, Finding, Job, Report
 from unjam.service.session import Session
 from unjam.state.database import StateError
 from unjam.state.entry import Entry
-from unjam.watch.handles import handle_of
 from unjam.watch.rounds import SourceWatch
 
 SECONDS_TO_WAIT = 30

@@ -14,6 +14,7 @@ from sqlalchemy import Engine
 
 from unjam.base import urls
 from unjam.base.clock import utcnow
+from unjam.base.handles import handle_of
 from unjam.base.text import counted
 from unjam.service.sources import Settings
 from unjam.settings.source import Source
@@ -22,7 +23,6 @@ from unjam.state.history import History, prune
 from unjam.state.journal import Journal
 from unjam.state.leases import Leases
 from unjam.watch.delivery import AlertSender
-from unjam.watch.handles import handle_of
 from unjam.watch.heartbeat import Heartbeat
 from unjam.watch.rounds import SourceWatch
 

@@ -38,6 +38,7 @@ record: tools
 	$(BIN)/python -m scripts.record_scenes '$(ARGS)'
 
 test-all: tools
+	@$(INSTALL) mariadb pg_cron
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal --all-releases $(ARGS)
 
 lint: .venv/dev-installed
@@ -58,7 +59,7 @@ docs: .venv/dev-installed
 	$(BIN)/python -m scripts.kinds_page
 
 tools: $(NODE_MODULES)
-	@$(INSTALL) valkey redis postgres node chromium
+	@$(INSTALL) valkey redis postgres mysql node chromium
 
 # Pins the newest releases that pyproject.toml allows.
 constraints:

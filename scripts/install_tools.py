@@ -1,13 +1,15 @@
 """Put the programs that the demo, the tests and the benchmarks run into .tools, unless PATH has suitable ones.
 
-usage: python -m scripts.install_tools TOOL...   (demo-server redis valkey postgres node chromium)
+usage: python -m scripts.install_tools TOOL...   (demo-server redis valkey postgres mysql mariadb pg_cron node chromium)
 """
 
 import asyncio
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from tests.support import programs
@@ -18,7 +20,13 @@ CONDA_FORGE = {
     "redis": (programs.redis_binary, "redis-server >=7"),
     "valkey": (programs.valkey_binary, "valkey-server >=8"),
     "postgres": (programs.postgres_folder, "postgresql >=15"),
+    "mysql": (programs.mysql_binary, "mysql-server >=8"),
     "node": (programs.node_binary, "nodejs 24.*"),
+}
+# conda-forge lacks these. Each has what Debian's packages are called, as a pattern.
+DEBIAN = {
+    "mariadb": (programs.mariadb_binary, r"^mariadb-(server|client)-core$"),
+    "pg_cron": (programs.pg_cron_folder, r"^postgresql-[0-9]+(-cron)?$"),
 }
 
 
@@ -42,6 +50,26 @@ async def from_conda_forge(tool: str, spec: str) -> None:
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     await rattler.install(records, TOOLS / tool, cache_dir=cache / "packages", show_progress=False)
+
+
+def from_debian(tool: str, pattern: str) -> None:
+    """Unpacks the packages, and the libraries that this machine lacks for them. That needs no root."""
+
+    def output_of(*command: str | Path, **options) -> str:
+        return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, **options).stdout
+
+    if not shutil.which("apt-get"):
+        sys.exit(f"{tool} comes from Debian or Ubuntu: on another system, install it yourself")
+    print(f"Unpacking {tool} from the system's packages in .tools/{tool}", file=sys.stderr)
+    if os.geteuid() == 0:
+        subprocess.run(["apt-get", "update", "-qq"])
+    names = [line.split()[0] for line in output_of("apt-cache", "search", "--names-only", pattern).splitlines()]
+    planned = output_of("apt-get", "install", "--simulate", "--no-install-recommends", *names)
+    with tempfile.TemporaryDirectory() as folder:
+        output_of("apt-get", "download", "-qq", *names, *re.findall(r"(?m)^Inst (lib\S+)", planned), cwd=folder)
+        (TOOLS / tool).mkdir(parents=True, exist_ok=True)
+        for package in Path(folder).glob("*.deb"):
+            output_of("dpkg", "--extract", package, TOOLS / tool)
 
 
 def chromium_from_playwright() -> None:
@@ -73,6 +101,11 @@ def install(tool: str) -> None:
                 source()
         if not is_found(programs.chromium_path):
             sys.exit("Chromium could not be installed: put chromium or google-chrome on PATH")
+    elif tool in DEBIAN:
+        find, pattern = DEBIAN[tool]
+        if not is_found(find):
+            from_debian(tool, pattern)
+            find()
     else:
         find, spec = CONDA_FORGE[tool]
         if not is_found(find):

@@ -2,6 +2,8 @@
 
 import signal
 import subprocess
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
 
@@ -9,9 +11,19 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.command import Unjam  # noqa: E402
 from tests.support.scenes import DEFAULT_RELEASE, RELEASES  # noqa: E402
-from tests.support.servers import PostgresServer, RedisServer  # noqa: E402
+from tests.support.servers import MySQLServer, PostgresServer, RedisServer  # noqa: E402
 
-LIVE_FIXTURES = {"redis_server", "postgres_server", "postgres", "postgresql", "unjam", "release"}
+LIVE_FIXTURES = {
+    "redis_server",
+    "postgres_server",
+    "postgres",
+    "postgresql",
+    "mysql_server",
+    "mysql",
+    "mariadb",
+    "unjam",
+    "release",
+}
 
 
 def pytest_configure():
@@ -89,6 +101,26 @@ def postgres_server():
 def postgres_url(postgres_server):
     """The URL of an empty PostgreSQL database, as its superuser."""
     with postgres_server.database() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def mysql_servers():
+    """Gives this test process's server of a brand, and starts it when it is first asked for."""
+    with ExitStack() as running:
+        yield cache(lambda brand: running.enter_context(MySQLServer(brand)))
+
+
+@pytest.fixture(params=["mysql", pytest.param("mariadb", marks=pytest.mark.soak)])
+def mysql_server(request, mysql_servers):
+    """MySQL and, under --all-releases, MariaDB too."""
+    return mysql_servers(request.param)
+
+
+@pytest.fixture
+def mysql_url(mysql_server):
+    """The URL of an empty database there, as root."""
+    with mysql_server.database() as url:
         yield url
 
 

@@ -7,6 +7,8 @@ from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 import psycopg
+import pymysql
+from sqlalchemy import make_url
 
 from tests.support.judging import a_source
 from unjam.base.clock import parse_duration
@@ -42,7 +44,7 @@ def message(event, data=None, **more):
 
 class Store:
     def __init__(self, url):
-        self.url, self.is_sqlite = url, url.startswith("sqlite")
+        self.url, self.is_sqlite, self.is_mysql = url, url.startswith("sqlite"), url.startswith(("mysql", "mariadb"))
         self.path = url.removeprefix("sqlite:///")
 
     def connect(self):
@@ -50,6 +52,10 @@ class Store:
             connection = sqlite3.connect(self.path, isolation_level=None, timeout=30)
             connection.execute("PRAGMA synchronous = OFF")
             return connection
+        if self.is_mysql:
+            url, session = make_url(self.url), "SET time_zone = '+00:00', sql_mode = 'ANSI_QUOTES'"
+            place = {"host": url.host, "port": url.port, "user": url.username, "database": url.database}
+            return pymysql.connect(**place, autocommit=True, ssl_disabled=True, init_command=session)
         return psycopg.connect(self.url, autocommit=True, cursor_factory=psycopg.ClientCursor)
 
     def stored(self, value):
@@ -61,14 +67,14 @@ class Store:
     def sql(self, statement, *values):
         with closing(self.connect()) as connection:
             statement = statement if self.is_sqlite else statement.replace("%", "%%").replace("?", "%s")
-            cursor = connection.execute(statement, [self.stored(value) for value in values])
-            return cursor.fetchall() if cursor.description else []
+            cursor = connection.cursor()
+            cursor.execute(statement, [self.stored(value) for value in values])
+            return list(cursor.fetchall()) if cursor.description else []
 
     def deploy(self, *tables):
+        time = "TIMESTAMP_TEXT" if self.is_sqlite else "datetime(6)" if self.is_mysql else "timestamp"
         for name in tables or TABLES:
-            self.sql(
-                f"CREATE TABLE {name} ({TABLES[name]})".format(time="TIMESTAMP_TEXT" if self.is_sqlite else "timestamp")
-            )
+            self.sql(f"CREATE TABLE {name} ({TABLES[name]})".format(time=time))
         return self
 
     def add(self, table, *rows):

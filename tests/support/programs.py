@@ -77,6 +77,32 @@ def postgres_folder() -> Path:
 
 
 @cache
+def pg_cron_folder() -> Path:
+    """The programs of a PostgreSQL that has the pg_cron extension."""
+    for root in (TOOLS / "pg_cron", Path("/")):
+        for library in root.glob("usr/lib/postgresql/*/lib/pg_cron.so"):
+            return library.parents[1] / "bin"
+    raise MissingProgram("PostgreSQL with pg_cron (`make test-all` installs it)")
+
+
+@cache
+def mysql_binary() -> Path:
+    """The server of Oracle's MySQL. MariaDB also installs itself as mysqld."""
+    for program in _candidates("mysql", "mysqld", also=(Path("/usr/sbin"),)):
+        said, version = _version(program)
+        if "MariaDB" not in said and version >= (8, 0):
+            return program
+    raise MissingProgram("MySQL 8 or later")
+
+
+@cache
+def mariadb_binary() -> Path:
+    for program in _candidates("mariadb", "mariadbd", also=(TOOLS / "mariadb/usr/sbin", Path("/usr/sbin"))):
+        return program
+    raise MissingProgram("MariaDB (`make test-all` installs it)")
+
+
+@cache
 def chromium_path() -> Path:
     """A Chromium for Playwright's `launch(executable_path=...)`."""
     for program in _candidates("chromium", "chromium", "chromium-browser", "google-chrome"):

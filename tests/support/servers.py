@@ -1,4 +1,4 @@
-"""Throwaway Redis, Valkey and PostgreSQL servers on loopback."""
+"""Throwaway Redis, Valkey, PostgreSQL, MySQL and MariaDB servers on loopback."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import redis
 
-from tests.support.programs import TOOLS, postgres_folder, valkey_binary
+from tests.support.programs import TOOLS, mariadb_binary, mysql_binary, postgres_folder, valkey_binary
 from tests.support.waiting import wait_until
 
 PORT_ATTEMPTS = 5
@@ -196,6 +196,80 @@ class PostgresServer:
 
     def stop(self):
         self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+class MySQLServer:
+    """A running MySQL, or MariaDB, whose root has no password. `with server.database() as url` gives a database.
+
+    Its own zone is not UTC, so that nothing passes by chance.
+    """
+
+    def __init__(self, brand="mysql"):
+        self.brand, self.folder = brand, Path(tempfile.mkdtemp(prefix=f"unjam-{brand}-"))
+        self.binary = mysql_binary() if brand == "mysql" else mariadb_binary()
+        prefix = self.binary.parents[1]
+        libraries = os.pathsep.join(str(folder) for folder in prefix.glob("lib/*-linux-gnu"))
+        self._env = os.environ | {"LD_LIBRARY_PATH": libraries}
+        self._options = [
+            "--no-defaults",
+            f"--basedir={prefix}",
+            f"--datadir={self.folder}/data",
+            f"--tmpdir={self.folder}",
+        ]
+        self._options += ["--user=root"] * (os.geteuid() == 0)
+        self._options += [
+            "--innodb-flush-log-at-trx-commit=0",
+            "--skip-innodb-doublewrite",
+            "--skip-performance-schema",
+        ]
+        self._options += ["--innodb-flush-method=nosync", "--skip-log-bin"]
+        if brand == "mysql":
+            self._options += ["--mysqlx=0", "--innodb-redo-log-capacity=16M"]
+            making = [self.binary, *self._options, "--initialize-insecure"]
+        else:
+            making = [prefix / "bin/mariadb-install-db", *self._options, "--auth-root-authentication-method=normal"]
+            making += ["--skip-test-db", "--force", "--innodb-log-file-size=16M"]
+        try:
+            made = subprocess.run(making, capture_output=True, text=True, env=self._env)
+            if made.returncode:
+                raise ServerDidNotStart(made.stdout + made.stderr)
+            _on_a_free_port(self._start)
+        except BaseException:
+            shutil.rmtree(self.folder)
+            raise
+        self.url = f"{brand}://root@127.0.0.1:{self.port}"
+
+    def _start(self, port):
+        self.port, self.socket = port, self.folder / "socket"
+        place = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={self.socket}", "--default-time-zone=-08:00"]
+        command, ready = [self.binary, *self._options, *place], ("ready for connections",)
+        self.process = _launch(command, self.folder / "server.log", ready, env=self._env)
+
+    def execute(self, statement):
+        import pymysql
+
+        with pymysql.connect(unix_socket=str(self.socket), user="root", autocommit=True, ssl_disabled=True) as root:
+            root.query(statement)
+
+    @contextmanager
+    def database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        self.execute(f"create database {name} character set utf8mb4")
+        try:
+            yield f"{self.url}/{name}"
+        finally:
+            self.execute(f"drop database if exists {name}")
+
+    def stop(self):
+        self.process.kill()
         self.process.wait()
         shutil.rmtree(self.folder, ignore_errors=True)
 

@@ -1,5 +1,7 @@
 """The guard's tables. They are a stored format: a change is a new migration, and a released one is never edited."""
 
+from typing import Any
+
 from sqlalchemy import BigInteger, Column, Connection, DateTime, Index, MetaData, Table, Text, Unicode
 
 from unjam.stores.sql import tables
@@ -12,7 +14,12 @@ INTERRUPTED = "interrupted by restart"  # The error of a run that was closed for
 
 
 def create_first_tables(connection: Connection, schema: str | None) -> None:
+    from sqlalchemy.dialects.mysql import DATETIME
+
     moment = DateTime(timezone=True).with_variant(Text(), "sqlite").with_variant(DateTime(), "hana")
+    moment = moment.with_variant(DATETIME(fsp=6), "mysql")
+    # Names that differ in letter case are different jobs.
+    on_mysql: dict[str, Any] = {"mysql_engine": "InnoDB", "mysql_charset": "utf8mb4", "mysql_collate": "utf8mb4_bin"}
     metadata = MetaData(schema=schema)
     Table(
         JOBS,
@@ -28,6 +35,7 @@ def create_first_tables(connection: Connection, schema: str | None) -> None:
         Column("last_success_at", moment),
         Column("last_error_at", moment),
         Column("last_error", Unicode(2000)),
+        **on_mysql,
     )
     Table(
         RUNS,
@@ -41,6 +49,7 @@ def create_first_tables(connection: Connection, schema: str | None) -> None:
         Column("duration_ms", BigInteger),
         Column("error", Unicode(2000)),
         Index("unjam_guard_runs_by_job", "job", "status", "started_at"),
+        **on_mysql,
     )
     metadata.create_all(connection)
 

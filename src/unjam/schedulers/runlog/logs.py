@@ -38,7 +38,11 @@ class Log:
     @property
     def job(self) -> Expression:
         column, key = self.table[self.layout.job], self.layout.job_json_key
-        return self.backend.json_member(column, key) if key else column
+        return self.backend.exactly(self.backend.json_member(column, key) if key else column)
+
+    @property
+    def status(self) -> Expression:
+        return self.backend.exactly(self.table[self.layout.status])
 
     @property
     def started(self) -> Expression:

@@ -21,7 +21,7 @@ def totals(log: Log, sample: object, hours: Sequence[object]) -> Query:
     duration = duration_ms(log, sample)
     parts = [
         log.job.label("job"),
-        log.table[log.layout.status].label("status"),
+        log.status.label("status"),
         duration_class(duration).label("duration_class"),
     ]
     if hours:

@@ -22,6 +22,8 @@ from unjam.stores.sql.times import FIRST_UNIX_MS, read_moment, written_like
 SCHEMA_OPTIONS = ("schema", "currentSchema")
 POOL_OPTIONS = ("pgbouncer", "connection_limit", "pool_timeout")
 UNREADABLE = "the URL cannot be read: write it as SCHEME://USER:PASSWORD@HOST:PORT/DATABASE, with %40 for an @"
+LOCKED = "a table or row is locked by another transaction; try again when that is over"
+READ_ONLY = "the database is read-only, as a replica is; connect to the primary"
 LOST = re.compile(r"server closed the connection|consuming input failed|terminating connection|connection is lost")
 
 
@@ -79,7 +81,7 @@ class Backend(ABC):
         if LOST.search(said):
             return ConnectionLost(f"the connection to {place} was lost")
         if re.search("permission denied|insufficient privilege|row-level security", said):
-            return UnjamError(f"{excerpt(said)}; the user needs SELECT to scan, and UPDATE to repair")
+            return denied(excerpt(said))
         return UnjamError(f"{place}: {excerpt(said)}")
 
     def message_of(self, error: BaseException) -> str:
@@ -99,6 +101,10 @@ class Backend(ABC):
     def groups(self, connection: Connection, query: Query) -> Sequence[Row[Any]]:
         """Runs a GROUP BY over many rows that gives few."""
         return connection.execute(query).all()
+
+    def exactly(self, text: Expression) -> Expression:
+        """A name or a status, such that comparing and grouping heed its letter case and accents."""
+        return text
 
     def beginning(self, text: Expression) -> Expression:
         return func.substring(text, constant(1), constant(LONGEST_TEXT))
@@ -122,6 +128,10 @@ class Backend(ABC):
     @abstractmethod
     def unix_seconds(self, time: Expression, sample: object) -> Expression:
         """Of a timestamp or a text, of which `sample` is one."""
+
+
+def denied(said: str) -> UnjamError:
+    return UnjamError(f"{said}; the user needs SELECT to scan, and UPDATE to repair")
 
 
 def place_of(url: URL) -> str:

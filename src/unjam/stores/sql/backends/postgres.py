@@ -25,15 +25,12 @@ from sqlalchemy import (
 )  # fmt: skip
 
 from unjam.base.errors import ConnectionLost, UnjamError
-from unjam.stores.sql.backends.backend import Backend, EngineOptions, place_of
+from unjam.stores.sql.backends.backend import LOCKED, READ_ONLY, Backend, EngineOptions, place_of
 from unjam.stores.sql.expressions import Expression, Query, constant
 
 DEEPEST_JSON = 8
 JSON_STRING = r'(?:[^"\\]|\\.)*'
-ERRORS = {
-    "55P03": "a table or row is locked by another transaction; try again when that is over",
-    "25006": "the database is read-only, as a replica is; connect to the primary",
-}
+ERRORS = {"55P03": LOCKED, "25006": READ_ONLY}
 # How libpq begins, once for each address that it has tried.
 ATTEMPT = re.compile(r"connection (?:is bad|failed): |connection to server .*? failed: |(?:FATAL|ERROR): +")
 

@@ -1,0 +1,63 @@
+"""The options of a MySQL URL, as JDBC, Prisma, the mysql client and the Python, Node and Go drivers spell them."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from unjam.base.errors import UnjamError
+
+YES, NO = ("true", "1", "yes"), ("false", "0", "no")
+STRENGTHS = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
+# What each value asks for. Names and values are in lower case, without `-` and `_`.
+MODES: dict[str, dict[str, str]] = {
+    "sslmode": {mode.replace("_", ""): mode for mode in STRENGTHS}
+    | {"disable": "disabled", "prefer": "preferred", "require": "required"}
+    | {"trust": "required", "verifyfull": "verify_identity"},
+    "sslaccept": {"strict": "verify_identity", "acceptinvalidcerts": "required"},
+    "ssldisabled": dict.fromkeys(YES, "disabled") | dict.fromkeys(NO, "preferred"),
+    "tls": {"true": "verify_identity", "false": "disabled", "skipverify": "required", "preferred": "preferred"},
+    **{name: dict.fromkeys(YES, "required") | dict.fromkeys(NO, "disabled") for name in ("ssl", "usessl")},
+}
+# These only add a check, so a "no" asks for nothing.
+CHECKS = {
+    "requiressl": "required",
+    "verifyservercertificate": "verify_ca",
+    "sslverifycert": "verify_ca",
+    "sslverifyidentity": "verify_identity",
+    "sslcheckhostname": "verify_identity",
+}
+PATHS = {"sslca": "ca", "serversslcert": "ca", "sslcert": "cert", "sslkey": "key", "sslcapath": "capath"}
+SOCKETS = ("socket", "unixsocket", "localsocket", "socketpath")
+# JDBC's lists of protocols and ciphers are left to Python's defaults.
+ABOUT_TLS = re.compile(r"(?!enabled|tlsversions).*(?:ssl|tls|cert|keystore|truststore)")
+
+
+def driver_options(options: Mapping[str, str]) -> dict[str, Any]:
+    """PyMySQL's arguments. An option that tunes the application's driver is dropped, but none that asks for TLS."""
+    files: dict[str, Any] = {}
+    modes, socket = [], None
+    for name, value in options.items():
+        key = plain(name)
+        if key in PATHS:
+            files[PATHS[key]] = value
+        elif key in SOCKETS:
+            socket = value
+        elif plain(value) in MODES.get(key, ()):
+            modes.append(MODES[key][plain(value)])
+        elif key in CHECKS and plain(value) in YES + NO:
+            modes += [CHECKS[key]] * (plain(value) in YES)
+        elif ABOUT_TLS.match(key):
+            raise UnjamError("the URL has a TLS option that unjam cannot follow: use ssl-mode, and ssl-ca=FILE.pem")
+    if "cert" in files and not files.keys() & {"key", "ca"}:  # Prisma's name for the CA.
+        files["ca"] = files.pop("cert")
+    implied = "verify_ca" if files.keys() & {"ca", "capath"} else "required" if files else "preferred"
+    mode = max(modes, key=STRENGTHS.index, default=implied)
+    if mode in ("disabled", "preferred"):
+        return {"unix_socket": socket, "ssl_disabled": mode == "disabled"}
+    mode = max(mode, implied, key=STRENGTHS.index)
+    checks = {"verify_mode": mode != "required", "check_hostname": mode == "verify_identity"}
+    return {"unix_socket": socket, "ssl": files | checks}
+
+
+def plain(word: str) -> str:
+    return re.sub("[-_]", "", word.lower())

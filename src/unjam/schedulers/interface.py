@@ -1,7 +1,7 @@
 """What a scheduler declares, and what it implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from unjam.base.errors import Refused
 from unjam.base.text import Progress, no_progress
 from unjam.health.rules import Rules
+from unjam.model.detail import JobQuery, PastRun
 from unjam.model.facts import Extra, Facts, RunHistory
 from unjam.model.repair import Change, Repair, Result
 from unjam.settings.source import Source
@@ -61,6 +62,13 @@ class Scheduler(ABC, Generic[Store, Extra]):
     def absence(self) -> str:
         """Says more than `looks_for` does, when the store holds no scheduler at all."""
         return ""
+
+    def past_runs(self, facts: Facts[Extra], job: JobQuery) -> Iterable[PastRun]:
+        """A job's latest `MAX_RUNS` or so, in any order. Without any, its page shows what the facts tell.
+
+        It never writes. It opens a connection of its own, since a watcher's next scan may be using the shared one.
+        """
+        return ()
 
     def changes(self, repair: Repair) -> Iterator[Change]:
         """Reads what the repair would change, in small batches. Each is applied before the next is asked for."""

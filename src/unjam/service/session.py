@@ -44,6 +44,7 @@ class Session:
         self.source, self.journal = source, journal
         self._owing: dict[str, dict[str, Job]] = {}
         self.rules: dict[str, Rules[Any]] = {}  # Of the last scan, by scheduler.
+        self.last_rules = self.rules  # Of the last scan that has ended, which any thread may read.
         self._schedulers: dict[str, Scheduler[Any, Any]] = {}
 
     def __enter__(self) -> Self:
@@ -87,6 +88,8 @@ class Session:
                 return self._scan(progress, watching)
         except Exception as error:  # A fault in unjam must not hide the other sources, or end a watcher.
             return unchecked(self.source, self._explained(error))
+        finally:
+            self.last_rules = self.rules
 
     def _scan(self, progress: Progress, watching: bool) -> Report:
         parts: list[Part] = []

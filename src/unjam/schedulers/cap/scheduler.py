@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from unjam.model.detail import JobQuery, PastRun
 from unjam.model.facts import Facts, Gap
 from unjam.model.repair import Change, Repair, Result
 from unjam.schedulers.cap import repairs
 from unjam.schedulers.cap.extra_run import Copy
 from unjam.schedulers.cap.facts import facts_of
 from unjam.schedulers.cap.outbox import Outbox
+from unjam.schedulers.cap.past_runs import past_runs
 from unjam.schedulers.cap.reader import Reader, find_outbox
 from unjam.schedulers.cap.rules import CapRules
 from unjam.schedulers.cap.snapshot import OutboxSnapshot
@@ -35,6 +37,10 @@ class Cap(Scheduler[SqlStore, OutboxSnapshot]):
         notes = reader.notes + [NO_CLAIMS] * ("status" not in table and messages.backend.is_row_locked is NEVER)
         gaps = [*(Gap(note, hides_schedules=not facts.extra.is_complete) for note in notes), *facts.not_checked]
         return replace(facts, checked=[table.name], not_checked=gaps, schema=table.schema, clock_lead=reader.clock_lead)
+
+    def past_runs(self, facts: Facts[OutboxSnapshot], job: JobQuery) -> list[PastRun]:
+        with self.store.database.reading() as connection:
+            return list(past_runs(connection, self._messages, Outbox(facts.extra, self.source), job))
 
     def changes(self, repair: Repair) -> Iterator[Change]:
         """The target is the rows."""

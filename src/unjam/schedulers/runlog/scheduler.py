@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy import Connection
 
+from unjam.model.detail import JobQuery, PastRun
 from unjam.model.facts import Facts
 from unjam.model.repair import Change, Repair, Result
 from unjam.schedulers.interface import ScanContext, Scheduler
 from unjam.schedulers.runlog import RUN_TABLES
 from unjam.schedulers.runlog.facts import facts_of
 from unjam.schedulers.runlog.logs import Found, Log, find_guard_log, find_logs
+from unjam.schedulers.runlog.past_runs import past_runs
 from unjam.schedulers.runlog.reader import Reader
 from unjam.schedulers.runlog.repairs import close_guarded_runs, closings
 from unjam.schedulers.runlog.rules import RunLogRules
@@ -32,6 +34,10 @@ class RunLogs(Scheduler[SqlStore, RunLogSnapshot]):
                 return None
             self._logs = {log.table.name: log for log in found.logs}
             return facts_of(Reader(connection, with_activity=context.watching).read(found), self.source)
+
+    def past_runs(self, facts: Facts[RunLogSnapshot], job: JobQuery) -> list[PastRun]:
+        with self.store.database.reading() as connection:
+            return [run for log in self._logs.values() for run in past_runs(connection, log, job.name)]
 
     def changes(self, repair: Repair) -> Iterator[Change]:
         return closings(self.store.database, self._logs[repair.target[0].table], repair.target)

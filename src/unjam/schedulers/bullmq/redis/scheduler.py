@@ -5,11 +5,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from unjam.base.text import listed
+from unjam.model.detail import JobQuery, PastRun
 from unjam.model.facts import Facts
 from unjam.model.repair import Change, Repair, Result
 from unjam.schedulers.bullmq import APP_DIR
 from unjam.schedulers.bullmq.facts import Application, facts_of
 from unjam.schedulers.bullmq.medusa.app_source import read_jobs
+from unjam.schedulers.bullmq.redis.past_runs import past_runs
 from unjam.schedulers.bullmq.redis.reader import Reader
 from unjam.schedulers.bullmq.rules import BullMQRules
 from unjam.schedulers.interface import ScanContext, Scheduler
@@ -44,6 +46,10 @@ class BullMQ(Scheduler[RedisStore, Application]):
             return facts
         self._unused = [str(queue.name) for queue in snapshot.queues]
         return None
+
+    def past_runs(self, facts: Facts[Application], job: JobQuery) -> list[PastRun]:
+        queue = next((queue for queue in facts.extra.store.queues if queue.name.base == job.queue), None)
+        return past_runs(self.store.url, queue, job) if queue else []
 
     def absence(self) -> str:
         if self._unused:

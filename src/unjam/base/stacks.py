@@ -1,0 +1,33 @@
+"""Stack traces from a store, made as safe to show as its error texts."""
+
+import re
+
+from unjam.base.text import LONGEST_EXCERPT, excerpt, without_secrets
+
+MAX_LINES = 60
+LONGEST_STACK = 30_000
+FRAME = re.compile(r"^\s+at \S", re.MULTILINE)  # Of Node, Java and .NET.
+# Node prints an error's properties after its last frame, and they may hold a request or a record.
+PROPERTIES = re.compile(r"^(\s+at .*) \{$[\s\S]*", re.MULTILINE)
+PYTHON = "Traceback (most recent call last):"
+
+
+def stack_of(printed: str, read_up_to: int = LONGEST_STACK) -> tuple[str, ...]:
+    """The lines of a printed error, or none if it is only a message. `read_up_to` is where its reader cut it."""
+    text = printed[:LONGEST_STACK]
+    if len(text) >= min(read_up_to, LONGEST_STACK):  # Half a URL would keep its password.
+        text = text.rpartition("\n")[0] + "\n..."
+    if not (FRAME.search(text) or PYTHON in text):
+        return ()
+    text = without_secrets(PROPERTIES.sub(r"\1", text.replace("\r\n", "\n")))
+    lines = [line.expandtabs(4).rstrip() for line in text.split("\n") if line.strip()]
+    if (more := len(lines) - MAX_LINES) > 1:
+        lines[MAX_LINES // 2 : -MAX_LINES // 2] = [f"    ... {more:,} more lines"]
+    return tuple(line if len(line) <= LONGEST_EXCERPT else line[: LONGEST_EXCERPT - 3] + "..." for line in lines)
+
+
+def message_of(printed: str) -> str:
+    """A printed error without its frames."""
+    if printed.startswith(PYTHON):
+        return excerpt(next(line for line in reversed(printed.splitlines()) if line[:1].strip()))
+    return excerpt(FRAME.split(printed, 1)[0]) or excerpt(printed)

@@ -1,0 +1,125 @@
+"""One job in full: what `unjam show` prints and the job's page draws. `Shown.to_json` is the contract."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from unjam.base.clock import format_moment
+from unjam.base.grouping import grouped
+from unjam.base.text import without_identifiers
+from unjam.model.facts import Fact
+from unjam.model.report import FINDING_FIELDS, JOB_FIELDS, SCHEMA, Finding, Job, Report, pick
+
+Outcome = Literal["succeeded", "failed", "retrying"]
+
+MAX_RUNS = 50
+
+
+class JobQuery(Fact, frozen=True, kw_only=True):
+    """Whose runs a scheduler is asked for, in the terms of its own facts."""
+
+    name: str
+    schedule: str | None = None  # A `Schedule.key`. None for a plain job, which goes by its name.
+    queue: str | None = None  # A `Queue.key`.
+    failed_ids: tuple[str, ...] = ()  # Those that its findings name, which may be older than its recent runs.
+
+
+class PastRun(Fact, frozen=True, kw_only=True):
+    """A run, or a run's latest attempt, that has ended. It never holds a payload or a result."""
+
+    id: str = ""
+    outcome: Outcome
+    started: datetime | None = None
+    ended: datetime | None = None
+    attempts: int | None = None
+    error: str | None = None  # Through `excerpt` or `message_of`.
+    stack: tuple[str, ...] = ()  # Through `stack_of`.
+    is_extra: bool = False  # It was queued by hand.
+
+    @property
+    def at(self) -> datetime | None:
+        return self.ended or self.started
+
+    @property
+    def duration(self) -> timedelta | None:
+        return self.ended - self.started if self.started and self.ended and self.ended >= self.started else None
+
+
+class Work(NamedTuple):
+    """A run that is under way, or work that could start."""
+
+    id: str
+    job: str | None
+    state: Literal["running", "abandoned", "waiting"]
+    since: datetime
+    size: int = 1
+
+
+class Error(NamedTuple):
+    """The runs that failed in one way."""
+
+    message: str
+    runs: int
+    last: datetime | None
+    stack: tuple[str, ...]  # The newest that is kept.
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobDetail:
+    job: Job
+    now: datetime  # By the store's clock.
+    findings: tuple[Finding, ...] = ()  # Worst first, with what stops its queue.
+    next_runs: tuple[datetime, ...] = ()
+    current: tuple[Work, ...] = ()  # Its own.
+    ahead: tuple[Work, ...] = ()  # Of other jobs, while it has work that waits.
+    queue_notes: tuple[str, ...] = ()  # What else decides when its work starts.
+    runs: tuple[PastRun, ...] = ()  # Newest first.
+    not_checked: tuple[str, ...] = ()
+
+    @cached_property
+    def errors(self) -> list[Error]:
+        """Newest first."""
+        failed = (run for run in self.runs if run.outcome != "succeeded" and run.error)
+        return [
+            Error(runs[0].error or "", len(runs), runs[0].at, next((run.stack for run in runs if run.stack), ()))
+            for runs in grouped(failed, lambda run: without_identifiers(run.error or "")).values()
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        run_fields = ("id", "outcome", "started", "ended", "duration", "attempts", "error", "is_extra")
+        return {
+            **pick(self.job, (*JOB_FIELDS, "key", "extra_runs")),
+            **pick(self, ("next_runs", "queue_notes", "not_checked")),
+            "current": [pick(work, Work._fields) for work in self.current],
+            "ahead": [pick(work, Work._fields) for work in self.ahead],
+            "runs": [pick(run, run_fields) for run in self.runs],
+            "errors": [pick(error, Error._fields) for error in self.errors],
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shown:
+    """A job with its findings, or a finding with its cause, its victims and, if it is about one, its job."""
+
+    report: Report  # Of the whole scan.
+    finding: Finding | None = None  # The one that was asked for.
+    findings: tuple[Finding, ...]
+    detail: JobDetail | None
+
+    @property
+    def exit_status(self) -> int:
+        own = self.finding.source if self.finding else self.detail and self.detail.job.source
+        if any(source.error for source in self.report.sources if source.name == own):
+            return 2
+        return int(any(finding.needs_attention for finding in self.findings))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "scanned_at": format_moment(self.report.scanned_at),
+            "sources": [pick(source, ("name", "url", "error")) for source in self.report.sources],
+            "finding": self.finding and self.finding.id,
+            "job": self.detail and self.detail.to_json(),
+            "findings": [pick(finding, (*FINDING_FIELDS, "details")) for finding in self.findings],
+        }

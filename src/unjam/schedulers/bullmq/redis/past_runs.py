@@ -1,0 +1,99 @@
+"""A job's recent runs with their stack traces. Of a job's hash, `data` and `returnvalue` are never asked for."""
+
+import msgspec
+
+from unjam.base.stacks import stack_of
+from unjam.model.detail import MAX_RUNS, JobQuery, Outcome, PastRun
+from unjam.schedulers.bullmq.context import moment
+from unjam.schedulers.bullmq.keys import EXTRA_RUN_PREFIX, State, run_series_of
+from unjam.schedulers.bullmq.record import Record
+from unjam.schedulers.bullmq.redis.reader.gaps import Gaps
+from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
+from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Run
+from unjam.schedulers.bullmq.ticks import Ticks
+from unjam.stores.redis.connection import Connection, text
+
+# How far back a state is searched. A tick shows in its id whose it is; a plain job's name costs a read.
+TICKS_SEARCHED, NAMES_SEARCHED = 50_000, 5_000
+MAX_STACK_BYTES = 256 * 1024
+
+
+def past_runs(url: str, queue: QueueSnapshot, job: JobQuery) -> list[PastRun]:
+    with Connection(url) as connection:
+        return connection.run([RunReader(QueueReader(connection, queue.name, Gaps()), queue, job).read()])[0]
+
+
+class RunReader:
+    def __init__(self, reader: QueueReader, queue: QueueSnapshot, job: JobQuery) -> None:
+        self.reader, self.queue, self.job, self.ticks = reader, queue, job, Ticks(queue)
+        self.member = job.schedule and job.schedule.removeprefix(queue.name.base)
+
+    async def read(self) -> list[PastRun]:
+        seen = self.ticks.runs.get(self.member or "", [])[:MAX_RUNS]
+        outcomes = dict.fromkeys(self.job.failed_ids, False) | {run.id: run.succeeded for run in seen}
+        outcomes |= dict.fromkeys(await self.newest("completed"), True)
+        outcomes |= dict.fromkeys(await self.newest("failed"), False)
+        kept = [r for r in (await self.reader.records(outcomes)).values() if r.finished and self.is_own(r)]
+        retried = [job.record for job in self.queue.queued if job.record.reason and self.is_own(job.record)][:MAX_RUNS]
+        stacks = await self.stacks([record.id for record in (*kept, *retried) if not outcomes.get(record.id)])
+        runs = {run.id: logged_run(run) for run in seen}
+        runs |= {r.id: kept_run(r, "retrying", stacks) for r in retried}
+        runs |= {r.id: kept_run(r, "succeeded" if outcomes[r.id] else "failed", stacks) for r in kept}
+        return list(runs.values())
+
+    def is_own(self, record: Record) -> bool:
+        if self.member:
+            return self.is_run_of_schedule(record.id) or record.schedule == self.member
+        return record.id in self.job.failed_ids or (record.name == self.job.name and not record.schedule)
+
+    def is_run_of_schedule(self, job_id: str) -> bool:
+        return self.ticks.member_of(run_series_of(job_id) or "") == self.member
+
+    async def newest(self, state: State) -> list[str]:
+        found: list[str] = []
+        left = TICKS_SEARCHED if self.member else NAMES_SEARCHED
+        async for page in self.reader.pages(state, left):
+            ids, left = list(map(text, page[:left])), left - len(page)
+            if self.member:
+                found += filter(self.is_run_of_schedule, ids)
+            else:
+                names = await self.reader.read([("HGET", self.reader.key(job_id), "name") for job_id in ids])
+                found += (id for id, name in zip(ids, names, strict=True) if text(name or b"") == self.job.name)
+            if left <= 0 or len(found) >= MAX_RUNS:
+                break
+        return found[:MAX_RUNS]
+
+    async def stacks(self, ids: list[str]) -> dict[str, tuple[str, ...]]:
+        """Of each one's last attempt."""
+        sizes = await self.reader.read([("HSTRLEN", self.reader.key(id), "stacktrace") for id in ids])
+        ids = [id for id, size in zip(ids, sizes, strict=True) if size and size <= MAX_STACK_BYTES]
+        fields = await self.reader.read([("HGET", self.reader.key(id), "stacktrace") for id in ids])
+        return {id: last_stack(field) for id, field in zip(ids, fields, strict=True) if field}
+
+
+def last_stack(field: bytes) -> tuple[str, ...]:
+    try:
+        attempts = msgspec.json.decode(field, type=list[str | None])
+    except ValueError:
+        return ()
+    return stack_of(attempts[-1] or "") if attempts else ()
+
+
+def kept_run(record: Record, outcome: Outcome, stacks: dict[str, tuple[str, ...]]) -> PastRun:
+    return PastRun(
+        id=record.id,
+        outcome=outcome,
+        started=moment(record.started),
+        ended=moment(record.finished),
+        attempts=record.attempts_made or None,
+        error=None if outcome == "succeeded" else record.reason or "No reason was stored",
+        stack=stacks.get(record.id, ()),
+        is_extra=record.id.startswith(EXTRA_RUN_PREFIX),
+    )
+
+
+def logged_run(run: Run) -> PastRun:
+    """One whose record is gone, and that the event log still shows."""
+    outcome: Outcome = "succeeded" if run.succeeded else "failed"
+    is_extra = run.id.startswith(EXTRA_RUN_PREFIX)
+    return PastRun(id=run.id, outcome=outcome, ended=moment(run.finished), error=run.reason, is_extra=is_extra)

@@ -1,0 +1,99 @@
+"""One job or finding in full."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from unjam.base.clock import format_duration, format_moment, format_relative
+from unjam.base.text import counted, non_empty
+from unjam.model.detail import JobDetail, Shown, Work
+from unjam.terminal.findings import print_cause, print_victims
+from unjam.terminal.jobs import STATUS_STYLES
+from unjam.terminal.output import paragraph, say
+from unjam.terminal.report import print_notes
+
+MAX_RUNS_PRINTED = 15
+BAR_WIDTH = 16
+OUTCOME_STYLES = {"succeeded": "green", "failed": "bold red", "retrying": "yellow"}
+
+
+def print_shown(shown: Shown, fix: str) -> None:
+    """`fix` is the command that repairs these sources."""
+    if shown.detail:
+        print_summary(shown.detail)
+    victims = [finding for finding in shown.findings if shown.finding and finding.caused_by == shown.finding.id]
+    for finding in shown.findings:
+        if finding not in victims:
+            print_cause(finding, fix, set(), len(shown.report.sources) > 1)
+            print_victims(victims if finding is shown.finding else ())
+            say()
+    if detail := shown.detail:
+        print_work("Now", detail.current, detail.now)
+        print_work("Ahead of it", detail.ahead, detail.now)
+        print_notes("Its queue", detail.queue_notes)
+        print_runs(detail)
+        print_errors(detail)
+        print_notes("Not checked", detail.not_checked)
+
+
+def print_summary(detail: JobDetail) -> None:
+    job, now = detail.job, detail.now
+    say((job.name, "bold"), "  ", (job.status, STATUS_STYLES.get(job.status, "bold red")))
+    words = job.cadence and job.cadence.in_words()
+    pattern = f"  [{job.schedule}]" if job.cadence and job.cadence.pattern and words != str(job.cadence) else ""
+    lines = {
+        "Source:": [", ".join(non_empty(job.source, job.queue and f"queue {job.queue}", job.file))],
+        "Schedule:": [f"{words}{pattern}" if words else "none is stored"],
+        "Last success:": [when(job.last_success, now)] if job.last_success else [],
+        "Missed:": [counted(job.missed_runs, "run")] if job.missed_runs else [],
+        "Next runs:": [when(moment, now) for moment in detail.next_runs],
+        "Extra runs:": [f"{job.extra_runs:,} queued by hand, and yet to start"] if job.extra_runs else [],
+    }
+    for label, values in lines.items():
+        for number, value in enumerate(values):
+            paragraph(value, 2, ("" if number else label).ljust(14))
+    say()
+
+
+def when(moment: datetime, now: datetime) -> str:
+    return f"{format_moment(moment)}  {format_relative(moment, now)}"
+
+
+def print_work(heading: str, work: Sequence[Work], now: datetime) -> None:
+    def told(each: Work) -> str:
+        which = f"{each.size:,} of them" if each.size > 1 else each.id
+        return f"{each.job or 'A job'}: {each.state} for {format_duration(now - min(each.since, now))} ({which})"
+
+    print_notes(heading, list(map(told, work)))
+
+
+def print_runs(detail: JobDetail) -> None:
+    runs = detail.runs[:MAX_RUNS_PRINTED]
+    say(("Recent runs", "bold"))
+    longest = max((run.duration for run in runs if run.duration), default=timedelta.max)
+    for run in runs:
+        took = "" if run.duration is None else format_duration(run.duration)
+        bar = "" if run.duration is None else "#" * max(1, round(BAR_WIDTH * (run.duration / longest)))
+        notes = non_empty(f"{run.attempts} attempts" if (run.attempts or 0) > 1 else "", "extra run" * run.is_extra)
+        say(
+            f"  {format_moment(run.at) if run.at else '-':22}",
+            (f"{run.outcome:10}", OUTCOME_STYLES[run.outcome]),
+            f"{took:>8} ",
+            (f"{bar:{BAR_WIDTH}} ", "dim"),
+            ", ".join(notes),
+        )
+    if not runs:
+        say("  The store shows none.")
+    elif len(detail.runs) > len(runs):
+        say(f"  ... and {len(detail.runs) - len(runs):,} more; --json lists them.")
+    say()
+
+
+def print_errors(detail: JobDetail) -> None:
+    for error in detail.errors:
+        last = f", last {format_relative(error.last, detail.now)}" if error.last else ""
+        say((f"Error in {counted(error.runs, 'run')}{last}", "bold"))
+        if not any(error.message in line for line in error.stack):
+            paragraph(error.message, 2)
+        for line in error.stack:
+            say("  ", (line, "dim" if line[:1].isspace() else ""))
+        say()

@@ -19,7 +19,7 @@ from tests.support.servers import RedisServer
 from tests.support.waiting import wait_until
 from unjam.schedulers.bullmq import targets
 from unjam.schedulers.bullmq.redis import repairs
-from unjam.schedulers.bullmq.redis.repairs import scripts
+from unjam.schedulers.bullmq.redis.repairs import retries, scripts
 from unjam.schedulers.bullmq.redis.repairs.fingerprint import fingerprint_of
 from unjam.service.repairing import Repairer
 from unjam.stores.redis.connection import Connection
@@ -223,7 +223,7 @@ def test_acl_in_the_manual_is_enough_to_scan_repair_and_undo(redis_server, unjam
 def test_every_command_of_a_script_is_among_those_that_are_checked_beforehand():
     source = "".join(path.read_text() for path in Path(scripts.FOLDER).iterdir())
     used = set(re.findall(r'(?:call\(|at_front and |"RPUSH" or )"([A-Z]+)"', source))
-    assert used == {sample.split()[0] for sample in scripts.COMMANDS}
+    assert used == {sample.split()[0] for sample in (*scripts.COMMANDS, *retries.Retry.more_commands)}
 
 
 def test_queues_on_every_master_of_a_cluster_are_repaired_and_restored(unjam):

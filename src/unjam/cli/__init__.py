@@ -17,7 +17,9 @@ from unjam.base.urls import mask, mask_urls
 from unjam.cli.debug import with_debug
 
 # Each is the function of that name in its module.
-COMMANDS = {name: f"unjam.cli.{name}" for name in ("scan", "show", "fix", "run_now", "log", "undo", "explain", "serve")}
+COMMANDS = {
+    name: f"unjam.cli.{name}" for name in ("scan", "show", "fix", "retry", "run_now", "log", "undo", "explain", "serve")
+}
 
 
 log = logging.getLogger("unjam")

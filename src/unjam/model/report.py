@@ -50,6 +50,7 @@ class Finding:
     next_step: str = ""  # What to do now, beyond running the repair.
     lasting_fix: str = ""  # Left empty by a rule, it is the catalogue's.
     repair: Repair | None = None
+    retry_group: str | None = None  # Set if `unjam retry` can run its failed jobs again: their `FailedJob.group`.
     schedules: tuple[str, ...] = ()  # The names of those that it keeps from succeeding within their deadline.
     job_key: str | None = None  # The `Job.key` of the schedule that this is about.
     scope: str = ""  # Tells apart findings with the same kind, queue and job. It must not vary between scans.

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +13,7 @@ from unjam.health.rules import Rules
 from unjam.model.detail import JobQuery, PastRun
 from unjam.model.facts import Extra, Facts, RunHistory
 from unjam.model.repair import Change, Repair, Result
+from unjam.model.retry import FailedJob
 from unjam.settings.source import Source
 from unjam.settings.table import Option
 from unjam.stores import StoreKind
@@ -51,6 +53,7 @@ class Scheduler(ABC, Generic[Store, Extra]):
     """
 
     rules: type[Rules[Extra]] = Rules
+    can_retry = False  # Whether it has `failed_jobs` and `retries`.
 
     def __init__(self, source: Source, store: Store) -> None:
         self.source, self.store = source, store
@@ -73,6 +76,17 @@ class Scheduler(ABC, Generic[Store, Extra]):
     def changes(self, repair: Repair) -> Iterator[Change]:
         """Reads what the repair would change, in small batches. Each is applied before the next is asked for."""
         raise Refused("this scheduler has no repairs")
+
+    def failed_jobs(self, rules: Rules[Extra], queue: str, since: datetime | None) -> Iterator[FailedJob]:
+        """Reads a queue's failed jobs, oldest first. It is asked about the queues of the facts' `failures`.
+
+        `rules` are those of the last scan. Several of these iterators may be read in turns.
+        """
+        raise Refused("this scheduler cannot retry failed jobs")
+
+    def retries(self, rules: Rules[Extra], queue: str, failed_at: Mapping[str, int]) -> Iterator[Change]:
+        """Like `changes`, for running some of those jobs again. It gets up to 250 ids, each with its `failed_at`."""
+        raise Refused("this scheduler cannot retry failed jobs")
 
     def apply(self, change: Change) -> Result:
         """Writes, re-checking the precondition inside the write."""

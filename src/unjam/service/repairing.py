@@ -5,16 +5,18 @@ A `StateError` is raised: without the journal nothing more is written.
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from unjam.base.clock import utcnow
 from unjam.base.errors import Refused, UnjamError
 from unjam.base.text import Progress, excerpt, no_progress
-from unjam.model.repair import Repair, Result
+from unjam.model.repair import Change, Repair, Result
 from unjam.model.report import Finding, Job
+from unjam.schedulers.interface import Scheduler
 from unjam.service.past_repairs import from_journal
+from unjam.service.retrying import JOBS_PER_SECOND, Retry, paced
 from unjam.service.session import Session
 from unjam.state.database import StateError, open_state
 from unjam.state.entry import UNDER_WAY, Entry
@@ -43,7 +45,7 @@ class Repairer:
         if self._was_repaired_since_scan(finding):
             return self.skip(finding, "Someone else has repaired it since the scan.")
         entry = self.begin(**about(finding), **wording(finding.repair))
-        return self._carry_out(entry, self._writes(entry, finding.repair), finding.repair.outcome)
+        return self._make(entry, finding.repair)
 
     def skip(self, finding: Finding, why: str) -> Entry:
         """Journals that a repair was ordered and not tried."""
@@ -59,7 +61,19 @@ class Repairer:
             order = {"action": "run-now", "change": f"Run {job.name} once more"}
             return self.begin(**subject, **order, outcome="refused", detail=sentence(str(refusal)))
         entry = self.begin(**subject, **wording(repair))
-        return self._carry_out(entry, self._writes(entry, repair), repair.outcome)
+        return self._make(entry, repair)
+
+    def retry(self, retry: Retry, per_second: int = JOBS_PER_SECOND) -> Entry:
+        """`retry` was planned on the session's last scan."""
+        job, *others = retry.jobs
+        subject = {"system": retry.system, "queue": retry.queue, "job": None if others else job}
+        entry = self.begin(**subject, action="retry", change=retry.change, afterwards=retry.wait)
+
+        def changes(scheduler: Scheduler[Any, Any]) -> Iterator[Change]:
+            for jobs in paced(retry.failed_at, per_second):
+                yield from scheduler.retries(self.session.rules[retry.system], retry.queue_key, jobs)
+
+        return self._carry_out(entry, self._writes(entry, changes), "queued")
 
     def undo(self, entry_id: int) -> Entry:
         """May be run again, to finish one that was cut short or to try what was left."""
@@ -110,9 +124,12 @@ class Repairer:
         now = from_journal(rules.facts, finding.system, self.session.source, self.journal).get("repaired", before)
         return any(now.get(record_id) != before.get(record_id) for record_id in finding.ids)
 
-    def _writes(self, entry: Entry, repair: Repair) -> Iterator[Result]:
+    def _make(self, entry: Entry, repair: Repair) -> Entry:
+        return self._carry_out(entry, self._writes(entry, lambda scheduler: scheduler.changes(repair)), repair.outcome)
+
+    def _writes(self, entry: Entry, changes: Callable[[Scheduler[Any, Any]], Iterator[Change]]) -> Iterator[Result]:
         scheduler = self.session.scheduler(entry.system)
-        for change in scheduler.changes(repair):
+        for change in changes(scheduler):
             batch = self.journal.stage(entry.id, change)
             try:
                 result = scheduler.apply(change)

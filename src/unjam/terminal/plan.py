@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Sequence
 
+from unjam.base.clock import format_relative
 from unjam.base.text import counted
 from unjam.model.report import Finding, Report
 from unjam.service.fixing import FixResult
 from unjam.service.planning import Plan
+from unjam.service.retrying import Retry
 from unjam.state.entry import Entry
 from unjam.terminal.findings import LABEL_WIDTH, STYLES, whereabouts
 from unjam.terminal.output import command_line, paragraph, say
@@ -54,6 +56,22 @@ def print_step(label: str, finding: Finding, command: str, report: Report) -> No
     paragraph(finding.summary, indent, "Why:       ")
     paragraph(finding.repair.stakes, indent, "Safe:      " if finding.repair.safety == "safe" else "Risk:      ")
     command_line(command, indent, "Command:   ")
+    say()
+
+
+def print_retry(retry: Retry, report: Report) -> None:
+    now = next(source.now for source in report.sources if source.name == retry.source) or report.scanned_at
+    paragraph(f"{retry.change if retry.failed_at else 'Failed jobs'}, in queue {retry.queue}", style="bold")
+    reasons = sorted(retry.reasons.values(), key=lambda reason: -reason.count)
+    for reason in reasons[:MAX_LISTED]:
+        when = " to ".join(dict.fromkeys(format_relative(at, now) for at in (reason.first, reason.last)))
+        paragraph(f"{reason.job}, {when}: {reason.error}", 2, f"{reason.count:,}".ljust(11))
+    if rest := reasons[MAX_LISTED:]:
+        paragraph("others; --json lists them all.", 2, f"{sum(reason.count for reason in rest):,}".ljust(11))
+    for why, count in retry.left_out.most_common():
+        paragraph(f"{count:,}: {why}.", 2, "Left out:  ")
+    if retry.failed_at:
+        paragraph(retry.stakes, 2, "Risk:      ")
     say()
 
 

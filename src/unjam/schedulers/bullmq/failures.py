@@ -28,3 +28,8 @@ def group_of(job_id: str, name: bytes | None, reason: bytes | None) -> Group:
     # A tick whose hash was lost has no name, and still belongs to its schedule.
     job = "" if series else (name or b"")[:400].decode(errors="replace")
     return Group(kind_of_failure(said), job, series, without_identifiers(said))
+
+
+def retry_group(kind: str, group: Group | None) -> str:
+    """None stands for the failures of that kind that came when no more groups could be told apart."""
+    return repr(tuple(group)) if group else kind

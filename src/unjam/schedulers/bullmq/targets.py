@@ -1,5 +1,6 @@
 """What the rules hand to the repairs, as `Repair.target`. Each names what was seen; the write checks it again."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -91,3 +92,10 @@ class ExtraRun(Target):
 
     member: str
     kept_ticks: tuple[str, ...]  # Newest first.
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetryJobs(Target):
+    """retry: queue these failed jobs again."""
+
+    failed_at: Mapping[str, int]

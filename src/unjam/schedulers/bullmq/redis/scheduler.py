@@ -1,19 +1,24 @@
 """BullMQ on Redis as a scheduler."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
+from unjam.base.clock import to_ms
 from unjam.base.text import listed
+from unjam.health.rules import Rules
 from unjam.model.detail import JobQuery, PastRun
 from unjam.model.facts import Facts
 from unjam.model.repair import Change, Repair, Result
+from unjam.model.retry import FailedJob
 from unjam.schedulers.bullmq import APP_DIR
 from unjam.schedulers.bullmq.facts import Application, facts_of
 from unjam.schedulers.bullmq.medusa.app_source import read_jobs
 from unjam.schedulers.bullmq.redis.past_runs import past_runs
 from unjam.schedulers.bullmq.redis.reader import Reader
 from unjam.schedulers.bullmq.rules import BullMQRules
+from unjam.schedulers.bullmq.targets import RetryJobs
 from unjam.schedulers.interface import ScanContext, Scheduler
 from unjam.settings.source import Source
 from unjam.stores.redis.store import RedisStore
@@ -24,6 +29,7 @@ if TYPE_CHECKING:
 
 class BullMQ(Scheduler[RedisStore, Application]):
     rules = BullMQRules
+    can_retry = True
 
     def __init__(self, source: Source, store: RedisStore) -> None:
         super().__init__(source, store)
@@ -64,7 +70,15 @@ class BullMQ(Scheduler[RedisStore, Application]):
         return Repairs(self.source)
 
     def changes(self, repair: Repair) -> Iterator[Change]:
-        return self.repairs.changes(repair)
+        return self.repairs.changes(repair.target)
+
+    def failed_jobs(self, rules: Rules[Application], queue: str, since: datetime | None) -> Iterator[FailedJob]:
+        return self.repairs.failed_jobs(cast(BullMQRules, rules).contexts[queue], to_ms(since) if since else 0)
+
+    def retries(self, rules: Rules[Application], queue: str, failed_at: Mapping[str, int]) -> Iterator[Change]:
+        context = cast(BullMQRules, rules).contexts[queue]
+        target = RetryJobs(queue=context.queue.name, uses_marker=context.uses_marker, failed_at=failed_at)
+        return self.repairs.changes(target)
 
     def apply(self, change: Change) -> Result:
         return self.repairs.apply(change)

@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from unjam.base.errors import Refused, UnjamError
-from unjam.model.repair import Change, Repair, Result
+from unjam.model.repair import Change, Result
+from unjam.model.retry import FailedJob
 from unjam.schedulers.bullmq import targets
-from unjam.schedulers.bullmq.redis.repairs import flow, removals, schedules
+from unjam.schedulers.bullmq.context import QueueContext
+from unjam.schedulers.bullmq.redis.repairs import flow, removals, retries, schedules
 from unjam.schedulers.bullmq.redis.repairs.fingerprint import IdsAddedSince, fingerprint_of, is_the_same_queue
 from unjam.schedulers.bullmq.redis.repairs.queue import AGAIN, DONE, Argument, Queue
 from unjam.schedulers.bullmq.redis.repairs.write import Batch, Write
@@ -28,6 +30,7 @@ REPAIRS: dict[type[targets.Target], tuple[Callable[[Queue, Any], Iterator[Batch]
     targets.Rearm: (schedules.next_tick, schedules.Rearm),
     targets.RemoveSchedule: (schedules.whole_schedule, schedules.RemoveSchedule),
     targets.ExtraRun: (schedules.extra_run, schedules.AddRun),
+    targets.RetryJobs: (retries.jobs_to_retry, retries.Retry),
 }
 WRITES = {write.script: write for _, write in REPAIRS.values()}
 
@@ -43,12 +46,16 @@ class Repairs:
             self._connection.close()
         self._connection = None
 
-    def changes(self, repair: Repair) -> Iterator[Change]:
-        target = repair.target
+    def failed_jobs(self, context: QueueContext, since: int) -> Iterator[FailedJob]:
+        about = {"queue": raw(context.queue.name.base), "uses_marker": context.uses_marker}
+        with self._reaching(about, probe=True) as queue:
+            yield from retries.failed_jobs(queue, context, since)
+
+    def changes(self, target: targets.Target) -> Iterator[Change]:
         read, write = REPAIRS[type(target)]
         about = {"queue": raw(target.queue.base), "uses_marker": target.uses_marker, "write": write.script}
         with self._reaching(about, probe=True) as queue:
-            queue.check_access()
+            queue.check_access(write.more_commands)
             about |= {"witness": fingerprint_of(queue), "reversible": write.undo_script is not None}
             for batch in filter(None, read(queue, target)):
                 yield Change(tuple(batch), about | {"items": list(batch.values())})
@@ -74,7 +81,7 @@ class Repairs:
             write, items = write_of(queue, change), items_of(change)
             if write.undo_script is None:
                 raise Refused("it changed nothing that can be put back")
-            queue.check_access()
+            queue.check_access(write.more_commands)
             if not is_the_same_queue(queue, write.fingerprint):
                 raise Refused("this is another store, or it was emptied: the queue does not have the history it had")
             used = self._used_again(write, items, ids) if isinstance(write, removals.RemoveRecord) else {}

@@ -76,13 +76,13 @@ class Queue:
             for end in range(self.ask("ZCARD", state) or 0, 0, -PAGE):
                 yield from map(text, self.ask("ZRANGE", state, max(0, end - PAGE), end - 1))
 
-    def check_access(self) -> None:
+    def check_access(self, more_commands: Sequence[str] = ()) -> None:
         if self.connection.is_replica:
             raise Refused(REPLICA)
         if self.connection.version and self.connection.version < OLDEST_REDIS:
             raise Refused("repairs need Redis 6.2 or later: on this one they could not be undone")
         # Twice, since only a second run is sent by its digest.
-        denied = self.run("check_access", [("any-job", listing(COMMANDS))] * 2)[0]
+        denied = self.run("check_access", [("any-job", listing((*COMMANDS, *more_commands)))] * 2)[0]
         if denied != DONE:
             raise Refused(f"this Redis user lacks {denied} on the queue's keys, and a repair could stop half way")
 

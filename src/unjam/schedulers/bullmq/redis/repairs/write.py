@@ -19,6 +19,7 @@ class Write:
 
     script: ClassVar[str]
     undo_script: ClassVar[str | None] = None
+    more_commands: ClassVar[tuple[str, ...]] = ()  # Beyond `COMMANDS`, so that other repairs do not need them.
 
     def __init__(self, queue: Queue, fingerprint: QueueFingerprint) -> None:
         self.queue, self.fingerprint = queue, fingerprint

@@ -12,6 +12,8 @@ local uses_marker, id = ARGV[1] == "1", ARGV[2]
 
 local DONE = "done"
 local DELAY_SCALE, PRIORITY_SCALE = 4096, 4294967296
+local READY = { "prioritized", "paused", "wait" }
+local LIVE = { "waiting-children", "delayed", "prioritized", "paused", "wait", "active" }
 local QUEUED = { "waiting-children", "delayed", "prioritized", "paused", "wait" }
 local STATES = { "waiting-children", "delayed", "prioritized", "paused", "wait", "active", "completed", "failed" }
 local IS_LIST = { paused = true, wait = true, active = true }

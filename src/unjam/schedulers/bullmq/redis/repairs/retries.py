@@ -1,0 +1,114 @@
+"""Running failed jobs again."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from unjam.model.retry import FailedJob
+from unjam.schedulers.bullmq import targets
+from unjam.schedulers.bullmq.context import QueueContext
+from unjam.schedulers.bullmq.failures import Group, group_of, retry_group
+from unjam.schedulers.bullmq.keys import series_of
+from unjam.schedulers.bullmq.record import Record, options_from, parse_int
+from unjam.schedulers.bullmq.redis.repairs.queue import PAGE, Argument, Queue, flat, listing
+from unjam.schedulers.bullmq.redis.repairs.write import Batch, Item, Write, in_batches
+from unjam.schedulers.bullmq.release import release_of, why_untested
+from unjam.stores.redis.connection import pairs, raw, text
+
+# From these releases on, BullMQ's own retry makes a parent wait for the child again, and keeps a job's priority.
+REJOINS_PARENT, KEEPS_PRIORITY = (5, 58, 2), (6, 3, 15)
+CLEARED = (b"finishedOn", b"processedOn", b"failedReason")
+ATTEMPTS = (b"timestamp", b"atm", b"ats", b"attemptsMade")  # A start or a new add changes one of them.
+WAITS_FOR_CHILDREN = "its children have not all succeeded; retry them first"
+
+
+class Retry(Write):
+    script, undo_script = "retry", "unretry"
+    more_commands = ("SADD @ v", "SCARD @")
+
+    def arguments(self, item: Item) -> list[Argument]:
+        place = [item["score"], item["priority"], int(item["is_lifo"])]
+        return [*place, *listing(item["attempts"]), *flat(item["cleared"]), *listing(item["outcome"])]
+
+    def was_applied(self, about: str, item: Item) -> bool:
+        return bool(parse_int(self.queue.ask("ZSCORE", "failed", raw(about))) != item["score"])
+
+
+def failed_jobs(queue: Queue, context: QueueContext, since: int) -> Iterator[FailedJob]:
+    """Oldest first. A page starts from a score, so that jobs which leave meanwhile move no other past the reader."""
+    told_apart = {failures.group for failures in context.queue.failures}
+    untested = why_untested(context.queue.version)
+
+    @lru_cache(maxsize=1024)
+    def key_of(group: Group) -> str:
+        return retry_group(group.kind, group if group in told_apart else None)
+
+    for page in failures_since(queue, since):
+        keys = [queue.base + job_id for job_id in page]
+        heads = queue.read(("HMGET", key, "name", "failedReason", "timestamp", "rjk", "gid") for key in keys)
+        children = queue.read(("EXISTS", key + b":dependencies", key + b":unsuccessful") for key in keys)
+        for (raw_id, score), head, waits in zip(page.items(), heads, children, strict=True):
+            if not head or not any(head):
+                continue
+            name, reason, created, member, pro_group = head
+            job_id = text(raw_id)
+            group = group_of(job_id, name, reason)
+            record = Record(job_id, text((name or b"")[:400]), member=text(member) if member else series_of(job_id))
+            obstacle = "it is in a group of BullMQ Pro" if pro_group else WAITS_FOR_CHILDREN if waits else None
+            risk = "it stalled, and may have half run" if group.kind == "stalled-past-limit" else None
+            yield FailedJob(
+                job_id,
+                parse_int(score) or 0,
+                context.name_of(record),
+                key_of(group),
+                (reason or b"")[:4000].decode(errors="replace"),
+                obstacle=obstacle if created else "its data is gone",
+                risk=untested or risk or (record.member and "it is a tick, and runs beside its schedule's new ones"),
+            )
+
+
+def failures_since(queue: Queue, since: int) -> Iterator[dict[bytes, bytes]]:
+    """Ids and scores, up to the newest that is there at the start."""
+    newest = queue.ask("ZREVRANGE", "failed", 0, 0, "WITHSCORES")
+    start: Argument = since
+    while newest:
+        page = pairs(queue.ask("ZRANGEBYSCORE", "failed", start, newest[1], "WITHSCORES", "LIMIT", 0, PAGE))
+        if len(page) < PAGE:
+            yield page
+            return
+        last = page[next(reversed(page))]
+        page |= dict.fromkeys(queue.ask("ZRANGEBYSCORE", "failed", last, last), last)
+        yield from map(dict, in_batches(page.items()))
+        start = b"(" + last
+
+
+def jobs_to_retry(queue: Queue, target: targets.RetryJobs) -> Iterator[Batch]:
+    release = release_of(text(queue.ask("HGET", "meta", "version") or b""))
+    for ids in in_batches(target.failed_at):
+        asked = (b"priority", b"opts", b"parentKey", *CLEARED, *ATTEMPTS)
+        rows = queue.read(("HMGET", queue.key(job_id), *asked) for job_id in ids)
+        batch: Batch = {}
+        for job_id, row in zip(ids, rows, strict=True):
+            job = dict(zip(asked, row or [None] * len(asked), strict=True))
+            parent = job[b"parentKey"]
+            batch[job_id] = {
+                "score": target.failed_at[job_id],
+                "priority": parse_int(job[b"priority"]) or 0 if release >= KEEPS_PRIORITY else 0,
+                "is_lifo": b"lifo" in (job[b"opts"] or b"") and bool((options_from(job[b"opts"]) or {}).get("lifo")),
+                "attempts": [job[name] or b"" for name in ATTEMPTS],
+                "cleared": {name: job[name] for name in CLEARED if job[name] is not None},
+                "outcome": outcome_in(queue, parent, queue.key(job_id), release) if parent else [],
+            }
+        yield batch
+
+
+def outcome_in(queue: Queue, parent: bytes, child: bytes, release: tuple[int, ...]) -> list[bytes]:
+    """Where the parent has noted the child's failure, and what: the retry takes that note back.
+
+    A queue that only flows add to names no release. There `:unsuccessful` shows a recent one.
+    """
+    if release and release < REJOINS_PARENT:
+        return []
+    when, reason = queue.read([("ZSCORE", parent + b":unsuccessful", child), ("HGET", parent + b":failed", child)])
+    if when is not None:
+        return [b":unsuccessful", when]
+    return [b":failed", reason] if release and reason is not None else []

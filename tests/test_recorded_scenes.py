@@ -12,9 +12,9 @@ def test_every_scene_has_a_recording_and_every_recording_a_scene():
     assert {name for name, _ in recorded()} == {name for system in SYSTEMS for name in scene_names(system)}
 
 
-@pytest.mark.parametrize(("name", "release"), recorded())
-def test_recorded_scene(name, release, tmp_path):
-    ready, report = replay(name, release, tmp_path)
+@pytest.mark.parametrize(("name", "staged_with"), recorded())
+def test_recorded_scene(name, staged_with, tmp_path):
+    ready, report = replay(name, staged_with, tmp_path)
     alarms = assert_as_expected(ready, report.to_json())
     assert report.exit_status == bool(alarms)
     assert not (alarms and verdict_on(report).tone == "ok")

@@ -23,7 +23,7 @@ from unjam.schedulers.bullmq.snapshot import Failures, Run
 )
 def test_arming_is_safe_only_when_no_guess_at_the_zone_is_needed(cadence, settings, safety):
     queue = a_queue()
-    add_schedule(queue, due=NOW - HOUR, cadence=cadence, armed=False)
+    add_schedule(queue, due=NOW - HOUR, cadence=cadence, armed=False, count=4)
     (finding,) = findings_on(queue, **settings)
     assert (finding.kind, finding.severity, finding.repair.safety) == ("scheduler-not-armed", "critical", safety)
 
@@ -61,7 +61,8 @@ def test_an_unreadable_pattern_is_said_and_judged_by_its_tick():
 def failing(numbers, *, age=MINUTE, armed_number=None):
     """A schedule whose ticks with these numbers, newest first, are kept as failed."""
     queue = a_queue()
-    add_schedule(queue, due=NOW + MINUTE, count=armed_number or numbers[0] + 1)
+    picked_up = NOW - (MINUTE if armed_number else age) - 1
+    add_schedule(queue, due=NOW + MINUTE, created=picked_up, count=armed_number or numbers[0] + 1)
     times = [NOW - age - place * HOUR for place in range(len(numbers))]
     runs = [
         Run(f"repeat:digest:{at}", at, False, "boom", Repeat(count=n)) for at, n in zip(times, numbers, strict=True)
@@ -87,7 +88,12 @@ def failing(numbers, *, age=MINUTE, armed_number=None):
     ids=["three", "three-of-a-weekly-job", "two", "unkept-successes-between", "unkept-successes-since", "old"],
 )
 def test_failures_are_critical_when_they_are_a_schedules_last_three_runs(queue, severity):
-    assert verdicts(queue) == [("exhausted-retries", severity)]
+    assert verdicts(queue, deadline=timedelta(days=30)) == [("exhausted-retries", severity)]
+
+
+@pytest.mark.parametrize(("age", "severity"), [(20 * MINUTE, "warning"), (61 * MINUTE, "critical"), (2 * DAY, "critical")])
+def test_one_failed_run_turns_critical_after_four_deadlines(age, severity):
+    assert verdicts(failing([9], age=age)) == [("exhausted-retries", severity)]
 
 
 @pytest.mark.parametrize(

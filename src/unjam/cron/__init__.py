@@ -37,6 +37,11 @@ class Cadence:
         return self._reading if isinstance(self._reading, str) else None
 
     @property
+    def is_no_cron(self) -> bool:
+        """Whether its pattern is in some other notation, such as an RRULE."""
+        return bool(self.problem) and not 5 <= len((self.pattern or "").split()) <= 6
+
+    @property
     def zone_free(self) -> bool:
         """Whether it fires at the same moments in every time zone."""
         if isinstance(self._reading, Timetable):

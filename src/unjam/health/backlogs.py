@@ -42,7 +42,7 @@ def falling_behind(rules: Rules[Any], queue: Queue, late: list[DueWork]) -> Iter
     """`late` is oldest first."""
     now, taken, flow = rules.seen_at(queue.key), queue.newest_taken, queue.flow
     past = [work for work in late if now - work.since > rules.deadline(work.job, queue.key) + work.lag]
-    overtaken = [work for work in past if taken and taken - work.since > rules.deadline(work.job, queue.key)]
+    overtaken = [w for w in past if w.may_be_overtaken and taken and taken - w.since > rules.deadline(w.job, queue.key)]
     for work in by_job(overtaken)[: int(min(rules.max_job_names, len(overtaken)))]:
         finding = rules.finding(
             "starved-job",

@@ -21,6 +21,7 @@ from unjam.model.report import MAX_IDS, SEVERITIES, Finding, Job, Severity
 
 MISSED = "missed-run"
 CRITICAL_AFTER_DEADLINES = 4
+CLOCK_CHANGE = timedelta(hours=1)
 SAME_TICK = timedelta(seconds=1)
 
 
@@ -62,6 +63,13 @@ def unmet_ticks(schedule: Schedule, rules: Rules[Any]) -> Iterator[datetime]:
     if history.complete_since and schedule.unchanged_since:
         # A scheduler whose clock is ahead of the store's has ended a run before it was due.
         proved_until = proof and proof + rules.source.grace_for(schedule.name, rules.queue_name(schedule.queue))
+        if (
+            proved_until
+            and schedule.timetable
+            and schedule.cadence
+            and schedule.timetable.zone != schedule.cadence.zone
+        ):
+            proved_until += CLOCK_CHANGE  # Only the offset of its zone is known, and that may have changed since.
         start = latest(proved_until, history.complete_since, schedule.unchanged_since)
         if start and (tick := rules.tick_after(schedule.key, start)):
             yield tick

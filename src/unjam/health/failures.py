@@ -1,6 +1,7 @@
 """Jobs that failed for good."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any
 
 from unjam.base.text import counted
@@ -9,6 +10,8 @@ from unjam.model.facts import FailureGroup, Schedule
 from unjam.model.report import OLD_NEWS, Finding
 
 CRITICAL_STREAK = 3
+STOPPED_QUEUE_STREAK = 10  # Fewer may be one bad batch.
+SLACK = timedelta(seconds=1)  # Between a worker's clock and the store's.
 
 
 def keeps_failing(schedule: Schedule | None) -> bool:
@@ -21,9 +24,10 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
     streaks = (streak_of(s, rules) for s in rules.facts.schedules if keeps_failing(s) and s.key not in told)
     for group in (*rules.facts.failures, *streaks):
         is_streak = keeps_failing(rules.schedules.get(group.schedule))
+        is_old, in_a_row = rules.now - group.last > OLD_NEWS, failures_in_a_row(group, rules)
         finding = rules.finding(
             group.kind,
-            "critical" if is_streak else "info" if rules.now - group.last > OLD_NEWS else "warning",
+            "critical" if is_streak or (in_a_row and not is_old) else "info" if is_old else "warning",
             queue=group.queue,
             job=group.job,
             job_key=group.schedule,
@@ -31,11 +35,26 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
             count=group.count,
             ids=group.ids,
             since=group.since,
-            summary=summary_of(group, rules.age(group.last)) + ("; its last three runs failed" if is_streak else ""),
+            summary=summary_of(group, rules.age(group.last))
+            + (
+                "; its last three runs failed"
+                if is_streak
+                else f"; the queue's last {in_a_row:,} jobs all failed"
+                if in_a_row
+                else ""
+            ),
             details=(group.reason or "No reason was stored",),
             evidence={"failed_reason": group.reason, "last_failed": group.last},
         )
         yield advised(finding, rules.failed(finding, group))
+
+
+def failures_in_a_row(group: FailureGroup, rules: Rules[Any]) -> int:
+    """How many of its queue's jobs have failed with no success since, if that is enough to say that it has stopped."""
+    queue = rules.queues.get(group.queue)
+    if queue is None or group.schedule or queue.failing_since is None or group.last < queue.failing_since - SLACK:
+        return 0
+    return queue.failure_streak if queue.failure_streak >= STOPPED_QUEUE_STREAK else 0
 
 
 def streak_of(schedule: Schedule, rules: Rules[Any]) -> FailureGroup:

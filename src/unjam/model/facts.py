@@ -105,6 +105,7 @@ class DueWork(Fact, frozen=True, kw_only=True):
     since: datetime
     count: int = 1
     lag: timedelta = NO_LAG
+    may_be_overtaken: bool = False  # By its priority, or because the newest go first.
 
 
 class Flow(NamedTuple):
@@ -135,7 +136,9 @@ class Queue(Fact, frozen=True, kw_only=True):
     front: datetime | None = None  # If it was seen to move: the due time of the newest work that left it.
     newest_taken: datetime | None = None  # The due time of the youngest work that was started within the grace.
     flow: Flow | None = None
-    was_never_worked: bool = False  # For certain, while other queues of its application have workers.
+    was_never_worked: bool = False  # And it seems to be there to put work aside, as a dead-letter queue is.
+    failure_streak: int = 0  # The jobs without a schedule that have failed for good since anything last succeeded.
+    failing_since: datetime | None = None
     last_tick: datetime | None = None  # When one of its schedules last ended a run.
 
 

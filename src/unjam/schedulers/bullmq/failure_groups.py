@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from unjam.base.clock import from_ms
 from unjam.base.text import without_identifiers
+from unjam.health.failures import STOPPED_QUEUE_STREAK
 from unjam.model.facts import FailureGroup
 from unjam.schedulers.bullmq.context import QueueContext, moment
 from unjam.schedulers.bullmq.failures import kind_of_failure
@@ -30,12 +31,13 @@ def failure_groups(context: QueueContext) -> Iterator[Failed]:
             yield Failed(kept_failures(context, failures, failures.newest), failures)
     for member in context.queue.schedules:
         yield from map(Failed, unrecorded_failures(context, member))
+    yield from map(Failed, unrecorded_streak(context))
 
 
 def kept_failures(context: QueueContext, failures: Failures, newest: Record) -> FailureGroup:
     group, ids = failures.group, tuple(job_id.decode(errors="surrogateescape") for job_id in failures.ids)
     member = newest.schedule if group else None
-    latest_run = next(iter(context.ticks.runs.get(member or "", ())), None)
+    latest_run = context.ticks.latest_run(member or "")
     is_current = member in context.queue.schedules and latest_run is not None and latest_run.id in ids
     return FailureGroup(
         key=f"{group.series} {group.name} {group.reason}" if group else "others",
@@ -75,4 +77,25 @@ def unrecorded_failures(context: QueueContext, member: str) -> Iterator[FailureG
             since=from_ms(runs[-1].finished),
             last=from_ms(runs[0].finished),
             reason=reason,
+        )
+
+
+def unrecorded_streak(context: QueueContext) -> Iterator[FailureGroup]:
+    """Plain jobs that all fail and remove themselves."""
+    events, last = context.queue.events, context.queue.events.last_failure
+    if (
+        last
+        and events.failure_streak >= STOPPED_QUEUE_STREAK
+        and not context.queue.counts["failed"]
+        and not events.has_removals
+    ):
+        yield FailureGroup(
+            key="unrecorded",
+            job=context.queue.name.name,
+            queue=context.queue.name.base,
+            count=events.failure_streak,
+            ids=(last.id,),
+            since=moment(events.failing_since),
+            last=from_ms(last.finished),
+            reason=last.reason,
         )

@@ -18,7 +18,7 @@ from unjam.schedulers.bullmq.keys import EXTRA_RUN_PREFIX, series_of
 CRON = Dialect(name="cron-parser", day_rule="cron-parser", min_fields=1, follows_clock_changes=True)
 FIELDS = (
     "name", "timestamp", "processedOn", "finishedOn", "delay", "atm", "attemptsMade", "failedReason", "rjk",
-    "parentKey", "deid", "opts",
+    "parentKey", "deid", "opts", "stc", "stalledCounter", "gid", "ats",
 )  # fmt: skip
 
 
@@ -30,6 +30,7 @@ class Repeat:
     limit: int | None = None
     count: int | None = None
     end: int | None = None
+    is_ambiguous: bool = False  # It has both an interval and a pattern, since an upsert once deleted no field.
     has_key: bool = False  # Only a legacy repeatable's ticks carry one.
 
 
@@ -50,6 +51,13 @@ class Record:
     repeat: Repeat | None = None
     kept_if_completed: int | None = None  # `removeOnComplete.age`, in ms.
     kept_if_failed: int | None = None
+    planned: int | None = None  # When it was first due.
+    removes_itself: bool = False  # On success.
+    is_lifo: bool = False
+    starts: int = 0
+    stalls: int = 0
+    own_backoff: str | None = None  # The type, if it is none of BullMQ's.
+    group: str | None = None  # Of BullMQ Pro.
     is_v4: bool = False
     is_corrupt: bool = False
 
@@ -57,6 +65,10 @@ class Record:
     def schedule(self) -> str | None:
         """The member that it is a run of, as a tick or as an extra run."""
         return self.member or series_of(self.id, EXTRA_RUN_PREFIX)
+
+    @property
+    def is_started_again(self) -> bool:
+        return self.starts > 1 or bool(self.reason or self.stalls)
 
     def as_job(self, state: str, due: int | None = None) -> dict[str, Any]:
         """For `classify_job`."""
@@ -77,15 +89,18 @@ def record_from(job_id: str, row: Sequence[bytes | None]) -> Record | None:
     """From the values of FIELDS. None if there is no such hash."""
     if not any(row):
         return None
-    name, created, started, finished, delay, made, made_in_v4, reason, member, parent, dedup_id, raw_options = row
+    name, created, started, finished, delay, made, made_in_v4, reason, member, parent, dedup_id, raw_options = row[:12]
+    stalls, stalls_before_5_49, group, starts = row[12:]
     options = options_from(raw_options)
     is_corrupt = options is None or any(raw and parse_int(raw) is None for raw in (created, started, finished))
     options = options or {}
-    repeat = options.get("repeat")
+    repeat, backoff, kept = options.get("repeat"), options.get("backoff"), options.get("removeOnComplete")
+    backoff_type = backoff.get("type") if isinstance(backoff, dict) else None
+    added = parse_int(created)
     return Record(
         id=job_id,
         name=intern((name or b"")[:400].decode(errors="replace")),
-        created=parse_int(created),
+        created=added,
         started=parse_int(started),
         finished=parse_int(finished),
         delay=parse_int(delay) or (not started and parse_int(options.get("delay"))) or 0,
@@ -96,8 +111,16 @@ def record_from(job_id: str, row: Sequence[bytes | None]) -> Record | None:
         parent_key=exact(parent),
         dedup_id=exact(dedup_id),
         repeat=repeat_from(repeat) if isinstance(repeat, dict) else None,
-        kept_if_completed=retention(options.get("removeOnComplete")),
+        kept_if_completed=retention(kept),
         kept_if_failed=retention(options.get("removeOnFail")),
+        planned=added and added + (parse_int(options.get("delay")) or 0),
+        removes_itself=kept is True
+        or (kept is not False and (kept.get("count") if isinstance(kept, dict) else kept) == 0),
+        is_lifo=bool(options.get("lifo")),
+        starts=parse_int(starts or made_in_v4) or 0,
+        stalls=parse_int(stalls or stalls_before_5_49) or 0,
+        own_backoff=excerpt(str(backoff_type)) if backoff_type not in (None, "fixed", "exponential") else None,
+        group=exact(group),
         is_v4=made_in_v4 is not None,
         is_corrupt=is_corrupt,
     )
@@ -115,7 +138,7 @@ def repeat_from(fields: dict[str, Any]) -> Repeat:
     pattern, every, zone = fields.get("pattern") or fields.get("cron"), parse_int(fields.get("every")), fields.get("tz")
     cadence = cadence_from(str(pattern or ""), every, str(zone) if zone else "UTC" if fields.get("utc") else None)
     limit, count, end = parse_int(fields.get("limit")), parse_int(fields.get("count")), moment(fields.get("endDate"))
-    return Repeat(cadence, limit, count, end, "key" in fields)
+    return Repeat(cadence, limit, count, end, is_ambiguous=bool(pattern and every), has_key="key" in fields)
 
 
 @lru_cache(maxsize=1024)

@@ -1,28 +1,42 @@
 """What a queue's snapshot says of each schedule."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from unjam.base.clock import from_ms, to_ms
+from unjam.cron.offsets import fitted
 from unjam.model import facts
-from unjam.model.facts import RunHistory, Tally
+from unjam.model.facts import Tally
 from unjam.schedulers.bullmq.context import QueueContext, moment
-from unjam.schedulers.bullmq.keys import due_time_in, series_of
+from unjam.schedulers.bullmq.history import history_of, is_new, unchanged_since
+from unjam.schedulers.bullmq.keys import due_time_in
 from unjam.schedulers.bullmq.snapshot import HOUR, Schedule
 
 
 def schedules_of(context: QueueContext) -> Iterator[facts.Schedule]:
-    activity = activity_by_member(context)
+    ticks, activity = context.ticks, activity_by_member(context)
+    extra_runs = Counter(job.record.schedule for job in context.queue.queued if not job.record.member)
     for member, schedule in context.queue.schedules.items():
-        upcoming, has_ended = next_run(context, schedule), context.has_ended(schedule)
-        is_broken = member in context.queue.unarmed and not has_ended and upcoming is None
+        upcoming, cadence = next_run(context, schedule), context.cadence_of(member)
+        state = state_of(context, schedule, upcoming)
+        next_due, since = (
+            moment(first_missed(context, schedule) if state == "broken" else upcoming),
+            unchanged_since(context, member),
+        )
+        is_counted = since or (upcoming and upcoming <= context.now)
         yield schedule_of(
             context,
             member,
             activity.get(member),
-            state="ended" if has_ended else "broken" if is_broken else "active",
-            next_due=moment(first_missed(context, schedule) if is_broken else upcoming),
+            state=state,
+            next_due=next_due,
+            timetable=fitted(cadence, next_due.replace(microsecond=0)) if cadence and next_due and is_counted else None,
+            unchanged_since=moment(since),
+            is_new=is_new(context, member),
+            retry_at=moment(min((job.due or context.now for job in ticks.retried(member)), default=None)),
+            extra_runs=extra_runs[member],
             can_run_now=not schedule.is_legacy or bool(kept_ticks(context, member)),
         )
 
@@ -30,40 +44,67 @@ def schedules_of(context: QueueContext) -> Iterator[facts.Schedule]:
 def schedule_of(
     context: QueueContext, member: str, activity: dict[datetime, Tally] | None = None, **fields: Any
 ) -> facts.Schedule:
-    success, failure = (context.ticks.last_run(member, succeeded=succeeded) for succeeded in (True, False))
-    history = RunHistory(
-        keeps="outcomes",
-        last_success=moment(success.finished) if success else None,
-        last_error=failure.reason if failure else None,
-        last_error_at=moment(failure.finished) if failure else None,
-        failure_streak=context.ticks.failure_streak(member),
-        activity=activity or {},
-    )
     return facts.Schedule(
         key=context.queue.name.base + member,
         name=context.schedule_name(member),
         queue=context.queue.name.base,
         cadence=context.cadence_of(member),
-        history=history,
+        history=history_of(context, member, activity or {}),
         is_permanent=context.has_permanent_schedules,
         **fields,
     )
 
 
+def state_of(
+    context: QueueContext, schedule: Schedule, upcoming: int | None
+) -> Literal["active", "ended", "broken", "unknown"]:
+    queue, member = context.queue, schedule.member
+    if context.has_ended(schedule) or why_it_seems_ended(context, schedule):
+        return "ended"
+    if member in queue.unarmed:
+        return "broken" if upcoming is None else "active"
+    is_unseen = not context.ticks.live_ticks(member) and (queue.is_incomplete or queue.is_pro)
+    return "unknown" if is_unseen or (queue.is_incomplete and not context.ticks.runs.get(member)) else "active"
+
+
+def why_it_seems_ended(context: QueueContext, schedule: Schedule) -> str | None:
+    """Its last tick ran and gave no next one, for a reason that the store would not show."""
+    ticks = context.ticks
+    if schedule.member not in context.queue.unarmed or ticks.live_ticks(schedule.member) or not ticks.has_run(schedule):
+        return None
+    return None if ticks.deduplicates_itself(schedule.member) else why_it_may_have_ended(context, schedule)
+
+
+def why_it_may_have_ended(context: QueueContext, schedule: Schedule) -> str | None:
+    cadence = context.cadence_of(schedule.member)
+    if cadence and cadence.pattern and cadence.is_no_cron:
+        return "Its pattern is not cron, so the application's own repeat strategy decides when it ends."
+    is_limit_in_ticks = schedule.is_legacy or not (schedule.repeat.count or schedule.repeat.limit)
+    if is_limit_in_ticks and context.ticks.last_tick_options(schedule.member) is None:
+        return "If it was given a limit it may simply have ended: no tick is kept that would tell."
+    return None
+
+
 def next_run(context: QueueContext, schedule: Schedule) -> int | None:
     """The armed tick's time. The score in `repeat` can name a tick that has run, or one that is lost."""
-    queued = context.ticks.queued.get(schedule.member, ())
-    times = [job.due or due_time_in(job.record.id) for job in queued if series_of(job.record.id)]
-    if times:
-        return min(times)
-    return None if schedule.member in context.queue.unarmed or context.ticks.has_ended(schedule) else schedule.score
+    for job in context.ticks.armed(schedule.member):
+        return job.due or min(job.record.planned or context.now, context.now)
+    if schedule.member in context.queue.unarmed or context.ticks.has_ended(schedule):
+        return None
+    # Its tick is just being picked up, or a limit has made this one the last.
+    return (
+        schedule.score if (schedule.score or 0) > context.now or not context.ticks.live_ticks(schedule.member) else None
+    )
 
 
 def first_missed(context: QueueContext, schedule: Schedule) -> int | None:
     """For a schedule without a tick: the run that it points at or, if that ran, the one after."""
     runs, cadence = context.ticks.runs.get(schedule.member), context.cadence_of(schedule.member)
     if schedule.score is not None and not context.ticks.has_run(schedule):
-        return schedule.score
+        lost = (
+            tick for tick in context.ticks.unstarted.get(schedule.member, ()) if due_time_in(tick.id) == schedule.score
+        )
+        return next((tick.due for tick in lost), schedule.score)
     last = schedule.score or (due_time_in(runs[0].id) if runs else None)
     following = cadence.next_after(from_ms(last)) if cadence and last else None
     return to_ms(following) if following else None

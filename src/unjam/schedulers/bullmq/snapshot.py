@@ -4,12 +4,13 @@ from base64 import b64encode
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from unjam.model.facts import Memory, Tally
+from unjam.model.facts import Gap, Memory, Tally
 from unjam.schedulers.bullmq.failures import Group
 from unjam.schedulers.bullmq.keys import STATES, QueueName, State, due_time_in
 from unjam.schedulers.bullmq.record import Record, Repeat
 
 HOUR = 3_600_000
+ONE_STEP = 1000  # The most that lies between two events of one call.
 Activity = dict[str, dict[int, Tally]]  # By series and by hour since the epoch.
 
 
@@ -25,6 +26,8 @@ class Server:
     is_cluster: bool = False
     memory: list[Memory] = field(default_factory=list)
     clients: dict[str, list[Worker]] | None = None  # By name, without a worker's own; None if they cannot be seen.
+
+    write_refusal: str | None = None
 
     def clients_named_for(self, queue: QueueName) -> list[Worker]:
         """On any database. Node workers encode the queue's name; Python's do not."""
@@ -48,6 +51,7 @@ class Running(NamedTuple):
     record: Record
     is_locked: bool
     has_progress: bool = False
+    lock_ttl: int | None = None
 
 
 class Run(NamedTuple):
@@ -59,6 +63,15 @@ class Run(NamedTuple):
     reason: str | None = None
     repeat: Repeat | None = None  # Only from a kept record, not from an event.
     is_kept: bool = True
+    created: int | None = None  # These too come only from a kept record.
+    due: int | None = None
+    dedup_id: str | None = None
+
+    @classmethod
+    def of(cls, record: Record, *, succeeded: bool) -> "Run":
+        finished, reason = record.finished or 0, None if succeeded else record.reason
+        due = min(record.planned or finished, record.started or finished)
+        return cls(record.id, finished, succeeded, reason, record.repeat, True, record.created, due, record.dedup_id)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +107,14 @@ class Drops:
     earlier_runs: int = 0  # How often the id had been free again, with nobody removing its record.
 
 
+class Planned(NamedTuple):
+    """A tick that the event log shows being added, and never started."""
+
+    id: str
+    due: int
+    replaced: int | None  # When it was removed, or another took its place.
+
+
 @dataclass
 class Events:
     oldest: int | None = None
@@ -105,7 +126,19 @@ class Events:
     duplicates: dict[str, Drops] = field(default_factory=dict)
     deduplicated: dict[str, Drops] = field(default_factory=dict)
     runs: dict[str, list[Run]] = field(default_factory=dict)  # By series.
-    removed: set[str] = field(default_factory=set)  # Ticks only.
+    removed: dict[str, int] = field(default_factory=dict)  # Ticks only.
+    unstarted: dict[str, list[Planned]] = field(default_factory=dict)  # By series, newest first.
+    unscheduled: dict[str, list[int]] = field(default_factory=dict)  # By series: a tick went, and none replaced it.
+    self_deduplicated: set[str] = field(default_factory=set)  # Series whose tick dropped an add as its duplicate.
+    is_whole: bool = False  # The log has never been trimmed.
+    # In the last deadline: jobs that became ready and that were started.
+    arrived: int = 0
+    left: int = 0
+    newest_taken: int | None = None  # When the youngest of the jobs that were last started became ready.
+    failure_streak: int = 0  # The plain jobs that have failed since anything last succeeded.
+    failing_since: int | None = None
+    has_removals: bool = False  # Someone has removed or cleaned jobs since the last of those failures.
+    last_failure: Run | None = None
     activity: Activity = field(default_factory=dict)
 
 
@@ -124,6 +157,7 @@ class Child(NamedTuple):
     key: str
     record: Record | None
     is_stranded: bool = False
+    other_parent: str | None = None  # The key of the parent that it will release instead.
 
 
 class Parent(NamedTuple):
@@ -146,6 +180,8 @@ class QueueSnapshot:
     stalled_check_in: int | None = None
     is_wake_pending: bool = False
     overdue_delayed: int = 0
+    heads: dict[State, str] = field(default_factory=dict)  # The id that is next in each line.
+    is_incomplete: bool = False  # Some ticks or failures were not read, so a schedule without any proves nothing.
     workers: list[Worker] | None = None
     running: list[Running] = field(default_factory=list)
     queued: list[Queued] = field(default_factory=list)  # Every tick, and the plain jobs that are next in line.
@@ -161,6 +197,9 @@ class QueueSnapshot:
     events: Events = field(default_factory=Events)
     repeat_ignored: list[Record] = field(default_factory=list)
     ghosts: set[str] = field(default_factory=set)  # Ticks that completed without having been the job.
+    # Where adds are dropped: by job name, the chosen ids of the newest completed jobs, with when they finished.
+    completed_ids: dict[str, dict[str, int]] = field(default_factory=dict)
+    grouped: dict[str, str | None] = field(default_factory=dict)  # Jobs in BullMQ Pro's groups, with a tick's member.
     has_v4_records: bool = False
 
     unarmed: set[str] = field(default_factory=set)
@@ -172,8 +211,21 @@ class QueueSnapshot:
     hashes_under: str | None = None  # The base that its dangling ids' hashes have, under a split prefix.
 
     @property
+    def is_pro(self) -> bool:
+        """A dashboard may have overwritten the version, so grouped jobs count too."""
+        return bool(self.grouped) or (self.version or "").startswith("bullmq-pro:")
+
+    @property
     def may_ignore_repeat(self) -> bool:
-        return self.version is not None and not self.version.startswith(("bullmq:4.", "bullmq:5."))
+        return self.version is not None and not self.version.startswith(("bullmq:4.", "bullmq:5.", "bullmq-pro:"))
+
+    @property
+    def live_records(self) -> list[Record]:
+        return [*(run.record for run in self.running), *(job.record for job in self.queued)]
+
+    @property
+    def has_been_worked(self) -> bool:
+        return bool(self.last_moved or self.stalled_check_in or self.counts["completed"] or self.counts["failed"])
 
     @property
     def last_moved(self) -> int:
@@ -188,8 +240,12 @@ class StoreSnapshot:
     server: Server
     queues: list[QueueSnapshot]
     names: frozenset[QueueName]  # Of all queues, including those that were not asked for.
-    not_checked: list[str] = field(default_factory=list)
-    is_partial: bool = False  # A queue was denied, or had more schedules than are read.
+    gaps: list[Gap] = field(default_factory=list)
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether a queue was denied, or had more schedules than are read."""
+        return any(gap.hides_schedules for gap in self.gaps)
 
 
 def count_run(activity: Activity, series: str, tick_id: str, succeeded: bool, now: int) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from unjam.base.clock import from_ms, to_ms
 from unjam.schedulers.bullmq.keys import MD5, due_time_in, series_of
 from unjam.schedulers.bullmq.record import Record, Repeat
-from unjam.schedulers.bullmq.snapshot import Queued, QueueSnapshot, Run, Running, Schedule
+from unjam.schedulers.bullmq.snapshot import Planned, Queued, QueueSnapshot, Run, Running, Schedule
 
 STREAK = 3
 
@@ -31,6 +31,12 @@ class Ticks:
             by_id = {run.id: run for run in (*reversed(queue.events.runs.get(series, ())), *queue.runs.get(series, ()))}
             real = (run for run in by_id.values() if run.id not in queue.ghosts and (run.is_kept or run.id not in live))
             self.runs.setdefault(self.member_of(series), []).extend(real)
+        self.unstarted: dict[str, list[Planned]] = {}
+        for series, planned in queue.events.unstarted.items():
+            ran = {run.id for run in self.runs.get(self.member_of(series), ())}
+            self.unstarted.setdefault(self.member_of(series), []).extend(
+                t for t in planned if t.id not in ran and t.id not in live
+            )
         for runs in self.runs.values():
             runs.sort(key=lambda run: run.finished, reverse=True)
 
@@ -40,18 +46,36 @@ class Ticks:
     def live_ticks(self, member: str) -> list[Record]:
         return [job.record for job in (*self.queued.get(member, ()), *self.running.get(member, ()))]
 
+    def armed(self, member: str) -> list[Queued]:
+        """The queued ticks that have not been started, the next first."""
+        unstarted = (job for job in self.queued.get(member, ()) if job.record.started is None)
+        return sorted(unstarted, key=lambda job: job.due or job.record.planned or 0)
+
+    def retried(self, member: str) -> list[Queued]:
+        """The ticks that have been started and are queued again: they threw, stalled or put themselves off."""
+        return [job for job in self.queued.get(member, ()) if job.record.started is not None]
+
     def last_tick_options(self, member: str) -> Repeat | None:
-        ticks: list[Record | Run] = [*self.live_ticks(member), *self.runs.get(member, ())]
+        live = sorted(self.live_ticks(member), key=lambda tick: -(tick.created or 0))
+        ticks: list[Record | Run] = [*live, *self.runs.get(member, ())]
         return next((tick.repeat for tick in ticks if tick.repeat), None)
 
     def repeat_of(self, schedule: Schedule) -> Repeat:
-        """The definition, completed from the ticks: a legacy limit is only there."""
-        stored, ticked = schedule.repeat, self.last_tick_options(schedule.member) or Repeat()
-        if schedule.is_legacy:
-            stored = replace(stored, limit=ticked.limit, count=ticked.count, end=stored.end or ticked.end)
+        """The definition, completed from the ticks.
+
+        Before 5.41 only they hold a limit. Their count is the one that counts: a boot starts it again, and not `ic`.
+        """
+        stored, ticked = schedule.repeat, self.last_tick_options(schedule.member)
+        if ticked is None:
+            return stored
         # `utc: true` is in the ticks alone.
         is_same = stored.cadence and ticked.cadence and stored.cadence == replace(ticked.cadence, zone=None)
-        return replace(stored, cadence=ticked.cadence) if is_same or not stored.cadence else stored
+        return Repeat(
+            cadence=ticked.cadence if is_same or stored.is_ambiguous or not stored.cadence else stored.cadence,
+            limit=stored.limit or ticked.limit,
+            count=ticked.count or stored.count,
+            end=stored.end or (ticked.end if schedule.is_legacy else None),
+        )
 
     def has_lost_definition(self, schedule: Schedule) -> bool:
         """A job scheduler arms its next tick from its hash. A legacy repeatable does without, and on 4 has none."""
@@ -62,13 +86,25 @@ class Ticks:
     def has_ended(self, schedule: Schedule) -> bool:
         """For a schedule with no tick to come: whether that is as its owner asked."""
         repeat = self.repeat_of(schedule)
-        if repeat.limit and (repeat.count or 0) >= repeat.limit:
+        if repeat.limit and (repeat.count or 0) >= repeat.limit and not self.awaits_tick(schedule):
             return True
         if repeat.end is None:
             return False
         after = max(self.queue.now, schedule.score or 0) if self.has_run(schedule) else self.queue.now
         upcoming = repeat.cadence and repeat.cadence.next_after(from_ms(after))
         return repeat.end <= self.queue.now or bool(upcoming and to_ms(upcoming) > repeat.end)
+
+    def deduplicates_itself(self, member: str) -> bool:
+        """Whether a deduplication id in its template made a running tick drop the next one."""
+        has_id = any(run.dedup_id for run in self.runs.get(member, ())[:1])
+        return has_id or member in map(self.member_of, self.queue.events.self_deduplicated)
+
+    def awaits_tick(self, schedule: Schedule) -> bool:
+        """Whether the store shows that the tick which the schedule points at was never started."""
+        if schedule.score is None or self.has_run(schedule):
+            return False
+        is_lost = any(due_time_in(tick.id) == schedule.score for tick in self.unstarted.get(schedule.member, ()))
+        return is_lost or any(run.is_kept and run.succeeded for run in self.runs.get(schedule.member, ()))
 
     def has_run(self, schedule: Schedule) -> bool:
         """Whether the tick that the schedule points at has finished."""
@@ -77,17 +113,37 @@ class Ticks:
     def last_run(self, member: str, *, succeeded: bool) -> Run | None:
         return next((run for run in self.runs.get(member, ()) if run.succeeded == succeeded), None)
 
+    def latest_run(self, member: str) -> Run | None:
+        """Its newest finished run, unless later ones may have come and gone without a trace."""
+        run, armed = next(iter(self.runs.get(member, ())), None), self.armed(member)
+        if run is None or not armed or self.is_logged_since(run.finished):
+            return run
+        tick = armed[0].record
+        cadence = tick.repeat.cadence if tick.repeat else None
+        following = cadence.next_after(from_ms(run.finished)) if cadence else None
+        is_next = (tick.created or 0) <= run.finished or (following is not None and to_ms(following) > self.queue.now)
+        return run if is_next or self.successes_kept_since(member) else None
+
+    def is_logged_since(self, moment: int) -> bool:
+        events = self.queue.events
+        return events.oldest is not None and events.oldest <= moment
+
+    def successes_kept_since(self, member: str) -> Run | None:
+        """Its newest kept success. Records are trimmed oldest first, so any later success would be kept too."""
+        if any(tick.removes_itself for tick in self.live_ticks(member)):
+            return None
+        return next((run for run in self.runs.get(member, ()) if run.succeeded and run.is_kept), None)
+
     def failure_streak(self, member: str) -> int:
-        runs = self.runs.get(member)
-        return 0 if not runs or runs[0].succeeded else STREAK if self.keeps_failing(member) else 1
+        run = self.latest_run(member)
+        return 0 if run is None or run.succeeded else STREAK if self.keeps_failing(member) else 1
 
     def keeps_failing(self, member: str) -> bool:
         """Whether the last three runs failed. Successes may leave no record, so the ticks' numbers must be unbroken."""
         runs = self.runs.get(member, [])[:STREAK]
         if len(runs) < STREAK or any(run.succeeded for run in runs):
             return False
-        oldest_event = self.queue.events.oldest
-        if oldest_event is not None and oldest_event <= runs[-1].finished:
+        if self.is_logged_since(runs[-1].finished):
             return True  # A success in between would have left an event.
         ticks: list[Record | Run] = [*runs, *self.live_ticks(member)]
         numbers = sorted({tick.repeat.count for tick in ticks if tick.repeat and tick.repeat.count})
@@ -99,5 +155,5 @@ class Ticks:
             return job.due
         enqueued = self.queue.events.enqueued.get(job.record.id)
         if enqueued is None and series_of(job.record.id) and not job.record.started:
-            return min(due_time_in(job.record.id), self.queue.now)
+            return min(job.record.planned or due_time_in(job.record.id), self.queue.now)
         return enqueued

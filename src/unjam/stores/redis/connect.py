@@ -39,8 +39,9 @@ def connect(options: dict[str, Any]) -> tuple[Connection, socket]:
         try:
             connection.send_command("PING")
             connection.read_response()
-        except exceptions.NoPermissionError:
-            pass
+        except exceptions.ResponseError as refusal:  # A server that cannot save refuses PING, and still answers reads.
+            if not isinstance(refusal, exceptions.NoPermissionError) and "MISCONF" not in str(refusal):
+                raise
     except (RedisError, OSError, UnicodeError) as error:
         raise UnjamError(explained(error, options)) from None
     connection._sock.settimeout(REPLY_SECONDS)

@@ -26,9 +26,9 @@ class KeySet:
     def add(self, keys: list[bytes]) -> None:
         if self.is_full:
             return
-        loose = self.loose
+        loose, crc32 = self.loose, zlib.crc32  # Unlike hash(), it parts the keys in the same way in every process.
         for key in keys:
-            loose[hash(key) % PARTS].append(key)
+            loose[crc32(key) % PARTS].append(key)
         self.loose_count += len(keys)
         if self.loose_count >= LOOSE_KEYS:
             for part, packed in zip(loose, self.packed, strict=True):

@@ -9,7 +9,7 @@ from unjam.model.facts import Memory
 from unjam.stores.redis.connection import Connection, text
 from unjam.stores.redis.pipeline import Node
 
-ASKED = (("TIME",), ("INFO", "memory"), ("INFO", "replication"), ("CLIENT", "LIST"), ("DBSIZE",))
+ASKED = (("TIME",), ("INFO", "memory"), ("INFO", "replication"), ("CLIENT", "LIST"), ("DBSIZE",), ("PING",))
 
 
 class Client(NamedTuple):
@@ -25,6 +25,8 @@ class ServerInfo:
     clock_lead_ms: float  # Over this machine's monotonic clock.
     memory: list[Memory] = field(default_factory=list)
     clients: list[Client] | None = None  # None if they cannot be seen.
+    is_replica: bool = False  # Its clients are then not those of the master.
+    write_refusal: str | None = None  # Of a master.
     notes: list[str] = field(default_factory=list)  # What could not be checked.
 
     def now(self) -> int:
@@ -36,16 +38,22 @@ def read_server(connection: Connection) -> ServerInfo:
     async def ask(node: Node) -> list[object]:
         return await connection.pipeline.ask(node, ASKED, optional=True)
 
-    clocks, memories, replications, listings, sizes = zip(*connection.run(map(ask, connection.nodes)), strict=True)
+    clocks, memories, replications, listings, sizes, pings = zip(
+        *connection.run(map(ask, connection.nodes)), strict=True
+    )
     has_clock = isinstance(clocks[0], list)
     now = int(clocks[0][0]) + int(clocks[0][1]) / 1e6 if has_clock else time.time()
     server = ServerInfo(sum(size for size in sizes if isinstance(size, int)), (now - time.monotonic()) * 1000)
     if not has_clock:
         server.notes.append("The server's clock: TIME is denied, so ages go by this machine's clock (grant +time).")
 
+    if all(isinstance(listing, bytes) for listing in listings):
+        server.clients = [client_in(line) for listing in listings for line in text(listing).splitlines()]
     replication = info(replications[0])
     if connection.is_replica or (replication.get("role") == "slave" and not connection.is_cluster):
-        if replication.get("master_link_status") == "down":
+        server.is_replica = True
+        # A client that has named itself may be a worker that stayed through a failover, which is worth a finding.
+        if replication.get("master_link_status") == "down" and not any(":" in c.name for c in server.clients or ()):
             raise UnjamError("this replica has lost its master, so what it holds is out of date")
         server.notes.append(
             "Workers and the master's memory: this is a replica, which sees neither, and takes no repairs."
@@ -56,9 +64,13 @@ def read_server(connection: Connection) -> ServerInfo:
     server.memory = list(filter(None, map(memory_in, names, memories)))
     if len(server.memory) < len(names):
         server.notes.append("Memory and the eviction policy: INFO is denied or does not show them (grant +info).")
-    if all(isinstance(listing, bytes) for listing in listings):
-        server.clients = [client_in(line) for listing in listings for line in text(listing).splitlines()]
-    else:
+    if any(str(ping).startswith("MISCONF") for ping in pings):
+        server.write_refusal = "It cannot save to its disk, and is set to stop writes until it can (MISCONF)."
+    elif any(info(reply).get("min_slaves_good_slaves") == "0" for reply in replications):
+        server.write_refusal = (
+            "It has no replica that is up to date, and min-replicas-to-write asks for one (NOREPLICAS)."
+        )
+    if server.clients is None:
         server.notes.append(
             "Workers: CLIENT LIST is denied, so a missing one looks like an idle one (grant +client|list)."
         )

@@ -12,6 +12,9 @@ from unjam.cron import Cadence
 from unjam.schedulers.bullmq.record import CRON
 
 MAX_FILE_BYTES = 1_000_000
+PLUGIN_JOBS = ".medusa/server/src/jobs"
+_PACKAGE = re.compile(r"""["'`]((?:\.\.?/)*[@\w][\w@./-]{0,200})["'`]""")
+_JOB_QUEUE = re.compile(r"""(?m)^[^/\n]*\bjobQueueName["']?\s*:\s*["'`]([^"'`$]+)["'`]""")
 
 # What Medusa's job loader passes over, besides folders with __tests__ in their name.
 _NOT_A_JOB = re.compile(r"_.*|index\.[jt]s|.*\.d\.ts|.*\.(spec|test)\.[jt]s", re.DOTALL)
@@ -29,6 +32,12 @@ class JobFile:
 class AppSource:
     jobs: tuple[JobFile, ...]
     unreadable: tuple[str, ...]  # a sentence for each file that may define a job which is not in `jobs`
+    plugin_jobs: tuple[JobFile, ...] = ()  # Of installed plugins, which the configuration may not load.
+    job_queue: str | None = None  # If the configuration renames it.
+
+    @property
+    def files(self) -> dict[str, JobFile]:
+        return {file.name: file for file in (*self.plugin_jobs, *self.jobs)}
 
 
 class _UnknownJob(Exception):
@@ -44,14 +53,36 @@ def read_jobs(app_dir: Path) -> AppSource:
             f"Cannot read the Medusa jobs in {error.filename}: {error.strerror}. "
             "The application's folder is the one that holds medusa-config and src/jobs."
         ) from None
+    config = "".join(_text_of(app_dir / name) for name in ("medusa-config.ts", "medusa-config.js", "package.json"))
+    jobs, unreadable = _read_all(paths, app_dir)
+    plugin_jobs, unreadable_in_plugins = _read_all(_plugin_files(app_dir, config), app_dir)
+    renamed = _JOB_QUEUE.search(config)
+    return AppSource(jobs, unreadable + unreadable_in_plugins, plugin_jobs, renamed[1] if renamed else None)
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return _source(path)
+    except _UnknownJob:
+        return ""
+
+
+def _plugin_files(app_dir: Path, config: str) -> list[Path]:
+    """Of every package or folder that the configuration names, wherever Node would look for it."""
+    roots = [app_dir, *(folder / "node_modules" for folder in (app_dir, *app_dir.resolve().parents))]
+    folders = {root / name / PLUGIN_JOBS for name in _PACKAGE.findall(config) for root in roots}
+    return sorted(path for folder in folders if os.path.isdir(folder) for path in _job_files(folder))  # noqa: PTH112 - never raises
+
+
+def _read_all(paths: list[Path], app_dir: Path) -> tuple[tuple[JobFile, ...], tuple[str, ...]]:
     jobs, unreadable = [], []
     for path in paths:
-        shown = path.relative_to(app_dir).as_posix()
+        shown = Path(os.path.relpath(path, app_dir)).as_posix()
         try:
             jobs.append(_read_job(path, shown))
         except _UnknownJob as cause:
             unreadable.append(f"{shown} {cause}.")
-    return AppSource(tuple(jobs), tuple(unreadable))
+    return tuple(jobs), tuple(unreadable)
 
 
 def _job_files(folder: Path) -> Iterator[Path]:

@@ -1,18 +1,21 @@
 """A queue of Medusa's scheduled jobs, where every job is called `schedule`."""
 
+from collections.abc import Mapping
 from datetime import timedelta
 from functools import cached_property
+from types import MappingProxyType
 
 from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.medusa.app_source import JobFile
 from unjam.schedulers.bullmq.record import Record
-from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Schedule, Server
-from unjam.settings.source import Source
+from unjam.schedulers.bullmq.snapshot import ONE_STEP, QueueSnapshot, Schedule
+from unjam.schedulers.bullmq.ticks import Ticks
 
 MEMBER_PREFIX = "schedule_"
 JOB_PREFIX = "job-"
 WORKFLOW_QUEUE = "medusa-workflows"
 JOB_QUEUE = "medusa-workflows-jobs"
+DELETED_ITS_SCHEDULE = "An instance without this job took the tick, and deleted its schedule"
 
 
 def holds_medusa_jobs(queue: QueueSnapshot) -> bool:
@@ -28,9 +31,23 @@ class MedusaContext(QueueContext):
     has_permanent_schedules = True
     other_way_to_run = "call the job's function from a script with `npx medusa exec`"
 
-    def __init__(self, queue: QueueSnapshot, server: Server, source: Source, files: dict[str, JobFile]) -> None:
-        super().__init__(queue, server, source)
-        self.files = files
+    files: Mapping[str, JobFile] = MappingProxyType({})  # Set once it is known whose queue this is.
+
+    @cached_property
+    def ticks(self) -> Ticks:
+        """An instance that lacks a job deletes its schedule and completes the tick, which is no success."""
+        ticks = Ticks(self.queue)
+        for series, removals in self.queue.events.unscheduled.items():
+            runs = ticks.runs.get(ticks.member_of(series), [])
+            for number, run in enumerate(runs):
+                if run.succeeded and any(0 <= run.finished - at <= ONE_STEP for at in removals):
+                    runs[number] = run._replace(succeeded=False, reason=DELETED_ITS_SCHEDULE)
+        return ticks
+
+    @cached_property
+    def job_names(self) -> set[str]:
+        """Of the jobs that it has, or has run."""
+        return {self.schedule_name(member) for member in (*self.queue.schedules, *self.queue.runs)}
 
     def schedule_name(self, member: str) -> str:
         if member.startswith(MEMBER_PREFIX):

@@ -1,4 +1,4 @@
-"""Which Medusa this is, from the traces that each generation leaves."""
+"""One Medusa application, and its release, from the traces that each generation leaves."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -17,6 +17,7 @@ class Generation(Enum):
     SHARED_QUEUE = "2.6.0 or older"
     SPLIT_QUEUES = "2.6.1 to 2.8.4"
     CLEANER = "2.8.5 to 2.21"
+    CLEANER_OR_LATER = "2.8.5 or later"
     JOB_SCHEDULERS = "2.23 or later"
     UNKNOWN = "of an unknown release"
 
@@ -27,10 +28,11 @@ class Deployment:
     contexts: list[MedusaContext]
     app: AppSource | None
     is_narrowed: bool  # Some of its queues may have been left out.
+    doubt: str | None = None  # Why the code that was given is not compared with it.
 
     @cached_property
     def files(self) -> dict[str, JobFile]:
-        return {file.name: file for file in self.app.jobs} if self.app else {}
+        return self.app.files if self.app else {}
 
     @cached_property
     def by_key(self) -> dict[str | None, MedusaContext]:
@@ -41,7 +43,7 @@ class Deployment:
         return self.app is not None and not self.app.unreadable and job not in self.files
 
     def exists(self, name: str) -> bool:
-        return any(queue.name == name for queue in self.store.names)
+        return any(QueueName(context.queue.name.prefix, name) in self.store.names for context in self.contexts)
 
     @cached_property
     def generation(self) -> Generation:
@@ -50,7 +52,9 @@ class Deployment:
         if not all(legacy) or (not legacy and any(context.queue.version for context in self.contexts)):
             return Generation.JOB_SCHEDULERS
         if self.exists(CLEANER):
-            return Generation.CLEANER
+            # An emptied Redis keeps neither a schedule nor a version that would tell.
+            is_emptied = not legacy and not any(context.queue.has_meta for context in self.contexts)
+            return Generation.CLEANER_OR_LATER if is_emptied else Generation.CLEANER
         if self.exists(JOB_QUEUE) or any(self.successor_of(context) for context in self.contexts):
             return Generation.SPLIT_QUEUES
         is_shared = any(
@@ -91,7 +95,9 @@ class Deployment:
             gaps.append("Errors in Medusa jobs: before 2.7 a handler that throws is recorded as completed.")
         elif self.app is None:
             gaps.append("Deleted Medusa jobs: from 2.11.1 one looks healthy until due, and then its schedule vanishes.")
-        if self.app is None and self.contexts and not any(context.job_schedules for context in self.contexts):
+        if self.doubt:
+            gaps.append(self.doubt)
+        elif self.app is None and self.contexts and not any(context.job_schedules for context in self.contexts):
             gaps.append("Medusa has no scheduled job at all: give --app-dir to tell whether it should have.")
         elif self.app is None:
             gaps.append("Medusa jobs that were never registered: give --app-dir to compare Redis with src/jobs.")

@@ -21,12 +21,15 @@ Extra = TypeVar("Extra")
 
 def with_medusa(facts: Facts[Extra], deployment: Deployment) -> Facts[Extra]:
     schedules = [as_medusa_job(schedule, deployment) for schedule in facts.schedules]
-    gaps = [*deployment.blind_spots(), *changed_in_code(schedules, deployment)]
+    gaps = [
+        *deployment.blind_spots(),
+        *changed_in_code([s for s in schedules if s.queue in deployment.by_key], deployment),
+    ]
     return replace(
         facts,
         checked=[*facts.checked, f"Medusa {deployment.generation.value}"] if deployment.contexts else facts.checked,
         schedules=schedules,
-        expected=list(expected_jobs(deployment)),
+        expected=[*facts.expected, *expected_jobs(deployment)],
         not_checked=[*facts.not_checked, *map(Gap, gaps)],
     )
 
@@ -65,7 +68,7 @@ def expected_jobs(deployment: Deployment) -> Iterator[Expected]:
                     yield vanished(context, member, runs[0], files.get(name))
     if current or not deployment.is_narrowed:
         queue = current[0].queue.name.base if current else None
-        for name, file in files.items():
+        for name, file in {file.name: file for file in deployment.app.jobs}.items() if deployment.app else ():
             if name not in known:
                 key = f"{queue}{MEMBER_PREFIX}{JOB_PREFIX}{name}" if queue else name
                 schedule = Schedule(key=key, name=name, queue=queue, cadence=file.cadence, file=file.path)

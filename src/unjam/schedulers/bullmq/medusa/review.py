@@ -8,13 +8,15 @@ from unjam.schedulers.bullmq.medusa.deployment import Deployment
 
 
 def review(findings: list[Finding], deployment: Deployment) -> list[Finding]:
-    leftovers = {finding.job: finding for finding in findings if finding.kind == "leftover-schedule"}
-    wholesale = next((f for f in findings if f.evidence.get("nothing_registered")), None)
+    own = [finding for finding in findings if finding.queue_key in deployment.by_key]
+    leftovers = {finding.job: finding for finding in own if finding.kind == "leftover-schedule"}
+    wholesale = next((f for f in own if f.evidence.get("nothing_registered")), None)
     reviewed: list[Finding] = []
     for finding in findings:
-        if finding.kind == "missing-schedule" and finding.job and (cause := leftovers.get(finding.job) or wholesale):
-            finding = replace(finding, caused_by=cause.id)
         context = deployment.by_key.get(finding.queue_key)
+        is_its_loss = finding.kind == "missing-schedule" and finding.job and (context or not finding.queue_key)
+        if is_its_loss and (cause := leftovers.get(finding.job) or wholesale):
+            finding = replace(finding, caused_by=cause.id)
         if context is None:
             reviewed.append(finding)
         # A schedule that has died in the old queue is where it should be.

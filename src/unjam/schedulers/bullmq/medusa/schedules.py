@@ -9,6 +9,7 @@ from unjam.base.text import counted
 from unjam.model.facts import Expected
 from unjam.model.report import Finding, Severity
 from unjam.schedulers.bullmq.context import QueueContext
+from unjam.schedulers.bullmq.keys import QueueName
 from unjam.schedulers.bullmq.medusa.context import MedusaContext
 from unjam.schedulers.bullmq.medusa.deployment import CLEANER, Deployment
 from unjam.schedulers.bullmq.targets import RemoveSchedule
@@ -18,6 +19,7 @@ KEEP_IT = (
     "From 2.11.1 any instance that takes a tick of a job it does not have deletes the schedule. Restart a worker after "
     "each rolling deploy, and let `medusa db:migrate` read workerMode from MEDUSA_WORKER_MODE."
 )
+STILL_RUNS = "Give --app-dir the release that is deployed, with its plugins installed in node_modules."
 
 
 def leftover_schedules(deployment: Deployment) -> Iterator[Finding]:
@@ -40,15 +42,15 @@ def leftover_schedules(deployment: Deployment) -> Iterator[Finding]:
                     lasting_fix="Upgrade to Medusa 2.7 or later, which clears the old queue at every boot.",
                 )
             elif not successor and deployment.is_not_in_code(name):
-                yield leftover(
+                finding = leftover(
                     context,
                     schedule.member,
                     "info" if context.has_ended(schedule) else "warning",
-                    summary=f"{name} is scheduled, and no file in src/jobs defines it",
-                    details=(
-                        "It was deleted or renamed, or it belongs to a plugin or to another release of the code.",
-                    ),
+                    summary=f"{name} is scheduled, and no file in src/jobs or in an installed plugin defines it",
+                    details=("It was deleted or renamed, or it belongs to another release of the code.",),
                 )
+                is_failing = context.ticks.failure_streak(schedule.member) > 0
+                yield finding if is_failing else replace(finding, job_key=None, lasting_fix=STILL_RUNS)
 
 
 def leftover(context: MedusaContext, member: str, severity: Severity, **wording: Any) -> Finding:
@@ -103,7 +105,8 @@ def nothing_registered(deployment: Deployment) -> Iterator[Finding]:
     ):
         return
     context = max(deployment.contexts, key=lambda context: context.queue.name.name)  # The job queue, if there is one.
-    cleaner = next((queue for queue in deployment.store.queues if queue.name.name == CLEANER), None)
+    cleaner_name = QueueName(context.queue.name.prefix, CLEANER)
+    cleaner = next((queue for queue in deployment.store.queues if queue.name == cleaner_name), None)
     if (context.queue.workers and not context.queue.has_meta) or (
         cleaner and cleaner.workers and not cleaner.schedules
     ):

@@ -5,7 +5,9 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
-from unjam.base.clock import to_ms
+from msgspec.structs import replace
+
+from unjam.base.clock import to_ms, utcnow
 from unjam.base.text import listed
 from unjam.health.rules import Rules
 from unjam.model.detail import JobQuery, PastRun
@@ -44,6 +46,7 @@ class BullMQ(Scheduler[RedisStore, Application]):
             return None
         folder = self.source.option(APP_DIR)
         facts = facts_of(Application(snapshot, read_jobs(folder) if folder else None), self.source)
+        facts = replace(facts, clock_lead=facts.now - utcnow())
         if (
             any(queue.is_used for queue in snapshot.queues)
             or facts.expected

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 from unjam.base.grouping import grouped
 from unjam.health.rules import Halt, Missed, Overdue, Rules, StuckRuns
-from unjam.model.facts import Expected, FailureGroup, Queue, Schedule
+from unjam.model.facts import Expected, Facts, FailureGroup, Queue, Schedule
 from unjam.model.repair import Repair
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext
@@ -14,18 +14,26 @@ from unjam.schedulers.bullmq.facts import Application
 from unjam.schedulers.bullmq.failure_groups import Failed, failure_groups
 from unjam.schedulers.bullmq.keys import QueueName
 from unjam.schedulers.bullmq.medusa import review as medusa
-from unjam.schedulers.bullmq.medusa.deployment import Deployment
 from unjam.schedulers.bullmq.medusa.schedules import leftover_schedules, missing, nothing_registered
 from unjam.schedulers.bullmq.rules import failed, runs, standstill
 from unjam.schedulers.bullmq.rules.dropped_adds import blocked_ids, stale_dedup_keys
 from unjam.schedulers.bullmq.rules.extra_run import extra_run
 from unjam.schedulers.bullmq.rules.integrity import dangling_ids, stranded_jobs, stuck_parents
-from unjam.schedulers.bullmq.rules.schedules import duplicate_schedules, ignored_repeats, unarmed_schedules
+from unjam.schedulers.bullmq.rules.missed import missed_run
+from unjam.schedulers.bullmq.rules.schedules import (
+    doubled_chains,
+    duplicate_schedules,
+    ignored_repeats,
+    unarmed_schedules,
+)
+from unjam.settings.source import Source
 
 RULES = (
     blocked_ids,
     stale_dedup_keys,
     duplicate_schedules,
+    doubled_chains,
+    runs.stall_loops,
     ignored_repeats,
     dangling_ids,
     stranded_jobs,
@@ -34,13 +42,11 @@ RULES = (
 
 
 class BullMQRules(Rules[Application]):
-    @cached_property
-    def contexts(self) -> dict[str | None, QueueContext]:
-        return {context.queue.name.base: context for context in self.facts.extra.contexts(self.source)}
-
-    @cached_property
-    def deployment(self) -> Deployment | None:
-        return self.facts.extra.deployment(list(self.contexts.values()), self.source)
+    def __init__(self, facts: Facts[Application], source: Source) -> None:
+        super().__init__(facts, source)
+        contexts = facts.extra.contexts(source)
+        self.contexts: dict[str | None, QueueContext] = {context.queue.name.base: context for context in contexts}
+        self.deployments = facts.extra.deployments(contexts, source)
 
     @cached_property
     def namesakes(self) -> dict[str, list[QueueName]]:
@@ -55,13 +61,13 @@ class BullMQRules(Rules[Application]):
         for context in self.contexts.values():
             yield from unarmed_schedules(context, self)
             yield from (finding for rule in RULES for finding in rule(context))
-        if self.deployment:
-            yield from leftover_schedules(self.deployment)
-            yield from nothing_registered(self.deployment)
+        for deployment in self.deployments:
+            yield from leftover_schedules(deployment)
+            yield from nothing_registered(deployment)
 
     def review(self, findings: list[Finding]) -> list[Finding]:
-        findings = with_lost_ticks_linked(findings)
-        return medusa.review(findings, self.deployment) if self.deployment else findings
+        findings = under_stall_loops(with_lost_ticks_linked(findings))
+        return reduce(medusa.review, self.deployments, findings)
 
     def stuck(self, finding: Finding, stuck: StuckRuns) -> Finding:
         return runs.stuck(self.contexts[finding.queue_key], finding, stuck)
@@ -82,7 +88,7 @@ class BullMQRules(Rules[Application]):
 
     def missed(self, finding: Finding, missed: Missed) -> Finding:
         context = self.contexts[finding.queue_key]
-        return context.advised(finding, missed.schedule.key.removeprefix(context.queue.name.base))
+        return missed_run(context, finding, missed)
 
     def behind(self, finding: Finding, queue: Queue) -> Finding:
         return self.contexts[queue.key].advised(finding, finding.scope)
@@ -105,3 +111,15 @@ def with_lost_ticks_linked(findings: list[Finding]) -> list[Finding]:
             cause, victim = (schedule, tick) if schedule.repair else (tick, schedule)
             causes[victim.id] = cause.id
     return [replace(f, caused_by=causes[f.id]) if f.id in causes else f for f in findings] if causes else findings
+
+
+def under_stall_loops(findings: list[Finding]) -> list[Finding]:
+    """Between two starts a looping run has no lock, and its queue no worker. Queueing it again cures nothing."""
+    loops = {(f.queue_key, job): f.id for f in findings if f.kind == "stall-loop" for job in (f.job, None)}
+    effects = ("abandoned-active", "no-worker", "pending-too-long")
+    return [
+        replace(f, caused_by=loop, repair=None)
+        if f.kind in effects and (loop := loops.get((f.queue_key, f.job)))
+        else f
+        for f in findings
+    ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from unjam.base.clock import to_ms
 from unjam.base.grouping import grouped
@@ -24,6 +25,7 @@ class Block:
     retention: int | None
     is_persistent: bool  # Enough drops, over enough time, for a producer on a timer.
     is_expired: bool
+    is_redelivery: bool  # Each piece of work has an id of its own, and the others run.
     severity: Severity
 
     @property
@@ -48,9 +50,17 @@ def block_of(context: QueueContext, record: Record, *, has_failed: bool) -> Bloc
     severity: Severity = "critical" if is_persistent and (is_expired or has_failed) else "warning"
     has_stopped = context.now - drops.last > max(to_ms(OLD_NEWS), 2 * (drops.last - finished) // drops.count)
     is_trimmed_on_time = retention is not None and not is_expired and drops.earlier_runs > 0 and not has_failed
-    if has_stopped or is_trimmed_on_time:
+    is_redelivery = not has_failed and not is_expired and other_ids_run(context, record)
+    if has_stopped or is_trimmed_on_time or is_redelivery:
         severity = "info"
-    return Block(record, finished, has_failed, drops, retention, is_persistent, is_expired, severity)
+    return Block(record, finished, has_failed, drops, retention, is_persistent, is_expired, is_redelivery, severity)
+
+
+def other_ids_run(context: QueueContext, record: Record) -> bool:
+    """Whether jobs of its name have completed since, under chosen ids that drop nothing."""
+    completed, duplicates = context.queue.completed_ids.get(record.name, {}), context.queue.events.duplicates
+    later = (job_id for job_id, at in completed.items() if at > (record.finished or 0) and job_id not in duplicates)
+    return len(list(islice(later, PROOF))) == PROOF
 
 
 def blocked_ids(context: QueueContext) -> Iterator[Finding]:
@@ -62,41 +72,59 @@ def blocked_ids(context: QueueContext) -> Iterator[Finding]:
     ]
     blocks = sorted(filter(None, candidates), key=lambda b: (SEVERITIES.index(b.severity), b.finished, b.record.id))
     for name, of_job in grouped(blocks, lambda block: block.record.name).items():
-        worst, ids = of_job[0], [block.record.id for block in of_job]
-        dropped = sum(block.drops.count for block in of_job)
-        held = f"id {ids[0]} still belongs to a finished job"
-        if len(ids) > 1:
-            held = f"ids {listed(ids)} still belong to finished jobs"
-        yield context.finding(
-            "blocked-job-id",
-            worst.severity,
-            job=name,
-            count=len(ids),
-            ids=ids,
-            since=worst.finished,
-            summary=f"{name} has not run for {context.age(worst.finished)}: its adds are dropped"
-            if worst.is_persistent
-            else f"An add of {name} was dropped long after its record should have gone",
-            details=(
-                f"{counted(dropped, 'add was', 'adds were')} dropped, the last "
-                f"{context.age(max(block.drops.last for block in of_job))} ago: the {held}.",
-                *why_it_stays(context, worst),
-            ),
-            evidence={
-                "dropped_adds": dropped,
-                "record_age_seconds": (context.now - worst.finished) // 1000,
-                "retention_seconds": None if worst.retention is None else worst.retention / 1000,
-                "state": "failed" if worst.has_failed else "completed",
-                "last_dropped": moment(worst.drops.last),
-                "dropped_by_id": {block.record.id: block.drops.count for block in of_job[:MAX_IDS]},
-            },
-            next_step=""
-            if worst.is_persistent
-            else "One drop may be a late redelivery: see whether a timer adds this id.",
-            repair=offers.free_ids(
-                context, [(block.record, block.is_safe_to_free) for block in of_job], worst.has_failed
-            ),
-        )
+        if all(block.is_redelivery for block in of_job):
+            yield redeliveries(context, name, of_job)
+        else:
+            yield blocked(context, name, [block for block in of_job if not block.is_redelivery])
+
+
+def redeliveries(context: QueueContext, name: str, blocks: list[Block]) -> Finding:
+    ids, dropped = [block.record.id for block in blocks], sum(block.drops.count for block in blocks)
+    return context.finding(
+        "blocked-job-id",
+        "info",
+        job=name,
+        count=len(ids),
+        ids=ids,
+        summary=f"{name} dropped {counted(dropped, 'repeated add')}, while its other ids run",
+        details=(f"That is what an id such as {ids[0]} is for when something is delivered twice.",),
+        evidence={"dropped_adds": dropped, "state": "completed"},
+        lasting_fix="None, unless a timer adds this id and is meant to run it each time.",
+    )
+
+
+def blocked(context: QueueContext, name: str, of_job: list[Block]) -> Finding:
+    worst, ids = of_job[0], [block.record.id for block in of_job]
+    dropped = sum(block.drops.count for block in of_job)
+    held = f"id {ids[0]} still belongs to a finished job"
+    if len(ids) > 1:
+        held = f"ids {listed(ids)} still belong to finished jobs"
+    return context.finding(
+        "blocked-job-id",
+        worst.severity,
+        job=name,
+        count=len(ids),
+        ids=ids,
+        since=worst.finished,
+        summary=f"{name} has not run for {context.age(worst.finished)}: its adds are dropped"
+        if worst.is_persistent
+        else f"An add of {name} was dropped long after its record should have gone",
+        details=(
+            f"{counted(dropped, 'add was', 'adds were')} dropped, the last "
+            f"{context.age(max(block.drops.last for block in of_job))} ago: the {held}.",
+            *why_it_stays(context, worst),
+        ),
+        evidence={
+            "dropped_adds": dropped,
+            "record_age_seconds": (context.now - worst.finished) // 1000,
+            "retention_seconds": None if worst.retention is None else worst.retention / 1000,
+            "state": "failed" if worst.has_failed else "completed",
+            "last_dropped": moment(worst.drops.last),
+            "dropped_by_id": {block.record.id: block.drops.count for block in of_job[:MAX_IDS]},
+        },
+        next_step="" if worst.is_persistent else "One drop may be a late redelivery: see whether a timer adds this id.",
+        repair=offers.free_ids(context, [(block.record, block.is_safe_to_free) for block in of_job], worst.has_failed),
+    )
 
 
 def why_it_stays(context: QueueContext, block: Block) -> Iterator[str]:

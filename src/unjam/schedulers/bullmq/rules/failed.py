@@ -8,6 +8,7 @@ from unjam.model.repair import Repair
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.failure_groups import Failed
+from unjam.schedulers.bullmq.rules.runs import why_it_stalls
 from unjam.schedulers.bullmq.snapshot import Failures
 from unjam.schedulers.bullmq.targets import RemoveFailures
 
@@ -20,6 +21,8 @@ def failed(context: QueueContext, finding: Finding, failures: Failed) -> Finding
     newest, last = kept.newest, to_ms(group.last)
     attempt = f"attempt {max(newest.attempts_made, 1)} of {newest.attempts_allowed}"
     details = [f"{newest.reason or 'No reason was stored'} (job {newest.id}, {attempt})"]
+    if kept.kind == "stalled-past-limit" and newest.own_backoff:
+        details.append(why_it_stalls(newest))
     success = context.ticks.last_run(newest.schedule or "", succeeded=True) if kept.group else None
     if success and success.finished > last:
         details.append(f"It has succeeded since, {context.age(success.finished)} ago.")

@@ -100,7 +100,9 @@ def stuck_parents(context: QueueContext) -> Iterator[Finding]:
             + (f" ({len(of_job):,} parents)" if len(of_job) > 1 else ""),
             details=(f"Job {oldest.record.id} waits for {listed(fates, 2) or 'children, and has none left'}.",),
             evidence={"children": [child.key for child in oldest.children[:MAX_IDS]]},
-            next_step="Retry or requeue the child. Do not remove it: the parent would run without its result."
+            next_step="Add the flow again with child ids of its own, and remove this parent."
+            if any(child.other_parent for child in oldest.children)
+            else "Retry or requeue the child. Do not remove it: the parent would run without its result."
             if any(child.record for child in oldest.children)
             else "Add the flow again, and remove this parent.",
         )
@@ -114,6 +116,8 @@ def stuck_since(parent: Parent) -> int:
 def fate_of(child: Child) -> str:
     if child.record is None:
         return "is gone"
+    if child.other_parent:
+        return f"belongs to another flow that added the same id, and releases only {child.other_parent}"
     if child.is_stranded:
         return "is stranded"
     return f"failed ({child.record.reason})" if child.record.reason else "has finished without releasing it"

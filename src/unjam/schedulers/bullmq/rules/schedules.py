@@ -5,14 +5,17 @@ from typing import Any
 
 from unjam.base.clock import from_ms, to_ms
 from unjam.base.grouping import grouped
-from unjam.base.text import counted, listed
+from unjam.base.text import counted, listed, non_empty
 from unjam.health.rules import Rules
 from unjam.health.runs import is_stuck
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext, moment
 from unjam.schedulers.bullmq.rules import offers
-from unjam.schedulers.bullmq.schedule_facts import first_missed
+from unjam.schedulers.bullmq.schedule_facts import first_missed, why_it_may_have_ended, why_it_seems_ended
 from unjam.schedulers.bullmq.snapshot import Schedule
+
+RESTART = "Restart the application that registers it."
+DROPS_ITSELF = "Its template has a deduplication id, so its running tick dropped the next one as a duplicate."
 
 
 def unarmed_schedules(context: QueueContext, rules: Rules[Any]) -> Iterator[Finding]:
@@ -24,14 +27,20 @@ def unarmed_schedules(context: QueueContext, rules: Rules[Any]) -> Iterator[Find
         is_told_as_stuck = any(is_stuck(run, rules) for run in rules.runs_of.get(context.key_of(member), ()))
         if goes_on or is_told_as_stuck or context.has_ended(schedule):
             continue
+        if why := why_it_seems_ended(context, schedule):
+            summary = f"{name} has had its last run, and was probably meant to end"
+            place: dict[str, Any] = {"job": name, "member": member, "scope": member, "ids": [member]}
+            yield context.finding("scheduler-not-armed", "info", summary=summary, details=(why,), **place)
+            continue
         due = None if has_last_tick else first_missed(context, schedule)
         missed = rules.missed_runs(rules.schedules[context.key_of(member)], from_ms(due)) if due else None
         details = [how_it_looks(schedule, has_last_tick=has_last_tick)]
-        # Its limit was only in its ticks, and none is kept.
-        may_have_ended = schedule.is_legacy and context.ticks.last_tick_options(member) is None
-        if may_have_ended:
-            details.append("If it was given a limit it may simply have ended: no tick is kept that would tell.")
+        drops_itself = context.ticks.deduplicates_itself(member)
+        is_lost = drops_itself or context.ticks.awaits_tick(schedule)
+        may_have_ended = None if is_lost else why_it_may_have_ended(context, schedule)
+        details += non_empty(may_have_ended, DROPS_ITSELF if drops_itself else None)
         repair = offers.arm_schedule(context, schedule)
+        step = "Take deduplication out of its template, and register it again." if drops_itself else RESTART
         yield context.finding(
             "scheduler-not-armed",
             "warning" if may_have_ended or has_last_tick else "critical",
@@ -50,7 +59,7 @@ def unarmed_schedules(context: QueueContext, rules: Rules[Any]) -> Iterator[Find
                 "missed_runs": missed,
                 "legacy": schedule.is_legacy,
             },
-            next_step="" if repair and repair.safety == "safe" else "Restart the application that registers it.",
+            next_step="" if repair and repair.safety == "safe" and not drops_itself else step,
             repair=repair,
         )
 
@@ -85,6 +94,30 @@ def duplicate_schedules(context: QueueContext) -> Iterator[Finding]:
             evidence={"schedules": described[:20]},
             next_step="Remove the one that the code no longer defines, or ignore this finding if all are meant.",
         )
+
+
+def doubled_chains(context: QueueContext) -> Iterator[Finding]:
+    """Each tick arms one more, so a schedule with two ticks to come runs twice as often from then on."""
+    for member in (member for member, jobs in context.ticks.queued.items() if len(jobs) > 1):
+        armed = context.ticks.armed(member)
+        ticks = [job.record.id for job in armed if (job.record.created or 0) < context.now <= (job.due or 0)]
+        if len(ticks) > 1 and member in context.queue.schedules:
+            name = context.schedule_name(member)
+            yield context.finding(
+                "duplicate-scheduler",
+                "warning",
+                job=name,
+                member=member,
+                scope=f"chains {member}",
+                count=len(ticks),
+                ids=[member, *ticks],
+                summary=f"{name} is one schedule with {len(ticks):,} chains of ticks, and runs on each",
+                details=(f"Its ticks {listed(ticks)} are all still to come, where there should be one.",),
+                evidence={"schedule": str(context.cadence_of(member) or "unknown")},
+                next_step="Remove the scheduler and its delayed ticks, then register it again.",
+                lasting_fix="Upgrade BullMQ: early job schedulers start a second chain when they are registered "
+                "again beside a running worker.",
+            )
 
 
 def ignored_repeats(context: QueueContext) -> Iterator[Finding]:

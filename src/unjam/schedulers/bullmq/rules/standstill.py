@@ -60,6 +60,6 @@ def no_worker(context: QueueContext, finding: Finding, namesakes: Sequence[Queue
             *finding.details,
         ),
         next_step=f"Give the worker the prefix {name.prefix} and database {server.database}, as the producer has."
-        if astray
+        if astray and not context.queue.has_been_worked
         else finding.next_step,
     )

@@ -12,7 +12,7 @@ from unjam.schedulers.bullmq.redis.reader.discovery import Found, bases_with_wor
 from unjam.schedulers.bullmq.redis.reader.events import read_events
 from unjam.schedulers.bullmq.redis.reader.failed import Counted, read_failed
 from unjam.schedulers.bullmq.redis.reader.flows import oldest_parents, stuck_parents
-from unjam.schedulers.bullmq.redis.reader.gaps import Gaps
+from unjam.schedulers.bullmq.redis.reader.gaps import CENSUS_KINDS, Gaps
 from unjam.schedulers.bullmq.redis.reader.live import read_header, read_live
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.redis.reader.schedules import read_payloads, read_schedules
@@ -62,7 +62,7 @@ class Reader:
         readers = [QueueReader(connection, name, gaps, census.listed if census else None) for name in wanted]
         readings = list(filter(None, connection.run(self.read_queue(reader, server, scan) for reader in readers)))
         if not readings:
-            raise UnjamError(gaps.sentences()[-1])
+            raise UnjamError(gaps.all()[-1].sentence)
 
         if census is None:
             gaps.add("New queues and dangling or stranded jobs: a store this large is searched up to 10 minutes apart.")
@@ -72,15 +72,22 @@ class Reader:
             collect_suspects(connection, census, readings, map(raw, bases | found.bull), scan.progress)
         else:
             gaps.add(
-                "Dangling ids, stranded jobs and stale deduplication keys: too many keys to compare; try --prefix."
+                "Dangling ids, stranded jobs and stale deduplication keys: too many keys to compare; try --prefix.",
+                hides=CENSUS_KINDS,
             )
         confirm(connection, readings, self.grace)
+
+        for reading in readings:
+            if reading.queue.is_pro:
+                reading.reader.note(
+                    "BullMQ Pro in {}: its groups, their limits and the jobs that wait in them are not checked."
+                )
 
         survey.suspects.update({reading.queue.name: reading.suspects for reading in readings})
         # A failed job that lost its hash changes the count and leaves the set as it was.
         self.counted = {r.queue.name: self.counted.get(r.queue.name) for r in readings if not r.queue.dangling}
         queues = [reading.queue for reading in readings]
-        return StoreSnapshot(self.store.server.now(), server, queues, names, gaps.sentences(), gaps.hides_schedules)
+        return StoreSnapshot(self.store.server.now(), server, queues, names, gaps.all())
 
     def absence(self, connection: Connection) -> str:
         """Says what the last read looked for, and what it found instead."""
@@ -100,7 +107,7 @@ class Reader:
             in_line = await read_header(reader, queue)
             queue.schedules = await read_schedules(reader)
             await read_live(reader, queue, in_line)
-            queue.events = await read_events(reader, queue)
+            queue.events = await read_events(reader, queue, to_ms(self.source.deadline_for(None, queue.name.name)))
             await read_payloads(reader, queue)
             await read_completed(reader, queue, watching=scan.watching)
             self.counted[queue.name] = await read_failed(reader, queue, self.counted.get(queue.name), scan.progress)
@@ -109,7 +116,7 @@ class Reader:
         except Denied as denial:
             if "NOPERM" not in str(denial) or "key" not in str(denial):
                 raise
-            reader.note("The user may not read the keys of {}.")
-            reader.gaps.hides_schedules = True
+            reader.note("The user may not read the keys of {}.", hides_schedules=True)
             return None
+        queue.is_incomplete |= reader.is_damaged
         return Reading(reader, queue)

@@ -54,4 +54,6 @@ async def read_completed(reader: QueueReader, queue: QueueSnapshot, *, watching:
         if record.created is None:
             queue.ghosts.add(record.id)
         elif series := run_series_of(record.id):
-            queue.runs.setdefault(series, []).append(Run(record.id, record.finished, True, repeat=record.repeat))
+            queue.runs.setdefault(series, []).append(Run.of(record, succeeded=True))
+        elif queue.events.duplicates and not record.id.isdecimal():
+            queue.completed_ids.setdefault(record.name, {})[record.id] = record.finished

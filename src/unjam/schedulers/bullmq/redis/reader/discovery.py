@@ -2,7 +2,7 @@
 
 from base64 import b64decode
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -19,6 +19,7 @@ SIGNS = tuple(raw(sign.removeprefix("*")) for sign in BULLMQ.signs)
 SIGNS_AT_ONCE = 2500
 STATE_KEYS = (b"wait", b"paused", b"active", b"delayed", b"completed", b"failed", b"repeat", b"prioritized")
 QUEUE_EVENTS = (b"drained", b"paused", b"resumed", b"cleaned")
+DEMOTED = "It is a replica, and workers are still connected to it, as after a failover that they did not notice."
 DATABASES = 16
 PAGES_ELSEWHERE = 40
 
@@ -120,4 +121,7 @@ def server_of(connection: Connection, info: ServerInfo) -> Server:
     """A worker names its connection after its queue, and may add a name of its own."""
     named = grouped((c for c in info.clients or () if ":" in c.name), lambda client: client.name.partition(":w:")[0])
     clients = {name: [Worker(c.database, c.idle_seconds, c.command) for c in each] for name, each in named.items()}
-    return Server(connection.database, connection.is_cluster, info.memory, None if info.clients is None else clients)
+    server = Server(connection.database, connection.is_cluster, info.memory, clients, info.write_refusal)
+    if info.is_replica and any(bases_with_workers(server)):
+        return replace(server, write_refusal=DEMOTED)
+    return replace(server, clients=None) if info.is_replica or info.clients is None else server

@@ -16,7 +16,7 @@ from unjam.stores.redis.pipeline import ErrorReply, Request
 
 MAX_PLAIN_GROUPS = 50
 MAX_GROUPS_EACH_SCHEDULE = 5
-MAX_TICK_GROUPS = 20_000
+MAX_TICK_GROUPS = 60_000
 RUNS_EACH = 3
 
 
@@ -101,6 +101,7 @@ async def read_failed(
     if earlier:
         tally.add_older(earlier.failures)
     queue.failures, queue.failure_activity = list(tally.groups.values()), tally.activity
+    queue.is_incomplete = len(tally.groups) >= MAX_TICK_GROUPS
     if any(failures.group is None for failures in queue.failures):
         reader.note(
             f"Failures in {{}}: the newest {MAX_PLAIN_GROUPS} reasons, and {MAX_GROUPS_EACH_SCHEDULE} for each "
@@ -161,5 +162,4 @@ async def read_examples(reader: QueueReader, queue: QueueSnapshot) -> None:
             take_note_of(record, queue)
             queue.last_finish = max(queue.last_finish or 0, record.finished or 0)
             if record.finished and (series := run_series_of(record.id)):
-                run = Run(record.id, record.finished, False, record.reason, record.repeat)
-                queue.runs.setdefault(series, []).append(run)
+                queue.runs.setdefault(series, []).append(Run.of(record, succeeded=False))

@@ -1,19 +1,27 @@
 """What a scan could not see, or saw only part of."""
 
 from unjam.base.text import listed
+from unjam.model.facts import Gap
 from unjam.schedulers.bullmq.keys import QueueName
+
+# Those that only going through every key can find.
+CENSUS_KINDS = ("dangling-reference", "stranded-job", "stale-dedup-key", "split-key-prefix")
 
 
 class Gaps:
     """One sentence for each kind of gap, however many queues have it."""
 
     def __init__(self) -> None:
-        self.places: dict[str, dict[str, None]] = {}
-        self.hides_schedules = False
+        self.places: dict[Gap, dict[str, None]] = {}
 
-    def add(self, sentence: str, place: QueueName | str = "") -> None:
-        """`{}` in the sentence stands for the places."""
-        self.places.setdefault(sentence, {})[str(place)] = None
+    def add(
+        self, sentence: str, place: QueueName | str = "", *, hides_schedules: bool = False, hides: tuple[str, ...] = ()
+    ) -> None:
+        """`{}` in the sentence stands for the places, and `hides` are kinds."""
+        self.places.setdefault(Gap(sentence, hides_schedules, hides), {})[str(place)] = None
 
-    def sentences(self) -> list[str]:
-        return [sentence.replace("{}", listed(list(places), 5), 1) for sentence, places in self.places.items()]
+    def all(self) -> list[Gap]:
+        return [
+            Gap(gap.sentence.replace("{}", listed(sorted(places), 5), 1), gap.hides_schedules, gap.hides_kinds)
+            for gap, places in self.places.items()
+        ]

@@ -1,14 +1,19 @@
 """A queue's settings and its unfinished jobs."""
 
+from collections import deque
+
 from unjam.schedulers.bullmq.classifier import number
 from unjam.schedulers.bullmq.keys import (
     DELAY_SCALE,
     LISTS,
     LIVE_STATES,
+    MD5,
+    RUN_PREFIXES,
     STATES,
     V4_MARKER,
     State,
     due_time_of,
+    run_series_of,
     series_of,
 )
 from unjam.schedulers.bullmq.record import Record, parse_int
@@ -18,8 +23,10 @@ from unjam.stores.redis.connection import raw, text
 from unjam.stores.redis.pipeline import Command
 
 NEXT_IN_LINE = 50
+LINES: tuple[State, ...] = ("wait", "prioritized")
+PRIORITY_SCALE = 2**32
 MAX_RUNNING = 10_000
-MAX_TICKS = 50_000
+MAX_TICKS = 150_000
 
 
 async def read_header(reader: QueueReader, queue: QueueSnapshot) -> dict[str, State]:
@@ -29,6 +36,7 @@ async def read_header(reader: QueueReader, queue: QueueSnapshot) -> dict[str, St
     commands |= {
         "meta": ("HMGET", key("meta"), "opts.maxLenEvents", "version", "paused", "concurrency", "max"),
         "signs": ("EXISTS", key("meta"), key("id"), key("events")),
+        "events": ("XLEN", key("events")),
         "limiter": ("GET", key("limiter")),
         "window": ("PTTL", key("limiter")),
         "stalled-check": ("PTTL", key("stalled-check")),
@@ -36,6 +44,7 @@ async def read_header(reader: QueueReader, queue: QueueSnapshot) -> dict[str, St
         "overdue": ("ZCOUNT", key("delayed"), "-inf", due),
         "next delayed": ("ZRANGEBYSCORE", key("delayed"), "-inf", due, "LIMIT", 0, NEXT_IN_LINE),
         "next prioritized": ("ZRANGE", key("prioritized"), 0, NEXT_IN_LINE - 1),
+        "lowest": ("ZRANGE", key("prioritized"), -1, -1, "WITHSCORES"),
         "next paused": ("LRANGE", key("paused"), -NEXT_IN_LINE, -1),
         "next wait": ("LRANGE", key("wait"), -NEXT_IN_LINE, -1),
         # With `lifo` the oldest are at this end.
@@ -56,6 +65,16 @@ async def read_header(reader: QueueReader, queue: QueueSnapshot) -> dict[str, St
     queue.stalled_check_in = reply["stalled-check"] if reply["stalled-check"] >= 0 else None
     queue.is_wake_pending, queue.overdue_delayed = reply["marker"] is not None, reply["overdue"] or 0
 
+    if (
+        queue.counts["prioritized"] > NEXT_IN_LINE and reply["lowest"]
+    ):  # What starves is the first of the last priority.
+        first_score = int(float(reply["lowest"][1])) // PRIORITY_SCALE * PRIORITY_SCALE
+        (reply["last prioritized"],) = await reader.read(
+            [("ZRANGEBYSCORE", key("prioritized"), first_score, "+inf", "LIMIT", 0, NEXT_IN_LINE)]
+        )
+    queue.events.is_whole = reply["events"] is not None and reply["events"] < (parse_int(max_events) or 0)
+    queue.heads = {state: text(ids[-1 if state in LISTS else 0]) for state in LINES if (ids := reply[f"next {state}"])}
+
     in_line: dict[str, State] = {}
     for state in ("delayed", "prioritized", "paused", "wait"):
         ids = [text(job_id) for end in ("last", "next") for job_id in reply.get(f"{end} {state}") or ()]
@@ -70,23 +89,28 @@ async def read_header(reader: QueueReader, queue: QueueSnapshot) -> dict[str, St
 async def ticks_and_active(reader: QueueReader, queue: QueueSnapshot, *, first_look: bool) -> dict[str, State]:
     """Goes through every unfinished state, even one that was empty a moment ago."""
     found: dict[str, State] = {}
-    active = 0
+    plain_active: deque[bytes] = deque(maxlen=MAX_RUNNING)  # The oldest come last, and they are the ones that hang.
     for state in LIVE_STATES:
         is_worth_asking = queue.counts[state] or state == "active" or not first_look
         async for page in reader.pages(state, max(queue.counts[state], 1) if is_worth_asking else 0):
             if first_look:
                 reader.count_in(page)
             if state == "active":
-                wanted, active = page[: max(0, MAX_RUNNING - active)], active + len(page)
-            else:
-                wanted = [job_id for job_id in page if job_id.startswith(b"repeat:")]
-                if len(found) + len(wanted) > MAX_TICKS:
-                    reader.note(f"Schedules in {{}}: only {MAX_TICKS:,} queued ticks were read.")
-                    reader.is_damaged, wanted = True, []
-            found.update(dict.fromkeys(map(text, wanted), state))
-    if active > MAX_RUNNING:
-        reader.note(f"Running jobs in {{}}: only the newest {MAX_RUNNING:,} were read.")
-    return found
+                plain_active += (job_id for job_id in page if not job_id.startswith(RUN_PREFIXES))
+            ticks = [text(job_id) for job_id in page if job_id.startswith(RUN_PREFIXES)]
+            if not reader.has_all_schedules:
+                ticks = [
+                    t for t in ticks if (series := run_series_of(t) or "") in queue.schedules or MD5.fullmatch(series)
+                ]
+            if len(found) + len(ticks) > MAX_TICKS:
+                reader.note(
+                    f"Schedules in {{}}: only {MAX_TICKS:,} queued ticks were read.", hides=("scheduler-not-armed",)
+                )
+                reader.is_damaged, ticks = True, []
+            found.update(dict.fromkeys(ticks, state))
+    if queue.counts["active"] > MAX_RUNNING:
+        reader.note(f"Running jobs in {{}}: only the oldest {MAX_RUNNING:,} were read.")
+    return found | dict.fromkeys(map(text, plain_active), "active")
 
 
 async def read_live(reader: QueueReader, queue: QueueSnapshot, in_line: dict[str, State]) -> None:
@@ -103,12 +127,12 @@ async def read_live(reader: QueueReader, queue: QueueSnapshot, in_line: dict[str
         if state != "active" and (state != "delayed" or record.id in due):
             queue.queued.append(Queued(record, state, due.get(record.id)))
     signs = await reader.read([command for record in active for command in signs_of_life(reader, record.id)])
-    for record, lock, progress in zip(active, signs[::2], signs[1::2], strict=True):
-        queue.running.append(Running(record, bool(lock), bool(progress)))
+    for record, ttl, progress in zip(active, signs[::2], signs[1::2], strict=True):
+        queue.running.append(Running(record, ttl != -2, bool(progress), ttl if ttl > 0 else None))
 
 
 def signs_of_life(reader: QueueReader, job_id: str) -> tuple[Command, Command]:
-    return ("EXISTS", reader.key(f"{job_id}:lock")), ("HEXISTS", reader.key(job_id), "progress")
+    return ("PTTL", reader.key(f"{job_id}:lock")), ("HEXISTS", reader.key(job_id), "progress")
 
 
 def take_note_of(record: Record, queue: QueueSnapshot) -> None:

@@ -31,7 +31,8 @@ class QueueReader:
         self.connection, self.name, self.gaps, self.listed = connection, name, gaps, listed
         self.base = raw(name.base)
         self.node = connection.node_for(self.base + b"meta")
-        self.is_damaged = False
+        self.is_damaged = False  # A key of the wrong type, or a cap, has kept some of its ids from being read.
+        self.has_all_schedules = True
 
     def key(self, suffix: str) -> bytes:
         return self.base + raw(suffix)
@@ -42,8 +43,8 @@ class QueueReader:
     def ask_of_each(self, verb: str, keys: Sequence[bytes], *arguments: str) -> Request:
         return self.connection.pipeline.ask_of_each(self.node, verb, keys, *arguments)
 
-    def note(self, sentence: str) -> None:
-        self.gaps.add(sentence, self.name)
+    def note(self, sentence: str, *, hides_schedules: bool = False, hides: tuple[str, ...] = ()) -> None:
+        self.gaps.add(sentence, self.name, hides_schedules=hides_schedules, hides=hides)
 
     async def read(self, commands: Sequence[Command]) -> list[Any]:
         """Any number of commands whose second word is a key. One of the wrong type is noted, and reads as None."""

@@ -9,7 +9,7 @@ from unjam.schedulers.bullmq.keys import MD5, TICK_PREFIX
 from unjam.schedulers.bullmq.record import parse_int, repeat_from
 from unjam.schedulers.bullmq.redis.reader.queue_reader import PAGE_BYTES, QueueReader
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Schedule
-from unjam.stores.redis.connection import text
+from unjam.stores.redis.connection import raw, text
 from unjam.stores.redis.pipeline import Command
 
 MAX_SCHEDULES = 50_000
@@ -19,20 +19,31 @@ V4_MEMBER = re.compile(r"(?P<name>.*):[^:]*:(?P<endDate>\d*):(?P<tz>[^:]*):(?:(?
 
 async def read_schedules(reader: QueueReader) -> dict[str, Schedule]:
     """ZSCAN misses no member, although every run reorders the set."""
-    schedules: dict[str, Schedule] = {}
-    cursor = None
+    scores: dict[str, int] = {}
+    cursor, page_size = None, reader.connection.pipeline.page
     while cursor != b"0":
-        (reply,) = await reader.read(
-            [("ZSCAN", reader.key("repeat"), cursor or 0, "COUNT", reader.connection.pipeline.page)]
-        )
+        (reply,) = await reader.read([("ZSCAN", reader.key("repeat"), cursor or 0, "COUNT", page_size)])
         cursor, flat = reply or (b"0", [])
-        scores = {text(member): parse_int(score) or 0 for member, score in zip(flat[::2], flat[1::2], strict=True)}
-        schedules |= await read_definitions(reader, scores)
-        if len(schedules) >= MAX_SCHEDULES and cursor != b"0":
-            reader.note(f"Schedules in {{}}: only {MAX_SCHEDULES:,} were read.")
-            reader.is_damaged = reader.gaps.hides_schedules = True
-            break
+        scores |= {text(member): parse_int(score) or 0 for member, score in zip(flat[::2], flat[1::2], strict=True)}
+    members = list(scores) if len(scores) <= MAX_SCHEDULES else await most_in_doubt(reader, scores)
+    schedules: dict[str, Schedule] = {}
+    for start in range(0, len(members), page_size):
+        schedules |= await read_definitions(reader, {m: scores[m] for m in members[start : start + page_size]})
     return schedules
+
+
+async def most_in_doubt(reader: QueueReader, scores: dict[str, int]) -> list[str]:
+    """Of too many schedules, first those whose tick is not plainly delayed, then those that are due soonest."""
+    ticks = [
+        ("ZSCORE", reader.key("delayed"), raw(f"{TICK_PREFIX}{member}:{score}")) for member, score in scores.items()
+    ]
+    is_armed = dict(zip(scores, map(bool, await reader.read(ticks)), strict=True))
+    reader.has_all_schedules = False
+    reader.note(
+        f"Schedules in {{}}: only {MAX_SCHEDULES:,} were judged, first those without a delayed tick.",
+        hides_schedules=True,
+    )
+    return sorted(scores, key=lambda member: (is_armed[member], scores[member], member))[:MAX_SCHEDULES]
 
 
 async def read_definitions(reader: QueueReader, scores: dict[str, int] | dict[str, None]) -> dict[str, Schedule]:
@@ -51,8 +62,10 @@ async def read_definitions(reader: QueueReader, scores: dict[str, int] | dict[st
 
 def schedule_from(member: str, score: int | None, row: Sequence[bytes | None], *, has_template: bool) -> Schedule:
     fields = {name: value.decode(errors="replace") for name, value in zip(DEFINITION, row, strict=False) if value}
-    is_legacy = not has_template and "ic" not in fields
-    in_member = V4_MEMBER.fullmatch(member) if is_legacy else None
+    # From BullMQ 5.36 a worker counts a legacy repeatable's ticks too, so its member tells as well.
+    in_member = None if has_template else V4_MEMBER.fullmatch(member)
+    is_legacy = not has_template and bool("ic" not in fields or MD5.fullmatch(member) or (in_member and "::" in member))
+    in_member = in_member if is_legacy else None
     if in_member:
         fields = in_member.groupdict() | fields
     job_name = fields.get("name", "")

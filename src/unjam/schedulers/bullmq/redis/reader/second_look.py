@@ -8,6 +8,7 @@ from unjam.schedulers.bullmq.keys import LIVE_STATES
 from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.reader.events import read_latest_start
 from unjam.schedulers.bullmq.redis.reader.flows import confirm_parents
+from unjam.schedulers.bullmq.redis.reader.gaps import CENSUS_KINDS
 from unjam.schedulers.bullmq.redis.reader.live import NEXT_IN_LINE, ticks_and_active
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.redis.reader.schedules import read_definitions
@@ -73,7 +74,9 @@ async def first_look(reading: Reading, grace: int) -> Broken:
 
 async def oldest_paused(reader: QueueReader, queue: QueueSnapshot) -> set[str]:
     if queue.counts["paused"] > MAX_SUSPECTS:
-        reader.note(f"Dangling, stranded and stale entries in {{}}: only {MAX_SUSPECTS:,} were looked at.")
+        reader.note(
+            f"Dangling, stranded and stale entries in {{}}: only {MAX_SUSPECTS:,} were looked at.", hides=CENSUS_KINDS
+        )
     count, step = min(queue.counts["paused"] + 1, MAX_SUSPECTS), 20 * NEXT_IN_LINE
     pages = await reader.read([("LRANGE", reader.key("paused"), -at - step, -at - 1) for at in range(0, count, step)])
     return {text(job_id) for page in pages for job_id in page or ()}
@@ -133,18 +136,22 @@ async def second_look(reading: Reading, first: Broken) -> None:
         for job_id, seen in steady.items():
             file_sighting(queue, job_id, seen, bool(is_paused))
     abandoned = set(unlocked)
+    # A run that ended between two reads has no lock either. Its start may be the only sign that the queue moves.
+    queue.events.last_start = max([queue.events.last_start or 0, *(run.record.started or 0 for run in queue.running)]) or None
     queue.running = [run for run in queue.running if run.is_locked or run.record.id in abandoned]
 
     for dedup_id, owner in second.owners.items():
+        if owner in queue.grouped:
+            continue
         if owner in steady and (owner in queue.stranded or not set(steady[owner].states) & set(LIVE_STATES)):
             queue.stale_keys[dedup_id] = StaleKey(owner, steady[owner].record, owner in queue.stranded)
     queue.dangling = await without_hash(reader, queue.dangling)
     queue.stale_keys = await without_owner(reader, queue.stale_keys)
-    queue.unarmed = set(second.unarmed)
+    queue.unarmed = second.unarmed.keys() - set(queue.grouped.values())
     unlisted = {member for member, schedule in queue.schedules.items() if schedule.score is None}
     for member in unlisted - queue.unarmed:
         del queue.schedules[member]
-    reading.suspects = Suspects(set(queue.dangling), set(queue.stranded), set(queue.stale_keys), unlisted)
+    reading.suspects = Suspects(set(queue.dangling), {*queue.stranded, *queue.grouped}, set(queue.stale_keys), unlisted)
 
 
 def file_sighting(queue: QueueSnapshot, job_id: str, seen: Sighting, is_paused: bool) -> None:
@@ -154,6 +161,8 @@ def file_sighting(queue: QueueSnapshot, job_id: str, seen: Sighting, is_paused: 
     elif seen.record.finished:
         if job_id in queue.events.duplicates and not set(seen.states) & set(LIVE_STATES):
             queue.blocking[job_id] = seen
+    elif seen.record.group and not seen.states:
+        queue.grouped[job_id] = seen.record.member
     elif seen.record.created and queue.is_used and (not seen.states or (seen.states == ("paused",) and not is_paused)):
         queue.stranded[job_id] = seen
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from unjam.schedulers.bullmq.keys import SIDE_KEYS, STATES, TICK_PREFIX
 from unjam.schedulers.bullmq.redis.reader.census import Census
+from unjam.schedulers.bullmq.redis.reader.gaps import CENSUS_KINDS
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.redis.reader.schedules import V4_MEMBER
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot
@@ -65,12 +66,15 @@ def collect_suspects(
     def admit(reading: Reading, suspects: set[str], found: list[str]) -> None:
         nonlocal room
         if len(found) > room:
-            reading.reader.note(f"Dangling, stranded and stale entries in {{}}: only {MAX_SUSPECTS:,} were looked at.")
-        suspects.update(found[:room])
+            reading.reader.note(
+                f"Dangling, stranded and stale entries in {{}}: only {MAX_SUSPECTS:,} were looked at.",
+                hides=CENSUS_KINDS,
+            )
+        suspects.update(sorted(found)[:room])
         room = max(0, room - len(found))
 
     def sift_batches() -> None:
-        connection.run(sift(reading, *batches[base], admit) for base in batches if (reading := by_base[base]))
+        connection.run(sift(reading, *batches[base], admit) for base in sorted(batches) if (reading := by_base[base]))
         batches.clear()
 
     for differences in census.differences():
@@ -117,6 +121,7 @@ async def sift(
             definitions.append(suffix.removeprefix(TICK_PREFIX))
     admit(reading, suspects.unlisted, jobs)
     # Removing a repeatable that was first registered by BullMQ 4 leaves its definition behind.
+    definitions = definitions if reader.has_all_schedules else []
     admit(reading, suspects.definitions, [member for member in definitions if not V4_MEMBER.fullmatch(member)])
 
 

@@ -29,10 +29,14 @@ def add_running(queue, job_id="9", name="report", *, age, locked=True, member=No
     queue.counts["active"] += 1
 
 
-def add_schedule(queue, member="digest", *, due, cadence=EVERY_TEN_MINUTES, armed=True, legacy=False, created=None, **repeat):
+def add_schedule(
+    queue, member="digest", *, due, cadence=EVERY_TEN_MINUTES, armed=True, legacy=False, created=None, **repeat
+):
     queue.schedules[member] = Schedule(member, due, member, member, Repeat(cadence, **repeat), legacy)
     if armed:
-        tick = Record(f"repeat:{member}:{due}", member, created or due - MINUTE, member=member, repeat=Repeat(cadence, **repeat))
+        tick = Record(
+            f"repeat:{member}:{due}", member, created or due - MINUTE, member=member, repeat=Repeat(cadence, **repeat)
+        )
         queue.queued.append(Queued(tick, "delayed", due))
         queue.overdue_delayed += due <= NOW
     else:

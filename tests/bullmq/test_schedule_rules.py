@@ -91,7 +91,9 @@ def test_failures_are_critical_when_they_are_a_schedules_last_three_runs(queue, 
     assert verdicts(queue, deadline=timedelta(days=30)) == [("exhausted-retries", severity)]
 
 
-@pytest.mark.parametrize(("age", "severity"), [(20 * MINUTE, "warning"), (61 * MINUTE, "critical"), (2 * DAY, "critical")])
+@pytest.mark.parametrize(
+    ("age", "severity"), [(20 * MINUTE, "warning"), (61 * MINUTE, "critical"), (2 * DAY, "critical")]
+)
 def test_one_failed_run_turns_critical_after_four_deadlines(age, severity):
     assert verdicts(failing([9], age=age)) == [("exhausted-retries", severity)]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.bullmq.staging import stage
-from tests.support.scenes import Scene
+from tests.support.scenes import Scene, Script
 from unjam import scan
 
 APP = next(Path(__file__).with_name("apps").glob("**/src/jobs")).parents[1]
@@ -201,4 +201,50 @@ def test_a_renamed_job_queue_is_recognised_by_its_schedules(replay, redis_server
     with replay("2.23.1-handler-throws") as look:
         for key in client.keys(JOBS + "*"):
             client.rename(key, key.replace(JOBS, "bull:shop-cron:"))
-        assert [(finding.queue, finding.job) for finding in look().findings] == [("shop-cron", "send-digest")]
+        findings = look(queues=["shop-cron"]).findings  # The replayed workers still name the old queue.
+    assert [(finding.queue, finding.job) for finding in findings] == [("shop-cron", "send-digest")]
+
+
+def test_the_code_of_one_application_says_nothing_about_anothers_schedules(replay, redis_server, app):
+    other = """const q = queue('outlet-jobs'); worker(q);
+      const template = {name: 'schedule', data: {jobId: 'job-outlet-prices'}};
+      await q.upsertJobScheduler('schedule_job-outlet-prices', daily(), template);
+      await ready()"""
+    imports = "import {daily, queue, ready, worker} from './lib.mjs';"
+    with Script(imports + other, redis_server.url, "bullmq6") as outlet:
+        outlet.read()
+        with replay("2.23.1-healthy") as look:
+            report = look(app_dir=app)
+    assert report.findings == ()
+    assert {"outlet-prices", "heartbeat"} <= {job.name for job in report.jobs}
+
+
+def test_a_plugins_job_is_no_leftover(replay, app):
+    jobs = app / "node_modules/@acme/medusa-pulse/.medusa/server/src/jobs"
+    jobs.mkdir(parents=True)
+    (app / "src/jobs/heartbeat.js").rename(jobs / "heartbeat.js")
+    with replay("2.23.1-healthy") as look:
+        (leftover,) = look(app_dir=app).findings
+        assert (leftover.kind, "pgrade" in leftover.advice) == ("leftover-schedule", False)
+        assert next(job.status for job in look(app_dir=app).jobs if job.name == "heartbeat") != "failing"
+        (app / "medusa-config.ts").write_text('export default { plugins: [{ resolve: "@acme/medusa-pulse" }] }')
+        report = look(app_dir=app)
+    assert report.findings == ()
+    assert "medusa-pulse" in next(job.file for job in report.jobs if job.name == "heartbeat")
+
+
+def test_the_tick_that_deleted_a_schedule_is_no_success(replay, redis_server):
+    with replay("2.23.1-schedule-removed-by-stale-worker") as look:
+        job = next(job for job in look().jobs if job.name == "heartbeat")
+        last = max(
+            at
+            for tick, at in redis_server.client.zrange(JOBS + "completed", 0, -1, withscores=True)
+            if "heartbeat" in tick
+        )
+    assert job.last_success.timestamp() * 1000 < last - 1
+
+
+def test_an_emptied_redis_is_not_taken_for_an_older_release(replay, redis_server):
+    with replay("2.23.1-healthy") as look:
+        redis_server.client.flushall()
+        assert "Medusa 2.8.5 or later" in look().sources[0].checked

@@ -137,7 +137,9 @@ async def second_look(reading: Reading, first: Broken) -> None:
             file_sighting(queue, job_id, seen, bool(is_paused))
     abandoned = set(unlocked)
     # A run that ended between two reads has no lock either. Its start may be the only sign that the queue moves.
-    queue.events.last_start = max([queue.events.last_start or 0, *(run.record.started or 0 for run in queue.running)]) or None
+    queue.events.last_start = (
+        max([queue.events.last_start or 0, *(run.record.started or 0 for run in queue.running)]) or None
+    )
     queue.running = [run for run in queue.running if run.is_locked or run.record.id in abandoned]
 
     for dedup_id, owner in second.owners.items():

@@ -91,8 +91,21 @@ def chromium_from_debian() -> None:
         subprocess.run(["apt-get", "install", "-y", "-qq", "--no-install-recommends", "chromium"], env=env)
 
 
+def python_environment(system: str, requirements: Path) -> None:
+    """A scheduler's libraries are kept apart from unjam's. The copy of the list says that they are installed."""
+    installed = TOOLS / system / requirements.name
+    if not installed.exists() or installed.read_text() != requirements.read_text():
+        print(f"Installing the packages of the {system} scenes in .tools/{system}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", TOOLS / system], check=True)
+        pip = [TOOLS / system / "bin" / "python", "-m", "pip", "--disable-pip-version-check"]
+        subprocess.run([*pip, "install", "--quiet", "--requirement", requirements], check=True)
+        shutil.copyfile(requirements, installed)
+
+
 def install(tool: str) -> None:
-    if tool == "demo-server":
+    if (requirements := programs.CHECKOUT / "tests" / "scenes" / tool / "requirements.txt").exists():
+        python_environment(tool, requirements)
+    elif tool == "demo-server":
         if not (shutil.which("valkey-server") or shutil.which("redis-server")):
             install("valkey")
     elif tool == "chromium":

@@ -3,7 +3,7 @@
 from tests.support.expectations import assert_as_expected, repair_class
 from tests.support.monitor import Monitor
 from tests.support.recordings import recorded, usual_release
-from tests.support.scenes import Scene
+from tests.support.scenes import ON_TWO_STORES, Scene, urls_to_scan, variables_of
 
 # One of every scheduler and of every repair. --all-releases stages all the others too.
 SAMPLE = """
@@ -24,7 +24,9 @@ def pytest_generate_tests(metafunc):
         on_postgres = sorted({name for name, _ in scenes if name.startswith("cap/")})
     on_sqlite = [(name, release) for name, release in scenes if name.startswith(("cap/", "tables/"))]
     cases = {
-        "test_scene_on_redis": [scene for scene in scenes if scene not in on_sqlite],
+        "test_scene_on_redis": [
+            scene for scene in scenes if scene not in on_sqlite and not scene[0].startswith(ON_TWO_STORES)
+        ],
         "test_scene_on_sqlite": on_sqlite,
         "test_scene_on_postgres": [(name, usual_release(name)) for name in on_postgres],
     }
@@ -57,8 +59,8 @@ class Play:
         (unjam.folder / "unjam.toml").write_text(self.ready.get("config", ""))
 
     def run(self, command, *flags):
-        stores = {"REDIS_URL": self.url, "DATABASE_URL": self.url}
-        result = self.unjam.in_process(command, self.url, "--json", *flags, *self.scene.thresholds, env=stores)
+        urls, stores = urls_to_scan(self.ready, self.url), variables_of(self.url)
+        result = self.unjam.in_process(command, *urls, "--json", *flags, *self.scene.thresholds, env=stores)
         assert result.returncode in (0, 1), result.stderr
         return result
 

@@ -66,6 +66,13 @@ def node_binary() -> Path:
     raise MissingProgram("Node 22.16 or later")
 
 
+def python_of(system: str) -> Path:
+    """The Python that has the packages in the `requirements.txt` of a folder of scenes."""
+    if not (TOOLS / system / "requirements.txt").exists():
+        raise MissingProgram(f"The environment of the {system} scenes")
+    return TOOLS / system / "bin" / "python"
+
+
 @cache
 def postgres_folder() -> Path:
     """The folder with PostgreSQL's initdb and postgres. Debian keeps it off PATH."""

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import msgspec
 
 from tests.support.programs import CHECKOUT
-from tests.support.scenes import DEFAULT_RELEASE, flags_of
+from tests.support.scenes import DEFAULT_RELEASE, flags_of, urls_to_scan, variables_of
 from unjam.base.clock import parse_duration
 from unjam.health.judge import judge, report_on
 from unjam.model.facts import Facts
@@ -46,8 +46,9 @@ def source_of(ready, url, folder):
         flag[2:].replace("-", "_"): parse_duration(value) for flag, value in zip(flags[::2], flags[1::2], strict=True)
     }
     (folder / "unjam.toml").write_text(ready.get("config", ""))
-    with chdir(folder), patch.dict("os.environ", REDIS_URL=url, DATABASE_URL=url):
-        return load_settings([url], **thresholds).sources[0]
+    with chdir(folder), patch.dict("os.environ", variables_of(url)):
+        sources = load_settings(urls_to_scan(ready, url), **thresholds).sources
+    return min(sources, key=lambda source: source.url.startswith("redis"))  # Of two that are joined, the database.
 
 
 def record(name, release, ready, source):

@@ -1,4 +1,4 @@
-"""Drive the real BullMQ and CAP in Node: the scenes in tests/scenes, or a script written in the test."""
+"""Drive the real schedulers: the scenes in tests/scenes, or a script written in the test."""
 
 import json
 import os
@@ -10,13 +10,14 @@ import tempfile
 import threading
 from contextlib import contextmanager, suppress
 
-from tests.support.programs import CHECKOUT, MissingProgram, node_binary, redis_binary
+from tests.support.programs import CHECKOUT, MissingProgram, node_binary, python_of, redis_binary
 from tests.support.servers import RedisServer
 
 SCENES = CHECKOUT / "tests" / "scenes"
 RELEASES = ("bullmq4", "bullmq5old", "bullmq5", "bullmq6")
 DEFAULT_RELEASE = "bullmq5"
 SYSTEMS = ("bullmq", "medusa", "cap", "tables")
+ON_TWO_STORES = ("celery/",)
 ANSWER_TIMEOUT = 90
 COMPILE_CACHE = {"NODE_COMPILE_CACHE": str(SCENES / "node_modules" / ".cache")}
 
@@ -38,7 +39,7 @@ class _Process:
         self._errors = tempfile.TemporaryFile("a+")  # noqa: SIM115 - closed by stop()
         self._lines = queue.SimpleQueue()
         path = f"{redis_binary().parent}{os.pathsep}{os.environ['PATH']}"  # A scene may start a second server.
-        variables = {"REDIS_URL": url, "DATABASE_URL": url, "BULLMQ": release, "PATH": path}
+        variables = variables_of(url) | {"BULLMQ": release, "PATH": path}
         self.process = subprocess.Popen(
             command,
             cwd=folder,
@@ -107,7 +108,8 @@ class Scene(_Process):
             scene.ready["expect"]   # [{"kind": ..., "queue": ..., "id": ...}]
             scene.check()           # has it recovered?
 
-    Other names look like "medusa/2.23.1-hang" and "cap/wedge-after-kill".
+    Other names look like "medusa/2.23.1-hang" and "cap/wedge-after-kill". For a scene on several stores, `url` is
+    `{"REDIS_URL": ..., "DATABASE_URL": ...}`.
     """
 
     def __init__(self, name, url, release=DEFAULT_RELEASE, env=None):
@@ -121,6 +123,15 @@ class Scene(_Process):
             raise
         self.threshold = self.ready.get("threshold", "2s")
         self.thresholds = flags_of(self.ready)
+
+
+def variables_of(url):
+    return url if isinstance(url, dict) else {"REDIS_URL": url, "DATABASE_URL": url}
+
+
+def urls_to_scan(ready, url):
+    """A scene on several stores may name some of them."""
+    return [url[name] for name in ready.get("scan", url)] if isinstance(url, dict) else [url]
 
 
 def flags_of(ready):
@@ -162,7 +173,9 @@ def scene_names(system):
 
 def command_of(name):
     if (SCENES / f"{name}.py").exists():
-        return [sys.executable, f"{name}.py"]
+        system = name.partition("/")[0]
+        has_requirements = (SCENES / system / "requirements.txt").exists()
+        return [python_of(system) if has_requirements else sys.executable, f"{name}.py"]
     return [node_binary(), *(["medusa/replay.mjs", f"{name}.json"] if name.startswith("medusa/") else [f"{name}.mjs"])]
 
 
@@ -177,4 +190,5 @@ def store_for(name, folder):
         yield f"sqlite:///{folder}/app.db"
     else:
         with RedisServer() as server:
-            yield server.url
+            both = {"DATABASE_URL": f"sqlite:///{folder}/app.db", "REDIS_URL": server.url}
+            yield both if name.startswith(ON_TWO_STORES) else server.url

@@ -148,7 +148,7 @@ class Undo(Button):
         entry = watcher.journal.entry(request.path_params["id"])
         if entry is None:
             raise HTTPException(404, "The audit trail has no such entry.")
-        watch = next((watch for watch in watcher.watches.values() if watch.source.address == entry.address), None)
+        watch = next((watch for watch in watcher.watches.values() if entry.address in watch.source.addresses), None)
         if watch is None:
             raise HTTPException(409, f"This board does not watch {entry.source}: use `unjam undo {entry.id}`.")
         return Order(

@@ -61,7 +61,7 @@ def audit(request: Request) -> Response:
         entries=entries[:ENTRIES_ON_A_PAGE],
         has_older=len(entries) > ENTRIES_ON_A_PAGE,
         is_first_page="before" not in request.query_params,
-        addresses={watch.source.address for watch in watcher.watches.values()},
+        addresses={address for watch in watcher.watches.values() for address in watch.source.addresses},
     )
 
 

@@ -16,6 +16,7 @@ class Repair:
     target: Any = field(default=None, repr=False, compare=False)  # For its scheduler alone.
     outcome: str = "repaired"  # The audit trail's word for having made it.
     afterwards: str = ""  # What to expect once it is made, if the job does not run at once.
+    store: Literal["redis", "sql"] | None = None  # The one that it writes to, if its scheduler spans two.
 
 
 @dataclass(frozen=True)

@@ -30,11 +30,16 @@ class Declaration:
     store: StoreKind
     # What shows that it is in a store: endings of table names in lower case, or keys as `start*` or `*ending`.
     signs: tuple[str, ...]
+    # If its application spans two stores: its signs in the other kind. It then gets a dict of them, by kind.
+    other_signs: tuple[str, ...] = ()
     looks_for: str = ""  # Those signs in words, for a store that has none.
     is_always_read: bool = False  # It may be there without a sign. Otherwise only one of its options says so.
     options: tuple[Option[Any], ...] = ()
     kinds: Path | None = None
     scheduler: str  # Its `Scheduler`, as `module:Class`.
+
+    def signs_in(self, kind: StoreKind) -> tuple[str, ...]:
+        return self.signs if kind == self.store else self.other_signs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +48,7 @@ class ScanContext:
     # A watcher's round: histories carry their `activity`, and what is large and unchanged need not be read again.
     watching: bool = False
     logs: Mapping[str, RunHistory] = field(default_factory=dict)  # What the source's run logs show, by job.
+    answering: frozenset[StoreKind] = frozenset()  # For one that spans stores: those that can be read now.
 
 
 class Scheduler(ABC, Generic[Store, Extra]):

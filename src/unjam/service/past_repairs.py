@@ -40,7 +40,7 @@ def repaired_schedules(
     facts: Facts[Any], system: str, source: Source, journal: "Journal"
 ) -> Iterator[tuple[str, datetime]]:
     """Oldest first, by the store's clock, for faults that had stopped a schedule."""
-    for entry in reversed(journal.latest(MAX_ENTRIES, system=system, address=source.address)):
+    for entry in reversed(journal.latest(MAX_ENTRIES, system=system, address=source.reach)):
         kind = kinds().get(entry.kind or "")
         if entry.job_key and entry.count and not (entry.undoes or entry.undone_by) and kind and kind.status:
             yield entry.job_key, entry.at + facts.clock_lead

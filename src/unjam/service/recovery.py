@@ -23,9 +23,10 @@ def source_of(
 ) -> Source:
     """The one that is given; else a configured one at the entry's address; else its URL, if that hides no password."""
     if url or service_key:
-        return with_schema_of(entry, load_settings([url] if url else (), config, service_key=service_key).sources[0])
+        given = load_settings([url] if url else (), config, service_key=service_key).sources[0]
+        return given if entry.address in given.addresses else with_schema_of(entry, given)
     for source in known_sources(entry, config):
-        if (found := with_schema_of(entry, source)).address == entry.address:
+        if entry.address in (found := with_schema_of(entry, source)).addresses:
             return found
     raise UnjamError(f"the journal keeps no passwords: give the URL of {entry.url}, as in `unjam undo {entry.id} URL`")
 
@@ -53,7 +54,7 @@ def unsettled_entries() -> list[Entry]:
 
 def settle_sessions(sessions: Sequence[Session]) -> list[Entry]:
     addresses = {entry.address for entry in unsettled_entries()}
-    concerned = [session for session in sessions if session.source.address in addresses]
+    concerned = [session for session in sessions if addresses.intersection(session.source.addresses)]
     return [entry for session in concerned for entry in Repairer(session).settled]
 
 

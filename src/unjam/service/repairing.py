@@ -80,10 +80,12 @@ class Repairer:
         done = self.journal.entry(entry_id)
         if done is None:
             raise UnjamError(f"the journal has no entry {entry_id}; `unjam log` lists them")
-        entry = self.begin(**about(done), action="undo", change=f"Undo entry {done.id} ({done.action})", undoes=done.id)
+        store = next((kind for kind, place in self.session.places.items() if place.address == done.address), None)
+        order = f"Undo entry {done.id} ({done.action})"
+        entry = self.begin(**about(done), store=store, action="undo", change=order, undoes=done.id)
 
         def restorations() -> Iterator[Result]:
-            if obstacle := obstacle_to_undoing(done, self.session.source.address):
+            if obstacle := obstacle_to_undoing(done, entry.address):
                 raise Refused(obstacle)
             for batch in self.journal.batches_of(done.id, pending=False):
                 result = self.session.scheduler(done.system).undo(batch.change, batch.in_force)
@@ -93,14 +95,18 @@ class Repairer:
         return self._carry_out(entry, restorations(), "undone", if_none_applied="refused")
 
     def begin(self, **fields: Any) -> Entry:
-        source = self.session.source
-        place: dict[str, Any] = {"source": source.name, "url": source.shown_url, "address": source.address}
+        """An entry has the address of the one store that it writes to, so that store's URL is enough to undo it."""
+        name, written = (
+            self.session.source.name,
+            self.session.written_by(fields.get("system", ""), fields.pop("store", None)),
+        )
+        place: dict[str, Any] = {"source": name, "url": written.shown_url, "address": written.address}
         return self.journal.begin(Entry(at=utcnow(), actor=self.actor, **place, **fields))
 
     def _settle(self) -> list[Entry]:
         """Closes this store's entries that were cut short, from what it shows. If it cannot be read, they wait."""
         journal, settled = self.journal, []
-        for entry in journal.unsettled(address=self.session.source.address):
+        for entry in journal.unsettled(address=self.session.source.addresses):
             try:
                 for batch in journal.batches_of(entry.id, pending=True):
                     result = self.session.scheduler(entry.system).was_applied(batch.change)
@@ -194,8 +200,8 @@ def about(record: Finding | Entry) -> dict[str, Any]:
     return {name: getattr(record, name) for name in ("system", "kind", "queue", "job", "job_key", "ids")}
 
 
-def wording(repair: Repair) -> dict[str, str]:
-    return {name: getattr(repair, name) for name in ("action", "change", "afterwards")}
+def wording(repair: Repair) -> dict[str, Any]:
+    return {name: getattr(repair, name) for name in ("action", "change", "afterwards", "store")}
 
 
 def sentence(message: str) -> str:

@@ -22,10 +22,11 @@ from unjam.model.repair import Repair
 from unjam.model.report import Job, Report, SourceReport, merged
 from unjam.schedulers.interface import Declaration, ScanContext, Scheduler
 from unjam.schedulers.registry import declarations, kinds
+from unjam.service.open_stores import OpenStores
 from unjam.service.past_repairs import from_journal
 from unjam.settings.ignore import idle_rules
 from unjam.settings.source import Source
-from unjam.stores import store_kind
+from unjam.stores import StoreKind, store_kind
 
 if TYPE_CHECKING:
     from unjam.state.journal import Journal
@@ -46,6 +47,7 @@ class Session:
         self.rules: dict[str, Rules[Any]] = {}  # Of the last scan, by scheduler.
         self.last_rules = self.rules  # Of the last scan that has ended, which any thread may read.
         self._schedulers: dict[str, Scheduler[Any, Any]] = {}
+        self._stores: dict[StoreKind, RedisStore | SqlStore] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -57,58 +59,80 @@ class Session:
         for scheduler in self._schedulers.values():
             scheduler.close()
 
-    @property
-    def candidates(self) -> dict[str, Declaration]:
-        kind = store_kind(self.source.url)
-        return {declaration.name: declaration for declaration in declarations() if declaration.store == kind}
+    @cached_property
+    def places(self) -> dict[StoreKind, Source]:
+        """Its own stores, and the one that it is joined with."""
+        return {store_kind(each.url): each for each in (*self.source.stores, self.source.joined) if each}
 
     @cached_property
-    def store(self) -> "RedisStore | SqlStore":
-        source, signs = self.source, [sign for each in self.candidates.values() for sign in each.signs]
-        if store_kind(source.url) == "redis":
-            from unjam.stores.redis.store import RedisStore
+    def own_kinds(self) -> list[StoreKind]:
+        return [store_kind(each.url) for each in self.source.stores]
 
-            return RedisStore(source.url, source.prefixes, signs)
-        from unjam.stores.sql.store import SqlStore
+    @property
+    def candidates(self) -> dict[str, Declaration]:
+        return {each.name: each for each in declarations() if each.store in self.own_kinds or each.other_signs}
 
-        return SqlStore(source.url, source.schema, signs)
+    def store(self, kind: StoreKind) -> "RedisStore | SqlStore":
+        if kind not in self._stores:
+            place, signs = self.places[kind], [sign for each in declarations() for sign in each.signs_in(kind)]
+            if kind == "redis":
+                from unjam.stores.redis.store import RedisStore
+
+                self._stores[kind] = RedisStore(place.url, place.prefixes, signs)
+            else:
+                from unjam.stores.sql.store import SqlStore
+
+                self._stores[kind] = SqlStore(place.url, place.schema, signs)
+        return self._stores[kind]
 
     def scheduler(self, name: str) -> Scheduler[Any, Any]:
         if name not in self.candidates:
             raise Refused(f"no scheduler named {name} is installed for this store")
         if name not in self._schedulers:
-            self._schedulers[name] = resolve_name(self.candidates[name].scheduler)(self.source, self.store)
+            declaration = self.candidates[name]
+            build = resolve_name(declaration.scheduler)
+            if declaration.other_signs:
+                self._schedulers[name] = build(self.source, {kind: self.store(kind) for kind in self.places})
+            else:
+                self._schedulers[name] = build(self.places[declaration.store], self.store(declaration.store))
         return self._schedulers[name]
+
+    def written_by(self, system: str, kind: StoreKind | None = None) -> Source:
+        """The store that a scheduler writes to. One that spans two says which."""
+        kind = kind or (self.candidates[system].store if system in self.candidates else None)
+        return self.places[kind] if kind in self.places else self.source.stores[0]
 
     def scan(self, progress: Progress = no_progress, *, watching: bool = False) -> Report:
         """Never raises: what went wrong is the source's `error`."""
         self.rules = {}
         try:
-            with self.store.opened(progress, watching=watching):
-                return self._scan(progress, watching)
+            with OpenStores(self.store, progress, watching) as stores:
+                return self._scan(stores, progress, watching)
         except Exception as error:  # A fault in unjam must not hide the other sources, or end a watcher.
             return unchecked(self.source, self._explained(error))
         finally:
             self.last_rules = self.rules
 
-    def _scan(self, progress: Progress, watching: bool) -> Report:
+    def _scan(self, stores: OpenStores, progress: Progress, watching: bool) -> Report:
         parts: list[Part] = []
-        errors: list[str] = []
+        own = [self.store(kind) for kind in self.own_kinds if stores.answers(kind)]
+        errors = [self._explained(error) for error in stores.errors.values()]
         lookalikes: list[str] = []
         for declaration in self.candidates.values():
             logs = {s.name: s.history for part in parts for s in part.facts.schedules if s.is_log}
             try:
-                if self._may_be_there(declaration):
-                    parts += self._part(declaration, ScanContext(progress=progress, watching=watching, logs=logs))
+                if self._may_be_there(declaration, stores):
+                    context = ScanContext(progress=progress, watching=watching, logs=logs)
+                    parts += self._part(declaration, context, stores)
             except NothingFound as lookalike:
                 lookalikes.append(str(lookalike))
             except Exception as error:  # It costs this scheduler's part alone.
                 errors.append(self._explained(error))
                 if isinstance(error, ConnectionLost):
-                    break
+                    stores.errors[declaration.store] = error
         problem = "; ".join(dict.fromkeys(errors)) or None
         if parts:
-            notes = [*self.store.notes, *(f"{lookalike}." for lookalike in lookalikes)]
+            notes = [*(note for store in own for note in store.notes), *(f"{lookalike}." for lookalike in lookalikes)]
             return report_on(self.source, parts, kinds(), parts[-1].facts.now, notes=notes, error=problem)
         if problem:
             return unchecked(self.source, problem)
@@ -117,16 +141,25 @@ class Session:
             return report_on(self.source, [], kinds(), utcnow(), notes=[absence])
         return unchecked(self.source, absence, is_empty=True)
 
-    def _may_be_there(self, declaration: Declaration) -> bool:
+    def _may_be_there(self, declaration: Declaration, stores: OpenStores) -> bool:
+        if declaration.other_signs:
+            return any(stores.shows(declaration, kind) for kind in self.own_kinds)
         is_configured = any(self.source.option(option) for option in declaration.options)
-        return declaration.is_always_read or is_configured or self.store.shows(declaration.signs)
+        is_there = declaration.is_always_read or is_configured or stores.shows(declaration, declaration.store)
+        return is_there and stores.answers(declaration.store)
 
-    def _part(self, declaration: Declaration, context: ScanContext) -> list[Part]:
+    def _part(self, declaration: Declaration, context: ScanContext, stores: OpenStores) -> list[Part]:
+        if declaration.other_signs:
+            joined = self.source.joined
+            if joined and declaration.store not in self.own_kinds and stores.shows(declaration, declaration.store):
+                checked = [f"{declaration.title}, which is reported under {joined.name}"]
+                return [Part(Facts(now=utcnow(), checked=checked, extra=None), [], [], [])]
+            context = dataclasses.replace(context, answering=frozenset(filter(stores.answers, self.places)))
         scheduler = self.scheduler(declaration.name)
         facts: Facts[Any] | None = scheduler.read(context)
         if facts is None:
             return []
-        facts = replace(facts, **from_journal(facts, declaration.name, self.source, self.journal))
+        facts = replace(facts, **from_journal(facts, declaration.name, scheduler.source, self.journal))
         facts = with_known_misses(facts, self._owing.get(declaration.name, {}))
         rules = scheduler.rules(facts, self.source)
         part = judge(rules, kinds(), declaration.name, declaration.title)
@@ -136,8 +169,10 @@ class Session:
 
     def _absences(self) -> tuple[str, ...]:
         own = {name: scheduler.absence() for name, scheduler in self._schedulers.items()}
-        others = [each.looks_for for each in self.candidates.values() if each.looks_for and not own.get(each.name)]
-        return non_empty(*own.values(), self.store.absence(listed(others, len(others), "or")) if others else None)
+        unsaid = [each for each in self.candidates.values() if each.looks_for and not own.get(each.name)]
+        others = {kind: [each.looks_for for each in unsaid if each.store == kind] for kind in self.own_kinds}
+        absences = (self.store(kind).absence(listed(what, len(what), "or")) for kind, what in others.items() if what)
+        return non_empty(*own.values(), *absences)
 
     def _explained(self, error: Exception) -> str:
         log.debug("scanning %s", self.source.name, exc_info=error)

@@ -16,7 +16,7 @@ from unjam.schedulers.registry import kinds, options
 from unjam.settings.file import ConfigFile, read_config
 from unjam.settings.serve import ServeSettings
 from unjam.settings.source import Source, SourceTable, Thresholds, check_zone
-from unjam.stores import SCHEMES
+from unjam.stores import SCHEMES, store_kind
 
 DEFAULT_FILE = Path("unjam.toml")
 URL_VARIABLES = ("REDIS_URL", "DATABASE_URL")
@@ -41,16 +41,22 @@ def load_settings(
     tables = [table_for(unquoted(word), file, overrides.get("schema")) for word in wanted]
     if service_key:
         tables.append((None, SourceTable(service_key=service_key)))
+    is_from_file = not tables and bool(file.sources)
     tables = tables or list(file.sources.items()) or list(tables_in_environment())
     if not tables:
         raise UnjamError("no store to look at: give a URL such as redis://localhost, or set REDIS_URL or DATABASE_URL")
-    return Settings(distinct([resolved(name, table, file, overrides) for name, table in tables]), file.serve)
+    sources = distinct([resolved(name, table, file, overrides) for name, table in tables])
+    return Settings(sources if is_from_file else joined(sources), file.serve)
 
 
 def table_for(word: str, file: ConfigFile, schema: str | None) -> tuple[str | None, SourceTable]:
     """The source that a name or a URL stands for. The URL of a configured one brings that one's settings."""
     if word in file.sources:
         return word, file.sources[word]
+    for name, table in file.sources.items():
+        if urls.address(word) in map(urls.address, urls_in(table)):
+            both = [word if urls.address(url) == urls.address(word) else url for url in urls_in(table)]
+            return name, replace(table, urls=tuple(filter(None, both)), url_envs=())
     same_store = {
         name: (table, table.schema or urls.schema_in(url))
         for name, table in file.sources.items()
@@ -64,6 +70,29 @@ def table_for(word: str, file: ConfigFile, schema: str | None) -> tuple[str | No
     return None, SourceTable(url=word)
 
 
+def urls_in(table: SourceTable) -> list[str]:
+    """Those of a source that spans stores. A variable that is not set gives an empty one."""
+    return [unquoted(url) for url in (*table.urls, *(os.environ.get(name, "") for name in table.url_envs))]
+
+
+def spanning(name: str | None, table: SourceTable) -> dict[str, Any]:
+    """The `url` and `urls` of a source that spans stores, the database first."""
+    if unset := [variable for variable in table.url_envs if not unquoted(os.environ.get(variable, ""))]:
+        raise UnjamError(f"source {name} takes a URL from {urls.mask(unset[0])}, which is not set")
+    given = sorted(urls_in(table), key=store_kind, reverse=True)
+    if len(given) > len(set(map(store_kind, given))):
+        raise UnjamError(f"source {name} can have one database and one Redis: give each other store its own source")
+    return {"url": given[0], "urls": tuple(given) if given[1:] else ()}
+
+
+def joined(sources: tuple[Source, ...]) -> tuple[Source, ...]:
+    """A lone database and a lone Redis may serve one application. Each keeps its name, and so its findings' ids."""
+    by_kind = [[s for s in sources if urls.scheme_of(s.url) in schemes] for schemes in SCHEMES.values()]
+    if len(sources) != 2 or not all(by_kind) or any(source.urls for source in sources):
+        return sources
+    return replace(sources[0], joined=sources[1]), replace(sources[1], joined=sources[0])
+
+
 def tables_in_environment() -> Iterator[tuple[str | None, SourceTable]]:
     for variable in URL_VARIABLES:
         if unquoted(os.environ.get(variable, "")):
@@ -74,18 +103,20 @@ def tables_in_environment() -> Iterator[tuple[str | None, SourceTable]]:
 
 def resolved(name: str | None, table: SourceTable, file: ConfigFile, overrides: dict[str, Any]) -> Source:
     is_bound = table.service_key is not None or table.binding is not None
-    if name and [bool(table.url), bool(table.url_env), is_bound].count(True) != 1:
-        raise UnjamError(f"source {name} needs one of url, url_env, service_key and binding")
+    spans_stores = bool(table.urls or table.url_envs)
+    if name and [bool(table.url), bool(table.url_env), is_bound, spans_stores].count(True) != 1:
+        raise UnjamError(f"source {name} needs one of url, url_env, service_key and binding, or urls and url_envs")
     url = unquoted(os.environ.get(table.url_env, "") if table.url_env else table.url)
     if table.url_env and not url:
         raise UnjamError(f"source {name} takes its URL from {urls.mask(table.url_env)}, which is not set")
 
     values: dict[str, Any] = asdict(table) | {"url": url, "ignore": file.ignore}
+    values |= spanning(name, table) if spans_stores else {}
     values |= {key: getattr(file, key) for key in Thresholds.__struct_fields__ if values[key] is None}
     values |= {key: value for key, value in overrides.items() if value not in (None, ())}
     own = {option.name: value for option in options() if (value := values.pop(option.name, None)) is not None}
     is_narrowed = overrides.get("queues") or overrides.get("prefixes")
-    if is_narrowed and urls.scheme_of(url) in SCHEMES["redis"]:
+    if is_narrowed and (spans_stores or urls.scheme_of(url) in SCHEMES["redis"]):
         values["expect"] = ()  # They may be in the queues that were left out.
     source = Source(name=name or "", options=own, **values)
     if is_bound:

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
+from msgspec.structs import replace
+
 from unjam.base import urls
 from unjam.base.errors import UnjamError
 from unjam.cron import CRONTAB, Cadence
@@ -66,6 +68,8 @@ class SourceTable(Thresholds, frozen=True, kw_only=True):
 
     url: str = ""
     url_env: str | None = None
+    urls: tuple[str, ...] = ()  # A database and a Redis that one application uses. In a `Source`, `url` is the first.
+    url_envs: tuple[str, ...] = ()
     expect: tuple[str, ...] = ()  # Jobs that must have a schedule.
     jobs: dict[str, JobSettings] = {}  # noqa: RUF012
     queue: dict[str, QueueSettings] = {}  # noqa: RUF012
@@ -82,13 +86,30 @@ class Source(SourceTable, frozen=True, kw_only=True):
     name: str
     ignore: tuple[Ignore, ...] = ()
     options: dict[str, Any] = {}  # noqa: RUF012
+    joined: "Source | None" = None  # The other of a lone database and a lone Redis that were given together.
 
     def __repr__(self) -> str:
         return f"Source({self.name!r}, {self.shown_url!r})"
 
     @property
     def shown_url(self) -> str:
-        return urls.mask(self.url)
+        return " and ".join(map(urls.mask, self.urls or [self.url]))
+
+    @property
+    def stores(self) -> "list[Source]":
+        """Itself, once for each of its URLs."""
+        if not self.urls:
+            return [self]
+        return [replace(self, url=url, urls=(), schema=self.schema if url == self.url else None) for url in self.urls]
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return tuple(store.address for store in self.stores)
+
+    @property
+    def reach(self) -> tuple[str, ...]:
+        """The addresses at which its repairs can be made."""
+        return (*self.addresses, *(self.joined.addresses if self.joined else ()))
 
     @property
     def address(self) -> str:

@@ -19,6 +19,8 @@ from unjam.state.process import is_gone
 from unjam.state.tables import archives, batches, entries
 
 ENTRY_FIELDS = [field.name for field in fields(Entry)]
+Wanted = str | tuple[str, ...]  # A value of a field, or any of several.
+
 LARGEST_ID = 2**31 - 1
 # A change whose archive has this key, set to False, is one that there is no way to take back.
 REVERSIBLE = "reversible"
@@ -101,16 +103,16 @@ class Journal:
     def entry(self, entry_id: int) -> Entry | None:
         return next(iter(self._select(entries.c.id == entry_id)), None) if 0 < entry_id <= LARGEST_ID else None
 
-    def latest(self, limit: int = 50, *, before: int | None = None, **wanted: str) -> list[Entry]:
+    def latest(self, limit: int = 50, *, before: int | None = None, **wanted: Wanted) -> list[Entry]:
         """Newest first; `before` is the last id of the page before. Any field narrows it: `job_key="x"`."""
         page = [] if before is None else [entries.c.id < min(max(before, 0), LARGEST_ID)]
         return self._select(*page, *having(wanted), limit=min(limit, LARGEST_ID))
 
-    def since(self, moment: datetime, **wanted: str) -> list[Entry]:
+    def since(self, moment: datetime, **wanted: Wanted) -> list[Entry]:
         """Newest first. Any field narrows it: `actor="auto-fix"`, `action="run-now"`."""
         return self._select(entries.c.at >= moment, *having(wanted))
 
-    def unsettled(self, **wanted: str) -> list[Entry]:
+    def unsettled(self, **wanted: Wanted) -> list[Entry]:
         """The entries that were cut short, and that no live process is working on."""
         with transaction(self.engine) as connection:
             owners = select(entries.c.id, entries.c.host, entries.c.pid, entries.c.seen_at)
@@ -142,8 +144,8 @@ class Journal:
             return [Entry(**row) for row in connection.execute(query.limit(limit)).mappings()]
 
 
-def having(wanted: dict[str, str]) -> list[ColumnElement[bool]]:
-    return [entries.c[name] == value for name, value in wanted.items()]
+def having(wanted: dict[str, Wanted]) -> list[ColumnElement[bool]]:
+    return [entries.c[name].in_([value] if isinstance(value, str) else value) for name, value in wanted.items()]
 
 
 def update_entry(connection: Connection, entry_id: int, **values: Any) -> None:

@@ -137,7 +137,7 @@ class SourceWatch:
         self._retired = self.history.retired()
         self.history.reinstate(returned(scan.jobs, self._retired))
         kinds = {finding.kind for finding in scan.findings if finding.repair}
-        address, oldest = self.source.address, now - self.settings.keep_history
+        address, oldest = self.source.reach, now - self.settings.keep_history
         latest = (e for kind in kinds for e in self.journal.latest(MAX_ENTRIES, address=address, kind=kind))
         self._entries = [entry for entry in latest if entry.at >= oldest]
 
@@ -159,7 +159,7 @@ class SourceWatch:
 
     def _repair(self) -> bool:
         findings = [finding for finding in self.view.report.findings if finding.kind in self.settings.auto_fix]
-        entries = self.journal.since(utcnow() - auto_fix.WINDOW, address=self.source.address) if findings else []
+        entries = self.journal.since(utcnow() - auto_fix.WINDOW, address=self.source.reach) if findings else []
         is_changed = False
         for finding in auto_fix.due_repairs(findings, entries, self.settings, utcnow()):
             if self.leases.hold(f"repair {self.store} {finding.kind}", self.lease_ttl):

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from tests.bullmq.staging import PRELUDE, stage, stage_one_failure
-from tests.sql.store import SECRET, ago, ahead
+from tests.sql.store import OUTBOX, SECRET, ago, ahead, journal
 from tests.support.judging import a_source
 from tests.support.monitor import Monitor
 from tests.support.scenes import Script
@@ -14,6 +14,7 @@ from unjam.base.errors import UnjamError
 from unjam.base.stacks import message_of, stack_of
 from unjam.schedulers.interface import Scheduler
 from unjam.schedulers.runlog.scheduler import RunLogs
+from unjam.service.repairing import Repairer
 from unjam.service.showing import show
 
 NODE = f"""Error: connect to postgres://app:hunter2@db/shop failed
@@ -133,3 +134,13 @@ def test_a_scheduler_without_the_hook_shows_what_its_facts_tell(sqlite, monkeypa
 def test_a_store_that_cannot_be_read_is_not_taken_for_one_without_the_job(tmp_path):
     with pytest.raises(UnjamError, match="not everything could be checked"):
         shown(f"sqlite:///{tmp_path}/absent.db", "import")
+
+
+def test_extra_runs_that_wait_are_counted_for_their_own_cap_schedule(store):
+    store.schedule("import", ahead("5m"))
+    store.schedule("export", ahead("5m"))
+    with store.session() as session:
+        [job] = [job for job in session.scan().jobs if job.name == "import"]
+        started, *_ = [Repairer(session, journal()).run_now(job) for _ in range(3)]
+    store.sql(f"UPDATE {OUTBOX} SET status = 'processing' WHERE ID = ?", started.ids[0])
+    assert [shown(store.url, name).detail.job.extra_runs for name in ("import", "export")] == [2, 0]

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from unjam.base.clock import utcnow
 from unjam.base.errors import ConnectionLost, NothingFound, Refused, UnjamError
-from unjam.base.text import Progress, excerpt, listed, no_progress, non_empty
+from unjam.base.text import Progress, counted, excerpt, listed, no_progress, non_empty
 from unjam.health.deadlines import with_known_misses
 from unjam.health.judge import Part, judge, report_on
 from unjam.health.rules import Rules
@@ -186,7 +186,11 @@ class Session:
         schedule = schedules.get(job.key) or schedules.get(job.key.removesuffix(f" ({job.system})"))
         if schedule is None:
             raise Refused(f"{job.name} has no schedule to run")
-        return self.rules[job.system].extra_run(schedule)
+        repair = self.rules[job.system].extra_run(schedule)
+        if count := schedule.extra_runs:
+            waiting = f"{counted(count, 'extra run')} of {job.name} {'is' if count == 1 else 'are'} already waiting."
+            return dataclasses.replace(repair, stakes=f"{waiting} {repair.stakes}")
+        return repair
 
 
 def scan_sources(sources: Sequence[Source], progress: Progress = no_progress) -> Report:

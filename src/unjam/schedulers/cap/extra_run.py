@@ -11,6 +11,7 @@ from unjam.model.repair import Change, Result
 from unjam.schedulers.cap import OUTBOX
 from unjam.schedulers.cap.message import once_only
 from unjam.schedulers.cap.queries import Messages
+from unjam.schedulers.cap.snapshot import EXTRA_RUN_PREFIX, Row
 from unjam.stores.sql.database import Database, now_of
 from unjam.stores.sql.expressions import raw
 from unjam.stores.sql.tables import Catalog
@@ -23,7 +24,11 @@ class Copy(msgspec.Struct, frozen=True):
 
     schema: str | None
     copy_of: str
-    id: str = msgspec.field(default_factory=lambda: str(uuid4()))
+    id: str
+
+    @classmethod
+    def of_row(cls, schema: str | None, row: Row) -> "Copy":
+        return cls(schema, row.id, EXTRA_RUN_PREFIX + str(uuid4())[len(EXTRA_RUN_PREFIX) : -len(row.mark)] + row.mark)
 
     @classmethod
     def of(cls, change: Change) -> "Copy | None":

@@ -50,6 +50,7 @@ def schedule_of(row: Row, key: str, outbox: Outbox) -> Schedule:
         next_due=(timetable.next_after(outbox.snapshot.now) if timetable else None) if row.is_in_flight else row.due,
         missed_from=row.timestamp,
         retry_at=row.due if row.attempts and not row.is_in_flight else None,
+        extra_runs=sum(id.endswith(row.mark) for id in outbox.snapshot.extra_runs),
         lag=outbox.lag(row),
         history=replace(history, failure_streak=max(history.failure_streak, min(row.attempts, 1))),
         uses_log=history.is_logged,

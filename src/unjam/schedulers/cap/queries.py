@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+from uuid import UUID
 
 from sqlalchemy import Unicode, and_, case, cast, func, null, or_, select
 
-from unjam.schedulers.cap.snapshot import LONGEST_BACKOFF_AT, backoff
+from unjam.schedulers.cap.snapshot import EXTRA_RUN_PREFIX, LONGEST_BACKOFF_AT, backoff
 from unjam.stores.sql.backends import Backend
 from unjam.stores.sql.expressions import NEVER, Expression, Query, constant, one_of, raw
 from unjam.stores.sql.tables import Table
@@ -67,6 +68,14 @@ class Messages:
             .where(or_(self.column("task").is_not(None), is_in_flight, may_recur))
             .order_by(order, self.table["timestamp"])
             .limit(MAX_ROWS)
+        )
+
+    def extra_runs(self) -> Query:
+        """Those that have not been started. It reads a range of the primary key."""
+        key = self.table["ID"]
+        first, last = (raw(str(UUID(EXTRA_RUN_PREFIX.ljust(32, digit)))) for digit in "0f")
+        return (
+            select(key).where(key.between(first, last), self.is_unclaimed, self.attempts == constant(0)).limit(MAX_ROWS)
         )
 
     def oldest(self, is_troubled: Expression) -> Query:

@@ -67,6 +67,7 @@ class Reader:
             tenant=sample.tenant if sample else None,
             holds_markers=bool(sample and sample.is_marker),
             fronts={row.lane: row.due for row in sorted((rows[id] for id in gone), key=lambda row: row.due)},
+            extra_runs=list(map(str, self.connection.scalars(self.messages.extra_runs()))),
             logs=logs,
         )
 

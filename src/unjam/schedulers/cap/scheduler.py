@@ -45,7 +45,7 @@ class Cap(Scheduler[SqlStore, OutboxSnapshot]):
     def changes(self, repair: Repair) -> Iterator[Change]:
         """The target is the rows."""
         if repair.action == "run-now":
-            return iter([Copy(self._messages.table.schema, repair.target[0].id).as_change()])
+            return iter([Copy.of_row(self._messages.table.schema, repair.target[0]).as_change()])
         if repair.action == "force-unwedge":
             return repairs.releases(self.store.database, self._messages, repair.target)
         judged_apart = {row.id for row in self._rows if not row.is_group}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from unjam.base.handles import handle_of
 from unjam.model.facts import RunHistory
 
 # CAP's defaults, which the database does not store.
@@ -10,6 +11,8 @@ MAX_ATTEMPTS, MAX_ATTEMPTS_IN_CDS_9 = 10, 20
 FLUSH_INTERVAL = timedelta(hours=1)
 LONGEST_BACKOFF_AT = 19
 DEFAULT_TARGET = "queue"
+# An extra run has no task, so its ID says what it is: it starts with this, and ends with the `mark` of its schedule.
+EXTRA_RUN_PREFIX = "756e6a61"
 
 
 def backoff(attempts: int) -> timedelta:
@@ -46,6 +49,10 @@ class Row:
         return self.task or self.event
 
     @property
+    def mark(self) -> str:
+        return handle_of(self.lane, self.task, self.event)[:8]
+
+    @property
     def is_schedule(self) -> bool:
         return self.every is not None
 
@@ -68,4 +75,5 @@ class OutboxSnapshot:
     holds_markers: bool = False  # It is the provider's table of a multitenant application.
     # For each lane that was seen to move during the scan, the latest due time among the messages that left it.
     fronts: dict[str, datetime] = field(default_factory=dict)
+    extra_runs: list[str] = field(default_factory=list)  # The IDs of those that have not been started.
     logs: dict[str, RunHistory] = field(default_factory=dict)

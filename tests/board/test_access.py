@@ -89,7 +89,7 @@ def test_password_guards_all_but_the_health_check_and_the_name_is_recorded(open_
 def test_failed_logins_lock_out_their_client_alone_whatever_it_says_it_is(board):
     shown = board(password="right")
     for number in range(MAX_FAILED_LOGINS):
-        answer = shown.http.get("/", auth=("x", "wrong"), headers={"X-Forwarded-For": f"192.0.2.{number}"})
+        answer = shown.http.get("/", auth=("x", f"wrong {number}"), headers={"X-Forwarded-For": f"192.0.2.{number}"})
         assert answer.status_code == 401
     assert shown.http.get("/", auth=("x", "right")).status_code == 429
     assert shown.client("192.0.2.9").get("/", auth=("x", "right")).status_code == 200
@@ -98,18 +98,24 @@ def test_failed_logins_lock_out_their_client_alone_whatever_it_says_it_is(board)
 def test_failed_logins_behind_a_proxy_count_by_the_client_that_it_names(board):
     http = board(password="right", public_url="https://ops.example").http
     for number in range(MAX_FAILED_LOGINS):
-        http.get("/", auth=("x", "wrong"), headers={"X-Forwarded-For": f"10.0.0.{number}, 192.0.2.1"})
+        http.get("/", auth=("x", f"wrong {number}"), headers={"X-Forwarded-For": f"10.0.0.{number}, 192.0.2.1"})
     answers = [http.get("/", auth=("x", "right"), headers={"X-Forwarded-For": f"192.0.2.{n}"}) for n in (1, 2)]
     assert [answer.status_code for answer in answers] == [429, 200]
 
 
+def test_old_password_that_is_repeated_through_a_proxy_locks_nobody_out(board):
+    http = board(password="right").http
+    assert {http.get("/metrics", auth=("x", "old")).status_code for _ in range(3 * MAX_FAILED_LOGINS)} == {401}
+    assert http.get("/", auth=("dana", "right")).status_code == 200
+
+
 def test_lockout_ends_and_its_table_is_bounded():
     failed = FailedLogins()
-    for _ in range(MAX_FAILED_LOGINS):
-        failed.add("client", 100)
+    for number in range(MAX_FAILED_LOGINS):
+        failed.add("client", bytes(number), 100)
     assert [failed.seconds_to_wait("client", now) for now in (100, 100 + LOGIN_WINDOW_SECONDS)] == [60, 0]
     for number in range(MAX_CLIENTS):
-        failed.add(str(number), 100)
+        failed.add(str(number), b"", 100)
     assert failed.seconds_to_wait("client", 100) == 0
 
 
@@ -141,3 +147,13 @@ def test_every_link_stays_under_the_sub_path_and_leads_somewhere(open_board, pat
     assert len(links) > 5
     assert {(link.startswith("/tools/unjam/"), http.get(link).status_code) for link in links} == {(True, 200)}
     assert http.get("/tools/unjam").headers["Location"] == "/tools/unjam/"
+
+
+@pytest.mark.parametrize("sub_path", ["/jobs", "/findings", "/audit", "/static"])
+def test_sub_path_that_is_also_a_route_works_stripped_and_left_on(board, sub_path):
+    shown = board(allow_repairs=True, public_url=f"https://ops.example{sub_path}")
+    shown.show(GONE, job("mail", can_run_now=True))
+    shown.watch.session.extra_run = lambda job: repair()
+    run_now = re.search(r"/jobs/\w+/run", shown.http.get("/").text)[0]
+    paths = [start + path for start in ("", sub_path) for path in (*PATHS, run_now)]
+    assert [path for path in paths if shown.http.get(path).status_code != 200] == []

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.sql.store import LOG, OUTBOX, Store, ago, ahead
 from tests.support.scenes import node
 from tests.watch.reports import MINUTE, NOON, finding, repair
 from tests.watch.serving import Served, add_daily_schedules, form_at, message_in
@@ -28,7 +29,8 @@ await until(() => w.failed);"""
         (RISKY, replace(RISKY, repair=repair("confirm", action="resume")), False),
         (RISKY, SAFE, True),
         (SAFE, RISKY, False),
-        (SAFE, replace(SAFE, ids=("a", "b"), repair=repair(change="Free 2 ids")), True),
+        (SAFE, replace(SAFE, ids=("a", "b"), repair=repair(change="Free 2 ids")), False),
+        (replace(SAFE, ids=("a", "b"), count=2, repair=repair(change="Free 2 ids")), SAFE, True),
         (SAFE, replace(SAFE, ids=("b",)), False),
     ],
 )
@@ -75,3 +77,27 @@ def test_form_that_is_sent_twice_runs_the_job_once(unjam, redis_server):
     form = form_at(served.http, path)
     assert [served.http.post(path, data=form).status_code for _ in range(2)] == [200, 409]
     assert redis_server.client.llen("bull:cron:wait") == 1
+
+
+def test_force_close_closes_no_more_runs_than_its_dialog_said(unjam, tmp_path):
+    store = Store(f"sqlite:///{tmp_path}/app.db").deploy(LOG)
+    store.log("import", "RUNNING", ago("3h"))
+    served = Served(unjam, store.url, "--allow-repairs", interval="1h")
+    path = f"findings/{served.findings('orphaned-run')[0]['id']}/repair"
+    form = form_at(served.http, path)
+    store.log("import", "RUNNING", ago("2h"))
+    assert "has changed since it was shown" in message_in(served.http.post(path, data=form))
+    assert store.sql(f"SELECT status FROM {LOG}") == [("RUNNING",)] * 2
+    assert message_in(served.press(path)).startswith("Done: Close 2 runs")
+
+
+def test_extra_runs_of_a_cap_job_do_not_stack_unseen(unjam, tmp_path):
+    store = Store(f"sqlite:///{tmp_path}/app.db").deploy(OUTBOX)
+    store.schedule("import", ahead("5m"))
+    served = Served(unjam, store.url, "--allow-repairs", interval="1h")
+    path = re.search(r"jobs/\w+/run", served.http.get("").text)[0]
+    mine = form_at(served.http, path)
+    assert message_in(served.press(path)).startswith("Done")
+    assert "Someone has queued an extra run" in message_in(served.http.post(path, data=mine))
+    assert "1 extra run of import is already waiting" in served.http.get(path).text
+    assert len(store.dump(OUTBOX)) == 2

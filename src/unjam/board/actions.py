@@ -137,8 +137,8 @@ class RunNow(Button):
             situation=f"{job.name} has a run under way" if job.status in ("running", "stuck") else "",
             change=repair.change,
             stakes=repair.stakes,
-            seen=job.status,
-            give=lambda seen, user: orders.run_now(watch, job, seen, user),
+            seen=msgspec.json.encode((job.status, job.extra_runs)).decode(),
+            give=lambda seen, user: orders.run_now(watch, job, *msgspec.json.decode(seen, type=tuple[str, int]), user),
         )
 
 

@@ -16,6 +16,7 @@ from unjam.board import actions, pages
 from unjam.board.auth import AuthMiddleware
 from unjam.board.metrics import MetricsCollector
 from unjam.board.rendering import STATIC, views_of, watcher_of
+from unjam.board.sub_path import SubPathMiddleware
 from unjam.service.session import report_on_all
 from unjam.watch.watcher import Watcher
 
@@ -24,21 +25,25 @@ MAX_SPENT_FORMS = 1000
 
 
 def application(watcher: Watcher) -> Starlette:
+    routes = [
+        Route("/", pages.board),
+        Route("/audit", pages.audit),
+        Route("/audit/{id:int}/undo", actions.Undo),
+        Route("/findings/{id}", pages.finding),
+        Route("/findings/{id}/repair", actions.Repair),
+        Route("/findings/{id}/retire", actions.Retire),
+        Route("/jobs/{id}/run", actions.RunNow),
+        Route("/api/report", report),
+        Route("/metrics", metrics),
+        Route("/healthz", health),
+        Mount("/static", StaticFiles(directory=STATIC)),
+    ]
     app = Starlette(
-        routes=[
-            Route("/", pages.board),
-            Route("/audit", pages.audit),
-            Route("/audit/{id:int}/undo", actions.Undo),
-            Route("/findings/{id}", pages.finding),
-            Route("/findings/{id}/repair", actions.Repair),
-            Route("/findings/{id}/retire", actions.Retire),
-            Route("/jobs/{id}/run", actions.RunNow),
-            Route("/api/report", report),
-            Route("/metrics", metrics),
-            Route("/healthz", health),
-            Mount("/static", StaticFiles(directory=STATIC)),
+        routes=routes,
+        middleware=[
+            Middleware(SubPathMiddleware, public_url=watcher.settings.public_url, routes=routes),
+            Middleware(AuthMiddleware, settings=watcher.settings),
         ],
-        middleware=[Middleware(AuthMiddleware, settings=watcher.settings)],
         exception_handlers={HTTPException: pages.error},
         max_body_size=LARGEST_BODY,
     )

@@ -4,7 +4,6 @@ import math
 import secrets
 import time
 from base64 import b64decode
-from collections import deque
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import urlsplit
 
@@ -62,17 +61,23 @@ def check_exposure(settings: ServeSettings) -> None:
 
 
 class FailedLogins:
-    def __init__(self) -> None:
-        self._by_client: dict[str, deque[float]] = {}
+    """Only different passwords count. Behind a proxy everyone may be one client, and a scraper or a forgotten tab
+    that repeats an old password is not guessing."""
 
-    def add(self, client: str, now: float) -> None:
-        self._by_client.setdefault(client, deque(maxlen=MAX_FAILED_LOGINS)).append(now)
+    def __init__(self) -> None:
+        self._by_client: dict[str, dict[int, float]] = {}  # When each password was first tried, by its hash.
+
+    def add(self, client: str, password: bytes, now: float) -> None:
+        self._by_client[client] = {hash(password): now} | self._recent(client, now)
         if len(self._by_client) > MAX_CLIENTS:
             del self._by_client[next(iter(self._by_client))]
 
     def seconds_to_wait(self, client: str, now: float) -> int:
-        times = self._by_client.get(client, deque())
-        return max(math.ceil(times[0] + LOGIN_WINDOW_SECONDS - now), 0) if len(times) == MAX_FAILED_LOGINS else 0
+        times = self._recent(client, now).values()
+        return math.ceil(min(times) + LOGIN_WINDOW_SECONDS - now) if len(times) >= MAX_FAILED_LOGINS else 0
+
+    def _recent(self, client: str, now: float) -> dict[int, float]:
+        return {tried: at for tried, at in self._by_client.get(client, {}).items() if now - at < LOGIN_WINDOW_SECONDS}
 
 
 class AuthMiddleware:
@@ -82,7 +87,6 @@ class AuthMiddleware:
         self.app, self.settings = app, settings
         self.proxies = [ip_network(proxy, strict=False) for proxy in settings.trusted_proxies]
         self.hosts = set(map(host_in, (*settings.allowed_hosts, settings.public_url, settings.host))) - {""}
-        self.sub_path = urlsplit(settings.public_url).path.rstrip("/")
         self.failed = FailedLogins()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -93,14 +97,10 @@ class AuthMiddleware:
                 headers.setdefault("Cache-Control", "no-store")
             await send(message)
 
-        if self.sub_path and scope["path"].startswith(f"{self.sub_path}/"):  # The proxy left it on.
-            scope = {**scope, "path": scope["path"].removeprefix(self.sub_path)}
         answer = self.app
         try:
             if scope["path"] != "/healthz":  # Probes have no password, and it tells nothing of any store.
                 scope["user"] = self.admit(Request(scope))
-            if self.sub_path and scope["path"] == self.sub_path:
-                raise HTTPException(307, headers={"Location": f"{self.sub_path}/"})
         except HTTPException as refusal:
             answer = PlainTextResponse(f"{refusal.detail}\n", refusal.status_code, refusal.headers)
         await answer(scope, receive, send_with_headers)
@@ -148,5 +148,5 @@ class AuthMiddleware:
                 user = password = b""
             if secrets.compare_digest(password, self.settings.password.encode()):
                 return f"{user.decode(errors='replace')[: LONGEST_USER // 2] or 'someone'} (board)"
-            self.failed.add(client, time.monotonic())
+            self.failed.add(client, password, time.monotonic())
         raise HTTPException(401, "Log in with your own name and the board's password.", CHALLENGE)

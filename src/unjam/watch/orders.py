@@ -30,20 +30,23 @@ class ShownFinding:
     change: str
     since: datetime | None
     ids: tuple[str, ...]
+    count: int
 
     @classmethod
     def of(cls, finding: Finding) -> Self:
         repair = finding.repair
         action, safety, change = (repair.action, repair.safety, repair.change) if repair else ("", "", "")
         ids = tuple(map(handle_of, finding.ids))
-        return cls(action=action, safety=safety, change=handle_of(change), since=finding.since, ids=ids)
+        return cls(
+            action=action, safety=safety, change=handle_of(change), since=finding.since, ids=ids, count=finding.count
+        )
 
     def covers(self, fresh: "ShownFinding") -> bool:
-        """A safe repair may have grown. One that needs confirming must be the same order, about the same episode."""
+        """A safe repair may have shrunk. One that needs confirming must be the same order, about the same episode."""
         if fresh.action != self.action or (self.ids and not set(self.ids) & set(fresh.ids)):
             return False
         if fresh.safety == "safe":
-            return True
+            return fresh.change == self.change or (fresh.count < self.count and set(fresh.ids) <= set(self.ids))
         is_newer = fresh.since and self.since and fresh.since - self.since > SAME_MOMENT
         return (fresh.safety, fresh.change) == (self.safety, self.change) and not is_newer
 
@@ -95,13 +98,15 @@ def repair(watch: SourceWatch, shown: Finding, seen: ShownFinding, actor: str) -
         return watch.repairer(actor).skip(shown, detail)
 
 
-def run_now(watch: SourceWatch, shown: Job, seen_status: str, actor: str) -> Entry:
+def run_now(watch: SourceWatch, shown: Job, seen_status: str, seen_extra_runs: int, actor: str) -> Entry:
     with turn_at(watch) as report:
         job = job_in(report, handle_of(shown.source, shown.key))
         if job is None:
             raise Refused(f"{shown.name} no longer has a schedule. Nothing was run.")
         if job.status != seen_status and job.status in ("running", "stuck"):
             raise Refused(f"{job.name} has started a run meanwhile. Nothing more was queued.")
+        if job.extra_runs > seen_extra_runs:
+            raise Refused(f"Someone has queued an extra run of {job.name} meanwhile. Nothing more was queued.")
         return watch.repairer(actor).run_now(job)
 
 

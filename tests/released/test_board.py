@@ -90,7 +90,8 @@ def test_options_and_password_of_serve_take_effect(jammed, unjam, receiver):
     wait_until(lambda: receiver.pings and any("uploads" in alert["title"] for alert in receiver.alerts))
     [alert] = [alert for alert in receiver.alerts if "uploads" in alert["title"]]
     assert alert["type"] == "failure"
-    assert "http://ops.invalid/unjam/findings/c582b0e0" in alert["message"]
+    assert "c582b0e0" in alert["message"]
+    assert "http://ops.invalid/unjam/incidents/" in alert["message"]
     wait_until(lambda: not jammed.redis.client.exists("bull:reminders:delayed"))
     assert served.http.get("api/report", auth=None).status_code == 401
     assert served.http.get("healthz", auth=None).status_code == 200

@@ -7,7 +7,7 @@ from tests.watch.reports import HOUR
 from unjam.base.errors import UnjamError
 from unjam.state.leases import Leases
 from unjam.watch.delivery import AlertSender
-from unjam.watch.incidents import Notice
+from unjam.watch.notices import Notice
 
 
 def notice(title, level="critical", line="Evidence."):
@@ -16,7 +16,7 @@ def notice(title, level="critical", line="Evidence."):
 
 def courier_with(url, state, *notices):
     sender = AlertSender(url, 1, Leases(state))
-    sender.store.review("store", HOUR, dict, lambda before: (before, notices))
+    sender.store.review("store", HOUR, dict, lambda before, _: (before, notices))
     return sender
 
 

@@ -4,24 +4,51 @@ from datetime import timedelta
 import pytest
 
 from tests.watch.reports import EMPTY, HOUR, MINUTE, NOON, UNREACHABLE, finding, job, report
+from unjam.model.incident import Incident
 from unjam.settings.serve import ServeSettings
 from unjam.state.history_tables import decoded, encoded
-from unjam.watch.incidents import Incidents, review
+from unjam.watch.incidents import Round, review
+from unjam.watch.notices import Told, news
 
 HUNG = finding()
 WELL, JAMMED = report(job("feed")), report(HUNG)
 STARVING = finding("pending-too-long", job="mail", caused_by=HUNG.id)
 
 
+class Night:
+    """Rounds half a minute apart. Each reads what it knows back from text, as after a restart."""
+
+    def __init__(self, **settings):
+        self.settings, self.rounds, self.snoozes, self.retired = ServeSettings(**settings), 0, [], set()
+        self.open, self.ended, self.told, self.notices = [], [], {}, []
+
+    @property
+    def now(self):
+        return NOON + self.rounds * timedelta(seconds=30)
+
+    def see(self, *reports):
+        for each in reports:
+            seen = Round(
+                report=each, store="store", address="", settings=self.settings, now=self.now, retired=self.retired
+            )
+            incidents = decoded(encoded(review(self.open, seen)), list[Incident])
+            self.open = [incident for incident in incidents if not incident.ended]
+            self.ended += [incident for incident in incidents if incident.ended]
+            snoozes = [snooze for snooze in self.snoozes if snooze.until > self.now]
+            told, notices = news(self.told, incidents, snoozes, self.settings)
+            self.told = decoded(encoded(told), dict[str, Told])
+            self.notices += [(self.rounds, notice) for notice in notices]
+            self.rounds += 1
+        return self
+
+    @property
+    def titles(self):
+        return [notice.title for _, notice in self.notices]
+
+
 def notices_for(reports, **settings):
-    """With the number of their round. Each round reads its incidents back from text, as after a restart."""
-    record, told = "{}", []
-    for number, each in enumerate(reports):
-        now = NOON + number * timedelta(seconds=30)
-        incidents, notices = review(decoded(record, Incidents), each, "store", ServeSettings(**settings), now)
-        record = encoded(incidents)
-        told += [(number, notice) for notice in notices]
-    return told
+    """With the number of their round."""
+    return Night(**settings).see(*reports).notices
 
 
 def levels_for(reports, **settings):
@@ -45,7 +72,7 @@ def test_victims_are_named_in_the_alert_of_their_cause_and_have_none_of_their_ow
     [(_, notice)] = notices_for([report(HUNG, STARVING)] * 5, public_url="https://ops.example/unjam/")
     assert notice.title == "Critical: feed has stopped (shop)"
     assert "1 more finding because of it: mail." in notice.lines
-    assert notice.lines[-1] == f"https://ops.example/unjam/findings/{HUNG.id}"
+    assert notice.link == f"https://ops.example/unjam/incidents/{notice.incident}"
 
 
 def test_victim_that_outlasts_its_cause_by_a_moment_is_not_alerted():
@@ -69,10 +96,17 @@ def test_warnings_are_opt_in_and_one_that_turns_critical_is_alerted_again():
     assert levels_for(rounds, alert_on="warning") == [(2, "warning"), (3, "critical")]
 
 
-@pytest.mark.parametrize(("blind", "words"), [(UNREACHABLE, "cannot be checked"), (EMPTY, "holds no jobs")])
-def test_source_that_stays_unread_is_alerted_and_clears_nothing(blind, words):
+@pytest.mark.parametrize(
+    ("blind", "words", "well"),
+    [(UNREACHABLE, "cannot be checked", "can be checked"), (EMPTY, "holds no jobs", "holds jobs")],
+)
+def test_source_that_stays_unread_is_alerted_and_clears_nothing(blind, words, well):
     titles = [notice.title for _, notice in notices_for([JAMMED] * 3 + [blind] * 9 + [JAMMED] * 4)]
-    assert titles == ["Critical: feed has stopped (shop)", f"Critical: shop {words}", f"Recovered: shop {words}"]
+    assert titles == [
+        "Critical: feed has stopped (shop)",
+        f"Critical: shop {words}",
+        f"Recovered: shop {well} again after 4m 30s",
+    ]
 
 
 def test_emptied_store_with_missing_schedules_is_one_alert():
@@ -103,14 +137,14 @@ def test_each_incident_alternates_between_alert_and_recovery_and_ends_recovered(
     groups = {}
     for number, notice in notices_for(rounds):
         groups.setdefault(notice.incident, []).append(notice.level)
-        if notice.title == "Recovered: feed has stopped (shop)":
+        if notice.title.startswith("Recovered: feed"):
             assert all(HUNG not in each.findings and not each.sources[0].error for each in rounds[number - 2 : number])
     assert groups
     assert all(levels == ["critical", "recovered"] * (len(levels) // 2) for levels in groups.values())
 
 
 NO_WORKER = finding("no-worker", job=None, summary="cron has no worker")
-FAILING = finding("exhausted-retries", job="mail", summary="mail keeps failing")
+FAILING = finding("exhausted-retries", job="mail", job_key="cron:mail", summary="mail keeps failing")
 
 
 @pytest.mark.parametrize("sequel", [NO_WORKER, finding("abandoned-active"), finding("missing-schedule", queue=None)])
@@ -151,4 +185,7 @@ def test_older_fault_in_the_queue_and_newer_one_of_another_job_hold_no_recovery_
 def test_failing_schedule_recovers_when_it_succeeds_and_not_when_its_failed_records_are_removed():
     failed = {"next_run": NOON + HOUR, "last_error_at": NOON}
     tidied, well = report(job("mail", **failed)), report(job("mail", **failed, last_success=NOON + MINUTE))
-    assert levels_for([report(FAILING)] * 3 + [tidied] * 5 + [well] * 3) == [(2, "critical"), (10, "recovered")]
+    assert levels_for([report(FAILING, job("mail", **failed))] * 3 + [tidied] * 5 + [well] * 3) == [
+        (2, "critical"),
+        (10, "recovered"),
+    ]

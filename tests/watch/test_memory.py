@@ -23,11 +23,11 @@ class Rounds:
     def __init__(self, source=SHOP):
         self.memory, self.retired, self.now, self.source = {}, set(), NOON, source
 
-    def see(self, *parts, after=MINUTE):
+    def see(self, *parts, after=MINUTE, was_reset=False):
         self.now += after
         scan = report(*parts, now=self.now)
         self.retired -= returned(scan.jobs, self.retired)
-        self.memory = remember(self.memory, scan.jobs, self.retired, self.now, WEEK)
+        self.memory = remember(self.memory, scan.jobs, self.now, WEEK, was_reset=was_reset)
         self.report = with_memory(scan, self.memory, self.retired, self.source, self.now)
         return [(f.job, f.severity, bool(f.caused_by)) for f in self.report.findings]
 
@@ -40,7 +40,7 @@ def rounds():
 def test_a_scan_that_read_only_some_schedules_makes_none_missing_and_forgets_none(rounds):
     rounds.see(job("feed"), job("digest"))
     partial = report(job("feed"), now=rounds.now)
-    rounds.memory = remember(rounds.memory, partial.jobs, set(), rounds.now, WEEK, is_partial=True)
+    rounds.memory = remember(rounds.memory, partial.jobs, rounds.now, WEEK, is_partial=True)
     assert with_memory(partial, rounds.memory, set(), SHOP, rounds.now).findings == ()
     assert rounds.see(job("feed")) == [("digest", "critical", False)]
 

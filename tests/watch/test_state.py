@@ -16,7 +16,7 @@ from unjam.watch.memory import Remembered, remember
 
 def test_memory_comes_back_whole_whatever_is_in_a_name(any_state):
     jobs = [job("nul\0 \udcff é", last_success=NOON), job("b", cadence=cron("0 3 * * *", zone="Asia/Tokyo"))]
-    memory = remember({}, jobs, set(), NOON, HOUR)
+    memory = remember({}, jobs, NOON, HOUR)
     History(any_state, "one").save({}, memory)
     assert History(any_state, "one").load(Remembered) == memory
     assert History(any_state, "other").load(Remembered) == {}
@@ -28,7 +28,7 @@ def test_pruning_drops_only_what_no_watcher_uses(any_state):
     books = [AlertStore(Leases(any_state), name) for name in ("used", "unused")]
     for book in books:
         History(any_state, book.destination).save({}, {"job": 1})
-        book.review("used", HOUR, dict, lambda before: (before, ["news"]))
+        book.review("used", HOUR, dict, lambda before, _: (before, ["news"]))
     prune(any_state, utcnow() - HOUR, ["used"], ["used"])
     assert [book.unsent() for book in books] == [1, 1]
     prune(any_state, utcnow() + HOUR, ["used"], ["used"])
@@ -64,6 +64,6 @@ def test_lease_of_a_process_that_died_on_this_machine_is_taken_at_once(state):
 def test_incident_is_not_marked_as_told_unless_its_notice_is_queued(any_state):
     book, seen = AlertStore(Leases(any_state), "hook"), []
     with pytest.raises(TypeError):
-        book.review("store", HOUR, dict, lambda _: ({"told": True}, [object()]))
-    book.review("store", HOUR, dict, lambda before: (before, seen.append(before)))
+        book.review("store", HOUR, dict, lambda *_: ({"told": True}, [object()]))
+    book.review("store", HOUR, dict, lambda before, _: (before, seen.append(before)))
     assert seen == [{}]

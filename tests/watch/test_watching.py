@@ -67,7 +67,7 @@ def test_redis_that_comes_back_empty_while_unjam_is_down_is_one_alert_until_it_i
     assert served.findings() == []
     wait_until(lambda: len(receiver.alerts) > 1)
     assert served.stop() == 0
-    assert receiver.types == ["failure", "success"]
+    assert receiver.types == ["failure", "info"]
     assert Served(unjam, redis_server.url).findings() == []
     assert "retired" in unjam("log").stdout
 

@@ -20,7 +20,7 @@ class Impact:
         """Its own schedule or, where it stops a whole queue or store, those that wait there."""
         if finding.job_key:
             return [self._by_key[finding.job_key]] if finding.job_key in self._by_key else []
-        if not kinds()[finding.kind].halts:
+        if finding.kind not in kinds() or not kinds()[finding.kind].halts:
             return []
         if finding.queue is None:
             late = [job for jobs in self._late.values() for job in jobs]

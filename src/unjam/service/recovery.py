@@ -14,8 +14,10 @@ from unjam.service.session import Session
 from unjam.service.sources import load_settings
 from unjam.settings.source import Source
 from unjam.state.database import existing_state, open_state
+from unjam.state.decisions import DECISIONS, Decisions
 from unjam.state.entry import Entry
 from unjam.state.journal import Journal
+from unjam.state.process import local_actor
 
 
 def source_of(
@@ -77,5 +79,7 @@ def undo(
     done = journal.entry(entry_id) if journal else None
     if done is None:
         raise UnjamError(f"the journal has no entry {entry_id}; `unjam log` lists them")
+    if journal and done.action in DECISIONS:
+        return Decisions(journal).take_back(done, local_actor())
     with Session(source_of(done, url, config, service_key)) as session:
         return Repairer(session, journal, progress=progress).undo(entry_id)

@@ -18,6 +18,7 @@ SHORTEST_INTERVAL = timedelta(milliseconds=100)
 class ServeSettings(Table, frozen=True, kw_only=True):
     interval: Duration = Duration(seconds=30)
     keep_history: Duration = Duration(days=7)
+    keep_incidents: Duration = Duration(days=90)
     # Access
     host: str = "127.0.0.1"
     port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 8377
@@ -64,6 +65,11 @@ class ServeSettings(Table, frozen=True, kw_only=True):
     def alert_delay(self) -> timedelta:
         """How long a change must last to be alerted. The default lies between the second round and the third."""
         return 1.5 * self.interval if self.alert_after is None else self.alert_after
+
+    @property
+    def longest_blip(self) -> timedelta:
+        """A fault that is shorter is no incident."""
+        return min(1.5 * self.interval, self.alert_delay)
 
 
 def is_web_address(url: str) -> bool:

@@ -1,17 +1,20 @@
 """What one destination has been told, and what it is still to be told."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import TypeVar
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 
 from unjam.base.clock import utcnow
+from unjam.model.incident import Incident
 from unjam.state.database import transaction
-from unjam.state.history_tables import decoded, encoded, incidents, notices, upsert_into
+from unjam.state.history_tables import decoded, deliveries, encoded, notices, told, upsert_into
+from unjam.state.incidents import Delivery, open_in
 from unjam.state.leases import Leases
 
 T = TypeVar("T")
+Decide = Callable[[dict[str, T], list[Incident]], tuple[dict[str, T], Sequence[object]]]
 
 
 class AlertStore:
@@ -20,10 +23,8 @@ class AlertStore:
     def __init__(self, leases: Leases, destination: str) -> None:
         self.leases, self.engine, self.destination = leases, leases.engine, destination
 
-    def review(
-        self, store: str, lease_ttl: timedelta, shape: type[T], decide: Callable[[T], tuple[T, Sequence[object]]]
-    ) -> None:
-        """Stores what `decide` makes of a store's incidents and queues its notices, both or neither.
+    def review(self, store: str, lease_ttl: timedelta, shape: type[dict[str, T]], decide: Decide[T]) -> None:
+        """Stores what `decide` has told of a store's incidents, by their ids, and queues its notices: both or neither.
 
         Does nothing while another replica holds the lease.
         """
@@ -31,26 +32,34 @@ class AlertStore:
         with transaction(self.engine) as connection:
             if not self.leases.hold_in(connection, f"review {store} {self.destination}", lease_ttl):
                 return
-            before = connection.scalar(select(incidents.c.record).filter_by(**key)) or "{}"
-            after, news = decide(decoded(before, shape))
-            if encoded(after) != before:
-                connection.execute(upsert_into(incidents, connection), key | {"record": encoded(after), "at": utcnow()})
+            before = decoded(connection.scalar(select(told.c.record).filter_by(**key)) or "{}", shape)
+            after, news = decide(before, open_in(connection, store, also=before))
+            if after != before:
+                connection.execute(upsert_into(told, connection), key | {"record": encoded(after), "at": utcnow()})
             if news:
                 rows = [{"destination": self.destination, "record": encoded(notice), "at": utcnow()} for notice in news]
                 connection.execute(notices.insert(), rows)
 
-    def claim(self, lease_ttl: timedelta, shape: type[T], most: int) -> dict[int, T]:
-        """The oldest unsent notices by id, unless another replica is sending them."""
-        if not self.unsent() or not self.leases.hold(f"deliver {self.destination}", lease_ttl):
-            return {}
+    def may_deliver(self, lease_ttl: timedelta) -> bool:
+        """False while another replica is sending."""
+        return self.leases.hold(f"deliver {self.destination}", lease_ttl)
+
+    def waiting(self, shape: type[T]) -> dict[int, T]:
+        """The unsent notices by id, oldest first."""
         query = select(notices.c.id, notices.c.record).where(notices.c.destination == self.destination)
         with transaction(self.engine) as connection:
-            rows = connection.execute(query.order_by(notices.c.id).limit(most))
+            rows = connection.execute(query.order_by(notices.c.id))
             return {number: decoded(record, shape) for number, record in rows}
 
-    def mark_sent(self, ids: Collection[int]) -> None:
+    def rewrite(self, changed: Mapping[int, object]) -> None:
+        rows = [{"number": number, "record": encoded(notice)} for number, notice in changed.items()]
         with transaction(self.engine) as connection:
-            connection.execute(notices.delete().where(notices.c.id.in_(ids)))
+            connection.execute(notices.update().where(notices.c.id == bindparam("number")), rows)
+
+    def strike_off(self, ids: Collection[int], outcomes: Iterable[Delivery]) -> None:
+        with transaction(self.engine) as connection:
+            connection.execute(notices.delete().where(notices.c.id == bindparam("n")), [{"n": each} for each in ids])
+            connection.execute(deliveries.insert(), [outcome._asdict() for outcome in outcomes])
 
     def unsent(self) -> int:
         with transaction(self.engine) as connection:

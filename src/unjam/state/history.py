@@ -12,11 +12,12 @@ from unjam.state.history_tables import (
     decoded,
     encoded,
     incidents,
-    insert_into,
     jobs,
+    last_seen,
     leases,
     notices,
     retirements,
+    told,
     upsert_into,
 )
 
@@ -31,7 +32,9 @@ class History:
 
     def exists(self) -> bool:
         with transaction(self.engine) as connection:
-            return any(connection.scalar(select(t.c.store).filter_by(store=self.store)) for t in (jobs, incidents))
+            return any(
+                connection.scalar(select(t.c.store).filter_by(store=self.store)) for t in (jobs, incidents, told)
+            )
 
     def load(self, shape: type[T]) -> dict[str, T]:
         with transaction(self.engine) as connection:
@@ -47,14 +50,19 @@ class History:
                 connection.execute(upsert_into(jobs, connection), rows)
         self._delete(jobs, before.keys() - after.keys())
 
+    def last_seen(self, shape: type[T]) -> T | None:
+        with transaction(self.engine) as connection:
+            record = connection.scalar(select(last_seen.c.record).filter_by(store=self.store))
+        return decoded(record, shape) if record else None
+
+    def save_last_seen(self, seen: object) -> None:
+        with transaction(self.engine) as connection:
+            row = {"store": self.store, "record": encoded(seen), "at": utcnow()}
+            connection.execute(upsert_into(last_seen, connection), row)
+
     def retired(self) -> frozenset[str]:
         with transaction(self.engine) as connection:
             return frozenset(connection.scalars(select(retirements.c.job).where(retirements.c.store == self.store)))
-
-    def retire(self, handles: Collection[str]) -> None:
-        rows = [{"store": self.store, "job": job} for job in sorted(handles)]
-        with transaction(self.engine) as connection:
-            connection.execute(insert_into(retirements, connection).on_conflict_do_nothing(), rows)
 
     def reinstate(self, handles: Collection[str]) -> None:
         self._delete(retirements, handles)
@@ -70,7 +78,8 @@ def prune(engine: Engine, before: datetime, stores: Collection[str], destination
     """Drops what no watcher has used since `before`. What is in use is kept however old, unsent alerts included."""
     in_use = {
         jobs: jobs.c.store.in_(stores),
-        incidents: incidents.c.store.in_(stores) & incidents.c.destination.in_(destinations),
+        last_seen: last_seen.c.store.in_(stores),
+        told: told.c.store.in_(stores) & told.c.destination.in_(destinations),
         notices: notices.c.destination.in_(destinations),
     }
     for table, is_used in in_use.items():

@@ -27,10 +27,54 @@ retirements = Table(
     schema,
     Column("store", Text, primary_key=True),
     Column("job", Text, primary_key=True),
+    Column("entry_id", Integer),
+    Column("name", Words),
+    Column("queue", Words),
+)
+
+last_seen = Table(
+    "unjam_last_seen",
+    schema,
+    Column("store", Text, primary_key=True),
+    Column("record", Text),
+    Column("at", Moment),
 )
 
 incidents = Table(
     "unjam_incidents",
+    schema,
+    Column("id", Text, primary_key=True),
+    Column("store", Text),
+    Column("words", Words),  # What a search goes by.
+    Column("record", Text),
+    Column("noticed", Moment),
+    Column("ended", Moment),
+    Column("is_confirmed", Integer),
+    Column("at", Moment),
+)
+
+snoozes = Table(
+    "unjam_snoozes",
+    schema,
+    Column("entry_id", Integer, primary_key=True),
+    Column("store", Text),
+    Column("record", Text),
+    Column("ends", Moment),
+)
+
+spent_forms = Table("unjam_spent_forms", schema, Column("form", Text, primary_key=True), Column("at", Moment))
+
+deliveries = Table(
+    "unjam_deliveries",
+    schema,
+    Column("id", Integer, primary_key=True),
+    Column("incident", Text),
+    *(Column(name, Words) for name in ("destination", "title", "outcome")),
+    Column("at", Moment),
+)
+
+told = Table(
+    "unjam_told",
     schema,
     Column("store", Text, primary_key=True),
     Column("destination", Text, primary_key=True),
@@ -65,7 +109,7 @@ def insert_into(table: Table, connection: Connection) -> postgresql.Insert | sql
 
 def upsert_into(table: Table, connection: Connection) -> postgresql.Insert | sqlite.Insert:
     insert = insert_into(table, connection)
-    news = {"record": insert.excluded.record, "at": insert.excluded.at}
+    news = {column.name: insert.excluded[column.name] for column in table.columns if not column.primary_key}
     return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=news)
 
 

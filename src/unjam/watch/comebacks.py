@@ -30,7 +30,7 @@ def with_comebacks(
     findings: Sequence[Finding], entries: Sequence[Entry], now: datetime, store_ahead_by: timedelta
 ) -> tuple[Finding, ...]:
     """`entries` are the store's, newest first."""
-    repairs = by_subject(e for e in entries if e.is_applied and not (e.undoes or e.undone_by) and e.action != "retire")
+    repairs = by_subject(e for e in entries if e.is_applied and not (e.undoes or e.undone_by) and e.system)
 
     def told(finding: Finding) -> Finding:
         made = repairs.get(subject_of(finding))

@@ -6,22 +6,23 @@ from collections.abc import Sequence
 from datetime import timedelta
 from threading import Event
 
+from unjam.base.clock import utcnow
 from unjam.base.errors import UnjamError
 from unjam.base.handles import handle_of
 from unjam.base.text import printable
 from unjam.base.urls import scheme_of
 from unjam.state.alerts import AlertStore
+from unjam.state.incidents import Delivery
 from unjam.state.leases import Leases
-from unjam.watch.incidents import Notice
+from unjam.watch.notices import Notice
 
 log = logging.getLogger("unjam")
 
 LEASE_TTL = timedelta(minutes=1)  # Well over Apprise's timeouts.
 LONGEST_PAUSE_SECONDS = 30
 MAX_ONE_BY_ONE = 5
-MAX_IN_A_DIGEST = 500
 MAX_DIGEST_LINES = 30
-TYPES = {"critical": "failure", "warning": "warning", "recovered": "success"}
+TYPES = {"critical": "failure", "warning": "warning", "recovered": "success", "closed": "info"}
 
 
 class AlertSender:
@@ -40,7 +41,7 @@ class AlertSender:
         self.has_news = Event()
         self.failures = 0  # In a row.
         self.unsent = 0
-        self._delivered: list[int] = []  # And not yet struck off, because the state could not be written.
+        self._delivered: dict[int, Notice] = {}  # And not yet struck off, because the state could not be written.
 
     @property
     def keeps_incidents(self) -> bool:
@@ -63,7 +64,7 @@ class AlertSender:
     def deliver_next(self) -> bool:
         """Whether there may be more to send at once."""
         self._strike_off()
-        waiting = self.store.claim(LEASE_TTL, Notice, MAX_IN_A_DIGEST)
+        waiting = self.store.waiting(Notice) if self.store.unsent() and self.store.may_deliver(LEASE_TTL) else {}
         self.unsent = len(waiting)
         if not waiting:
             self.failures = 0
@@ -77,14 +78,17 @@ class AlertSender:
             self.failures += 1
             return False
         log.info("sent to %s: %s", self.name, notice.title)
-        self.failures, self._delivered = 0, ids
+        self.failures, self._delivered = 0, {number: waiting[number] for number in ids}
         self._strike_off()
         return True
 
     def _strike_off(self) -> None:
         if self._delivered:
-            self.store.mark_sent(self._delivered)
-            self._delivered = []
+            sent = (
+                Delivery(each.incident, utcnow(), self.name, each.title, "sent") for each in self._delivered.values()
+            )
+            self.store.strike_off(self._delivered, sent)
+            self._delivered = {}
 
     def send(self, notice: Notice) -> bool:
         from apprise import Apprise
@@ -94,8 +98,15 @@ class AlertSender:
             url += f"{'&' if '?' in url else '?'}action=map&dedup=unjam-{notice.incident}"
         service = Apprise()
         service.add(url)
-        title, body = inert(notice.title), "\n".join(map(inert, notice.lines))
-        return bool(service.notify(body, title, notify_type=TYPES[notice.level], body_format="text"))
+        title, body = inert(notice.title), "\n".join(map(inert, filter(None, (*notice.lines, notice.link))))
+        return bool(
+            service.notify(
+                body,
+                title,
+                notify_type="success" if self.keeps_incidents and notice.level == "closed" else TYPES[notice.level],
+                body_format="text",
+            )
+        )
 
 
 def inert(text: str) -> str:
@@ -108,7 +119,7 @@ def inert(text: str) -> str:
 def digest(notices: Sequence[Notice]) -> Notice:
     """One message for a flood, or for what piled up while the destination was down."""
     counts = Counter(notice.level for notice in notices)
-    levels = [level for level in ("critical", "warning", "recovered") if level in counts]
+    levels = [level for level in ("critical", "warning", "recovered", "closed") if level in counts]
     lines = [notice.title for notice in notices[:MAX_DIGEST_LINES]]
     if len(notices) > len(lines):
         lines.append(f"... and {len(notices) - len(lines):,} more; the board has them all.")

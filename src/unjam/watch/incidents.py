@@ -1,190 +1,236 @@
-"""What to alert, and when: once when a cause has lasted, and once when it has stayed away."""
+"""Turns rounds into incidents: one opens when a cause has lasted, and ends when its work has stayed well."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from datetime import datetime
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
 
-from unjam.base.clock import format_duration, format_moment, is_later
+from msgspec.structs import replace
+
+from unjam.base.clock import earliest
+from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
-from unjam.base.text import counted, listed
-from unjam.health.missing import MISSING
-from unjam.model.report import SEVERITIES, Finding, Report
+from unjam.model.incident import Debt, Fault, Incident, Level, Outcome, Phase
+from unjam.model.report import Report
 from unjam.schedulers.registry import kinds
 from unjam.settings.serve import ServeSettings
+from unjam.watch.judged import EMPTY, UNREACHABLE, Judged
+from unjam.watch.recovery import debt_of, ending_of, has_paid
+from unjam.watch.same_work import SameWork
+from unjam.watch.troubles import Trouble, account_of, identity_of, troubles_in
 
-UNREACHABLE, EMPTY = "unreachable", "empty"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Notice:
-    incident: str  # The same for an alert and its recovery.
-    level: Literal["critical", "warning", "recovered"]
-    title: str
-    lines: tuple[str, ...] = ()
+# A like fault that comes later than this after the last one is news, and an incident of its own.
+JOINING_TIME = timedelta(minutes=10)
+MAX_FORMER_FINDINGS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trouble:
-    kind: str
-    level: Literal["critical", "warning"]
-    headline: str
-    lines: tuple[str, ...]
-    is_cause: bool = True
-    queue: str | None = None
-    job: str | None = None
+class Round:
+    """One source as one round saw it."""
+
+    report: Report
+    store: str
+    address: str
+    settings: ServeSettings
+    now: datetime
+    store_ahead_by: timedelta = timedelta(0)
+    retired: Set[str] = frozenset()  # Handles of job keys.
+
+    def has_lasted(self, since: datetime | None, delay: timedelta | None = None) -> bool:
+        """For the alert delay, unless another is given. One round is never enough."""
+        delay = self.settings.alert_delay if delay is None else delay
+        return since is not None and self.now > since and self.now - since >= delay
 
 
-@dataclass(frozen=True, kw_only=True)
-class Incident:
-    kind: str
-    headline: str
-    queue: str | None = None
-    job: str | None = None
-    began: datetime
-    told: Literal["critical", "warning"] | None = None  # The level that has been alerted.
-    gone_at: datetime | None = None  # The first of the rounds that have not shown it.
-    back_at: datetime | None = None  # When it last returned.
-    quiet_since: datetime | None = None  # Since when its work has been seen to be well.
+def review(before: Sequence[Incident], seen: Round) -> list[Incident]:
+    """The open incidents after this round, and those that it has ended. A blip is left out."""
+    return list(Review(before, seen).incidents())
 
 
-Incidents = dict[str, Incident]
+class Review:
+    def __init__(self, before: Sequence[Incident], seen: Round) -> None:
+        self.before, self.seen, self.now, self.settings = before, seen, seen.now, seen.settings
+        self.source = seen.report.sources[0]
+        self.troubles = troubles_in(seen.report, seen.store, seen.settings)
+        self.judged = Judged(seen.report)
+        self.hidden = {identity_of(finding, seen.store) for finding in seen.report.hidden}
+        self.hidden_jobs = {finding.job_key for finding in seen.report.hidden}
+        self.troubled_jobs = {job.key for trouble in self.troubles.values() for job in trouble.jobs}
+        self.owners = {key: incident for incident in before for key in incident.faults}
 
+    def incidents(self) -> Iterator[Incident]:
+        joining: dict[str, list[str]] = {}
+        opened = []
+        causes = (key for key, trouble in self.troubles.items() if trouble.story)
+        for keys in grouped(causes, lambda key: id(self.troubles[key].story)).values():
+            if new := [key for key in keys if key not in self.owners]:
+                hosts = (self.owners[key] for key in keys if key in self.owners)
+                host = next((each for each in hosts if self.now - each.joined_at <= JOINING_TIME), None)
+                if host is None:
+                    opened.append(host := self.opened(new))
+                joining.setdefault(host.id, []).extend(new)
+        for incident in (*self.before, *opened):
+            if updated := self.updated(incident, joining.get(incident.id, [])):
+                yield updated
 
-def review(
-    before: Incidents, report: Report, store: str, settings: ServeSettings, now: datetime
-) -> tuple[Incidents, list[Notice]]:
-    """`report` is one round's, on one source. A change counts once a later round, `alert_delay` on, still shows it."""
-    troubles: dict[str, Trouble] = {}
-    for identity, trouble in troubles_in(report, settings):
-        troubles.setdefault(handle_of(store, *identity), trouble)
-    is_read = report.sources[0].was_read
-    gone = {
-        k: replace(i, gone_at=i.gone_at or (now if is_read else None)) for k, i in before.items() if k not in troubles
-    }
-    standing = {key: taken_up(before.get(key), trouble, gone.values(), now) for key, trouble in troubles.items()}
-    after: Incidents = {}
-    notices = []
+    @cached_property
+    def forerunners(self) -> dict[Level, SameWork]:
+        """The faults that have just gone before they could be alerted, each with when it reached that level."""
+        young = (incident for incident in self.before if not incident.alert_level)
+        gone = [(fault, each) for each in young for key, fault in each.faults.items() if key not in self.troubles]
+        return {
+            "warning": SameWork((fault, each.standing_since) for fault, each in gone if each.standing_since),
+            "critical": SameWork((fault, each.critical_since) for fault, each in gone if each.critical_since),
+        }
 
-    def has_lasted(since: datetime) -> bool:
-        return now > since and now - since >= settings.alert_delay
+    @cached_property
+    def sequels(self) -> dict[Level, SameWork]:
+        """The faults that stand at that level or a worse one, each with when it appeared."""
+        known = {key: fault for each in self.before for key, fault in each.faults.items() if not fault.gone_at}
+        dated = [
+            (each.finding, known[key].appeared if key in known else self.now) for key, each in self.troubles.items()
+        ]
+        return {
+            "warning": SameWork(dated),
+            "critical": SameWork((finding, at) for finding, at in dated if finding.severity == "critical"),
+        }
 
-    def goes_on(incident: Incident) -> bool:
-        """Unseen, or under another name: the hung job's worker has died, or its schedule has been flushed."""
-        return is_still_failing(incident, report) or any(
-            troubles[key].level in (incident.told, "critical")
-            and is_same_work(incident, other)
-            and (other.back_at or other.began) >= (incident.gone_at or now) - settings.alert_delay
-            for key, other in standing.items()
+    def age_of(self, troubles: Sequence[Trouble], level: Level) -> datetime:
+        """A fault that changes its kind before it is alerted keeps its age, or one that keeps changing never is."""
+        return min((at for each in troubles for at in self.forerunners[level].dates_of(each.finding)), default=self.now)
+
+    def opened(self, keys: list[str]) -> Incident:
+        troubles = [self.troubles[key] for key in keys]
+        return Incident(
+            id=handle_of(keys[0], self.now.isoformat())[:12],
+            source=self.source.name,
+            address=self.seen.address,
+            account=account_of(troubles),
+            faults={},
+            began=earliest(self.age_of(troubles, "warning"), *map(self.beginning_of, troubles)) or self.now,
+            noticed=self.now,
+            joined_at=self.now,
+            phase_since=self.now,
         )
 
-    for key, incident in gone.items():
-        if not can_tell(report, incident.kind) or (incident.told and goes_on(incident)):
-            after[key] = replace(incident, quiet_since=None)
-        elif incident.told and incident.quiet_since and has_lasted(incident.quiet_since):
-            notices.append(recovery(key, incident, incident.quiet_since))
-        elif incident.told:
-            after[key] = replace(incident, quiet_since=incident.quiet_since or now)
+    def beginning_of(self, trouble: Trouble) -> datetime | None:
+        """The oldest failed record may be from long before the job stopped succeeding."""
+        finding = trouble.finding
+        is_failing = finding.kind in kinds() and kinds()[finding.kind].status == "failing"
+        since = earliest(*(job.owed_since for job in trouble.jobs)) if is_failing else finding.since
+        return since and since - self.seen.store_ahead_by
 
-    for key, trouble in troubles.items():
-        incident = standing[key]
-        if trouble.is_cause and has_lasted(incident.began) and incident.told not in (trouble.level, "critical"):
-            incident = replace(incident, told=trouble.level, headline=trouble.headline)
-            title = f"{trouble.level.capitalize()}: {trouble.headline}"
-            notices.append(Notice(incident=key, level=trouble.level, title=title, lines=trouble.lines))
-        # A victim gets its full delay once its cause has gone, and one that was alerted is not called recovered.
-        if trouble.is_cause or incident.told:
-            after[key] = incident
-    return after, notices
+    def updated(self, incident: Incident, joining: list[str]) -> Incident | None:
+        faults = {key: self.followed(key, incident.faults.get(key)) for key in (*incident.faults, *joining)}
+        if not incident.is_confirmed:
+            faults = {key: fault for key, fault in faults.items() if not fault.gone_at}
+            if not any(key not in self.troubles or self.troubles[key].story for key in faults):
+                return None
+        joined_at = self.now if joining else incident.joined_at
+        place = {"source": self.source.name, "address": self.seen.address}
+        incident = replace(incident, faults=faults, joined_at=joined_at, **place)
+        # Where only critical faults are alerted, the warnings among them do not hold back the recovery.
+        level = incident.level
+        counting = {k: f for k, f in faults.items() if f.level == level or self.settings.alert_on == "warning"}
+        phase = self.phase_of(counting, level)
+        if phase != incident.phase:
+            is_relapse = (incident.phase, phase) == ("unproved", "standing") and self.seen.has_lasted(
+                incident.phase_since
+            )
+            incident = replace(incident, phase=phase, phase_since=self.now, relapses=incident.relapses + is_relapse)
+        if phase == "standing":
+            return self.standing(incident)
+        if phase == "unjudged":
+            is_given_up = self.source.was_read and self.now - incident.phase_since > self.settings.keep_history
+            return self.ended(incident, "unwatched") if is_given_up else incident
+        if phase == "quiet" and self.seen.has_lasted(incident.phase_since):
+            return self.ended(incident, self.outcome_of(counting))
+        return replace(incident, standing_since=None, critical_since=None, alert_level=None)
 
-
-def taken_up(known: Incident | None, trouble: Trouble, gone: Iterable[Incident], now: datetime) -> Incident:
-    """A fault that changes its kind before it is alerted keeps its age, or one that keeps changing would never be."""
-    if known:
-        return replace(known, quiet_since=None, gone_at=None, back_at=now if known.gone_at else known.back_at)
-    new = Incident(kind=trouble.kind, headline=trouble.headline, queue=trouble.queue, job=trouble.job, began=now)
-    return replace(new, began=min((i.began for i in gone if not i.told and is_same_work(i, new)), default=now))
-
-
-def is_same_work(one: Incident, other: Incident) -> bool:
-    if one.job and other.job:
-        return one.job == other.job and (one.queue == other.queue or not (one.queue and other.queue))
-    return one.queue == other.queue if one.queue and other.queue else one.kind == other.kind
-
-
-def is_still_failing(incident: Incident, report: Report) -> bool:
-    """The finding ends when the failed records and their events are gone, which fixes nothing."""
-    if incident.kind not in kinds() or kinds()[incident.kind].status != "failing" or incident.told != "critical":
-        return False
-    jobs = (job for job in report.jobs if (job.queue, job.name) == (incident.queue, incident.job) and job.next_run)
-    return min((is_later(job.last_error_at, job.last_success) for job in jobs), default=False)
-
-
-def can_tell(report: Report, kind: str) -> bool:
-    """Not seeing a fault proves nothing in a store that cannot be read, and little in one that has lost everything."""
-    source = report.sources[0]
-    if source.is_empty:
-        return kind in (UNREACHABLE, EMPTY, MISSING)
-    return not source.error or kind == UNREACHABLE
-
-
-def troubles_in(report: Report, settings: ServeSettings) -> Iterator[tuple[tuple[object, ...], Trouble]]:
-    source = report.sources[0]
-    alerted = {f.id: f for f in report.findings if SEVERITIES.index(f.severity) <= SEVERITIES.index(settings.alert_on)}
-    if source.error and not (alerted and source.is_empty):
-        kind, what = (EMPTY, "holds no jobs") if source.is_empty else (UNREACHABLE, "cannot be checked")
-        lines = (
-            source.error,
-            f"{'Not every' if source.checked else 'No'} job in {source.url} is being watched.",
-            *link(settings, ""),
-        )
-        yield (kind,), Trouble(kind=kind, level="critical", headline=f"{source.name} {what}", lines=lines)
-    victims: dict[str | None, list[Finding]] = {}
-    for finding in report.findings:
-        victims.setdefault(finding.caused_by, []).append(finding)
-    # Of several with one identity, the first stands for all.
-    for finding in sorted(alerted.values(), key=lambda f: (f.caused_by in alerted, SEVERITIES.index(f.severity))):
-        yield (
-            identity_of(finding),
-            Trouble(
-                kind=finding.kind,
-                level="critical" if finding.severity == "critical" else "warning",
-                headline=f"{finding.summary} ({source.name})",
-                lines=tuple(lines_of(finding, victims.get(finding.id, []), settings)),
-                is_cause=finding.caused_by not in alerted,
-                queue=finding.queue,
-                job=finding.job,
-            ),
+    def followed(self, key: str, known: Fault | None) -> Fault:
+        """The fault after this round."""
+        trouble = self.troubles.get(key)
+        if (
+            trouble
+            and known
+            and (known.level, trouble.level, self.settings.alert_on) == ("critical", "warning", "critical")
+        ):
+            trouble = None
+        if trouble is None:
+            assert known
+            is_gone = key in self.hidden or known in self.judged or self.source.is_empty
+            return replace(known, gone_at=known.gone_at or self.now) if is_gone else known
+        finding, debts = trouble.finding, known.debts if known else {}
+        ids = [each.id for each in (finding, *trouble.victims) if each.kind not in (UNREACHABLE, EMPTY)]
+        return Fault(
+            kind=finding.kind,
+            level="critical" if known and known.level == "critical" else trouble.level,
+            system=finding.system,
+            queue=finding.queue,
+            job=finding.job,
+            job_key=finding.job_key,
+            findings=tuple(dict.fromkeys((*ids, *(known.findings if known else ()))))[: len(ids) + MAX_FORMER_FINDINGS],
+            stopped=tuple(dict.fromkeys((*(known.stopped if known else ()), *trouble.stopped))),
+            debts=debts | {job.key: debt_of(job, debts.get(job.key)) for job in trouble.jobs},
+            appeared=known.appeared if known and not known.gone_at else self.now,
         )
 
+    def phase_of(self, faults: Mapping[str, Fault], level: Level) -> Phase:
+        if present := [
+            self.troubles[key] for key, fault in faults.items() if key in self.troubles and not fault.gone_at
+        ]:
+            return "standing" if any(trouble.story for trouble in present) else "victim"
+        gone = [fault for key, fault in faults.items() if key not in self.hidden]
+        if any(fault not in self.judged for fault in gone):
+            return "unjudged"
+        for fault in gone:
+            appeared = max(self.sequels[level].dates_of(fault), default=None)
+            if appeared and appeared >= (fault.gone_at or self.now) - self.settings.alert_delay:
+                return "continued"
+        is_owing = any(self.is_owing(fault, key, debt) for fault in gone for key, debt in fault.debts.items())
+        return "unproved" if is_owing else "quiet"
 
-def identity_of(finding: Finding) -> tuple[object, ...]:
-    """Unlike its id, this outlasts a renamed source, a new error message, and memory taking over from the scan."""
-    if finding.job_key:
-        return finding.kind, finding.job_key
-    return finding.kind, finding.queue, finding.job, finding.scope
+    def is_owing(self, fault: Fault, job_key: str, debt: Debt) -> bool:
+        job = self.judged.jobs.get(job_key)
+        if job is None or job.is_ignored:
+            return False
+        if job_key in self.troubled_jobs and job_key != fault.job_key:
+            return False  # A victim that has a fault of its own now has an incident of its own.
+        if job.status == "missing":
+            return job_key in self.troubled_jobs  # Otherwise it was removed on purpose.
+        return not has_paid(job, debt)
 
+    def standing(self, incident: Incident) -> Incident:
+        troubles = [
+            self.troubles[key] for key, fault in incident.faults.items() if key in self.troubles and not fault.gone_at
+        ]
+        troubles.sort(key=lambda trouble: trouble.level)
+        since = incident.standing_since or self.age_of(troubles, "warning")
+        is_critical = troubles[0].level == "critical"
+        critical_since = (incident.critical_since or self.age_of(troubles, "critical")) if is_critical else None
+        is_due = self.seen.has_lasted(since if self.settings.alert_on == "warning" else critical_since)
+        is_largest = len(troubles) >= incident.account.size or not incident.is_confirmed
+        return replace(
+            incident,
+            account=account_of(troubles) if is_largest else incident.account,
+            is_confirmed=incident.is_confirmed or self.seen.has_lasted(since, self.settings.longest_blip),
+            standing_since=since,
+            critical_since=critical_since,
+            alert_level=troubles[0].level if is_due else None,
+        )
 
-def lines_of(finding: Finding, victims: list[Finding], settings: ServeSettings) -> Iterator[str]:
-    yield from finding.details
-    if victims:
-        names = [victim.job or victim.queue or victim.kind for victim in victims]
-        yield f"{counted(len(victims), 'more finding')} because of it: {listed(names, most=10)}."
-    if finding.next_step:
-        yield f"Now: {finding.next_step}"
-    if finding.repair:
-        yield f"Repair ({finding.repair.safety}): {finding.repair.change}."
-    yield f"Lasting fix: {finding.lasting_fix}"
-    since = f"since {format_moment(finding.since)}" if finding.since else None
-    yield ", ".join(filter(None, (f"{finding.kind} {finding.id}", finding.queue and f"queue {finding.queue}", since)))
-    yield from link(settings, f"findings/{finding.id}")
+    def outcome_of(self, faults: Mapping[str, Fault]) -> Outcome:
+        keys = [key for fault in faults.values() for key in fault.debts]
+        lost = [key for key in keys if key not in self.judged.jobs or self.judged.jobs[key].status == "missing"]
+        if any(handle_of(key) in self.seen.retired for key in lost):
+            return "retired"
+        if any(key in self.hidden for key in faults) or any(key in self.hidden_jobs for key in lost):
+            return "ignored"
+        is_removed = all(fault.job_key in lost and fault.kind != "missing-schedule" for fault in faults.values())
+        return "removed" if is_removed else "recovered"
 
-
-def link(settings: ServeSettings, path: str) -> list[str]:
-    return [f"{settings.public_url.rstrip('/')}/{path}"] if settings.public_url else []
-
-
-def recovery(key: str, incident: Incident, ended: datetime) -> Notice:
-    lasted = format_duration(ended - incident.began)
-    line = f"{incident.kind}: no longer {incident.told} since {format_moment(ended)}, {lasted} after it was noticed."
-    return Notice(incident=key, level="recovered", title=f"Recovered: {incident.headline}", lines=(line,))
+    def ended(self, incident: Incident, outcome: Outcome) -> Incident | None:
+        faults = list(incident.faults.values())
+        ending = ending_of(faults, outcome, self.source.name, self.judged.jobs)
+        over = replace(incident, ended=incident.phase_since, outcome=outcome, ending=ending)
+        return over if incident.is_confirmed else None

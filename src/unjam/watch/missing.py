@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from unjam.base.clock import format_moment
+from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
 from unjam.base.text import counted, listed
 from unjam.health.missing import MISSING
@@ -22,12 +23,17 @@ def with_memory(report: Report, memory: Memory, retired: Set[str], source: Sourc
     jobs = {job.key: with_past(job, memory.get(handle_of(job.key))) for job in report.jobs}
     findings = list(report.findings)
     reported = {(job.queue, job.name): job.key for job in report.jobs if job.status == "missing"}
+    hidden = list(report.hidden)
     gone: dict[str, Remembered] = {}
-    for known in (known for known in memory.values() if known.gone_at):
+    for known in memory.values():
+        if not known.gone_at:
+            jobs.setdefault(known.key, known.as_job(source.name, now))  # A partial scan has not read it.
+            continue
         key = reported.get((known.queue, known.name)) or reported.get((None, known.name))
         if key is None:
             key, finding = known.key, vanished(known, source.name)
             if source.ignores(finding, now):
+                hidden.append(finding)
                 continue
             findings.append(finding)
         jobs[key] = with_past(replace(known.as_job(source.name, now), key=key), known)
@@ -39,12 +45,18 @@ def with_memory(report: Report, memory: Memory, retired: Set[str], source: Sourc
     # One look doubts a trace as it ages. Memory does not, or the alert would be called off while the job is still gone.
     sure = {finding_id for finding_id, known in recalled.items() if known.is_surely_missed}
     findings = [replace(f, severity="critical") if f.id in sure else f for f in findings]
-    victims = {finding_id: known for finding_id, known in recalled.items() if known.wiped_with > 1}
-    if victims and not source.ignores(cause := wipe(list(victims.values()), source.name), now):
-        findings = [cause, *(replace(f, caused_by=cause.id) if f.id in victims else f for f in findings)]
-    ordered = worst_first(findings)
+    causes: dict[str, str] = {}
+    lost = (finding_id for finding_id, known in recalled.items() if known.wiped_with > 1)
+    for ids in grouped(lost, lambda finding_id: recalled[finding_id].wipe).values():
+        cause = wipe([recalled[finding_id] for finding_id in ids], source.name)
+        if source.ignores(cause, now):
+            hidden.append(cause)
+        else:
+            findings.append(cause)
+            causes |= dict.fromkeys(ids, cause.id)
+    ordered = worst_first(replace(f, caused_by=causes[f.id]) if f.id in causes else f for f in findings)
     shown: list[Job] = [job for key, job in jobs.items() if key not in silenced]
-    return replace(report, findings=ordered, jobs=with_statuses(shown, ordered, kinds()))
+    return replace(report, findings=ordered, hidden=tuple(hidden), jobs=with_statuses(shown, ordered, kinds()))
 
 
 def vanished(known: Remembered, source: str) -> Finding:
@@ -76,13 +88,13 @@ def wipe(gone: Sequence[Remembered], source: str) -> Finding:
         kind=MISSING,
         severity="critical",
         source=source,
-        scope="all at once",
+        scope=f"all at once {gone[0].wipe}" if gone[0].wipe else "all at once",
         count=len(gone),
         ids=tuple(names[:MAX_IDS]),
         since=since,
         summary=f"{counted(len(gone), 'schedule')} vanished: {listed(names)}",
         details=(
-            f"At {format_moment(since)} the store or a whole queue had lost every schedule, as happens when it is "
+            f"At {format_moment(since)} the store had lost them all at once, as happens when it is "
             "flushed, restarted without persistence, or replaced.",
         ),
         evidence={"known_from": "memory"},

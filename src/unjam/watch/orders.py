@@ -4,20 +4,24 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Self
+from typing import Any, Self
 
-from unjam.base.clock import utcnow
+from unjam.base.clock import format_duration, utcnow
 from unjam.base.errors import Refused
 from unjam.base.handles import handle_of
 from unjam.base.text import listed
 from unjam.health.missing import MISSING
+from unjam.model.incident import Incident, Snooze, job_mark
 from unjam.model.report import MAX_IDS, Finding, Job, Report
 from unjam.service.session import Session
 from unjam.state.database import StateError
+from unjam.state.decisions import DECISIONS, Retiree
 from unjam.state.entry import Entry
 from unjam.watch.rounds import SourceWatch
 
 SECONDS_TO_WAIT = 30
+LONGEST_SNOOZE = timedelta(days=30)
+LONGEST_REASON = 300
 SAME_MOMENT = timedelta(seconds=1)
 
 
@@ -111,8 +115,17 @@ def run_now(watch: SourceWatch, shown: Job, seen_status: str, seen_extra_runs: i
 
 
 def undo(watch: SourceWatch, entry_id: int, actor: str) -> Entry:
-    with turn_at(watch):
-        return watch.repairer(actor).undo(entry_id)
+    """Also watches retired jobs again, and ends a snooze. Those need no store."""
+    done = watch.journal.entry(entry_id)
+    if done is None or done.action not in DECISIONS:
+        with turn_at(watch):
+            return watch.repairer(actor).undo(entry_id)
+    entry = watch.decisions.take_back(done, actor)
+    if done.action == "retire":
+        with suppress(Refused, StateError), session_of(watch):
+            watch.scan()
+    watch.read_snoozes()
+    return entry
 
 
 def retire(watch: SourceWatch, shown: Finding, seen: str, actor: str) -> Entry:
@@ -121,12 +134,43 @@ def retire(watch: SourceWatch, shown: Finding, seen: str, actor: str) -> Entry:
         gone = retirees(report, shown)
         if not gone or fingerprint(gone) != seen:
             raise Refused("What is missing has changed since it was shown. Nothing was retired.")
-        names = [finding.job or "" for finding in gone]
+        jobs = [Retiree(handle_of(finding.job_key), finding.job or "", finding.queue) for finding in gone]
+        names = [job.name for job in jobs]
         about = {name: getattr(shown, name) for name in ("kind", "queue", "job", "job_key")}
-        order = {"system": "", "action": "retire", "change": f"Retire {listed(names)}", "ids": tuple(names[:MAX_IDS])}
-        entry = watch.repairer(actor).begin(**about, **order)
-        watch.history.retire({handle_of(finding.job_key) for finding in gone})
-        return watch.journal.finish(entry.id, "retired")
+        entry = decision(watch, actor, "retire", f"Retire {listed(names)}", ids=tuple(names[:MAX_IDS]), **about)
+        return watch.decisions.retire(entry, watch.store, list({job.job: job for job in jobs}.values()))
+
+
+def snooze(watch: SourceWatch, subject: Incident | Job, length: timedelta, reason: str, actor: str) -> Entry:
+    """Holds back the alerts of an incident, or of any fault of one job. It works while the store is down."""
+    reason = " ".join(reason.split())
+    if not timedelta(0) < length <= LONGEST_SNOOZE:
+        raise Refused(f"A snooze can last up to {format_duration(LONGEST_SNOOZE)}. For longer, use [[ignore]].")
+    if not 0 < len(reason) <= LONGEST_REASON:
+        raise Refused(f"A snooze needs a reason, of up to {LONGEST_REASON} characters.")
+    about: dict[str, Any]
+    if isinstance(subject, Job):
+        name, marks = subject.name, {job_mark(subject.queue, subject.name)}
+        about = {"queue": subject.queue, "job": subject.name, "job_key": subject.key}
+    elif subject.ended:
+        raise Refused("This incident has ended, so there is nothing to snooze.")
+    else:
+        name, marks = listed(subject.jobs or subject.queues or [subject.source]), {subject.id, *subject.faults}
+        about = {key: getattr(subject.first, key) for key in ("queue", "job", "job_key") if len(subject.faults) == 1}
+        about["kind"] = subject.kind
+    entry = decision(watch, actor, "snooze", f"Snooze {name} for {format_duration(length)}: {reason}", **about)
+    order = Snooze(
+        subject=name, marks=frozenset(marks), reason=reason, actor=actor, at=entry.at, until=entry.at + length
+    )
+    entry = watch.decisions.snooze(entry, watch.store, order)
+    watch.read_snoozes()
+    return entry
+
+
+def decision(watch: SourceWatch, actor: str, action: str, change: str, **about: Any) -> Entry:
+    source = watch.source
+    about |= {"source": source.name, "url": source.shown_url, "address": source.address}
+    return Entry(at=utcnow(), actor=actor, system="", action=action, change=change, **about)
 
 
 def fingerprint(findings: Sequence[Finding]) -> str:

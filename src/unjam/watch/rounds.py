@@ -1,29 +1,34 @@
 """One source's rounds: scan, remember, repair, alert."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cached_property, partial
 from threading import Lock
 
 from unjam.base.clock import utcnow
-from unjam.model.report import Report
+from unjam.model.incident import Incident, Snooze, snooze_of
+from unjam.model.report import Finding, Report
 from unjam.service.repairing import Repairer
 from unjam.service.session import Session, unchecked
 from unjam.settings.serve import ServeSettings
 from unjam.settings.source import Source
 from unjam.state.database import StateError
+from unjam.state.decisions import Decisions
 from unjam.state.entry import Entry
 from unjam.state.history import History
+from unjam.state.incidents import Incidents
 from unjam.state.journal import Journal
 from unjam.state.leases import Leases
 from unjam.watch import auto_fix
 from unjam.watch.comebacks import with_comebacks
 from unjam.watch.delivery import AlertSender
-from unjam.watch.incidents import Incidents, review
-from unjam.watch.memory import Memory, Remembered, has_new_absence, remember, returned
+from unjam.watch.incidents import Round, review
+from unjam.watch.last_seen import LastSeen, with_unjudged
+from unjam.watch.memory import Memory, Remembered, has_new_absence, remember, returned, without_undone_errors
 from unjam.watch.missing import with_memory
+from unjam.watch.notices import Told, news
 
 log = logging.getLogger("unjam")
 
@@ -38,7 +43,9 @@ class View:
     """What is known of a source after a round. It is replaced whole, so any thread may read it."""
 
     report: Report  # This round's.
-    known: Report  # The last that reached the store; before any has, the jobs that are remembered.
+    known: Report  # The last that reached the store; before any has, what is remembered.
+    unjudged: Mapping[str, datetime] = field(default_factory=dict)  # When such findings of `known` were last seen.
+    incidents: Sequence[Incident] = ()  # The open ones.
     memory: Memory = field(default_factory=dict)
     at: datetime | None = None  # When the round ended, by this machine's clock.
     took: timedelta = timedelta(0)
@@ -47,6 +54,15 @@ class View:
     @property
     def is_reachable(self) -> bool:
         return self.report.sources[0].was_read
+
+    def incident_of(self, finding: Finding) -> Incident | None:
+        """The open one. There is none for an `info`, or before a round has ended with the finding."""
+        return self._incidents.get(finding.id)
+
+    @cached_property
+    def _incidents(self) -> dict[str, Incident]:
+        ranked = sorted(self.incidents, key=lambda incident: incident.phase == "standing")
+        return {finding_id: incident for incident in ranked for finding_id in incident.findings}
 
 
 class SourceWatch:
@@ -57,6 +73,8 @@ class SourceWatch:
     ) -> None:
         self.source, self.store, self.settings, self.leases, self.senders = source, store, settings, leases, senders
         self.journal, self.history = Journal(leases.engine), History(leases.engine, store)
+        self.decisions = Decisions(self.journal)
+        self.read_snoozes()
         self.session = Session(source, self.journal)
         self.lock = Lock()
         self.rounds = 0  # Those that were recorded in full.
@@ -66,9 +84,14 @@ class SourceWatch:
         self._saved: Memory = self.history.load(Remembered)
         self._retired = self.history.retired()
         self._entries: list[Entry] = []
+        self._undos: dict[str | None, datetime] = {}
+        self._last_seen = self.history.last_seen(LastSeen)
+        seen = self._last_seen or LastSeen(at=self.started)
+        self._generation = seen.generation
         unscanned = unchecked(source, "not scanned yet")
-        jobs = tuple(known.as_job(source.name, self.started) for known in self._saved.values())
-        self.view = View(report=unscanned, known=replace(unscanned, jobs=jobs), memory=self._saved)
+        jobs = tuple(k.as_job(source.name, self.started) for h, k in self._saved.items() if h not in self._retired)
+        known = replace(unscanned, scanned_at=seen.at, jobs=jobs, findings=seen.findings_of(source, self.started))
+        self.view = View(report=unscanned, known=known, memory=self._saved)
 
     @property
     def lease_ttl(self) -> timedelta:
@@ -86,6 +109,18 @@ class SourceWatch:
     def repairer(self, actor: str) -> Repairer:
         return Repairer(self.session, self.journal, actor)
 
+    def read_snoozes(self) -> list[Snooze]:
+        self._snoozes = self.decisions.snoozes_in_force(self.store, utcnow())
+        return self._snoozes
+
+    @property
+    def snoozes(self) -> list[Snooze]:
+        """Those in force, the first to end first."""
+        return [snooze for snooze in self._snoozes if snooze.until > utcnow()]
+
+    def snooze_of(self, incident: Incident | None) -> Snooze | None:
+        return snooze_of(incident, self.snoozes) if incident and not incident.ended else None
+
     def is_late(self, now: datetime) -> bool:
         """Whether a round should have ended by now."""
         return now - (self.view.at or self.started) > self.lease_ttl
@@ -100,7 +135,7 @@ class SourceWatch:
                     if self._repair():
                         self.scan()
                 finally:
-                    self._alert()  # Last, so that what has just been fixed is not alerted, however often it returns.
+                    self._review()  # Last, so that what has just been fixed is not alerted, however often it returns.
                 self.rounds += 1
             except StateError as error:
                 problem = str(error)
@@ -130,6 +165,10 @@ class SourceWatch:
             self.view = self._with_history(view, began)
         self.history.save(self._saved, self.view.memory)
         self._saved = self.view.memory
+        seen = LastSeen(at=self.view.known.scanned_at, generation=self._generation, findings=self.view.known.findings)
+        if seen.is_worth_saving(self._last_seen):
+            self.history.save_last_seen(seen.storable())
+            self._last_seen = seen
         return self.view.report
 
     def _read_state(self, scan: Report, now: datetime) -> None:
@@ -140,21 +179,44 @@ class SourceWatch:
         address, oldest = self.source.reach, now - self.settings.keep_history
         latest = (e for kind in kinds for e in self.journal.latest(MAX_ENTRIES, address=address, kind=kind))
         self._entries = [entry for entry in latest if entry.at >= oldest]
+        undos = self.journal.latest(MAX_ENTRIES, address=address, action="undo")
+        self._undos = {entry.job: entry.at for entry in reversed(undos) if entry.count and entry.system}
 
     def _with_history(self, view: View, began: datetime) -> View:
         now = view.report.sources[0].now or began
         # The store's clock was read at some point of the scan, so only what lies outside that is a difference.
         ahead_by = now - min(max(now, began), began + view.took)
         keep, is_partial = self.settings.keep_history, view.report.sources[0].is_partial
-        memory = remember(view.memory, view.report.jobs, self._retired, now, keep, is_partial=is_partial)
+        memory = without_undone_errors(view.memory, {job: at + ahead_by for job, at in self._undos.items()})
+        generation = "".join(self.session.store(kind).generation for kind in self.session.own_kinds)
+        was_reset = generation != self._generation if generation and self._generation else None
+        memory = remember(memory, view.report.jobs, now, keep, is_partial=is_partial, was_reset=was_reset)
+        if not is_partial:
+            self._generation = generation
         report = with_memory(view.report, memory, self._retired, self.source, now)
         report = replace(report, findings=with_comebacks(report.findings, self._entries, now - ahead_by, ahead_by))
-        return replace(view, report=report, known=report, memory=memory, store_ahead_by=ahead_by)
+        known, unjudged = with_unjudged(report, view.known, view.unjudged, keep)
+        return replace(view, report=report, known=known, unjudged=unjudged, memory=memory, store_ahead_by=ahead_by)
 
-    def _alert(self) -> None:
-        decide = partial(review, report=self.view.report, store=self.store, settings=self.settings, now=utcnow())
+    def _review(self) -> None:
+        """Brings the incidents up to date with the last scan, and queues what each destination is to be told."""
+        view, now = self.view, utcnow()
+        seen = Round(
+            report=view.report,
+            settings=self.settings,
+            now=now,
+            store_ahead_by=view.store_ahead_by,
+            retired=self._retired,
+            store=self.store,
+            address=self.source.address,
+        )
+        incidents = Incidents(self.leases.engine).review(
+            self.store, self.leases, self.lease_ttl, partial(review, seen=seen)
+        )
+        self.view = replace(view, incidents=incidents)
+        decide = partial(news, snoozes=self.read_snoozes(), settings=self.settings)
         for sender in self.senders:
-            sender.store.review(self.store, self.lease_ttl, Incidents, decide)
+            sender.store.review(self.store, self.lease_ttl, dict[str, Told], decide)
             sender.has_news.set()
 
     def _repair(self) -> bool:

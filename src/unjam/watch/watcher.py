@@ -16,9 +16,12 @@ from unjam.base import urls
 from unjam.base.clock import utcnow
 from unjam.base.handles import handle_of
 from unjam.base.text import counted
+from unjam.model.incident import Incident
+from unjam.service.incidents import IncidentLog
 from unjam.service.sources import Settings
 from unjam.settings.source import Source
 from unjam.state.database import StateError
+from unjam.state.entry import Entry
 from unjam.state.history import History, prune
 from unjam.state.journal import Journal
 from unjam.state.leases import Leases
@@ -38,6 +41,7 @@ class Watcher:
     def __init__(self, settings: Settings, engine: Engine) -> None:
         self.settings, self.engine = settings.serve, engine
         self.journal, self.leases = Journal(engine), Leases(engine)
+        self.incidents = IncidentLog(self.journal)
         alert_urls = dict.fromkeys(self.settings.alert_urls)
         self.senders = [AlertSender(url, number, self.leases) for number, url in enumerate(alert_urls, 1)]
         self.heartbeat = Heartbeat(self.settings.heartbeat_url) if self.settings.heartbeat_url else None
@@ -78,6 +82,11 @@ class Watcher:
         notes = [f"{counted(c.unsent, 'alert')} could not be sent to {c.name} yet. unjam keeps trying." for c in stuck]
         return notes + ([self.heartbeat.problem] if self.heartbeat and self.heartbeat.problem else [])
 
+    def watch_of(self, record: Incident | Entry) -> SourceWatch | None:
+        """The one of its store, whose name may have changed."""
+        watches = [watch for watch in self.watches.values() if watch.source.address == record.address]
+        return min(watches, key=lambda watch: watch.source.name != record.source, default=None)
+
     def _make_rounds(self, watch: SourceWatch) -> None:
         while not self._stopping.is_set():
             watch.round()
@@ -104,7 +113,11 @@ class Watcher:
         destinations = [sender.store.destination for sender in self.senders]
         while not self._stopping.is_set():
             try:
-                prune(self.engine, utcnow() - self.settings.keep_history, stores, destinations)
+                now = utcnow()
+                prune(self.engine, now - self.settings.keep_history, stores, destinations)
+                self.incidents.incidents.prune(
+                    now - self.settings.keep_incidents, now - self.settings.keep_history, stores
+                )
             except StateError as error:
                 log.warning("%s", error)
             self._stopping.wait(PRUNE_SECONDS)

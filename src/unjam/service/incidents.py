@@ -1,0 +1,126 @@
+"""The incidents that `unjam serve` has seen, each with what was done about it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from unjam.base.clock import utcnow
+from unjam.model.incident import Incident, Snooze, snooze_of
+from unjam.model.report import jsonable, pick
+from unjam.state.decisions import Decisions
+from unjam.state.entry import Entry
+from unjam.state.incidents import Delivery, Incidents
+from unjam.state.journal import Journal
+
+SLACK = timedelta(seconds=1)
+FIELDS = "id", "source", "kind", "jobs", "queues", "findings", "began", "noticed", "ended", "outcome"
+DELIVERIES = {"sent": "Sent to", "partly-sent": "Sent to only some targets of", "refused": "Refused by"}
+
+
+class Event(NamedTuple):
+    at: datetime
+    sort: str  # `began`, `noticed`, `alert`, `repair`, `snooze` or `ended`
+    text: str
+    entry: Entry | None = None
+
+
+@dataclass(frozen=True)
+class IncidentReport:
+    incident: Incident
+    alerts: list[Delivery]
+    repairs: list[Entry]  # Retirements and undos too.
+    snoozes: list[tuple[Snooze, Entry, datetime]]  # Each with its real end, which may have come early.
+
+    @property
+    def timeline(self) -> list[Event]:
+        """Oldest first."""
+        return sorted(self._events(), key=lambda event: event.at)
+
+    def _events(self) -> Iterator[Event]:
+        incident = self.incident
+        if incident.noticed - incident.began > SLACK:
+            yield Event(incident.began, "began", "It began, as far as the store shows.")
+        yield Event(incident.noticed, "noticed", "unjam noticed it.")
+        for alert in self.alerts:
+            yield Event(alert.at, "alert", f"{DELIVERIES[alert.outcome]} {alert.destination}: {alert.title}")
+        for entry in self.repairs:
+            yield Event(entry.at, "repair", f"{entry.actor}: {entry.message}", entry)
+        for snooze, entry, end in self.snoozes:
+            yield Event(snooze.at, "snooze", f"{entry.actor}: {entry.change}", entry)
+            if end <= (incident.ended or utcnow()):
+                yield Event(
+                    end, "snooze", "The snooze was ended by hand." if entry.undone_by else "The snooze ran out."
+                )
+        if incident.ended:
+            yield Event(incident.ended, "ended", f"{incident.ending}.")
+
+    def to_json(self) -> dict[str, Any]:
+        incident, account = self.incident, self.incident.account
+        snoozes = [
+            pick(snooze, ("entry", "at", "actor", "reason")) | {"until": jsonable(end)}
+            for snooze, _, end in self.snoozes
+        ]
+        return pick(incident, FIELDS) | {
+            "severity": incident.level,
+            "summary": account.headline,
+            "details": list(account.details),
+            "status": incident.status,
+            "ending": incident.ending or None,
+            "alerts": [pick(alert, ("at", "destination", "title", "outcome")) for alert in self.alerts],
+            "repairs": [entry.to_json() for entry in self.repairs],
+            "snoozes": snoozes,
+        }
+
+
+class IncidentLog:
+    def __init__(self, journal: Journal) -> None:
+        self.journal, self.incidents = journal, Incidents(journal.engine)
+
+    def with_id(self, incident_id: str) -> IncidentReport | None:
+        incident = self.incidents.with_id(incident_id)
+        return self.reports_on([incident])[0] if incident else None
+
+    def latest(
+        self, search: str = "", *, since: datetime | None = None, is_open: bool | None = None
+    ) -> Iterator[Incident]:
+        """The open ones, then the newest, read lazily. `search` has words from names, ids, kinds, causes or errors."""
+        return self.incidents.latest(search.split(), since, is_open=is_open)
+
+    def of_job(self, job: str, queue: str | None = None, since: datetime | None = None) -> Iterator[Incident]:
+        return (incident for incident in self.latest(job, since=since) if incident.is_about(job, queue))
+
+    def of_finding(self, finding_id: str) -> Incident | None:
+        """The latest that a finding was part of, though it may have cleared."""
+        return next((incident for incident in self.latest(finding_id) if finding_id in incident.findings), None)
+
+    def reports_on(self, incidents: Sequence[Incident]) -> list[IncidentReport]:
+        if not incidents:
+            return []
+        oldest = min(incident.noticed for incident in incidents)
+        snoozes = Decisions(self.journal).snoozes_since(oldest, {incident.address for incident in incidents})
+        return [self._report_on(incident, snoozes) for incident in incidents]
+
+    def _report_on(self, incident: Incident, snoozes: Sequence[tuple[Snooze, Entry, datetime]]) -> IncidentReport:
+        end = (incident.ended or utcnow()) + SLACK
+        entries = [e for e in self.journal.since(incident.noticed, address=incident.address) if e.at <= end]
+        snoozed = {entry.id for _, entry, _ in snoozes}
+        subjects = {(fault.queue, fault.job) for fault in incident.faults.values()}
+        repairs = [
+            entry
+            for entry in reversed(entries)
+            if not {entry.id, entry.undoes} & snoozed
+            and (
+                (entry.job and incident.is_about(entry.job, entry.queue))
+                or ((entry.queue, entry.job) in subjects and (entry.queue or entry.kind == incident.kind))
+            )
+        ]
+        own = [
+            (snooze, entry, until)
+            for snooze, entry, until in snoozes
+            if entry.address == incident.address
+            and snooze.at <= end
+            and until >= incident.noticed
+            and snooze_of(incident, [snooze])
+        ]
+        return IncidentReport(incident, self.incidents.deliveries_of([incident.id]), repairs, own)

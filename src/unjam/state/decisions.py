@@ -1,0 +1,89 @@
+"""Retirements and snoozes: what people have decided about a store, which changes nothing in it.
+
+Each is an entry of the journal whose `system` is empty. It takes effect in the transaction that completes its entry.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import structs
+from sqlalchemy import Connection, select
+
+from unjam.base.clock import utcnow
+from unjam.model.incident import Snooze
+from unjam.state.database import transaction
+from unjam.state.entry import Entry
+from unjam.state.history_tables import decoded, encoded, retirements, snoozes, upsert_into
+from unjam.state.journal import Journal, update_entry
+
+DECISIONS = "retire", "snooze"  # Their entries' actions.
+
+
+class Retiree(NamedTuple):
+    job: str  # The handle of its key.
+    name: str
+    queue: str | None
+
+
+class Decisions:
+    def __init__(self, journal: Journal) -> None:
+        self.journal, self.engine = journal, journal.engine
+
+    def retire(self, entry: Entry, store: str, jobs: Sequence[Retiree]) -> Entry:
+        entry = self.journal.begin(entry)
+        rows = [{"store": store, "entry_id": entry.id, **job._asdict()} for job in sorted(jobs, key=lambda j: j.job)]
+        with transaction(self.engine) as connection:
+            connection.execute(upsert_into(retirements, connection), rows)
+            return completed(connection, entry, outcome="retired", count=len(rows), can_undo=True)
+
+    def snooze(self, entry: Entry, store: str, snooze: Snooze) -> Entry:
+        entry = self.journal.begin(entry)
+        record = encoded(structs.replace(snooze, entry=entry.id))
+        with transaction(self.engine) as connection:
+            row = {"entry_id": entry.id, "store": store, "record": record, "ends": snooze.until}
+            connection.execute(snoozes.insert(), row)
+            return completed(connection, entry, outcome="snoozed", count=1, can_undo=True)
+
+    def take_back(self, done: Entry, actor: str) -> Entry:
+        """Watches retired jobs again, or ends a snooze."""
+        now, is_snooze = utcnow(), done.action == "snooze"
+        change = f"End the snooze of entry {done.id}" if is_snooze else f"Undo entry {done.id} ({done.action})"
+        about = {name: getattr(done, name) for name in ("source", "url", "address", "kind", "queue", "job", "ids")}
+        entry = Entry(at=now, actor=actor, system="", action="undo", change=change, undoes=done.id, **about)
+        entry = self.journal.begin(entry)
+        if is_snooze:
+            ending = snoozes.update().where(snoozes.c.entry_id == done.id, snoozes.c.ends > now).values(ends=now)
+        removal = retirements.delete().where(retirements.c.entry_id == done.id)
+        with transaction(self.engine) as connection:
+            if count := connection.execute(ending if is_snooze else removal).rowcount:
+                update_entry(connection, done.id, can_undo=False, undone_by=entry.id)
+                return completed(connection, entry, outcome="undone", count=count)
+            return completed(connection, entry, outcome="refused", detail="It is no longer in force.")
+
+    def retirees(self, store: str) -> list[tuple[Retiree, Entry]]:
+        """Newest first."""
+        columns = retirements.c.entry_id, *(retirements.c[name] for name in Retiree._fields)
+        query = select(*columns).where(retirements.c.store == store, retirements.c.entry_id.is_not(None))
+        with transaction(self.engine) as connection:
+            rows = connection.execute(query.order_by(retirements.c.entry_id.desc(), retirements.c.name)).all()
+        entries = {number: self.journal.entry(number) for number in {row.entry_id for row in rows}}
+        return [(Retiree(*row[1:]), entry) for row in rows if (entry := entries[row.entry_id])]
+
+    def snoozes_in_force(self, store: str, now: datetime) -> list[Snooze]:
+        query = select(snoozes.c.record).where(snoozes.c.store == store, snoozes.c.ends > now).order_by(snoozes.c.ends)
+        with transaction(self.engine) as connection:
+            return [decoded(record, Snooze) for record in connection.scalars(query)]
+
+    def snoozes_since(self, moment: datetime, addresses: Collection[str]) -> list[tuple[Snooze, Entry, datetime]]:
+        """Those that went on after that moment, each with its entry and its end, which may have come early."""
+        with transaction(self.engine) as connection:
+            rows = connection.execute(select(snoozes).where(snoozes.c.ends >= moment)).all()
+        found = ((decoded(row.record, Snooze), self.journal.entry(row.entry_id), row.ends) for row in rows)
+        return [(snooze, entry, ends) for snooze, entry, ends in found if entry and entry.address in addresses]
+
+
+def completed(connection: Connection, entry: Entry, **outcome: object) -> Entry:
+    update_entry(connection, entry.id, **outcome)
+    return replace(entry, **outcome)  # type: ignore[arg-type]

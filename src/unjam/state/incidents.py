@@ -1,0 +1,115 @@
+"""The incidents, open and ended, and the alerts that were sent about them."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, Connection, Engine, or_, select
+
+from unjam.base.clock import utcnow
+from unjam.model.incident import Incident
+from unjam.state.database import transaction
+from unjam.state.history_tables import decoded, deliveries, encoded, incidents, snoozes, upsert_into
+from unjam.state.leases import Leases
+
+PAGE = 100
+
+
+class Delivery(NamedTuple):
+    incident: str
+    at: datetime
+    destination: str  # "alert URL 1 (Slack)"
+    title: str
+    outcome: str  # `sent`, `partly-sent` or `refused`
+
+
+class Incidents:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+
+    def review(
+        self, store: str, leases: Leases, lease_ttl: timedelta, decide: Callable[[list[Incident]], list[Incident]]
+    ) -> list[Incident]:
+        """Stores what `decide` makes of the open ones, unless another replica does that. Gives those still open."""
+        with transaction(self.engine) as connection:
+            is_held = leases.hold_in(connection, f"review {store}", lease_ttl)
+            before = {incident.id: incident for incident in open_in(connection, store)}
+            if not is_held:
+                return list(before.values())
+            after = decide(list(before.values()))
+            if rows := [row_of(incident, store) for incident in after if incident != before.get(incident.id)]:
+                connection.execute(upsert_into(incidents, connection), rows)
+            if blips := before.keys() - {incident.id for incident in after}:
+                connection.execute(incidents.delete().where(incidents.c.id.in_(blips)))
+        return [incident for incident in after if not incident.ended]
+
+    def with_id(self, incident_id: str) -> Incident | None:
+        with transaction(self.engine) as connection:
+            return next(selected(connection, incidents.c.id == incident_id), None)
+
+    def latest(
+        self, words: Sequence[str] = (), since: datetime | None = None, *, is_open: bool | None = None
+    ) -> Iterator[Incident]:
+        """Those that have all these words and went on after `since`: the open ones, then the newest. Read lazily."""
+        wanted = [incidents.c.is_confirmed == 1]
+        wanted += [incidents.c.words.contains(word.casefold(), autoescape=True) for word in words]
+        if since:
+            wanted.append(or_(incidents.c.ended.is_(None), incidents.c.ended >= since))
+        if is_open is not None:
+            wanted.append(incidents.c.ended.is_(None) if is_open else incidents.c.ended.is_not(None))
+        order = incidents.c.ended.is_not(None), incidents.c.noticed.desc(), incidents.c.id
+        with transaction(self.engine) as connection:
+            ids = list(connection.scalars(select(incidents.c.id).where(*wanted).order_by(*order)))
+        for start in range(0, len(ids), PAGE):
+            page = ids[start : start + PAGE]
+            with transaction(self.engine) as connection:
+                found = {incident.id: incident for incident in selected(connection, incidents.c.id.in_(page))}
+            yield from (found[each] for each in page if each in found)
+
+    def deliveries_of(self, ids: Collection[str]) -> list[Delivery]:
+        query = select(*(deliveries.c[name] for name in Delivery._fields)).where(deliveries.c.incident.in_(ids))
+        with transaction(self.engine) as connection:
+            return [Delivery(*row) for row in connection.execute(query.order_by(deliveries.c.id))]
+
+    def prune(self, ended_before: datetime, unwatched_before: datetime, stores: Collection[str]) -> None:
+        """Drops old incidents, and ends those whose store nobody watches any more. `stores` are watched."""
+        is_open = incidents.c.ended.is_(None)
+        with transaction(self.engine) as connection:
+            connection.execute(incidents.update().where(is_open, incidents.c.store.in_(stores)).values(at=utcnow()))
+            abandoned = select(incidents.c.store, incidents.c.record, incidents.c.at)
+            abandoned = abandoned.where(is_open, incidents.c.store.not_in(stores), incidents.c.at < unwatched_before)
+            for store, record, at in connection.execute(abandoned).all():
+                ending: dict[str, Any] = {"outcome": "unwatched", "ending": "its store is no longer watched"}
+                ended = replace(decoded(record, Incident), ended=at, **ending)
+                connection.execute(upsert_into(incidents, connection), row_of(ended, store))
+            connection.execute(incidents.delete().where(incidents.c.ended < ended_before))
+            connection.execute(deliveries.delete().where(deliveries.c.incident.not_in(select(incidents.c.id))))
+            connection.execute(snoozes.delete().where(snoozes.c.ends < ended_before))
+
+
+def selected(connection: Connection, *conditions: ColumnElement[bool]) -> Iterator[Incident]:
+    query = select(incidents.c.record).where(*conditions).order_by(incidents.c.noticed, incidents.c.id)
+    return (decoded(record, Incident) for record in connection.scalars(query).all())
+
+
+def open_in(connection: Connection, store: str, also: Collection[str] = ()) -> list[Incident]:
+    """Oldest first. `also` are ids of some that may have ended."""
+    is_wanted = or_(incidents.c.ended.is_(None), incidents.c.id.in_(also))
+    return list(selected(connection, incidents.c.store == store, is_wanted))
+
+
+def row_of(incident: Incident, store: str) -> dict[str, Any]:
+    account = incident.account
+    about = incident.id, incident.source, incident.kind, incident.level, incident.outcome or "open", account.headline
+    words = *about, *account.details, *incident.jobs, *incident.queues, *incident.findings
+    return {
+        "id": incident.id,
+        "store": store,
+        "words": " ".join(words).casefold(),
+        "record": encoded(incident),
+        "noticed": incident.noticed,
+        "ended": incident.ended,
+        "is_confirmed": int(incident.is_confirmed),
+        "at": utcnow(),
+    }

@@ -1,0 +1,25 @@
+"""What a scan can vouch for. A fault that it could not have seen has not gone."""
+
+from unjam.health.missing import MISSING
+from unjam.model.incident import Fault
+from unjam.model.report import Finding, Report
+
+UNREACHABLE, EMPTY = "unreachable", "empty"  # The faults of a source itself.
+
+
+class Judged:
+    def __init__(self, report: Report) -> None:
+        self.source = report.sources[0]
+        self.jobs = {job.key: job for job in report.jobs}
+
+    def __contains__(self, fault: Finding | Fault) -> bool:
+        source, job = self.source, self.jobs.get(fault.job_key or "")
+        if source.is_empty:  # It may have lost everything, which cures nothing.
+            return fault.kind in (UNREACHABLE, EMPTY, MISSING)
+        if not source.was_read or fault.kind in source.unchecked_kinds or (job and job.status == "unknown"):
+            return False
+        if not (source.is_partial or source.error) or fault.kind in (UNREACHABLE, EMPTY):
+            return True
+        if fault.job_key:
+            return job is not None and (not source.error or fault.system in ("", job.system))
+        return fault.queue in source.queues if fault.queue else not source.error

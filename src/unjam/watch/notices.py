@@ -1,0 +1,105 @@
+"""What to tell one destination of a store's incidents, and when."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from msgspec.structs import replace
+
+from unjam.base.clock import format_duration, format_moment
+from unjam.base.text import listed, non_empty
+from unjam.model.incident import Incident, Level, Record, Snooze, snooze_of
+from unjam.settings.serve import ServeSettings
+
+GROWTH = 10  # An incident that has become this many times as large is alerted again.
+
+
+class Notice(Record, frozen=True, kw_only=True):
+    incident: str  # The same for an alert and its end.
+    level: Literal["critical", "warning", "recovered", "closed"]  # What is closed is only no longer watched.
+    title: str
+    lines: tuple[str, ...] = ()  # The most needed first, since a message may have to be cut.
+    link: str = ""
+
+
+class Told(Record, frozen=True, kw_only=True):
+    """What the destination last heard of an incident."""
+
+    level: Level
+    size: int = 1
+    relapses: int = 0
+    is_snoozed: bool = False  # It has been since, so it is told again if it outlasts that.
+
+
+def news(
+    before: Mapping[str, Told],
+    incidents: Sequence[Incident],
+    snoozes: Sequence[Snooze],
+    settings: ServeSettings,
+) -> tuple[dict[str, Told], list[Notice]]:
+    """`incidents` are the open ones, and those of `before` that have ended."""
+    after, notices = {}, []
+    for incident in sorted(incidents, key=lambda incident: not incident.ended):
+        told, level = before.get(incident.id), incident.alert_level if incident.phase == "standing" else None
+        if incident.ended:
+            notices += [end_of(incident, settings)] if told else []
+            continue
+        if snooze_of(incident, snoozes):
+            told = told and replace(told, is_snoozed=True)
+        elif level and (word := occasion(incident, level, told)):
+            notices.append(alert_of(incident, level, word, settings))
+            told = Told(level=level, size=incident.account.size, relapses=incident.relapses)
+        if told:
+            after[incident.id] = told
+    return after, notices
+
+
+def occasion(incident: Incident, level: Level, told: Told | None) -> str | None:
+    """The first words of an alert that is due."""
+    if told is None or (told.level, level) == ("warning", "critical"):
+        return level.capitalize()
+    if incident.relapses > told.relapses:
+        return f"{level.capitalize()} again"
+    if told.is_snoozed:
+        return f"Still {level} after its snooze"
+    return f"{level.capitalize()} and spreading" if incident.account.size >= GROWTH * told.size else None
+
+
+def alert_of(incident: Incident, level: Level, word: str, settings: ServeSettings) -> Notice:
+    account = incident.account
+    about = non_empty(
+        " ".join((incident.kind, *incident.findings[:1])),
+        f"queue {listed(incident.queues)}" if incident.queues else None,
+        f"since {format_moment(incident.began)}",
+    )
+    lines = non_empty(
+        *account.details[:1],
+        account.next_step and f"Now: {account.next_step}",
+        account.repair,
+        *account.details[1:],
+        account.lasting_fix and f"Lasting fix: {account.lasting_fix}",
+        ", ".join(about),
+    )
+    title = f"{word}: {with_source(account.headline, incident)}"
+    return Notice(incident=incident.id, level=level, title=title, lines=lines, link=link_to(incident, settings))
+
+
+def end_of(incident: Incident, settings: ServeSettings) -> Notice:
+    assert incident.ended
+    is_well, lasted = incident.outcome == "recovered", format_duration(incident.ended - incident.began)
+    word = "Closed" if incident.outcome == "unwatched" else str(incident.outcome).capitalize()
+    span = f"from {format_moment(incident.began)} to {format_moment(incident.ended)}"
+    return Notice(
+        incident=incident.id,
+        level="recovered" if incident.outcome in ("recovered", "removed") else "closed",
+        title=f"{word}: {with_source(f'{incident.ending} after {lasted}' if is_well else incident.ending, incident)}",
+        lines=(f"The incident ({incident.kind}) lasted {lasted}, {span}.",),
+        link=link_to(incident, settings),
+    )
+
+
+def with_source(sentence: str, incident: Incident) -> str:
+    return sentence if sentence.startswith(f"{incident.source} ") else f"{sentence} ({incident.source})"
+
+
+def link_to(incident: Incident, settings: ServeSettings) -> str:
+    return settings.public_url and f"{settings.public_url.rstrip('/')}/incidents/{incident.id}"

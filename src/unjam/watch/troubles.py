@@ -1,0 +1,116 @@
+"""What one round shows that may be an incident: its findings above `info`, and a source that cannot be checked."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from unjam.base.clock import is_later
+from unjam.base.handles import handle_of
+from unjam.base.text import counted, listed, non_empty
+from unjam.model.incident import Account, Level
+from unjam.model.report import Finding, FindingGroup, Job, Report, worst_first
+from unjam.model.stories import Story, stories_in
+from unjam.schedulers.registry import kinds
+from unjam.service.impact import Impact
+from unjam.settings.serve import ServeSettings
+from unjam.watch.judged import EMPTY, UNREACHABLE
+
+MAX_NAMED = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trouble:
+    finding: Finding
+    victims: Sequence[Finding] = ()
+    jobs: Sequence[Job] = ()  # The schedules that it and its victims are about, or hold up.
+    story: Story | None = None  # None for a victim.
+
+    @property
+    def level(self) -> Level:
+        return "critical" if self.finding.severity == "critical" else "warning"
+
+    @property
+    def stopped(self) -> list[str]:
+        """The names of the jobs that it holds up, other than its own."""
+        names = *(victim.job for victim in self.victims), *(job.name for job in self.jobs)
+        return [name for name in dict.fromkeys(names) if name and name != self.finding.job]
+
+
+def identity_of(finding: Finding, store: str) -> str:
+    """Unlike its id, this outlasts a renamed source, a new error message, and memory taking over from the scan."""
+    if finding.kind in (UNREACHABLE, EMPTY):
+        return handle_of(store, finding.kind)
+    if finding.job_key:
+        return handle_of(store, finding.kind, finding.job_key)
+    return handle_of(store, finding.kind, finding.queue, finding.job, finding.scope)
+
+
+def troubles_in(report: Report, store: str, settings: ServeSettings) -> dict[str, Trouble]:
+    """By identity. Of several with one identity, the worst cause stands for all."""
+    impact, stories = Impact(report), stories_in(pressing(report, settings))
+    if report.sources[0].error and not (stories and report.sources[0].is_empty):
+        stories.insert(0, Story([FindingGroup(fault_of_source(report), [])]))
+    troubles: dict[str, Trouble] = {}
+    for story in stories:
+        for cause, victims in story.groups:
+            jobs = {job.key: job for finding in (cause, *victims) for job in impact.jobs_of(finding)}
+            trouble = Trouble(finding=cause, victims=victims, jobs=list(jobs.values()), story=story)
+            troubles.setdefault(identity_of(cause, store), trouble)
+    for victim in (victim for story in stories for victim in story.victims):
+        troubles.setdefault(identity_of(victim, store), Trouble(finding=victim, jobs=impact.jobs_of(victim)))
+    return troubles
+
+
+def pressing(report: Report, settings: ServeSettings) -> Sequence[Finding]:
+    """The findings that count. A victim whose cause would not be alerted with it stands for itself."""
+    takes_warnings = settings.alert_on == "warning"
+    successes = {(job.queue, job.name): job.last_success for job in report.jobs}
+
+    def is_over(finding: Finding) -> bool:
+        """Failed records stay a warning for a day after their schedule has succeeded again."""
+        failed, success = finding.evidence.get("last_failed"), successes.get((finding.queue, finding.job or ""))
+        return finding.severity == "warning" and failed is not None and is_later(success, failed)
+
+    found = {f.id: f for f in report.findings if f.needs_attention and (takes_warnings or not is_over(f))}
+
+    def is_explained(finding: Finding) -> bool:
+        cause = found.get(finding.caused_by or "")
+        return cause is not None and (takes_warnings or cause.severity in ("critical", finding.severity))
+
+    return worst_first(f if not f.caused_by or is_explained(f) else replace(f, caused_by=None) for f in found.values())
+
+
+def fault_of_source(report: Report) -> Finding:
+    source = report.sources[0]
+    kind, what = (EMPTY, "holds no jobs") if source.is_empty else (UNREACHABLE, "cannot be checked")
+    details = non_empty(
+        source.error, f"{'Not every' if source.checked else 'No'} job in {source.url} is being watched."
+    )
+    return Finding(kind=kind, severity="critical", source=source.name, summary=f"{source.name} {what}", details=details)
+
+
+def account_of(troubles: Sequence[Trouble]) -> Account:
+    """Of the faults of one incident. The evidence and the advice are those of the first."""
+    first = troubles[0].finding
+    is_mixed = any(each.story is not troubles[0].story or (each.story and each.story.is_mixed) for each in troubles)
+    story = Story([FindingGroup(each.finding, list(each.victims)) for each in troubles], is_mixed)
+    return Account(
+        headline=story.headline,
+        size=len(troubles),
+        details=tuple(details_of(story, troubles)),
+        next_step=first.next_step,
+        repair=f"Repair ({first.repair.safety}): {first.repair.change}." if first.repair else "",
+        lasting_fix=first.lasting_fix,
+    )
+
+
+def details_of(story: Story, troubles: Sequence[Trouble]) -> Iterator[str]:
+    first = story.first
+    if len(troubles) > 1:
+        yield f"The first of them: {first.summary}."
+    yield from first.details
+    if story.victims:
+        names = [victim.job or victim.queue or victim.kind for victim in story.victims]
+        yield f"{counted(len(names), 'more finding')} because of it: {listed(names, MAX_NAMED)}."
+    if first.kind in kinds() and kinds()[first.kind].halts:
+        names = list(dict.fromkeys(job.name for trouble in troubles for job in trouble.jobs))
+        yield from non_empty(f"It holds up {listed(names, MAX_NAMED)}." if names else None)

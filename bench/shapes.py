@@ -131,6 +131,16 @@ def many_schedulers(server, size):
     )
 
 
+def many_repeatables(server, size):
+    return running(
+        server,
+        f"""import * as bull from '../bull/lib.mjs';
+        const q = bull.queue('cron');
+        for (let n = 0; n < {size}; n++) await q.add(`report-${{n}}`, {{}}, {{ repeat: bull.daily(n % 60) }});
+        await bull.worker(q).isReady();""",
+    )
+
+
 def failures(report):
     return [f for f in report["findings"] if f["kind"] in ("orphaned-not-found", "exhausted-retries")]
 
@@ -146,7 +156,7 @@ def all_failures(report, size):
 
 def healthy(report, queues, schedules):
     require([f["summary"] for f in report["findings"] if f["severity"] != "info"], [], "alarms")
-    found = re.search(r"([\d,]+) BullMQ queue", " ".join(report["sources"][0]["checked"]))
+    found = re.search(r"([\d,]+) Bull(?:MQ)? queue", " ".join(report["sources"][0]["checked"]))
     require(found and found[1], f"{queues:,}", "queues")
     require(sum(job["status"] != "missing" and bool(job["schedule"]) for job in report["jobs"]), schedules, "schedules")
 
@@ -165,5 +175,6 @@ SHAPES = (
     Shape("queues", "{:,} queues", 1_000, many_queues, one_schedule_a_queue),
     Shape("queues-20ms", "{:,} queues at 20 ms", 1_000, many_queues, one_schedule_a_queue, latency=0.02),
     Shape("schedulers", "{:,} schedulers", 10_000, many_schedulers, lambda report, size: healthy(report, 1, size)),
+    Shape("bull", "{:,} repeatables of Bull", 10_000, many_repeatables, lambda report, size: healthy(report, 1, size)),
     Shape("payloads", "{:,} failed jobs of 5 MB each", 100, large_payloads, five_groups),
 )

@@ -9,7 +9,7 @@ from tests.support.scenes import ON_TWO_STORES, Scene, urls_to_scan, variables_o
 SAMPLE = """
 bullmq/abandoned-active bullmq/blocked-id-completed bullmq/concurrency-zero bullmq/dangling-delayed-id
 bullmq/dedup-key-job-finished bullmq/exhausted-retries bullmq/healthy-backlog bullmq/healthy-fast-scheduler
-bullmq/missed-run-dropped-by-deploy
+bullmq/missed-run-dropped-by-deploy bull/blocked-id-completed bull/delay-timer-lost
 bullmq/hung-handler-blocks-queue bullmq/marker-missing bullmq/no-worker bullmq/parent-child-failed bullmq/queue-paused
 bullmq/scheduler-tick-evicted bullmq/split-key-prefix bullmq/stranded-wait-evicted medusa/2.23.1-hang
 medusa/2.6.0-healthy cap/healthy-ticking cap/orphaned-run cap/wedge-after-kill

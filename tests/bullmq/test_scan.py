@@ -107,18 +107,6 @@ def test_other_programs_keys_are_not_taken_for_queues(redis_server):
     assert scan(redis_server).sources[0].error == "no BullMQ queues found in database 0"
 
 
-def test_a_bull_queue_is_listed_as_not_checked_and_never_judged(redis_server):
-    client = redis_server.client  # As Bull 4 leaves it: a counter and lists, with neither meta nor events.
-    client.set("bull:legacy:id", 1)
-    client.lpush("bull:legacy:wait", 1)
-    client.hset("bull:legacy:1", mapping={"name": "__default__", "data": "{}", "opts": "{}", "timestamp": 1})
-    assert "bull:legacy of Bull 3 or 4" in scan(redis_server).sources[0].error
-    stage(redis_server.url, "await queue('mail').waitUntilReady(); await sleep(100)")
-    report = scan(redis_server)
-    assert report.findings == ()
-    assert report.sources[0].not_checked == ("Queues of Bull 3 or 4, which unjam does not read: bull:legacy.",)
-
-
 def test_corrupt_jobs_and_keys_of_the_wrong_type_are_reported_and_the_scan_goes_on(redis_server):
     stage_one_failure(redis_server.url)
     stage(redis_server.url, "const q = queue('cron'); await schedule(q, 'nightly', daily()); await q.add('x', {})")

@@ -16,7 +16,8 @@ from tests.support.servers import RedisServer
 SCENES = CHECKOUT / "tests" / "scenes"
 RELEASES = ("bullmq4", "bullmq5old", "bullmq5", "bullmq6")
 DEFAULT_RELEASE = "bullmq5"
-SYSTEMS = ("bullmq", "medusa", "cap", "tables")
+BULL_RELEASES = ("bull3", "bull4")
+SYSTEMS = ("bullmq", "bull", "medusa", "cap", "tables")
 ON_TWO_STORES = ("celery/",)
 ANSWER_TIMEOUT = 90
 COMPILE_CACHE = {"NODE_COMPILE_CACHE": str(SCENES / "node_modules" / ".cache")}
@@ -39,7 +40,7 @@ class _Process:
         self._errors = tempfile.TemporaryFile("a+")  # noqa: SIM115 - closed by stop()
         self._lines = queue.SimpleQueue()
         path = f"{redis_binary().parent}{os.pathsep}{os.environ['PATH']}"  # A scene may start a second server.
-        variables = variables_of(url) | {"BULLMQ": release, "PATH": path}
+        variables = variables_of(url) | {"BULLMQ": release, "BULL": release, "PATH": path}
         self.process = subprocess.Popen(
             command,
             cwd=folder,
@@ -180,7 +181,7 @@ def command_of(name):
 
 
 def releases_of(system):
-    return RELEASES if system == "bullmq" else (DEFAULT_RELEASE,)
+    return {"bullmq": RELEASES, "bull": BULL_RELEASES}.get(system, (DEFAULT_RELEASE,))
 
 
 @contextmanager

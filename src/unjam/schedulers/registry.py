@@ -4,14 +4,14 @@ from functools import cache
 from typing import Any
 
 from unjam.model.kinds import Catalogue
-from unjam.schedulers.bullmq import BULLMQ
+from unjam.schedulers.bullmq import BULL, BULLMQ
 from unjam.schedulers.cap import CAP
 from unjam.schedulers.interface import Declaration
 from unjam.schedulers.runlog import GUARD, RUN_LOGS
 from unjam.settings.table import Option
 
 # They are read in this order, so a log comes before the schedulers that use it.
-BUILT_IN = (BULLMQ, RUN_LOGS, CAP, GUARD)
+BUILT_IN = (BULLMQ, BULL, RUN_LOGS, CAP, GUARD)
 
 
 def declarations() -> tuple[Declaration, ...]:

@@ -1,4 +1,7 @@
-"""BullMQ 4, 5 and 6, and Medusa on top of it. The model and its rules are here; `redis` reads and repairs it."""
+"""BullMQ 4, 5 and 6, Medusa on top of it, and Bull before it.
+
+The model and its rules are here. `redis`, `bull` and `postgres` read and repair the layouts in which it is stored.
+"""
 
 from pathlib import Path
 
@@ -17,4 +20,12 @@ BULLMQ = Declaration(
     options=(APP_DIR,),
     kinds=Path(__file__).with_name("kinds.toml"),
     scheduler="unjam.schedulers.bullmq.redis.scheduler:BullMQ",
+)
+BULL = Declaration(
+    name="bull",
+    title="Bull",
+    store="redis",
+    signs=("*:id", "*:stalled-check"),
+    kinds=Path(__file__).with_name("bull") / "kinds.toml",
+    scheduler="unjam.schedulers.bullmq.bull.scheduler:Bull",
 )

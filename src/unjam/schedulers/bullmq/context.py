@@ -21,6 +21,8 @@ LONG_LIST = 100_000
 
 
 class QueueContext:
+    library = "BullMQ"
+    is_bull = False
     # Replaces the 60 minutes that a schedule's run may take when nothing is set or learned.
     tick_limit: timedelta | None = None
     # Whether removing a schedule is no routine call, so that one that disappears is a fault.

@@ -18,7 +18,7 @@ from unjam.schedulers.bullmq.medusa.context import MedusaContext, holds_medusa_j
 from unjam.schedulers.bullmq.medusa.deployment import Deployment
 from unjam.schedulers.bullmq.medusa.facts import with_medusa
 from unjam.schedulers.bullmq.schedule_facts import schedules_of
-from unjam.schedulers.bullmq.snapshot import StoreSnapshot
+from unjam.schedulers.bullmq.snapshot import QueueSnapshot, StoreSnapshot
 from unjam.settings.source import Source
 
 SHORTEST_FLOW = timedelta(seconds=5)
@@ -35,9 +35,12 @@ class Application:
     store: StoreSnapshot
     code: AppSource | None = None  # A Medusa application's jobs.
 
-    def contexts(self, source: Source) -> list[QueueContext]:
-        server = self.store.server
-        return [(MedusaContext if holds_medusa_jobs(q) else QueueContext)(q, server, source) for q in self.store.queues]
+    def contexts(self, source: Source, layout: type[QueueContext] = QueueContext) -> list[QueueContext]:
+        def context_of(queue: QueueSnapshot) -> QueueContext:
+            is_medusa = layout is QueueContext and holds_medusa_jobs(queue)
+            return (MedusaContext if is_medusa else layout)(queue, self.store.server, source)
+
+        return list(map(context_of, self.store.queues))
 
     def deployments(self, contexts: Iterable[QueueContext], source: Source) -> list[Deployment]:
         """Also gives each Medusa queue the files of its jobs."""
@@ -46,12 +49,12 @@ class Application:
         return deployments(self.store, medusa, self.code, is_narrowed=is_narrowed)
 
 
-def facts_of(application: Application, source: Source) -> Facts[Application]:
-    store, contexts = application.store, application.contexts(source)
+def facts_of(application: Application, source: Source, layout: type[QueueContext] = QueueContext) -> Facts[Application]:
+    store, contexts = application.store, application.contexts(source, layout)
     medusas = application.deployments(contexts, source)
     facts = Facts(
         now=from_ms(store.now),
-        checked=[counted(len(contexts), "BullMQ queue")],
+        checked=[counted(len(contexts), f"{layout.library} queue")],
         schedules=[schedule for context in contexts for schedule in schedules_of(context)],
         runs=[run for context in contexts for run in runs_of(context)],
         queues=[queue_of(context) for context in contexts],

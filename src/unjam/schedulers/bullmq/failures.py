@@ -7,6 +7,7 @@ from unjam.schedulers.bullmq.classifier import classify_job
 from unjam.schedulers.bullmq.keys import run_series_of
 
 STALLED = "job stalled more than allowable limit"
+NO_HANDLER = "Missing process handler for job type"  # Bull's.
 
 
 class Group(NamedTuple):
@@ -19,6 +20,8 @@ class Group(NamedTuple):
 def kind_of_failure(reason: str) -> str:
     if reason.startswith(STALLED):
         return "stalled-past-limit"
+    if reason.startswith(NO_HANDLER):
+        return "task-not-registered"
     return classify_job({"state": "failed", "failedReason": reason}, 0, 0)
 
 

@@ -19,6 +19,8 @@ EXTRA_RUN_PREFIX = "run-now:"  # unjam's own: a plain job whose id says which sc
 RUN_PREFIXES = (TICK_PREFIX.encode(), EXTRA_RUN_PREFIX.encode())
 SIDE_KEYS = (":lock", ":logs", ":dependencies", ":processed", ":failed", ":unsuccessful")
 MD5 = re.compile(r"[0-9a-f]{32}")  # The member of a legacy repeatable that was given no key.
+# Bull's member for an interval has no field for a zone, so it has one fewer than any of BullMQ's.
+BULL_INTERVAL = re.compile(r"(?P<name>.*):[^:]*:(?P<endDate>\d*):(?P<every>\d+)")
 V4_MARKER = re.compile(r"0:\d+")
 
 
@@ -53,6 +55,11 @@ def series_of(job_id: str, prefix: str = TICK_PREFIX) -> str | None:
 def run_series_of(job_id: str) -> str | None:
     """For a tick or an extra run."""
     return series_of(job_id) or series_of(job_id, EXTRA_RUN_PREFIX)
+
+
+def is_bulls_interval(member: str) -> bool:
+    """BullMQ's member ends in `:jobId:endDate:tz:every`. One that could be either is taken for BullMQ's."""
+    return BULL_INTERVAL.fullmatch(member) is not None and not re.fullmatch(r".*:.*:\d*::\d+", member)
 
 
 def due_time_of(score: bytes) -> int:

@@ -13,7 +13,7 @@ import msgspec
 from unjam.base.clock import LATEST_MS, to_ms
 from unjam.base.text import excerpt
 from unjam.cron import Cadence, Dialect
-from unjam.schedulers.bullmq.keys import EXTRA_RUN_PREFIX, series_of
+from unjam.schedulers.bullmq.keys import EXTRA_RUN_PREFIX, MD5, series_of
 
 CRON = Dialect(name="cron-parser", day_rule="cron-parser", min_fields=1, follows_clock_changes=True)
 FIELDS = (
@@ -59,6 +59,8 @@ class Record:
     own_backoff: str | None = None  # The type, if it is none of BullMQ's.
     group: str | None = None  # Of BullMQ Pro.
     is_v4: bool = False
+    is_from_bull: bool = False  # Bull 3 or 4 added it.
+    has_own_id: bool = False  # Its producer chose the id.
     is_corrupt: bool = False
 
     @property
@@ -96,7 +98,8 @@ def record_from(job_id: str, row: Sequence[bytes | None]) -> Record | None:
     options = options or {}
     repeat, backoff, kept = options.get("repeat"), options.get("backoff"), options.get("removeOnComplete")
     backoff_type = backoff.get("type") if isinstance(backoff, dict) else None
-    added = parse_int(created)
+    added, series = parse_int(created), series_of(job_id)
+    bull_member = repeat.get("key") if series and isinstance(repeat, dict) and MD5.fullmatch(series) else None
     return Record(
         id=job_id,
         name=intern((name or b"")[:400].decode(errors="replace")),
@@ -107,7 +110,7 @@ def record_from(job_id: str, row: Sequence[bytes | None]) -> Record | None:
         attempts_made=parse_int(made or made_in_v4) or 0,
         attempts_allowed=max(parse_int(options.get("attempts")) or 1, 1),
         reason=excerpt(reason[:4000].decode(errors="replace")) if reason else None,
-        member=exact(member) or series_of(job_id),
+        member=exact(member) or (bull_member if isinstance(bull_member, str) else None) or series,
         parent_key=exact(parent),
         dedup_id=exact(dedup_id),
         repeat=repeat_from(repeat) if isinstance(repeat, dict) else None,
@@ -122,6 +125,8 @@ def record_from(job_id: str, row: Sequence[bytes | None]) -> Record | None:
         own_backoff=excerpt(str(backoff_type)) if backoff_type not in (None, "fixed", "exponential") else None,
         group=exact(group),
         is_v4=made_in_v4 is not None,
+        is_from_bull=member is None and "timestamp" in options and "delay" in options,
+        has_own_id=bool(options.get("jobId")) and series is None,
         is_corrupt=is_corrupt,
     )
 

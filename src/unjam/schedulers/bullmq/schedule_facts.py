@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from unjam.base.clock import from_ms, to_ms
+from unjam.base.text import non_empty
 from unjam.cron.offsets import fitted
 from unjam.model import facts
 from unjam.model.facts import Tally
@@ -113,7 +114,8 @@ def first_missed(context: QueueContext, schedule: Schedule) -> int | None:
 def kept_ticks(context: QueueContext, member: str) -> tuple[str, ...]:
     """Those whose data an extra run could copy, newest first."""
     finished = [run.id for run in context.ticks.runs.get(member, ()) if run.is_kept and run.repeat]
-    return (*(tick.id for tick in context.ticks.live_ticks(member) if tick.created), *finished)
+    live = (tick.id for tick in context.ticks.live_ticks(member) if tick.created)
+    return (*live, *non_empty(context.queue.unlisted_ticks.get(member)), *finished)
 
 
 def activity_by_member(context: QueueContext) -> dict[str, dict[datetime, Tally]]:

@@ -105,6 +105,7 @@ class Drops:
     first: int
     last: int
     earlier_runs: int = 0  # How often the id had been free again, with nobody removing its record.
+    is_inferred: bool = False  # The queue's counter shows drops, and nothing says of which id.
 
 
 class Planned(NamedTuple):
@@ -201,6 +202,7 @@ class QueueSnapshot:
     completed_ids: dict[str, dict[str, int]] = field(default_factory=dict)
     grouped: dict[str, str | None] = field(default_factory=dict)  # Jobs in BullMQ Pro's groups, with a tick's member.
     has_v4_records: bool = False
+    has_bull_worker: bool = False
 
     unarmed: set[str] = field(default_factory=set)
     dangling: dict[str, tuple[State, ...]] = field(default_factory=dict)
@@ -208,6 +210,7 @@ class QueueSnapshot:
     blocking: dict[str, Sighting] = field(default_factory=dict)
     stale_keys: dict[str, StaleKey] = field(default_factory=dict)
     parents: list[Parent] = field(default_factory=list)
+    unlisted_ticks: dict[str, str] = field(default_factory=dict)  # By member: those that Bull's empty() left behind.
     hashes_under: str | None = None  # The base that its dangling ids' hashes have, under a split prefix.
 
     @property

@@ -99,3 +99,10 @@ class RetryJobs(Target):
     """retry: queue these failed jobs again."""
 
     failed_at: Mapping[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RearmFromTick(Rearm):
+    """scheduler-not-armed on Bull, where only the ticks hold a schedule's data."""
+
+    kept_ticks: tuple[str, ...]  # Newest first.

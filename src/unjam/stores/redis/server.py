@@ -17,6 +17,7 @@ class Client(NamedTuple):
     database: int
     idle_seconds: int
     command: str  # Its last, or the one that it is blocked in.
+    subscriptions: int = 0
 
 
 @dataclass
@@ -106,4 +107,5 @@ def memory_in(node: str, reply: object) -> Memory | None:
 
 def client_in(line: str) -> Client:
     fields = dict(word.split("=", 1) for word in line.split(" ") if "=" in word)
-    return Client(fields.get("name", ""), int(fields.get("db", 0)), int(fields.get("idle", 0)), fields.get("cmd", ""))
+    database, idle, subscriptions = (int(fields.get(name, 0)) for name in ("db", "idle", "sub"))
+    return Client(fields.get("name", ""), database, idle, fields.get("cmd", ""), subscriptions)

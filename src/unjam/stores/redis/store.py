@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from unjam.base.text import Progress, no_progress
 from unjam.stores.redis.connection import Connection, raw
@@ -25,6 +26,7 @@ class Keys:
 
     signs: KeySet = field(default_factory=lambda: KeySet(math.inf))  # Those that some scheduler looks for.
     all: KeySet | None = field(default_factory=KeySet)  # Dropped when its scan is over.
+    proved: dict[str, Any] = field(default_factory=dict)  # What schedulers made of the signs, for each other.
     at: float = field(default_factory=time.monotonic)
 
 

@@ -18,9 +18,9 @@ TICKS_SEARCHED, NAMES_SEARCHED = 50_000, 5_000
 MAX_STACK_BYTES = 256 * 1024
 
 
-def past_runs(url: str, queue: QueueSnapshot, job: JobQuery) -> list[PastRun]:
+def past_runs(url: str, queue: QueueSnapshot, job: JobQuery, reader: type[QueueReader]) -> list[PastRun]:
     with Connection(url) as connection:
-        return connection.run([RunReader(QueueReader(connection, queue.name, Gaps()), queue, job).read()])[0]
+        return connection.run([RunReader(reader(connection, queue.name, Gaps()), queue, job).read()])[0]
 
 
 class RunReader:
@@ -58,7 +58,11 @@ class RunReader:
                 found += filter(self.is_run_of_schedule, ids)
             else:
                 names = await self.reader.read([("HGET", self.reader.key(job_id), "name") for job_id in ids])
-                found += (id for id, name in zip(ids, names, strict=True) if text(name or b"") == self.job.name)
+                found += (
+                    id
+                    for id, name in zip(ids, names, strict=True)
+                    if self.reader.job_name(text(name or b"")) == self.job.name
+                )
             if left <= 0 or len(found) >= MAX_RUNS:
                 break
         return found[:MAX_RUNS]

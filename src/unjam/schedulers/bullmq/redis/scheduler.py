@@ -30,12 +30,13 @@ if TYPE_CHECKING:
 
 
 class BullMQ(Scheduler[RedisStore, Application]):
-    rules = BullMQRules
+    rules: type[BullMQRules] = BullMQRules
+    reader_type: type[Reader] = Reader
     can_retry = True
 
     def __init__(self, source: Source, store: RedisStore) -> None:
         super().__init__(source, store)
-        self.reader = Reader(source, store)
+        self.reader = self.reader_type(source, store)
         self._unused: list[str] = []
 
     def read(self, context: ScanContext) -> Facts[Application] | None:
@@ -44,8 +45,9 @@ class BullMQ(Scheduler[RedisStore, Application]):
             snapshot = self.reader.read(connection, context)
         if snapshot is None:
             return None
-        folder = self.source.option(APP_DIR)
-        facts = facts_of(Application(snapshot, read_jobs(folder) if folder else None), self.source)
+        layout = self.rules.layout
+        folder = None if layout.is_bull else self.source.option(APP_DIR)
+        facts = facts_of(Application(snapshot, read_jobs(folder) if folder else None), self.source, layout)
         facts = replace(facts, clock_lead=facts.now - utcnow())
         if (
             any(queue.is_used for queue in snapshot.queues)
@@ -58,11 +60,12 @@ class BullMQ(Scheduler[RedisStore, Application]):
 
     def past_runs(self, facts: Facts[Application], job: JobQuery) -> list[PastRun]:
         queue = next((queue for queue in facts.extra.store.queues if queue.name.base == job.queue), None)
-        return past_runs(self.store.url, queue, job) if queue else []
+        return past_runs(self.store.url, queue, job, self.reader.queue_reader) if queue else []
 
     def absence(self) -> str:
         if self._unused:
-            return f"no BullMQ queues found, only workers of {listed(self._unused)}: was Redis emptied?"
+            library = self.rules.layout.library
+            return f"no {library} queues found, only workers of {listed(self._unused)}: was Redis emptied?"
         with self.store.reading() as connection:
             return self.reader.absence(connection)
 

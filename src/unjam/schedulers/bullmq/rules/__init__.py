@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, reduce
+from typing import ClassVar
 
 from unjam.base.grouping import grouped
 from unjam.health.rules import Halt, Missed, Overdue, Rules, StuckRuns
@@ -19,6 +20,7 @@ from unjam.schedulers.bullmq.rules import failed, runs, standstill
 from unjam.schedulers.bullmq.rules.dropped_adds import blocked_ids, stale_dedup_keys
 from unjam.schedulers.bullmq.rules.extra_run import extra_run
 from unjam.schedulers.bullmq.rules.integrity import dangling_ids, stranded_jobs, stuck_parents
+from unjam.schedulers.bullmq.rules.migration import mixed_libraries
 from unjam.schedulers.bullmq.rules.missed import missed_run
 from unjam.schedulers.bullmq.rules.schedules import (
     doubled_chains,
@@ -38,13 +40,16 @@ RULES = (
     dangling_ids,
     stranded_jobs,
     stuck_parents,
+    mixed_libraries,
 )
 
 
 class BullMQRules(Rules[Application]):
+    layout: ClassVar[type[QueueContext]] = QueueContext
+
     def __init__(self, facts: Facts[Application], source: Source) -> None:
         super().__init__(facts, source)
-        contexts = facts.extra.contexts(source)
+        contexts = facts.extra.contexts(source, self.layout)
         self.contexts: dict[str | None, QueueContext] = {context.queue.name.base: context for context in contexts}
         self.deployments = facts.extra.deployments(contexts, source)
 

@@ -30,7 +30,7 @@ class Block:
 
     @property
     def is_safe_to_free(self) -> bool:
-        return self.severity == "critical" and self.is_expired
+        return self.severity == "critical" and self.is_expired and not self.drops.is_inferred
 
 
 def block_of(context: QueueContext, record: Record, *, has_failed: bool) -> Block | None:

@@ -49,7 +49,7 @@ def free_ids(context: QueueContext, blocking: list[tuple[Record, bool]], have_fa
         return None
     freed = safe or free
     stakes = (
-        "Each record is past the age that its own options allow, so BullMQ itself would have removed it."
+        f"Each record is past the age that its own options allow, so {context.library} itself would have removed it."
         if safe
         else "The id may be kept on purpose, to stop a second run; the next add will run."
     )

@@ -22,7 +22,7 @@ def stuck(context: QueueContext, finding: Finding, stuck: StuckRuns) -> Finding:
     running = context.running[stuck.runs[0].id]
     record, lapses = running.record, f" for another {span(running.lock_ttl)}" if running.lock_ttl else ""
     schedule = context.queue.schedules.get(record.schedule or "")
-    attempt = f"{record.attempts_made + (not record.is_v4)} of {record.attempts_allowed}"
+    attempt = f"{record.attempts_made + (context.is_bull or not record.is_v4)} of {record.attempts_allowed}"
     progress = "Its progress reports have left the event log." if stuck.is_in_doubt else "It reports no progress."
     return context.advised(
         finding,
@@ -32,7 +32,8 @@ def stuck(context: QueueContext, finding: Finding, stuck: StuckRuns) -> Finding:
             f"Job {record.id}, attempt {attempt}, is past {describe_limit(stuck.limit, stuck.runs[0])}.",
             LOST_DEFINITION if schedule and context.ticks.has_lost_definition(schedule) else None,
             TWO_CADENCES if record.repeat and record.repeat.is_ambiguous else None,
-            f"Its lock is held{lapses}. BullMQ will not take it back while its worker renews that. {progress}",
+            f"Its lock is held{lapses}. {context.library} will not take it back while its worker renews that. "
+            + progress,
         ),
         next_step="If it does hang, restart its worker; the run then starts again from the beginning. "
         "Do not delete the lock.",

@@ -10,7 +10,9 @@ from unjam.health.rules import Rules
 from unjam.health.runs import is_stuck
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext, moment
+from unjam.schedulers.bullmq.keys import is_bulls_interval
 from unjam.schedulers.bullmq.rules import offers
+from unjam.schedulers.bullmq.rules.migration import LEFT_BY_BULL, REGISTER_ANEW
 from unjam.schedulers.bullmq.schedule_facts import first_missed, why_it_may_have_ended, why_it_seems_ended
 from unjam.schedulers.bullmq.snapshot import Schedule
 
@@ -39,8 +41,11 @@ def unarmed_schedules(context: QueueContext, rules: Rules[Any]) -> Iterator[Find
         is_lost = drops_itself or context.ticks.awaits_tick(schedule)
         may_have_ended = None if is_lost else why_it_may_have_ended(context, schedule)
         details += non_empty(may_have_ended, DROPS_ITSELF if drops_itself else None)
+        is_bulls = not context.is_bull and is_bulls_interval(member)
+        details += non_empty(LEFT_BY_BULL if is_bulls else None)
         repair = offers.arm_schedule(context, schedule)
         step = "Take deduplication out of its template, and register it again." if drops_itself else RESTART
+        step = REGISTER_ANEW if is_bulls else step
         yield context.finding(
             "scheduler-not-armed",
             "warning" if may_have_ended or has_last_tick else "critical",
@@ -142,7 +147,9 @@ def ignored_repeats(context: QueueContext) -> Iterator[Finding]:
             since=added,
             summary=f"{name} was meant to repeat ({cadence}) and runs only once",
             details=(
-                f"It was added {context.age(added)} ago with the repeat option, which BullMQ 6 accepts and ignores.",
+                f"It was added {context.age(added)} ago with the repeat option, which "
+                + ("addBulk" if context.is_bull else "BullMQ 6")
+                + " accepts and ignores.",
             ),
             evidence={"schedule": str(cadence)},
         )

@@ -6,13 +6,14 @@ from unjam.base.clock import to_ms
 from unjam.base.errors import UnjamError
 from unjam.schedulers.bullmq.keys import QueueName
 from unjam.schedulers.bullmq.redis.reader.census import Census
-from unjam.schedulers.bullmq.redis.reader.choice import bull_queues, choose, what_is_there, what_was_missed
+from unjam.schedulers.bullmq.redis.reader.choice import choose, what_is_there, what_was_missed
 from unjam.schedulers.bullmq.redis.reader.completed import read_completed
-from unjam.schedulers.bullmq.redis.reader.discovery import Found, bases_with_workers, discover, name_of, server_of
+from unjam.schedulers.bullmq.redis.reader.discovery import name_of, server_of
 from unjam.schedulers.bullmq.redis.reader.events import read_events
 from unjam.schedulers.bullmq.redis.reader.failed import Counted, read_failed
 from unjam.schedulers.bullmq.redis.reader.flows import oldest_parents, stuck_parents
 from unjam.schedulers.bullmq.redis.reader.gaps import CENSUS_KINDS, Gaps
+from unjam.schedulers.bullmq.redis.reader.libraries import Libraries, libraries_in
 from unjam.schedulers.bullmq.redis.reader.live import read_header, read_live
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.redis.reader.schedules import read_payloads, read_schedules
@@ -31,13 +32,15 @@ class Survey:
     """What going through every key found."""
 
     keys: Keys
-    found: Found
+    libraries: Libraries
     names: frozenset[QueueName]
     suspects: dict[QueueName, Suspects] = field(default_factory=dict)
 
 
 class Reader:
     """Remembers, for a watcher's next round, what is costly to find out again."""
+
+    queue_reader: type[QueueReader] = QueueReader
 
     def __init__(self, source: Source, store: RedisStore) -> None:
         self.source, self.store = source, store
@@ -52,14 +55,15 @@ class Reader:
         gaps, keys, server = Gaps(), self.store.keys, server_of(connection, self.store.server)
         earlier = self.survey if self.survey and self.survey.keys is keys else None
         census = Census(keys.all) if keys.all else None
-        found = earlier.found if earlier else discover(connection, keys)
-        bases = (found.bullmq | found.worker_only | set(bases_with_workers(server))) - found.bull
+        libraries = libraries_in(connection, self.store, server)
+        bases = libraries.bullmq | libraries.bull
         names = frozenset(name_of(base, server, self.prefixes) for base in bases)
-        self.survey = survey = Survey(keys, found, names, earlier.suspects if earlier else {})
-        wanted = choose(names, found.bull, self.source.queues, self.prefixes, gaps)
+        self.survey = survey = Survey(keys, libraries, names, earlier.suspects if earlier else {})
+        own = self.own_bases(libraries)
+        wanted = [name for name in choose(names, self.source.queues, self.prefixes, gaps) if name.base in own]
         if not wanted:
             return None
-        readers = [QueueReader(connection, name, gaps, census.listed if census else None) for name in wanted]
+        readers = [self.queue_reader(connection, name, gaps, census.listed if census else None) for name in wanted]
         readings = list(filter(None, connection.run(self.read_queue(reader, server, scan) for reader in readers)))
         if not readings:
             raise UnjamError(gaps.all()[-1].sentence)
@@ -69,13 +73,13 @@ class Reader:
             for reading in readings:
                 reading.suspects = survey.suspects.get(reading.queue.name, reading.suspects)
         elif census.is_complete:
-            collect_suspects(connection, census, readings, map(raw, bases | found.bull), scan.progress)
+            collect_suspects(connection, census, readings, map(raw, bases), scan.progress)
         else:
             gaps.add(
                 "Dangling ids, stranded jobs and stale deduplication keys: too many keys to compare; try --prefix.",
                 hides=CENSUS_KINDS,
             )
-        confirm(connection, readings, self.grace)
+        self.look_again(connection, readings, scan)
 
         for reading in readings:
             if reading.queue.is_pro:
@@ -89,12 +93,16 @@ class Reader:
         queues = [reading.queue for reading in readings]
         return StoreSnapshot(self.store.server.now(), server, queues, names, gaps.all())
 
+    def own_bases(self, libraries: Libraries) -> set[str]:
+        return libraries.bullmq
+
+    def look_again(self, connection: Connection, readings: list[Reading], scan: ScanContext) -> None:
+        confirm(connection, readings, self.grace)
+
     def absence(self, connection: Connection) -> str:
         """Says what the last read looked for, and what it found instead."""
         assert self.survey
-        there = what_is_there(
-            self.survey.names, bull_queues(self.survey.found.bull, self.prefixes), self.store, connection
-        )
+        there = what_is_there(self.survey.names, self.store, connection)
         return what_was_missed(self.source.queues, self.prefixes, connection) + there
 
     async def read_queue(self, reader: QueueReader, server: Server, scan: ScanContext) -> Reading | None:
@@ -102,10 +110,12 @@ class Reader:
             reader.note("Queues without a {hash tag}, to which a cluster refuses every add: {}.")
             return None
         queue = QueueSnapshot(reader.name, self.store.server.now(), workers=server.workers_of(reader.name))
+        queue.has_bull_worker = bool(self.survey and self.survey.libraries.has_bull_worker(reader.name.base))
         scan.progress(f"reading {reader.name}")
         try:
             in_line = await read_header(reader, queue)
             queue.schedules = await read_schedules(reader)
+            await reader.read_layout(queue)
             await read_live(reader, queue, in_line)
             queue.events = await read_events(reader, queue, to_ms(self.source.deadline_for(None, queue.name.name)))
             await read_payloads(reader, queue)

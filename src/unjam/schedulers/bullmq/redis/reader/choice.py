@@ -10,25 +10,13 @@ from unjam.stores.redis.connection import Connection
 from unjam.stores.redis.store import RedisStore
 
 
-def choose(
-    names: Collection[QueueName],
-    bull_bases: Collection[str],
-    queues: Sequence[str],
-    prefixes: Sequence[str],
-    gaps: Gaps,
-) -> list[QueueName]:
+def choose(names: Collection[QueueName], queues: Sequence[str], prefixes: Sequence[str], gaps: Gaps) -> list[QueueName]:
     under_prefix = [name for name in sorted(names) if not prefixes or name.prefix in prefixes]
     wanted = [name for name in under_prefix if not queues or spellings_of(name) & set(queues)]
-    for base in bull_queues(bull_bases, prefixes):
-        gaps.add("Queues of Bull 3 or 4, which unjam does not read: {}.", base)
     for asked in queues:
         if not any(asked in spellings_of(name) for name in wanted):
             gaps.add("No such queue: {}.", asked)
     return wanted
-
-
-def bull_queues(bases: Collection[str], prefixes: Sequence[str]) -> list[str]:
-    return sorted(base[:-1] for base in bases if not prefixes or base.startswith(tuple(prefixes)))
 
 
 def spellings_of(name: QueueName) -> set[str]:
@@ -42,10 +30,8 @@ def what_was_missed(queues: Sequence[str], prefixes: Sequence[str], connection: 
     return f"no BullMQ queues{named}{prefixed} found{database}"
 
 
-def what_is_there(names: Collection[QueueName], bull: Sequence[str], store: RedisStore, connection: Connection) -> str:
+def what_is_there(names: Collection[QueueName], store: RedisStore, connection: Connection) -> str:
     if names:
         return f"; it has {listed(sorted(map(str, names)), 5)}"
-    if bull:
-        return f"; not checked: {listed(bull)} of Bull 3 or 4, which unjam does not read"
     numbers = [str(number) for number in databases_with_queues(store, connection)]
     return f"; database {listed(numbers)} has some: end the URL with /{numbers[0]}" if numbers else ""

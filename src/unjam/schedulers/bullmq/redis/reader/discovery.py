@@ -29,13 +29,9 @@ class Found:
     """Bases, such as `bull:mail:`, by the sign that gave them away."""
 
     bullmq: set[str] = field(default_factory=set)
-    counter_only: set[str] = field(default_factory=set)
+    counting: set[str] = field(default_factory=set)  # Bull 3 and 4 count ids too.
+    logging: set[str] = field(default_factory=set)  # They have no events.
     worker_only: set[str] = field(default_factory=set)
-
-    @property
-    def bull(self) -> set[str]:
-        """Bull 3 and 4 count ids too, and have neither `meta` nor `events`."""
-        return self.counter_only - self.bullmq
 
 
 def discover(connection: Connection, keys: Keys) -> Found:
@@ -67,6 +63,8 @@ def proof_for(key: bytes) -> Command:
 
 def file_sign(found: Found, key: bytes, proof: Any) -> None:
     base, _, sign = text(key).rpartition(":")
+    if sign == "events":
+        found.logging.add(base + ":")
     if isinstance(proof, Exception):
         # SCAN shows keys that the user may not read. Reading the queue will say so.
         if str(proof).startswith("NOPERM") and sign in ("meta", "events"):
@@ -79,7 +77,7 @@ def file_sign(found: Found, key: bytes, proof: Any) -> None:
         if event.get(b"event") in QUEUE_EVENTS or {b"event", b"jobId"} <= event.keys():
             found.bullmq.add(base + ":")
     elif proof > 0:
-        (found.counter_only if sign == "id" else found.worker_only).add(base + ":")
+        (found.counting if sign == "id" else found.worker_only).add(base + ":")
 
 
 def name_of(base: str, server: Server, prefixes: Sequence[str] = ()) -> QueueName:
@@ -110,7 +108,8 @@ def databases_with_queues(store: RedisStore, connection: Connection) -> list[int
 
     def has_queues(number: int) -> bool:
         connection.call(("SELECT", number))
-        return bool(discover(connection, store.scan_keys(connection, max_pages=PAGES_ELSEWHERE)).bullmq)
+        found = discover(connection, store.scan_keys(connection, max_pages=PAGES_ELSEWHERE))
+        return bool(found.bullmq or found.counting)
 
     found = [number for number in used if has_queues(number)]
     connection.call(("SELECT", connection.database), optional=True)

@@ -6,6 +6,7 @@ from typing import Any
 from unjam.schedulers.bullmq.keys import LISTS, V4_MARKER, QueueName, State
 from unjam.schedulers.bullmq.record import FIELDS, Record, record_from
 from unjam.schedulers.bullmq.redis.reader.gaps import Gaps
+from unjam.schedulers.bullmq.snapshot import QueueSnapshot
 from unjam.stores.redis.connection import Connection, raw, text
 from unjam.stores.redis.key_set import KeySet
 from unjam.stores.redis.pipeline import LARGEST_PAGE, Command, ErrorReply, Request
@@ -36,6 +37,15 @@ class QueueReader:
 
     def key(self, suffix: str) -> bytes:
         return self.base + raw(suffix)
+
+    def job_name(self, stored: str) -> str:
+        return stored
+
+    def pause_check(self) -> Command:
+        return "HEXISTS", self.key("meta"), "paused"
+
+    async def read_layout(self, queue: QueueSnapshot) -> None:
+        """For what another layout keeps elsewhere. It comes after the header and the schedules, and before any job."""
 
     def ask(self, commands: Sequence[Command]) -> Request:
         return self.connection.pipeline.ask(self.node, commands)

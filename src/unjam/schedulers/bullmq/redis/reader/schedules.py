@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from hashlib import blake2b
 
-from unjam.schedulers.bullmq.keys import MD5, TICK_PREFIX
+from unjam.schedulers.bullmq.keys import BULL_INTERVAL, MD5, TICK_PREFIX, is_bulls_interval
 from unjam.schedulers.bullmq.record import parse_int, repeat_from
 from unjam.schedulers.bullmq.redis.reader.queue_reader import PAGE_BYTES, QueueReader
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Schedule
@@ -64,6 +64,8 @@ def schedule_from(member: str, score: int | None, row: Sequence[bytes | None], *
     fields = {name: value.decode(errors="replace") for name, value in zip(DEFINITION, row, strict=False) if value}
     # From BullMQ 5.36 a worker counts a legacy repeatable's ticks too, so its member tells as well.
     in_member = None if has_template else V4_MEMBER.fullmatch(member)
+    if not fields and not has_template:
+        in_member = BULL_INTERVAL.fullmatch(member) if is_bulls_interval(member) else in_member
     is_legacy = not has_template and bool("ic" not in fields or MD5.fullmatch(member) or (in_member and "::" in member))
     in_member = in_member if is_legacy else None
     if in_member:

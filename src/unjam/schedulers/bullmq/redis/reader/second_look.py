@@ -130,7 +130,7 @@ async def second_look(reading: Reading, first: Broken) -> None:
     unlocked = [run.record.id for run in queue.running if not run.is_locked and run.record.id in steady]
     if steady:
         is_paused, *locks = await reader.read(
-            [("HEXISTS", reader.key("meta"), "paused"), *(("EXISTS", reader.key(f"{id_}:lock")) for id_ in unlocked)]
+            [reader.pause_check(), *(("EXISTS", reader.key(f"{id_}:lock")) for id_ in unlocked)]
         )
         unlocked = [id_ for id_, lock in zip(unlocked, locks, strict=True) if not lock and steady[id_].states]
         for job_id, seen in steady.items():

@@ -12,6 +12,7 @@ from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.redis.repairs import flow, removals, retries, schedules
 from unjam.schedulers.bullmq.redis.repairs.fingerprint import IdsAddedSince, fingerprint_of, is_the_same_queue
 from unjam.schedulers.bullmq.redis.repairs.queue import AGAIN, DONE, Argument, Queue
+from unjam.schedulers.bullmq.redis.repairs.scripts import Scripts
 from unjam.schedulers.bullmq.redis.repairs.write import Batch, Write
 from unjam.settings.source import Source
 from unjam.stores.redis.connection import Connection, raw
@@ -32,10 +33,11 @@ REPAIRS: dict[type[targets.Target], tuple[Callable[[Queue, Any], Iterator[Batch]
     targets.ExtraRun: (schedules.extra_run, schedules.AddRun),
     targets.RetryJobs: (retries.jobs_to_retry, retries.Retry),
 }
-WRITES = {write.script: write for _, write in REPAIRS.values()}
 
 
 class Repairs:
+    scripts, repairs = Scripts(), REPAIRS
+
     def __init__(self, source: Source) -> None:
         self._url = source.url
         self._connection: Connection | None = None
@@ -52,7 +54,7 @@ class Repairs:
             yield from retries.failed_jobs(queue, context, since)
 
     def changes(self, target: targets.Target) -> Iterator[Change]:
-        read, write = REPAIRS[type(target)]
+        read, write = self.repairs[type(target)]
         about = {"queue": raw(target.queue.base), "uses_marker": target.uses_marker, "write": write.script}
         with self._reaching(about, probe=True) as queue:
             queue.check_access(write.more_commands)
@@ -62,7 +64,7 @@ class Repairs:
 
     def apply(self, change: Change) -> Result:
         with self._reaching(change.archive) as queue:
-            write, items = write_of(queue, change), items_of(change)
+            write, items = self._write_of(queue, change), items_of(change)
             obstacles = {i: item if isinstance(item, str) else write.obstacle(i, item) for i, item in items.items()}
             steps = [(about, write.arguments(item)) for about, item in items.items() if not obstacles[about]]
             result = run(queue, write.script, steps)
@@ -72,13 +74,13 @@ class Repairs:
 
     def was_applied(self, change: Change) -> Result:
         with self._reaching(change.archive, probe=True) as queue:
-            write = write_of(queue, change)
+            write = self._write_of(queue, change)
             tried = {about: item for about, item in items_of(change).items() if not isinstance(item, str)}
             return Result(tuple(about for about, item in tried.items() if write.was_applied(about, item)))
 
     def undo(self, change: Change, ids: Sequence[str]) -> Result:
         with self._reaching(change.archive, probe=True) as queue:
-            write, items = write_of(queue, change), items_of(change)
+            write, items = self._write_of(queue, change), items_of(change)
             if write.undo_script is None:
                 raise Refused("it changed nothing that can be put back")
             queue.check_access(write.more_commands)
@@ -88,6 +90,10 @@ class Repairs:
             steps = [(i, write.undo_arguments(items[i])) for i in reversed(ids) if i not in used]
             result = run(queue, write.undo_script, steps)
             return Result(result.applied, used | dict(result.skipped))
+
+    def _write_of(self, queue: Queue, change: Change) -> Write:
+        writes = {write.script: write for _, write in self.repairs.values()}
+        return writes[change.archive["write"]](queue, change.archive["witness"])
 
     def _used_again(self, write: Write, items: Batch, ids: Sequence[str]) -> dict[str, str]:
         """A job that has come and gone leaves only events, and the old record would block its id anew."""
@@ -107,7 +113,7 @@ class Repairs:
                 except UnjamError:
                     self.close()
             self._connection = self._connection or Connection(self._url)
-            yield Queue(self._connection, about["queue"], about["uses_marker"])
+            yield Queue(self._connection, about["queue"], about["uses_marker"], self.scripts)
         except GeneratorExit:
             raise
         except BaseException as error:
@@ -119,10 +125,6 @@ class Repairs:
 
 def items_of(change: Change) -> Batch:
     return dict(zip(change.ids, change.archive["items"], strict=True))
-
-
-def write_of(queue: Queue, change: Change) -> Write:
-    return WRITES[change.archive["write"]](queue, change.archive["witness"])
 
 
 def run(queue: Queue, script: str, steps: Sequence[tuple[str, Sequence[Argument]]]) -> Result:

@@ -1,12 +1,12 @@
 """One queue on a connected Redis: plain reads of its keys, and our scripts."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from unjam.base.errors import Refused, UnjamError
 from unjam.schedulers.bullmq.keys import LISTS, STATES, State
-from unjam.schedulers.bullmq.redis.repairs.scripts import COMMANDS, script
+from unjam.schedulers.bullmq.redis.repairs.scripts import Scripts, script
 from unjam.stores.redis.connection import Connection, pairs, raw, text
 from unjam.stores.redis.pipeline import Command, ErrorReply
 
@@ -42,6 +42,7 @@ class Queue:
     connection: Connection
     base: bytes
     uses_marker: bool
+    scripts: Scripts = field(default_factory=Scripts)
 
     def key(self, name: str) -> bytes:
         return self.base + raw(name)
@@ -82,13 +83,13 @@ class Queue:
         if self.connection.version and self.connection.version < OLDEST_REDIS:
             raise Refused("repairs need Redis 6.2 or later: on this one they could not be undone")
         # Twice, since only a second run is sent by its digest.
-        denied = self.run("check_access", [("any-job", listing((*COMMANDS, *more_commands)))] * 2)[0]
+        denied = self.run("check_access", [("any-job", listing((*self.scripts.commands, *more_commands)))] * 2)[0]
         if denied != DONE:
             raise Refused(f"this Redis user lacks {denied} on the queue's keys, and a repair could stop half way")
 
     def run(self, name: str, steps: Sequence[tuple[str, Sequence[Argument]]]) -> list[str]:
         """Runs the script once for each id, so that no one command holds the server for long."""
-        source, digest = script(name)
+        source, digest = script(name, self.scripts.folder)
         meta = self.key("meta")
         commands = [
             (*(("EVALSHA", digest) if number else ("EVAL", source)), 1, meta, int(self.uses_marker), raw(about), *rest)

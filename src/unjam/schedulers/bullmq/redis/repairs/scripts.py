@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -16,17 +17,27 @@ COMMANDS = (
 )  # fmt: skip
 
 
-def text_of(name: str) -> str:
-    return (FOLDER / f"{name}.lua").read_text(encoding="utf-8")
+@dataclass(frozen=True)
+class Scripts:
+    """Another layout has a folder whose files take the place of ours, and whose `_layout` comes before each script."""
+
+    folder: Path = FOLDER
+    commands: tuple[str, ...] = COMMANDS
 
 
-def parts_of(name: str) -> list[str]:
-    uses = re.search(r"^-- Uses: (.+)$", text_of(name), re.MULTILINE)
-    return [*(part for used in (uses[1].split(", ") if uses else ()) for part in parts_of(used)), name]
+def text_of(name: str, folder: Path = FOLDER) -> str:
+    own = folder / f"{name}.lua"
+    return (own if own.exists() else FOLDER / own.name).read_text(encoding="utf-8")
+
+
+def parts_of(name: str, folder: Path = FOLDER) -> list[str]:
+    uses = re.search(r"^-- Uses: (.+)$", text_of(name, folder), re.MULTILINE)
+    return [*(part for used in (uses[1].split(", ") if uses else ()) for part in parts_of(used, folder)), name]
 
 
 @cache
-def script(name: str) -> tuple[bytes, str]:
+def script(name: str, folder: Path = FOLDER) -> tuple[bytes, str]:
     """Its source with the shared files before it, and the digest by which Redis knows it."""
-    source = "\n".join(map(text_of, dict.fromkeys(["_queue", *parts_of(name)]))).encode()
+    parts = dict.fromkeys(["_queue", *([] if folder == FOLDER else ["_layout"]), *parts_of(name, folder)])
+    source = "\n".join(text_of(part, folder) for part in parts).encode()
     return source, hashlib.sha1(source, usedforsecurity=False).hexdigest()

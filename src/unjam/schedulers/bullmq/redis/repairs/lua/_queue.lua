@@ -67,8 +67,8 @@ local function is_live(job)
   return state and not IS_FINISHED[state]
 end
 
-local function take_out(state, job)
-  if IS_LIST[state] then return call("LREM", base .. state, -1, job) end
+local function take_out(state, job, every_copy)
+  if IS_LIST[state] then return call("LREM", base .. state, every_copy and 0 or -1, job) end
   return call("ZREM", base .. state, job)
 end
 

@@ -55,7 +55,7 @@ local function erase(record)
   for _, state in ipairs(STATES) do
     if record.scores[state] then
       last_state = state
-      if IS_LIST[state] then call("LREM", base .. state, 0, record.id) else take_out(state, record.id) end
+      take_out(state, record.id, true)
     end
   end
   if record.dedup_key and call("GET", base .. record.dedup_key) == record.id then

@@ -1,0 +1,88 @@
+"""Hears the adds to some queues, on a connection of its own."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from unjam.base.errors import UnjamError
+from unjam.schedulers.bullmq.keys import QueueName
+from unjam.schedulers.bullmq.record import parse_int
+from unjam.stores.redis.connection import Connection, raw, text
+from unjam.stores.redis.pipeline import Command, pack_command
+
+MAX_MESSAGES = 100_000
+EVENTS = (b"duplicated", b"waiting", b"debounced")
+
+
+@dataclass
+class Heard:
+    adds: int = 0  # Dropped or not.
+    duplicated: Counter[str] = field(default_factory=Counter)
+    has_other_adds: bool = False
+
+
+class Listener:
+    """It subscribes by pattern, which Bull does not count as a worker."""
+
+    def __init__(self, url: str, reading: Connection, queues: list[QueueName]) -> None:
+        self.queues, self.connection = queues, Connection(url)
+        self.patterns = {
+            re.sub(rb"([][*?\\])", rb"\\\1", raw(queue.base)) + event + b"@*": (queue, event)
+            for queue in queues
+            for event in EVENTS
+        }
+        try:
+            self.messages_after(("PSUBSCRIBE", *self.patterns))
+            self.counts = self.read_counts(reading)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def hear(self, reading: Connection) -> dict[QueueName, Heard]:
+        """What has happened since the last call. Nothing, if the connection was lost or flooded."""
+        before, self.counts = self.counts, self.read_counts(reading)
+        heard = {
+            queue: Heard(max(0, counter - before[queue][0]), has_other_adds=delayed != before[queue][1])
+            for queue, (counter, delayed) in self.counts.items()
+        }
+        try:
+            messages = self.messages_after()
+        except UnjamError:
+            self.queues, self.counts = [], {}
+            return {}
+        for _, pattern, _, job_id in messages:
+            queue, event = self.patterns[pattern]
+            if event == b"duplicated":
+                heard[queue].duplicated[text(job_id)] += 1
+            else:
+                heard[queue].has_other_adds = True
+        return heard
+
+    def read_counts(self, reading: Connection) -> dict[QueueName, tuple[int, int]]:
+        """Each queue's counter, and the number of its delayed jobs, whose adds send no message of their own."""
+
+        async def read(queue: QueueName) -> tuple[int, int]:
+            commands = [("GET", raw(queue.base + "id")), ("ZCARD", raw(queue.base + "delayed"))]
+            counter, delayed = await reading.pipeline.ask(reading.node_for(commands[0][1]), commands, optional=True)
+            return parse_int(counter) or 0, parse_int(delayed) or 0
+
+        return dict(zip(self.queues, reading.run(map(read, self.queues)), strict=True))
+
+    def messages_after(self, *commands: Command) -> list[list[bytes]]:
+        """Sends the commands, and reads up to the answer to a PING behind them."""
+        pipeline, node, messages = self.connection.pipeline, self.connection.nodes[0], []
+        packed = b"".join(map(pack_command, (*commands, ("PING",))))
+        while self.queues:
+            request = pipeline.ask_packed(node, packed, 1, optional=False)
+            self.connection.run(())
+            (reply,), packed = request.result(), b""
+            if reply[0] == b"pong":
+                break
+            if reply[0] == b"pmessage":
+                messages.append(reply)
+            if len(messages) > MAX_MESSAGES:
+                raise UnjamError("too many messages")
+        return messages

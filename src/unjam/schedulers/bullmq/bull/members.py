@@ -1,0 +1,35 @@
+"""Bull's members of `repeat`: `name:jobId:endDate:tz:cron`, or `name:jobId:endDate:every`."""
+
+import re
+from hashlib import md5
+
+from unjam.schedulers.bullmq.record import repeat_from
+from unjam.schedulers.bullmq.snapshot import Schedule
+
+UNNAMED = "__default__"
+# The name and the job id may both hold colons, so only the ticks can tell where one ends.
+MEMBER = re.compile(r"(?P<head>.*:.*):(?P<endDate>\d*):(?:(?P<every>\d+)|(?P<tz>[^:]*):(?P<cron>[^:]*[^:\d][^:]*))")
+
+
+def head_of(member: str) -> str:
+    """`name:jobId`, which stays when a schedule is given another cadence."""
+    match = MEMBER.fullmatch(member)
+    return match["head"] if match else member
+
+
+def names_by_series(member: str) -> dict[str, str]:
+    """For each colon at which the name may end: what the ids of its ticks would have in the middle."""
+    head, own = head_of(member), digest(member)
+    ends = [colon.start() for colon in re.finditer(":", head)]
+    return {digest(f"{head[:end]}{head[end + 1 :]}:{own}"): head[:end] for end in ends}
+
+
+def digest(words: str) -> str:
+    return md5(words.encode(errors="surrogateescape"), usedforsecurity=False).hexdigest()
+
+
+def schedule_from(member: str, score: int | None) -> Schedule | None:
+    if not (match := MEMBER.fullmatch(member)):
+        return None
+    name = match["head"].rpartition(":")[0]
+    return Schedule(member, score, name, name, repeat_from(match.groupdict()), is_legacy=True)

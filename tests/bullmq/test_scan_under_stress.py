@@ -15,8 +15,8 @@ from tests.support.proxy import Proxy
 from tests.support.scenes import Script
 from tests.support.waiting import wait_until
 from unjam import scan
+from unjam.schedulers.bullmq.gaps import Gaps
 from unjam.schedulers.bullmq.keys import QueueName
-from unjam.schedulers.bullmq.redis.reader.gaps import Gaps
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.redis.reader.sighting import without_hash, without_owner
 from unjam.schedulers.bullmq.snapshot import StaleKey

@@ -6,7 +6,7 @@ import pytest
 
 from tests.repairs.store import QUEUE, now
 from unjam.schedulers.bullmq import targets
-from unjam.schedulers.bullmq.redis.repairs.templates import due_times
+from unjam.schedulers.bullmq.templates import due_times
 
 with_schedulers = pytest.mark.parametrize("release", ["bullmq5", "bullmq6"])
 LOSE_TICK = "await outside.del(q.toKey('delayed'), q.toKey('wait'), q.toKey('prioritized'), q.toKey(tick.id));"

@@ -7,9 +7,9 @@ from unjam.health.queues import HALT_KINDS
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.classifier import classify_job
 from unjam.schedulers.bullmq.failures import kind_of_failure
+from unjam.schedulers.bullmq.gaps import Gaps
 from unjam.schedulers.bullmq.keys import State, due_time_of
 from unjam.schedulers.bullmq.record import Record
-from unjam.schedulers.bullmq.redis.reader.gaps import Gaps
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot
 from unjam.stores.redis.connection import Connection, raw, text

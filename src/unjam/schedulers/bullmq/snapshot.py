@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from unjam.model.facts import Gap, Memory, Tally
 from unjam.schedulers.bullmq.failures import Group
-from unjam.schedulers.bullmq.keys import STATES, QueueName, State, due_time_in
+from unjam.schedulers.bullmq.keys import STATES, QueueName, State, due_time_in, series_of
 from unjam.schedulers.bullmq.record import Record, Repeat
 
 HOUR = 3_600_000
@@ -261,3 +261,13 @@ def add_tally(activity: Activity, series: str, hour: int, more: Tally) -> None:
     hours = activity.setdefault(series, {})
     so_far = hours.get(hour)
     hours[hour] = Tally(so_far.succeeded + more.succeeded, so_far.failed + more.failed) if so_far else more
+
+
+def take_note_of(record: Record, queue: QueueSnapshot) -> None:
+    """What any job that is read, in whatever state, tells about its queue."""
+    queue.has_v4_records |= record.is_v4
+    series = series_of(record.id)
+    if series and record.member and record.member != series:
+        queue.members[series] = record.member
+    if record.repeat and not record.member and len(queue.repeat_ignored) < 1000:
+        queue.repeat_ignored.append(record)

@@ -12,8 +12,8 @@ from unjam.schedulers.bullmq.redis.repairs import REPAIRS, Repairs, flow
 from unjam.schedulers.bullmq.redis.repairs.queue import Argument, Queue, flat
 from unjam.schedulers.bullmq.redis.repairs.schedules import MAX_TICKS_PASSED_OVER
 from unjam.schedulers.bullmq.redis.repairs.scripts import COMMANDS, Scripts
-from unjam.schedulers.bullmq.redis.repairs.templates import job_fields, options_in
 from unjam.schedulers.bullmq.redis.repairs.write import Batch, Item, Write
+from unjam.schedulers.bullmq.templates import job_fields, options_in
 from unjam.stores.redis.connection import raw
 
 

@@ -1,15 +1,12 @@
 """A job's recent runs with their stack traces. Of a job's hash, `data` and `returnvalue` are never asked for."""
 
-import msgspec
-
-from unjam.base.stacks import stack_of
-from unjam.model.detail import MAX_RUNS, JobQuery, Outcome, PastRun
-from unjam.schedulers.bullmq.context import moment
-from unjam.schedulers.bullmq.keys import EXTRA_RUN_PREFIX, State, run_series_of
+from unjam.model.detail import MAX_RUNS, JobQuery, PastRun
+from unjam.schedulers.bullmq.gaps import Gaps
+from unjam.schedulers.bullmq.keys import State, run_series_of
+from unjam.schedulers.bullmq.past_runs import kept_run, last_stack, logged_run
 from unjam.schedulers.bullmq.record import Record
-from unjam.schedulers.bullmq.redis.reader.gaps import Gaps
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
-from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Run
+from unjam.schedulers.bullmq.snapshot import QueueSnapshot
 from unjam.schedulers.bullmq.ticks import Ticks
 from unjam.stores.redis.connection import Connection, text
 
@@ -73,31 +70,3 @@ class RunReader:
         ids = [id for id, size in zip(ids, sizes, strict=True) if size and size <= MAX_STACK_BYTES]
         fields = await self.reader.read([("HGET", self.reader.key(id), "stacktrace") for id in ids])
         return {id: last_stack(field) for id, field in zip(ids, fields, strict=True) if field}
-
-
-def last_stack(field: bytes) -> tuple[str, ...]:
-    try:
-        attempts = msgspec.json.decode(field, type=list[str | None])
-    except ValueError:
-        return ()
-    return stack_of(attempts[-1] or "") if attempts else ()
-
-
-def kept_run(record: Record, outcome: Outcome, stacks: dict[str, tuple[str, ...]]) -> PastRun:
-    return PastRun(
-        id=record.id,
-        outcome=outcome,
-        started=moment(record.started),
-        ended=moment(record.finished),
-        attempts=record.attempts_made or None,
-        error=None if outcome == "succeeded" else record.reason or "No reason was stored",
-        stack=stacks.get(record.id, ()),
-        is_extra=record.id.startswith(EXTRA_RUN_PREFIX),
-    )
-
-
-def logged_run(run: Run) -> PastRun:
-    """One whose record is gone, and that the event log still shows."""
-    outcome: Outcome = "succeeded" if run.succeeded else "failed"
-    is_extra = run.id.startswith(EXTRA_RUN_PREFIX)
-    return PastRun(id=run.id, outcome=outcome, ended=moment(run.finished), error=run.reason, is_extra=is_extra)

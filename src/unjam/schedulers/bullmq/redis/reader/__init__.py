@@ -4,15 +4,15 @@ from dataclasses import dataclass, field
 
 from unjam.base.clock import to_ms
 from unjam.base.errors import UnjamError
+from unjam.schedulers.bullmq.gaps import CENSUS_KINDS, Gaps, choose
 from unjam.schedulers.bullmq.keys import QueueName
 from unjam.schedulers.bullmq.redis.reader.census import Census
-from unjam.schedulers.bullmq.redis.reader.choice import choose, what_is_there, what_was_missed
+from unjam.schedulers.bullmq.redis.reader.choice import what_is_there, what_was_missed
 from unjam.schedulers.bullmq.redis.reader.completed import read_completed
 from unjam.schedulers.bullmq.redis.reader.discovery import name_of, server_of
 from unjam.schedulers.bullmq.redis.reader.events import read_events
 from unjam.schedulers.bullmq.redis.reader.failed import Counted, read_failed
 from unjam.schedulers.bullmq.redis.reader.flows import oldest_parents, stuck_parents
-from unjam.schedulers.bullmq.redis.reader.gaps import CENSUS_KINDS, Gaps
 from unjam.schedulers.bullmq.redis.reader.libraries import Libraries, libraries_in
 from unjam.schedulers.bullmq.redis.reader.live import read_header, read_live
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader

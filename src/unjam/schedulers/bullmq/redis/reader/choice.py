@@ -1,26 +1,12 @@
-"""Which of the queues were asked for, and what to say when there is none."""
+"""What to say when none of the queues that were asked for is there."""
 
 from collections.abc import Collection, Sequence
 
 from unjam.base.text import listed
 from unjam.schedulers.bullmq.keys import QueueName
 from unjam.schedulers.bullmq.redis.reader.discovery import databases_with_queues
-from unjam.schedulers.bullmq.redis.reader.gaps import Gaps
 from unjam.stores.redis.connection import Connection
 from unjam.stores.redis.store import RedisStore
-
-
-def choose(names: Collection[QueueName], queues: Sequence[str], prefixes: Sequence[str], gaps: Gaps) -> list[QueueName]:
-    under_prefix = [name for name in sorted(names) if not prefixes or name.prefix in prefixes]
-    wanted = [name for name in under_prefix if not queues or spellings_of(name) & set(queues)]
-    for asked in queues:
-        if not any(asked in spellings_of(name) for name in wanted):
-            gaps.add("No such queue: {}.", asked)
-    return wanted
-
-
-def spellings_of(name: QueueName) -> set[str]:
-    return {name.name, name.name.strip("{}"), f"{name.prefix}:{name.name}"}
 
 
 def what_was_missed(queues: Sequence[str], prefixes: Sequence[str], connection: Connection) -> str:

@@ -3,9 +3,8 @@
 from collections import Counter
 
 from unjam.schedulers.bullmq.keys import RUN_PREFIXES, run_series_of
-from unjam.schedulers.bullmq.redis.reader.live import take_note_of
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
-from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Run, count_run
+from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Run, count_run, take_note_of
 from unjam.stores.redis.connection import text
 
 NEWEST = 100

@@ -6,9 +6,9 @@ nothing: a dashboard that opens a queue of Bull writes it.
 
 from dataclasses import dataclass
 
+from unjam.schedulers.bullmq.gaps import Gaps
 from unjam.schedulers.bullmq.keys import QueueName
 from unjam.schedulers.bullmq.redis.reader.discovery import Found, bases_with_workers, discover, name_of
-from unjam.schedulers.bullmq.redis.reader.gaps import Gaps
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.snapshot import Server
 from unjam.stores.redis.connection import Connection, text

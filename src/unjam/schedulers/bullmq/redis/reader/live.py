@@ -14,11 +14,10 @@ from unjam.schedulers.bullmq.keys import (
     State,
     due_time_of,
     run_series_of,
-    series_of,
 )
-from unjam.schedulers.bullmq.record import Record, parse_int
+from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
-from unjam.schedulers.bullmq.snapshot import Queued, QueueSnapshot, Running
+from unjam.schedulers.bullmq.snapshot import Queued, QueueSnapshot, Running, take_note_of
 from unjam.stores.redis.connection import raw, text
 from unjam.stores.redis.pipeline import Command
 
@@ -133,13 +132,3 @@ async def read_live(reader: QueueReader, queue: QueueSnapshot, in_line: dict[str
 
 def signs_of_life(reader: QueueReader, job_id: str) -> tuple[Command, Command]:
     return ("PTTL", reader.key(f"{job_id}:lock")), ("HEXISTS", reader.key(job_id), "progress")
-
-
-def take_note_of(record: Record, queue: QueueSnapshot) -> None:
-    """What any job that is read, in whatever state, tells about its queue."""
-    queue.has_v4_records |= record.is_v4
-    series = series_of(record.id)
-    if series and record.member and record.member != series:
-        queue.members[series] = record.member
-    if record.repeat and not record.member and len(queue.repeat_ignored) < 1000:
-        queue.repeat_ignored.append(record)

@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any
 
+from unjam.schedulers.bullmq.gaps import Gaps
 from unjam.schedulers.bullmq.keys import LISTS, V4_MARKER, QueueName, State
 from unjam.schedulers.bullmq.record import FIELDS, Record, record_from
-from unjam.schedulers.bullmq.redis.reader.gaps import Gaps
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot
 from unjam.stores.redis.connection import Connection, raw, text
 from unjam.stores.redis.key_set import KeySet

@@ -4,11 +4,11 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from unjam.schedulers.bullmq.gaps import CENSUS_KINDS
 from unjam.schedulers.bullmq.keys import LIVE_STATES
 from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.reader.events import read_latest_start
 from unjam.schedulers.bullmq.redis.reader.flows import confirm_parents
-from unjam.schedulers.bullmq.redis.reader.gaps import CENSUS_KINDS
 from unjam.schedulers.bullmq.redis.reader.live import NEXT_IN_LINE, ticks_and_active
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.redis.reader.schedules import read_definitions

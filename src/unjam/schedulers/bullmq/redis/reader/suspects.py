@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from unjam.schedulers.bullmq.gaps import CENSUS_KINDS
 from unjam.schedulers.bullmq.keys import SIDE_KEYS, STATES, TICK_PREFIX
 from unjam.schedulers.bullmq.redis.reader.census import Census
-from unjam.schedulers.bullmq.redis.reader.gaps import CENSUS_KINDS
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.redis.reader.schedules import V4_MEMBER
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot

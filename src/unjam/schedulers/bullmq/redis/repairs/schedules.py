@@ -10,8 +10,8 @@ from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.repairs.fingerprint import IdsAddedSince
 from unjam.schedulers.bullmq.redis.repairs.queue import Argument, Queue, flat
 from unjam.schedulers.bullmq.redis.repairs.records import as_arguments, bulk_has_changed, read_records
-from unjam.schedulers.bullmq.redis.repairs.templates import due_times, extra_run_fields, has_template, tick_fields
 from unjam.schedulers.bullmq.redis.repairs.write import Batch, Item, Write
+from unjam.schedulers.bullmq.templates import due_times, extra_run_fields, has_template, tick_fields
 from unjam.stores.redis.connection import raw, text
 
 QUEUED: tuple[State, ...] = ("delayed", "prioritized", "paused", "wait")

@@ -1,0 +1,38 @@
+"""A job's records and events as the runs that `show` lists."""
+
+import msgspec
+
+from unjam.base.stacks import stack_of
+from unjam.model.detail import Outcome, PastRun
+from unjam.schedulers.bullmq.context import moment
+from unjam.schedulers.bullmq.keys import EXTRA_RUN_PREFIX
+from unjam.schedulers.bullmq.record import Record
+from unjam.schedulers.bullmq.snapshot import Run
+
+
+def last_stack(field: bytes) -> tuple[str, ...]:
+    try:
+        attempts = msgspec.json.decode(field, type=list[str | None])
+    except ValueError:
+        return ()
+    return stack_of(attempts[-1] or "") if attempts else ()
+
+
+def kept_run(record: Record, outcome: Outcome, stacks: dict[str, tuple[str, ...]]) -> PastRun:
+    return PastRun(
+        id=record.id,
+        outcome=outcome,
+        started=moment(record.started),
+        ended=moment(record.finished),
+        attempts=record.attempts_made or None,
+        error=None if outcome == "succeeded" else record.reason or "No reason was stored",
+        stack=stacks.get(record.id, ()),
+        is_extra=record.id.startswith(EXTRA_RUN_PREFIX),
+    )
+
+
+def logged_run(run: Run) -> PastRun:
+    """One whose record is gone, and that the event log still shows."""
+    outcome: Outcome = "succeeded" if run.succeeded else "failed"
+    is_extra = run.id.startswith(EXTRA_RUN_PREFIX)
+    return PastRun(id=run.id, outcome=outcome, ended=moment(run.finished), error=run.reason, is_extra=is_extra)

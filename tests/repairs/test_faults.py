@@ -75,11 +75,11 @@ def test_connection_lost_before_the_reply_is_settled_on_the_next_use(redis_serve
 
 
 def test_server_restarted_in_mid_repair_fails_the_entry_and_does_not_block_undo(store):
-    add_failures(store.client, 600)
+    add_failures(store.client, 1200)
     before = store.contents()
     finding = finding_for(all_failures())
     entry = Repairer(store.session, store.journal, "tester", lambda _: store.server.restart(True)).apply(finding)
-    assert (entry.outcome, entry.count) == ("failed", 250)
+    assert (entry.outcome, entry.count) == ("failed", 500)
     assert store.undo(entry).is_applied
     assert store.contents() == before
 

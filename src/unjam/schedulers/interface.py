@@ -106,5 +106,9 @@ class Scheduler(ABC, Generic[Store, Extra]):
         """Puts back these ids of a change that was made."""
         raise Refused("this scheduler has no repairs")
 
+    def holds_data_of(self, change: Change) -> bool:
+        """Whether this store surely continues the one that the change was made on, whose address was another."""
+        return False
+
     def close(self) -> None:
         """Lets go of whatever it holds open."""

@@ -7,7 +7,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from unjam.base.clock import utcnow
 from unjam.base.errors import Refused, UnjamError
@@ -20,8 +20,10 @@ from unjam.service.retrying import JOBS_PER_SECOND, Retry, paced
 from unjam.service.session import Session
 from unjam.state.database import StateError, open_state
 from unjam.state.entry import UNDER_WAY, Entry
-from unjam.state.journal import Journal
+from unjam.state.journal import Batch, Journal
 from unjam.state.process import local_actor
+
+T = TypeVar("T")
 
 MAX_REASONS = 5
 
@@ -36,7 +38,7 @@ class Repairer:
     ) -> None:
         self.session, self.journal = session, journal or Journal(open_state())
         self.actor, self.progress = actor or local_actor(), progress
-        self.settled = self._settle()
+        self.settled = self._settle(session.source.address)
 
     def apply(self, finding: Finding) -> Entry:
         """`finding` is from the session's last scan."""
@@ -84,15 +86,7 @@ class Repairer:
         order = f"Undo entry {done.id} ({done.action})"
         entry = self.begin(**about(done), store=store, action="undo", change=order, undoes=done.id)
 
-        def restorations() -> Iterator[Result]:
-            if obstacle := obstacle_to_undoing(done, entry.address):
-                raise Refused(obstacle)
-            for batch in self.journal.batches_of(done.id, pending=False):
-                result = self.session.scheduler(done.system).undo(batch.change, batch.in_force)
-                self.journal.record_undo(batch, entry.id, result.applied)
-                yield result
-
-        return self._carry_out(entry, restorations(), "undone", if_none_applied="refused")
+        return self._carry_out(entry, self._restorations(done, entry), "undone", if_none_applied="refused")
 
     def begin(self, **fields: Any) -> Entry:
         """An entry has the address of the one store that it writes to, so that store's URL is enough to undo it."""
@@ -103,14 +97,41 @@ class Repairer:
         place: dict[str, Any] = {"source": name, "url": written.shown_url, "address": written.address}
         return self.journal.begin(Entry(at=utcnow(), actor=self.actor, **place, **fields))
 
-    def _settle(self) -> list[Entry]:
-        """Closes this store's entries that were cut short, from what it shows. If it cannot be read, they wait."""
+    def _restorations(self, done: Entry, undo: Entry) -> Iterator[Result]:
+        journal, address = self.journal, self.session.source.address
+        if done.address != address:
+            if not self._has_moved_here(done):
+                raise Refused(f"it was made on another store: {done.address}, and nothing shows its data at {address}")
+            self._settle(done.address, only=done.id)
+            done = journal.entry(done.id) or done
+        if obstacle := obstacle_to_undoing(done):
+            raise Refused(obstacle)
+        scheduler = self.session.scheduler(done.system)
+        for batch in journal.batches_of(done.id, pending=False):
+            note = journal.stage_undo(batch, undo.id)
+            try:
+                result = unless_damaged(scheduler.undo, batch.change, batch.in_force)
+            except Refused:
+                journal.record_undo(batch, undo.id, note, ())
+                raise
+            result = result or Result(skipped=dict.fromkeys(batch.in_force, "its archive in the journal is damaged"))
+            yield Result(journal.record_undo(batch, undo.id, note, result.applied), result.skipped)
+
+    def _has_moved_here(self, done: Entry) -> bool:
+        """Whether this store, at another address, holds the data that the entry changed: after a failover."""
+        batches = (batch for pending in (False, True) for batch in self.journal.batches_of(done.id, pending=pending))
+        batch = next((batch for batch in batches if batch.change.archive), None)
+        if batch is None or done.undoes or done.system not in self.session.candidates:
+            return False
+        return bool(unless_damaged(self.session.scheduler(done.system).holds_data_of, batch.change))
+
+    def _settle(self, address: str, only: int | None = None) -> list[Entry]:
+        """Closes the entries that were cut short, from what the store shows. If it cannot be read, they wait."""
         journal, settled = self.journal, []
-        for entry in journal.unsettled(address=self.session.source.addresses):
+        for entry in (entry for entry in journal.unsettled(address=address) if only in (None, entry.id)):
             try:
                 for batch in journal.batches_of(entry.id, pending=True):
-                    result = self.session.scheduler(entry.system).was_applied(batch.change)
-                    journal.record(batch, result.applied, is_inferred=True)
+                    self._settle_batch(entry, batch)
             except StateError:
                 raise
             except UnjamError:
@@ -120,6 +141,17 @@ class Repairer:
             else:
                 settled.append(journal.finish(entry.id, entry.outcome, entry.detail))
         return settled
+
+    def _settle_batch(self, entry: Entry, batch: Batch) -> None:
+        was_applied = self.session.scheduler(entry.system).was_applied
+        if entry.undoes and (undone := self.journal.batch_undone_by(batch)):
+            left = unless_damaged(was_applied, undone.change)
+            self.journal.record_undo(
+                undone, entry.id, batch.id, [*{*undone.in_force} - {*left.applied}] if left else ()
+            )
+        else:
+            result = unless_damaged(was_applied, batch.change) or Result()
+            self.journal.record(batch, result.applied, is_inferred=True)
 
     def _was_repaired_since_scan(self, finding: Finding) -> bool:
         """Where the store hides repairs, a row that was released and is running again looks just as it did."""
@@ -180,9 +212,16 @@ class Repairer:
         return journal.finish(entry.id, if_none_applied, detail or "Nothing was left to change.")
 
 
-def obstacle_to_undoing(entry: Entry, address: str) -> str | None:
-    if entry.address != address:
-        return f"it was made on another store: {entry.address}, not {address}"
+def unless_damaged(use: Callable[..., T], change: Change, *more: Any) -> T | None:
+    """None if the archive does not hold what its scheduler put there."""
+    try:
+        return use(change, *more) if change.archive else None
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        log.debug("reading an archive", exc_info=error)
+        return None
+
+
+def obstacle_to_undoing(entry: Entry) -> str | None:
     if entry.outcome == UNDER_WAY:
         return "it is still under way, or the store cannot be asked how it ended"
     if entry.undoes:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Any
 
-from msgspec import msgpack
+from msgspec import DecodeError, msgpack
 from sqlalchemy import ColumnElement, Connection, Engine, select
 
 from unjam.base.clock import utcnow
@@ -24,6 +24,7 @@ Wanted = str | tuple[str, ...]  # A value of a field, or any of several.
 LARGEST_ID = 2**31 - 1
 # A change whose archive has this key, set to False, is one that there is no way to take back.
 REVERSIBLE = "reversible"
+UNDOES = "undoes_batch"
 
 
 @dataclass(frozen=True)
@@ -71,14 +72,25 @@ class Journal:
             if not applied and not is_inferred:
                 connection.execute(archives.delete().where(archives.c.batch_id == batch.id))
 
-    def record_undo(self, batch: Batch, undo_id: int, restored: Sequence[str]) -> None:
-        in_force = sorted(set(batch.in_force) - set(restored), key=batch.in_force.index)
+    def stage_undo(self, batch: Batch, undo_id: int) -> int:
+        """Notes which batch an undo is at, so that it can be settled if it is cut short."""
+        return self.stage(undo_id, Change((), {UNDOES: batch.id})).id
+
+    def record_undo(self, batch: Batch, undo_id: int, note_id: int, restored: Sequence[str]) -> tuple[str, ...]:
+        """Gives those that it counts: another undo may have recorded the same ones first."""
+        this = batches.c.id == batch.id
         with transaction(self.engine) as connection:
-            connection.execute(batches.update().where(batches.c.id == batch.id).values(in_force=in_force))
-            count_in(connection, undo_id, restored, len(restored))
+            update_entry(connection, batch.entry_id)  # Its lock keeps two undos apart.
+            before, gone = connection.execute(select(batches.c.in_force).where(this)).scalar_one(), set(restored)
+            counted = tuple(record_id for record_id in before if record_id in gone)
+            connection.execute(batches.update().where(this).values(in_force=[i for i in before if i not in gone]))
+            connection.execute(archives.delete().where(archives.c.batch_id == note_id))
+            connection.execute(batches.delete().where(batches.c.id == note_id))
+            count_in(connection, undo_id, counted, len(counted))
             rest = select(batches.c.id).where(batches.c.entry_id == batch.entry_id, batches.c.in_force != ())
-            if connection.scalar(rest.limit(1)) is None:
+            if counted and connection.scalar(rest.limit(1)) is None:
                 update_entry(connection, batch.entry_id, can_undo=False, undone_by=undo_id)
+        return counted
 
     def finish(self, entry_id: int, outcome: str, detail: str = "") -> Entry:
         with transaction(self.engine) as connection:
@@ -124,24 +136,33 @@ class Journal:
 
     def batches_of(self, entry_id: int, *, pending: bool) -> Iterator[Batch]:
         """The pending ones, or those in force. Newest first, and one in memory at a time."""
-        wanted = batches.c.is_pending if pending else batches.c.in_force != ()
-        query = select(batches.c.id, batches.c.ids, batches.c.in_force, archives.c.archive)
-        query = query.join(archives, archives.c.batch_id == batches.c.id).where(batches.c.entry_id == entry_id, wanted)
+        wanted = (batches.c.entry_id == entry_id, batches.c.is_pending if pending else batches.c.in_force != ())
         last = LARGEST_ID
-        while True:
-            with transaction(self.engine) as connection:
-                row = connection.execute(
-                    query.where(batches.c.id < last).order_by(batches.c.id.desc()).limit(1)
-                ).first()
-            if row is None:
-                return
-            last = row.id
-            yield Batch(row.id, entry_id, Change(row.ids, msgpack.decode(row.archive)), row.in_force)
+        while batch := self._newest_batch(*wanted, batches.c.id < last):
+            last = batch.id
+            yield batch
+
+    def batch_undone_by(self, note: Batch) -> Batch | None:
+        return self._newest_batch(batches.c.id == note.change.archive.get(UNDOES))
+
+    def _newest_batch(self, *conditions: ColumnElement[bool]) -> Batch | None:
+        query = select(batches, archives.c.archive).outerjoin(archives, archives.c.batch_id == batches.c.id)
+        with transaction(self.engine) as connection:
+            row = connection.execute(query.where(*conditions).order_by(batches.c.id.desc()).limit(1)).first()
+        return Batch(row.id, row.entry_id, Change(row.ids, decoded(row.archive)), row.in_force) if row else None
 
     def _select(self, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Entry]:
         query = select(*(entries.c[name] for name in ENTRY_FIELDS)).where(*conditions).order_by(entries.c.id.desc())
         with transaction(self.engine) as connection:
             return [Entry(**row) for row in connection.execute(query.limit(limit)).mappings()]
+
+
+def decoded(archive: Any) -> dict[str, Any]:
+    """Empty if it is damaged or gone."""
+    try:
+        return msgpack.decode(archive, type=dict[str, Any])
+    except (DecodeError, TypeError, ValueError, RecursionError):
+        return {}
 
 
 def having(wanted: dict[str, Wanted]) -> list[ColumnElement[bool]]:

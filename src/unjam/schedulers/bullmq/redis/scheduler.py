@@ -95,6 +95,9 @@ class BullMQ(Scheduler[RedisStore, Application]):
     def undo(self, change: Change, ids: Sequence[str]) -> Result:
         return self.repairs.undo(change, ids)
 
+    def holds_data_of(self, change: Change) -> bool:
+        return self.repairs.holds_data_of(change)
+
     def close(self) -> None:
         if "repairs" in vars(self):
             self.repairs.close()

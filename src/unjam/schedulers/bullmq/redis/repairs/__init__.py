@@ -10,7 +10,12 @@ from unjam.model.retry import FailedJob
 from unjam.schedulers.bullmq import targets
 from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.redis.repairs import flow, removals, retries, schedules
-from unjam.schedulers.bullmq.redis.repairs.fingerprint import IdsAddedSince, fingerprint_of, is_the_same_queue
+from unjam.schedulers.bullmq.redis.repairs.fingerprint import (
+    IdsAddedSince,
+    continues,
+    fingerprint_of,
+    is_the_same_queue,
+)
 from unjam.schedulers.bullmq.redis.repairs.queue import AGAIN, DONE, Argument, Queue
 from unjam.schedulers.bullmq.redis.repairs.scripts import Scripts
 from unjam.schedulers.bullmq.redis.repairs.write import Batch, Write
@@ -94,6 +99,10 @@ class Repairs:
     def _write_of(self, queue: Queue, change: Change) -> Write:
         writes = {write.script: write for _, write in self.repairs.values()}
         return writes[change.archive["write"]](queue, change.archive["witness"])
+
+    def holds_data_of(self, change: Change) -> bool:
+        with self._reaching(change.archive, probe=True) as queue:
+            return continues(queue, change.archive["witness"])
 
     def _used_again(self, write: Write, items: Batch, ids: Sequence[str]) -> dict[str, str]:
         """A job that has come and gone leaves only events, and the old record would block its id anew."""

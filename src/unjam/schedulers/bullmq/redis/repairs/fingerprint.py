@@ -4,7 +4,8 @@ Redis has no identity that outlasts a restart. A queue has: its id counter never
 stream until enough later ones have pushed it out.
 """
 
-from typing import Any, Self, TypedDict
+import re
+from typing import Any, NotRequired, Self, TypedDict
 
 from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.repairs.queue import PAGE, Queue
@@ -18,6 +19,7 @@ class QueueFingerprint(TypedDict):
     counter: int
     last_event: bytes | None
     events_added: int | None  # Redis 6 does not count them.
+    history: NotRequired[str | None]  # The server's replication id, and the database.
 
 
 def stream_of(queue: Queue) -> dict[bytes, Any]:
@@ -31,7 +33,21 @@ def fingerprint_of(queue: Queue) -> QueueFingerprint:
         "counter": parse_int(queue.ask("GET", "id")) or 0,
         "last_event": stream[b"last-generated-id"] if stream.get(b"length") else None,
         "events_added": stream.get(b"entries-added"),
+        "history": next(iter(histories_of(queue)), None),
     }
+
+
+def histories_of(queue: Queue) -> list[str]:
+    """A promoted replica keeps its former master's replication id as its second."""
+    (info,) = queue.connection.call(("INFO", "replication"), near=queue.key("meta"), optional=True)
+    ids = re.findall(rb"master_replid2?:(\w*[^0\s]\w*)", info) if isinstance(info, bytes) else []
+    return [f"{each.decode()}/{queue.connection.database}" for each in ids]
+
+
+def continues(queue: Queue, then: QueueFingerprint) -> bool:
+    """At another address it takes proof: any busy queue of that name has a higher counter and a trimmed stream."""
+    event = then["last_event"]
+    return bool(event and queue.ask("XRANGE", "events", event, event)) or then.get("history") in histories_of(queue)
 
 
 def is_the_same_queue(queue: Queue, then: QueueFingerprint) -> bool:

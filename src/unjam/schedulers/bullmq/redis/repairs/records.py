@@ -1,10 +1,10 @@
 """A job as the journal keeps it: all that removing it deletes."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import TypedDict
 
 from unjam.schedulers.bullmq.keys import State
-from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.repairs.queue import PAGE, Argument, Queue, flat, listing
 from unjam.stores.redis.connection import pairs, raw, text
 
@@ -13,6 +13,7 @@ BULKY_FIELDS = ("data", "returnvalue", "stacktrace")
 # A script that compared more than this would hold the server for too long.
 LARGEST_COMPARED = 128 * 1024
 MAX_LINES_COMPARED = 100
+TIMES = itemgetter(b"timestamp", b"processedOn", b"finishedOn")
 
 
 class Record(TypedDict):
@@ -26,11 +27,11 @@ class Record(TypedDict):
 
 def read_records(queue: Queue, places: Mapping[str, dict[State, bytes]]) -> Iterator[list[Record]]:
     """In groups that are small in bytes."""
-    sizes = queue.read(("HSTRLEN", queue.key(job_id), field) for job_id in places for field in BULKY_FIELDS)
+    keys = [queue.key(job_id) for job_id in places]
     group: list[str] = []
     weight = 0
-    for number, job_id in enumerate(places):
-        size = sum(filter(None, sizes[number * len(BULKY_FIELDS) : (number + 1) * len(BULKY_FIELDS)]))
+    for job_id, *sizes in zip(places, *(queue.read_each("HSTRLEN", keys, name) for name in BULKY_FIELDS), strict=True):
+        size = sum(filter(None, sizes))
         if group and weight + size > MAX_BYTES_IN_A_BATCH:
             yield read_group(queue, group, places)
             group, weight = [], 0
@@ -42,17 +43,17 @@ def read_records(queue: Queue, places: Mapping[str, dict[State, bytes]]) -> Iter
 
 def read_group(queue: Queue, ids: Sequence[str], places: Mapping[str, dict[State, bytes]]) -> list[Record]:
     keys = [queue.key(job_id) for job_id in ids]
-    replies = queue.read(command for key in keys for command in (("HGETALL", key), ("LLEN", key + b":logs")))
+    hashes, log_lengths = queue.read_each("HGETALL", keys), queue.read_each("LLEN", [key + b":logs" for key in keys])
     records = [
         Record(
             id=raw(job_id),
             states=places[job_id],
             fields=pairs(fields or ()),
-            logs=read_logs(queue, job_id, log_length or 0),
+            logs=read_logs(queue, job_id, log_length) if log_length else [],
             dedup_key=b"",
             dedup_expiry=None,
         )
-        for job_id, fields, log_length in zip(ids, replies[::2], replies[1::2], strict=True)
+        for job_id, fields, log_length in zip(ids, hashes, log_lengths, strict=True)
     ]
     note_dedup_keys(queue, [record for record in records if b"deid" in record["fields"]])
     return records
@@ -74,8 +75,11 @@ def note_dedup_keys(queue: Queue, records: Sequence[Record]) -> None:
 
 def is_plainly_finished(record: Record) -> bool:
     """An id is queued while finished only if it was added again over its record, which rewrites its timestamp."""
-    times = [parse_int(record["fields"].get(name)) or 0 for name in (b"timestamp", b"processedOn", b"finishedOn")]
-    return 0 < times[0] <= times[1] <= times[2] and not record["states"].keys() - {"completed", "failed"}
+    try:
+        created, started, finished = map(int, TIMES(record["fields"]))
+    except (KeyError, ValueError):
+        return False
+    return 0 < created <= started <= finished and record["states"].keys() <= {"completed", "failed"}
 
 
 def compared_lines(logs: list[bytes]) -> list[bytes]:
@@ -83,10 +87,17 @@ def compared_lines(logs: list[bytes]) -> list[bytes]:
     return last if sum(map(len, last)) <= LARGEST_COMPARED else []
 
 
+def large_fields(record: Record) -> dict[bytes, int]:
+    fields = record["fields"]
+    if max(map(len, fields.values()), default=0) <= LARGEST_COMPARED:
+        return {}
+    return {name: len(value) for name, value in fields.items() if len(value) > LARGEST_COMPARED}
+
+
 def as_arguments(record: Record, *, in_full: bool = False) -> list[Argument]:
     """As `take_record` reads them."""
     fields, logs = record["fields"], record["logs"]
-    large = {} if in_full else {name: len(value) for name, value in fields.items() if len(value) > LARGEST_COMPARED}
+    large = {} if in_full else large_fields(record)
     return [
         record["id"],
         int(is_plainly_finished(record)),
@@ -94,7 +105,7 @@ def as_arguments(record: Record, *, in_full: bool = False) -> list[Argument]:
         *flat({name: value for name, value in fields.items() if name not in large} if large else fields),
         *flat(large),
         len(logs),
-        *listing(logs if in_full else compared_lines(logs)),
+        *listing(logs if in_full or not logs else compared_lines(logs)),
         record["dedup_key"],
         record["dedup_expiry"] or "",
     ]
@@ -103,7 +114,7 @@ def as_arguments(record: Record, *, in_full: bool = False) -> list[Argument]:
 def bulk_has_changed(queue: Queue, record: Record) -> bool:
     """Reads again, just before the script, what that compares only by its length."""
     job_id, logs = text(record["id"]), record["logs"]
-    large = (name for name, value in record["fields"].items() if len(value) > LARGEST_COMPARED)
-    if any(queue.ask("HGET", job_id, name) != record["fields"][name] for name in large):
-        return True
-    return len(compared_lines(logs)) < len(logs) and read_logs(queue, job_id, len(logs)) != logs
+    for name in large_fields(record):
+        if queue.ask("HGET", job_id, name) != record["fields"][name]:
+            return True
+    return bool(logs) and len(compared_lines(logs)) < len(logs) and read_logs(queue, job_id, len(logs)) != logs

@@ -1,10 +1,11 @@
 """Removing finished records, dangling ids and stale deduplication keys."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from unjam.schedulers.bullmq import targets
 from unjam.schedulers.bullmq.failures import group_of
-from unjam.schedulers.bullmq.keys import V4_MARKER, State
+from unjam.schedulers.bullmq.keys import RUN_PREFIXES, V4_MARKER, State
 from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.repairs.queue import Argument, Queue
 from unjam.schedulers.bullmq.redis.repairs.records import Record, as_arguments, bulk_has_changed, read_records
@@ -55,24 +56,31 @@ def blocking_records(queue: Queue, target: targets.FreeIds) -> Iterator[Batch]:
 
 
 def failed_records(queue: Queue, target: targets.RemoveFailures) -> Iterator[Batch]:
-    def is_meant(job_id: str, name: bytes | None, reason: bytes | None) -> bool:
-        group = group_of(job_id, name, reason)
+    @lru_cache(maxsize=1024)
+    def is_meant(run_id: str, name: bytes | None, reason: bytes | None) -> bool:
+        """Only the id of a schedule's run says anything about its group."""
+        group = group_of(run_id, name, reason)
         if target.groups is not None:
             return group in target.groups
         return group.kind == target.kind and group not in target.excluded
 
     def is_still_meant(record: Record) -> bool:
-        fields = record["fields"]
-        return bool(fields) and is_meant(text(record["id"]), fields.get(b"name"), fields.get(b"failedReason"))
+        fields, run_id = record["fields"], text(record["id"]) if record["id"].startswith(RUN_PREFIXES) else ""
+        return bool(fields) and is_meant(run_id, fields.get(b"name"), fields.get(b"failedReason"))
 
-    for page in failures_until(queue, target.until):
-        heads = queue.read(("HMGET", queue.key(job_id), "name", "failedReason") for job_id in page)
-        meant = [job_id for job_id, head in zip(page, heads, strict=True) if head and is_meant(job_id, *head)]
-        for records in read_records(queue, {job_id: {"failed": page[job_id]} for job_id in meant}):
+    def meant() -> Iterator[tuple[str, dict[State, bytes]]]:
+        for page in failures_until(queue, target.until):
+            heads = queue.read_each("HMGET", [queue.base + job_id for job_id in page], "name", "failedReason")
+            for (job_id, score), head in zip(page.items(), heads, strict=True):
+                if head and is_meant(text(job_id) if job_id.startswith(RUN_PREFIXES) else "", *head):
+                    yield text(job_id), {"failed": score}
+
+    for places in in_batches(meant()):
+        for records in read_records(queue, dict(places)):
             yield {text(record["id"]): record for record in records if is_still_meant(record)}
 
 
-def failures_until(queue: Queue, until: int) -> Iterator[dict[str, bytes]]:
+def failures_until(queue: Queue, until: int) -> Iterator[dict[bytes, bytes]]:
     """Ids and scores, by rank from the newest down: removals then move no id past the reader, whoever makes them."""
     end = queue.ask("ZCOUNT", "failed", "-inf", until) or 0
     passed = (until + 0.5, b"")
@@ -82,7 +90,7 @@ def failures_until(queue: Queue, until: int) -> Iterator[dict[str, bytes]]:
         scored = pairs(reply).items()
         if page := [(member, score) for member, score in scored if (float(score), member) < passed]:
             passed = (float(page[0][1]), page[0][0])
-            yield {text(member): score for member, score in page}
+            yield dict(page)
         end = start
 
 

@@ -44,7 +44,7 @@ def failed_jobs(queue: Queue, context: QueueContext, since: int) -> Iterator[Fai
 
     for page in failures_since(queue, since):
         keys = [queue.base + job_id for job_id in page]
-        heads = queue.read(("HMGET", key, "name", "failedReason", "timestamp", "rjk", "gid") for key in keys)
+        heads = queue.read_each("HMGET", keys, "name", "failedReason", "timestamp", "rjk", "gid")
         children = queue.read(("EXISTS", key + b":dependencies", key + b":unsuccessful") for key in keys)
         for (raw_id, score), head, waits in zip(page.items(), heads, children, strict=True):
             if not head or not any(head):
@@ -76,8 +76,11 @@ def failures_since(queue: Queue, since: int) -> Iterator[dict[bytes, bytes]]:
             yield page
             return
         last = page[next(reversed(page))]
-        page |= dict.fromkeys(queue.ask("ZRANGEBYSCORE", "failed", last, last), last)
-        yield from map(dict, in_batches(page.items()))
+        yield {job_id: score for job_id, score in page.items() if score != last}
+        first, end = (queue.ask("ZCOUNT", "failed", "-inf", bound) for bound in (b"(" + last, last))
+        for rank in range(first, end, PAGE):  # Any number may have failed in that one millisecond.
+            tied = pairs(queue.ask("ZRANGE", "failed", rank, min(rank + PAGE, end) - 1, "WITHSCORES"))
+            yield {job_id: score for job_id, score in tied.items() if score == last}
         start = b"(" + last
 
 

@@ -38,6 +38,7 @@ def parts_of(name: str, folder: Path = FOLDER) -> list[str]:
 @cache
 def script(name: str, folder: Path = FOLDER) -> tuple[bytes, str]:
     """Its source with the shared files before it, and the digest by which Redis knows it."""
-    parts = dict.fromkeys(["_queue", *([] if folder == FOLDER else ["_layout"]), *parts_of(name, folder)])
-    source = "\n".join(text_of(part, folder) for part in parts).encode()
+    parts = dict.fromkeys(["_queue", *([] if folder == FOLDER else ["_layout"]), *parts_of(name, folder), "_steps"])
+    *shared, own, steps = (text_of(part, folder) for part in parts)
+    source = "\n".join([*shared, "local function step()", own, "end", steps]).encode()
     return source, hashlib.sha1(source, usedforsecurity=False).hexdigest()

@@ -11,7 +11,7 @@ T = TypeVar("T")
 Item = Any  # What the journal keeps about one id. A string is the reason why the id is left alone.
 Batch = dict[str, Item]
 
-MAX_IN_A_BATCH = 250
+MAX_IN_A_BATCH = 500
 
 
 class Write:

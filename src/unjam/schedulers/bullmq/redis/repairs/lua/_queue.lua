@@ -1,14 +1,15 @@
 -- Comes before every script: its arguments, and what BullMQ's own scripts expect of a queue.
 --
 -- Keys:       the queue's `meta`. The others share its prefix, and so its slot in a cluster.
--- Arguments:  1 if workers wait on `marker`, else 0; the id that the script is about; then the script's own.
---             A list is its length followed by its items. An empty string is no value.
--- Replies:    "done", or the reason why nothing was changed.
+-- Arguments:  1 if workers wait on `marker`, else 0. Then, for each step: the id that it is about, the number of the
+--             script's own arguments, and those. A list is its length followed by its items. An empty string is no value.
+-- Replies:    for each step "done", or the reason why nothing was changed. See _steps for why some may be missing.
 
 local call = redis.call
 local meta = KEYS[1]
 local base = meta:sub(1, -5)
-local uses_marker, id = ARGV[1] == "1", ARGV[2]
+local uses_marker = ARGV[1] == "1"
+local id
 
 local DONE = "done"
 local DELAY_SCALE, PRIORITY_SCALE = 4096, 4294967296
@@ -20,7 +21,8 @@ local IS_LIST = { paused = true, wait = true, active = true }
 local IS_FINISHED = { completed = true, failed = true }
 local LIST_END = 250
 
-local taken = 2
+local taken = 1
+local walked = 0 -- The items of lists that Redis has gone through.
 
 local function take()
   taken = taken + 1
@@ -29,8 +31,9 @@ end
 
 local function take_list()
   local items = {}
-  for n = 1, tonumber(take()) do items[n] = ARGV[taken + n] end
-  taken = taken + #items
+  local from = taken + 1
+  taken = from + tonumber(ARGV[from])
+  for n = 1, taken - from do items[n] = ARGV[from + n] end
   return items
 end
 
@@ -43,15 +46,26 @@ local function exists(name)
   return call("EXISTS", base .. name) == 1
 end
 
+-- Each step is about another job and looks before it writes, so a state that was once empty need not be asked again.
+local is_empty = {}
+
 -- The job's score in a set, true in a list, or false. With `ends_only`, the middle of a long list is not searched.
 local function place_in(state, job, ends_only)
+  if is_empty[state] == nil then is_empty[state] = not exists(state) end
+  if is_empty[state] then return false end
   local key = base .. state
   if not IS_LIST[state] then return call("ZSCORE", key, job) end
   local length = call("LLEN", key)
-  if length == 0 then return false end
-  local most = ends_only and length > 2 * LIST_END and LIST_END or 0
-  if call("LPOS", key, job, "RANK", -1, "MAXLEN", most) then return true end
-  return most > 0 and call("LPOS", key, job, "MAXLEN", most) ~= false
+  if length > 2 * LIST_END then
+    walked = walked + 2 * LIST_END
+    if call("LPOS", key, job, "MAXLEN", LIST_END) or call("LPOS", key, job, "RANK", -1, "MAXLEN", LIST_END) then
+      return true
+    end
+    if ends_only then return false end
+  end
+  local index = call("LPOS", key, job)
+  walked = walked + (index or length)
+  return index ~= false
 end
 
 -- The first of these states that holds the job.
@@ -68,8 +82,14 @@ local function is_live(job)
 end
 
 local function take_out(state, job, every_copy)
-  if IS_LIST[state] then return call("LREM", base .. state, every_copy and 0 or -1, job) end
-  return call("ZREM", base .. state, job)
+  local key = base .. state
+  if not IS_LIST[state] then return call("ZREM", key, job) end
+  if not every_copy then
+    if call("LPOS", key, job, "RANK", -1, "MAXLEN", LIST_END) then return call("LREM", key, -1, job) end
+    if call("LPOS", key, job, "MAXLEN", LIST_END) then return call("LREM", key, 1, job) end
+  end
+  walked = walked + call("LLEN", key)
+  return call("LREM", key, every_copy and 0 or 1, job)
 end
 
 -- Whether a hash has these fields and values, `more` other fields, and nothing else.
@@ -84,7 +104,9 @@ local function hash_is(key, fields, more)
   return true
 end
 
+local most_events
+
 local function emit(event, ...)
-  local most = tonumber(call("HGET", meta, "opts.maxLenEvents")) or 10000
-  call("XADD", base .. "events", "MAXLEN", "~", most, "*", "event", event, ...)
+  most_events = most_events or tostring(tonumber(call("HGET", meta, "opts.maxLenEvents")) or 10000)
+  call("XADD", base .. "events", "MAXLEN", "~", most_events, "*", "event", event, ...)
 end

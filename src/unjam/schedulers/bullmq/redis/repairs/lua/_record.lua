@@ -33,14 +33,16 @@ local function is_in_a_flow(key)
   return parent[1] or parent[2] or children > 0
 end
 
-local function obstacle_to_erasing(record)
+-- The list `unsearched` is taken to hold it.
+local function obstacle_to_erasing(record, unsearched)
   local has_hash = #record.fields > 0
   if exists(record.id .. ":lock") then return "a worker holds its lock" end
-  if has_hash and not exists(record.id) then return "it is already gone" end
-  if not has_same_content(record) then return "it has changed since it was read" end
+  if not has_same_content(record) then
+    return has_hash and not exists(record.id) and "it is already gone" or "it has changed since it was read"
+  end
   if has_hash and is_in_a_flow(record.key) then return "it has a parent or children" end
   for _, state in ipairs(STATES) do
-    local place, archived = place_in(state, record.id, record.ends_only), record.scores[state]
+    local place, archived = state == unsearched or place_in(state, record.id, record.ends_only), record.scores[state]
     if place and not archived then return "it is also in " .. state end
     if archived and not (place == true or (place and tonumber(place) == tonumber(archived))) then
       return "it is no longer in " .. state
@@ -49,13 +51,13 @@ local function obstacle_to_erasing(record)
 end
 
 -- The first write only frees memory, after which a server that is out of memory lets the script finish.
-local function erase(record)
+local function erase(record, already_left)
   local keys_removed = call("UNLINK", record.key, record.key .. ":logs")
-  local last_state
+  local last_state = "unknown"
   for _, state in ipairs(STATES) do
     if record.scores[state] then
       last_state = state
-      take_out(state, record.id, true)
+      if state ~= already_left then take_out(state, record.id, true) end
     end
   end
   if record.dedup_key and call("GET", base .. record.dedup_key) == record.id then

@@ -13,7 +13,9 @@ end
 
 local function restore(record)
   if #record.fields > 0 then call("HSET", record.key, unpack(record.fields)) end
-  for _, line in ipairs(record.logs) do call("RPUSH", record.key .. ":logs", line) end
+  for n = 1, #record.logs, 1000 do
+    call("RPUSH", record.key .. ":logs", unpack(record.logs, n, math.min(n + 999, #record.logs)))
+  end
   for state, score in pairs(record.scores) do
     if IS_LIST[state] then
       call("RPUSH", state == "active" and base .. state or ready_list(), record.id)

@@ -28,7 +28,7 @@ def schedule(task, due, every=300_000, **fields):
 
 
 def rules_for(*rows, histories=None, open_since=None, now=NOW, released=None, fronts=None, **settings):
-    logs = {name: history.as_facts(open_since) for name, history in (histories or {}).items()}
+    logs = {name: history.as_facts([open_since] if open_since else []) for name, history in (histories or {}).items()}
     source = a_source(**{"deadline": timedelta(days=365)} | settings)
     facts = facts_of(Outbox(OutboxSnapshot(now=now, rows=list(rows), fronts=fronts or {}, logs=logs), source))
     return CapRules(msgspec.structs.replace(facts, repaired=released or {}), source)

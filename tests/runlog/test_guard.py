@@ -164,7 +164,7 @@ def test_task_cancelled_while_it_takes_the_lease_leaves_nothing_held(empty):
 
 
 def test_processes_that_start_together_on_an_empty_database_never_overlap(empty, tmp_path):
-    if not empty.is_sqlite:
+    if empty.url.startswith("postgres"):
         empty.sql(f"ALTER DATABASE {empty.url.rpartition('/')[2]} SET default_transaction_isolation = serializable")
     arguments = CONTENDER, empty.url, tmp_path / "inside"
     with process(*arguments) as a, process(*arguments) as b, process(*arguments) as c:
@@ -217,6 +217,26 @@ def test_run_that_was_overtaken_knows_it_and_does_not_free_the_new_runs_lease(em
         wait_until(lambda: "lost its lease" in holder.stderr.readline())
         assert holder.communicate("\n")[0] == "True\n"
         assert runs_now(empty) is None
+        assert empty.sql(RUNS) == [("FAILED", "the run lost its lease, and was told to stop"), ("RUNNING", None)]
+        assert empty.sql("SELECT last_success_at FROM unjam_guard_jobs") == [(None,)]
+
+
+@pytest.mark.parametrize(("looks", "status"), [(True, "FAILED"), (False, "SUCCESS")])
+def test_lapsed_lease_fails_a_run_only_if_the_job_was_told(sqlite, looks, status):
+    with guard("nightly", sqlite.url, lease="1h") as run:
+        assert not run.lost
+        run._held_until = 0
+        assert not looks or run.lost
+    assert sqlite.sql("SELECT status FROM unjam_guard_runs") == [(status,)]
+
+
+@pytest.mark.parametrize("schedule", [{"every": "1d"}, {"cron": "0 3 1 1 *", "timezone": "UTC"}], ids=["every", "cron"])
+def test_second_instance_skips_a_tick_that_is_over_only_if_asked(empty, schedule):
+    once, plain = (guard("nightly", empty.url, once_per_tick=flag, **schedule)(lambda: True) for flag in (True, False))
+    assert [once(), once(), plain()] == [True, None, True]
+    empty.sql("UPDATE unjam_guard_jobs SET last_started_at = ?", ago("400d"))
+    assert [once(), once()] == [True, None]
+    assert empty.sql(RUNS) == [("SUCCESS", None)] * 3
 
 
 def test_guarded_job_with_a_schedule_that_is_not_started_is_overdue(empty):
@@ -295,6 +315,7 @@ def test_later_format_is_migrated_to_and_an_earlier_release_refuses_it(empty, mo
         ({"cron": "0 3 * * *"}, "timezone"),
         ({"cron": "61 * * * *", "timezone": "UTC"}, "cannot be used"),
         ({"cron": "* * * * *", "every": "1m"}, "either"),
+        ({"once_per_tick": True}, "needs the schedule"),
         ({"lease": "0s"}, "at least 1s"),
         ({"every": 60}, "not a duration"),
     ],

@@ -109,7 +109,7 @@ def test_job_without_a_known_schedule_is_said_not_to_be_watched(log):
         log.log(job, "SUCCESS", ago("20d"), "1s")
     assert notes(log.scan()).startswith("No schedule is stored for export and import,")
     log.deploy(OUTBOX).schedule("import", ahead("1m"))
-    assert notes(log.scan()).startswith("No schedule is stored for export,")
+    assert "No schedule is stored for export," in notes(log.scan())
 
 
 def test_failure_counts_even_if_its_error_is_not_read(sqlite, monkeypatch):
@@ -236,7 +236,7 @@ def with_runs(store, *rows, key="integer", text="text"):
 
 
 def test_runs_with_binary_keys_padded_words_and_an_empty_end_are_closed_and_put_back(empty):
-    key = "blob" if empty.is_sqlite else "bytea"
+    key = "bytea" if empty.url.startswith("postgres") else "blob"
     before = with_runs(empty, (b"\xff\x01", ago("2h")), key=key, text="char(10)").dump("runs")
     entry = empty.repair("orphaned-run", job="sync", run_tables=(PLAIN,))
     assert (entry.outcome, entry.ids) == ("force-closed", ("ff01",))

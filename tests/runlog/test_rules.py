@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.support.cadences import cron
 from tests.support.judging import judged
 from unjam.cron import Cadence
+from unjam.guard.lease import is_same_tick
 from unjam.schedulers.runlog.facts import facts_of
 from unjam.schedulers.runlog.rules import RunLogRules
 from unjam.schedulers.runlog.snapshot import GuardedJob, History, OpenRun, RunLogSnapshot
@@ -48,6 +49,25 @@ def test_ticks_that_fell_into_a_long_run_are_not_missed():
 @pytest.mark.parametrize(("age", "expected"), [(59 * MINUTE, []), (61 * MINUTE, ["stuck-active"])])
 def test_run_with_a_live_lease_is_never_overdue_and_hangs_past_the_limit(age, expected):
     assert kinds(guarded(Cadence(every=MINUTE), NOW - age, lease_until=NOW + SECOND)) == expected
+
+
+@pytest.mark.parametrize(
+    ("cadence", "first", "second", "is_same"),
+    [
+        (cron("5 * * * *"), 0, 1, True),
+        (cron("5 * * * *"), -2, 1, True),
+        (cron("5 * * * *"), 0, 3000, True),
+        (cron("5 * * * *"), 0, 3598, False),
+        (cron("5 * * * *"), -2, 3598, False),
+        (cron("5 * * * *"), -600, 0, False),
+        (cron("* * * * * *"), 0.3, 0.6, True),
+        (cron("* * * * * *"), 0.6, 1, False),
+        (Cadence(every=MINUTE), 0, 30, True),
+        (Cadence(every=MINUTE), 5, 60, False),
+    ],
+)
+def test_starts_share_a_tick_even_if_one_is_early_or_late(cadence, first, second, is_same):
+    assert is_same_tick(cadence, NOW + first * SECOND, NOW + second * SECOND) == is_same
 
 
 moments = st.timedeltas(-2 * HOUR, 5 * HOUR).map(lambda age: NOW - age)

@@ -9,7 +9,8 @@ from sqlalchemy import create_engine
 from tests.sql.store import OUTBOX, ago
 from unjam.schedulers.cap.queries import Messages
 from unjam.schedulers.runlog import queries
-from unjam.schedulers.runlog.logs import PIPELINE_LOG, Log
+from unjam.schedulers.runlog.finding_logs import PIPELINE_LOG
+from unjam.schedulers.runlog.log import Log
 from unjam.stores.sql.backends.hana import Hana
 from unjam.stores.sql.database import Database
 from unjam.stores.sql.edits import Edit, Edits, encode_values, holds
@@ -26,9 +27,10 @@ STATEMENTS = {
     "by id": MESSAGES.by_id(["x"]),
     "groups": MESSAGES.row_groups(IS_LATE),
     "members": MESSAGES.with_attempts(10, ""),
-    "totals": queries.totals(LOG, NOW, [NOW, NOW]),
+    "totals": queries.totals(LOG, ago("0s"), [NOW, NOW]),
     "open runs": queries.open_runs(LOG),
-    "failures": queries.failures(LOG, [NOW]),
+    "failures": queries.failures(LOG, [NOW], [NOW]),
+    "sequences": queries.sequences(LOG, ["x"]),
 }
 
 
@@ -41,7 +43,9 @@ def compiled(statement):
 def test_statement_quotes_its_names_and_uses_nothing_that_hana_lacks(name):
     sql = compiled(STATEMENTS[name])
     assert re.search(r'FROM "A1B2"\."(CDS_OUTBOX_MESSAGES|IMS_PIPELINELOG)"', sql)
-    assert not re.search(r'(?i)(?<!")\b(timestamp|partition|true|false)\b|split_part|json_extract|xmax|FOR UPDATE', sql)
+    assert not re.search(
+        r'(?i)(?<!")\b(timestamp|partition(?! BY)|true|false)\b|split_part|json_extract|xmax|FOR UPDATE', sql
+    )
     assert not re.search(r"(THEN|ELSE) \?|GROUP BY [^)]*\?.* LIMIT", sql), "HANA cannot type such a parameter"
 
 

@@ -21,6 +21,7 @@ class Cadence:
     every: timedelta | None = None
     zone: str | None = None
     dialect: Dialect | None = None  # A pattern needs one.
+    is_learned: bool = False  # From the times of its runs.
 
     def __post_init__(self) -> None:
         if self.pattern and self.dialect is None:
@@ -29,7 +30,7 @@ class Cadence:
     def __str__(self) -> str:
         if self.pattern:
             return self._with_zone(self.pattern)
-        return "unknown" if self.every is None else f"every {format_duration(self.every)}"
+        return "unknown" if self.every is None else f"{'about ' * self.is_learned}every {format_duration(self.every)}"
 
     @property
     def problem(self) -> str | None:

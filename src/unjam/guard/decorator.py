@@ -32,6 +32,7 @@ class guard:
     not run and `UnjamError` is raised.
 
     `cron` with `timezone`, or `every`, says when the job should start, so that a scan can tell that it is overdue.
+    With `once_per_tick`, a start is also skipped if another has had that tick, however that run ended.
     `lease` is how long a killed process blocks the job, and `keep` how long finished runs stay in the log.
     """
 
@@ -48,15 +49,19 @@ class guard:
         lease: str | timedelta = "30s",
         keep: str | timedelta = "30d",
         schema: str | None = None,
+        once_per_tick: bool = False,
     ) -> None:
         if not (isinstance(job, str) and 0 < len(job) <= MAX_NAME_LENGTH and job.isprintable()):
             raise UnjamError(f"a guarded job needs a name of 1 to {MAX_NAME_LENGTH} printable characters")
+        if once_per_tick and cron is None and every is None:
+            raise UnjamError(f"once_per_tick needs the schedule of {job}: give it cron or every")
         self._terms = leases.Terms(
             job=job,
             database=Database(unquoted(url), schema, may_create=True),
             cadence=cadence_of(job, cron, timezone, as_duration(every)),
             lease=at_least(SHORTEST_LEASE, lease, "lease"),
             keep=at_least(SHORTEST_LEASE, keep, "keep"),
+            once_per_tick=once_per_tick,
         )
         self._entered: dict[object, Run] = {}
 

@@ -13,6 +13,7 @@ from unjam.base.text import excerpt, printable
 from unjam.guard.lease import Lease, Terms
 
 BEATS_PER_LEASE = 4
+LOST = "the run lost its lease, and was told to stop"
 logger = logging.getLogger("unjam.runlog")
 
 
@@ -23,6 +24,7 @@ class Run:
         self._terms = terms
         self._pid = os.getpid()
         self._error: str | None = None
+        self._was_told_to_stop = False
         self._over = Event()
         self._held_until = 0.0
         self._started: Future[None] = Future()
@@ -32,8 +34,13 @@ class Run:
 
     @property
     def lost(self) -> bool:
-        """True while the lease is not known to be held, so that another run may have started."""
-        return monotonic() > self._held_until
+        """True while the lease is not known to be held, so that another run may have started.
+
+        A job that has been told so may have left work undone, and its run is recorded as failed.
+        """
+        is_lost = monotonic() > self._held_until
+        self._was_told_to_stop |= is_lost
+        return is_lost
 
     def begin(self) -> Future[None]:
         Thread(target=self._live, name=f"unjam guard of {self._terms.job}", daemon=True).start()
@@ -46,6 +53,8 @@ class Run:
             is_clean_exit = isinstance(error, SystemExit) and error.code in (None, 0)
             if error is not None and not is_clean_exit:
                 self._error = printable(excerpt("".join(traceback.format_exception_only(error))))[:2000]
+            elif self._was_told_to_stop:
+                self._error = LOST
         finally:
             self._over.set()
         return self._recorded
@@ -87,6 +96,6 @@ class Run:
             try:
                 return lease.give_back(self._error)
             except UnjamError as error:
-                if self.lost:
+                if monotonic() > self._held_until:
                     return logger.error("%s ended, and that could not be recorded: %s", self._terms.job, error)
                 sleep(min(1, self._terms.lease.total_seconds() / BEATS_PER_LEASE))

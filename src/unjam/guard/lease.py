@@ -20,9 +20,12 @@ from unjam.stores.sql.expressions import Expression, raw
 from unjam.stores.sql.tables import Table
 from unjam.stores.sql.times import read_moment
 
+EARLY_SHARE = 0.25  # Of the time between two ticks.
+EARLIEST_START = timedelta(minutes=1)
+
 
 class Busy(Refused):
-    """Another run of the job holds the lease."""
+    """Another run of the job holds the lease, or has had this tick."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +35,7 @@ class Terms:
     cadence: Cadence
     lease: timedelta
     keep: timedelta
+    once_per_tick: bool = False
 
 
 class Lease:
@@ -45,10 +49,12 @@ class Lease:
         terms, holder = self.terms, f"{socket.gethostname()}:{os.getpid()}"
         with terms.database.writing() as connection:
             self._enrol(connection)
-            other, until, _ = self._locked(connection)
+            other, until, _, last_start = self._locked(connection)
             self.started = now = now_of(connection)
             if until and until >= now:
                 raise Busy(f"{terms.job} is already running on {other}")
+            if terms.once_per_tick and last_start and is_same_tick(terms.cadence, last_start, now):
+                raise Busy(f"{terms.job} has already been started for this tick, on {other}")
             self._close_orphans(connection, now)
             run = {"id": self.run_id, "job": terms.job, "status": "RUNNING", "holder": holder, "started_at": now}
             connection.execute(insert(self.runs.clause).values(values(connection, self.runs, run)))
@@ -89,11 +95,12 @@ class Lease:
             if connection.scalar(known) is None:
                 connection.execute(insert(self.jobs.clause).values({name: self.terms.job}))
 
-    def _locked(self, connection: Connection) -> tuple[str | None, datetime | None, str | None]:
+    def _locked(self, connection: Connection) -> tuple[str | None, datetime | None, str | None, datetime | None]:
         jobs = self.jobs
-        row = select(jobs["holder"], jobs["lease_until"], jobs["run_id"]).where(jobs["job"] == self.terms.job)
-        holder, until, run_id = connection.execute(row.with_for_update()).first() or (None, None, None)
-        return holder, read_moment(until), run_id
+        columns = (jobs[name] for name in ("holder", "lease_until", "run_id", "last_started_at"))
+        row = select(*columns).where(jobs["job"] == self.terms.job)
+        holder, until, run_id, started = connection.execute(row.with_for_update()).first() or (None, None, None, None)
+        return holder, read_moment(until), run_id, read_moment(started)
 
     def _close_orphans(self, connection: Connection, now: datetime) -> None:
         still_open = select(self.runs["id"], self.runs["started_at"]).where(self._runs_that_are("RUNNING"))
@@ -112,6 +119,18 @@ class Lease:
     def _set_job(self, connection: Connection, **changed: object) -> None:
         statement = update(self.jobs.clause).where(self.jobs["job"] == self.terms.job)
         connection.execute(statement.values(values(connection, self.jobs, changed)))
+
+
+def is_same_tick(cadence: Cadence, last_start: datetime, now: datetime) -> bool:
+    """A start may come a little early, since a scheduler's clock is not the database's."""
+    if cadence.every:
+        return now - last_start < cadence.every * (1 - EARLY_SHARE)
+    tick = cadence.next_after(last_start)
+    following = tick and cadence.next_after(tick)
+    if not (tick and following):
+        return False
+    early = min(EARLIEST_START, (following - tick) * EARLY_SHARE)
+    return now < (following if tick - last_start <= early else tick) - early
 
 
 def schedule_of(cadence: Cadence) -> dict[str, object]:

@@ -124,7 +124,8 @@ def with_deadlines(
     late = [(s, severity) for key in owed if (severity := severity_of(s := rules.schedules[key], owed[key], rules))]
     if not late:
         return findings
-    own = grouped((f for f in findings if f.job_key and kinds[f.kind].status), lambda f: f.job_key)
+    stopping = (f for f in findings if f.job_key and (kinds[f.kind].status or rules.explains_lateness(f)))
+    own = grouped(stopping, lambda f: f.job_key)
     halts = {f.queue_key: f for f in findings if kinds[f.kind].halts}
     holders = {
         run.queue: run for run in sorted(at_work, key=lambda run: run.started, reverse=True) if run.holds != "record"

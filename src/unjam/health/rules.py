@@ -81,6 +81,10 @@ class Rules(Generic[Extra]):
         """Sees all its findings together, to link those that are one fault."""
         return findings
 
+    def explains_lateness(self, finding: Finding) -> bool:
+        """Whether a finding of a kind that does not stop its job is, this time, why that job is late."""
+        return False
+
     def stuck(self, finding: Finding, stuck: StuckRuns) -> Finding:
         return finding
 

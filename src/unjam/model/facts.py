@@ -39,6 +39,7 @@ class RunHistory(Fact, frozen=True, kw_only=True):
     last_error: str | None = None
     last_error_at: datetime | None = None
     failure_streak: int = 0  # At least this many of the latest runs failed.
+    failing_since: datetime | None = None  # In a log, the start of the first run since the last success.
     durations: Durations | None = None
     usual_gap: timedelta | None = None  # Between two starts.
     activity: dict[datetime, Tally] = field(default_factory=dict)  # The last day's runs, by hour.

@@ -1,29 +1,22 @@
 """The statements that read a run log. However long it is, only its open runs leave the database one by one."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
-from sqlalchemy import case, func, literal, null, select
+from sqlalchemy import case, func, literal, literal_column, null, or_, select
 
-from unjam.schedulers.runlog.logs import Log
-from unjam.stores.sql.expressions import Expression, Query, constant, one_of
+from unjam.schedulers.runlog.log import Log
+from unjam.stores.sql.expressions import NEVER, Expression, Query, constant, one_of
 
 MAX_OPEN_RUNS = 20_000
+MAX_NAMES = 1_000
 DURATION_CLASSES = [1000 * 2**power for power in range(17)]  # In milliseconds, up to 18 hours.
 
 
-def a_start_time(log: Log) -> Query:
-    """It shows in which form the table keeps its times."""
-    return select(log.started).where(log.started.is_not(None)).limit(1)
-
-
-def totals(log: Log, sample: object, hours: Sequence[object]) -> Query:
+def totals(log: Log, now: datetime, hours: Sequence[object]) -> Query:
     """One pass over the table: by job, status, class of duration and, for the given hours, hour of the start."""
-    duration = duration_ms(log, sample)
-    parts = [
-        log.job.label("job"),
-        log.status.label("status"),
-        duration_class(duration).label("duration_class"),
-    ]
+    duration = log.duration_ms(now)
+    parts = [log.job.label("job"), log.status.label("status"), duration_class(duration).label("duration_class")]
     if hours:
         of_the_day = [(log.started < literal(end), constant(number - 1)) for number, end in enumerate(hours)]
         parts.append(case(*of_the_day, else_=constant(len(hours) - 1)).label("hour"))
@@ -33,6 +26,7 @@ def totals(log: Log, sample: object, hours: Sequence[object]) -> Query:
     return select(
         *keys,
         func.count().label("runs"),
+        func.count(runs.c.started).label("dated"),
         func.min(runs.c.started).label("first_start"),
         func.max(runs.c.started).label("last_start"),
         func.max(runs.c.finished).label("last_finish"),
@@ -40,29 +34,53 @@ def totals(log: Log, sample: object, hours: Sequence[object]) -> Query:
     ).group_by(*keys)
 
 
-def duration_ms(log: Log, sample: object) -> Expression:
-    if log.layout.duration_ms:
-        return log.table[log.layout.duration_ms]
-    if not log.layout.finished:
-        return constant(-1)
-    return log.backend.milliseconds_between(log.started, log.finished, sample)
-
-
 def duration_class(duration: Expression) -> Expression:
     return case(*((duration < constant(limit), constant(limit)) for limit in DURATION_CLASSES))
 
 
+def sequences(log: Log, jobs: Sequence[object]) -> Query:
+    """These jobs' runs in order: by the gap before each and, for those since the last success, by status.
+
+    A run without a start is placed by its finish, and else by its id, if ids are numbers.
+    """
+    times = {"started": log.started, "finished": log.finished}
+    marks = times | ({"id": log.id} if isinstance(log.an_id, int) else {})
+    has_succeeded = case((log.is_at("succeeded"), constant(1)), else_=constant(0)).label("succeeded")
+    own = log.job.label("job"), log.status.label("status"), has_succeeded, *(marks[n].label(n) for n in marks)
+    runs = select(*own).where(log.is_a_job, one_of(log.job, jobs) if len(jobs) <= MAX_NAMES else ~NEVER).subquery()
+
+    def is_since_success(mark: Expression) -> Expression:
+        last = func.max(case((runs.c.succeeded == constant(1), mark))).over(partition_by=runs.c.job)
+        return case((or_(last.is_(None), mark > last), constant(1)), else_=constant(0))
+
+    start = log.backend.unix_ms(runs.c.started, log.a_start)
+    gap = start - func.lag(start).over(partition_by=runs.c.job, order_by=runs.c.started)
+    place = case(*((runs.c[name].is_not(None), is_since_success(runs.c[name])) for name in marks))
+    placed = select(runs, func.round(gap * literal_column("0.001")).label("gap"), place.label("is_since")).subquery()
+    is_unmet = (placed.c.succeeded == constant(0)) & (func.coalesce(placed.c.is_since, constant(1)) == constant(1))
+    shown = placed.c.job, placed.c.gap, placed.c.is_since, placed.c.started, placed.c.finished
+    rows = select(*shown, case((is_unmet, placed.c.status)).label("unmet")).subquery()
+    keys = rows.c.job, rows.c.gap, rows.c.is_since, rows.c.unmet
+    firsts = func.min(rows.c.started).label("first_start"), func.min(rows.c.finished).label("first_finish")
+    return select(*keys, *firsts, func.count().label("runs")).group_by(*keys)
+
+
 def open_runs(log: Log) -> Query:
     """A lease is read with its run: apart, a run that began or ended in between would seem to have none."""
-    key = log.table[log.layout.id]
     lease: Expression = null()
     if log.leases:
-        lease = select(log.leases["lease_until"]).where(log.leases["run_id"] == key).scalar_subquery()
-    columns = key.label("id"), log.job.label("job"), log.started.label("started"), lease.label("lease_until")
-    return select(*columns).where(log.has_status(log.layout.running)).order_by(log.started).limit(MAX_OPEN_RUNS + 1)
+        lease = select(log.leases["lease_until"]).where(log.leases["run_id"] == log.id).scalar_subquery()
+    columns = log.id.label("id"), log.job.label("job"), log.started.label("started"), lease.label("lease_until")
+    query = select(*columns).where(log.is_a_job, log.is_at("running"))
+    return query.order_by(log.started, log.id).limit(MAX_OPEN_RUNS + 1)
 
 
-def failures(log: Log, starts: Sequence[object]) -> Query:
-    error = log.backend.beginning(log.table[log.layout.error]) if log.layout.error else null()
-    columns = log.job.label("job"), log.started.label("started"), log.finished.label("finished"), error.label("error")
-    return select(*columns).where(log.has_status(log.layout.failed), one_of(log.started, starts)).limit(MAX_OPEN_RUNS)
+def failures(log: Log, starts: Sequence[object], finishes: Sequence[object]) -> Query:
+    """Those that started at one of `starts`, or have no start and finished at one of `finishes`."""
+    is_wanted = or_(
+        one_of(log.started, starts) if starts else NEVER,
+        log.started.is_(None) & one_of(log.finished, finishes) if finishes else NEVER,
+    )
+    times = log.started.label("started"), log.finished.label("finished")
+    query = select(log.job.label("job"), *times, log.error.label("error"))
+    return query.where(log.is_a_job, log.is_at("failed"), is_wanted).order_by(log.id).limit(MAX_OPEN_RUNS)

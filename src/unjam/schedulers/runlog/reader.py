@@ -2,43 +2,51 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec.structs import replace
 from sqlalchemy import Connection, Row, select
 
-from unjam.base.clock import LONGEST_DURATION, MILLISECOND, latest, to_ms
+from unjam.base.clock import LONGEST_DURATION, MILLISECOND, earliest, is_later, latest, to_ms
+from unjam.base.grouping import grouped
 from unjam.base.text import counted, excerpt, listed
 from unjam.cron import CRONTAB, Cadence
 from unjam.guard.tables import INTERRUPTED
-from unjam.model.facts import Tally
+from unjam.model.facts import Gap, Tally
 from unjam.schedulers.runlog import queries
-from unjam.schedulers.runlog.logs import LAST_RUN_COLUMNS, Found, Log, word
+from unjam.schedulers.runlog.finding_logs import LAST_RUN_COLUMNS, Found
+from unjam.schedulers.runlog.log import Log, word
+from unjam.schedulers.runlog.pace import Pace, pace_of
 from unjam.schedulers.runlog.snapshot import GuardedJob, History, OpenRun, RunLogSnapshot, shown
 from unjam.stores.sql.database import now_of
 from unjam.stores.sql.edits import encode_value
+from unjam.stores.sql.expressions import Query
 from unjam.stores.sql.tables import Table
 from unjam.stores.sql.times import read_moment, written_like
 
 MAX_GROUPS = 200_000
 MAX_ERRORS = 5_000
+BUSY_RUNS = 5_000  # A job with more has its runs sorted only once it is quiet for longer than its mean gap.
 HOUR = timedelta(hours=1)
 # Format 1 may hold a pattern of fewer than five fields.
 STORED_CRON = replace(CRONTAB, min_fields=1)
 CLOCK_SKEW = timedelta(minutes=10)
 
+Groups = dict[str | None, list[Row[Any]]]  # By job.
+
 
 class Reader:
-    def __init__(self, connection: Connection, *, with_activity: bool) -> None:
-        self.connection = connection
+    def __init__(self, connection: Connection, grace: timedelta, *, with_activity: bool) -> None:
+        self.connection, self.grace = connection, grace
         self.now = now_of(connection)  # Before the rows, so that a slow query makes nothing look older.
         this_hour = self.now.replace(minute=0, second=0, microsecond=0)
         self.hours = [this_hour - ago * HOUR for ago in range(24, -1, -1)] if with_activity else []
         self.histories: defaultdict[str, History] = defaultdict(History)
         self.open_runs: list[OpenRun] = []
         self.guarded: dict[str, GuardedJob] = {}
-        self.notes: list[str] = []
+        self.zoneless: dict[str, datetime] = {}
+        self.gaps: list[Gap] = []
 
     def read(self, found: Found) -> RunLogSnapshot:
         for log in found.logs:
@@ -53,67 +61,133 @@ class Reader:
             histories=dict(self.histories),
             open_runs=self.open_runs,
             guarded=self.guarded,
-            not_checked=[*found.not_checked, *self.notes],
+            zoneless=self.zoneless,
+            read_only=[log.table.name for log in found.logs if not log.layout.repair],
+            gaps=[*map(Gap, found.not_checked), *self.gaps],
         )
 
     def read_log(self, log: Log) -> None:
-        sample = self.connection.scalar(queries.a_start_time(log))
-        hours = [written_like(sample, hour) for hour in self.hours]
-        groups = log.backend.groups(self.connection, queries.totals(log, sample, hours).limit(MAX_GROUPS + 1))
-        if len(groups) > MAX_GROUPS:
-            self.notes.append(f"{log.table.name} names too many jobs: the job list shows only a part of it.")
-        statuses: Counter[str] = Counter()
-        last_failures: dict[str, Any] = {}
-        for group in groups:
-            statuses[word(group.status)] += group.runs
-            if name := log.name_from(group.job):
+        hours = [written_like(log.a_start, hour, log.zone) for hour in self.hours]
+        jobs, is_whole = self.by_job(log, queries.totals(log, self.now, hours))
+        if not is_whole:
+            self.gaps.append(Gap(f"{log.table.name} names too many jobs: only {len(jobs):,} are judged.", True))
+        groups = [group for own in jobs.values() for group in own]
+        named = {name: own for name, own in jobs.items() if name}
+        for name, own in named.items():
+            for group in own:
                 self.add_totals(self.histories[name], log, group)
-                if word(group.status) == word(log.layout.failed) and read_moment(group.last_start):
-                    starts = last_failures.get(name, group.last_start), group.last_start
-                    last_failures[name] = max(starts, key=lambda start: read_moment(start) or self.now)
-        if last_failures:
-            self.read_failures(log, list(last_failures.values())[:MAX_ERRORS])
-        if word(log.layout.running) in statuses or len(groups) > MAX_GROUPS:
+        self.read_failures(log, named)
+        if in_question := {name: own for name, own in named.items() if self.needs_order(name, log, own)}:
+            self.read_sequences(log, in_question)
+        if not is_whole or any(log.stages.get(word(group.status)) == "running" for group in groups):
             self.read_open_runs(log)
-        for name, start in last_failures.items():  # Where its row was not found again, the failure still counts.
-            self.histories[name].note_error(read_moment(start), None)
-        self.note_unknown_rows(log, groups, statuses)
-        self.note_odd_times(log, [time for group in groups for time in (group.first_start, group.last_start)])
+        self.note_unknown_rows(log, groups)
+        self.note_odd_times(log, groups)
+
+    def by_job(self, log: Log, query: Query) -> tuple[Groups, bool]:
+        """The groups, and whether they are all. Past the cap they are of the first jobs by name, each in full."""
+        rows = log.backend.groups(self.connection, query.limit(MAX_GROUPS + 1))
+        if not (is_whole := len(rows) <= MAX_GROUPS):
+            rows = self.connection.execute(query.order_by(query.selected_columns.job).limit(MAX_GROUPS + 1)).all()
+            rows = [row for row in rows if row.job != rows[-1].job]
+        return grouped((row for row in rows if not log.is_retired(row.job)), lambda r: log.name_from(r.job)), is_whole
 
     def add_totals(self, history: History, log: Log, group: Row[Any]) -> None:
-        history.runs += group.runs
-        history.first_start = min(filter(None, (history.first_start, read_moment(group.first_start))), default=None)
-        history.last_start = latest(history.last_start, read_moment(group.last_start))
-        succeeded, failed = (word(group.status) == word(status) for status in (log.layout.succeeded, log.layout.failed))
-        if succeeded:
-            history.last_success = latest(
-                history.last_success, *map(read_moment, (group.last_start, group.last_finish))
-            )
+        stage = log.stages.get(word(group.status))
+        first, last, end = (log.moment(t, self.now) for t in (group.first_start, group.last_start, group.last_finish))
+        is_ahead = last is not None and last - self.now > CLOCK_SKEW
+        history.is_in_doubt |= (group.dated > 0 and last is None) or (is_ahead and stage == "succeeded")
+        history.table, history.runs = log.table.name, history.runs + group.runs
+        history.first_start = earliest(history.first_start, first)
+        history.last_start = latest(history.last_start, None if is_ahead else last)
+        if stage == "succeeded":
+            history.last_good_start = latest(history.last_good_start, last)
+            history.last_success = latest(history.last_success, last, end)
             if (longest := as_duration(group.longest)) is not None:
                 history.durations.append((longest, group.runs))
-        if self.hours and group.hour >= 0 and (succeeded or failed) and read_moment(group.last_start):
-            so_far = history.activity.get(self.hours[group.hour], Tally())
-            tally = Tally(so_far.succeeded + succeeded * group.runs, so_far.failed + failed * group.runs)
-            history.activity[self.hours[group.hour]] = tally
+        if self.hours and group.hour >= 0 and last and stage in ("succeeded", "failed"):
+            succeeded, failed = history.activity.get(self.hours[group.hour], Tally())
+            more = (
+                Tally(succeeded + group.runs, failed) if stage == "succeeded" else Tally(succeeded, failed + group.runs)
+            )
+            history.activity[self.hours[group.hour]] = more
 
-    def read_failures(self, log: Log, starts: Sequence[object]) -> None:
-        """An orphan failed when its process died, not when its row was closed."""
-        for row in self.connection.execute(queries.failures(log, starts)):
-            if name := log.name_from(row.job):
-                at = (row.error != INTERRUPTED and read_moment(row.finished)) or read_moment(row.started)
-                self.histories[name].note_error(at, row.error and excerpt(str(row.error)))
+    def read_failures(self, log: Log, jobs: dict[str, list[Row[Any]]]) -> None:
+        """Each job's last error. The failure counts even where its row is not found again."""
+        starts: list[object] = []
+        finishes: list[object] = []
+        for name, own in sorted(jobs.items()):
+            failed = [group for group in own if log.stages.get(word(group.status)) == "failed"]
+            finishes += [group.last_finish for group in failed if group.dated < group.runs and group.last_finish]
+            if known := {at: group.last_start for group in failed if (at := log.moment(group.last_start, self.now))}:
+                self.histories[name].note_error(max(known), None)
+                starts.append(known[max(known)])
+        query = queries.failures(log, starts[:MAX_ERRORS], finishes[:MAX_ERRORS])
+        for row in self.connection.execute(query) if starts or finishes else ():
+            if (job := log.name_from(row.job)) in jobs:
+                history, started = self.histories[job], log.moment(row.started, self.now)
+                # An orphan failed when its process died, not when its row was closed.
+                is_old = row.error == INTERRUPTED or (started and is_later(history.last_good_start, started))
+                ended = None if is_old else log.moment(row.finished, self.now)
+                history.note_error(latest(started, ended), row.error and excerpt(str(row.error)))
+
+    def needs_order(self, name: str, log: Log, groups: Sequence[Row[Any]]) -> bool:
+        """Whether the totals leave open how the job fares. If not, they give its pace."""
+        history = self.histories[name]
+        for group in groups:
+            is_unmet = log.stages.get(word(group.status)) in ("failed", None)
+            if is_unmet and (
+                group.dated < group.runs or is_later(log.moment(group.last_start), history.last_good_start)
+            ):
+                return True
+        if (mean := history.mean_gap) is None or history.last_start is None:
+            return False
+        if history.runs <= BUSY_RUNS or self.now - history.last_start > mean + self.grace:
+            return True
+        history.pace = Pace(mean, mean, is_regular=True)
+        return False
+
+    def read_sequences(self, log: Log, jobs: dict[str, list[Row[Any]]]) -> None:
+        stored_names = list({group.job: None for own in jobs.values() for group in own})
+        found, is_whole = self.by_job(log, queries.sequences(log, stored_names))
+        if not is_whole:
+            self.gaps.append(Gap(f"{log.table.name} has too many uneven runs to follow for every job."))
+        for name in jobs:
+            history, gaps = self.histories[name], Counter[int]()
+            history.is_in_doubt |= name not in found
+            for group in found.get(name, ()):
+                if group.gap is not None and 0 <= group.gap <= LONGEST_DURATION.total_seconds():
+                    gaps[int(group.gap)] += group.runs
+                if group.unmet is not None:
+                    self.add_unmet(history, log, group)
+            history.pace = pace_of(gaps)
+
+    def add_unmet(self, history: History, log: Log, group: Row[Any]) -> None:
+        """Runs since the last success."""
+        stage = log.stages.get(word(group.unmet))
+        at = log.moment(group.first_start, self.now) or log.moment(group.first_finish, self.now)
+        if stage == "failed" and group.is_since is None and history.last_success:
+            history.has_undated_failure = True
+        elif stage == "failed":
+            history.failures += group.runs
+            history.failing_since = earliest(history.failing_since, at)
+            history.note_error(at, None)
+        elif stage is None and at and at <= self.now:
+            history.unmapped[word(group.unmet)] = history.unmapped.get(word(group.unmet), 0) + group.runs
+            history.failing_since = earliest(history.failing_since, at)
 
     def read_open_runs(self, log: Log) -> None:
-        rows = self.connection.execute(queries.open_runs(log)).all()
+        rows, table = self.connection.execute(queries.open_runs(log)).all(), log.table.name
         if len(rows) > queries.MAX_OPEN_RUNS:
-            self.notes.append(f"{log.table.name}: only the oldest {queries.MAX_OPEN_RUNS:,} open runs are counted.")
+            sentence = f"{table}: only the oldest {queries.MAX_OPEN_RUNS:,} open runs are counted."
+            self.gaps.append(Gap(sentence, hides_kinds=("orphaned-run",)))
         undated = []
-        for row in rows[: queries.MAX_OPEN_RUNS]:
-            if (started := read_moment(row.started)) is None:
+        for row in (row for row in rows[: queries.MAX_OPEN_RUNS] if not log.is_retired(row.job)):
+            if (started := log.moment(row.started, self.now)) is None:
                 undated.append(shown(row.id))
                 continue
             run = OpenRun(
-                table=log.table.name,
+                table=table,
                 id=shown(row.id),
                 key=encode_value(row.id if isinstance(row.id, int | bytes) else str(row.id)),
                 job=log.name_from(row.job),
@@ -123,26 +197,30 @@ class Reader:
             )
             self.open_runs.append(run)
         if undated:
-            self.notes.append(f"{log.table.name}: open runs whose start time cannot be read: {listed(undated)}.")
+            self.gaps.append(Gap(f"{table}: open runs whose start time cannot be read: {listed(undated)}."))
 
-    def note_unknown_rows(self, log: Log, groups: Sequence[Row[Any]], statuses: Counter[str]) -> None:
+    def note_unknown_rows(self, log: Log, groups: Sequence[Row[Any]]) -> None:
         layout, table = log.layout, log.table.name
         if nameless := sum(group.runs for group in groups if log.name_from(group.job) is None):
             problem = f"unreadable JSON or no {layout.job_json_key}" if layout.job_json_key else "no name"
-            self.notes.append(f"{table}: {counted(nameless, 'row')} with {problem} in {layout.job}, of no known job.")
-        known = [word(status) for status in (layout.running, layout.succeeded, layout.failed)]
-        if others := sorted(statuses.keys() - set(known)):
-            rows = counted(sum(statuses[status] for status in others), "row")
-            self.notes.append(f"{table}: {rows} with the status {excerpt(listed(others))}, none of {listed(known)}.")
-
-    def note_odd_times(self, log: Log, starts: Sequence[object]) -> None:
-        column, moments = f"{log.table.name}: {log.layout.started}", {start: read_moment(start) for start in starts}
-        if unreadable := [str(start) for start, moment in moments.items() if start is not None and moment is None]:
-            self.notes.append(f"{column} has times that cannot be read, such as '{excerpt(min(unreadable))}'.")
-        if (last := latest(*moments.values())) and last - self.now > CLOCK_SKEW:
-            self.notes.append(
-                f"{column} has times in the future, so ages are wrong. One without a zone is taken as UTC."
+            self.gaps.append(
+                Gap(f"{table}: {counted(nameless, 'row')} with {problem} in {layout.job}, of no known job.")
             )
+        if others := [group for group in groups if word(group.status) not in log.stages]:
+            rows, known = counted(sum(group.runs for group in others), "row"), listed(list(log.stages), 10)
+            statuses = excerpt(listed(sorted({word(group.status) or "NULL" for group in others})))
+            self.gaps.append(Gap(f"{table}: {rows} with the status {statuses}, none of {known}."))
+
+    def note_odd_times(self, log: Log, groups: Sequence[Row[Any]]) -> None:
+        moments = {start: log.moment(start, self.now) for g in groups for start in (g.first_start, g.last_start)}
+        column, last = f"{log.table.name}: {log.layout.started}", latest(*moments.values())
+        if unreadable := [str(start) for start, moment in moments.items() if start is not None and moment is None]:
+            self.gaps.append(Gap(f"{column} has times that cannot be read, such as '{excerpt(min(unreadable))}'."))
+        if last and last - self.now > CLOCK_SKEW:
+            advice = " If they are local times, give the run table their `timezone`." * log.is_zone_guessed
+            self.gaps.append(Gap(f"{column} has times in the future, so ages are wrong.{advice}"))
+        if last and log.is_zone_guessed:
+            self.zoneless[log.table.name] = min(last, self.now)
 
     def read_last_runs(self, table: Table) -> None:
         for name, success, error_at, error in self.connection.execute(select(*(table[c] for c in LAST_RUN_COLUMNS))):

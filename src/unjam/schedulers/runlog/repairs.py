@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, Enum, Integer, Numeric, String, exists, inspect, select
+from sqlalchemy.types import Float
+from sqlalchemy.types import NullType as Untyped
 
 from unjam.base.clock import to_ms
 from unjam.guard import tables as guard_tables
 from unjam.guard.tables import INTERRUPTED
 from unjam.model.repair import Change, Result
-from unjam.schedulers.runlog.logs import Log
+from unjam.schedulers.runlog.log import Log
 from unjam.schedulers.runlog.snapshot import OpenRun, shown
 from unjam.stores.sql.database import Database, now_of
 from unjam.stores.sql.edits import ROWS_AT_ONCE, Edit, Edits, decode_value, encode_values
-from unjam.stores.sql.expressions import Expression, Query, one_of, raw
+from unjam.stores.sql.expressions import Expression, one_of, raw
 from unjam.stores.sql.tables import Catalog
 from unjam.stores.sql.times import read_moment, written_like
 
@@ -21,49 +23,59 @@ LARGEST_INTEGER = 2**31 - 1  # durationMs has 32 bits, which last for 24 days.
 
 
 def closings(database: Database, log: Log, runs: Sequence[OpenRun]) -> Iterator[Change]:
+    layout = log.layout
+    with database.reading() as connection:
+        names = [layout.id, layout.started, layout.status, *writable_columns(connection, log)]
     for first in range(0, len(runs), ROWS_AT_ONCE):
-        seen = {(run.id, run.started) for run in runs[first : first + ROWS_AT_ONCE]}
+        batch = runs[first : first + ROWS_AT_ONCE]
+        is_open = one_of(log.id, [decode_value(run.key) for run in batch]), log.is_a_job, log.is_at("running")
         with database.reading() as connection:
             now = now_of(connection)
-            rows = connection.execute(
-                still_open(log, [decode_value(run.key) for run in runs[first : first + ROWS_AT_ONCE]])
-            ).all()
-        records = [dict(zip(columns_of(log), row, strict=True)) for row in rows]
+            rows = connection.execute(select(*(log.table[name] for name in names)).where(*is_open)).all()
         # A table with one row for each job may by now hold a new run under the same key.
-        same_runs = [r for r in records if (shown(r[log.layout.id]), read_moment(r[log.layout.started])) in seen]
-        if same_runs:
-            yield Edits(log.table.schema, log.table.name, [closing(log, run, now) for run in same_runs]).as_change()
+        seen, records = {(run.id, run.started) for run in batch}, [dict(zip(names, row, strict=True)) for row in rows]
+        if same := [r for r in records if (shown(r[layout.id]), log.moment(r[layout.started], now)) in seen]:
+            yield Edits(log.table.schema, log.table.name, [closing(log, run, now) for run in same]).as_change()
 
 
-def columns_of(log: Log) -> list[str]:
-    layout = log.layout
-    named = (layout.id, layout.started, layout.status, layout.finished, layout.duration_ms, layout.error)
-    return [name for name in named if name]
-
-
-def still_open(log: Log, ids: Sequence[object]) -> Query:
-    columns = (log.table[name] for name in columns_of(log))
-    return select(*columns).where(one_of(log.table[log.layout.id], ids), log.has_status(log.layout.running))
+def writable_columns(connection: Connection, log: Log) -> Iterator[str]:
+    """The optional columns whose form is known. Any other is left as it is: its application may not load a guess."""
+    layout, table = log.layout, log.table
+    if not log.is_mapped:
+        yield from filter(None, (layout.finished, layout.duration_ms, layout.error))
+        return
+    declared = {c["name"].lower(): c["type"] for c in inspect(connection).get_columns(table.name, table.schema)}
+    start, finish, duration, error = (
+        declared.get((name or "").lower())
+        for name in (layout.started, layout.finished, layout.duration_ms, layout.error)
+    )
+    if layout.finished and (read_moment(log.a_finish) or repr(finish) == repr(start)):
+        yield layout.finished
+    if layout.duration_ms and isinstance(duration, Integer | Numeric | Float | Untyped):
+        yield layout.duration_ms
+    takes_text = isinstance(error, String) and not isinstance(error, Enum) and (error.length or 99) >= len(INTERRUPTED)
+    if layout.error and (takes_text or isinstance(error, Untyped)):
+        yield layout.error
 
 
 def closing(log: Log, record: dict[str, object], now: datetime) -> Edit:
     layout, started = log.layout, record[log.layout.started]
-    began = read_moment(started) or now
+    began = log.moment(started, now) or now
     ended = max(now.replace(microsecond=0), began)  # No column rounds a whole second, so undo can recognise it.
     ending = {
-        layout.status: layout.failed,
-        layout.finished: written_like(started, ended),
+        layout.status: layout.statuses("failed")[0],
+        layout.finished: written_like(log.a_finish if read_moment(log.a_finish) else started, ended, log.zone),
         layout.duration_ms: min(to_ms(ended - began), LARGEST_INTEGER),
         layout.error: INTERRUPTED,
     }
+    written = {name: value for name, value in ending.items() if name and name in record}
+    is_large = layout.error in written and not log.backend.compares_large_texts
     return Edit(
         id=shown(record[layout.id]),
         same=encode_values({log.table[name].name: record[name] for name in (layout.id, layout.started)}),
-        before=encode_values({log.table[name].name: record[name] for name in ending if name}),
-        after=encode_values({log.table[name].name: value for name, value in ending.items() if name}),
-        uncompared=(str(log.table[layout.error].name),)
-        if layout.error and not log.backend.compares_large_texts
-        else (),
+        before=encode_values({log.table[name].name: record[name] for name in written}),
+        after=encode_values({log.table[name].name: value for name, value in written.items()}),
+        uncompared=(str(log.table[layout.error].name),) if layout.error and is_large else (),
     )
 
 

@@ -2,18 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property
 
-from unjam.base.clock import format_duration, format_relative
+from unjam.base.clock import format_duration, format_relative, is_later
 from unjam.base.errors import Refused
-from unjam.base.text import counted
+from unjam.base.text import counted, excerpt, listed, non_empty
 from unjam.health.limits import describe_limit
-from unjam.health.rules import Overdue, Rules, StuckRuns
+from unjam.health.rules import Missed, Overdue, Rules, StuckRuns
 from unjam.health.runs import about, by_job, is_stuck
-from unjam.model.facts import ActiveRun, Schedule
+from unjam.model.facts import ActiveRun, FailureGroup, Schedule
 from unjam.model.repair import Repair
 from unjam.model.report import Finding
 from unjam.schedulers.runlog.snapshot import OpenRun, RunLogSnapshot
+
+MAY_BE_ALIVE = "It may still be running. Closing its row stops nothing, and the application may then start another."
+FURTHEST_WEST = timedelta(hours=12)
+LOCAL_TIMES = (
+    "The times in {} have no zone and are taken as UTC. Set the run table's `timezone`, also if that is right."
+)
 
 
 class RunLogRules(Rules[RunLogSnapshot]):
@@ -51,15 +58,73 @@ class RunLogRules(Rules[RunLogSnapshot]):
         how_many = (
             f"{len(runs):,} runs that have been RUNNING for up to" if runs[1:] else "a run that has been RUNNING for"
         )
+        is_doubtful = self.may_be_young(runs[-1])
+        repair = self.force_close(runs)
+        if is_doubtful:
+            repair = replace(repair, safety="confirm", stakes=f"In a table of local times it is young. {MAY_BE_ALIVE}")
+        is_read_only = oldest.scope in self.facts.extra.read_only
         return replace(
             finding,
             kind="orphaned-run",
             summary=f"{oldest.job or 'A job whose name cannot be read'} has {how_many} {self.age(oldest.started)}",
-            details=(f"{why} The log is {oldest.scope}.", effect),
+            details=non_empty(
+                f"{why} The log is {oldest.scope}.", effect, LOCAL_TIMES.format(oldest.scope) if is_doubtful else None
+            ),
             evidence={"table": oldest.scope, "last_success": success, **finding.evidence},
-            next_step="",
-            repair=self.force_close(runs),
+            next_step="End the run with its scheduler's own tools: the table has `repair = false`." * is_read_only,
+            repair=None if is_read_only else repair,
         )
+
+    def may_be_young(self, run: ActiveRun) -> bool:
+        """Whether it is within its limit in a zone that the table's times allow: none of them can lie ahead."""
+        if (newest := self.facts.extra.zoneless.get(run.scope)) is None:
+            return False
+        return max(newest, self.now - FURTHEST_WEST) - run.started <= self.limit(run).duration
+
+    def explains_lateness(self, finding: Finding) -> bool:
+        """An orphan does if the job has not started since."""
+        history = self.schedules[finding.job_key].history if finding.job_key in self.schedules else None
+        runs = self.runs_of.get(finding.job_key, ()) if finding.kind == "orphaned-run" else ()
+        return any(history and run.started == history.last_start and run.id in finding.ids for run in runs)
+
+    def failed(self, finding: Finding, group: FailureGroup) -> Finding:
+        history = self.schedules[group.schedule].history
+        summary = finding.summary
+        if not is_later(history.last_error_at, history.last_success):
+            summary = (
+                f"{group.job} has failed {group.count:,} times since its last success, at times that are not stored"
+            )
+        return replace(finding, summary=summary, since=history.failing_since, next_step="Fix the cause of this error.")
+
+    def missed(self, finding: Finding, missed: Missed) -> Finding:
+        schedule, log = missed.schedule, self.facts.extra
+        history, cadence = log.histories[schedule.name], schedule.cadence
+        is_silent = schedule.history.failing_since is None
+        statuses, origin = excerpt(listed(sorted(history.unmapped))), None
+        if cadence and cadence.is_learned and history.pace and is_silent:
+            origin = (
+                f"Its {history.runs:,} kept runs came {cadence}, and at most {format_duration(history.pace.longest)} "
+                "apart. `cron` or `every` in the job's settings gives its real schedule."
+            )
+        elif cadence and not cadence.is_learned:
+            origin = f"Its schedule is {cadence}" + ("." if cadence.zone or cadence.zone_free else ", read in UTC.")
+        elif is_silent:
+            origin = "`expect` lists it. `cron` or `every` in the job's settings says how often it should run."
+        newest = log.zoneless.get(history.table or "")
+        may_be_local = is_silent and newest and max(newest, self.now - FURTHEST_WEST) < missed.owed_since
+        step = finding.next_step
+        if history.unmapped:
+            step = "See what that status means, and list it under `succeeded`, `failed` or `running` of the run table."
+        elif is_silent:
+            step = "Check the scheduler that starts it. If the job is retired, add an [[ignore]] for it."
+        details = non_empty(
+            f"Its runs since then have the status {statuses}, which is not mapped." if history.unmapped else None,
+            f"It last started {self.ago(history.last_start)}." if is_silent and history.last_start else None,
+            *finding.details,
+            origin,
+            LOCAL_TIMES.format(history.table) if may_be_local else None,
+        )
+        return replace(finding, details=details, next_step=step)
 
     def force_close(self, runs: Sequence[ActiveRun]) -> Repair:
         subject = f"{counted(len(runs), 'run')} of {runs[0].job or 'an unnamed job'}"
@@ -74,14 +139,14 @@ class RunLogRules(Rules[RunLogSnapshot]):
 
     def optional_repairs(self) -> Iterator[Finding]:
         """Runs that may be alive can be closed on request, unless a lease shows that they are."""
-        stakes = "It may still be running. Closing its row stops nothing, and the application may then start another."
-        for runs in by_job([run for run in self.facts.runs if run.owner == "unknown" and not is_stuck(run, self)]):
+        young = (run for run in self.facts.runs if run.owner == "unknown" and not is_stuck(run, self))
+        for runs in by_job([run for run in young if run.scope not in self.facts.extra.read_only]):
             yield self.finding(
                 "orphaned-run",
                 "info",
                 **about(runs) | {"scope": f"young {runs[0].scope}"},
                 summary=f"{runs[0].job or 'A job'} has been RUNNING for {self.age(runs[0].started)}",
-                repair=replace(self.force_close(runs), safety="confirm", stakes=stakes),
+                repair=replace(self.force_close(runs), safety="confirm", stakes=MAY_BE_ALIVE),
             )
 
     def overdue(self, finding: Finding, overdue: Overdue) -> Finding:

@@ -10,7 +10,8 @@ from unjam.model.repair import Change, Repair, Result
 from unjam.schedulers.interface import ScanContext, Scheduler
 from unjam.schedulers.runlog import RUN_TABLES
 from unjam.schedulers.runlog.facts import facts_of
-from unjam.schedulers.runlog.logs import Found, Log, find_guard_log, find_logs
+from unjam.schedulers.runlog.finding_logs import Found, find_guard_log, find_logs
+from unjam.schedulers.runlog.log import Log
 from unjam.schedulers.runlog.past_runs import past_runs
 from unjam.schedulers.runlog.reader import Reader
 from unjam.schedulers.runlog.repairs import close_guarded_runs, closings
@@ -25,15 +26,18 @@ class RunLogs(Scheduler[SqlStore, RunLogSnapshot]):
     _logs: dict[str, Log]
 
     def find(self, connection: Connection) -> Found | None:
-        return find_logs(self.store.catalog, self.store.database.backend, self.source.option(RUN_TABLES) or ())
+        mapped = self.source.option(RUN_TABLES) or ()
+        return find_logs(connection, self.store.catalog, self.store.database.backend, mapped)
 
     def read(self, context: ScanContext) -> Facts[RunLogSnapshot] | None:
         context.progress("reading run logs")
         with self.store.reading() as connection:
             if (found := self.find(connection)) is None:
                 return None
+            found.logs = [log.with_samples(connection) for log in found.logs]
             self._logs = {log.table.name: log for log in found.logs}
-            return facts_of(Reader(connection, with_activity=context.watching).read(found), self.source)
+            reader = Reader(connection, self.source.shortest_grace, with_activity=context.watching)
+            return facts_of(reader.read(found), self.source)
 
     def past_runs(self, facts: Facts[RunLogSnapshot], job: JobQuery) -> list[PastRun]:
         with self.store.database.reading() as connection:

@@ -1,12 +1,16 @@
 """What the run logs of one database say at one moment."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from unjam.base.clock import is_later
+from unjam.base.clock import earliest, is_later
 from unjam.cron import Cadence
-from unjam.model.facts import Durations, RunHistory, Tally
+from unjam.model.facts import Durations, Gap, RunHistory, Tally
+from unjam.schedulers.runlog.pace import Pace
+
+RUNS_TO_LEARN = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,16 +30,35 @@ class OpenRun:
 class History:
     """All that the logs and last-run tables know of one job."""
 
+    table: str | None = None
     runs: int = 0
     first_start: datetime | None = None
     last_start: datetime | None = None
     last_success: datetime | None = None
+    last_good_start: datetime | None = None
     last_error: str | None = None
     last_error_at: datetime | None = None
     # Successful runs in classes of similar duration: the longest of each class, and how many it holds.
     durations: list[tuple[timedelta, int]] = field(default_factory=list)
     activity: dict[datetime, Tally] = field(default_factory=dict)
     listed_in: str | None = None  # The last-run table that says it should exist.
+    pace: Pace | None = None
+    # Its runs since the last success: when the first started, how many failed, and those of each unknown status.
+    failing_since: datetime | None = None
+    failures: int = 0
+    unmapped: dict[str, int] = field(default_factory=dict)
+    has_undated_failure: bool = False  # Nothing shows whether it came before or after the last success.
+    is_in_doubt: bool = False  # Its times cannot be trusted.
+
+    @property
+    def mean_gap(self) -> timedelta | None:
+        span = self.first_start and self.last_start and self.last_start - self.first_start
+        return span / (self.runs - 1) if span and self.runs > 1 else None
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether its runs are many and regular enough to stand for a schedule."""
+        return bool(self.runs >= RUNS_TO_LEARN and self.pace and self.pace.is_regular and self.last_start)
 
     @property
     def usual_duration(self) -> timedelta | None:
@@ -51,18 +74,23 @@ class History:
         if at and (self.last_error_at is None or at >= self.last_error_at):
             self.last_error_at, self.last_error = at, error or self.last_error or "failed, with no error recorded"
 
-    def as_facts(self, open_since: datetime | None) -> RunHistory:
-        usual, span = self.usual_duration, self.first_start and self.last_start and self.last_start - self.first_start
+    def as_facts(self, open_starts: Sequence[datetime] = ()) -> RunHistory:
+        usual, has_failed = self.usual_duration, is_later(self.last_error_at, self.last_success)
+        # A failure that a longer run outlasted with success is over, but one without a time may be the latest.
+        is_over = self.failing_since is not None and not has_failed and not self.unmapped
+        failing_since = None if is_over else self.failing_since or (self.last_error_at if has_failed else None)
+        failing_since = earliest(failing_since, *(start for start in open_starts if is_later(start, self.last_success)))
         return RunHistory(
             keeps="outcomes",
             last_start=self.last_start,
-            open_since=open_since,
+            open_since=max(open_starts, default=None),
             last_success=self.last_success,
             last_error=self.last_error,
             last_error_at=self.last_error_at,
-            failure_streak=int(is_later(self.last_error_at, self.last_success)),
+            failure_streak=0 if is_over else max(self.failures, int(has_failed)),
+            failing_since=failing_since,
             durations=None if usual is None else Durations(sum(count for _, count in self.durations), usual),
-            usual_gap=span / (self.runs - 1) if span and self.runs > 1 else None,
+            usual_gap=self.pace.usual if self.pace and self.pace.is_regular else self.mean_gap,
             activity=self.activity,
             is_logged=True,
             listed_in=self.listed_in,
@@ -89,7 +117,10 @@ class RunLogSnapshot:
     histories: dict[str, History] = field(default_factory=dict)
     open_runs: list[OpenRun] = field(default_factory=list)  # Oldest first in each table.
     guarded: dict[str, GuardedJob] = field(default_factory=dict)
-    not_checked: list[str] = field(default_factory=list)
+    # The tables whose times have no known zone, each with the latest of them.
+    zoneless: dict[str, datetime] = field(default_factory=dict)
+    read_only: list[str] = field(default_factory=list)  # The tables with `repair = false`.
+    gaps: list[Gap] = field(default_factory=list)
 
 
 def shown(id: object) -> str:

@@ -1,7 +1,7 @@
-"""Times as tables hold them: a timestamp, ISO 8601 text or a Unix time. One without a zone is in UTC."""
+"""Times as tables hold them: a timestamp, ISO 8601 text or a Unix time. One without a zone is in UTC by default."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 
 from unjam.base.clock import EPOCH, to_ms
@@ -16,7 +16,7 @@ TEXT = re.compile(r"(\d{4}-\d\d-\d\d)([T ])(\d\d:\d\d(?::\d\d)?)(\.\d+)?( ?(Z|[+
 YEARS = range(1900, 9000)
 
 
-def read_moment(value: object) -> datetime | None:
+def read_moment(value: object, zone: tzinfo = UTC, fold: int = 0) -> datetime | None:
     """None for NULL and for whatever is not a time."""
     try:
         if isinstance(value, str):
@@ -27,12 +27,19 @@ def read_moment(value: object) -> datetime | None:
         return None
     if not isinstance(value, datetime) or value.year not in YEARS:
         return None
-    return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+    return (value if value.tzinfo else value.replace(tzinfo=zone, fold=fold)).astimezone(UTC)
+
+
+def lacks_zone(value: object) -> bool:
+    written = from_text(value) if isinstance(value, str) and read_moment(value) else value
+    return isinstance(written, datetime) and written.tzinfo is None
 
 
 def from_text(text: str) -> datetime | None:
     parts = TEXT.fullmatch(text.strip())
-    return datetime.fromisoformat(parts.expand(r"\1T\3\4\6")) if parts else None
+    if not parts:
+        return None
+    return datetime.fromisoformat(parts.expand(r"\1T\3\4") + (parts[6] or "Z" * parts[5].endswith("UTC")))
 
 
 def iso_text(moment: datetime) -> str:
@@ -40,14 +47,16 @@ def iso_text(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def written_like(sample: object, moment: datetime) -> object:
+def written_like(sample: object, moment: datetime, zone: tzinfo = UTC) -> object:
     """The moment in the form of a value that its column already holds."""
     if isinstance(sample, int | float | Decimal):
         return to_ms(moment) if sample >= FIRST_UNIX_MS else type(sample)(moment.timestamp())
     if not isinstance(sample, str):
-        return moment if isinstance(sample, datetime) and sample.tzinfo else moment.astimezone(UTC).replace(tzinfo=None)
+        return (
+            moment if isinstance(sample, datetime) and sample.tzinfo else moment.astimezone(zone).replace(tzinfo=None)
+        )
     parts, written = TEXT.fullmatch(sample.strip()), read_moment(sample) and from_text(sample)
     if not (parts and written):
         return iso_text(moment)
-    local, (_, gap, _, fraction, zone, _) = moment.astimezone(written.tzinfo or UTC), parts.groups("")
-    return f"{local:%Y-%m-%d}{gap}{local:%H:%M:%S}" + f".{local:%f}".ljust(len(fraction), "0")[: len(fraction)] + zone
+    local, (_, gap, _, fraction, suffix, _) = moment.astimezone(written.tzinfo or zone), parts.groups("")
+    return f"{local:%Y-%m-%d}{gap}{local:%H:%M:%S}" + f".{local:%f}".ljust(len(fraction), "0")[: len(fraction)] + suffix

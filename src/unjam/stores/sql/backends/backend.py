@@ -119,11 +119,11 @@ class Backend(ABC):
     def member_text(self, found: object) -> str | None:
         return str(found) if found else None
 
-    def milliseconds_between(self, start: Expression, end: Expression, sample: object) -> Expression:
-        """`sample` is one of the times, as it is stored."""
+    def unix_ms(self, time: Expression, sample: object) -> Expression:
+        """`sample` is one of the column's times, as it is stored. One without a zone counts as UTC."""
         if isinstance(sample, int | float | Decimal):
-            return end - start if sample >= FIRST_UNIX_MS else (end - start) * constant(1000)
-        return (self.unix_seconds(end, sample) - self.unix_seconds(start, sample)) * constant(1000)
+            return time if sample >= FIRST_UNIX_MS else time * literal_column("1000.0")  # An integer would overflow.
+        return self.unix_seconds(time, sample) * literal_column("1000.0")
 
     @abstractmethod
     def unix_seconds(self, time: Expression, sample: object) -> Expression:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import Connection, and_, true
+from sqlalchemy import Connection, select
 
 from unjam.base.errors import NothingFound, UnjamError
 from unjam.base.text import listed
 from unjam.guard import tables as guard_tables
-from unjam.schedulers.runlog.run_table import RunTable
+from unjam.schedulers.runlog.log import Log, matching, word
+from unjam.schedulers.runlog.run_table import JobTable, RunTable
 from unjam.stores.sql.backends import Backend
-from unjam.stores.sql.expressions import Expression, raw
 from unjam.stores.sql.tables import Catalog, Table
 
 PIPELINE_LOG = RunTable(
@@ -28,48 +28,6 @@ LAST_RUN = "JobLastRun"
 LAST_RUN_COLUMNS = ("jobName", "lastSuccessAt", "lastErrorAt", "lastErrorMessage")
 
 
-@dataclass(frozen=True)
-class Log:
-    table: Table
-    layout: RunTable
-    backend: Backend
-    leases: Table | None = None  # The guard's jobs, if this is its log.
-
-    @property
-    def job(self) -> Expression:
-        column, key = self.table[self.layout.job], self.layout.job_json_key
-        return self.backend.exactly(self.backend.json_member(column, key) if key else column)
-
-    @property
-    def status(self) -> Expression:
-        return self.backend.exactly(self.table[self.layout.status])
-
-    @property
-    def started(self) -> Expression:
-        return self.table[self.layout.started]
-
-    @property
-    def finished(self) -> Expression:
-        return self.table[self.layout.finished or self.layout.started]
-
-    @property
-    def is_a_job(self) -> Expression:
-        return and_(true(), *(self.table[name] == raw(value) for name, value in self.layout.where.items()))
-
-    def has_status(self, status: str | int) -> Expression:
-        return and_(self.is_a_job, self.table[self.layout.status] == raw(status))
-
-    def name_from(self, found: object) -> str | None:
-        if self.layout.job_json_key:
-            return self.backend.member_text(found)
-        return None if found is None else word(found) or None
-
-
-def word(value: object) -> str:
-    """A status or a name, without the padding of a CHAR column."""
-    return str(value).rstrip()
-
-
 @dataclass
 class Found:
     logs: list[Log] = field(default_factory=list)
@@ -77,7 +35,7 @@ class Found:
     not_checked: list[str] = field(default_factory=list)
 
 
-def find_logs(catalog: Catalog, backend: Backend, mapped: Sequence[RunTable]) -> Found | None:
+def find_logs(connection: Connection, catalog: Catalog, backend: Backend, mapped: Sequence[RunTable]) -> Found | None:
     found = Found()
     for layout in mapped:
         table = catalog.required(layout.table)
@@ -85,7 +43,8 @@ def find_logs(catalog: Catalog, backend: Backend, mapped: Sequence[RunTable]) ->
             raise UnjamError(f"the run table {table.name} has no {listed(lacking)}; it has {listed(table.columns, 20)}")
         if any(log.table == table for log in found.logs) or table.name.lower() == guard_tables.RUNS:
             raise UnjamError(f"the run table {table.name} is mapped twice")
-        found.logs.append(Log(table, layout, backend))
+        names = job_names(connection, catalog, layout.jobs) if layout.jobs else None
+        found.logs.append(Log(table, layout, backend, names=names, is_mapped=True))
 
     unmapped = []
     for suffix, columns in ((PIPELINE_LOG.table, PIPELINE_LOG.columns), (LAST_RUN, LAST_RUN_COLUMNS)):
@@ -102,6 +61,13 @@ def find_logs(catalog: Catalog, backend: Backend, mapped: Sequence[RunTable]) ->
     if unmapped and not (found.logs or found.last_runs):
         raise NothingFound("; ".join(unmapped))
     return found if found.logs or found.last_runs else None
+
+
+def job_names(connection: Connection, catalog: Catalog, jobs: JobTable) -> dict[str, str]:
+    """A job without a name goes by its key."""
+    table = catalog.required(jobs.table)
+    rows = connection.execute(select(table[jobs.id], table[jobs.name]).where(matching(table, jobs.where)))
+    return {word(key): word(name) or word(key) for key, name in rows}
 
 
 def find_guard_log(connection: Connection, catalog: Catalog, backend: Backend) -> Found | None:

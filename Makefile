@@ -35,10 +35,11 @@ test-fast: .venv/dev-installed
 	$(BIN)/pytest -n 2 --fast $(ARGS)
 
 record: tools
+	@$(INSTALL) java quartz
 	$(BIN)/python -m scripts.record_scenes '$(ARGS)'
 
 test-all: tools
-	@$(INSTALL) mariadb pg_cron
+	@$(INSTALL) mariadb pg_cron java quartz
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal --all-releases $(ARGS)
 
 lint: .venv/dev-installed

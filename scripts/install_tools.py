@@ -1,6 +1,7 @@
 """Put the programs that the demo, the tests and the benchmarks run into .tools, unless PATH has suitable ones.
 
-usage: python -m scripts.install_tools TOOL...   (demo-server redis valkey postgres mysql mariadb pg_cron node chromium)
+usage: python -m scripts.install_tools TOOL...   (demo-server redis valkey postgres mysql mariadb pg_cron node chromium
+                                                 java quartz)
 """
 
 import asyncio
@@ -21,11 +22,13 @@ CONDA_FORGE = {
     "valkey": (programs.valkey_binary, "valkey-server >=8"),
     "postgres": (programs.postgres_folder, "postgresql >=15"),
     "mysql": (programs.mysql_binary, "mysql-server >=8"),
+    "java": (programs.java_compiler, "openjdk >=17"),
     "node": (programs.node_binary, "nodejs 24.*"),
 }
 # conda-forge lacks these. Each has what Debian's packages are called, as a pattern.
 DEBIAN = {
     "mariadb": (programs.mariadb_binary, r"^mariadb-(server|client)-core$"),
+    "quartz": (programs.quartz_jars, r"^lib(quartz2|slf4j|hikaricp|postgresql-jdbc|mariadb)-java$"),
     "pg_cron": (programs.pg_cron_folder, r"^postgresql-[0-9]+(-cron)?$"),
 }
 

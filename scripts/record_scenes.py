@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+from tests.quartz.store import dump_tables
 from tests.support.recordings import path_of, record, source_of
 from tests.support.scenes import SYSTEMS, Scene, SceneDoesNotApply, releases_of, scene_names, store_for
 
@@ -26,6 +27,8 @@ def record_scene(name: str, release: str) -> str | None:
             Scene(name, url, release) as scene,
         ):
             record(name, release, scene.ready, source_of(scene.ready, url, Path(folder)))
+            if name.startswith("quartz/"):
+                dump_tables(name, scene.ready, url)
     except SceneDoesNotApply:
         path_of(name, release).unlink(missing_ok=True)
     except Exception as error:

@@ -20,7 +20,7 @@ SAMPLE_ON_POSTGRES = ("cap/wedge-with-orphaned-run", "cap/dead-letter-schedule")
 def pytest_generate_tests(metafunc):
     scenes, on_postgres = [(name, usual_release(name)) for name in SAMPLE], SAMPLE_ON_POSTGRES
     if metafunc.config.getoption("--all-releases"):
-        scenes = recorded()
+        scenes = [scene for scene in recorded() if not scene[0].startswith("quartz/")]  # tests/quartz has those.
         on_postgres = sorted({name for name, _ in scenes if name.startswith("cap/")})
     on_sqlite = [(name, release) for name, release in scenes if name.startswith(("cap/", "tables/"))]
     cases = {

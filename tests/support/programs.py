@@ -110,6 +110,23 @@ def mariadb_binary() -> Path:
 
 
 @cache
+def java_compiler() -> Path:
+    for program in _candidates("java", "javac"):
+        if _version(program)[1] >= (17, 0):
+            return program
+    raise MissingProgram("A JDK 17 or later (`make test-all` installs it)")
+
+
+def quartz_jars() -> Path:
+    """The folder of Debian's jars of Quartz and its drivers, where tests/scenes/quartz/lib.py looks too."""
+    jars = ("quartz2", "slf4j-api", "HikariCP", "postgresql", "mariadb-java-client")
+    for folder in (TOOLS / "quartz/usr/share/java", Path("/usr/share/java")):
+        if all((folder / f"{jar}.jar").exists() for jar in jars):
+            return folder
+    raise MissingProgram("Quartz (`make test-all` installs it)")
+
+
+@cache
 def chromium_path() -> Path:
     """A Chromium for Playwright's `launch(executable_path=...)`."""
     for program in _candidates("chromium", "chromium", "chromium-browser", "google-chrome"):

@@ -11,13 +11,13 @@ import threading
 from contextlib import contextmanager, suppress
 
 from tests.support.programs import CHECKOUT, MissingProgram, node_binary, python_of, redis_binary
-from tests.support.servers import RedisServer
+from tests.support.servers import PostgresServer, RedisServer
 
 SCENES = CHECKOUT / "tests" / "scenes"
 RELEASES = ("bullmq4", "bullmq5old", "bullmq5", "bullmq6")
 DEFAULT_RELEASE = "bullmq5"
 BULL_RELEASES = ("bull3", "bull4")
-SYSTEMS = ("bullmq", "bull", "medusa", "cap", "tables")
+SYSTEMS = ("bullmq", "bull", "medusa", "cap", "tables", "quartz")
 ON_TWO_STORES = ("celery/",)
 ANSWER_TIMEOUT = 90
 COMPILE_CACHE = {"NODE_COMPILE_CACHE": str(SCENES / "node_modules" / ".cache")}
@@ -189,6 +189,9 @@ def store_for(name, folder):
     """The URL of an empty store of the kind that a scene is usually staged on."""
     if name.startswith(("cap/", "tables/")):
         yield f"sqlite:///{folder}/app.db"
+    elif name.startswith("quartz/"):
+        with PostgresServer() as server, server.database() as url:
+            yield url
     else:
         with RedisServer() as server:
             both = {"DATABASE_URL": f"sqlite:///{folder}/app.db", "REDIS_URL": server.url}

@@ -15,6 +15,8 @@ class Dialect(Struct, frozen=True, kw_only=True, omit_defaults=True):
     min_fields: int = 5  # Fields that are left out are the first of `0 * * * *`.
     digits_only: bool = False  # No names, aliases, `?`, `L` or `#`. Values outside a field's range are passed over.
     follows_clock_changes: bool = False  # It makes up a skipped tick, and an hourly job runs in a repeated hour.
+    repeated_hour: Literal["first", "second"] = "first"  # Otherwise it runs in only this pass of that hour.
+    syntax: Literal["crontab", "quartz"] = "crontab"
     horizon_days: int = 41 * 366  # How far it looks for a tick. A fifth Monday in February can be forty years away.
 
 

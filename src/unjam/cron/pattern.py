@@ -27,11 +27,11 @@ _ALIASES = {
     "@weekdays": "0 0 * * 1-5",
     "@weekends": "0 0 * * 0,6",
 }
-_WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
+WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 _MONTH_LENGTHS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 _FIELDS = {"second": (0, 59), "minute": (0, 59), "hour": (0, 23), "day": (1, 31), "month": (1, 12), "weekday": (0, 7)}
 _DIGITS_TERM = re.compile(r"(?:\*|(?P<low>[0-9]+)(?:-(?P<high>[0-9]+))?)(?:/(?P<step>0*[1-9][0-9]*))?")
-_LAST = -1
+LAST = -1
 
 
 class Unreadable(Exception):
@@ -41,26 +41,35 @@ class Unreadable(Exception):
 class Days(NamedTuple):
     """The days on which a pattern fires. Sunday is weekday 0."""
 
-    of_month: frozenset[int]  # _LAST is the month's last day
+    of_month: frozenset[int]  # LAST is the month's last day, LAST - 1 the one before
     months: frozenset[int]
-    weekdays: frozenset[tuple[int, int]]  # (weekday, which in the month): 0 is each, _LAST the last
+    weekdays: frozenset[tuple[int, int]]  # (weekday, which in the month): 0 is each, LAST the last
     either: bool  # a day of the month or a weekday will do, rather than both
+    nearest_weekday: bool = False  # its one day of the month moves to the nearest from Monday to Friday
 
     @lru_cache(maxsize=4096)  # noqa: B019 - equal values share an entry
     def in_month(self, month: int, first_weekday: int, length: int) -> tuple[int, ...]:
         if month not in self.months:
             return ()
+        if self.nearest_weekday:
+            return self._nearest_weekday(first_weekday, length)
         # cron-parser 4 takes a list as long as the month for `*`, and lets `#` narrow the days of the month too.
         either = self.either and len(self.of_month) < _MONTH_LENGTHS[month - 1]
         only_week = max(which for _, which in self.weekdays)
         days = []
         for day in range(1, length + 1):
             weekday, week = (first_weekday + day - 1) % 7, (day + 6) // 7
-            by_date = day in self.of_month or (day == length and _LAST in self.of_month)
-            by_weekday = any((weekday, which) in self.weekdays for which in (0, week, _LAST * (day + 7 > length)))
+            by_date = day in self.of_month or LAST - (length - day) in self.of_month
+            by_weekday = any((weekday, which) in self.weekdays for which in (0, week, LAST * (day + 7 > length)))
             if (by_date or by_weekday if either else by_date and by_weekday) and (only_week <= 0 or week == only_week):
                 days.append(day)
         return tuple(days)
+
+    def _nearest_weekday(self, first_weekday: int, length: int) -> tuple[int, ...]:
+        (day,) = (day if day > 0 else length + day - LAST for day in self.of_month)
+        saturday, sunday = 2 if day == 1 else -1, -2 if day == length else 1
+        day += {6: saturday, 0: sunday}.get((first_weekday + day - 1) % 7, 0)
+        return (day,) if 1 <= day <= length else ()
 
     def by_kind_of_month(self) -> "list[tuple[int, tuple[int, ...]]]":
         """(length, days) for each month, starting on each weekday. February is there with both its lengths."""
@@ -76,6 +85,7 @@ class Pattern:
     minutes: tuple[int, ...]
     hours: tuple[int, ...]
     days: Days
+    years: frozenset[int] | None = None
 
     @property
     def ticks_a_day(self) -> int:
@@ -86,6 +96,7 @@ class Pattern:
         """Zones differ by multiples of a quarter of an hour."""
         return (
             len(self.hours) == 24
+            and self.years is None
             and all((minute + 15) % 60 in self.minutes for minute in self.minutes)
             and all(len(days) == length for length, days in self.days.by_kind_of_month())
         )
@@ -111,7 +122,12 @@ def read_pattern(text: str, dialect: Dialect) -> Pattern:
     if len(text) > MAX_LENGTH:
         raise Unreadable(f"the cron pattern is longer than {MAX_LENGTH} characters")
     try:
-        pattern = _read_digits(text, dialect) if dialect.digits_only else _read_with_names(text, dialect)
+        if dialect.syntax == "quartz":
+            from unjam.cron.quartz import read_quartz
+
+            pattern = read_quartz(text, dialect)
+        else:
+            pattern = _read_digits(text, dialect) if dialect.digits_only else _read_with_names(text, dialect)
         if not (pattern.ticks_a_day and _ever_fires(pattern.days)):
             raise Unreadable("never fires")
     except Unreadable as error:
@@ -135,7 +151,7 @@ def _read_with_names(text: str, dialect: Dialect) -> Pattern:
     from cronsim.cronsim import CronSim, CronSimError, Field
 
     fields = _six_fields(_ALIASES.get(text, text).upper().replace("?", "*"), dialect.min_fields)
-    for number, name in enumerate(_WEEKDAYS):
+    for number, name in enumerate(WEEKDAYS):
         fields[5] = fields[5].replace(name, str(number))
     values = []
     for field, name, written in zip(Field, _FIELDS, fields, strict=True):
@@ -156,9 +172,9 @@ def _read_with_names(text: str, dialect: Dialect) -> Pattern:
         "cron-parser": not any_weekday and fields[3] != "*",
     }
     days = Days(
-        of_month=frozenset(max(day, _LAST) for day in of_month),
+        of_month=frozenset(max(day, LAST) for day in of_month),
         months=frozenset(months),
-        weekdays=frozenset((day % 7, _LAST if which == CronSim.LAST else which) for day, which in weekdays),
+        weekdays=frozenset((day % 7, LAST if which == CronSim.LAST else which) for day, which in weekdays),
         either=takes_either[dialect.day_rule],
     )
     return Pattern(tuple(fields), dialect, tuple(sorted(seconds)), tuple(sorted(minutes)), tuple(sorted(hours)), days)

@@ -39,6 +39,9 @@ class Timetable:
 
     def _stretches(self, after: int, until: int) -> Iterator[_Stretch]:
         """The wall times that can fire later than `after` and up to `until`, in order of their moments."""
+        if self.pattern.dialect.repeated_hour == "second":
+            yield from self._without_first_passes(after, until)
+            return
         # Only a pattern that fires in every hour runs through a repeated hour again.
         every_hour = self.pattern.dialect.follows_clock_changes and len(self.pattern.hours) == 24
         start, offset = after + 1, offset_at(self.zone, after - DAY)
@@ -50,6 +53,14 @@ class Timetable:
             if self.pattern.dialect.follows_clock_changes and not every_hour and change.at > after:
                 yield from self._made_up(change, until)
         yield _Stretch(start + offset, until + 1 + offset, offset)
+
+    def _without_first_passes(self, after: int, until: int) -> Iterator[_Stretch]:
+        """It looks for the next reading of the local clock, and takes the later moment where there are two."""
+        start, offset = after + 1 + offset_at(self.zone, after), offset_at(self.zone, after)
+        for change in clock_changes(self.zone, after, until + DAY):
+            yield _Stretch(start, min(change.at + min(change.before, change.after), until + 1 + offset), offset)
+            start, offset = max(start, change.at + change.after), change.after
+        yield _Stretch(start, until + 1 + offset, offset)
 
     def _made_up(self, change: ClockChange, until: int) -> Iterator[_Stretch]:
         """When clocks go forward, the first skipped tick runs an hour later, unless that hour has its own."""
@@ -84,5 +95,6 @@ class Timetable:
         first, year, month = (start // DAY - today.day + 1) * DAY, today.year, today.month
         while first < end:
             weekday, length = monthrange(year, month)
-            yield first, self.pattern.days.in_month(month, (weekday + 1) % 7, length)
+            if self.pattern.years is None or year in self.pattern.years:
+                yield first, self.pattern.days.in_month(month, (weekday + 1) % 7, length)
             first, year, month = first + length * DAY, year + month // 12, month % 12 + 1

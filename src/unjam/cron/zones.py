@@ -1,4 +1,4 @@
-"""Time zones as Node names them, and the moments at which their clocks change."""
+"""Time zones as Node and Java name them, and the moments at which their clocks change."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from unjam.cron.pattern import DAY, Unreadable
 
 _PROBE = 4 * DAY  # no zone changes its clocks twice in so short a time
 _BLOCK = 90 * _PROBE
-_FIXED_OFFSET = re.compile(r"(?:utc)?([+-])([01]?[0-9])(?::?([0-5][0-9]))?")
+_FIXED_OFFSET = re.compile(r"(?:utc|gmt)?([+-])([01]?[0-9])(?::?([0-5][0-9]))?")
 
 
 class ClockChange(NamedTuple):

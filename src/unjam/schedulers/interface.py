@@ -29,6 +29,7 @@ class Declaration:
     title: str
     store: StoreKind
     # What shows that it is in a store: endings of table names in lower case, or keys as `start*` or `*ending`.
+    # An ending that is written `*.ending` counts in every schema of the database.
     signs: tuple[str, ...]
     # If its application spans two stores: its signs in the other kind. It then gets a dict of them, by kind.
     other_signs: tuple[str, ...] = ()

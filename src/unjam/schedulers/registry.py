@@ -7,11 +7,12 @@ from unjam.model.kinds import Catalogue
 from unjam.schedulers.bullmq import BULL, BULLMQ
 from unjam.schedulers.cap import CAP
 from unjam.schedulers.interface import Declaration
+from unjam.schedulers.quartz import QUARTZ
 from unjam.schedulers.runlog import GUARD, RUN_LOGS
 from unjam.settings.table import Option
 
 # They are read in this order, so a log comes before the schedulers that use it.
-BUILT_IN = (BULLMQ, BULL, RUN_LOGS, CAP, GUARD)
+BUILT_IN = (BULLMQ, BULL, RUN_LOGS, CAP, QUARTZ, GUARD)
 
 
 def declarations() -> tuple[Declaration, ...]:

@@ -12,6 +12,8 @@ from unjam.base.errors import UnjamError
 from unjam.base.text import listed
 from unjam.stores.sql.backends import backend_of
 
+ANY_SCHEMA = "*."  # Before a sign: its scheduler reads every schema of the database.
+
 
 @dataclass(frozen=True)
 class Table:
@@ -54,9 +56,16 @@ class Catalog:
         known = spelled(schema or "", {entry.schema for entry in self._all if entry.schema})
         self.schema = known[0] if known else schema
         self._here = [entry for entry in self._all if (entry.schema == self.schema if schema else entry.is_at_hand)]
+        self._reached = self._here if schema or backend_of(connection).schemas_are_databases else self._all
 
     def has_table_ending_in(self, suffixes: tuple[str, ...]) -> bool:
-        return any(entry.name.lower().endswith(suffixes) for entry in self._here)
+        return any(entry.name.lower().endswith(suffixes) for entry in self._here) or any(
+            self.in_any_schema(suffix.removeprefix(ANY_SCHEMA)) for suffix in suffixes if suffix.startswith(ANY_SCHEMA)
+        )
+
+    def in_any_schema(self, suffix: str) -> list[Entry]:
+        """The tables with that ending in the whole database or, if one was given, in that schema."""
+        return [entry for entry in self._reached if not entry.is_view and entry.name.lower().endswith(suffix)]
 
     def named(self, name: str) -> Table | None:
         found = spelled(name, (entry.name for entry in self._here))
@@ -73,8 +82,10 @@ class Catalog:
 
     def schemas_with(self, suffixes: tuple[str, ...]) -> str:
         """Lists the other schemas that have such a table."""
-        others = set(self._all) - set(self._here)
-        return listed(sorted({e.schema for e in others if e.schema and e.name.lower().endswith(suffixes)}))
+        anywhere = tuple(suffix.removeprefix(ANY_SCHEMA) for suffix in suffixes)
+        others = [e for e in set(self._all) - set(self._here) if e.name.lower().endswith(suffixes)]
+        others += [e for e in set(self._all) - set(self._reached) if e.name.lower().endswith(anywhere)]
+        return listed(sorted({e.schema for e in others if e.schema}))
 
     def absence(self, what: str, suffixes: tuple[str, ...]) -> str:
         if elsewhere := self.schemas_with(suffixes):

@@ -45,6 +45,7 @@ class Backend(ABC):
     is_row_locked: ClassVar[Expression] = NEVER  # By a live transaction, where that can be seen.
     compares_large_texts: ClassVar[bool] = True
     has_schemas: ClassVar[bool] = True
+    schemas_are_databases: ClassVar[bool] = False  # So another schema is another application's.
 
     def read_url(self, text: str) -> tuple[URL, str | None]:
         """The URL with unjam's driver, whichever one the application names, and the schema if it names one."""
@@ -66,6 +67,10 @@ class Backend(ABC):
 
     def begin_reading(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET TRANSACTION READ ONLY")
+
+    def hold_snapshot(self, connection: Connection) -> None:
+        """Makes the queries of a transaction that has yet to ask anything see one moment."""
+        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
 
     def begin_writing(self, connection: Connection) -> None:  # noqa: B027 - most need nothing
         pass

@@ -21,6 +21,7 @@ ATTEMPT = re.compile(r"^Can't connect to MySQL server on .*? \((?:\[Errno -?\d+\
 
 class MySQL(Backend):
     schemes, driver, extra = ("mysql", "mariadb"), "mysql+pymysql", "mysql"
+    schemas_are_databases = True
     clock = "UTC_TIMESTAMP(6)"
     catalog_query = """
         SELECT table_schema, table_name, table_type = 'VIEW', BINARY table_schema <=> BINARY DATABASE()

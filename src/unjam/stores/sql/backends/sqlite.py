@@ -59,6 +59,9 @@ class SQLite(Backend):
     def begin_reading(self, connection: Connection) -> None:
         """Each statement is its own transaction, so that no lock lingers."""
 
+    def hold_snapshot(self, connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN")
+
     def begin_writing(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 

@@ -1,0 +1,106 @@
+"""Quartz's job store as a scheduler."""
+
+import time
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from unjam.base.clock import utcnow
+from unjam.base.errors import ConnectionLost, NothingFound, UnjamError
+from unjam.base.text import counted
+from unjam.model.facts import Facts, Gap
+from unjam.model.repair import Change, Repair, Result
+from unjam.schedulers.interface import ScanContext, Scheduler
+from unjam.schedulers.quartz import SIGN
+from unjam.schedulers.quartz.facts import facts_of
+from unjam.schedulers.quartz.reader import MAX_TRIGGERS, read_clusters
+from unjam.schedulers.quartz.repairs import as_changes, writes_for, writes_in
+from unjam.schedulers.quartz.rules import QuartzRules
+from unjam.schedulers.quartz.snapshot import Cluster
+from unjam.stores.sql.database import now_of
+from unjam.stores.sql.edits import MOVED_ON, result
+from unjam.stores.sql.store import SqlStore
+from unjam.stores.sql.tables import Entry
+
+SECONDS_BETWEEN_LOOKS = 0.3
+
+
+class Quartz(Scheduler[SqlStore, list[Cluster]]):
+    rules = QuartzRules
+
+    def read(self, context: ScanContext) -> Facts[list[Cluster]] | None:
+        context.progress("reading Quartz's triggers")
+        with self.store.reading() as connection:
+            now = now_of(connection)
+        lead, clusters, checked, gaps = now - utcnow(), [], [], []
+        for entry in self._job_stores():
+            name = f"{entry.schema}.{entry.name}" if not entry.is_at_hand else entry.name
+            try:
+                found = self._read(entry, now)
+            except UnjamError as error:
+                # Another schema may be another team's, which nobody asked to have checked.
+                if isinstance(error, ConnectionLost) or entry.is_at_hand or self.store.catalog.schema:
+                    raise
+                gaps.append(Gap(f"Quartz's tables beside {name} cannot be read: {error}.", hides_schedules=True))
+                continue
+            clusters += found
+            checked.append(name[: -len(SIGN)] + name[-len("triggers") :])
+            if sum(len(cluster.triggers) for cluster in found) == MAX_TRIGGERS:
+                gaps.append(Gap(f"Only {counted(MAX_TRIGGERS, 'trigger')} of {checked[-1]} were read.", True))
+        if not checked:
+            if gaps:
+                raise NothingFound(gaps[0].sentence.rstrip("."))
+            return None
+        facts = facts_of(clusters, self.source, now)
+        return replace(facts, checked=checked, not_checked=[*gaps, *facts.not_checked], clock_lead=lead)
+
+    def _job_stores(self) -> list[Entry]:
+        """The FIRED_TRIGGERS of each. Another application may have a table of that name, but not its neighbour."""
+        catalog, neighbour = self.store.catalog, "simple_triggers"
+        prefixes = {(entry.schema, entry.name[: -len(neighbour)]) for entry in catalog.in_any_schema(neighbour)}
+        return [entry for entry in catalog.in_any_schema(SIGN) if (entry.schema, entry.name[: -len(SIGN)]) in prefixes]
+
+    def _read(self, entry: Entry, now: datetime) -> list[Cluster]:
+        """A trigger that works off its lag is late too, so where one is late a second look shows what moves."""
+
+        def look() -> list[Cluster]:
+            with self.store.reading() as connection:
+                self.store.database.backend.hold_snapshot(connection)
+                clusters = read_clusters(connection, entry.schema, entry.name, now)
+                connection.rollback()
+            return clusters
+
+        clusters, late = look(), now - self.source.shortest_grace
+        free = (t for cluster in clusters for t in cluster.triggers if t.state in ("WAITING", "ACQUIRED"))
+        if not any(trigger.next_due and trigger.next_due < late for trigger in free):
+            return clusters
+        time.sleep(SECONDS_BETWEEN_LOOKS)
+        before = {(cluster.place, t.name): t.last_due for cluster in clusters for t in cluster.triggers}
+        return [
+            replace(c, moving=frozenset(t.name for t in c.triggers if t.last_due != before.get((c.place, t.name))))
+            for c in look()
+        ]
+
+    def changes(self, repair: Repair) -> Iterator[Change]:
+        with self.store.database.reading() as connection:
+            return as_changes(list(writes_for(repair, now_of(connection))))
+
+    def apply(self, change: Change) -> Result:
+        writes = writes_in(change)
+        with self.store.database.writing() as connection:
+            writes[0].take_lock(connection)
+            applied = [write.id for write in writes if write.apply(connection)]
+        return result(change.ids, applied, MOVED_ON)
+
+    def was_applied(self, change: Change) -> Result:
+        with self.store.database.reading() as connection:
+            applied = [write.id for write in writes_in(change) if write.was_applied(connection)]
+        return result(change.ids, applied, "the rows do not show the repair, or Quartz has moved on since")
+
+    def undo(self, change: Change, ids: Sequence[str]) -> Result:
+        writes = writes_in(change)
+        with self.store.database.writing() as connection:
+            writes[0].take_lock(connection)
+            undone = [write.id for write in writes if write.id in ids and write.undo(connection)]
+        return result(ids, undone, "Quartz has acted on it since the repair")

@@ -1,0 +1,69 @@
+"""What was read in Quartz's tables, at one moment."""
+
+from datetime import datetime
+
+from unjam.cron import Cadence, Dialect
+from unjam.model.facts import Fact
+
+DIALECT = Dialect(name="quartz", day_rule="both", syntax="quartz", repeated_hour="second")
+ALL_GROUPS = "_$_ALL_GROUPS_PAUSED_$_"  # Counts as a paused group after pauseAll().
+EXTRA_RUN = "unjam_"  # How the names of the triggers that unjam adds begin.
+
+Name = tuple[str, str]  # A group, and a name in it.
+
+
+class Place(Fact, frozen=True):
+    """One scheduler's rows. A stored format: the journal holds it."""
+
+    schema: str | None
+    table: str  # Its FIRED_TRIGGERS as the database spells it, which gives the prefix and the letter case.
+    scheduler: str
+
+    def key(self, *names: str) -> str:
+        tables = ".".join(filter(None, (self.schema, self.table)))[: -len("fired_triggers")].rstrip("_.")
+        return "/".join(part.replace("/", "%2F") for part in (tables, self.scheduler, *names))
+
+
+class Trigger(Fact, frozen=True, kw_only=True):
+    name: Name
+    job: Name
+    job_class: str
+    state: str
+    stored_next: int | None  # NEXT_FIRE_TIME as it is stored, which guards a repair.
+    next_due: datetime | None
+    last_due: datetime | None  # When its last run was due, not when it began.
+    start: datetime
+    cadence: Cadence | None = None
+    is_regular: bool = False  # Its cadence gives every tick, and nothing else leaves one out.
+    is_one_shot: bool = False
+    is_serial: bool = False  # Its job has @DisallowConcurrentExecution.
+    replays: bool = False  # It ignores misfires, so it makes up every missed tick.
+    is_dotnet: bool = False
+    lacks: str | None = None  # The row that it refers to and that is gone: `schedule` or `calendar`.
+
+
+class Fired(Fact, frozen=True, kw_only=True):
+    """A node's claim on a trigger or, with a job, a run."""
+
+    id: str
+    trigger: Name
+    job: Name | None
+    node: str
+    due: datetime
+    at: datetime
+
+
+class Node(Fact, frozen=True):
+    checked_in: datetime
+    alive_until: datetime  # After that its peers take it for dead.
+
+
+class Cluster(Fact, frozen=True, kw_only=True):
+    """A scheduler, whether it has one node or many. Only clustered nodes check in."""
+
+    place: Place
+    triggers: list[Trigger]
+    fired: list[Fired]
+    nodes: dict[str, Node]
+    paused_groups: list[str]
+    moving: frozenset[Name] = frozenset()  # The triggers that fired between two looks.

@@ -4,6 +4,7 @@ import socket
 from collections.abc import Callable
 from contextlib import closing
 from datetime import UTC, datetime
+from select import select
 from time import monotonic
 from typing import Any
 
@@ -72,7 +73,8 @@ class WatchfulConnection(pymysql.Connection):
                 raise ConnectionResetError
             self.received += more
         except TimeoutError:
-            if monotonic() - began > 2 * STATEMENT_SECONDS or not self.is_at_work():
+            is_given_up = monotonic() - began > 2 * STATEMENT_SECONDS or not self.is_at_work()
+            if is_given_up and not select([self._sock], [], [], 0)[0]:  # It may have answered while it was asked about.
                 raise Silence(CR.CR_SERVER_LOST, "no answer") from None
         except OSError as error:
             raise pymysql.OperationalError(CR.CR_SERVER_LOST, str(error)) from None

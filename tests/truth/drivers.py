@@ -1,0 +1,112 @@
+"""The applications that the truth test runs, and its side of their protocol: see docs/truth-test.md."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+import unjam
+from tests.support.programs import CHECKOUT, node_binary
+from tests.support.scenes import ANSWER_TIMEOUT, COMPILE_CACHE, RELEASES, SCENES
+from tests.truth.oracle import Period, Schedule, read_log
+
+
+@dataclass(frozen=True)
+class Driver:
+    script: str  # A file in tests/scenes/truth, or a Python module.
+    store: Literal["redis", "sqlite", "postgres"]
+    env: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def command(self):
+        if self.script.endswith(".mjs"):
+            return [node_binary(), SCENES / "truth" / self.script]
+        return [sys.executable, "-m", self.script]
+
+
+DRIVERS = {
+    **{release: Driver("bullmq.mjs", "redis", {"BULLMQ": release}) for release in RELEASES},
+    "cap-sqlite": Driver("cap.mjs", "sqlite"),
+    "cap-sqlite-log": Driver("cap.mjs", "sqlite", {"RUN_LOG": "1"}),
+    "cap-postgres": Driver("cap.mjs", "postgres"),
+    "cap-postgres-log": Driver("cap.mjs", "postgres", {"RUN_LOG": "1"}),
+    "guard-sqlite": Driver("tests.truth.guard_driver", "sqlite"),
+    "guard-postgres": Driver("tests.truth.guard_driver", "postgres"),
+}
+
+
+class DriverFailed(Exception):
+    pass
+
+
+class Application:
+    """A driver that runs on the store at `url` until the block ends, with its files in `folder`."""
+
+    def __init__(self, name, seed, url, folder, pace="fast"):
+        self.name, self.url = name, url
+        self.log, self._errors = folder / f"{name}.log", folder / f"{name}.stderr"
+        self._config = folder / f"{name}.toml"
+        self.log.write_text("")
+        env = {"TRUTH_SEED": f"{name} {seed}", "TRUTH_LOG": str(self.log), "TRUTH_PACE": pace}
+        with self._errors.open("w") as errors:
+            self._process = subprocess.Popen(
+                DRIVERS[name].command,
+                cwd=CHECKOUT,
+                env=os.environ | COMPILE_CACHE | {"REDIS_URL": url, "DATABASE_URL": url} | env | DRIVERS[name].env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                encoding="utf-8",
+                start_new_session=True,
+            )
+        try:
+            self.schedules = [Schedule(**fields) for fields in self._answer()["schedules"]]
+        except BaseException:
+            self.stop()
+            raise
+        expect = [schedule.name for schedule in self.schedules if schedule.expect]
+        self._config.write_text(f"[sources.{name}]\nurl = {json.dumps(url)}\nexpect = {json.dumps(expect)}\n")
+
+    def _failure(self, what):
+        return DriverFailed(f"{self.name} {what}; its stderr ends:\n{self._errors.read_text()[-3000:]}")
+
+    def _answer(self):
+        if not select.select([self._process.stdout], [], [], ANSWER_TIMEOUT)[0]:
+            raise self._failure(f"said nothing for {ANSWER_TIMEOUT} s")
+        if not (line := self._process.stdout.readline()):
+            raise self._failure(f"exited with status {self._process.wait()}")
+        return json.loads(line)
+
+    def cause_faults(self):
+        print("break", file=self._process.stdin, flush=True)
+        self._answer()
+
+    def runs(self):
+        """The handlers' log. A driver that has died would make every schedule look stopped, so that is an error."""
+        if self._process.poll() is not None:
+            raise self._failure(f"exited with status {self._process.returncode}")
+        return read_log(self.log)
+
+    def scan(self, **thresholds):
+        """The report as JSON, and the period in which the store was read."""
+        began = time.time()
+        report = unjam.scan(self.url, config=self._config, **thresholds).to_json()
+        return report, Period(began, time.time())
+
+    def stop(self):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        with suppress(BrokenPipeError), self._process:
+            pass
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()

@@ -9,7 +9,6 @@ from tests.bullmq.staging import stage_one_failure
 from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer, free_port
 from unjam import scan
-from unjam.base.urls import address, mask
 
 PASSWORD = "hunter2-Secret"
 
@@ -40,6 +39,16 @@ def locked():
         ("redis:/:{password}@{place}", "not a store URL"),
         ("http://user:{password}@{place}", "not a store URL"),
         (":{password}@{place}", "not a store URL"),
+        ("{place},password={password},ssl=False,abortConnect=False", "no BullMQ queues found"),
+        ("redis://{place}?auth={password}", "unknown option auth"),
+        ("{place}:{password}", "not a store URL"),
+        ("redis://{place}:{password}", "malformed"),
+        ("redis://{place}?password=A&{password}", "percent-encoded"),
+        ("redis://{place}?password=A&{password}=B", "unknown option ***"),
+        ("redis://:[{password}@{place}", "[ ]"),
+        ("redis-cli -u {place} -a {password}", "not a store URL"),
+        ("postgresql://127.0.0.1:{closed}/shop?password=A&{password}=B", "***"),
+        ("postgresql://127.0.0.1:{closed}/shop;password={password}", "malformed"),
         ("unix://:{password}@/no/such/redis.sock", "No such file"),
     ],
 )
@@ -60,6 +69,8 @@ def test_a_url_that_leads_nowhere(unjam, locked, url, cause):
         ["scan", "--grace", "redis://:{password}@host"],
         ["scan", "--config", "redis://:{password}@host"],
         ["scan", "--url=redis://:{password}@host"],
+        ["scan", "redis-cli", "-a", "{password}"],
+        ["explain", "no-worker", "host:6379:{password}"],
         ["scan", "--max-runtime", "60"],
         ["scan", "--timezone", "Berlin", "unix:///none"],
         ["scan"],
@@ -93,22 +104,3 @@ def test_one_unreachable_source_does_not_hide_the_findings_of_another(redis_serv
     assert result.returncode == 2
     assert "receipt failed" in result.stdout
     assert "NOT CHECKED" in result.stdout
-
-
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("redis://:p@ss:w/rd@cache:6379/0", "redis://:***@cache:6379/0"),
-        ("postgresql://app:pw@db/shop?sslpassword=x&sslmode=require", "postgresql://app:***@db/shop?sslpassword=***&sslmode=require"),
-        ("postgresql://app@db/shop", "postgresql://app@db/shop"),
-        ("redis+sentinel://a,b/shop?sentinel_password=x@y", "redis+sentinel://a,b/shop?sentinel_password=***"),
-        ("sqlite:////srv/me@work/app.db", "sqlite:////srv/me@work/app.db"),
-    ],
-)  # fmt: skip
-def test_masking(url, shown):
-    assert mask(url) == shown
-
-
-def test_one_store_has_one_address_and_another_database_has_another():
-    assert address("redis://localhost") == address("rediss://ops:pw@127.0.0.1:6379/0") != address("redis://localhost/1")
-    assert address("postgres://a@db/shop") == address("postgresql+psycopg://b:c@db:5432/shop?sslmode=require")

@@ -12,8 +12,8 @@ from typing import Annotated
 import typer
 
 from unjam.base.errors import UnjamError
-from unjam.base.text import excerpt, printable
-from unjam.base.urls import mask, mask_urls
+from unjam.base.text import excerpt, mask_urls, printable
+from unjam.base.urls import mask_word
 from unjam.cli.debug import with_debug
 
 # Each is the function of that name in its module.
@@ -88,5 +88,5 @@ def complain_of_usage(message: str) -> int:
         print(message, file=sys.stderr)
         return 2
     for word in sys.argv[1:]:  # The parser quotes what it does not understand.
-        message = message.replace(word, mask(word))
+        message = message.replace(word, mask_word(word))
     return complain(f"{message} See `unjam --help`.")

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from unjam.base.clock import utcnow
 from unjam.base.errors import ConnectionLost, NothingFound, Refused, UnjamError
 from unjam.base.text import Progress, counted, excerpt, listed, no_progress, non_empty
+from unjam.base.urls import without_hidden_options
 from unjam.health.deadlines import with_known_misses
 from unjam.health.judge import Part, judge, report_on
 from unjam.health.rules import Rules
@@ -177,7 +178,7 @@ class Session:
     def _explained(self, error: Exception) -> str:
         log.debug("scanning %s", self.source.name, exc_info=error)
         if isinstance(error, UnjamError):
-            return str(error)
+            return without_hidden_options(str(error), self.source.url)
         return f"unjam failed on this store: {type(error).__name__}: {excerpt(str(error))} (--debug shows where)"
 
     def extra_run(self, job: Job) -> Repair:

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from unjam.base import urls
 from unjam.base.errors import UnjamError
-from unjam.base.urls import unquoted
+from unjam.base.urls import store_url
 from unjam.schedulers.registry import kinds, options
 from unjam.settings.file import ConfigFile, read_config
 from unjam.settings.serve import ServeSettings
@@ -38,7 +38,7 @@ def load_settings(
     check_zone(overrides.get("timezone"))
     path = config or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
     file = read_config(path, options(), kinds()) if path else ConfigFile()
-    tables = [table_for(unquoted(word), file, overrides.get("schema")) for word in wanted]
+    tables = [table_for(store_url(word), file, overrides.get("schema")) for word in wanted]
     if service_key:
         tables.append((None, SourceTable(service_key=service_key)))
     is_from_file = not tables and bool(file.sources)
@@ -60,7 +60,7 @@ def table_for(word: str, file: ConfigFile, schema: str | None) -> tuple[str | No
     same_store = {
         name: (table, table.schema or urls.schema_in(url))
         for name, table in file.sources.items()
-        if (url := unquoted(os.environ.get(table.url_env, "") if table.url_env else table.url))
+        if (url := store_url(os.environ.get(table.url_env, "") if table.url_env else table.url))
         and urls.address(url) == urls.address(word)
     }
     named = urls.schema_in(word)
@@ -72,13 +72,13 @@ def table_for(word: str, file: ConfigFile, schema: str | None) -> tuple[str | No
 
 def urls_in(table: SourceTable) -> list[str]:
     """Those of a source that spans stores. A variable that is not set gives an empty one."""
-    return [unquoted(url) for url in (*table.urls, *(os.environ.get(name, "") for name in table.url_envs))]
+    return [store_url(url) for url in (*table.urls, *(os.environ.get(name, "") for name in table.url_envs))]
 
 
 def spanning(name: str | None, table: SourceTable) -> dict[str, Any]:
     """The `url` and `urls` of a source that spans stores, the database first."""
-    if unset := [variable for variable in table.url_envs if not unquoted(os.environ.get(variable, ""))]:
-        raise UnjamError(f"source {name} takes a URL from {urls.mask(unset[0])}, which is not set")
+    if unset := [variable for variable in table.url_envs if not store_url(os.environ.get(variable, ""))]:
+        raise UnjamError(f"source {name} takes a URL from {urls.mask_word(unset[0])}, which is not set")
     given = sorted(urls_in(table), key=store_kind, reverse=True)
     if len(given) > len(set(map(store_kind, given))):
         raise UnjamError(f"source {name} can have one database and one Redis: give each other store its own source")
@@ -95,7 +95,7 @@ def joined(sources: tuple[Source, ...]) -> tuple[Source, ...]:
 
 def tables_in_environment() -> Iterator[tuple[str | None, SourceTable]]:
     for variable in URL_VARIABLES:
-        if unquoted(os.environ.get(variable, "")):
+        if store_url(os.environ.get(variable, "")):
             yield None, SourceTable(url_env=variable)
     if "DATABASE_URL" not in os.environ and os.environ.get("VCAP_SERVICES", "").strip() not in ("", "{}"):
         yield None, SourceTable(binding="")
@@ -106,9 +106,9 @@ def resolved(name: str | None, table: SourceTable, file: ConfigFile, overrides: 
     spans_stores = bool(table.urls or table.url_envs)
     if name and [bool(table.url), bool(table.url_env), is_bound, spans_stores].count(True) != 1:
         raise UnjamError(f"source {name} needs one of url, url_env, service_key and binding, or urls and url_envs")
-    url = unquoted(os.environ.get(table.url_env, "") if table.url_env else table.url)
+    url = store_url(os.environ.get(table.url_env, "") if table.url_env else table.url)
     if table.url_env and not url:
-        raise UnjamError(f"source {name} takes its URL from {urls.mask(table.url_env)}, which is not set")
+        raise UnjamError(f"source {name} takes its URL from {urls.mask_word(table.url_env)}, which is not set")
 
     values: dict[str, Any] = asdict(table) | {"url": url, "ignore": file.ignore}
     values |= spanning(name, table) if spans_stores else {}

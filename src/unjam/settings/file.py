@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from unjam.base.clock import parse_duration
 from unjam.base.errors import UnjamError
-from unjam.base.urls import mask_urls
+from unjam.base.text import mask_urls
 from unjam.model.kinds import Catalogue
 from unjam.settings.ignore import Ignore
 from unjam.settings.serve import ServeSettings

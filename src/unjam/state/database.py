@@ -10,7 +10,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from unjam.base.errors import UnjamError
 from unjam.base.text import excerpt
-from unjam.base.urls import mask
+from unjam.base.urls import mask_word
 from unjam.state.location import may_have_state, state_location
 from unjam.state.migrations import MIGRATIONS
 from unjam.stores.sql.database import Database
@@ -29,7 +29,7 @@ def state_errors() -> Iterator[None]:
         yield
     except (SQLAlchemyError, OSError) as error:
         reason = getattr(error, "orig", None) or getattr(error, "strerror", None) or error
-        where = mask(str(state_location()))
+        where = mask_word(str(state_location()))
         raise StateError(f"cannot use the journal at {where} (UNJAM_STATE): {excerpt(str(reason))}") from None
 
 

@@ -4,7 +4,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 
-from unjam.base.urls import mask
+from unjam.base.urls import mask_word
 from unjam.model.report import Finding
 
 # Options that say what to do, not where to look, with how many words each takes.
@@ -19,13 +19,13 @@ def fix_command(arguments: Sequence[str] | None = None) -> str:
         if option in NOT_CARRIED_OVER:
             del words[: 1 if has_value else NOT_CARRIED_OVER[option]]
         else:
-            kept.append(mask(words.pop(0)))
+            kept.append(mask_word(words.pop(0)))
     return shlex.join(["unjam", "fix", *kept])
 
 
 def applying_command() -> str:
     """The running `unjam fix` with `--apply`: it makes the plan that was shown, and no more."""
-    return shlex.join(["unjam", *(mask(word) for word in sys.argv[1:] if word != "--apply"), "--apply"])
+    return shlex.join(["unjam", *(mask_word(word) for word in sys.argv[1:] if word != "--apply"), "--apply"])
 
 
 def repair_command(fix: str, finding: Finding) -> str:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from redis.connection import parse_url
 
 from unjam.base.errors import UnjamError
+from unjam.stores import MALFORMED
 
 SENTINEL_PORT = 26379
 OPTIONS = frozenset(
@@ -22,7 +23,6 @@ OTHER_CLIENTS_OPTIONS = frozenset(
     ("family", "protocol", "decode_responses", "health_check_interval", "socket_timeout", "socket_connect_timeout",
      "socket_keepalive", "retry_on_timeout", "maxRetriesPerRequest", "enableReadyCheck", "connectTimeout")
 )  # fmt: skip
-MALFORMED = "the URL is malformed: write redis://USER:PASSWORD@HOST:PORT/DB, with / ? # in a password percent-encoded"
 
 
 @dataclass(frozen=True)
@@ -61,14 +61,17 @@ def parse_sentinel_url(url: str) -> RedisUrl:
 
 def options_in(url: str) -> dict[str, Any]:
     parts = urlsplit(url)
-    if parts.fragment or re.search(r"(^|&)[^=]*@", parts.query) or (parts.netloc and "@" in parts.path):
+    if parts.fragment or re.search(r"(^|&)[^=]*@|&[^=&]+(&|$)", parts.query) or (parts.netloc and "@" in parts.path):
         raise ValueError("an unescaped password")
     if parts.scheme != "unix" and not re.fullmatch(r"/?\d*/?", parts.path):
         raise UnjamError("the database in the URL must be a number, as in redis://host/0")
     options = {name: value for name, value in parse_url(url).items() if name not in OTHER_CLIENTS_OPTIONS}  # type: ignore[no-untyped-call]
     for name in options:
         if name not in OPTIONS:
-            raise UnjamError(f"the URL has the unknown option {name}; for TLS, start it with rediss://")
+            hint = (
+                "for TLS, start it with rediss://" if re.match("tls|ssl", name) else "a password goes before the host"
+            )
+            raise UnjamError(f"the URL has the unknown option {name}; {hint}")
         if name.startswith("ssl_") and parts.scheme != "rediss":
             raise UnjamError(f"the option {name} needs a URL that starts with rediss://")
         if name in FILE_OPTIONS and not Path(options[name]).exists():

@@ -76,7 +76,10 @@ def unmet_ticks(schedule: Schedule, rules: Rules[Any]) -> Iterator[datetime]:
 
 
 def uncovered(due: datetime, schedule: Schedule, runs: Sequence[ActiveRun], rules: Rules[Any]) -> datetime | None:
-    """A run within its limit covers its own due time, and later ticks only if such a run is usual."""
+    """A run within its limit covers its own due time, and later ticks only if such a run is usual.
+
+    Where runs are known to have ended sooner, those that pile up behind the first are as late as it is.
+    """
     for run in sorted(runs, key=lambda run: run.started):
         following = rules.tick_after(schedule.key, due)
         is_its_own = due >= (run.due or run.started) - SAME_TICK or (
@@ -90,6 +93,8 @@ def uncovered(due: datetime, schedule: Schedule, runs: Sequence[ActiveRun], rule
             if (later := rules.tick_after(schedule.key, run.started)) is None:
                 return None
             due = later
+            if schedule.history.last_success:
+                break
     return due
 
 

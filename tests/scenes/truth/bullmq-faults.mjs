@@ -75,6 +75,7 @@ export const FAULTS = {
     prepare: (_, victim) => (victim.opts.removeOnComplete = true),
   }),
   'hangs, with slots to spare': inHandler(never, {
+    ticksGo: 'on', // With no success kept, nothing tells these from long runs that overlap by design.
     redeploysGoOn: false,
     prepare: setup => Object.assign(setup, { globalConcurrency: undefined, worker: { ...setup.worker, concurrency: 200 } }),
   }),

@@ -38,8 +38,10 @@ class Digest:
                 events.left += at >= self.deadline_began
                 if len(self.last_started) < LAST_STARTED:
                     self.last_started.add(job_id)
-                if job_id.startswith(TICK_PREFIX):
+                if series := series_of(job_id):
                     self.started_ticks.add(job_id)
+                    if not any(run.succeeded for run in events.runs.get(series, ())):
+                        events.tried_since[series] = at
             case b"resumed":
                 events.last_start = events.last_start or at
             case b"waiting":
@@ -82,6 +84,8 @@ class Digest:
         later_id, later_at = self.next_added.get(series, ("", None))
         due = self.tick_dues.pop(tick_id, at)
         if tick_id == later_id:
+            if tick_id in self.queued and tick_id not in self.started_ticks and due <= self.now:
+                self.events.enqueued[tick_id] = due  # The boot has put the same tick back, as if it were new.
             return
         self.next_added[series] = tick_id, at
         if tick_id not in self.started_ticks and tick_id not in self.queued:

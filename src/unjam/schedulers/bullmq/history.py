@@ -7,11 +7,13 @@ from itertools import takewhile
 from unjam.base.clock import from_ms, to_ms
 from unjam.model.facts import RunHistory, Tally
 from unjam.schedulers.bullmq.context import QueueContext, moment
+from unjam.schedulers.bullmq.keys import due_time_in, series_of
 from unjam.schedulers.bullmq.record import Record
-from unjam.schedulers.bullmq.snapshot import Run
+from unjam.schedulers.bullmq.snapshot import Queued, Run
 from unjam.schedulers.bullmq.ticks import STREAK, Ticks
 
 SLACK = 1000  # Between the clocks of two workers.
+PUT_OFF = 60_000
 
 
 def history_of(context: QueueContext, member: str, activity: dict[datetime, Tally]) -> RunHistory:
@@ -59,6 +61,7 @@ def unmet_ticks(context: QueueContext, member: str) -> Iterator[int]:
     live = [job.record for job in (*ticks.retried(member), *ticks.running.get(member, ()))]
     yield from (min(tick.planned or started(tick), started(tick)) for tick in live if tick.started)
     yield from (tick.due for tick in ticks.unstarted.get(member, ()) if tick.replaced)
+    yield from filter(None, (ticks.tried_since.get(member), *map(first_skipped, ticks.armed(member))))
 
     if streak := ticks.failure_streak(member):
         failures = takewhile(lambda run: not run.succeeded, ticks.runs[member])
@@ -73,23 +76,49 @@ def unmet_ticks(context: QueueContext, member: str) -> Iterator[int]:
         yield picked_up
 
 
+def first_skipped(tick: Queued) -> int | None:
+    """For a tick that was put off, as by `changeDelay`: when it should have run. Its id keeps that time."""
+    cadence = tick.record.repeat.cadence if tick.record.repeat else None
+    if not cadence or not series_of(tick.record.id) or tick.due is None:
+        return None
+    planned = max(due_time_in(tick.record.id), tick.record.created or 0)
+    if cadence.every:  # Its id may name the start of its interval.
+        planned += to_ms(cadence.every)
+    return planned if tick.due > planned + PUT_OFF else None
+
+
 def unchanged_since(context: QueueContext, member: str) -> int | None:
-    """For a schedule that a boot has registered again: since when it is known to have had its cadence.
+    """Since when a schedule is known to have had its cadence: since its newest kept success, or not at all.
 
     One that was removed in between, or whose start was put off, was not meant to run.
     """
     armed, kept = context.ticks.armed(member), context.ticks.successes_kept_since(member)
     tick = armed[0].record if armed else None
-    if tick is None or tick.repeat is None or kept is None or not is_from_a_boot(tick):
+    if tick is None or tick.repeat is None or kept is None:
         return None
     if not (cadence := tick.repeat.cadence) or cadence != cadence_of(kept) or not (tick.created and tick.planned):
         return None
+    if has_tried_in_vain(context.ticks, member, kept):
+        return kept.finished
     first = cadence.next_after(from_ms(tick.created))
     second = first and cadence.next_after(first)
+    if not is_from_a_boot(tick) or second is None or tick.planned >= to_ms(second):
+        return None
     was_listed_all_along = (context.queue.schedules[member].repeat.count or 0) > 1
     skipped = cadence.count_due(from_ms(kept.finished), from_ms(tick.created)) or 0
-    is_put_off = second is None or tick.planned >= to_ms(second)
-    return kept.finished if not is_put_off and (was_listed_all_along or skipped <= 2) else None
+    return kept.finished if was_listed_all_along or skipped <= 2 or context.queue.workers == [] else None
+
+
+def has_tried_in_vain(ticks: Ticks, member: str, success: Run) -> bool:
+    """Whether some tick that was picked up after this success has ended or let go without another."""
+    failure = ticks.last_run(member, succeeded=False)
+    if (failure and failure.finished > success.finished) or ticks.retried(member):
+        return True
+    # A tick's number counts the pick-ups since the last boot.
+    picked_up, newest = last_pick_up(ticks, member) or 0, ticks.last_tick_options(member)
+    number, before = ((repeat.count or 0) if repeat else 0 for repeat in (newest, success.repeat))
+    ended = number - 1 - (before if number > before else 0) - len(ticks.running.get(member, ()))
+    return picked_up > success.finished and ended > 1
 
 
 def cadence_of(run: Run) -> object:

@@ -73,7 +73,8 @@ def why_it_seems_ended(context: QueueContext, schedule: Schedule) -> str | None:
     ticks = context.ticks
     if schedule.member not in context.queue.unarmed or ticks.live_ticks(schedule.member) or not ticks.has_run(schedule):
         return None
-    return None if ticks.deduplicates_itself(schedule.member) else why_it_may_have_ended(context, schedule)
+    is_lost = ticks.deduplicates_itself(schedule.member) or ticks.has_lost_tick(schedule.member)
+    return None if is_lost else why_it_may_have_ended(context, schedule)
 
 
 def why_it_may_have_ended(context: QueueContext, schedule: Schedule) -> str | None:
@@ -89,7 +90,8 @@ def why_it_may_have_ended(context: QueueContext, schedule: Schedule) -> str | No
 def next_run(context: QueueContext, schedule: Schedule) -> int | None:
     """The armed tick's time. The score in `repeat` can name a tick that has run, or one that is lost."""
     for job in context.ticks.armed(schedule.member):
-        return job.due or min(job.record.planned or context.now, context.now)
+        enqueued = context.queue.events.enqueued.get(job.record.id, context.now)
+        return job.due or min(job.record.planned or context.now, enqueued, context.now)
     if schedule.member in context.queue.unarmed or context.ticks.has_ended(schedule):
         return None
     # Its tick is just being picked up, or a limit has made this one the last.

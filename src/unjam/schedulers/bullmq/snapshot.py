@@ -130,6 +130,7 @@ class Events:
     removed: dict[str, int] = field(default_factory=dict)  # Ticks only.
     unstarted: dict[str, list[Planned]] = field(default_factory=dict)  # By series, newest first.
     unscheduled: dict[str, list[int]] = field(default_factory=dict)  # By series: a tick went, and none replaced it.
+    tried_since: dict[str, int] = field(default_factory=dict)  # By series: the first start after its last success.
     self_deduplicated: set[str] = field(default_factory=set)  # Series whose tick dropped an add as its duplicate.
     is_whole: bool = False  # The log has never been trimmed.
     # In the last deadline: jobs that became ready and that were started.

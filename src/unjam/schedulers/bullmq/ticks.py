@@ -37,6 +37,7 @@ class Ticks:
             self.unstarted.setdefault(self.member_of(series), []).extend(
                 t for t in planned if t.id not in ran and t.id not in live
             )
+        self.tried_since = {self.member_of(series): at for series, at in queue.events.tried_since.items()}
         for runs in self.runs.values():
             runs.sort(key=lambda run: run.finished, reverse=True)
 
@@ -105,6 +106,10 @@ class Ticks:
             return False
         is_lost = any(due_time_in(tick.id) == schedule.score for tick in self.unstarted.get(schedule.member, ()))
         return is_lost or any(run.is_kept and run.succeeded for run in self.runs.get(schedule.member, ()))
+
+    def has_lost_tick(self, member: str) -> bool:
+        """Whether the event log shows a newest tick that was never started or removed."""
+        return any(tick.replaced is None for tick in self.unstarted.get(member, ()))
 
     def has_run(self, schedule: Schedule) -> bool:
         """Whether the tick that the schedule points at has finished."""

@@ -6,6 +6,7 @@ from unjam.base.clock import to_ms
 from unjam.health.rules import Missed
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext
+from unjam.schedulers.bullmq.history import first_skipped
 
 DROPPED = (
     "Registering a schedule drops its overdue tick. Let workers run through a deployment, or register a schedule "
@@ -24,6 +25,8 @@ def missed_run(context: QueueContext, finding: Finding, missed: Missed) -> Findi
         story = f"Tick {dropped.id} never started: the schedule was registered again, or the tick removed, {when} ago."
     elif put_off:
         cause, story = "delays-itself", f"Tick {put_off.id} has started, and keeps putting itself back with a delay."
+    elif moved := next((job for job in ticks.armed(member) if first_skipped(job)), None):
+        cause, story = "put-off", f"Tick {moved.record.id} was given a longer delay, and no other comes before it."
     elif history.failure_streak or not is_armed_ahead or ticks.retried(member) or ticks.running.get(member):
         return context.advised(finding, member)
     elif missed.schedule.unchanged_since:

@@ -38,7 +38,7 @@ def unarmed_schedules(context: QueueContext, rules: Rules[Any]) -> Iterator[Find
         missed = rules.missed_runs(rules.schedules[context.key_of(member)], from_ms(due)) if due else None
         details = [how_it_looks(schedule, has_last_tick=has_last_tick)]
         drops_itself = context.ticks.deduplicates_itself(member)
-        is_lost = drops_itself or context.ticks.awaits_tick(schedule)
+        is_lost = drops_itself or context.ticks.awaits_tick(schedule) or context.ticks.has_lost_tick(member)
         may_have_ended = None if is_lost else why_it_may_have_ended(context, schedule)
         details += non_empty(may_have_ended, DROPS_ITSELF if drops_itself else None)
         is_bulls = not context.is_bull and is_bulls_interval(member)

@@ -25,7 +25,7 @@ mysql://app:X@db:3306/shop | app:X@tcp(db:3306)/shop | hana://app:X@db:443?sslTr
 sqlite:///app.db;Password=X | PGPASSWORD=X psql | REDIS_URL=redis://:X@cache | postgresql://app:X@/shop?host=/run/pg
 """
 PIECE = "QZ"
-pieces = st.sampled_from(["QZ", "QZ7", "7QZ"])
+pieces = st.sampled_from(["QZ", "QZ7", "7QZ", "QZsecret"])
 signs = st.text("@:/?#&=,;[]% +-_.!$*'\"", min_size=1, max_size=2)
 secrets = st.builds(
     lambda first, rest: first + "".join(map("".join, rest)), pieces, st.lists(st.tuples(signs, pieces), max_size=3)

@@ -4,6 +4,8 @@ import os
 import time
 from collections import Counter
 
+import pytest
+
 from tests.support.scenes import DEFAULT_RELEASE
 from tests.truth.drivers import DRIVERS, Application
 from tests.truth.judging import HEALTHY, STOPPED, WRONG, Scan, judge
@@ -27,6 +29,7 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("seed", seeds)
 
 
+@pytest.mark.live
 def test_report_agrees_with_the_handlers(driver, seed, request, tmp_path):
     with Application(driver, seed, empty_store(DRIVERS[driver].store, request, tmp_path), tmp_path) as app:
         time.sleep(WARM_UP)

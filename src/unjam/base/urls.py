@@ -12,6 +12,7 @@ REDIS_PLACE = re.compile(rf"{HOST}(?:/\d*/?)?")
 SENTINEL_PLACE = re.compile(rf"{HOST}(?:, ?{HOST})*(?:/[\w.%-]*(?:/\d*/?)?)?")
 SQL_PLACE = re.compile(rf"{HOST}(?:,{HOST})*(?:/(?!.* -)[\w.%$+ -]*/?)?")
 SECRET_NAME = r"[\w-]*(?:pass|pwd|secret|token|auth|truststore)[\w-]*"
+PASSWORD_OPTIONS = ("password", "sentinel_password", "ssl_password", "sslpassword")
 FILE_PLACE = re.compile(rf"(?i)/(?!.*[;,&\s]{SECRET_NAME}=).*")
 HARMLESS_OPTION = re.compile(
     r"(?i)(?:db|port|family|protocol|connection_limit|\w*timeout|keepalives\w*)=[\d.]*"
@@ -69,7 +70,7 @@ def shown_options(options: list[str]) -> list[str]:
         is_secret = re.fullmatch(rf"(?i){SECRET_NAME}", name) is not None
         if HARMLESS_OPTION.fullmatch(option):
             shown.append(option)
-        elif has_value and re.fullmatch(r"[\w.-]+", name) and (is_secret or not follows_secret):
+        elif has_value and re.fullmatch(r"[\w.-]+", name) and (name.lower() in PASSWORD_OPTIONS or not follows_secret):
             shown.append(f"{name}={MASK}")
             follows_secret |= is_secret
         elif not shown or not shown[-1].endswith(MASK):

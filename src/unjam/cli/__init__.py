@@ -15,10 +15,12 @@ from unjam.base.errors import UnjamError
 from unjam.base.text import excerpt, mask_urls, printable
 from unjam.base.urls import mask_word
 from unjam.cli.debug import with_debug
+from unjam.cli.help import PlainCommand
 
 # Each is the function of that name in its module.
 COMMANDS = {
-    name: f"unjam.cli.{name}" for name in ("scan", "show", "fix", "retry", "run_now", "log", "undo", "explain", "serve")
+    name: f"unjam.cli.{name}"
+    for name in ("scan", "init", "show", "fix", "retry", "run_now", "log", "undo", "explain", "serve")
 }
 
 
@@ -27,10 +29,15 @@ log = logging.getLogger("unjam")
 
 def application(first_word: str, commands: Mapping[str, str]) -> typer.Typer:
     """Loads only the command that is asked for, so that `scan` does not wait for SQL and web libraries."""
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
     app.callback()(unjam)
     for name in [name for name in commands if name.replace("_", "-") == first_word] or commands:
-        app.command()(with_debug(getattr(import_module(commands[name]), name)))
+        app.command(cls=PlainCommand)(with_debug(getattr(import_module(commands[name]), name)))
     return app
 
 

@@ -1,24 +1,35 @@
 """`unjam scan`."""
 
+from typing import Annotated, Literal
+
 import typer
 
 from unjam.cli import options
 from unjam.cli.sources import takes_sources
+from unjam.service.narrowing import about_jobs
 from unjam.service.session import scan_sources
 from unjam.service.sources import Settings
 from unjam.terminal.commands import fix_command
 from unjam.terminal.output import print_errors, print_json
 from unjam.terminal.progress import progress_on_stderr
 
+FailOn = Annotated[
+    Literal["warning", "critical"],
+    typer.Option(metavar="SEVERITY", show_default=False, help="What exits with 1: warning (the default) or critical."),
+]
+Jobs = Annotated[list[str] | None, typer.Option("--job", metavar="NAME", help="Only this job. Repeatable.")]
+
 
 @takes_sources
-def scan(settings: Settings, as_json: options.Json = False) -> None:
+def scan(settings: Settings, as_json: options.Json = False, fail_on: FailOn = "warning", jobs: Jobs = None) -> None:
     """Say which jobs have stopped, and why. Writes nothing.
 
     Exit status: 0 nothing above info, 1 findings, 2 a source could not be checked.
     """
     with progress_on_stderr() as progress:
         report = scan_sources(settings.sources, progress)
+    if jobs:
+        report = about_jobs(report, jobs)
     if as_json:
         print_json(report.to_json())
     else:
@@ -26,4 +37,5 @@ def scan(settings: Settings, as_json: options.Json = False) -> None:
 
         print_report(report, fix_command())
     print_errors(report)
-    raise typer.Exit(report.exit_status)
+    is_tolerated = fail_on == "critical" and all(finding.severity != "critical" for finding in report.findings)
+    raise typer.Exit(0 if report.exit_status == 1 and is_tolerated else report.exit_status)

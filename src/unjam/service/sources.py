@@ -1,5 +1,6 @@
 """Decides which sources a command looks at: URLs given, else `unjam.toml`, else the environment."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -45,6 +46,9 @@ def load_settings(
     tables = tables or list(file.sources.items()) or list(tables_in_environment())
     if not tables:
         raise UnjamError("no store to look at: give a URL such as redis://localhost, or set REDIS_URL or DATABASE_URL")
+    if config and not (wanted or service_key or file.sources):
+        variables = " and ".join(table.url_env or "VCAP_SERVICES" for _, table in tables)
+        logging.getLogger("unjam").warning("%s has no [sources.NAME], so unjam looks at %s", config, variables)
     sources = distinct([resolved(name, table, file, overrides) for name, table in tables])
     return Settings(sources if is_from_file else joined(sources), file.serve)
 

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from unjam.base.errors import UnjamError
 from unjam.base.text import mask_urls
 from unjam.model.kinds import Catalogue
 from unjam.settings.ignore import Ignore
+from unjam.settings.mistakes import converted
 from unjam.settings.serve import ServeSettings
 from unjam.settings.source import SourceTable, Thresholds
 from unjam.settings.table import Duration, Option
@@ -48,7 +50,10 @@ def read_config(path: Path, options: Sequence[Option[Any]], kinds: Catalogue) ->
             content = file.read(LARGEST_FILE + 1)
         if len(content) > LARGEST_FILE:
             raise UnjamError("larger than the limit of 1 MiB")
-        config = msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), with_options(options), dec_hook=decode)
+        config: ConfigFile = converted(
+            tomllib.loads(content.decode("utf-8-sig")),
+            partial(msgspec.convert, type=with_options(options), dec_hook=decode),
+        )
         if len(config.sources) > MAX_SOURCES:
             raise UnjamError(f"more than the limit of {MAX_SOURCES} sources")
         ignore = tuple(replace(rule, kind=rule.kind and kinds.named(rule.kind).name) for rule in config.ignore)
@@ -61,6 +66,5 @@ def read_config(path: Path, options: Sequence[Option[Any]], kinds: Catalogue) ->
         raise UnjamError(f"{path}: nested too deeply") from None
     except tomllib.TOMLDecodeError as error:
         raise UnjamError(f"{path}: not valid TOML: {error}") from None
-    except (msgspec.ValidationError, UnjamError) as error:
-        problem = str(error).replace("Object contains unknown field", "unknown key").replace("`$.", "`")
-        raise UnjamError(f"{path}: {mask_urls(problem)}") from None
+    except UnjamError as error:
+        raise UnjamError(f"{path}: {mask_urls(str(error))}") from None

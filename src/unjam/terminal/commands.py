@@ -8,7 +8,7 @@ from unjam.base.urls import mask_word
 from unjam.model.report import Finding
 
 # Options that say what to do, not where to look, with how many words each takes.
-NOT_CARRIED_OVER = {"--json": 1, "--apply": 1, "--also": 2, "--only": 2, "--job": 2}
+NOT_CARRIED_OVER = {"--json": 1, "--apply": 1, "--also": 2, "--only": 2, "--job": 2, "--fail-on": 2}
 
 
 def fix_command(arguments: Sequence[str] | None = None) -> str:

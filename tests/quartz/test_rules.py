@@ -51,7 +51,7 @@ def test_silent_nodes_with_nothing_due_are_said_and_are_no_alarm(sqlite):
     assert "No node of shop has checked in since 1h ago" in notes(report)
 
 
-@pytest.mark.parametrize("next", ["20s", "-60s"], ids=["fire-now", "skip"])
+@pytest.mark.parametrize("next", ["20s", "-0.2s", "-60s"], ids=["fire-now", "during-the-scan", "skip"])
 def test_standby_shows_though_the_next_fire_time_is_fresh(sqlite, next):
     sqlite.node()
     sqlite.trigger("sync", next, "10m", cron="0 * * * * ?")
@@ -65,6 +65,12 @@ def test_one_skipped_tick_is_a_missed_run_and_no_outage(sqlite):
     sqlite.trigger("nightly", "-14h", "34h", cron="0 0 2 * * ?")
     [finding] = sqlite.scan().findings
     assert (finding.kind, finding.repair.action) == ("missed-run", "run-now")
+
+
+def test_a_node_that_claims_a_trigger_after_an_outage_is_not_down(sqlite):
+    sqlite.trigger("sync", "-10s", "10m", state="ACQUIRED")
+    sqlite.run("sync", "5s", state="ACQUIRED")
+    assert verdicts(sqlite.scan()) == []
 
 
 def test_ticks_that_were_never_owed_are_not_missed(sqlite):

@@ -87,7 +87,9 @@ def waits_since(trigger: Trigger, standing: Standing) -> datetime | None:
     passed, next_due, cadence = standing.passed_tick(trigger), trigger.next_due, trigger.cadence
     if next_due is None or trigger.state == "COMPLETE":
         return None
-    if next_due <= standing.now:
+    if trigger.name in standing.claims:  # A node is about to fire it, whatever it has missed.
+        passed = None
+    if standing.is_due(trigger):
         return passed or next_due
     second = cadence.next_after(passed) if cadence and passed else None
     return passed if second and second < next_due else None

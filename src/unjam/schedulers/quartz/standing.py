@@ -50,6 +50,11 @@ class Standing:
     def is_behind_a_run(self, trigger: Trigger) -> bool:
         return trigger.job in self.runs and (trigger.state == "BLOCKED" or trigger.is_serial)
 
+    def is_due(self, trigger: Trigger) -> bool:
+        """A misfire may have set it to the node's "now", which can be after the scan's. No cron tick has a fraction."""
+        due, is_cron = trigger.next_due, bool(trigger.cadence and trigger.cadence.pattern)
+        return due is not None and (due <= self.now or (is_cron and due.microsecond > 0))
+
     def passed_tick(self, trigger: Trigger) -> datetime | None:
         """Its first tick since it last fired, if Quartz has moved its next fire time on without running it."""
         cadence, next_due = trigger.cadence, trigger.next_due
@@ -57,12 +62,12 @@ class Standing:
             return None
         if trigger.last_due and trigger.last_due >= trigger.start - SECOND:
             tick = cadence.next_after(trigger.last_due)
-        elif next_due <= self.now:
+        elif self.is_due(trigger):
             tick = cadence.next_after(trigger.start - SECOND) if cadence.pattern else trigger.start
         else:  # It may have been made with a start in the past.
             return None
         # A future time that is not on the pattern means that the node's zone rules differ from this machine's.
-        is_agreed = not cadence.pattern or next_due <= self.now or cadence.next_after(next_due - SECOND) == next_due
+        is_agreed = not cadence.pattern or self.is_due(trigger) or cadence.next_after(next_due - SECOND) == next_due
         return tick if is_agreed and tick and tick < min(next_due - SECOND / 2, self.now) else None
 
     def owner_of(self, fired: Fired) -> Literal["alive", "dead", "unknown"]:

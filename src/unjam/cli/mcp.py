@@ -1,0 +1,22 @@
+"""`unjam mcp`."""
+
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from unjam.base.errors import UnjamError
+from unjam.cli.sources import takes_sources
+from unjam.service.sources import Settings
+
+AllowRepairs = Annotated[bool, typer.Option("--allow-repairs", help="Let the agent make the repairs of its plan.")]
+
+
+@takes_sources
+def mcp(settings: Settings, allow_repairs: AllowRepairs = False) -> None:
+    """Serve these sources to an agent, by the Model Context Protocol over stdio. Read-only by default."""
+    if not find_spec("mcp"):
+        raise UnjamError("the MCP SDK is not installed: pip install 'unjam[mcp]'")
+    from unjam.mcp.server import server_for
+
+    server_for(settings.sources, allow_repairs=allow_repairs).run()

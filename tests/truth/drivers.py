@@ -36,6 +36,7 @@ DRIVERS = {
     "cap-sqlite-log": Driver("cap.mjs", "sqlite", {"RUN_LOG": "1"}),
     "cap-postgres": Driver("cap.mjs", "postgres"),
     "cap-postgres-log": Driver("cap.mjs", "postgres", {"RUN_LOG": "1"}),
+    "quartz": Driver("tests.truth.quartz_driver", "postgres"),
     "guard-sqlite": Driver("tests.truth.guard_driver", "sqlite"),
     "guard-postgres": Driver("tests.truth.guard_driver", "postgres"),
 }

@@ -11,8 +11,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from unjam.base.errors import UnjamError
-from unjam.base.text import excerpt, listed
-from unjam.base.urls import mask_urls
+from unjam.base.text import excerpt, listed, without_secrets
 from unjam.mcp.answers import NOTICE
 from unjam.mcp.bounds import MAX_ITEMS, visible
 from unjam.mcp.tools import Tools
@@ -56,6 +55,6 @@ def with_plain_errors(tool: Callable[..., Any]) -> Callable[..., Any]:
             log.debug("the tool %s failed", tool.__name__, exc_info=error)
             is_known = isinstance(error, UnjamError)
             said = str(error) if is_known else f"unjam failed: {type(error).__name__}: {excerpt(str(error))}"
-            raise ToolError(f"{visible(mask_urls(said))[:LONGEST_ERROR]}\n{NOTICE}") from None
+            raise ToolError(f"{visible(without_secrets(said))[:LONGEST_ERROR]}\n{NOTICE}") from None
 
     return run

@@ -14,14 +14,15 @@ bullmq/hung-handler-blocks-queue bullmq/marker-missing bullmq/no-worker bullmq/p
 bullmq/scheduler-tick-evicted bullmq/split-key-prefix bullmq/stranded-wait-evicted medusa/2.23.1-hang
 medusa/2.6.0-healthy cap/healthy-ticking cap/orphaned-run cap/wedge-after-kill
 """.split()  # noqa: SIM905
-SAMPLE_ON_POSTGRES = ("cap/wedge-with-orphaned-run", "cap/dead-letter-schedule")
+SAMPLE_ON_POSTGRES = ("cap/wedge-with-orphaned-run", "cap/dead-letter-schedule", "bullmq-postgres/blocked-id-completed")
 
 
 def pytest_generate_tests(metafunc):
     scenes, on_postgres = [(name, usual_release(name)) for name in SAMPLE], SAMPLE_ON_POSTGRES
     if metafunc.config.getoption("--all-releases"):
         scenes = [scene for scene in recorded() if not scene[0].startswith("quartz/")]  # tests/quartz has those.
-        on_postgres = sorted({name for name, _ in scenes if name.startswith("cap/")})
+        on_postgres = sorted({name for name, _ in scenes if name.startswith(("cap/", "bullmq-postgres/"))})
+        scenes = [scene for scene in scenes if not scene[0].startswith("bullmq-postgres/")]
     on_sqlite = [(name, release) for name, release in scenes if name.startswith(("cap/", "tables/"))]
     cases = {
         "test_scene_on_redis": [

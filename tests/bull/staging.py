@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.support.scenes import Script, node
+from unjam.service.repairing import Repairer
 from unjam.service.session import Session
 from unjam.settings.source import Source
 
@@ -43,3 +44,15 @@ def session_on(url, grace=0.3, **settings):
 def alarms_in(report):
     assert not report.sources[0].error
     return sorted((finding.queue, finding.kind) for finding in report.findings if finding.needs_attention)
+
+
+def repair(session, kind, queue="q"):
+    (finding,) = (f for f in session.scan().findings if (f.kind, f.queue) == (kind, queue))
+    entry = Repairer(session).apply(finding)
+    assert entry.outcome == "repaired", entry.detail
+    return entry
+
+
+def undo(session, entry):
+    undone = Repairer(session).undo(entry.id)
+    assert undone.outcome == "undone", undone.detail

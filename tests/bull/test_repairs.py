@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.bull.staging import alarms_in, application, on_both_releases, session_on, stage
+from tests.bull.staging import alarms_in, application, on_both_releases, repair, session_on, stage, undo
 from tests.repairs.store import READERS
 from unjam.service.repairing import Repairer
 
@@ -30,18 +30,6 @@ def without_times(keys):
             fields.pop(name, None)
     scored = {name: [member for member, _ in keys[name]] for name in ("completed", "failed") if name in keys}
     return keys | scored | {"delayed": [(tick, score // 4096) for tick, score in keys.get("delayed", ())]}
-
-
-def repair(session, kind, queue="q"):
-    (finding,) = (f for f in session.scan().findings if (f.kind, f.queue) == (kind, queue))
-    entry = Repairer(session).apply(finding)
-    assert entry.outcome == "repaired", entry.detail
-    return entry
-
-
-def undo(session, entry):
-    undone = Repairer(session).undo(entry.id)
-    assert undone.outcome == "undone", undone.detail
 
 
 @pytest.mark.parametrize("repeat", ["{ ...daily(), limit: 5 }", "{ every: 1000 * HOUR }"])

@@ -17,7 +17,7 @@ SCENES = CHECKOUT / "tests" / "scenes"
 RELEASES = ("bullmq4", "bullmq5old", "bullmq5", "bullmq6")
 DEFAULT_RELEASE = "bullmq5"
 BULL_RELEASES = ("bull3", "bull4")
-SYSTEMS = ("bullmq", "bull", "medusa", "cap", "tables", "quartz")
+SYSTEMS = ("bullmq", "bull", "bullmq-postgres", "medusa", "cap", "tables", "quartz")
 ON_TWO_STORES = ("celery/",)
 ANSWER_TIMEOUT = 90
 COMPILE_CACHE = {"NODE_COMPILE_CACHE": str(SCENES / "node_modules" / ".cache")}
@@ -181,7 +181,7 @@ def command_of(name):
 
 
 def releases_of(system):
-    return {"bullmq": RELEASES, "bull": BULL_RELEASES}.get(system, (DEFAULT_RELEASE,))
+    return {"bullmq": RELEASES, "bull": BULL_RELEASES, "bullmq-postgres": ("bullmq6",)}.get(system, (DEFAULT_RELEASE,))
 
 
 @contextmanager
@@ -189,7 +189,7 @@ def store_for(name, folder):
     """The URL of an empty store of the kind that a scene is usually staged on."""
     if name.startswith(("cap/", "tables/")):
         yield f"sqlite:///{folder}/app.db"
-    elif name.startswith("quartz/"):
+    elif name.startswith(("quartz/", "bullmq-postgres/")):
         with PostgresServer() as server, server.database() as url:
             yield url
     else:

@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 from unjam.model.kinds import Catalogue
-from unjam.schedulers.bullmq import BULL, BULLMQ
+from unjam.schedulers.bullmq import BULL, BULLMQ, BULLMQ_ON_POSTGRES
 from unjam.schedulers.cap import CAP
 from unjam.schedulers.interface import Declaration
 from unjam.schedulers.quartz import QUARTZ
@@ -12,7 +12,7 @@ from unjam.schedulers.runlog import GUARD, RUN_LOGS
 from unjam.settings.table import Option
 
 # They are read in this order, so a log comes before the schedulers that use it.
-BUILT_IN = (BULLMQ, BULL, RUN_LOGS, CAP, QUARTZ, GUARD)
+BUILT_IN = (BULLMQ, BULL, BULLMQ_ON_POSTGRES, RUN_LOGS, CAP, QUARTZ, GUARD)
 
 
 def declarations() -> tuple[Declaration, ...]:

@@ -9,6 +9,7 @@ from unjam.schedulers.interface import Declaration
 from unjam.settings.table import Option
 
 APP_DIR = Option[Path]("app_dir", Path, "A Medusa application, whose src/jobs is compared with Redis.", "DIR")
+OWN_TABLE = "dedup_next"  # Of BullMQ's tables, the one whose name no other program would choose.
 
 BULLMQ = Declaration(
     name="bullmq",
@@ -28,4 +29,11 @@ BULL = Declaration(
     signs=("*:id", "*:stalled-check"),
     kinds=Path(__file__).with_name("bull") / "kinds.toml",
     scheduler="unjam.schedulers.bullmq.bull.scheduler:Bull",
+)
+BULLMQ_ON_POSTGRES = Declaration(
+    name="bullmq-postgres",
+    title=BULLMQ.title,  # It has the same kinds and advice.
+    store="sql",
+    signs=(f"*.{OWN_TABLE}",),
+    scheduler="unjam.schedulers.bullmq.postgres.scheduler:BullMQOnPostgres",
 )

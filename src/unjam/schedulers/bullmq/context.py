@@ -22,6 +22,7 @@ LONG_LIST = 100_000
 
 class QueueContext:
     library = "BullMQ"
+    store = "Redis"
     is_bull = False
     # Replaces the 60 minutes that a schedule's run may take when nothing is set or learned.
     tick_limit: timedelta | None = None
@@ -139,6 +140,11 @@ class QueueContext:
         if "bzpopmin" in commands:
             return True
         return "brpoplpush" not in commands and not (self.queue.has_v4_records and not self.queue.version)
+
+    @property
+    def workers_may_sleep(self) -> bool:
+        workers = self.queue.workers
+        return any(worker.command == "bzpopmin" for worker in workers) if workers else self.uses_marker
 
     @property
     def cost_of_membership(self) -> str:

@@ -8,6 +8,7 @@ from unjam.schedulers.bullmq.keys import run_series_of
 
 STALLED = "job stalled more than allowable limit"
 NO_HANDLER = "Missing process handler for job type"  # Bull's.
+WAITS_FOR_CHILDREN = "its children have not all succeeded; retry them first"
 
 
 class Group(NamedTuple):
@@ -31,6 +32,12 @@ def group_of(job_id: str, name: bytes | None, reason: bytes | None) -> Group:
     # A tick whose hash was lost has no name, and still belongs to its schedule.
     job = "" if series else (name or b"")[:400].decode(errors="replace")
     return Group(kind_of_failure(said), job, series, without_identifiers(said))
+
+
+def risk_of_retry(group: Group, *, is_tick: bool) -> str | None:
+    if group.kind == "stalled-past-limit":
+        return "it stalled, and may have half run"
+    return "it is a tick, and runs beside its schedule's new ones" if is_tick else None
 
 
 def retry_group(kind: str, group: Group | None) -> str:

@@ -34,6 +34,9 @@ class RemoveFailures(Target):
     groups: frozenset[tuple[str, str, str | None, str]] | None
     excluded: frozenset[tuple[str, str, str | None, str]] = frozenset()
 
+    def includes(self, group: tuple[str, str, str | None, str]) -> bool:
+        return group in self.groups if self.groups is not None else group[0] == self.kind and group not in self.excluded
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReleaseDedupKeys(Target):

@@ -44,7 +44,8 @@ def removal(context: QueueContext, failures: Failures, last: int) -> Repair:
         "remove-failures",
         "confirm",
         f"Archive and remove {counted(failures.count, 'failed record')}, without running any again",
-        "That fixes nothing: the evidence leaves Redis, and the ids are free for new adds. Flows are left alone.",
+        f"That fixes nothing: the evidence leaves {context.store}, and the ids are free for new adds. "
+        "Flows are left alone.",
         RemoveFailures,
         kind=failures.kind,
         until=last,

@@ -116,9 +116,7 @@ def requeue_abandoned(context: QueueContext, records: list[Record], job: str | N
 
 def wake_workers(context: QueueContext) -> Repair | None:
     """Only a worker that waits on the marker can be woken, and only if no wake-up is lying there unread."""
-    workers = context.queue.workers
-    may_sleep = any(worker.command == "bzpopmin" for worker in workers) if workers else context.uses_marker
-    if not may_sleep or context.queue.is_wake_pending:
+    if not context.workers_may_sleep or context.queue.is_wake_pending:
         return None
     stakes = "It only tells the workers to look at the queue, as every add does."
     return context.repair("wake-workers", "safe", f"Wake the workers of {context.queue.name}", stakes, WakeWorkers)

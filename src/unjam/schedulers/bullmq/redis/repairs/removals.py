@@ -59,10 +59,7 @@ def failed_records(queue: Queue, target: targets.RemoveFailures) -> Iterator[Bat
     @lru_cache(maxsize=1024)
     def is_meant(run_id: str, name: bytes | None, reason: bytes | None) -> bool:
         """Only the id of a schedule's run says anything about its group."""
-        group = group_of(run_id, name, reason)
-        if target.groups is not None:
-            return group in target.groups
-        return group.kind == target.kind and group not in target.excluded
+        return target.includes(group_of(run_id, name, reason))
 
     def is_still_meant(record: Record) -> bool:
         fields, run_id = record["fields"], text(record["id"]) if record["id"].startswith(RUN_PREFIXES) else ""

@@ -6,7 +6,7 @@ from functools import lru_cache
 from unjam.model.retry import FailedJob
 from unjam.schedulers.bullmq import targets
 from unjam.schedulers.bullmq.context import QueueContext
-from unjam.schedulers.bullmq.failures import Group, group_of, retry_group
+from unjam.schedulers.bullmq.failures import WAITS_FOR_CHILDREN, Group, group_of, retry_group, risk_of_retry
 from unjam.schedulers.bullmq.keys import series_of
 from unjam.schedulers.bullmq.record import Record, options_from, parse_int
 from unjam.schedulers.bullmq.redis.repairs.queue import PAGE, Argument, Queue, flat, listing
@@ -18,7 +18,6 @@ from unjam.stores.redis.connection import pairs, raw, text
 REJOINS_PARENT, KEEPS_PRIORITY = (5, 58, 2), (6, 3, 15)
 CLEARED = (b"finishedOn", b"processedOn", b"failedReason")
 ATTEMPTS = (b"timestamp", b"atm", b"ats", b"attemptsMade")  # A start or a new add changes one of them.
-WAITS_FOR_CHILDREN = "its children have not all succeeded; retry them first"
 
 
 class Retry(Write):
@@ -54,7 +53,6 @@ def failed_jobs(queue: Queue, context: QueueContext, since: int) -> Iterator[Fai
             group = group_of(job_id, name, reason)
             record = Record(job_id, text((name or b"")[:400]), member=text(member) if member else series_of(job_id))
             obstacle = "it is in a group of BullMQ Pro" if pro_group else WAITS_FOR_CHILDREN if waits else None
-            risk = "it stalled, and may have half run" if group.kind == "stalled-past-limit" else None
             yield FailedJob(
                 job_id,
                 parse_int(score) or 0,
@@ -62,7 +60,7 @@ def failed_jobs(queue: Queue, context: QueueContext, since: int) -> Iterator[Fai
                 key_of(group),
                 (reason or b"")[:4000].decode(errors="replace"),
                 obstacle=obstacle if created else "its data is gone",
-                risk=untested or risk or (record.member and "it is a tick, and runs beside its schedule's new ones"),
+                risk=untested or risk_of_retry(group, is_tick=bool(record.member)),
             )
 
 

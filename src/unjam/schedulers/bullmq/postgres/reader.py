@@ -1,0 +1,222 @@
+"""Reads the queues of one schema into snapshots, with a fixed number of queries but for the failed jobs."""
+
+import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby, islice
+from typing import Any
+
+from sqlalchemy import Row
+
+from unjam.base.clock import from_ms, to_ms
+from unjam.schedulers.bullmq.digest import MAX_EVENTS, Digest
+from unjam.schedulers.bullmq.failure_counter import MAX_TICK_GROUPS, RUNS_EACH, FailureCounter
+from unjam.schedulers.bullmq.gaps import Gaps
+from unjam.schedulers.bullmq.keys import TICK_PREFIX, QueueName, State, due_time_in, run_series_of
+from unjam.schedulers.bullmq.postgres.tables import ROWS_AT_ONCE, Tables, encoded, record_in
+from unjam.schedulers.bullmq.record import Record, exact, parse_int, repeat_from
+from unjam.schedulers.bullmq.snapshot import (
+    HOUR,
+    Child,
+    Parent,
+    Planned,
+    Queued,
+    QueueSnapshot,
+    Run,
+    Running,
+    Schedule,
+    Sighting,
+    StaleKey,
+    Worker,
+    count_run,
+    take_note_of,
+)
+from unjam.schedulers.bullmq.ticks import Ticks
+from unjam.schedulers.interface import ScanContext
+from unjam.settings.source import Source
+
+NEWEST_COMPLETED = 1000
+MAX_PARENTS = 5000
+SLOW_MS = 60_000
+LONGEST_NAME = 63
+EVENT_FIELDS = (b"event", b"jobId", b"failedReason", b"deduplicationId")
+
+
+class Reader:
+    def __init__(self, tables: Tables, names: list[QueueName], source: Source, gaps: Gaps) -> None:
+        self.tables, self.source, self.gaps, self.now = tables, source, gaps, tables.now
+        self.queues = {name.name: QueueSnapshot(name, self.now) for name in names}
+
+    def read(self, scan: ScanContext, *, is_replica: bool) -> list[QueueSnapshot]:
+        scan.progress(f"reading the queues in {self.tables.schema}")
+        self.read_settings()
+        if not is_replica:
+            self.read_workers()
+        self.read_unfinished()
+        self.read_schedules()
+        self.read_events()
+        self.read_completed(watching=scan.watching)
+        self.read_failed()
+        self.read_blocks()
+        self.read_parents()
+        for queue in self.queues.values():
+            ticks = Ticks(queue)
+            unarmed = (s for s in queue.schedules.values() if not ticks.live_ticks(s.member) and not ticks.has_ended(s))
+            queue.unarmed = {schedule.member for schedule in unarmed}
+            queue.events.unstarted |= dict(ticks_dropped_by_a_boot(ticks))
+        return list(self.queues.values())
+
+    def rows(self, name: str, **values: object) -> Iterator[tuple[QueueSnapshot, Row[Any]]]:
+        for row in self.tables.stream(name, queues=list(self.queues), now=self.now, **values):
+            yield self.queues[row.queue], row
+
+    def finished(self, wanted: list[tuple[str, str]]) -> dict[tuple[str, str], Sighting]:
+        """By queue and id."""
+        rows = self.tables.read("finished", queues=[q for q, _ in wanted], ids=[id_ for _, id_ in wanted])
+        return {(row.queue, row.id): Sighting(record_in(row), (row.state,)) for row in rows}
+
+    def read_settings(self) -> None:
+        settings = {(row.queue, row.field): row.value for _, row in self.rows("settings")}
+        for name, queue in self.queues.items():
+            cap, most, points, window = (
+                parse_int(settings.get((name, field))) for field in ("concurrency", "max", "points", "window ends")
+            )
+            queue.version, queue.concurrency = settings.get((name, "version")), cap
+            queue.is_paused = settings.get((name, "paused")) == "1"
+            queue.limited_for = max(0, (window or 0) - self.now) if (points or 0) >= (most or 0) else 0
+        for queue, row in self.rows("counts"):
+            queue.counts[state_of(row.state, row.has_priority)] += row.size
+            queue.overdue_delayed += row.overdue
+
+    def read_workers(self) -> None:
+        """A worker names its connection `queue` or `queue:w:name`."""
+        names = sorted(row.application_name for row in self.tables.read("connections"))
+        exactly = Counter(names)
+        for name, queue in self.queues.items():
+            count = sum(exactly[shown] for shown in as_shown(name))
+            for start in as_shown(f"{name}:w:") - as_shown(name):
+                count += bisect_left(names, start + "\x7f") - bisect_left(names, start)
+            queue.workers = [Worker(0, 0, "listen")] * count
+
+    def read_unfinished(self) -> None:
+        last_lapse: dict[str, int] = {}
+        for queue, row in self.rows("unfinished"):
+            take_note_of(record := record_in(row), queue)
+            if row.state != "active":
+                due = row.process_at_ms if row.state == "delayed" else None
+                queue.queued.append(Queued(record, state_of(row.state, row.priority > 0), due))
+                continue
+            left = (row.locked_until_ms or 0) - self.now
+            queue.running.append(Running(record, left > 0, row.has_progress, left if left > 0 else None))
+            last_lapse[row.queue] = max(last_lapse.get(row.queue, 0), -left)
+        for name, lapsed_for in last_lapse.items():
+            # A lock that has only just lapsed may yet be renewed, or be taken back by a worker's stalled check.
+            if self.queues[name].workers != [] and lapsed_for <= to_ms(self.source.grace_for(None, name)):
+                self.queues[name].stalled_check_in = 0
+
+    def read_schedules(self) -> None:
+        armed = {(name, job.record.member) for name, queue in self.queues.items() for job in queue.queued}
+        for queue, row in self.rows("schedules"):
+            member, repeat = row.scheduler_id, repeat_from(row._asdict())
+            queue.schedules[member] = Schedule(member, row.next_run_ms or 0, member, row.name or "", repeat)
+            if row.payload and (row.queue, member) in armed:
+                queue.payloads[member] = row.payload
+
+    def read_events(self) -> None:
+        for name, rows in groupby((row for _, row in self.rows("events", most=MAX_EVENTS)), lambda row: row.queue):
+            digest, count = Digest(self.queues[name], to_ms(self.source.deadline_for(None, name))), 0
+            for row in rows:
+                fields: Iterator[tuple[bytes, str | None]] = zip(EVENT_FIELDS, row[2:], strict=True)
+                digest.add(row.created_at_ms, {key: value.encode() for key, value in fields if value})
+                count += 1
+            if count == MAX_EVENTS:
+                self.gaps.add(f"Events of {{}}: only the newest {MAX_EVENTS:,} were read.", name)
+
+    def read_completed(self, *, watching: bool) -> None:
+        running = (run.record for queue in self.queues.values() for run in queue.running)
+        slow = [job.member for job in running if job.member and self.now - (job.started or self.now) > SLOW_MS]
+        for queue, row in self.rows("completed", newest=NEWEST_COMPLETED, slow=slow):
+            self.note_finish(queue, record := record_in(row), succeeded=True)
+            ended = record.finished or 0
+            if record.started and queue.running:
+                count, longest = queue.durations.get(record.schedule or record.name, (0, 0))
+                queue.durations[record.schedule or record.name] = count + 1, max(longest, ended - record.started)
+            if record.has_own_id:
+                queue.completed_ids.setdefault(record.name, {})[record.id] = ended
+                is_expired = record.kept_if_completed is not None and self.now - ended > record.kept_if_completed
+                if is_expired and record.id not in queue.events.duplicates:
+                    sentence = "Adds by addBulk() to {}: a job past its age may block its id, and they leave no event."
+                    self.gaps.add(sentence, row.queue)
+        for queue, row in self.rows("completed ticks", since=self.now - 25 * HOUR) if watching else ():
+            count_run(queue.activity, run_series_of(row.id) or "", row.id, True, self.now)
+
+    def note_finish(self, queue: QueueSnapshot, record: Record, *, succeeded: bool) -> None:
+        take_note_of(record, queue)
+        queue.last_finish = max(queue.last_finish or 0, record.finished or 0)
+        if series := run_series_of(record.id):
+            queue.runs.setdefault(series, []).append(Run.of(record, succeeded=succeeded))
+
+    def read_failed(self) -> None:
+        for name, queue in self.queues.items():
+            counter, rows = FailureCounter(self.now), self.tables.stream("failed", queue=name)
+            while queue.counts["failed"] and (page := list(islice(rows, ROWS_AT_ONCE))):
+                counter.add_page([row.id.encode() for row in page], [list(map(encoded, row[1:])) for row in page])
+            queue.failures, queue.failure_activity = list(counter.groups.values()), counter.activity
+            queue.is_incomplete = len(counter.groups) >= MAX_TICK_GROUPS
+            if any(failures.group is None for failures in queue.failures):
+                self.gaps.add("Failures in {}: the newest reasons are told apart; the rest are counted together.", name)
+        groups = [(name, group) for name, queue in self.queues.items() for group in queue.failures]
+        ids = [[(name, exact(id_) or "") for id_ in (*g.ids[:RUNS_EACH], g.oldest_id)] for name, g in groups]
+        found = self.finished([each for of_group in ids for each in of_group])
+        for (name, group), of_group in zip(groups, ids, strict=True):
+            *newest, oldest = filter(None, (found[each].record for each in of_group))
+            group.newest, group.since = newest[0], oldest.finished
+            for record in newest:
+                self.note_finish(self.queues[name], record, succeeded=False)
+
+    def read_blocks(self) -> None:
+        dropped = [(name, job_id) for name, queue in self.queues.items() for job_id in queue.events.duplicates]
+        for (name, job_id), seen in self.finished(dropped).items():
+            self.queues[name].blocking[job_id] = seen
+        for queue, row in self.rows("stale keys"):
+            queue.stale_keys[row.key] = StaleKey(row.id, record_in(row), is_stranded=False)
+
+    def read_parents(self) -> None:
+        parents = list(self.rows("stuck parents", most=MAX_PARENTS))
+        found = self.finished([(row.child_queue, row.child_id) for _, row in parents if row.child_key])
+        for queue, row in parents:
+            parent, child = record_in(row), found.get((row.child_queue, row.child_id))
+            children = (Child(row.child_key, child.record if child else None),) if row.child_key else ()
+            queue.parents.append(Parent(parent, parent.created or self.now, children))
+        if len(parents) == MAX_PARENTS:
+            sentence = f"Flows: only the {MAX_PARENTS:,} stuck parents that have waited longest were read."
+            self.gaps.add(sentence, hides=("parent-never-ready",))
+
+
+def state_of(stored: Any, has_priority: bool) -> State:
+    return ("prioritized" if has_priority else "wait") if stored == "waiting" else stored
+
+
+def as_shown(name: str) -> set[str]:
+    """The server cuts a connection's name, and replaces each byte beyond ASCII: by `?` or, from 16, by its code."""
+    cut = name.encode()[:LONGEST_NAME]
+    masked = (re.sub(rb"[^ -~]", b"?", cut), re.sub(rb"[^ -~]", lambda byte: b"\\x%02x" % byte[0][0], cut))
+    return {each[:LONGEST_NAME].decode() for each in masked}
+
+
+def ticks_dropped_by_a_boot(ticks: Ticks) -> Iterator[tuple[str, list[Planned]]]:
+    """Registering a cron schedule again deletes its overdue tick, and here that leaves no event.
+
+    The log shows it as a hole after two runs that followed the same pattern.
+    """
+    for member, schedule in ticks.queue.schedules.items():
+        armed, runs, cadence = ticks.armed(member), ticks.runs.get(member, ()), schedule.repeat.cadence
+        dues = sorted(due_time_in(run.id) for run in runs if run.id.startswith(TICK_PREFIX))
+        if len(dues) < 2 or not armed or len(ticks.live_ticks(member)) > 1 or not (cadence and cadence.pattern):
+            continue
+        tick, (last, hole) = armed[0].record, (cadence.next_after(from_ms(due)) for due in dues[-2:])
+        is_from_a_boot = tick.repeat and tick.repeat.count == 1 and (schedule.repeat.count or 0) > 1
+        is_logged = last == from_ms(dues[-1]) and ticks.is_logged_since(dues[-1])
+        if is_from_a_boot and is_logged and hole and to_ms(hole) < (tick.created or 0):
+            yield member, [Planned(f"{TICK_PREFIX}{member}:{to_ms(hole)}", to_ms(hole), tick.created)]

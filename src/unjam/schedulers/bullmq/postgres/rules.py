@@ -1,0 +1,31 @@
+"""Where the advice differs from that on Redis."""
+
+from dataclasses import replace
+
+from unjam.model.report import Finding
+from unjam.schedulers.bullmq.context import QueueContext
+from unjam.schedulers.bullmq.rules import BullMQRules
+
+LASTING_FIXES = {
+    "scheduler-not-armed": "Register schedules with upsertJobScheduler at every boot. Do not promote or delete ticks.",
+    "stale-dedup-key": "Do not give one add both a jobId and deduplication.",
+}
+
+
+class PostgresContext(QueueContext):
+    store = "the database"
+
+    @property
+    def workers_may_sleep(self) -> bool:
+        return True  # For up to an hour, while the queue holds a delayed job.
+
+    @property
+    def cost_of_membership(self) -> str:
+        return ""
+
+
+class PostgresRules(BullMQRules):
+    layout = PostgresContext
+
+    def review(self, findings: list[Finding]) -> list[Finding]:
+        return [replace(f, lasting_fix=LASTING_FIXES.get(f.kind, f.lasting_fix)) for f in super().review(findings)]

@@ -1,0 +1,115 @@
+"""BullMQ on PostgreSQL as a scheduler."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import cast
+
+from msgspec.structs import replace
+
+from unjam.base.clock import to_ms, utcnow
+from unjam.base.errors import NothingFound, UnjamError
+from unjam.base.stacks import stack_of
+from unjam.health.rules import Rules
+from unjam.model.detail import MAX_RUNS, JobQuery, Outcome, PastRun
+from unjam.model.facts import Facts
+from unjam.model.repair import Change, Repair, Result
+from unjam.model.retry import FailedJob
+from unjam.schedulers.bullmq import OWN_TABLE
+from unjam.schedulers.bullmq.facts import Application, facts_of
+from unjam.schedulers.bullmq.failures import WAITS_FOR_CHILDREN, retry_group, risk_of_retry
+from unjam.schedulers.bullmq.gaps import Gaps, choose
+from unjam.schedulers.bullmq.keys import QueueName
+from unjam.schedulers.bullmq.past_runs import kept_run, logged_run
+from unjam.schedulers.bullmq.postgres import repairs
+from unjam.schedulers.bullmq.postgres.reader import Reader
+from unjam.schedulers.bullmq.postgres.rules import PostgresContext, PostgresRules
+from unjam.schedulers.bullmq.postgres.tables import NEWEST_CLIENT, Tables, record_in
+from unjam.schedulers.bullmq.record import Record
+from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Server, StoreSnapshot
+from unjam.schedulers.bullmq.targets import RetryJobs
+from unjam.schedulers.bullmq.ticks import Ticks
+from unjam.schedulers.interface import ScanContext, Scheduler
+from unjam.stores.sql.store import SqlStore
+
+ONE_SNAPSHOT = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+OUTCOMES: dict[str, Outcome] = {"completed": "succeeded", "failed": "failed"}
+
+
+class BullMQOnPostgres(Scheduler[SqlStore, Application]):
+    rules, can_retry = PostgresRules, True
+
+    def read(self, context: ScanContext) -> Facts[Application] | None:
+        if "postgresql" not in self.store.database.backend.schemes:
+            return None
+        schemas = [e.schema for e in self.store.catalog.in_any_schema(OWN_TABLE) if e.schema and e.name == OWN_TABLE]
+        gaps, names, queues = Gaps(), set[QueueName](), list[QueueSnapshot]()
+        for schema in schemas:
+            try:
+                queues += self.read_schema(schema, context, names, gaps)
+            except UnjamError as error:
+                if "permission denied" not in str(error):
+                    raise
+                gaps.add("The user may not read BullMQ's tables in the schema {}.", schema, hides_schedules=True)
+        choose(names, self.source.queues, (), gaps)
+        if not queues:
+            if gaps.all():
+                raise NothingFound(gaps.all()[0].sentence.removesuffix("."))
+            return None
+        snapshot = StoreSnapshot(queues[-1].now, Server(), queues, frozenset(names), gaps.all())
+        facts = facts_of(Application(snapshot), self.source, PostgresContext)
+        return replace(facts, clock_lead=facts.now - self._asked_at)
+
+    def read_schema(self, schema: str, context: ScanContext, names: set[QueueName], gaps: Gaps) -> list[QueueSnapshot]:
+        with self.store.reading() as connection:
+            connection.exec_driver_sql(ONE_SNAPSHOT)
+            tables, self._asked_at = Tables(connection, schema), utcnow()
+            if tables.client > NEWEST_CLIENT:
+                gaps.add(f"The tables in {{}} are for a BullMQ after {NEWEST_CLIENT}, and may be misread.", schema)
+            names |= (own := {QueueName(schema, row.queue) for row in tables.read("queues")})
+            wanted, backend = choose(own, self.source.queues, (), Gaps()), self.store.database.backend
+            reader = Reader(tables, wanted, self.source, gaps)
+            return reader.read(context, is_replica=backend.is_replica(connection)) if wanted else []
+
+    def past_runs(self, facts: Facts[Application], job: JobQuery) -> list[PastRun]:
+        queue = next((queue for queue in facts.extra.store.queues if queue.name.base == job.queue), None)
+        if queue is None:
+            return []
+        member, ids = job.schedule and job.schedule.removeprefix(queue.name.base), list(job.failed_ids)
+        runs = {run.id: logged_run(run) for run in Ticks(queue).runs.get(member or "", [])[:MAX_RUNS]}
+        reader = repairs.Queue(self.store.database, queue.name)
+        for row in reader.read("past runs", member=member, name=job.name, ids=ids, most=MAX_RUNS + len(ids)):
+            stacks = {row.id: stack_of(row.stack or "")}
+            runs[row.id] = kept_run(record_in(row), OUTCOMES.get(row.state, "retrying"), stacks)
+        return list(runs.values())
+
+    def failed_jobs(self, rules: Rules[Application], queue: str, since: datetime | None) -> Iterator[FailedJob]:
+        context = cast(PostgresRules, rules).contexts[queue]
+        told_apart = {failures.group for failures in context.queue.failures}
+        reader = repairs.Queue(self.store.database, context.queue.name)
+        for row, group in reader.failures(to_ms(since) if since else 0, context.queue.last_finish or context.now):
+            record = Record(row.id, row.name, member=row.scheduler_id)
+            yield FailedJob(
+                row.id,
+                row.finished_at_ms,
+                context.name_of(record),
+                retry_group(group.kind, group if group in told_apart else None),
+                row.reason or "",
+                obstacle=WAITS_FOR_CHILDREN if row.lacks_results else None,
+                risk=risk_of_retry(group, is_tick=bool(record.member)),
+            )
+
+    def retries(self, rules: Rules[Application], queue: str, failed_at: Mapping[str, int]) -> Iterator[Change]:
+        name = cast(PostgresRules, rules).contexts[queue].queue.name
+        return repairs.changes(self.store.database, RetryJobs(queue=name, failed_at=failed_at))
+
+    def changes(self, repair: Repair) -> Iterator[Change]:
+        return repairs.changes(self.store.database, repair.target)
+
+    def apply(self, change: Change) -> Result:
+        return repairs.apply(self.store.database, change)
+
+    def was_applied(self, change: Change) -> Result:
+        return repairs.was_applied(self.store.database, change)
+
+    def undo(self, change: Change, ids: Sequence[str]) -> Result:
+        return repairs.undo(self.store.database, change, ids)

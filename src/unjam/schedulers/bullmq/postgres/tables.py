@@ -1,0 +1,63 @@
+"""BullMQ's tables in one schema, and the statements of `reads.sql` and `writes.sql`."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, Row, func, select
+
+from unjam.base.clock import to_ms
+from unjam.schedulers.bullmq.record import FIELDS, Record, record_from
+from unjam.stores.sql.database import now_of
+from unjam.stores.sql.tables import Table
+
+NEWEST_CLIENT = 6
+ROWS_AT_ONCE = 2000
+# A job's columns, by the fields that it would have on Redis. Its payload and its result are never among them.
+COLUMNS = {
+    "name": "left(job.name, 400)", "timestamp": "added_at_ms", "processedOn": "processed_at_ms",
+    "finishedOn": "finished_at_ms", "delay": "delay_ms", "atm": "attempts_made", "ats": "attempts_started",
+    "failedReason": "left(failed_reason, 4000)", "rjk": "job.scheduler_id", "parentKey": "parent_key",
+    "deid": "job.dedup_id", "opts": "opts", "stc": "stalled_count",
+}  # fmt: skip
+RECORD = "job.id, ARRAY[" + ", ".join(COLUMNS.get(field, "NULL") + "::text" for field in FIELDS) + "] AS fields"
+
+
+@cache
+def statements(file: str) -> dict[str, str]:
+    """By the `-- name:` line above each. `{record}` stands for what `record_in` needs."""
+    _, *parts = re.split(r"^-- name: (.+)$", Path(__file__).with_name(file).read_text("utf-8"), flags=re.MULTILINE)
+    named = zip(parts[::2], parts[1::2], strict=True)
+    return {name: sql.replace("{record}", RECORD) for names, sql in named for name in names.split(", ")}
+
+
+def record_in(row: Row[Any]) -> Record:
+    return record_from(row.id, [encoded(field) for field in row.fields]) or Record(row.id)
+
+
+def encoded(value: object) -> bytes | None:
+    return None if value is None else str(value).encode()
+
+
+class Tables:
+    """For one transaction."""
+
+    def __init__(self, connection: Connection, schema: str) -> None:
+        self.connection, self.schema = connection, schema
+        # Naming the schema fails if the user may not use it, where a search path would pass it over.
+        migration = Table(schema, "migration", ("min_client_version",))
+        self.client: int = connection.scalar(select(func.max(migration["min_client_version"]))) or 0
+        self.read("search path", schema=schema)
+        self.now = to_ms(now_of(connection))
+
+    def read(self, name: str, file: str = "reads.sql", /, **values: object) -> list[Row[Any]]:
+        return list(self.connection.exec_driver_sql(statements(file)[name], values))
+
+    def stream(self, name: str, /, **values: object) -> Iterator[Row[Any]]:
+        """For rows that may be millions."""
+        with self.connection.exec_driver_sql(
+            statements("reads.sql")[name], values, {"yield_per": ROWS_AT_ONCE}
+        ) as rows:
+            yield from rows

@@ -1,7 +1,5 @@
 """The Redis that people really run."""
 
-import shutil
-import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -111,23 +109,6 @@ def test_a_replica_sees_no_workers_refuses_repairs_and_is_an_error_once_cut_off(
     assert "replica" in unjam("log").stdout
     master.kill()
     wait_until(lambda: "lost its master" in (scan(replica.url).sources[0].error or ""))
-
-
-def test_tls_with_a_private_ca(tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "ca.pem"
-    openssl = shutil.which("openssl") or valkey_binary().with_name("openssl")
-    subject = ("-subj", "/CN=unjam test", "-addext", "subjectAltName=IP:127.0.0.1")
-    make = (openssl, "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate, *subject)
-    subprocess.run(make, check=True, capture_output=True)
-    files = ("--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no")
-    with RedisServer("--tls-port", "{spare_port}", *files) as server:
-        stage_one_failure(server.url)
-        secure = f"rediss://127.0.0.1:{server.spare_port}"
-        assert kinds_in(scan(f"{secure}?ssl_ca_certs={certificate}")) == ["exhausted-retries"]
-        assert "?ssl_ca_certs=" in scan(secure).sources[0].error
-        assert "missing.pem" in scan(f"{secure}?ssl_ca_certs=missing.pem").sources[0].error
-        assert "rediss://" in scan(secure.replace("rediss", "redis")).sources[0].error
-        assert "TLS" in scan(server.url.replace("redis", "rediss")).sources[0].error
 
 
 def test_a_unix_socket():

@@ -143,8 +143,8 @@ class QueueContext:
 
     @property
     def workers_may_sleep(self) -> bool:
-        workers = self.queue.workers
-        return any(worker.command == "bzpopmin" for worker in workers) if workers else self.uses_marker
+        commands = {worker.command for worker in self.queue.workers or () if worker.command}
+        return "bzpopmin" in commands if commands else self.uses_marker
 
     @property
     def cost_of_membership(self) -> str:

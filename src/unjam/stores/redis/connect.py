@@ -2,6 +2,7 @@
 
 import re
 from socket import socket
+from ssl import SSLCertVerificationError
 from typing import Any
 
 from redis import Connection, RedisError, Sentinel, SSLConnection, exceptions
@@ -14,6 +15,7 @@ from unjam.stores.redis.url import RedisUrl
 
 CONNECT_SECONDS = 4
 REPLY_SECONDS = 8
+NAME_MISMATCH = (62, 64)  # OpenSSL's codes, for a host name and for an IP address.
 
 
 def client_options(seconds: float) -> dict[str, Any]:
@@ -28,6 +30,40 @@ def client_options(seconds: float) -> dict[str, Any]:
 
 def place_of(options: dict[str, Any]) -> str:
     return options.get("path") or f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
+
+
+class NodeConnection(SSLConnection):
+    """To a node of a TLS cluster. Its certificate may be for the URL's host, as on Azure, or for its own address."""
+
+    def __init__(self, url_host: str, **options: Any) -> None:
+        super().__init__(**options)
+        self._certified_as = url_host
+
+    def _connect(self) -> Any:
+        try:
+            return super()._connect()  # type: ignore[no-untyped-call]
+        except SSLCertVerificationError as error:
+            if error.verify_code not in NAME_MISMATCH or self._certified_as == self.host:
+                raise
+            self._certified_as = self.host
+            return super()._connect()  # type: ignore[no-untyped-call]
+
+    def _wrap_socket_with_ssl(self, sock: socket) -> Any:
+        address, self.host = self.host, self._certified_as
+        try:
+            return super()._wrap_socket_with_ssl(sock)  # type: ignore[no-untyped-call]
+        finally:
+            self.host = address
+
+
+def node_options(options: dict[str, Any], host: str, port: int) -> dict[str, Any]:
+    """For another node of the cluster that `options` lead to."""
+    tls = {"connection_class": NodeConnection, "url_host": options.get("host", "localhost")}
+    return options | {"host": host, "port": port} | (tls if uses_tls(options) else {})
+
+
+def uses_tls(options: dict[str, Any]) -> bool:
+    return issubclass(options.get("connection_class", Connection), SSLConnection)
 
 
 def connect(options: dict[str, Any]) -> tuple[Connection, socket]:
@@ -49,7 +85,6 @@ def connect(options: dict[str, Any]) -> tuple[Connection, socket]:
 
 
 def explained(error: Exception, options: dict[str, Any]) -> str:
-    uses_tls = options.get("connection_class") is SSLConnection
     place, message = place_of(options), str(error).rstrip(".")
     if "without any password configured" in message or "no password is set" in message:
         return f"{place} has no password, and the URL gives one"
@@ -59,13 +94,13 @@ def explained(error: Exception, options: dict[str, Any]) -> str:
     if "DB index" in message or "SELECT is not allowed" in message:
         return f"{place} has no database {options.get('db')}"
     if isinstance(error, exceptions.TimeoutError):
-        hint = "; if it does not speak TLS, use redis://" if uses_tls else ""
+        hint = "; if it does not speak TLS, use redis://" if uses_tls(options) else ""
         return f"{place} did not answer within {CONNECT_SECONDS} s{hint}"
     if isinstance(error, exceptions.InvalidResponse) or "Protocol" in message:
         return f"{place} does not speak the Redis protocol"
     if "CERTIFICATE_VERIFY_FAILED" in message:
         reason = re.sub(r".*verify failed: | \(_ssl.*", "", message)
-        return f"the certificate of {place} is not trusted ({reason}); name its CA with ?ssl_ca_certs=FILE"
+        return f"the certificate of {place} is not trusted ({reason.rstrip('.')}); {ways_to_trust(reason, options)}"
     if "WRONG_VERSION_NUMBER" in message or "RECORD_LAYER_FAILURE" in message:
         return f"{place} does not speak TLS; use redis://"
     if "reset by peer" in message or "closed by server" in message:
@@ -73,6 +108,16 @@ def explained(error: Exception, options: dict[str, Any]) -> str:
     if password := options.get("password"):  # A server may quote the command that it did not understand.
         message = message.replace(password, MASK)
     return f"cannot connect to {place}: {re.sub(r'^Error .*? connecting to [^ ]+ ', '', message)}"
+
+
+def ways_to_trust(reason: str, options: dict[str, Any]) -> str:
+    if "mismatch" in reason:
+        return "put a host name that it is for in the URL, or check only who signed it with ssl_check_hostname=false"
+    if "expired" in reason or "not yet valid" in reason:
+        return "renew it, or correct this machine's clock"
+    given = next((name for name in ("ssl_ca_certs", "ssl_ca_path") if name in options), None)
+    trust = f"{given} must hold it or the CA that signed it" if given else "trust it or its CA with ?ssl_ca_certs=FILE"
+    return f"{trust}, or skip the check with ssl_cert_reqs=none, which lets anyone on the way pose as the server"
 
 
 def find_master(url: RedisUrl) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from unjam.base.errors import UnjamError
-from unjam.stores.redis.connect import connect, find_master, place_of
+from unjam.stores.redis.connect import connect, find_master, node_options, place_of
 from unjam.stores.redis.pipeline import Command, Node, Pipeline, Request
 from unjam.stores.redis.url import parse_redis_url
 
@@ -54,7 +54,8 @@ class Connection:
         if self.about.get(b"mode") == b"sentinel":
             raise UnjamError(f"this is a sentinel: use redis+sentinel://{place_of(options)}/MASTER")
         if isinstance(slots, list):
-            self._join_cluster(options, slots)
+            if not self._only_emulates_cluster(slots):
+                self._join_cluster(options, slots)
         elif self.about.get(b"mode") == b"cluster":
             raise UnjamError("this is one node of a cluster, and the user needs +cluster|slots to find the others")
         if parsed.sentinels and self.is_replica:
@@ -67,6 +68,10 @@ class Connection:
         self.pipeline.ask(node, [("CLIENT", "SETNAME", "unjam")], optional=True)
         return node
 
+    def _only_emulates_cluster(self, slots: list[Any]) -> bool:
+        """One Dragonfly can answer as a cluster, and still takes keys of any slots together."""
+        return b"dragonfly_version" in self.about and [s[:2] for s in slots] == [[0, REDIS_CLUSTER_HASH_SLOTS - 1]]
+
     def _join_cluster(self, options: dict[str, Any], slots: list[Any]) -> None:
         if sum(last - first + 1 for first, last, *_ in slots) != REDIS_CLUSTER_HASH_SLOTS:
             raise UnjamError("some slots of the cluster have no master, so their queues cannot be seen")
@@ -74,7 +79,7 @@ class Connection:
         for first, _, (host, port, *_), *_ in sorted(slots, key=lambda entry: entry[0]):
             place = (text(host) if host else options.get("host", "localhost"), port)
             if place not in masters:
-                masters[place] = self._connect(options | {"host": place[0], "port": port})
+                masters[place] = self._connect(node_options(options, *place))
             self._slot_starts.append(first)
             self._slot_owners.append(masters[place])
         self.nodes = list(masters.values())
@@ -95,7 +100,7 @@ class Connection:
 
     @property
     def is_replica(self) -> bool:
-        return not self.is_cluster and self.about.get(b"role") == b"replica"
+        return not self.is_cluster and self.about.get(b"role") in (b"replica", b"slave")
 
     @property
     def version(self) -> tuple[int, ...]:

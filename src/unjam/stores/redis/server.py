@@ -16,7 +16,7 @@ class Client(NamedTuple):
     name: str
     database: int
     idle_seconds: int
-    command: str  # Its last, or the one that it is blocked in.
+    command: str  # Its last, or the one that it is blocked in. Empty on Dragonfly, which does not say.
     subscriptions: int = 0
 
 
@@ -108,4 +108,5 @@ def memory_in(node: str, reply: object) -> Memory | None:
 def client_in(line: str) -> Client:
     fields = dict(word.split("=", 1) for word in line.split(" ") if "=" in word)
     database, idle, subscriptions = (int(fields.get(name, 0)) for name in ("db", "idle", "sub"))
+    subscriptions = subscriptions if "sub" in fields else int("P" in fields.get("flags", ""))
     return Client(fields.get("name", ""), database, idle, fields.get("cmd", ""), subscriptions)

@@ -6,15 +6,14 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from unjam.base.clock import EPOCH
 from unjam.base.grouping import grouped
-from unjam.base.text import counted, listed, non_empty
+from unjam.base.text import counted, non_empty
 from unjam.health.limits import plain_limit
 from unjam.health.rules import Missed, Rules, StuckRuns, not_before_repair
-from unjam.health.runs import is_stuck
 from unjam.model.facts import Schedule
 from unjam.model.repair import Repair
-from unjam.model.report import MAX_IDS, Finding, Severity
+from unjam.model.report import Finding, Severity
+from unjam.schedulers.quartz.outage import scheduler_down, suspicion
 from unjam.schedulers.quartz.snapshot import ALL_GROUPS, Cluster, Fired, Place, Trigger
 from unjam.schedulers.quartz.standing import SECOND, Standing
 
@@ -193,7 +192,8 @@ class QuartzRules(Rules[list[Cluster]]):
         late = [trigger for trigger in waiting if self.is_late(trigger, standing)]
         if not waiting or self.may_have_just_run(standing, waiting):
             return
-        down = self.scheduler_down(standing, waiting, late)
+        dues = [self.since[standing.key_of(trigger)] for trigger in waiting]
+        down = scheduler_down(self, standing, waiting, dues, late)
         if down:
             yield replace(down, caused_by=dangling.id if dangling else None)
         else:  # Quartz takes the earliest first, so only what a later tick has overtaken is no backlog.
@@ -220,53 +220,6 @@ class QuartzRules(Rules[list[Cluster]]):
         limit = plain_limit(self.source, standing.job_name(first.job)) + standing.grace(first.job)
         is_alone = all(trigger.job == first.job and trigger.state == "WAITING" for trigger in waiting)
         return is_alone and self.is_late(first, standing) and self.now - first.last_due <= limit
-
-    def scheduler_down(self, standing: Standing, waiting: list[Trigger], late: list[Trigger]) -> Finding | None:
-        dues = [self.since[standing.key_of(trigger)] for trigger in waiting]
-        is_quiet = self.now - standing.last_start > min(standing.grace(trigger.job) for trigger in waiting)
-        has_ignored_a_tick = max(dues) >= standing.front or len(late) < len(waiting)
-        if not (is_quiet and (has_ignored_a_tick or standing.has_lost_its_nodes)):
-            return None
-        runs = [run for run in self.facts.runs if run.queue == standing.key and run.owner != "dead"]
-        # Runs may take every thread. Misfires are then still handled.
-        is_stalled = any(standing.lag(trigger.job) and not trigger.replays for trigger in late)
-        if not (is_stalled or standing.has_lost_its_nodes or all(is_stuck(run, self) for run in runs)):
-            return None
-        names = list(dict.fromkeys(standing.job_name(trigger.job) for trigger in waiting))
-        why, step = self.why_down(standing, late, sorted({run.job or "" for run in runs}))
-        return self.finding(
-            "scheduler-down",
-            "critical",
-            queue=standing.key,
-            count=len(waiting),
-            ids=names[: MAX_IDS // 2],
-            since=min(dues),
-            summary=f"The scheduler {standing.name} starts nothing: "
-            f"{counted(len(names), 'job')} due for up to {self.age(min(dues))}",
-            details=non_empty(
-                why, f"Its last start was {self.ago(standing.last_start)}." if standing.last_start > EPOCH else None
-            ),
-            evidence={"live_nodes": standing.live_nodes, "last_check_in": standing.last_check_in},
-            next_step=step,
-        )
-
-    def why_down(self, standing: Standing, late: list[Trigger], running: list[str]) -> tuple[str, str]:
-        nodes = f"{listed(standing.live_nodes)} still checks in" if standing.live_nodes else "No node checks in"
-        if standing.has_lost_its_nodes and standing.last_check_in:
-            return f"Its last node checked in {self.ago(standing.last_check_in)}.", "Start the application."
-        if standing.live_nodes and any(trigger.name in standing.claims for trigger in late):
-            step = "Look for an open transaction that holds the row TRIGGER_ACCESS in the LOCKS table, and end it."
-            return f"{nodes}, and a trigger is claimed and not fired.", step
-        if running and (standing.live_nodes or not late):
-            return f"{nodes}. Runs of {listed(running)} may take every thread.", "Restart the nodes that run them."
-        if not late:
-            return (
-                "Fire times move on and nothing fires, as in standby.",
-                "Call start() on the scheduler, or restart it.",
-            )
-        if standing.live_nodes:
-            return f"{nodes}.", f"See whether it is in standby. {suspicion(late[0])}"
-        return f"{nodes}, as when it is not clustered.", f"Start the application. If it is up: {suspicion(late[0])}"
 
     def recovery(self, standing: Standing, fired: Fired) -> Repair | None:
         """Running nodes recover only a peer that has a check-in."""
@@ -310,7 +263,3 @@ def by_job(triggers: list[Trigger]) -> list[list[Trigger]]:
 
 def named(triggers: list[Trigger]) -> str:
     return f"the trigger {'.'.join(triggers[0].name)}" if len(triggers) == 1 else f"{len(triggers):,} triggers"
-
-
-def suspicion(oldest: Trigger) -> str:
-    return f"Look in its log for a failure to load {oldest.job_class}, which holds up every misfired trigger."

@@ -9,6 +9,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 INSTALL := $(BIN)/python -m scripts.install_tools
 NODE_MODULES := tests/scenes/node_modules/.package-lock.json
+OLDER_CDS := $(patsubst %/package.json,%/node_modules/.package-lock.json,$(wildcard tests/scenes/cds/*/package.json))
 WITH_SERVER := PATH="$$PATH:$(CURDIR)/.tools/valkey/bin"
 
 .PHONY: help demo test test-fast test-all record lint bench check-install docs tools constraints
@@ -34,11 +35,11 @@ test: tools
 test-fast: .venv/dev-installed
 	$(BIN)/pytest -n 2 --fast $(ARGS)
 
-record: tools
+record: tools $(OLDER_CDS)
 	@$(INSTALL) java quartz
 	$(BIN)/python -m scripts.record_scenes '$(ARGS)'
 
-test-all: tools
+test-all: tools $(OLDER_CDS)
 	@$(INSTALL) mariadb pg_cron java quartz
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal --all-releases $(ARGS)
 
@@ -80,7 +81,7 @@ $(BIN)/python:
 	$(PIP) --editable ".[dev]"
 	@touch $@ .venv/demo-installed
 
-$(NODE_MODULES): tests/scenes/package-lock.json | .venv/dev-installed
+%/node_modules/.package-lock.json: %/package-lock.json | .venv/dev-installed
 	@$(INSTALL) node
-	cd tests/scenes && PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm ci --loglevel=error --no-audit --no-fund
+	cd $* && PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm ci --loglevel=error --no-audit --no-fund
 	@touch $@

@@ -3,7 +3,7 @@
 from tests.support.expectations import assert_as_expected, repair_class
 from tests.support.monitor import Monitor
 from tests.support.recordings import recorded, usual_release
-from tests.support.scenes import ON_TWO_STORES, Scene, urls_to_scan, variables_of
+from tests.support.scenes import OLDER_CAP, ON_TWO_STORES, Scene, urls_to_scan, variables_of
 
 # One of every scheduler and of every repair. --all-releases stages all the others too.
 SAMPLE = """
@@ -12,7 +12,7 @@ bullmq/dedup-key-job-finished bullmq/exhausted-retries bullmq/healthy-backlog bu
 bullmq/missed-run-dropped-by-deploy bull/blocked-id-completed bull/delay-timer-lost
 bullmq/hung-handler-blocks-queue bullmq/marker-missing bullmq/no-worker bullmq/parent-child-failed bullmq/queue-paused
 bullmq/scheduler-tick-evicted bullmq/split-key-prefix bullmq/stranded-wait-evicted medusa/2.23.1-hang
-medusa/2.6.0-healthy cap/healthy-ticking cap/orphaned-run cap/wedge-after-kill
+medusa/2.6.0-healthy cap/healthy-ticking cap/orphaned-run cap/wedge-after-kill tables/outbox-wedge-due-tomorrow
 """.split()  # noqa: SIM905
 SAMPLE_ON_POSTGRES = ("cap/wedge-with-orphaned-run", "cap/dead-letter-schedule", "bullmq-postgres/blocked-id-completed")
 
@@ -28,7 +28,7 @@ def pytest_generate_tests(metafunc):
         "test_scene_on_redis": [
             scene for scene in scenes if scene not in on_sqlite and not scene[0].startswith(ON_TWO_STORES)
         ],
-        "test_scene_on_sqlite": on_sqlite,
+        "test_scene_on_sqlite": [scene for scene in on_sqlite if not scene[0].startswith(OLDER_CAP)],
         "test_scene_on_postgres": [(name, usual_release(name)) for name in on_postgres],
     }
     metafunc.parametrize("scene", cases[metafunc.function.__name__], ids="@".join)

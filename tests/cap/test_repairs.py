@@ -91,6 +91,19 @@ def test_released_retry_keeps_its_attempts_and_its_next_claim_is_not_timed_out(s
     assert store.dump(OUTBOX) == before
 
 
+def test_young_claim_is_released_only_by_name_and_never_along_with_a_wedge(sqlite, unjam):
+    def claimed_after(*flags):
+        unjam.in_process("fix", sqlite.url, "--apply", "--also", "outbox-wedge", *flags)
+        return sorted(id for (id,) in sqlite.sql(f"SELECT ID FROM {OUTBOX} WHERE status IS NOT NULL"))
+
+    sqlite.schedule("import", ago("5s"), status="processing", ID="import")
+    sqlite.queue("mail", ago("5s"), status="processing", ID="young")
+    assert claimed_after() == ["import", "young"]
+    assert claimed_after("--job", "import") == ["young"]
+    sqlite.queue("mail", ago("2h"), status="processing", ID="old")
+    assert claimed_after("--job", "mail") == ["young"]
+
+
 RACES = {
     "the tick ends": "timestamp = ?, status = NULL",
     "the next tick is claimed": "timestamp = ?",

@@ -27,10 +27,12 @@ def schedule(task, due, every=300_000, **fields):
     return Row(id=task, task=task, event=f"cron.{task}", timestamp=due, every=every, **fields)
 
 
-def rules_for(*rows, histories=None, open_since=None, now=NOW, released=None, fronts=None, **settings):
+def rules_for(*rows, histories=None, open_since=None, now=NOW, released=None, fronts=None, release=None, **settings):
     logs = {name: history.as_facts([open_since] if open_since else []) for name, history in (histories or {}).items()}
     source = a_source(**{"deadline": timedelta(days=365)} | settings)
-    facts = facts_of(Outbox(OutboxSnapshot(now=now, rows=list(rows), fronts=fronts or {}, logs=logs), source))
+    facts = facts_of(
+        Outbox(OutboxSnapshot(now=now, rows=list(rows), fronts=fronts or {}, logs=logs, release=release), source)
+    )
     return CapRules(msgspec.structs.replace(facts, repaired=released or {}), source)
 
 
@@ -158,6 +160,94 @@ def test_with_no_schedule_in_the_outbox_a_job_is_missing_once_it_stops_running(l
     assert verdicts(histories=hourly) == [("missing-schedule", "a", "warning")] * is_missing
 
 
+@pytest.mark.parametrize(("ahead", "is_wedged"), [("30s", False), ("2m", True), ("21h", True)])
+def test_claim_on_a_tick_that_is_not_due_is_a_wedge_unless_clocks_explain_it(ahead, is_wedged):
+    jobs, findings = judge(schedule("a", NOW + parse_duration(ahead), "0 9 * * *", is_claimed=True))
+    assert [(f.kind, f.severity, f.repair.safety) for f in findings] == [
+        ("outbox-wedge", "critical", "confirm")
+    ] * is_wedged
+    assert jobs[0].status == ("stuck" if is_wedged else "running")
+
+
+@pytest.mark.parametrize(("failed", "is_wedged"), [("1m", False), ("2h", True)])
+def test_claimed_retry_that_a_boot_has_moved_goes_by_its_age(failed, is_wedged):
+    retry = schedule("a", NOW + 600 * MINUTE, "0 22 * * *", is_claimed=True, attempts=2, last_attempt=ago(failed))
+    assert verdicts(retry) == [("outbox-wedge", "a", "critical")] * is_wedged
+
+
+@pytest.mark.parametrize(
+    ("release", "due", "failed", "is_dead"),
+    [(10, "1h", "1s", True), (9, "1h", "1s", False), (9, "1h", "50m", False), (None, "1h", "1s", False),
+     (None, "1h", "5m", True), (None, "2s", "1s", True)],
+)  # fmt: skip
+def test_tenth_attempt_is_the_last_only_where_that_shows(release, due, failed, is_dead):
+    row = Row(id="1", event="mail", timestamp=ago(due), attempts=10, last_attempt=ago(failed))
+    assert any(kind == "dead-letter" for kind, _, _ in verdicts(row, release=release)) == is_dead
+
+
+def test_locked_batch_is_one_run_and_what_waits_for_it_is_late_only_at_its_deadline():
+    rows = [
+        schedule(job, ago("20m"), every, is_locked=True) for job, every in (("often", 60_000), ("rare", "40 11 * * *"))
+    ]
+    rows.append(schedule("later", NOW + MINUTE, is_locked=True))
+    assert verdicts(*rows, release=9) == []
+    jobs, [late] = judge(*rows, release=9, deadline=15 * MINUTE)
+    assert [(job.name, job.status) for job in jobs] == [("later", "ok"), ("often", "overdue"), ("rare", "running")]
+    assert (late.kind, late.job, "waits behind rare" in late.details[0]) == ("missed-run", "often", True)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "contents", "jobs", "copies"),
+    [
+        ((None, None), "xx", 1, 2),
+        (("a", "a"), "xx", 1, 2),
+        (("a", None), "xx", 2, 2),
+        ("ab", "xx", 2, 0),
+        ((None, None), "xy", 2, 0),
+    ],
+)
+def test_rows_are_copies_unless_their_data_or_their_tasks_differ(tasks, contents, jobs, copies):
+    def on_tick(tick):
+        rows = [replace(schedule("e", NOW), id=f"{tick}{n}", task=tasks[n], content=contents[n]) for n in (0, 1)]
+        listed, findings = judge(*rows)
+        return [job.key for job in listed], [(finding.id, finding.count) for finding in findings]
+
+    keys, findings = on_tick(1)
+    assert (len(keys), sum(count for _, count in findings)) == (jobs, copies)
+    assert on_tick(2) == (keys, findings)
+
+
+def nightly(last, **more):
+    runs = {"runs": 30, "first_start": ago(last) - timedelta(days=29), "last_start": ago(last)}
+    return {"histories": {"a": History(**runs | {"last_success": ago(last)} | more)}, "deadline": 15 * MINUTE}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "next_tick", "last", "is_missed"),
+    [
+        ("0 3 * * *", "15h", "9h", False),
+        ("0 3 * * *", "15h", "33h", True),
+        ("0 5 * * *", "17h", "9h", False),  # Changed from 03:00 after that run.
+        ("0 3,9 * * *", "15h", "9h", False),
+        ("0 3 * * 3", "15h", "33h", False),
+    ],
+)
+def test_tick_that_a_boot_dropped_is_missed_and_a_changed_pattern_is_not(pattern, next_tick, last, is_missed):
+    row = schedule("a", NOW + parse_duration(next_tick), pattern)
+    _, findings = judge(row, timezone="UTC", **nightly(last))
+    assert [(f.kind, f.since, f.repair.action) for f in findings] == [("missed-run", ago("9h"), "run-now")] * is_missed
+
+
+def test_daily_job_whose_wrapper_only_logs_its_error_is_critical_that_night():
+    failed = nightly("2h", last_success=ago("26h"), last_error_at=ago("2h"), last_error="503")
+    assert verdicts(schedule("a", NOW + 22 * 60 * MINUTE, 86_400_000), **failed) == [("missed-run", "a", "critical")]
+
+
+def test_first_long_run_with_an_open_log_row_is_not_missed():
+    row = schedule("a", ago("40m"), "20 11 * * *", is_claimed=True)
+    assert verdicts(row, open_since=ago("39m"), **nightly("24h 40m")) == []
+
+
 ages = st.timedeltas(-timedelta(hours=2), timedelta(hours=5))
 rows = st.builds(
     Row,
@@ -208,12 +298,13 @@ def test_every_row_is_reported_if_nothing_happens_for_a_day(outbox):
 @given(outboxes, st.integers(0, 9), st.timedeltas(timedelta(0), MINUTE))
 def test_rows_that_came_due_within_the_grace_raise_no_alarm(outbox, attempts, lateness):
     failed = NOW - lateness - backoff(attempts)
-    fresh = [replace(row, attempts=attempts, last_attempt=failed) for row in outbox]
+    fresh = [replace(row, timestamp=min(row.timestamp, NOW), attempts=attempts, last_attempt=failed) for row in outbox]
     assert judge(*fresh)[1] == []
 
 
 @seeded
 @given(outboxes)
 def test_row_that_was_just_released_is_never_wedged_or_overdue(outbox):
+    outbox = [replace(row, timestamp=min(row.timestamp, NOW)) for row in outbox]
     _, findings = judge(*outbox, released={row.id: NOW for row in outbox})
     assert {finding.kind for finding in findings} <= {"dead-letter"}

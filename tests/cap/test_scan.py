@@ -80,7 +80,7 @@ def test_message_in_back_off_is_overdue_only_after_it(store, attempts, failed, i
 
 def test_max_attempts_can_be_set_lower_or_higher(store):
     store.queue("three", ago("1h"), attempts=3, lastAttemptTimestamp=ago("1s"))
-    store.queue("ten", ago("1h"), attempts=10, lastAttemptTimestamp=ago("1s"))
+    store.queue("ten", ago("2s"), attempts=10, lastAttemptTimestamp=ago("1s"))
     assert {f.job for f in store.scan(max_attempts=3).findings} == {"ten", "three"}
     assert [f.job for f in store.scan().findings] == ["ten"]
     assert not store.scan(max_attempts=11).findings
@@ -161,11 +161,34 @@ def test_large_piles_are_counted_exactly_and_revived_in_full(store, monkeypatch)
     assert store.sql(f"SELECT task FROM {OUTBOX} WHERE attempts > 0") == [("named",)]
 
 
+def test_groups_past_the_cap_are_the_newest_and_their_kinds_are_not_checked(store, monkeypatch):
+    monkeypatch.setattr(queries, "MAX_TROUBLED", 1)
+    monkeypatch.setattr(queries, "MAX_GROUPS", 2)
+    for hours, event in enumerate("badce", start=1):
+        store.queue(event, ago(f"{hours}h"), attempts=10)
+    report = store.scan()
+    assert {finding.job for finding in report.findings} == {"e", "c", "d"}
+    assert "dead-letter" in report.sources[0].unchecked_kinds
+
+
+def test_marker_gets_its_hour_whatever_else_the_providers_table_holds(sqlite):
+    sqlite.queue("mail", ahead("1h"), ID="0")
+    sqlite.queue(None, ago("50m"), msg=message("flush", {"tenant": "t1"}, service="scheduling"))
+    assert not sqlite.scan().findings
+
+
 def test_countless_named_one_offs_are_one_finding(sqlite):
     row = {"timestamp": ago("1h"), "target": "queue", "msg": message("remind")}
     sqlite.add(OUTBOX, *({"ID": str(n), "task": f"remind-{n}"} | row for n in range(700)))
     report = sqlite.scan()
     assert ([(f.job, f.count) for f in report.findings], report.jobs) == ([("remind", 700)], ())
+
+
+def test_wedge_that_is_due_last_is_within_the_cap(sqlite, monkeypatch):
+    monkeypatch.setattr(queries, "MAX_ROWS", 1)
+    sqlite.schedule("a", ahead("1m"))
+    sqlite.schedule("b", ahead("1d"), status="processing")
+    assert verdicts(sqlite.scan()) == [("outbox-wedge", "b", "critical")]
 
 
 def test_schedules_beyond_the_cap_are_said_and_not_called_missing(sqlite, monkeypatch):

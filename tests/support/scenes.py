@@ -18,6 +18,7 @@ RELEASES = ("bullmq4", "bullmq5old", "bullmq5", "bullmq6")
 DEFAULT_RELEASE = "bullmq5"
 BULL_RELEASES = ("bull3", "bull4")
 SYSTEMS = ("bullmq", "bull", "bullmq-postgres", "medusa", "cap", "tables", "quartz")
+OLDER_CAP = ("cap/cds8-", "cap/cds9-")  # They run on PostgreSQL, where their row locks show.
 ON_TWO_STORES = ("celery/",)
 ANSWER_TIMEOUT = 90
 COMPILE_CACHE = {"NODE_COMPILE_CACHE": str(SCENES / "node_modules" / ".cache")}
@@ -187,11 +188,11 @@ def releases_of(system):
 @contextmanager
 def store_for(name, folder):
     """The URL of an empty store of the kind that a scene is usually staged on."""
-    if name.startswith(("cap/", "tables/")):
-        yield f"sqlite:///{folder}/app.db"
-    elif name.startswith(("quartz/", "bullmq-postgres/")):
+    if name.startswith(("quartz/", "bullmq-postgres/", *OLDER_CAP)):
         with PostgresServer() as server, server.database() as url:
             yield url
+    elif name.startswith(("cap/", "tables/")):
+        yield f"sqlite:///{folder}/app.db"
     else:
         with RedisServer() as server:
             both = {"DATABASE_URL": f"sqlite:///{folder}/app.db", "REDIS_URL": server.url}

@@ -1,6 +1,7 @@
-"""The JSON in the `msg` column. Only its envelope is read: `data` is the application's business."""
+"""The JSON in the `msg` column. Only its envelope is kept: `data` is the application's business."""
 
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -13,10 +14,13 @@ class Fields(msgspec.Struct):
     event: Any = None
     queue: Any = None
     context: Any = None
+    data: msgspec.Raw = msgspec.Raw()
 
 
 @dataclass(frozen=True)
 class Envelope:
+    service: str | None
+    data_digest: str
     event: str | None
     task: str | None
     every: str | int | None
@@ -33,6 +37,8 @@ def read_envelope(message: object) -> Envelope | None:
     every = queue.get("every")
     is_interval = isinstance(every, int | float) and every
     return Envelope(
+        service=word(fields.service),
+        data_digest=sha256(fields.data).hexdigest(),
         event=word(fields.event),
         task=word(queue.get("task")),
         every=int(max(min(every or 0, to_ms(LONGEST_DURATION)), 0)) if is_interval else word(every),

@@ -1,25 +1,36 @@
-"""What an outbox's rows mean: their names, their schedules, and which are out of attempts."""
+"""What an outbox's rows mean: their names, their schedules, which are running and which are out of attempts."""
 
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from unjam.base.clock import MILLISECOND
+from unjam.base.clock import MILLISECOND, is_later
+from unjam.base.grouping import grouped
 from unjam.cron import Cadence, Dialect
 from unjam.model.facts import NO_LAG, RunHistory
 from unjam.schedulers.cap import ATTEMPTS
-from unjam.schedulers.cap.snapshot import FLUSH_INTERVAL, MAX_ATTEMPTS, MAX_ATTEMPTS_IN_CDS_9, OutboxSnapshot, Row
+from unjam.schedulers.cap.releases import RELEASES, Release
+from unjam.schedulers.cap.snapshot import FLUSH_INTERVAL, MAX_ATTEMPTS, OutboxSnapshot, Row, backoff
 from unjam.settings.source import Source
 
 CRON = Dialect(name="cds", day_rule="both", digits_only=True, horizon_days=1461)
 SECOND = timedelta(seconds=1)
+TEN_ATTEMPTS_TAKE = sum(map(backoff, range(MAX_ATTEMPTS)), timedelta(0))
 
 
 @dataclass(frozen=True)
 class Outbox:
     snapshot: OutboxSnapshot
     source: Source
+
+    @property
+    def release(self) -> Release:
+        return RELEASES[self.snapshot.release or 10]
+
+    @property
+    def is_before_cds_10(self) -> bool:
+        return self.snapshot.release in (8, 9)
 
     def name(self, row: Row) -> str | None:
         """Without a task of its own a schedule goes by its event, and the run log knows `cron.export` as `export`."""
@@ -29,10 +40,12 @@ class Outbox:
         return row.name
 
     def key(self, row: Row) -> str | None:
-        """Of its line in the job list. Two services or applications may use one name."""
+        """Of its line in the job list. Two services may use one name, and a row with no task changes its ID."""
         if not (row.is_schedule or row.task):
             return None
-        return self.name(row) if self._namesakes[self.name(row)] == 1 and row.name else f"{self.name(row)} ({row.id})"
+        if self._namesakes[self.name(row)] == 1 and row.name:
+            return self.name(row)
+        return f"{self.name(row)} ({row.id if row.task else row.content or row.id})"
 
     def history(self, row: Row) -> RunHistory:
         return self.snapshot.logs.get(self.name(row) or "") or RunHistory()
@@ -48,21 +61,69 @@ class Outbox:
 
     @cached_property
     def max_attempts(self) -> int:
-        is_cds_9 = not self.snapshot.has_task_column or any(row.attempts > MAX_ATTEMPTS for row in self.snapshot.rows)
-        return self.source.option(ATTEMPTS) or (MAX_ATTEMPTS_IN_CDS_9 if is_cds_9 else MAX_ATTEMPTS)
+        is_higher = any(row.attempts > MAX_ATTEMPTS for row in self.snapshot.rows)
+        return self.source.option(ATTEMPTS) or (RELEASES[9] if is_higher else self.release).max_attempts
 
     def is_dead(self, row: Row) -> bool:
-        # Where the limit is above CAP's default and not known, a retry that does not come shows that it is reached.
-        is_guessed = self.source.option(ATTEMPTS) is None and self.snapshot.has_task_column
-        is_given_up = is_guessed and row.attempts >= MAX_ATTEMPTS and self.is_late(row, row.due)
-        return not row.is_in_flight and (row.attempts >= self.max_attempts or is_given_up)
+        if row.is_claimed or row.is_locked:
+            return False
+        if self.source.option(ATTEMPTS) or self.is_before_cds_10:
+            return row.attempts >= self.max_attempts
+        if row.attempts >= MAX_ATTEMPTS and self.is_late(row, row.due):
+            return True  # Whatever the limit is, a retry that does not come shows that it is reached.
+        if self.snapshot.release is None and row.attempts == MAX_ATTEMPTS and row.last_attempt:
+            # On cds 9 it would be tried again, unless one error has set the count to the limit.
+            return row.last_attempt - row.timestamp < TEN_ATTEMPTS_TAKE - SECOND
+        return row.attempts >= self.max_attempts
 
     def is_late(self, row: Row, since: datetime) -> bool:
         return self.snapshot.now - since > self.source.grace_for(self.name(row)) + self.lag(row)
 
+    def is_ahead(self, row: Row) -> bool:
+        """Whether it is claimed and not yet due, as a boot of cds 10.0 leaves a task that it schedules again."""
+        read_at = self.snapshot.read_at or self.snapshot.now
+        return row.is_claimed and row.timestamp - read_at > max(self.source.grace_for(self.name(row)), SECOND)
+
+    def is_moved_wedge(self, row: Row) -> bool:
+        """A retry is claimed whatever its timestamp says, so it may be a run like any other."""
+        return self.is_ahead(row) and not (row.attempts and row.last_attempt)
+
+    def is_running(self, row: Row) -> bool:
+        return not self.is_moved_wedge(row) if row.is_claimed else row is self.runners.get(row.lane)
+
+    @cached_property
+    def batches(self) -> dict[str, list[Row]]:
+        """By lane, the due rows that a transaction holds. cds 8 and 9 lock a whole batch while any handler runs."""
+        held = (r for r in self.snapshot.rows if r.is_locked and not r.is_claimed and r.due <= self.snapshot.now)
+        return grouped(sorted(held, key=lambda row: (row.due, row.id)), lambda row: row.lane)
+
+    @cached_property
+    def runners(self) -> dict[str, Row]:
+        """The row of each batch that is most likely to be running. The others have ended, or came due since."""
+        runners = {}
+        for lane, rows in self.batches.items():
+            logged = [row for row in rows if is_later(self.history(row).open_since, row.due - SECOND)]
+            first = [row for row in rows if row.due - rows[0].due <= SECOND]
+            if not (self.snapshot.release == 8 and rows[0].attempts):  # That one fails, and holds up the rest.
+                runners[lane] = max(logged or first, key=self._likely_length)
+        return runners
+
+    def _likely_length(self, row: Row) -> tuple[timedelta, timedelta]:
+        """By its kept runs, and then by how seldom it runs."""
+        durations, cadence = self.history(row).durations, self.cadence(row)
+        tick = cadence and cadence.next_after(row.timestamp)
+        return durations.longest if durations else timedelta.max, tick - row.timestamp if tick else timedelta.max
+
     @cached_property
     def waiting(self) -> list[Row]:
-        return [row for row in self.snapshot.rows if not row.is_in_flight and not self.is_dead(row)]
+        return [row for row in self.snapshot.rows if not (row.is_claimed or self.is_running(row) or self.is_dead(row))]
+
+    @cached_property
+    def blockers(self) -> dict[str, Row]:
+        """By lane, the message that cds 8 keeps trying. It sends no other until the oldest has succeeded."""
+        heads = {row.lane: row for row in sorted(self.waiting, key=lambda row: row.timestamp, reverse=True)}
+        failing = (row for row in heads.values() if row.attempts and (row.is_locked or not self.is_late(row, row.due)))
+        return {row.lane: row for row in failing if self.snapshot.release == 8}
 
     @cached_property
     def last_ticks(self) -> dict[str, tuple[datetime, str | None]]:
@@ -85,4 +146,6 @@ class Outbox:
 
     @cached_property
     def _namesakes(self) -> Counter[str | None]:
-        return Counter(self.name(row) for row in self.snapshot.rows if row.is_schedule or row.task)
+        """Copies of one schedule count once."""
+        jobs = {(self.name(r), r.task, r.content or r.id) for r in self.snapshot.rows if r.is_schedule or r.task}
+        return Counter(name for name, _, _ in jobs)

@@ -52,8 +52,10 @@ class Messages:
         is_due = and_(timestamp < raw(stored(cutoff)), or_(self.attempts == constant(0), is_past_backoff))
         return or_(is_due, timestamp.is_(None))
 
-    def any_message(self) -> Query:
-        return select(self.table["msg"]).limit(1)
+    def one_message(self, id: str | None) -> Query:
+        """The one with that ID, or else the first."""
+        key = self.table["ID"]
+        return select(self.table["msg"]).where(key == raw(id) if id else ~NEVER).order_by(key).limit(1)
 
     def schedules_and_runs(self) -> Query:
         """Schedules first, then rows in flight, then other named tasks."""
@@ -66,7 +68,9 @@ class Messages:
         return (
             select(*self._described(), self.table["msg"].label("msg"), locked, order)
             .where(or_(self.column("task").is_not(None), is_in_flight, may_recur))
-            .order_by(order, self.table["timestamp"])
+            .order_by(
+                order, case((is_in_flight, constant(0)), else_=constant(1)), self.table["timestamp"], self.table["ID"]
+            )
             .limit(MAX_ROWS)
         )
 
@@ -80,7 +84,7 @@ class Messages:
 
     def oldest(self, is_troubled: Expression) -> Query:
         """The head of the queue first."""
-        order = self.attempts, self.table["timestamp"]
+        order = self.attempts, self.table["timestamp"], self.table["ID"]
         return select(self.table["ID"]).where(is_troubled).order_by(*order).limit(MAX_TROUBLED)
 
     def by_id(self, ids: Sequence[str]) -> Query:

@@ -10,15 +10,17 @@ from sqlalchemy import Connection, and_, or_
 
 from unjam.base.clock import utcnow
 from unjam.base.errors import UnjamError
+from unjam.base.handles import handle_of
 from unjam.base.text import excerpt, listed
-from unjam.model.facts import RunHistory
+from unjam.model.facts import Gap, RunHistory
 from unjam.schedulers.cap import ATTEMPTS, OUTBOX, queries
 from unjam.schedulers.cap.message import read_envelope
+from unjam.schedulers.cap.releases import writer_of
 from unjam.schedulers.cap.snapshot import MAX_ATTEMPTS, OutboxSnapshot, Row, lane_of
 from unjam.settings.source import Source
 from unjam.stores.sql.backends import Backend
 from unjam.stores.sql.database import now_of
-from unjam.stores.sql.expressions import constant, one_of
+from unjam.stores.sql.expressions import NEVER, constant, one_of
 from unjam.stores.sql.tables import Catalog
 from unjam.stores.sql.times import read_moment
 
@@ -41,29 +43,39 @@ class Reader:
         self.clock_lead, self.cutoff = self.now - utcnow(), self.now - source.shortest_grace
         is_late = messages.is_late(self.cutoff)
         may_be_dead = messages.attempts >= constant(source.option(ATTEMPTS) or MAX_ATTEMPTS)
-        self.is_troubled = and_(messages.is_unclaimed, or_(may_be_dead, is_late))
+        # On cds 8 one failure holds up the messages behind it.
+        may_block = NEVER if "status" in messages.table else messages.attempts > constant(0)
+        self.is_troubled = and_(messages.is_unclaimed, or_(may_be_dead, may_block, is_late))
         self.undated: list[str] = []
-        self.notes: list[str] = []
+        self.gaps: list[Gap] = []
 
     def read(self, logs: dict[str, RunHistory]) -> OutboxSnapshot:
         records = self.connection.execute(self.messages.schedules_and_runs()).all()
+        read_at = now_of(self.connection)
         is_complete = len(records) < queries.MAX_ROWS or records[-1].precedence > 1
         if not is_complete:
-            self.notes.append(f"Only {queries.MAX_ROWS:,} of the outbox's schedules and rows in flight are judged.")
+            sentence = f"Only {queries.MAX_ROWS:,} of the outbox's schedules and rows in flight are judged."
+            self.gaps.append(Gap(sentence, hides_schedules=True, hides_kinds=("outbox-wedge", "duplicate-scheduler")))
         rows = {row.id: row for record in records if (row := self.with_envelope(record))}
         troubled = self.connection.scalars(self.messages.oldest(self.is_troubled)).all()
+        is_complete &= not self.undated  # So far, only of schedules and claimed rows.
         rows |= {row.id: row for row in self.by_id([id for id in troubled if id not in rows])}
         first_look = monotonic()
         groups = list(self.row_groups([*rows, *self.undated])) if len(troubled) == queries.MAX_TROUBLED else []
         gone = self.moved_on(list(rows.values()), first_look)
         if self.undated:
-            self.notes.append(f"Outbox rows whose timestamp cannot be read: {listed(sorted(set(self.undated)))}.")
-        sample = read_envelope(self.connection.scalar(self.messages.any_message()))
+            sentence = f"Outbox rows whose timestamp cannot be read: {listed(sorted(set(self.undated)))}."
+            self.gaps.append(Gap(sentence, hides_schedules=not is_complete))
+        flush = min((row.id for row in (*rows.values(), *groups) if row.event == "flush"), default=None)
+        sample = read_envelope(self.connection.scalar(self.messages.one_message(flush)))
+        writer = max((row.writer for row in rows.values() if row.writer), default=None)
         return OutboxSnapshot(
             now=self.now,
             rows=[*without_countless_names([row for row in rows.values() if row.id not in gone]), *groups],
             is_complete=is_complete,
-            has_task_column="task" in self.messages.table,
+            read_at=read_at,
+            release=8 if "status" not in self.messages.table else 9 if "task" not in self.messages.table else writer,
+            shows_locks=self.messages.backend.is_row_locked is not NEVER,
             tenant=sample.tenant if sample else None,
             holds_markers=bool(sample and sample.is_marker),
             fronts={row.lane: row.due for row in sorted((rows[id] for id in gone), key=lambda row: row.due)},
@@ -86,9 +98,15 @@ class Reader:
 
     def with_envelope(self, record: Any) -> Row | None:
         envelope = read_envelope(record.msg)
+        task, of_schedule = record.task or (envelope.task if envelope else None), {}
+        if envelope and envelope.every is not None:
+            what = record.target, record.appid, envelope.service, envelope.event, envelope.data_digest
+            writer = writer_of(str(record.id), task, envelope.service, record.target, record.appid)
+            of_schedule = {"content": handle_of(*what, str(envelope.every))[:8], "writer": writer}
         return self.row_of(
             record,
-            task=record.task or (envelope and envelope.task),
+            **of_schedule,
+            task=task,
             event=envelope and envelope.event,
             every=envelope and envelope.every,
             is_readable=envelope is not None,
@@ -110,8 +128,13 @@ class Reader:
     def row_groups(self, known: Sequence[str]) -> Iterator[Row]:
         is_another = and_(self.is_troubled, ~one_of(self.messages.table["ID"], known))
         records = self.messages.backend.groups(self.connection, self.messages.row_groups(is_another))
-        if len(records) == queries.MAX_GROUPS:
-            self.notes.append(f"Only {queries.MAX_GROUPS:,} kinds of late or dead messages are counted.")
+        if (
+            len(records) == queries.MAX_GROUPS
+        ):  # Sorting is slow, so only now: the same ones must be left out each time.
+            query = self.messages.row_groups(is_another)
+            records = self.connection.execute(query.order_by("first_due", "id")).all()
+            sentence = f"Only {queries.MAX_GROUPS:,} kinds of late or dead messages are counted."
+            self.gaps.append(Gap(sentence, hides_kinds=("dead-letter", "overdue-task")))
         errors = {row.id: row.last_error for row in self.by_id([record.id for record in records if record.attempts])}
         for record in records:
             size = {"is_group": True, "count": record.size}
@@ -121,7 +144,7 @@ class Reader:
     def moved_on(self, rows: Sequence[Row], first_look: float) -> set[str]:
         """In a backlog that drains, every message looks late and every claimed one wedged. A second look tells."""
         messages = (row for row in rows if not row.is_schedule and row.due < self.cutoff)
-        suspects = [row for row in messages if row.is_in_flight or row.attempts < MAX_ATTEMPTS]
+        suspects = [row for row in messages if row.is_claimed or row.is_locked or row.attempts < MAX_ATTEMPTS]
         if not suspects:
             return set()
         sleep(max(0, first_look + SECOND_LOOK_SECONDS - monotonic()))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from unjam.model.detail import JobQuery, PastRun
-from unjam.model.facts import Facts, Gap
+from unjam.model.facts import Facts
 from unjam.model.repair import Change, Repair, Result
 from unjam.schedulers.cap import repairs
 from unjam.schedulers.cap.extra_run import Copy
@@ -17,10 +17,7 @@ from unjam.schedulers.cap.rules import CapRules
 from unjam.schedulers.cap.snapshot import OutboxSnapshot
 from unjam.schedulers.interface import ScanContext, Scheduler
 from unjam.stores.sql.edits import Edits
-from unjam.stores.sql.expressions import NEVER
 from unjam.stores.sql.store import SqlStore
-
-NO_CLAIMS = "This outbox is from before cds 9 and does not mark a row that is running, so a long run looks overdue."
 
 
 class Cap(Scheduler[SqlStore, OutboxSnapshot]):
@@ -34,8 +31,7 @@ class Cap(Scheduler[SqlStore, OutboxSnapshot]):
             reader = Reader(connection, messages, self.source)
             facts = facts_of(Outbox(reader.read(dict(context.logs)), self.source))
         self._messages, self._rows, table = messages, facts.extra.rows, messages.table
-        notes = reader.notes + [NO_CLAIMS] * ("status" not in table and messages.backend.is_row_locked is NEVER)
-        gaps = [*(Gap(note, hides_schedules=not facts.extra.is_complete) for note in notes), *facts.not_checked]
+        gaps = [*reader.gaps, *facts.not_checked]
         return replace(facts, checked=[table.name], not_checked=gaps, schema=table.schema, clock_lead=reader.clock_lead)
 
     def past_runs(self, facts: Facts[OutboxSnapshot], job: JobQuery) -> list[PastRun]:

@@ -7,7 +7,7 @@ from unjam.base.handles import handle_of
 from unjam.model.facts import RunHistory
 
 # CAP's defaults, which the database does not store.
-MAX_ATTEMPTS, MAX_ATTEMPTS_IN_CDS_9 = 10, 20
+MAX_ATTEMPTS = 10
 FLUSH_INTERVAL = timedelta(hours=1)
 LONGEST_BACKOFF_AT = 19
 DEFAULT_TARGET = "queue"
@@ -35,12 +35,14 @@ class Row:
     task: str | None = None
     event: str | None = None
     every: str | int | None = None  # A cron pattern, or milliseconds.
+    content: str | None = None  # Of a schedule: a digest of its lane, service, event, data and `every`.
+    writer: int | None = None  # The major release that wrote it, where that shows.
     is_readable: bool = True
     attempts: int = 0
     last_attempt: datetime | None = None
     last_error: str | None = None
     is_claimed: bool = False
-    is_locked: bool = False  # By a live transaction, which is how cds 9 holds a row while it runs.
+    is_locked: bool = False  # By a live transaction, which is how cds 8 and 9 hold a batch while it runs.
     is_group: bool = False
     count: int = 1
 
@@ -57,8 +59,9 @@ class Row:
         return self.every is not None
 
     @property
-    def is_in_flight(self) -> bool:
-        return self.is_claimed or self.is_locked
+    def first_due(self) -> datetime:
+        """A boot may have moved the timestamp of a row that was failing."""
+        return min(self.timestamp, self.last_attempt) if self.attempts and self.last_attempt else self.timestamp
 
     @property
     def due(self) -> datetime:
@@ -70,7 +73,9 @@ class OutboxSnapshot:
     now: datetime
     rows: list[Row]  # Schedules, named tasks, and messages that are in flight, late or out of attempts.
     is_complete: bool = True  # Whether every schedule is among them.
-    has_task_column: bool = True  # It came with cds 9.6.
+    read_at: datetime | None = None  # Just after the claims were read.
+    release: int | None = None  # The major release of cds, where the table or a row shows it.
+    shows_locks: bool = True
     tenant: str | None = None
     holds_markers: bool = False  # It is the provider's table of a multitenant application.
     # For each lane that was seen to move during the scan, the latest due time among the messages that left it.

@@ -1,0 +1,17 @@
+// Two like schedules on two instances. One gets $FAULT, and its cause is then taken away. $CDS names an older release.
+import { JOB, NEIGHBOUR, instance, next, ready, sleep, useRelease } from './scene.mjs'
+
+const { CDS, FAULT, EVERY } = process.env
+if (CDS) useRelease(CDS)
+const sweep = CDS === 'cds9' ? {} : { scheduling: { flushInterval: '500ms' } }
+const apps = [instance(sweep), instance(sweep), instance(sweep)]
+for (const app of apps) await app.boot({ [JOB]: EVERY, twin: EVERY, [NEIGHBOUR]: '500ms' })
+
+const broken = next(FAULT)
+await Promise.all(apps.map(app => app.call('behave', JOB, FAULT)))
+const victim = await broken
+await sleep(1000) // The rest of its batch ends.
+await Promise.all(apps.map(app => app.call('behave', JOB, 'ok')))
+if (FAULT === 'hang') await victim.kill()
+await sleep(2100)
+await ready([])

@@ -1,6 +1,7 @@
 """A Django application with django-apscheduler, on the database in its first argument.
 
-`run` runs a job that succeeds, one that fails and one that the process dies in. `load` prints the runs as Django reads them.
+`run` runs a job that succeeds, one that fails and one that the process dies in.
+`load` prints the runs as Django reads them.
 """
 
 import json
@@ -49,7 +50,11 @@ if command == "run":
     for job in (works, fails, hangs):
         scheduler.add_job(job, "interval", days=1, id=job.__name__, next_run_time=django.utils.timezone.now())
     scheduler.start()
-    while sorted(DjangoJobExecution.objects.values_list("status", flat=True)) != ["Error!", "Executed", "Started execution"]:
+    while sorted(DjangoJobExecution.objects.values_list("status", flat=True)) != [
+        "Error!",
+        "Executed",
+        "Started execution",
+    ]:
         time.sleep(0.05)
     os._exit(0)
 runs = DjangoJobExecution.objects.all()

@@ -30,12 +30,19 @@ def test_run_that_django_apscheduler_left_open_is_closed_as_django_would(empty, 
     django(empty.url, "run")
     (tmp_path / "unjam.toml").write_text(f'[sources.app]\nurl = "{empty.url}"\n{documented("django-apscheduler")}')
     before, report = empty.dump("django_apscheduler_djangojobexecution"), unjam.in_process("scan", "--json").json()
-    assert {job["name"]: job["status"] for job in report["jobs"]} == {"works": "ok", "fails": "failing", "hangs": "running"}
+    assert {job["name"]: job["status"] for job in report["jobs"]} == {
+        "works": "ok",
+        "fails": "failing",
+        "hangs": "running",
+    }
     assert report["findings"] == []
 
     [repair] = unjam.in_process("fix", "--apply", "--max-runtime", "0s", "--json").json()["repairs"]
     runs = json.loads(django(empty.url, "load"))
-    assert (repair["count"], runs["hangs"]) == (1, [runs["fails"][0], pytest.approx(time.time(), abs=120), "interrupted by restart"])
+    assert (repair["count"], runs["hangs"]) == (
+        1,
+        [runs["fails"][0], pytest.approx(time.time(), abs=120), "interrupted by restart"],
+    )
     assert unjam.in_process("undo", "1").returncode == 0
     assert empty.dump("django_apscheduler_djangojobexecution") == before
 
@@ -58,6 +65,10 @@ def test_pg_cron_jobs_go_by_their_names_and_retired_ones_are_passed_over(unjam, 
         env = {"DATABASE_URL": store.url.replace("postgres@", "unjam@")}
         report = unjam("scan", "--json", "--max-runtime", "0s", env=env).json()
         shown = unjam("show", "fails", env=env).stdout
-    assert {job["name"]: job["status"] for job in report["jobs"]} == {"works": "ok", "fails": "failing", "hangs": "waiting"}
+    assert {job["name"]: job["status"] for job in report["jobs"]} == {
+        "works": "ok",
+        "fails": "failing",
+        "hangs": "waiting",
+    }
     assert [(f["kind"], f["job"], f["repair"]) for f in report["findings"]] == [("orphaned-run", "hangs", None)]
     assert "division by zero" in shown

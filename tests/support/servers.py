@@ -137,11 +137,12 @@ class RedisServer:
 class PostgresServer:
     """A running PostgreSQL cluster that trusts every local user. `with server.database() as url` gives a database."""
 
-    def __init__(self):
+    def __init__(self, *settings, programs=None):
         self.folder = Path(tempfile.mkdtemp(prefix="unjam-postgres-"))
-        self._as_user = {"cwd": self.folder}
+        self._as_user, self._settings = {"cwd": self.folder}, settings
         try:
-            self._programs = self._unprivileged_programs() if os.geteuid() == 0 else postgres_folder()
+            programs = programs or postgres_folder()
+            self._programs = self._unprivileged_programs(programs) if os.geteuid() == 0 else programs
             options = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
             made = self._run(self._programs / "initdb", *options)
             if made.returncode:
@@ -155,13 +156,17 @@ class PostgresServer:
     def _run(self, *command):
         return subprocess.run(command, capture_output=True, text=True, **self._as_user)
 
-    def _unprivileged_programs(self):
+    def _unprivileged_programs(self, programs):
         """PostgreSQL refuses to run as root, and `nobody` may be unable to enter the checkout."""
         nobody = pwd.getpwnam("nobody")
         os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
         self._as_user |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-        programs = postgres_folder()
-        if self._run("test", "-x", programs / "initdb").returncode and programs.is_relative_to(TOOLS.resolve()):
+        is_out_of_reach = self._run("test", "-x", programs / "initdb").returncode
+        if is_out_of_reach and programs.is_relative_to(unpacked := TOOLS / "pg_cron"):
+            programs = shutil.copytree(unpacked, self.folder / "programs", symlinks=True) / programs.relative_to(
+                unpacked
+            )
+        elif is_out_of_reach and programs.is_relative_to(TOOLS.resolve()):
             _install_again(programs.parent, self.folder / "programs")
             programs = self.folder / "programs" / "bin"
         if self._run("test", "-x", programs / "initdb", "-a", "-w", self.folder).returncode:
@@ -174,6 +179,7 @@ class PostgresServer:
     def _start(self, port):
         self.port = port
         settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "fsync=off", "max_connections=200"]
+        settings += self._settings
         command = [self._programs / "postgres", "-D", "data", "-p", str(port), *(f"--{s}" for s in settings)]
         ready = ("ready to accept connections",)
         self.process = _launch(command, self.folder / "server.log", ready, **self._as_user)

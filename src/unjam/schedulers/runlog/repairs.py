@@ -1,7 +1,7 @@
 """Closes open runs. It changes only the log; a run that turns out to be alive writes its own ending over it."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, Enum, Integer, Numeric, String, exists, inspect, select
 from sqlalchemy.types import Float
@@ -61,7 +61,8 @@ def writable_columns(connection: Connection, log: Log) -> Iterator[str]:
 def closing(log: Log, record: dict[str, object], now: datetime) -> Edit:
     layout, started = log.layout, record[log.layout.started]
     began = log.moment(started, now) or now
-    ended = max(now.replace(microsecond=0), began)  # No column rounds a whole second, so undo can recognise it.
+    # No column rounds a whole second, so undo can recognise it.
+    ended = max(now, began + timedelta(seconds=1)).replace(microsecond=0)
     ending = {
         layout.status: layout.statuses("failed")[0],
         layout.finished: written_like(log.a_finish if read_moment(log.a_finish) else started, ended, log.zone),

@@ -1,8 +1,15 @@
 """A board in this process, whose one source shows what the test says."""
 
+import socket
+from contextlib import contextmanager
+from threading import Thread
+
 import pytest
+import uvicorn
+from playwright.sync_api import sync_playwright
 from starlette.testclient import TestClient
 
+from tests.support import chromium_path
 from tests.watch.reports import SHOP, report
 from unjam.base.clock import utcnow
 from unjam.board.application import application
@@ -13,8 +20,8 @@ from unjam.watch.watcher import Watcher
 
 
 class Board:
-    def __init__(self, engine, peer="127.0.0.1", **settings):
-        self.watcher = Watcher(Settings((SHOP,), ServeSettings(**settings)), engine)
+    def __init__(self, engine, peer="127.0.0.1", others=(), **settings):
+        self.watcher = Watcher(Settings((*others, SHOP), ServeSettings(**settings)), engine)
         self.watch = self.watcher.watches["shop"]
         self.app = application(self.watcher)
         self.http = self.client(peer)
@@ -28,9 +35,29 @@ class Board:
         assert self.watch.problem is None
         return self
 
+    @contextmanager
+    def listening(self):
+        """For a browser."""
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+            server = uvicorn.Server(uvicorn.Config(self.app, lifespan="off", ws="none", log_config=None))
+            thread = Thread(target=server.run, args=([listener],))
+            thread.start()
+            try:
+                yield self
+            finally:
+                server.should_exit = True
+                thread.join()
+
 
 @pytest.fixture
 def board():
     engine = open_state()
     yield lambda **settings: Board(engine, **settings)
     engine.dispose()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium_path())

@@ -9,7 +9,17 @@ from unjam.board.auth import LOGIN_WINDOW_SECONDS, MAX_CLIENTS, MAX_FAILED_LOGIN
 
 GONE = finding("missing-schedule", job_key="cron:feed")
 RETIRE = f"/findings/{GONE.id}/retire"
-PATHS = ("/", "/audit", "/api/report", "/metrics", f"/findings/{GONE.id}", RETIRE, "/static/board.js")
+PATHS = (
+    "/incidents",
+    "/muted",
+    "/",
+    "/audit",
+    "/api/report",
+    "/metrics",
+    f"/findings/{GONE.id}",
+    RETIRE,
+    "/static/board.js",
+)
 
 
 @pytest.fixture
@@ -26,7 +36,15 @@ def test_board_is_read_only_unless_repairs_are_allowed(board):
     shown = board().show(GONE, blocked, job("feed", can_run_now=True))
     assert "data-dialog" not in shown.http.get("/").text + shown.http.get(f"/findings/{blocked.id}").text
     shown.http.cookies["unjam_csrf"] = "x"
-    for path in (RETIRE, f"/findings/{blocked.id}/repair", "/jobs/x/run", "/audit/1/undo"):
+    for path in (
+        RETIRE,
+        f"/findings/{blocked.id}/repair",
+        "/jobs/x/run",
+        "/audit/1/undo",
+        "/jobs/x/snooze",
+        "/incidents/x/snooze",
+        "/findings/x/retry",
+    ):
         answer = shown.http.post(path, data={"token": "x"})
         assert (answer.status_code, "read-only" in answer.text) == (403, True)
 
@@ -58,6 +76,8 @@ def test_host_header_must_be_the_boards_own(board, host, settings, status):
         ({"Origin": "http://localhost:9000"}, {}),
         ({"Origin": "null"}, {}),
         ({}, {"token": ""}),
+        ({}, {"once": ""}),
+        ({}, {"once": "1700000000.long-ago"}),
         ({}, {"token": "güessed"}),
     ],
 )
@@ -68,6 +88,20 @@ def test_post_from_another_site_or_without_its_token_changes_nothing(open_board,
     assert actors(shown) == []
     assert shown.http.post(RETIRE, data=form, headers={"Origin": "http://localhost:8377"}).status_code == 200
     assert len(actors(shown)) == 1
+
+
+def test_form_is_not_taken_again_after_a_restart(open_board):
+    shown = open_board()
+    form = form_at(shown.http, RETIRE)
+    assert shown.http.post(RETIRE, data=form).status_code == 200
+    restarted = open_board()
+    restarted.http.cookies["unjam_csrf"] = form["token"]
+    assert "already been sent" in restarted.http.post(RETIRE, data=form).text
+
+
+def test_first_page_sets_the_token_that_all_its_dialogs_share(open_board):
+    http = open_board().http
+    assert ["set-cookie" in http.get(path).headers for path in ("/", RETIRE)] == [True, False]
 
 
 def test_large_body_is_refused(open_board):
@@ -139,7 +173,7 @@ def test_every_answer_has_a_strict_policy_and_no_secret(open_board):
         assert "s3cret" not in answer.text
 
 
-@pytest.mark.parametrize("path", ["", "audit", f"findings/{GONE.id}", RETIRE[1:], "no/such/page"])
+@pytest.mark.parametrize("path", ["", "audit", "incidents", "muted", f"findings/{GONE.id}", RETIRE[1:], "no/such/page"])
 def test_every_link_stays_under_the_sub_path_and_leads_somewhere(open_board, path):
     http = open_board(public_url="https://ops.example/tools/unjam").http
     here = f"/tools/unjam/{path}"
@@ -149,7 +183,7 @@ def test_every_link_stays_under_the_sub_path_and_leads_somewhere(open_board, pat
     assert http.get("/tools/unjam").headers["Location"] == "/tools/unjam/"
 
 
-@pytest.mark.parametrize("sub_path", ["/jobs", "/findings", "/audit", "/static"])
+@pytest.mark.parametrize("sub_path", ["/jobs", "/findings", "/audit", "/incidents", "/static"])
 def test_sub_path_that_is_also_a_route_works_stripped_and_left_on(board, sub_path):
     shown = board(allow_repairs=True, public_url=f"https://ops.example{sub_path}")
     shown.show(GONE, job("mail", can_run_now=True))

@@ -1,60 +1,14 @@
 """The board in headless Chromium, on the real CAP and BullMQ."""
 
 import re
-from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support import chromium_path
+from tests.board.browsing import expect_success_to_advance, newest_audit_row, press, row_of, visit
 from tests.support.scenes import Scene, Script
 from tests.support.waiting import wait_until
-from tests.watch.serving import Served, add_daily_schedules
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium_path())
-
-
-@contextmanager
-def visit(browser, served, **options):
-    """Fails on a script error, a breach of the content security policy, or a request to another host."""
-    complaints = []
-    with browser.new_context(**options) as context:
-        page = context.new_page()
-        page.on("pageerror", complaints.append)
-        page.on("console", lambda message: "Content Security" in message.text and complaints.append(message.text))
-        page.on("request", lambda request: request.url.startswith(served.url) or complaints.append(request.url))
-        page.goto(served.url)
-        yield page
-    assert complaints == []
-
-
-def row_of(page, name):
-    return page.locator("table.jobs tbody").filter(has=page.get_by_role("rowheader", name=name))
-
-
-def press(page, place, button, job, risk):
-    place.get_by_role("button", name=button).click()
-    dialog = page.get_by_role("dialog", name=f"{button}: {job}")
-    expect(dialog).to_contain_text(risk)
-    dialog.get_by_role("button", name=button).click()
-    expect(page.locator(".toasts .ok").last).to_contain_text("Done")
-    expect(dialog).to_be_hidden()
-
-
-def newest_audit_row(page):
-    page.get_by_role("link", name="Audit trail").click()
-    return page.locator("table.audit tbody").first
-
-
-def expect_success_to_advance(row):
-    moment = row.locator(".last-success time")
-    expect(moment).not_to_have_attribute("datetime", moment.get_attribute("datetime"))
+from tests.watch.serving import Served, add_daily_schedules, form_at
 
 
 def test_force_unwedge_gets_a_wedged_job_ticking_again(browser, unjam, tmp_path):
@@ -91,8 +45,10 @@ def test_force_close_is_offered_past_the_floor_and_can_be_undone(browser, unjam,
             expect(page.locator("#entry-1")).to_contain_text("Undone by entry 2")
             page.get_by_role("link", name="Cron health").click()
             expect(row).to_contain_text("Orphaned run")
+            expect(row).not_to_contain_text("interrupted by restart")
 
 
+@pytest.mark.soak
 def test_run_now_gives_a_daily_cap_job_its_first_success(browser, unjam, tmp_path):
     url = f"sqlite:///{tmp_path}/app.db"
     with Scene("cap/healthy-daily-wait", url) as scene, visit(browser, Served(unjam, url, "--allow-repairs")) as page:
@@ -114,6 +70,7 @@ def test_run_now_by_keyboard_runs_a_daily_job_once_and_keeps_its_schedule(browse
         page.keyboard.press("/")
         page.keyboard.type("night")
         expect(page.get_by_role("rowheader")).to_have_count(1)
+        page.keyboard.press("Tab")
         page.keyboard.press("Tab")
         button = row.get_by_role("button", name="Run now")
         with page.expect_response(re.compile(r"\?q=night$")):
@@ -157,7 +114,12 @@ def test_no_page_scrolls_sideways_with_a_long_name_at_any_width(browser, unjam, 
     served = Served(unjam, redis_server.url, "--grace", "1s", "--allow-repairs")
     with visit(browser, served) as page:
         expect(page.locator(".group")).not_to_have_count(0)
-        for path in ("", f"findings/{served.findings()[0]['id']}"):
+        job = re.search(r"jobs/\w+", page.content())[0]
+        incident = wait_until(lambda: re.search(r"incidents/\w+", served.http.get("incidents").text))[0]
+        served.http.post(
+            f"{job}/snooze", data=form_at(served.http, f"{job}/snooze") | {"length": "1h", "reason": "y" * 300}
+        )
+        for path in ("", f"findings/{served.findings()[0]['id']}", job, incident, "incidents", "muted", "audit"):
             page.goto(served.url + path)
             for width in (320, 700, 1000, 1400):
                 page.set_viewport_size({"width": width, "height": 700})
@@ -170,7 +132,7 @@ def test_open_page_follows_the_store_and_says_when_unjam_itself_is_gone(browser,
     with visit(browser, served) as page:
         expect(page).to_have_title("Nothing is stuck · unjam")
         redis_server.kill()
-        expect(page.locator(".sources")).to_contain_text("Unreachable")
+        expect(page.locator("#unread")).to_contain_text("Unreachable")
         expect(row_of(page, "nightly").locator(".badge")).to_have_text("Unknown")
         redis_server.restart()
         expect(row_of(page, "nightly").locator(".badge")).to_have_text("Missing")

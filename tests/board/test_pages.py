@@ -6,10 +6,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.cadences import cron
-from tests.watch.reports import HOUR, NOON, entry, finding, job, repair
+from tests.watch.reports import HOUR, NOON, entry, failure, finding, job, repair
 from unjam.base.clock import utcnow
+from unjam.board.overview import job_handle
 from unjam.model.report import Tally
 from unjam.schedulers.registry import kinds
+from unjam.watch import orders
 from unjam.watch.hours import hour_of
 
 HUNG = finding(job_key="cron:feed")
@@ -20,7 +22,7 @@ def verdict(shown):
 
 
 def names(shown, query=""):
-    return re.findall(r'<th scope="row">(.*?)<small>', shown.http.get(f"/{query}").text)
+    return re.findall(r'<th scope="row"><a [^>]*>(.*?)</a>', shown.http.get(f"/{query}").text)
 
 
 def metrics(shown):
@@ -50,10 +52,10 @@ def test_unreachable_source_keeps_its_findings_and_has_no_green_row_or_button(bo
     page = shown.http.get("/").text
     assert verdict(shown) == ("critical", "1 critical problem, shop cannot be checked")
     assert all(text in page for text in ("Unreachable", "connection refused", "Last seen", "Unknown"))
-    assert not any(text in page for text in ("badge ok", "data-dialog"))
+    assert not any(text in page for text in ("badge ok", "/repair", "/run"))
     assert metrics(shown)["unjam_source_up", "shop"] == 0
     assert metrics(shown)["unjam_findings", "blocked-job-id", "critical", "shop"] == 1
-    assert names(board().show(error="connection refused")) == ["mail"]  # After a restart.
+    assert names(board().show(error="connection refused")) == ["mail", "feed"]  # After a restart.
 
 
 def test_scan_that_never_ends_is_not_green_anywhere(board):
@@ -107,7 +109,15 @@ def test_text_from_a_store_stays_text_on_every_page(board):
     row = job(text, key=text, queue=text, last_error=text, file=text, cadence=cron(text), can_run_now=True)
     shown = board(allow_repairs=True).show(found, row, not_checked=(text,), checked=(text,))
     shown.watcher.journal.begin(entry(NOON, job=text, actor=text, change=text, detail=text))
-    for path in ("/", "/?q=%22%3E%3Cimg+src=x%3E", "/audit", f"/findings/{found.id}", f"/findings/{found.id}/repair"):
+    incident = shown.watch.view.incidents[0]
+    orders.snooze(shown.watch, row, HOUR, text, text)
+    own = (
+        f"/findings/{found.id}",
+        f"/findings/{found.id}/repair",
+        f"/jobs/{job_handle(row)}",
+        f"/incidents/{incident.id}",
+    )
+    for path in ("/", "/?q=%22%3E%3Cimg+src=x%3E", "/audit", "/muted", "/incidents?q=%22%3E%3Cimg+src=x%3E%00", *own):
         page = shown.http.get(path).text
         assert "&lt;img src=x&gt;" in page
         assert not any(markup in page for markup in ("<img src=x", "<b>", "\u202e"))
@@ -131,3 +141,59 @@ def test_audit_trail_is_paged(board):
         shown.watcher.journal.begin(entry(NOON, job=f"job-{number}"))
     assert 'href="?before=3"' in shown.http.get("/audit").text
     assert re.findall(r'id="entry-(\d+)"', shown.http.get("/audit?before=3").text) == ["2", "1"]
+
+
+def test_audit_trail_is_filtered_by_words_and_by_outcome(board):
+    shown = board()
+    for fields in ({"job": "mail", "actor": "Dana"}, {"job": "mail", "outcome": "refused"}, {"job": "100%"}):
+        shown.watcher.journal.begin(entry(NOON, **fields))
+    wanted = {
+        "q=mail": "21",
+        "q=MAIL+dana": "1",
+        "q=%25": "3",
+        "show=not-done": "2",
+        "q=mail&show=done": "1",
+        "q=x%00": "",
+    }
+    assert {q: "".join(re.findall(r'id="entry-(\d+)"', shown.http.get(f"/audit?{q}").text)) for q in wanted} == wanted
+
+
+def test_stopped_job_without_a_schedule_is_in_trouble_and_has_a_page(board):
+    blocked = finding("blocked-job-id", job="cohorts")
+    shown = board().show(job("feed"), blocked, failure("receipt", "bounced", "info"))
+    assert names(shown, "?show=trouble") == names(shown, "?q=cohort") == ["cohorts"]
+    assert (names(shown), names(shown, "?q=bounced")) == (["cohorts", "feed"], ["receipt"])
+    assert blocked.summary in shown.http.get(re.search(r"jobs/\w+", shown.http.get("/").text)[0]).text
+
+
+def test_search_puts_the_very_name_first_and_then_names_that_hold_it(board):
+    failing = {"status": "failing", "last_error": "sync timed out"}
+    shown = board().show(job("a-mail", **failing), job("re-sync", **failing), job("a-sync"), job("Sync"))
+    assert names(shown, "?q=sync") == ["Sync", "re-sync", "a-sync", "a-mail"]
+
+
+def test_no_worker_and_the_jobs_that_it_holds_up_link_to_each_other(board):
+    late, halt = job("feed", status="overdue", overdue_since=NOON), finding("no-worker", job=None)
+    card, table = board().show(late, job("mail"), halt).http.get("/").text.split('id="job-list"')
+    assert re.findall(r'href="./jobs/(\w+)"', card) == [job_handle(late)]
+    assert table.count(f'findings/{halt.id}"') == 1
+
+
+def test_source_with_a_failing_job_is_not_called_healthy(board):
+    def state(*parts):
+        return re.search(r'class="state .*?</svg>(.*?)<', board().show(*parts).http.get("/").text)[1]
+
+    assert [state(job("feed", status=status)) for status in ("ok", "failing")] == ["Healthy", "Warning"]
+
+
+def test_like_findings_are_one_card_and_each_still_has_its_page(board):
+    failures = [failure(f"tenant-{n}", f"database {n} is down") for n in range(300)]
+    shown = board().show(*failures, HUNG)
+    page = shown.http.get("/").text
+    assert (page.count("<article"), "300 jobs fail with the same error" in page) == (2, True)
+    assert "299 more like it" in shown.http.get(f"/findings/{failures[-1].id}").text
+
+
+def test_exact_times_are_in_the_text(board):
+    page = board().show(job("feed", last_success=NOON), finding(since=NOON + HOUR)).http.get("/").text
+    assert re.findall(r">\(?5 Jan (?:2026 )?(\S+) UTC", page) == ["13:00:00", "12:00:00"]

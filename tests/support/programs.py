@@ -127,6 +127,13 @@ def quartz_jars() -> Path:
 
 
 @cache
+def nginx_binary() -> Path:
+    for program in _candidates("nginx", "nginx", also=(TOOLS / "nginx/usr/sbin", Path("/usr/sbin"))):
+        return program
+    raise MissingProgram("nginx")
+
+
+@cache
 def chromium_path() -> Path:
     """A Chromium for Playwright's `launch(executable_path=...)`."""
     for program in _candidates("chromium", "chromium", "chromium-browser", "google-chrome"):

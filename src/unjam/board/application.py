@@ -1,7 +1,7 @@
 """The routes, and the three that are for programs."""
 
 import json
-from collections import deque
+from collections.abc import Sequence
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.applications import Starlette
@@ -12,27 +12,36 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from unjam.board import actions, pages
+from unjam.board import actions, decisions, history, pages
 from unjam.board.auth import AuthMiddleware
+from unjam.board.commands import Commands, Option
+from unjam.board.details import Details
 from unjam.board.metrics import MetricsCollector
 from unjam.board.rendering import STATIC, views_of, watcher_of
 from unjam.board.sub_path import SubPathMiddleware
 from unjam.service.session import report_on_all
+from unjam.state.database import StateError
 from unjam.watch.watcher import Watcher
 
 LARGEST_BODY = 16 * 1024
-MAX_SPENT_FORMS = 1000
 
 
-def application(watcher: Watcher) -> Starlette:
+def application(watcher: Watcher, scan_options: Sequence[Option] = ()) -> Starlette:
     routes = [
         Route("/", pages.board),
-        Route("/audit", pages.audit),
+        Route("/audit", history.audit),
         Route("/audit/{id:int}/undo", actions.Undo),
         Route("/findings/{id}", pages.finding),
         Route("/findings/{id}/repair", actions.Repair),
-        Route("/findings/{id}/retire", actions.Retire),
+        Route("/findings/{id}/retire", decisions.Retire),
+        Route("/findings/{id}/retry", actions.Retry),
+        Route("/incidents", history.incidents),
+        Route("/incidents/{id}", history.incident),
+        Route("/incidents/{id}/snooze", decisions.SnoozeIncident),
+        Route("/jobs/{id}", pages.job),
         Route("/jobs/{id}/run", actions.RunNow),
+        Route("/jobs/{id}/snooze", decisions.SnoozeJob),
+        Route("/muted", history.muted),
         Route("/api/report", report),
         Route("/metrics", metrics),
         Route("/healthz", health),
@@ -44,12 +53,13 @@ def application(watcher: Watcher) -> Starlette:
             Middleware(SubPathMiddleware, public_url=watcher.settings.public_url, routes=routes),
             Middleware(AuthMiddleware, settings=watcher.settings),
         ],
-        exception_handlers={HTTPException: pages.error},
+        exception_handlers={HTTPException: pages.error, StateError: pages.error},
         max_body_size=LARGEST_BODY,
     )
     app.router.redirect_slashes = False  # Such a redirect would lose a proxy's sub-path.
     app.state.watcher = watcher
-    app.state.spent_forms = deque(maxlen=MAX_SPENT_FORMS)
+    app.state.details = Details()
+    app.state.commands = Commands({name: watch.source for name, watch in watcher.watches.items()}, scan_options)
     return app
 
 

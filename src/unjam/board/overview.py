@@ -3,11 +3,18 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Self
 
+from unjam.base.handles import handle_of
 from unjam.health.missing import MISSING
 from unjam.health.verdict import Tone, Verdict, verdict_on
-from unjam.model.report import Finding, FindingGroup, Report, SourceReport, groups_in, merged, worst_first
+from unjam.model.incident import Incident
+from unjam.model.report import Finding, FindingGroup, Job, Report, SourceReport, merged, worst_first
+from unjam.model.stories import Story, stories_in
+from unjam.schedulers.registry import kinds
+from unjam.service.impact import Impact
+from unjam.service.showing import related
 from unjam.watch.rounds import SourceWatch, View
 
 
@@ -15,13 +22,14 @@ from unjam.watch.rounds import SourceWatch, View
 class SourceView:
     """A source as one request sees it."""
 
+    watch: SourceWatch
     view: View
     is_late: bool
     clock: datetime  # This machine's.
 
     @classmethod
     def of(cls, watch: SourceWatch, now: datetime) -> Self:
-        return cls(watch.view, watch.is_late(now), now)
+        return cls(watch, watch.view, watch.is_late(now), now)
 
     @property
     def name(self) -> str:
@@ -62,15 +70,50 @@ class SourceView:
         )
 
     @property
+    def is_unread(self) -> bool:
+        return self.trouble not in (None, "Scanning")
+
+    @cached_property
     def tone(self) -> Tone:
         if self.trouble:
-            return "unknown" if self.trouble == "Scanning" else "critical"
-        worst = self.view.report.findings[:1]
-        return worst[0].severity if worst and worst[0].needs_attention else "ok"
+            return "critical" if self.is_unread else "unknown"
+        return verdict_on(self.view.known).tone
+
+    @property
+    def outage(self) -> Incident | None:
+        """The open incident that is about the source itself, and so of no kind of finding."""
+        return next((each for each in self.view.incidents if each.is_confirmed and each.kind not in kinds()), None)
+
+    @cached_property
+    def impact(self) -> Impact:
+        return Impact(self.view.known)
+
+    @property
+    def jobs(self) -> list[Job]:
+        """Those with a schedule, and those with a finding."""
+        return [*self.view.known.jobs, *self.impact.unscheduled]
+
+    def can_retry(self, finding: Finding) -> bool:
+        is_kept = self.is_current and finding.retry_group is not None
+        return is_kept and self.watch.session.scheduler(finding.system).can_retry
+
+    def story_of(self, finding: Finding) -> Story:
+        stories = stories_in(self.view.known.findings)
+        return next(
+            (s for s in stories if any(finding is each for each in s.causes)), Story([FindingGroup(finding, [])])
+        )
+
+    def stories_about(self, job: Job) -> list[Story]:
+        """Its findings, under their causes."""
+        return stories_in(related(self.impact.findings_of(job), self.view.known, with_victims=False))
 
 
-def groups_of(sources: Iterable[SourceView]) -> list[FindingGroup]:
-    return groups_in(worst_first(finding for watched in sources for finding in watched.view.known.findings))
+def job_handle(job: Job) -> str:
+    return handle_of(job.source, job.key)
+
+
+def stories_of(sources: Iterable[SourceView]) -> list[Story]:
+    return stories_in(worst_first(finding for watched in sources for finding in watched.view.known.findings))
 
 
 def current_verdict(sources: Sequence[SourceView]) -> Verdict:

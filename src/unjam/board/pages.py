@@ -1,24 +1,33 @@
-"""The board, a finding, and the audit trail."""
+"""What is so now: the board, a finding and a job."""
+
+from itertools import islice
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
-from unjam.board.overview import SourceView, current_verdict, groups_of
+from unjam.board.chart import chart_of
+from unjam.board.details import details_of
+from unjam.board.history import incident_page
+from unjam.board.lookup import finding_named, job_named, number_in
+from unjam.board.overview import current_verdict, stories_of
 from unjam.board.rendering import page, views_of, watcher_of
-from unjam.board.rows import FILTERS, table_of
-from unjam.model.report import Finding
+from unjam.board.rows import FILTERS, row_of, table_of
+from unjam.model.incident import job_mark
+from unjam.service.showing import job_about
 from unjam.state.database import StateError
-from unjam.watch.orders import finding_in
+from unjam.watch.orders import finding_in, retirees
 
-FIRST_GROUPS = 8
-MAX_GROUPS = 500
-ENTRIES_ON_A_PAGE = 50
+FIRST_STORIES = 8
+MAX_STORIES = 500
+INCIDENTS_OF_A_JOB = 5
+# The script sends it. It follows no redirect, since one from a proxy means that the login has expired.
+IN_PLACE = "X-Unjam-In-Place"
 
 
 def board(request: Request) -> Response:
     sources, asked = views_of(request), request.query_params
-    groups = groups_of(sources.values())
+    stories = stories_of(sources.values())
     source = asked.get("source", "") if asked.get("source") in sources else ""
     show = asked.get("show", "") if asked.get("show") in FILTERS else ""
     chosen = [watched for name, watched in sources.items() if source in ("", name)]
@@ -27,9 +36,9 @@ def board(request: Request) -> Response:
         "board.html",
         sources,
         verdict=current_verdict(list(sources.values())),
-        groups=[group for group in groups if group.cause.needs_attention],
-        notes=[group for group in groups if not group.cause.needs_attention],
-        max_groups=MAX_GROUPS if asked.get("findings") == "all" else FIRST_GROUPS,
+        stories=[story for story in stories if story.severity != "info"],
+        notes=[story for story in stories if story.severity == "info"],
+        max_stories=MAX_STORIES if asked.get("findings") == "all" else FIRST_STORIES,
         table=table_of(chosen, asked.get("q", ""), show, number_in(request, "page") or 1),
         job_count=sum(len(watched.view.known.jobs) for watched in sources.values()),
         filters=FILTERS,
@@ -40,47 +49,56 @@ def board(request: Request) -> Response:
 
 
 def finding(request: Request) -> Response:
-    sources = views_of(request)
-    watched, found = finding_named(request, sources)
-    report = watched.view.known
-    victims = [other for other in report.findings if other.caused_by == found.id]
-    cause = finding_in(report, found.caused_by or "")
-    return page(request, "finding.html", sources, watched=watched, finding=found, victims=victims, cause=cause)
-
-
-def audit(request: Request) -> Response:
-    watcher = watcher_of(request)
+    """One that has cleared leads to its incident."""
+    sources, incidents = views_of(request), watcher_of(request).incidents
     try:
-        entries = watcher.journal.latest(ENTRIES_ON_A_PAGE + 1, before=number_in(request, "before"))
-    except StateError as error:
-        raise HTTPException(503, str(error)) from None
+        watched, found = finding_named(request, sources)
+    except HTTPException:
+        if (incident := incidents.of_finding(request.path_params["id"])) is None:
+            raise
+        if IN_PLACE in request.headers:
+            return incident_page(request, incidents.reports_on([incident])[0])
+        return RedirectResponse(f"../incidents/{incident.id}")
+    report = watched.view.known
     return page(
         request,
-        "audit.html",
-        views_of(request),
-        entries=entries[:ENTRIES_ON_A_PAGE],
-        has_older=len(entries) > ENTRIES_ON_A_PAGE,
-        is_first_page="before" not in request.query_params,
-        addresses={address for watch in watcher.watches.values() for address in watch.source.addresses},
+        "finding.html",
+        sources,
+        watched=watched,
+        finding=found,
+        job=job_about(found, watched.impact),
+        error=details_of(request).error_behind(found, watched),
+        victims=[other for other in report.findings if other.caused_by == found.id],
+        cause=finding_in(report, found.caused_by or ""),
+        alike=[] if found.caused_by else [other for other in watched.story_of(found).causes if other is not found],
+        retirees=retirees(report, found),
     )
 
 
-def finding_named(request: Request, sources: dict[str, SourceView]) -> tuple[SourceView, Finding]:
-    for watched in sources.values():
-        if found := finding_in(watched.view.known, request.path_params["id"]):
-            return watched, found
-    if all(watched.is_current for watched in sources.values()):
-        raise HTTPException(404, "The latest scan does not show this finding: it has cleared.")
-    raise HTTPException(404, "This finding is not known. It has cleared, or its source cannot be checked.")
-
-
-def number_in(request: Request, name: str) -> int | None:
+def job(request: Request) -> Response:
+    sources = views_of(request)
+    watched, found = job_named(request, sources)
+    detail, mark = details_of(request).of(found, watched), job_mark(found.queue, found.name)
     try:
-        return int(request.query_params.get(name, ""))
-    except ValueError:
-        return None
+        of_name = watcher_of(request).incidents.of_job(found.name, found.queue)
+        incidents = list(islice((i for i in of_name if i.address == watched.watch.source.address), INCIDENTS_OF_A_JOB))
+    except StateError:  # The page says so at its top, and the rest of it is still of use.
+        incidents = None
+    return page(
+        request,
+        "job.html",
+        sources,
+        watched=watched,
+        job=found,
+        row=row_of(found, watched),
+        detail=detail,
+        chart=chart_of(detail.runs),
+        incidents=incidents,
+        snoozes=[snooze for snooze in watched.watch.snoozes if mark in snooze.marks],
+    )
 
 
 def error(request: Request, problem: Exception) -> Response:
-    status, message = (problem.status_code, problem.detail) if isinstance(problem, HTTPException) else (500, "")
-    return page(request, "message.html", views_of(request), status, tone="warning", message=message)
+    """For an `HTTPException` or a `StateError`."""
+    status, message = (problem.status_code, problem.detail) if isinstance(problem, HTTPException) else (503, problem)
+    return page(request, "message.html", views_of(request), status, tone="warning", message=str(message))

@@ -1,7 +1,8 @@
 """Templates, in which whatever comes from a store is text."""
 
-from collections.abc import Mapping
-from datetime import timedelta
+import secrets
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -14,14 +15,17 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from unjam.base.clock import format_duration, format_moment, format_relative, utcnow
-from unjam.base.text import counted, printable
-from unjam.board.overview import SourceView, action_on
+from unjam.base.text import counted, listed, printable
+from unjam.board.overview import SourceView, action_on, job_handle
+from unjam.model.incident import Incident, Snooze
 from unjam.model.report import jsonable
 from unjam.schedulers.registry import kinds
+from unjam.state.entry import Entry
 from unjam.watch.watcher import Watcher
 
 STATIC = Path(__file__).with_name("static")
 SECONDS_BETWEEN_REFRESHES = (1, 5)
+COOKIE = "unjam_csrf"
 
 
 def as_text(value: object) -> object:
@@ -34,6 +38,22 @@ def with_code(text: str) -> Markup:
     if len(parts) % 2 == 0:
         return Markup.escape(printable(text))
     return Markup().join(Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(parts))
+
+
+def as_lines(text: str | Sequence[str]) -> Markup:
+    """Keeps the line breaks, which any other text has spelled out."""
+    return Markup("\n").join(map(printable, text.split("\n") if isinstance(text, str) else text))
+
+
+def as_exact(moment: datetime, now: datetime | None = None) -> str:
+    """With only as much of the date as differs from that of `now`."""
+    moment = moment.astimezone(UTC)
+    year = f" {moment.year}" if now and now.year != moment.year else ""
+    return f"{'' if now and now.date() == moment.date() else f'{moment.day} {moment:%b}{year} '}{moment:%H:%M:%S} UTC"
+
+
+def undo_label(entry: Entry) -> str:
+    return {"snooze": "End snooze", "retire": "Watch again"}.get(entry.action, "Undo")
 
 
 def as_label(slug: str) -> str:
@@ -66,8 +86,11 @@ def templates() -> Environment:
     )
     environment.filters |= {"code": with_code, "label": as_label, "evidence": as_evidence, "counted": counted}
     environment.filters |= {"relative": format_relative, "moment": format_moment, "duration": format_duration}
+    environment.filters |= {"exact": as_exact, "lines": as_lines, "listed": listed, "number": "{:,}".format}
+    environment.filters |= {"printable": printable}
     build = sha256(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))).hexdigest()[:8]
     environment.globals |= {"kinds": kinds(), "action_on": action_on, "build": build}
+    environment.globals |= {"job_handle": job_handle, "undo_label": undo_label}
     return environment
 
 
@@ -92,9 +115,17 @@ def page(
     def query(**changes: object) -> str:
         return "?" + urlencode({key: value for key, value in {**request.query_params, **changes}.items() if value})
 
+    def snooze_of(incident: Incident | None) -> Snooze | None:
+        watch = watcher.watch_of(incident) if incident else None
+        return watch.snooze_of(incident) if watch else None
+
+    token = request.cookies.get(COOKIE) or secrets.token_urlsafe()
     html = (templates().get_template(template)).render(
         root="../" * (request.scope["path"].count("/") - 1) or "./",
         query=query,
+        token=token,
+        snooze_of=snooze_of,
+        commands=request.app.state.commands,
         sources=sources,
         now=now,
         age=now - min(ended) if ended else None,
@@ -103,4 +134,10 @@ def page(
         problems=watcher.faults + watcher.delivery_errors,
         **values,
     )
-    return HTMLResponse(html, status)
+    response = HTMLResponse(html, status)
+    # With the first page, so that two dialogs that open at once do not each make their own.
+    # A link from a chat would not send a strict cookie, and the new one would spoil the forms in other tabs.
+    if watcher.settings.allow_repairs and token != request.cookies.get(COOKIE):
+        is_https = watcher.settings.public_url.startswith("https:")
+        response.set_cookie(COOKIE, token, httponly=True, samesite="lax", secure=is_https)
+    return response

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, get_args
 
+from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
-from unjam.board.overview import SourceView
+from unjam.board.overview import SourceView, action_on, job_handle
 from unjam.cron import Cadence
 from unjam.health.verdict import Tone
 from unjam.model.report import Finding, Job
+from unjam.model.stories import error_of
 from unjam.schedulers.registry import kinds
 from unjam.watch.hours import Hour, last_day
 
@@ -48,7 +50,12 @@ class Row:
 
     @property
     def handle(self) -> str:
-        return handle_of(self.job.source, self.job.key)
+        return job_handle(self.job)
+
+    @property
+    def is_unscheduled(self) -> bool:
+        """It is known only from a finding."""
+        return self.watched.impact.is_unscheduled(self.job)
 
     @property
     def tone(self) -> Tone:
@@ -62,6 +69,12 @@ class Row:
     def words(self) -> str | None:
         return in_words(self.job.cadence) if self.job.cadence else None
 
+    @property
+    def actionable(self) -> list[Finding]:
+        """Its own findings, but for those whose buttons would look alike. Its page has them all."""
+        own = grouped((finding for finding in self.findings if finding.job), action_on)
+        return [alike[0] for alike in own.values() if len(alike) == 1]
+
     def strip(self) -> tuple[list[Cell], str]:
         """A cell for each hour, and the whole day in words."""
         known = self.watched.view.memory.get(handle_of(self.job.key))
@@ -71,9 +84,16 @@ class Row:
 
     def matches(self, words: Sequence[str]) -> bool:
         job = self.job
-        fields = (job.name, job.queue, job.source, job.status, job.last_error, *(badge.text for badge in self.badges))
+        told = (text for finding in self.findings for text in (finding.kind, finding.id, error_of(finding)))
+        fields = (job.name, job.queue, job.source, job.status, job.last_error, *told, *(b.text for b in self.badges))
         text = " ".join(filter(None, fields)).casefold()
         return all(word in text for word in words)
+
+    def rank(self, words: Sequence[str]) -> tuple[object, ...]:
+        """The very name that was searched for, then names that hold it, and among those the worst first."""
+        name, tone = self.job.name.casefold(), min(TONES.index(self.tone), TONES.index("info"))
+        nearness = name.split() != words, not all(word in name for word in words)
+        return *nearness, tone, self.is_unscheduled, self.job.source, self.job.name
 
 
 @dataclass(frozen=True)
@@ -84,19 +104,19 @@ class Table:
     pages: int
 
 
-def rows_of(sources: Iterable[SourceView]) -> Iterator[Row]:
+def row_of(job: Job, watched: SourceView) -> Row:
+    if not watched.is_current:
+        return Row(job, watched, (), [Badge("Unknown", "unknown")])
+    findings = watched.impact.findings_of(job)
+    return Row(job, watched, findings, badges_of(job, findings))
+
+
+def rows_of(sources: Iterable[SourceView], words: Sequence[str]) -> Iterator[Row]:
+    """A job without a schedule whose findings are only notes is listed when it is searched for."""
     for watched in sources:
-        about: dict[str | None, list[Finding]] = {}
-        for finding in watched.view.known.findings:
-            about.setdefault(finding.job_key, []).append(finding)
-        for job in watched.view.known.jobs:
-            findings = about.get(job.key, ()) if watched.is_current else ()
-            yield Row(
-                job,
-                watched,
-                findings,
-                badges_of(job, findings) if watched.is_current else [Badge("Unknown", "unknown")],
-            )
+        unscheduled = (job for job in watched.impact.unscheduled if words or not job.is_well)
+        rows = (row_of(job, watched) for job in (*watched.view.known.jobs, *unscheduled))
+        yield from (row for row in rows if not words or row.matches(words))
 
 
 def badges_of(job: Job, findings: Sequence[Finding]) -> list[Badge]:
@@ -105,17 +125,17 @@ def badges_of(job: Job, findings: Sequence[Finding]) -> list[Badge]:
     badges: dict[str, Badge] = {}
     for finding in telling:
         badges.setdefault(finding.kind, Badge(kinds()[finding.kind].badge, finding.severity, finding))
-    if any(kinds()[kind].status for kind in badges):
+    if not job.is_well and any(kinds()[kind].status for kind in badges):
         return list(badges.values())
     return [*badges.values(), Badge(*PLAIN_STATUSES.get(job.status, (job.status.capitalize(), "warning")))]
 
 
 def table_of(sources: Iterable[SourceView], search: str = "", show: str = "", page: int = 1) -> Table:
     words = search.casefold().split()
-    found = [row for row in rows_of(sources) if not words or row.matches(words)]
+    found = list(rows_of(sources, words))
     counts = Counter(row.group for row in found) + Counter({"": len(found)})
     kept = [row for row in found if show in ("", row.group)]
-    kept.sort(key=lambda row: (min(TONES.index(row.tone), TONES.index("info")), row.job.source, row.job.name))
+    kept.sort(key=lambda row: row.rank(words))
     pages = max(-(-len(kept) // PAGE_SIZE), 1)
     page = min(max(page, 1), pages)
     return Table(kept[(page - 1) * PAGE_SIZE : page * PAGE_SIZE], counts, page, pages)

@@ -4,7 +4,7 @@ import gc
 import logging
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import uvicorn
@@ -15,6 +15,7 @@ from unjam.base.errors import UnjamError
 from unjam.base.text import counted, listed, non_empty
 from unjam.board.application import application
 from unjam.board.auth import check_exposure
+from unjam.board.commands import Option
 from unjam.service.sources import Settings
 from unjam.settings.serve import ServeSettings
 from unjam.state.database import open_state
@@ -25,8 +26,10 @@ SECONDS_FOR_REQUESTS = 5
 USUAL_GC_THRESHOLD = 700
 
 
-def serve(settings: Settings, *, port: int | None = None, allow_repairs: bool = False) -> None:
-    """Call it on the main thread. Port 0 is any free port."""
+def serve(
+    settings: Settings, *, port: int | None = None, allow_repairs: bool = False, scan_options: Sequence[Option] = ()
+) -> None:
+    """Call it on the main thread. Port 0 is any free port. `scan_options` go into the commands that the board shows."""
     own = replace(
         settings.serve,
         port=settings.serve.port if port is None else port,
@@ -38,7 +41,7 @@ def serve(settings: Settings, *, port: int | None = None, allow_repairs: bool = 
     with listening(own) as listener:
         watcher = Watcher(Settings(settings.sources, own), open_state())
         config = uvicorn.Config(
-            application(watcher),
+            application(watcher, scan_options),
             lifespan="off",
             ws="none",
             log_config=None,

@@ -1,6 +1,7 @@
 """`unjam serve`."""
 
 import os
+import sys
 from datetime import timedelta
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from unjam.base.urls import unquoted
 from unjam.board import server
 from unjam.cli import options
-from unjam.cli.sources import takes_sources
+from unjam.cli.sources import source_options, takes_sources
 from unjam.schedulers.registry import kinds
 from unjam.service.sources import Settings
 
@@ -56,4 +57,9 @@ def serve(
         "password": os.environ.get("UNJAM_PASSWORD", "").strip(),
     }
     own = replace(settings.serve, **{key: value for key, value in given.items() if value not in (None, "", ())})
-    server.serve(Settings(settings.sources, own.with_known_kinds(kinds())), port=port, allow_repairs=allow_repairs)
+    server.serve(
+        Settings(settings.sources, own.with_known_kinds(kinds())),
+        port=port,
+        allow_repairs=allow_repairs,
+        scan_options=source_options(sys.argv[2:]),
+    )

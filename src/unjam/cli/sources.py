@@ -1,6 +1,8 @@
 """The options that say where to look and by which thresholds, for the commands that take them all."""
 
 import inspect
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated, Any, get_args
 
 import typer
@@ -38,9 +40,20 @@ def flag_for(own: Option[Any]) -> inspect.Parameter:
     return option(own.name, Annotated[plain | None, flag])
 
 
+def shared_parameters() -> list[inspect.Parameter]:
+    return [*parameters_of(settings_from), *(flag_for(own) for own in registry.options() if own.help)]
+
+
+def source_options(words: Sequence[str]) -> list[tuple[str, str]]:
+    """Those of a command line's options that `takes_sources` reads, each with its value."""
+    flags = {f"--{parameter.name.replace('_', '-')}" for parameter in shared_parameters()}
+    split = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    return [(flag, value) for flag, value in pairwise(split) if flag in flags]
+
+
 def takes_sources(command: Command) -> Command:
     """Puts the options of `settings_from` in place of the command's first parameter, which gets their result."""
-    shared = [*parameters_of(settings_from), *(flag_for(own) for own in registry.options() if own.help)]
+    shared = shared_parameters()
 
     def run(**given: Any) -> None:
         command(settings_from(**{parameter.name: given.pop(parameter.name) for parameter in shared}), **given)

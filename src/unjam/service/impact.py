@@ -39,6 +39,9 @@ class Impact:
                 jobs.setdefault(job.key, job)
         return list(jobs.values())
 
+    def is_unscheduled(self, job: Job) -> bool:
+        return job.key not in self._by_key
+
     def findings_of(self, job: Job) -> list[Finding]:
         """Worst first. They include the earlier failures of a job of that name, and what stops its queue."""
         return self._findings.get(job.key, [])

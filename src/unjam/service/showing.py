@@ -25,7 +25,9 @@ def show(sources: Sequence[Source], wanted: str, progress: Progress = no_progres
         job = job_about(finding, impacts[finding.source]) if finding else job_named(wanted, impacts, report)
         detail = detail_of(job, impacts[job.source], sessions[job.source]) if job else None
     own = [finding] if finding else detail.findings if detail else ()
-    return Shown(report=report, finding=finding, findings=related(own, report, bool(finding)), detail=detail)
+    return Shown(
+        report=report, finding=finding, findings=related(own, report, with_victims=bool(finding)), detail=detail
+    )
 
 
 def part_of(report: Report, source: str) -> Report:
@@ -57,7 +59,7 @@ def job_named(name: str, impacts: dict[str, Impact], report: Report) -> Job:
     )
 
 
-def related(own: Sequence[Finding], report: Report, with_victims: bool) -> tuple[Finding, ...]:
+def related(own: Sequence[Finding], report: Report, *, with_victims: bool) -> tuple[Finding, ...]:
     """These with their causes, and with the causes of those."""
     by_id = {finding.id: finding for finding in report.findings}
     found = {finding.id: finding for finding in own}

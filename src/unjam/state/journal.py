@@ -8,19 +8,20 @@ from datetime import datetime
 from typing import Any
 
 from msgspec import DecodeError, msgpack
-from sqlalchemy import ColumnElement, Connection, Engine, select
+from sqlalchemy import ColumnElement, Connection, Engine, or_, select
 
 from unjam.base.clock import utcnow
 from unjam.model.repair import Change
 from unjam.model.report import MAX_IDS
 from unjam.state.database import transaction
-from unjam.state.entry import UNDER_WAY, Entry
+from unjam.state.entry import SHORTFALLS, UNDER_WAY, Entry
 from unjam.state.process import is_gone
 from unjam.state.tables import archives, batches, entries
 
 ENTRY_FIELDS = [field.name for field in fields(Entry)]
 Wanted = str | tuple[str, ...]  # A value of a field, or any of several.
 
+SEARCHED = ("actor", "source", "kind", "queue", "job", "action", "change", "outcome")
 LARGEST_ID = 2**31 - 1
 # A change whose archive has this key, set to False, is one that there is no way to take back.
 REVERSIBLE = "reversible"
@@ -119,6 +120,14 @@ class Journal:
         """Newest first; `before` is the last id of the page before. Any field narrows it: `job_key="x"`."""
         page = [] if before is None else [entries.c.id < min(max(before, 0), LARGEST_ID)]
         return self._select(*page, *having(wanted), limit=min(limit, LARGEST_ID))
+
+    def search(self, words: Sequence[str], is_applied: bool | None, limit: int, before: int | None) -> list[Entry]:
+        """Like `latest`, of the entries that have all these words."""
+        wanted = [or_(*(entries.c[name].icontains(word, autoescape=True) for name in SEARCHED)) for word in words]
+        if is_applied is not None:
+            wanted.append(entries.c.outcome.not_in(SHORTFALLS) if is_applied else entries.c.outcome.in_(SHORTFALLS))
+        page = [] if before is None else [entries.c.id < min(max(before, 0), LARGEST_ID)]
+        return self._select(*page, *wanted, limit=limit)
 
     def since(self, moment: datetime, **wanted: Wanted) -> list[Entry]:
         """Newest first. Any field narrows it: `actor="auto-fix"`, `action="run-now"`."""

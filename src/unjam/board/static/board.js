@@ -1,19 +1,28 @@
-// Refreshing, dialogs and toasts. The server renders everything, and each page also works without this.
+// Refreshing, dialogs, toasts and search. The server renders everything, and each page also works without this.
 const ANSWER_MS = 10_000;
 const TOAST_MS = 12_000;
+const LOGGED_OUT = 'Your login has expired. Nothing was changed; reload the page to log in.';
 const dialog = document.querySelector('dialog');
 const search = document.querySelector('.toolbar');
 let loadedAt = performance.now();
 let newestRefresh = 0;
 
+// Gives one of unjam's pages, or says whether it is a login that stands in the way.
 async function load(url, options) {
   // fetch refuses a URL with a user and password in it, which a bookmark may have.
-  const target = Object.assign(new URL(url), { username: '', password: '' });
-  const response = await fetch(target, options);
-  return new DOMParser().parseFromString(await response.text(), 'text/html');
+  const target = Object.assign(new URL(url), { username: '', password: '', hash: '' });
+  try {
+    const response = await fetch(target, { redirect: 'manual', headers: { 'X-Unjam-In-Place': '1' }, ...options });
+    const page = new DOMParser().parseFromString(await response.text(), 'text/html');
+    if (page.getElementById('freshness')) return { page };
+    // A proxy asks for a login with a refusal, a redirect or a form.
+    return { isLoggedOut: response.ok || response.type === 'opaqueredirect' || [401, 403, 429].includes(response.status) };
+  } catch {
+    return {};
+  }
 }
 
-// Changes only what differs, so that focus, selections and open details survive a refresh.
+// Changes only what differs, so that selections and open details survive a refresh.
 function morph(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
@@ -34,17 +43,35 @@ function morph(old, fresh) {
   place?.remove();
 }
 
+// An element that moves loses the focus, and one that stays may have become another button.
+// The function that this gives finds the same link again or, if that has gone, stays as near as it can.
+function rememberFocus(focused = document.activeElement) {
+  const href = focused.getAttribute('href');
+  const around = [];
+  for (let each = focused.parentElement; each; each = each.parentElement) if (each.id) around.push(each);
+  return () => {
+    if (!focused.closest('main') && focused.isConnected) return;
+    const nearest = around.find(each => each.isConnected);
+    const isSame = focused.isConnected && focused.getAttribute('href') === href;
+    const target = isSame ? focused : href && nearest?.querySelector(`a[href="${CSS.escape(href)}"]`);
+    if (!target && nearest) nearest.tabIndex = -1;
+    (target || nearest)?.focus({ preventScroll: true });
+  };
+}
+
 async function refresh() {
   const turn = ++newestRefresh;
-  const page = await load(location.href, { signal: AbortSignal.timeout(ANSWER_MS) }).catch(() => null);
+  const { page, isLoggedOut = false } = await load(location.href, { signal: AbortSignal.timeout(ANSWER_MS) });
   if (turn !== newestRefresh) return;
   const pairs = [...document.querySelectorAll('[data-live]')].map(old => [old, page?.getElementById(old.id)]);
-  const isLost = pairs.some(([, fresh]) => !fresh); // Also a proxy's error page, or its login form.
-  document.body.classList.toggle('lost', isLost);
-  document.getElementById('lost').hidden = !isLost;
-  document.title = isLost ? 'No answer · unjam' : page.title;
-  if (isLost) return;
-  for (const [old, fresh] of pairs) morph(old, fresh);
+  document.body.classList.toggle('lost', !page);
+  document.getElementById('lost').hidden = Boolean(page) || isLoggedOut;
+  document.getElementById('logged-out').hidden = !isLoggedOut;
+  document.title = page?.title ?? `${isLoggedOut ? 'Logged out' : 'No answer'} · unjam`;
+  if (!page) return;
+  const restoreFocus = rememberFocus();
+  for (const [old, fresh] of pairs) if (fresh) morph(old, fresh);
+  restoreFocus();
   loadedAt = performance.now();
 }
 
@@ -62,41 +89,50 @@ function showAge() {
   label.textContent = seconds < 120 ? `${seconds}s` : seconds < 7200 ? `${Math.floor(seconds / 60)}m` : `${Math.floor(seconds / 3600)}h`;
 }
 
-function toast(page, otherwise) {
-  const message = page?.querySelector('.message') ?? Object.assign(document.createElement('p'), {
-    className: 'banner message critical',
-    textContent: otherwise,
-  });
-  const close = Object.assign(document.createElement('button'), { textContent: '×', ariaLabel: 'Dismiss' });
+const element = (name, properties) => Object.assign(document.createElement(name), properties);
+
+// `about` names the button and its job, since the answer may come when its reader has moved on.
+function toast(about, { page, isLoggedOut }, otherwise) {
+  const message = page?.querySelector('.message') ?? element('p', { className: 'banner message critical' });
+  const text = message.querySelector('span') ?? element('span', { textContent: isLoggedOut ? LOGGED_OUT : otherwise });
+  text.prepend(element('strong', { textContent: about }));
+  const close = element('button', { textContent: '×', ariaLabel: 'Dismiss' });
   close.addEventListener('click', () => message.remove());
-  message.append(close);
+  message.append(text, close);
   document.querySelector('.toasts').append(message);
   if (message.classList.contains('ok')) setTimeout(() => message.remove(), TOAST_MS);
 }
 
+let isOpening = false;
 async function openDialog(button) {
-  const url = button.href;
+  if (isOpening) return;
+  const { href, ariaLabel } = button;
+  const restoreFocus = rememberFocus(button);
+  isOpening = true;
   button.ariaBusy = 'true';
-  const page = await load(url).catch(() => null);
+  const answer = await load(href);
+  isOpening = false;
   button.ariaBusy = null;
-  const form = page?.querySelector('form.order');
-  if (!form) return toast(page, 'unjam does not answer. Nothing was changed.');
-  if (dialog.open) return;
+  const form = answer.page?.querySelector('form.order');
+  if (!form) return toast(ariaLabel, answer, 'unjam does not answer. Nothing was changed.');
   form.addEventListener('submit', async event => {
     event.preventDefault();
     Object.assign(form.querySelector('button'), { disabled: true, textContent: 'Working…' });
     form.querySelector('[data-cancel]').textContent = 'Close';
-    const answer = await load(url, { method: 'POST', body: new URLSearchParams(new FormData(form)) }).catch(() => null);
+    const outcome = await load(href, { method: 'POST', body: new URLSearchParams(new FormData(form)) });
     if (form.isConnected) dialog.close();
-    toast(answer, 'unjam gave no outcome. See the audit trail before you try again.');
+    toast(form.querySelector('h1').textContent, outcome, 'unjam gave no outcome. See the audit trail before you try again.');
     refresh();
   });
+  dialog.onclose = restoreFocus;
   dialog.replaceChildren(form);
   dialog.showModal();
 }
 
 document.addEventListener('click', event => {
   const button = event.target.closest('[data-dialog], dialog [data-cancel]');
+  // The second click of a double click must not land on the dialog that the first has opened.
+  if (event.detail > 1 && dialog.contains(event.target.closest('.button'))) return event.preventDefault();
   if (!button) return;
   event.preventDefault();
   if (dialog.contains(button)) dialog.close();
@@ -110,16 +146,19 @@ document.addEventListener('keydown', event => {
   event.preventDefault();
 });
 
+const searchQuery = () => new URLSearchParams([...new FormData(search)].filter(([, value]) => value));
+
 let typing;
 function applySearch(event) {
   if (event.type === 'submit') event.preventDefault();
-  const query = new URLSearchParams([...new FormData(search)].filter(([, value]) => value));
-  history.replaceState(null, '', `?${query}`);
+  history.replaceState(null, '', `?${searchQuery()}`);
   clearTimeout(typing);
   typing = setTimeout(refresh, 120);
 }
 search?.addEventListener('input', applySearch);
 search?.addEventListener('submit', applySearch);
+// Whoever follows a link to a search has come for its result.
+if (search && searchQuery().size && !location.hash) document.getElementById('jobs')?.scrollIntoView();
 
 setInterval(showAge, 1000);
 if (document.body.dataset.refresh) {

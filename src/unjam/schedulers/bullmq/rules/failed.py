@@ -8,6 +8,7 @@ from unjam.model.repair import Repair
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.failure_groups import Failed
+from unjam.schedulers.bullmq.failures import retry_group
 from unjam.schedulers.bullmq.rules.runs import why_it_stalls
 from unjam.schedulers.bullmq.snapshot import Failures
 from unjam.schedulers.bullmq.targets import RemoveFailures
@@ -33,6 +34,7 @@ def failed(context: QueueContext, finding: Finding, failures: Failed) -> Finding
         context.about(newest) | {"reason": kept.group and without_identifiers(newest.reason or "")},
         details=tuple(details),
         repair=removal(context, kept, last) if is_removable else None,
+        retry_group=retry_group(kept.kind, kept.group),
     )
 
 

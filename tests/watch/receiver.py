@@ -12,11 +12,13 @@ class Receiver:
 
     def __init__(self):
         self.alerts, self.pings, self.refusals, self.status = [], 0, 0, 200
+        self.refuses = lambda alert: False
         receiver = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body, status = self.rfile.read(int(self.headers["Content-Length"])), receiver.status
+                status = 400 if receiver.refuses(json.loads(body)) else status
                 if status == 200:
                     receiver.alerts.append(json.loads(body))
                 else:

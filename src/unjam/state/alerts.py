@@ -1,6 +1,6 @@
 """What one destination has been told, and what it is still to be told."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import TypeVar
 
@@ -51,15 +51,16 @@ class AlertStore:
             rows = connection.execute(query.order_by(notices.c.id))
             return {number: decoded(record, shape) for number, record in rows}
 
-    def rewrite(self, changed: Mapping[int, object]) -> None:
-        rows = [{"number": number, "record": encoded(notice)} for number, notice in changed.items()]
+    def record(self, changes: Mapping[int, object | None], outcomes: Sequence[Delivery]) -> None:
+        """Rewrites notices by their ids, and strikes off those that are None."""
+        this = notices.c.id == bindparam("number")
         with transaction(self.engine) as connection:
-            connection.execute(notices.update().where(notices.c.id == bindparam("number")), rows)
-
-    def strike_off(self, ids: Collection[int], outcomes: Iterable[Delivery]) -> None:
-        with transaction(self.engine) as connection:
-            connection.execute(notices.delete().where(notices.c.id == bindparam("n")), [{"n": each} for each in ids])
-            connection.execute(deliveries.insert(), [outcome._asdict() for outcome in outcomes])
+            if done := [{"number": number} for number, notice in changes.items() if notice is None]:
+                connection.execute(notices.delete().where(this), done)
+            if kept := [{"number": number, "record": encoded(notice)} for number, notice in changes.items() if notice]:
+                connection.execute(notices.update().where(this), kept)
+            if outcomes:
+                connection.execute(deliveries.insert(), [outcome._asdict() for outcome in outcomes])
 
     def unsent(self) -> int:
         with transaction(self.engine) as connection:

@@ -1,128 +1,141 @@
-"""Sends the queued notices of one Apprise URL, in order, until each is accepted."""
+"""Sends one destination's queued notices until each is accepted. One that is not accepted holds up no other."""
 
 import logging
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from threading import Event
 
+from msgspec.structs import replace
+
 from unjam.base.clock import utcnow
 from unjam.base.errors import UnjamError
+from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
-from unjam.base.text import printable
-from unjam.base.urls import scheme_of
 from unjam.state.alerts import AlertStore
 from unjam.state.incidents import Delivery
 from unjam.state.leases import Leases
-from unjam.watch.notices import Notice
+from unjam.watch.destination import Destination
+from unjam.watch.notices import Notice, digest
 
 log = logging.getLogger("unjam")
 
 LEASE_TTL = timedelta(minutes=1)  # Well over Apprise's timeouts.
 LONGEST_PAUSE_SECONDS = 30
 MAX_ONE_BY_ONE = 5
-MAX_DIGEST_LINES = 30
-TYPES = {"critical": "failure", "warning": "warning", "recovered": "success", "closed": "info"}
+# Apprise does not tell a refusal from an outage. After this many failures, the message itself is doubted.
+TRIES_AS_IT_IS = 3
+GIVE_UP_AFTER = timedelta(days=1)  # Only where the destination, or another target of it, is known to work.
+
+Batch = Mapping[int, Notice]  # What goes as one message, by the ids in the queue.
 
 
 class AlertSender:
     def __init__(self, url: str, number: int, leases: Leases) -> None:
-        from apprise import Apprise
-
-        # Apprise's own log lines quote URLs and what servers answer to them.
-        logging.getLogger("apprise").disabled = True
-        self._url = url
-        self.name = f"alert URL {number}"
-        service = Apprise.instantiate(url)
-        if service is None:
-            raise UnjamError(f"{self.name} is not one that Apprise can use; a plain webhook is jsons://HOST/PATH")
-        self.name += f" ({service.service_name})"
+        self.destination = Destination(url, number)
+        self.name = self.destination.name
         self.store = AlertStore(leases, handle_of(url))
         self.has_news = Event()
-        self.failures = 0  # In a row.
+        self.failures = 0  # Passes in a row that left something unsent.
         self.unsent = 0
-        self._delivered: dict[int, Notice] = {}  # And not yet struck off, because the state could not be written.
-
-    @property
-    def keeps_incidents(self) -> bool:
-        return scheme_of(self._url) == "pagerduty"
+        self._tries: Counter[int] = Counter()
+        self._last_accepted = 0  # The newest notice that the destination has taken.
+        self._stopping = Event()
+        # What the state is still to be told. It may fail between a delivery and its record.
+        self._unrecorded: list[tuple[dict[int, Notice | None], list[Delivery]]] = []
 
     def run(self, stopping: Event) -> None:
+        self._stopping, retry_at = stopping, 0.0
         while not stopping.is_set():
             self.has_news.clear()
+            is_retry, had_failed = time.monotonic() >= retry_at, self.failures
             try:
-                while not stopping.is_set() and self.deliver_next():
-                    pass
+                self.deliver(only_news=not is_retry)
             except Exception as error:
                 self.failures += 1
                 log.warning("%s: %s", self.name, error if isinstance(error, UnjamError) else type(error).__name__)
-            if self.failures:
-                stopping.wait(min(2 ** min(self.failures - 1, 10), LONGEST_PAUSE_SECONDS))
-            else:
-                self.has_news.wait()
+            if self.failures and (is_retry or not had_failed):
+                retry_at = time.monotonic() + min(2 ** min(self.failures - 1, 10), LONGEST_PAUSE_SECONDS)
+            self.has_news.wait(max(retry_at - time.monotonic(), 0) if self.failures else None)
 
-    def deliver_next(self) -> bool:
-        """Whether there may be more to send at once."""
-        self._strike_off()
+    def deliver(self, *, only_news: bool = False) -> None:
+        """Goes through the queue once. With `only_news` it leaves out what has failed before."""
+        self._record()
         waiting = self.store.waiting(Notice) if self.store.unsent() and self.store.may_deliver(LEASE_TTL) else {}
         self.unsent = len(waiting)
-        if not waiting:
-            self.failures = 0
-            return False
-        is_flood = len(waiting) > MAX_ONE_BY_ONE and not self.keeps_incidents
-        ids = list(waiting) if is_flood else [min(waiting)]
-        notice = digest(list(waiting.values())) if is_flood else waiting[ids[0]]
-        if not self.send(notice):
-            if not self.failures:
-                log.warning("%s did not take an alert; it is kept and tried again", self.name)
-            self.failures += 1
-            return False
-        log.info("sent to %s: %s", self.name, notice.title)
-        self.failures, self._delivered = 0, {number: waiting[number] for number in ids}
-        self._strike_off()
-        return True
+        self._tries = Counter({number: self._tries[number] for number in waiting})
+        for series in self._series_in(waiting):
+            if not only_news or any(not self._tries[number] for batch in series for number in batch):
+                self._deliver_series(series)
+        if self.unsent and not self.failures:
+            log.warning("%s did not take an alert; it is kept and tried again", self.name)
+        self.failures = max(self.failures + (not only_news), 1) if self.unsent else 0
 
-    def _strike_off(self) -> None:
-        if self._delivered:
-            sent = (
-                Delivery(each.incident, utcnow(), self.name, each.title, "sent") for each in self._delivered.values()
-            )
-            self.store.strike_off(self._delivered, sent)
-            self._delivered = {}
+    def _series_in(self, waiting: Batch) -> Iterator[Sequence[Batch]]:
+        """The messages that must keep their order: those of one incident, or a flood's digests."""
+        incidents = grouped(waiting, lambda number: waiting[number].incident).values()
+        # What has failed may be refused, so the news of other incidents does not go in one message with it.
+        for alike in grouped(incidents, lambda ids: self._tries[ids[0]] > 0).values():
+            numbers = sorted(number for ids in alike for number in ids)
+            if len(numbers) > MAX_ONE_BY_ONE and not self.destination.is_pager:
+                digests = grouped(numbers, lambda number: waiting[number].reached).values()
+                yield [{number: waiting[number] for number in ids} for ids in digests]
+            else:
+                yield from ([{number: waiting[number]} for number in ids] for ids in alike)
 
-    def send(self, notice: Notice) -> bool:
-        from apprise import Apprise
+    def _deliver_series(self, series: Sequence[Batch]) -> None:
+        doubted: list[Batch] = []
+        for batch in series:
+            if self._stopping.is_set() or not self.store.may_deliver(LEASE_TTL):
+                return
+            if not self._send(batch):
+                if self._tries[min(batch)] <= TRIES_AS_IT_IS:
+                    return
+                doubted.append(batch)
+            elif doubted:
+                # The destination works. If it came back just now, the last word must still be the newest.
+                if [each for each in doubted if self._send(each, is_last_try=True)]:
+                    self.destination.send(message_of(batch))
+                doubted = []
 
-        url = self._url
-        if self.keeps_incidents:  # So that the recovery resolves the incident that the alert opened.
-            url += f"{'&' if '?' in url else '?'}action=map&dedup=unjam-{notice.incident}"
-        service = Apprise()
-        service.add(url)
-        title, body = inert(notice.title), "\n".join(map(inert, filter(None, (*notice.lines, notice.link))))
-        return bool(
-            service.notify(
-                body,
-                title,
-                notify_type="success" if self.keeps_incidents and notice.level == "closed" else TYPES[notice.level],
-                body_format="text",
-            )
-        )
+    def _send(self, batch: Batch, *, is_last_try: bool = False) -> bool:
+        """Whether any target has it."""
+        notice, first = message_of(batch), min(batch)
+        self._tries.update(batch.keys())
+        attempt = self.destination.send(notice)
+        if not (attempt.is_sent or attempt.reached) and self._tries[first] >= TRIES_AS_IT_IS:
+            attempt = self.destination.send(notice, is_short=True)
+        is_old = utcnow() - notice.at > GIVE_UP_AFTER
+        if attempt.is_sent:
+            log.info("sent to %s: %s", self.name, notice.title)
+            self._last_accepted = max(self._last_accepted, *batch)
+            self._settle(batch, "sent")
+        elif attempt.reached != notice.reached:
+            self._settle(batch, "partly-sent", attempt.reached)
+        elif attempt.reached and is_old:
+            self._settle(batch, None)
+        elif is_last_try or (is_old and self._last_accepted > first and self._tries[first] > TRIES_AS_IT_IS):
+            log.warning("%s takes other alerts and refuses this one: %s", self.name, notice.title)
+            self._settle(batch, "refused")
+        return attempt.is_sent or bool(attempt.reached)
+
+    def _settle(self, batch: Batch, outcome: str | None, reached: frozenset[str] | None = None) -> None:
+        """Strikes it off the queue, unless it has reached only some targets."""
+        changes = {number: replace(each, reached=reached) if reached else None for number, each in batch.items()}
+        deliveries = [
+            Delivery(each.incident, utcnow(), self.name, each.title, outcome) for each in batch.values() if outcome
+        ]
+        self.unsent -= 0 if reached else len(batch)
+        self._unrecorded.append((changes, deliveries))
+        self._record()
+
+    def _record(self) -> None:
+        while self._unrecorded:
+            self.store.record(*self._unrecorded[0])
+            del self._unrecorded[0]
 
 
-def inert(text: str) -> str:
-    """Apprise escapes markup for each service, but Discord and Mattermost would still page a whole channel."""
-    for mention in ("everyone", "here", "channel", "all"):
-        text = text.replace(f"@{mention}", f"@\u200b{mention}")
-    return printable(text)
-
-
-def digest(notices: Sequence[Notice]) -> Notice:
-    """One message for a flood, or for what piled up while the destination was down."""
-    counts = Counter(notice.level for notice in notices)
-    levels = [level for level in ("critical", "warning", "recovered", "closed") if level in counts]
-    lines = [notice.title for notice in notices[:MAX_DIGEST_LINES]]
-    if len(notices) > len(lines):
-        lines.append(f"... and {len(notices) - len(lines):,} more; the board has them all.")
-    worst = min(notices, key=lambda notice: levels.index(notice.level))
-    title = "unjam: " + ", ".join(f"{count:,} {level}" for level, count in counts.items())
-    return Notice(incident="", level=worst.level, title=title, lines=tuple(lines))
+def message_of(batch: Batch) -> Notice:
+    notices = list(batch.values())
+    return digest(notices) if len(notices) > 1 else notices[0]

@@ -1,24 +1,35 @@
 """What to tell one destination of a store's incidents, and when."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from datetime import datetime
+from typing import Literal, get_args
 
+from msgspec import field
 from msgspec.structs import replace
 
-from unjam.base.clock import format_duration, format_moment
+from unjam.base.clock import format_duration, format_moment, utcnow
 from unjam.base.text import listed, non_empty
 from unjam.model.incident import Incident, Level, Record, Snooze, snooze_of
 from unjam.settings.serve import ServeSettings
 
+NoticeLevel = Literal["critical", "warning", "recovered", "closed"]  # What is closed is only no longer watched.
+LEVELS: tuple[NoticeLevel, ...] = get_args(NoticeLevel)
 GROWTH = 10  # An incident that has become this many times as large is alerted again.
 
 
 class Notice(Record, frozen=True, kw_only=True):
     incident: str  # The same for an alert and its end.
-    level: Literal["critical", "warning", "recovered", "closed"]  # What is closed is only no longer watched.
+    level: NoticeLevel
     title: str
     lines: tuple[str, ...] = ()  # The most needed first, since a message may have to be cut.
     link: str = ""
+    at: datetime = field(default_factory=utcnow)
+    reached: frozenset[str] = frozenset()  # The targets that have it, while others do not.
+
+    @property
+    def is_digest(self) -> bool:
+        return not self.incident
 
 
 class Told(Record, frozen=True, kw_only=True):
@@ -94,6 +105,23 @@ def end_of(incident: Incident, settings: ServeSettings) -> Notice:
         title=f"{word}: {with_source(f'{incident.ending} after {lasted}' if is_well else incident.ending, incident)}",
         lines=(f"The incident ({incident.kind}) lasted {lasted}, {span}.",),
         link=link_to(incident, settings),
+    )
+
+
+def digest(notices: Sequence[Notice]) -> Notice:
+    """One message for a flood, or for what piled up while the destination was down. What is still open comes first."""
+    latest = {notice.incident: notice for notice in notices}
+    ranked = sorted(notices, key=lambda notice: LEVELS.index(latest[notice.incident].level))
+    counts = Counter(notice.level for notice in notices)
+    board, found, _ = notices[-1].link.rpartition("/incidents/")
+    return Notice(
+        incident="",
+        level=min(counts, key=LEVELS.index),
+        title="unjam: " + ", ".join(f"{counts[level]:,} {level}" for level in LEVELS if level in counts),
+        lines=tuple(notice.title for notice in ranked),
+        link=f"{board}/incidents" if found else "",
+        at=notices[-1].at,
+        reached=notices[0].reached,
     )
 
 

@@ -1,7 +1,7 @@
 """Incidents are kept whoever is told of them. Also snoozes, spent forms, the last findings and who was retired."""
 
 import json
-from datetime import datetime
+from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
 
@@ -98,13 +98,13 @@ def incident_from(key: str, old: dict[str, Any]) -> dict[str, Any]:
 
 
 def set_links_apart(connection: Connection) -> None:
-    """So that an unsent alert keeps its link when it is shortened."""
-    for number, record in connection.execute(text("SELECT id, record FROM unjam_notices")).all():
-        notice = json.loads(record)
+    """So that an unsent alert keeps its link when it is shortened. It also gets its time."""
+    for number, record, at in connection.execute(text("SELECT id, record, at FROM unjam_notices")).all():
+        notice = json.loads(record) | {"at": datetime.fromtimestamp(at / 1000, UTC).isoformat()}
         if notice["lines"] and notice["lines"][-1].startswith(("http://", "https://")):
             notice["link"] = notice["lines"].pop()
-            values = {"id": number, "record": json.dumps(notice)}
-            connection.execute(text("UPDATE unjam_notices SET record = :record WHERE id = :id"), values)
+        values = {"id": number, "record": json.dumps(notice)}
+        connection.execute(text("UPDATE unjam_notices SET record = :record WHERE id = :id"), values)
 
 
 def name_retirements(connection: Connection) -> None:

@@ -20,7 +20,20 @@ from unjam.cli.help import PlainCommand
 # Each is the function of that name in its module.
 COMMANDS = {
     name: f"unjam.cli.{name}"
-    for name in ("scan", "init", "show", "fix", "retry", "run_now", "log", "undo", "explain", "serve", "mcp")
+    for name in (
+        "scan",
+        "init",
+        "show",
+        "fix",
+        "retry",
+        "run_now",
+        "log",
+        "incidents",
+        "undo",
+        "explain",
+        "serve",
+        "mcp",
+    )
 }
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import Any, NamedTuple
 
 from unjam.base.clock import utcnow
 from unjam.model.incident import Incident, Snooze, snooze_of
 from unjam.model.report import jsonable, pick
+from unjam.state.database import existing_state, open_state
 from unjam.state.decisions import Decisions
 from unjam.state.entry import Entry
 from unjam.state.incidents import Delivery, Incidents
@@ -53,7 +55,7 @@ class IncidentReport:
                     end, "snooze", "The snooze was ended by hand." if entry.undone_by else "The snooze ran out."
                 )
         if incident.ended:
-            yield Event(incident.ended, "ended", f"{incident.ending}.")
+            yield Event(incident.ended, "ended", f"{incident.status}: {incident.ending}.")
 
     def to_json(self) -> dict[str, Any]:
         incident, account = self.incident, self.incident.account
@@ -103,18 +105,11 @@ class IncidentLog:
 
     def _report_on(self, incident: Incident, snoozes: Sequence[tuple[Snooze, Entry, datetime]]) -> IncidentReport:
         end = (incident.ended or utcnow()) + SLACK
-        entries = [e for e in self.journal.since(incident.noticed, address=incident.address) if e.at <= end]
+        # A source that spans two stores has repairs at two addresses.
+        entries = self.journal.between(incident.noticed, end)
+        entries = [e for e in reversed(entries) if e.address == incident.address or e.source == incident.source]
         snoozed = {entry.id for _, entry, _ in snoozes}
-        subjects = {(fault.queue, fault.job) for fault in incident.faults.values()}
-        repairs = [
-            entry
-            for entry in reversed(entries)
-            if not {entry.id, entry.undoes} & snoozed
-            and (
-                (entry.job and incident.is_about(entry.job, entry.queue))
-                or ((entry.queue, entry.job) in subjects and (entry.queue or entry.kind == incident.kind))
-            )
-        ]
+        repairs = [each for each in entries_about(incident, entries) if not {each.id, each.undoes} & snoozed]
         own = [
             (snooze, entry, until)
             for snooze, entry, until in snoozes
@@ -124,3 +119,30 @@ class IncidentLog:
             and snooze_of(incident, [snooze])
         ]
         return IncidentReport(incident, self.incidents.deliveries_of([incident.id]), repairs, own)
+
+
+def entries_about(incident: Incident, entries: Sequence[Entry]) -> Iterator[Entry]:
+    """Those about one of its jobs and, where a fault names none, about that fault's queue or kind."""
+    faults = incident.faults.values()
+    jobs = {(fault.queue, name) for fault in faults for name in (fault.job, *fault.stopped)}
+    names, places = {name for _, name in jobs}, {fault.queue for fault in faults}
+    for entry in entries:
+        if entry.job:
+            is_about = bool({(entry.queue, entry.job), (None, entry.job)} & jobs) or (
+                not entry.queue and entry.job in names
+            )
+        else:
+            is_about = entry.queue in places and (entry.kind == incident.kind or (entry.queue, None) in jobs)
+        if is_about:
+            yield entry
+
+
+def past_incidents(
+    limit: int, job: str | None = None, since: datetime | None = None
+) -> tuple[list[IncidentReport], bool]:
+    """Also says whether there are more. It creates no state."""
+    if existing_state() is None:
+        return [], False
+    log = IncidentLog(Journal(open_state()))
+    found = list(islice(log.of_job(job, since=since) if job else log.latest(since=since), limit + 1))
+    return log.reports_on(found[:limit]), len(found) > limit

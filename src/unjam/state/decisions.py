@@ -17,6 +17,7 @@ from unjam.state.database import transaction
 from unjam.state.entry import Entry
 from unjam.state.history_tables import decoded, encoded, retirements, snoozes, upsert_into
 from unjam.state.journal import Journal, update_entry
+from unjam.state.tables import entries
 
 DECISIONS = "retire", "snooze"  # Their entries' actions.
 
@@ -62,14 +63,22 @@ class Decisions:
                 return completed(connection, entry, outcome="undone", count=count)
             return completed(connection, entry, outcome="refused", detail="It is no longer in force.")
 
+    def close_lapsed(self) -> None:
+        """A snooze that has run out cannot be undone any more, nor a retirement whose jobs are all back."""
+        snoozing = select(snoozes.c.entry_id).where(snoozes.c.ends > utcnow())
+        retiring = select(retirements.c.entry_id).where(retirements.c.entry_id.is_not(None))
+        is_lapsed = entries.c.action.in_(DECISIONS), entries.c.id.not_in(snoozing), entries.c.id.not_in(retiring)
+        with transaction(self.engine) as connection:
+            connection.execute(entries.update().where(entries.c.can_undo, *is_lapsed).values(can_undo=False))
+
     def retirees(self, store: str) -> list[tuple[Retiree, Entry]]:
         """Newest first."""
         columns = retirements.c.entry_id, *(retirements.c[name] for name in Retiree._fields)
         query = select(*columns).where(retirements.c.store == store, retirements.c.entry_id.is_not(None))
         with transaction(self.engine) as connection:
             rows = connection.execute(query.order_by(retirements.c.entry_id.desc(), retirements.c.name)).all()
-        entries = {number: self.journal.entry(number) for number in {row.entry_id for row in rows}}
-        return [(Retiree(*row[1:]), entry) for row in rows if (entry := entries[row.entry_id])]
+        made = {number: self.journal.entry(number) for number in {row.entry_id for row in rows}}
+        return [(Retiree(*row[1:]), entry) for row in rows if (entry := made[row.entry_id])]
 
     def snoozes_in_force(self, store: str, now: datetime) -> list[Snooze]:
         query = select(snoozes.c.record).where(snoozes.c.store == store, snoozes.c.ends > now).order_by(snoozes.c.ends)

@@ -133,6 +133,10 @@ class Journal:
         """Newest first. Any field narrows it: `actor="auto-fix"`, `action="run-now"`."""
         return self._select(entries.c.at >= moment, *having(wanted))
 
+    def between(self, start: datetime, end: datetime) -> list[Entry]:
+        """Newest first."""
+        return self._select(entries.c.at >= start, entries.c.at <= end)
+
     def unsettled(self, **wanted: Wanted) -> list[Entry]:
         """The entries that were cut short, and that no live process is working on."""
         with transaction(self.engine) as connection:

@@ -18,7 +18,7 @@ def print_log(entries: Sequence[Entry]) -> None:
         paragraph("  ".join(f"{name} {value}" for name, value in place.items() if value), indent, style="dim")
         paragraph(" ".join(f"{part.rstrip('.')}." for part in (entry.change, entry.detail) if part), indent)
         if entry.count:
-            paragraph(f"Changed {changed(entry)}. {undoing(entry)}", indent)
+            paragraph(f"Changed {changed(entry)}. {undoing(entry)}" if entry.system else undoing(entry), indent)
         say()
 
 

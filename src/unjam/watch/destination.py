@@ -37,12 +37,12 @@ class Destination:
 
         # Apprise's own log lines quote URLs and what servers answer to them.
         logging.getLogger("apprise").disabled = True
-        service = Apprise.instantiate(url)
+        service: Any = Apprise.instantiate(url)
+        self.service = service
         if service is None:
             raise UnjamError(
                 f"alert URL {number} is not one that Apprise can use; a plain webhook is jsons://HOST/PATH"
             )
-        self.service: Any = service
         self.name = f"alert URL {number} ({self.service.service_name})"
         self._incident_key = INCIDENT_KEYS.get(type(self.service).__name__)
         self._apprise = Apprise(self.service)

@@ -74,7 +74,7 @@ class SourceWatch:
         self.source, self.store, self.settings, self.leases, self.senders = source, store, settings, leases, senders
         self.journal, self.history = Journal(leases.engine), History(leases.engine, store)
         self.decisions = Decisions(self.journal)
-        self.read_snoozes()
+        self._snoozes = self.decisions.snoozes_in_force(store, utcnow())
         self.session = Session(source, self.journal)
         self.lock = Lock()
         self.rounds = 0  # Those that were recorded in full.
@@ -110,6 +110,8 @@ class SourceWatch:
         return Repairer(self.session, self.journal, actor)
 
     def read_snoozes(self) -> list[Snooze]:
+        if len(self.snoozes) < len(self._snoozes):
+            self.decisions.close_lapsed()
         self._snoozes = self.decisions.snoozes_in_force(self.store, utcnow())
         return self._snoozes
 
@@ -174,7 +176,9 @@ class SourceWatch:
     def _read_state(self, scan: Report, now: datetime) -> None:
         self.repairer("")
         self._retired = self.history.retired()
-        self.history.reinstate(returned(scan.jobs, self._retired))
+        if back := returned(scan.jobs, self._retired):
+            self.history.reinstate(back)
+            self.decisions.close_lapsed()
         kinds = {finding.kind for finding in scan.findings if finding.repair}
         address, oldest = self.source.reach, now - self.settings.keep_history
         latest = (e for kind in kinds for e in self.journal.latest(MAX_ENTRIES, address=address, kind=kind))

@@ -21,6 +21,7 @@ from unjam.service.incidents import IncidentLog
 from unjam.service.sources import Settings
 from unjam.settings.source import Source
 from unjam.state.database import StateError
+from unjam.state.decisions import Decisions
 from unjam.state.entry import Entry
 from unjam.state.history import History, prune
 from unjam.state.journal import Journal
@@ -114,6 +115,7 @@ class Watcher:
         while not self._stopping.is_set():
             try:
                 now = utcnow()
+                Decisions(self.journal).close_lapsed()
                 prune(self.engine, now - self.settings.keep_history, stores, destinations)
                 self.incidents.incidents.prune(
                     now - self.settings.keep_incidents, now - self.settings.keep_history, stores

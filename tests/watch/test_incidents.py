@@ -1,49 +1,17 @@
 import random
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
-from tests.watch.reports import EMPTY, HOUR, MINUTE, NOON, UNREACHABLE, finding, job, report
-from unjam.model.incident import Incident
-from unjam.settings.serve import ServeSettings
-from unjam.state.history_tables import decoded, encoded
-from unjam.watch.incidents import Round, review
-from unjam.watch.notices import Told, news
+from tests.watch.night import Night
+from tests.watch.reports import EMPTY, HOUR, MINUTE, NOON, UNREACHABLE, failure, finding, job, report
+from unjam.base.handles import handle_of
+from unjam.model.incident import Snooze, job_mark
 
 HUNG = finding()
 WELL, JAMMED = report(job("feed")), report(HUNG)
 STARVING = finding("pending-too-long", job="mail", caused_by=HUNG.id)
-
-
-class Night:
-    """Rounds half a minute apart. Each reads what it knows back from text, as after a restart."""
-
-    def __init__(self, **settings):
-        self.settings, self.rounds, self.snoozes, self.retired = ServeSettings(**settings), 0, [], set()
-        self.open, self.ended, self.told, self.notices = [], [], {}, []
-
-    @property
-    def now(self):
-        return NOON + self.rounds * timedelta(seconds=30)
-
-    def see(self, *reports):
-        for each in reports:
-            seen = Round(
-                report=each, store="store", address="", settings=self.settings, now=self.now, retired=self.retired
-            )
-            incidents = decoded(encoded(review(self.open, seen)), list[Incident])
-            self.open = [incident for incident in incidents if not incident.ended]
-            self.ended += [incident for incident in incidents if incident.ended]
-            snoozes = [snooze for snooze in self.snoozes if snooze.until > self.now]
-            told, notices = news(self.told, incidents, snoozes, self.settings)
-            self.told = decoded(encoded(told), dict[str, Told])
-            self.notices += [(self.rounds, notice) for notice in notices]
-            self.rounds += 1
-        return self
-
-    @property
-    def titles(self):
-        return [notice.title for _, notice in self.notices]
 
 
 def notices_for(reports, **settings):
@@ -189,3 +157,149 @@ def test_failing_schedule_recovers_when_it_succeeds_and_not_when_its_failed_reco
         (2, "critical"),
         (10, "recovered"),
     ]
+
+
+UNARMED = finding("scheduler-not-armed", job_key="cron:feed", since=NOON - HOUR)
+OWING = job("feed", status="stopped", owed_since=NOON - HOUR, proof="success", last_success=NOON - 2 * HOUR)
+STOPPED = report(UNARMED, OWING)
+SUCCEEDED = job("feed", proof="success", last_success=NOON + MINUTE)
+ALERT = "Critical: feed has stopped (shop)"
+
+
+def test_recovery_says_what_is_well_again_and_how_long_it_was_not():
+    night = Night().stay(STOPPED, 4).stay(report(SUCCEEDED))
+    assert night.titles == [ALERT, "Recovered: feed has succeeded again after 1h 2m (shop)"]
+    [incident] = night.ended
+    assert (incident.began, incident.noticed, incident.ended) == (NOON - HOUR, NOON, NOON + 2 * MINUTE)
+
+
+def test_warning_is_an_incident_though_nobody_is_told_and_a_blip_is_none():
+    night = Night().stay(report(finding(severity="warning"))).stay(WELL).stay(JAMMED, 2).stay(WELL)
+    assert ([incident.level for incident in night.ended], night.open, night.titles) == (["warning"], [], [])
+
+
+def test_fault_that_returns_later_is_a_new_incident():
+    night = Night().stay(JAMMED).stay(WELL).stay(JAMMED)
+    assert night.ended[0].id != night.open[0].id
+
+
+@pytest.mark.parametrize(
+    "blind",
+    [
+        report(is_partial=True),
+        report(job("feed", status="unknown")),
+        report(SUCCEEDED, unchecked_kinds=frozenset({UNARMED.kind})),
+        report(job("mail"), error="BullMQ failed", checked=("a table",), is_partial=True),
+    ],
+    ids=["past-a-cap", "listed-but-unread", "kind-not-checked", "scheduler-failed"],
+)
+def test_what_a_scan_did_not_judge_is_not_recovered(blind):
+    night = Night().stay(STOPPED).stay(blind, 10)
+    assert (night.open[0].phase, night.ended) == ("unjudged", [])
+    assert "Recovered: feed" in " ".join(night.stay(report(SUCCEEDED)).titles)
+
+
+@pytest.mark.parametrize("fault", [NO_WORKER, finding("dead-letter", queue=None)])
+def test_fault_without_a_schedule_is_not_recovered_by_a_scan_that_did_not_reach_it(fault):
+    night = Night().stay(report(fault)).stay(report(is_partial=True, queues=frozenset({"mail"})), 10)
+    assert len(night.titles) == 1
+
+
+def test_partial_scan_that_read_the_schedule_does_recover_it():
+    assert Night().stay(STOPPED).stay(report(SUCCEEDED, is_partial=True)).ended[0].outcome == "recovered"
+
+
+def test_what_is_never_judged_again_is_closed_and_not_recovered():
+    night = Night(keep_history=5 * MINUTE).stay(STOPPED).stay(report(is_partial=True), 15)
+    assert night.titles == [ALERT, "Closed: feed can no longer be checked (shop)"]
+
+
+def test_repaired_schedule_recovers_only_once_it_has_run_and_a_relapse_is_alerted():
+    repaired = report(replace(OWING, status="waiting"))
+    night = Night().stay(STOPPED).stay(repaired, 10)
+    assert (night.titles, night.open[0].status) == ([ALERT], "Waiting for a successful run")
+    assert night.stay(STOPPED).titles[1:] == ["Critical again: feed has stopped (shop)"]
+
+
+def test_schedule_whose_runs_leave_no_trace_is_cleared_and_not_recovered():
+    night = Night().stay(STOPPED).stay(report(job("feed", proof="none", next_run=NOON + HOUR)))
+    assert night.titles[1:] == ["Cleared: feed ticks again, but the store keeps no trace of its runs (shop)"]
+
+
+def test_fault_that_goes_on_as_a_warning_is_not_called_well():
+    night = Night().stay(report(NO_WORKER)).stay(report(replace(NO_WORKER, severity="warning")))
+    assert night.titles[1:] == ["Recovered: queue cron is no longer critical after 1m 30s (shop)"]
+
+
+def test_retiring_ignoring_and_removing_are_no_recoveries():
+    gone = report(finding("missing-schedule", job_key="cron:feed"), job("feed", status="missing"))
+    retiring = Night().stay(gone)
+    retiring.retired.add(handle_of("cron:feed"))
+    nights = (
+        retiring.stay(report()),
+        Night().stay(STOPPED).stay(replace(report(replace(OWING, is_ignored=True)), hidden=(UNARMED,))),
+    )
+    assert [night.titles[1:] for night in (*nights, Night().stay(STOPPED).stay(report()))] == [
+        ["Retired: feed has been retired, and does not run (shop)"],
+        ["Ignored: feed is now hidden by [[ignore]] (shop)"],
+        ["Removed: feed no longer has a schedule (shop)"],
+    ]
+
+
+def tenants(count, error="connect ECONNREFUSED 10.0.0.5:5432"):
+    return [failure(f"sync-{n}", error, job_key=f"cron:sync-{n}") for n in range(count)]
+
+
+def test_outage_across_many_schedules_is_one_alert_and_recovers_with_the_last():
+    night = Night().stay(report(*tenants(300))).stay(report(*tenants(1)), 10)
+    [title] = night.titles
+    assert title.startswith("Critical: 300 jobs fail with the same error: sync-0, ")
+    assert night.stay(report()).titles[1].startswith("Recovered: 300 jobs (sync-0, ")
+
+
+def test_outage_that_spreads_is_told_again_only_at_ten_times_its_size():
+    night = Night()
+    for count in (3, 10, 29, 30, 100, 299):
+        night.stay(report(*tenants(count)))
+    assert [title.partition(" fail")[0] for title in night.titles] == [
+        "Critical: 3 jobs",
+        "Critical and spreading: 30 jobs",
+    ]
+
+
+def test_other_error_and_a_like_fault_much_later_are_alerts_of_their_own():
+    night = Night().stay(report(*tenants(5), failure("mail", "quota exceeded")), 25)
+    assert len(night.titles) == 2
+    assert night.stay(report(*tenants(6), failure("mail", "quota exceeded"))).titles[2:] == [
+        "Critical: sync-5 has stopped (shop)"
+    ]
+
+
+def snoozed(night, *marks, length=10 * MINUTE):
+    night.snoozes.append(
+        Snooze(subject="", marks=frozenset(marks), reason="", actor="", at=night.now, until=night.now + length)
+    )
+    return night
+
+
+def test_snooze_holds_back_the_alert_of_its_job_alone_until_it_runs_out():
+    night = snoozed(Night(), job_mark("cron", "feed")).stay(report(HUNG, FAILING), 20)
+    assert night.titles == ["Critical: mail keeps failing (shop)"]
+    assert night.stay(report(HUNG, FAILING), 1).titles[1:] == [ALERT]
+
+
+def test_incident_that_outlasts_its_snooze_is_alerted_once_more():
+    night = Night().stay(JAMMED)
+    assert snoozed(night, night.open[0].id).stay(JAMMED, 40).titles[1:] == [
+        "Still critical after its snooze: feed has stopped (shop)"
+    ]
+
+
+def test_recovery_goes_out_during_a_snooze_and_a_return_does_not():
+    night = Night().stay(JAMMED)
+    snoozed(night, *night.open[0].faults).stay(WELL).stay(JAMMED).stay(WELL)
+    assert ([notice.level for _, notice in night.notices], len(night.ended)) == (["critical", "recovered"], 2)
+
+
+def test_snoozed_job_does_not_silence_an_outage_that_it_is_part_of():
+    assert len(snoozed(Night(), job_mark("cron", "sync-0")).stay(report(*tenants(5))).titles) == 1

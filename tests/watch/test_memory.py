@@ -5,6 +5,7 @@ import msgspec
 import pytest
 
 from tests.support.cadences import cron
+from tests.watch.night import Night
 from tests.watch.reports import HOUR, MINUTE, NOON, SHOP, finding, job, report
 from unjam.base.handles import handle_of
 from unjam.cron import Cadence
@@ -41,7 +42,11 @@ def test_a_scan_that_read_only_some_schedules_makes_none_missing_and_forgets_non
     rounds.see(job("feed"), job("digest"))
     partial = report(job("feed"), now=rounds.now)
     rounds.memory = remember(rounds.memory, partial.jobs, rounds.now, WEEK, is_partial=True)
-    assert with_memory(partial, rounds.memory, set(), SHOP, rounds.now).findings == ()
+    shown = with_memory(partial, rounds.memory, set(), SHOP, rounds.now)
+    assert (shown.findings, [(row.name, row.status) for row in shown.jobs]) == (
+        (),
+        [("digest", "unknown"), ("feed", "ok")],
+    )
     assert rounds.see(job("feed")) == [("digest", "critical", False)]
 
 
@@ -160,3 +165,68 @@ def test_missed_runs_fall_in_their_hours(cadence):
 
 def test_tick_that_waits_its_turn_is_not_drawn_as_missed():
     assert with_news({}, job("a", status="waiting", overdue_since=NOON, missed_runs=1), NOON + MINUTE) == {}
+
+
+def sync(region, **fields):
+    return job("sync", **{"key": f"cron:sync:{region}", "permanent": False} | fields)
+
+
+def missing_keys(rounds):
+    return sorted(found.job_key for found in rounds.report.findings if found.job_key)
+
+
+def test_namesakes_in_one_queue_go_and_return_each_by_itself(rounds):
+    rounds.see(*map(sync, ("eu", "us", "asia")))
+    rounds.see(sync("eu"))
+    assert missing_keys(rounds) == ["cron:sync:asia", "cron:sync:us"]
+    rounds.see(*map(sync, ("eu", "us", "africa")))
+    assert missing_keys(rounds) == ["cron:sync:asia"]
+
+
+def test_namesakes_that_all_get_a_new_pattern_are_not_missing(rounds):
+    rounds.see(sync("eu"), sync("us"))
+    assert rounds.see(*(sync(f"{region}-new", cadence=cron("0 3 * * *")) for region in ("eu", "us"))) == []
+
+
+@pytest.mark.parametrize("permanent", [False, True])
+def test_later_namesake_in_another_queue_is_not_its_return(rounds, permanent):
+    rounds.see(sync("eu", permanent=permanent))
+    rounds.see()
+    assert rounds.see(sync("x", queue="mail")) == [("sync", "critical", False)]
+
+
+FIVE = [job(name, queue=name, permanent=False) for name in "abcde"]
+
+
+@pytest.mark.parametrize("was_reset", [True, None], ids=["restart-seen", "restart-cannot-be-seen"])
+def test_schedules_are_lost_though_one_was_registered_again_before_the_next_round(rounds, was_reset):
+    rounds.see(*FIVE)
+    assert rounds.see(FIVE[0], was_reset=was_reset) == [
+        (None, "critical", False),
+        *((n, "critical", True) for n in "bcde"),
+    ]
+
+
+def test_most_schedules_may_be_removed_from_a_store_that_kept_running_and_none_by_a_restart(rounds):
+    rounds.see(*FIVE)
+    assert rounds.see(*FIVE, was_reset=True) == []
+    assert {severity for _, severity, _ in rounds.see(FIVE[0])} == {"info"}
+
+
+def test_second_wipe_is_alerted_while_the_first_is_open(rounds):
+    night = Night()
+    for stored, was_reset in (([A, B, *FIVE[2:]], False), (FIVE[2:], False), ([], True)):
+        rounds.see(*stored, was_reset=was_reset)
+        night.stay(rounds.report)
+    assert night.titles == [
+        "Critical: 2 schedules vanished: a and b (shop)",
+        "Critical: 3 schedules vanished: c, d and e (shop)",
+    ]
+
+
+def test_retired_schedule_is_missing_again_when_that_is_undone(rounds):
+    rounds.see(job("feed"), A)
+    rounds.retired.add(handle_of("cron:feed"))
+    assert rounds.see(A) == rounds.see(A) == []
+    rounds.retired.clear()
+    assert rounds.see(A) == [("feed", "critical", False)]

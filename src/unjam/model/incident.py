@@ -17,7 +17,7 @@ Phase = Literal[
     "unproved",  # Its findings have gone, and one of its schedules has yet to succeed.
     "quiet",  # It seems to be over.
 ]
-Outcome = Literal["recovered", "removed", "retired", "ignored", "unwatched"]
+Outcome = Literal["recovered", "cleared", "removed", "retired", "ignored", "unwatched"]
 
 STATUSES: dict[Phase, str] = {
     "standing": "Open",

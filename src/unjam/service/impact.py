@@ -16,17 +16,18 @@ class Impact:
         self._by_name = grouped(report.jobs, lambda job: (job.queue, job.name))
         self._late = grouped((job for job in report.jobs if job.overdue_since), lambda job: job.queue)
 
-    def jobs_of(self, finding: Finding) -> list[Job]:
+    def jobs_of(self, finding: Finding, *, with_waiting: bool = True) -> list[Job]:
         """Its own schedule or, where it stops a whole queue or store, those that wait there."""
         if finding.job_key:
             return [self._by_key[finding.job_key]] if finding.job_key in self._by_key else []
         if finding.kind not in kinds() or not kinds()[finding.kind].halts:
             return []
         if finding.queue is None:
-            late = [job for jobs in self._late.values() for job in jobs]
-            return late if finding.needs_attention else []
+            everywhere = (job for jobs in self._late.values() for job in jobs)
+            return list(everywhere) if with_waiting and finding.needs_attention else []
         named = (job for name in finding.schedules for job in self._by_name.get((finding.queue, name), ()))
-        return list({job.key: job for job in (*named, *self._late.get(finding.queue, ()))}.values())
+        waiting = self._late.get(finding.queue, ()) if with_waiting else ()
+        return list({job.key: job for job in (*named, *waiting)}.values())
 
     @cached_property
     def unscheduled(self) -> list[Job]:

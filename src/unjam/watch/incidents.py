@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from unjam.base.clock import earliest
 from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
+from unjam.health.missing import MISSING
 from unjam.model.incident import Debt, Fault, Incident, Level, Outcome, Phase
 from unjam.model.report import Report
 from unjam.schedulers.registry import kinds
 from unjam.settings.serve import ServeSettings
 from unjam.watch.judged import EMPTY, UNREACHABLE, Judged
-from unjam.watch.recovery import debt_of, ending_of, has_paid
+from unjam.watch.recovery import debt_of, ending_of, has_paid, is_proved
 from unjam.watch.same_work import SameWork
 from unjam.watch.troubles import Trouble, account_of, identity_of, troubles_in
 
@@ -220,17 +221,21 @@ class Review:
         )
 
     def outcome_of(self, faults: Mapping[str, Fault]) -> Outcome:
-        keys = [key for fault in faults.values() for key in fault.debts]
-        lost = [key for key in keys if key not in self.judged.jobs or self.judged.jobs[key].status == "missing"]
+        jobs, debts = self.judged.jobs, {key: debt for fault in faults.values() for key, debt in fault.debts.items()}
+        lost = {key for key in debts if key not in jobs or jobs[key].status == "missing"}
         if any(handle_of(key) in self.seen.retired for key in lost):
             return "retired"
         if any(key in self.hidden for key in faults) or any(key in self.hidden_jobs for key in lost):
             return "ignored"
-        is_removed = all(fault.job_key in lost and fault.kind != "missing-schedule" for fault in faults.values())
-        return "removed" if is_removed else "recovered"
+        is_removed = all(fault.job_key in lost and fault.kind != MISSING for fault in faults.values())
+        if is_removed:
+            return "removed"
+        kept = ((jobs[key], debt) for key, debt in debts.items() if key not in lost and key not in self.troubled_jobs)
+        return "cleared" if any(job.proof == "none" and not is_proved(job, debt) for job, debt in kept) else "recovered"
 
     def ended(self, incident: Incident, outcome: Outcome) -> Incident | None:
         faults = list(incident.faults.values())
-        ending = ending_of(faults, outcome, self.source.name, self.judged.jobs)
+        is_milder = any(key in self.troubles for key in incident.faults)
+        ending = ending_of(faults, outcome, self.source.name, self.judged.jobs, is_milder=is_milder)
         over = replace(incident, ended=incident.phase_since, outcome=outcome, ending=ending)
         return over if incident.is_confirmed else None

@@ -22,4 +22,4 @@ class Judged:
             return True
         if fault.job_key:
             return job is not None and (not source.error or fault.system in ("", job.system))
-        return fault.queue in source.queues if fault.queue else not source.error
+        return fault.queue in source.queues if fault.queue else not (source.error or fault.job)

@@ -10,6 +10,10 @@ from unjam.model.report import Job
 from unjam.watch.judged import EMPTY, UNREACHABLE
 
 ENDINGS: dict[Outcome, tuple[str, str]] = {
+    "cleared": (
+        "ticks again, but the store keeps no trace of its runs",
+        "tick again, but the store keeps no trace of their runs",
+    ),
     "retired": ("has been retired, and does not run", "have been retired, and do not run"),
     "ignored": ("is now hidden by [[ignore]]", "are now hidden by [[ignore]]"),
     "removed": ("no longer has a schedule", "no longer have a schedule"),
@@ -23,18 +27,22 @@ def debt_of(job: Job, earlier: Debt | None) -> Debt:
     return Debt(since=since, next_run=job.next_run)
 
 
+def is_proved(job: Job, debt: Debt) -> bool:
+    return job.status == "ended" or not debt.since or (job.last_success is not None and job.last_success >= debt.since)
+
+
 def has_paid(job: Job, debt: Debt) -> bool:
     """A schedule that missed a run must have succeeded since. Where no success would show, its tick must have moved."""
-    if not job.is_well:
-        return False
-    if job.status == "ended" or debt.since is None or (job.last_success and job.last_success >= debt.since):
-        return True
+    if not job.is_well or not debt.since or is_proved(job, debt):
+        return job.is_well
     still_owes = job.owed_since is not None and job.owed_since <= debt.since
     return job.proof in ("start", "none") and job.status == "ok" and not still_owes and job.next_run != debt.next_run
 
 
-def ending_of(faults: Sequence[Fault], outcome: Outcome, source: str, jobs: Mapping[str, Job]) -> str:
-    """`jobs` are the store's, by key."""
+def ending_of(
+    faults: Sequence[Fault], outcome: Outcome, source: str, jobs: Mapping[str, Job], *, is_milder: bool = False
+) -> str:
+    """`jobs` are the store's, by key. `is_milder` says that it goes on as a warning."""
     kind = faults[0].kind
     if kind in (UNREACHABLE, EMPTY):
         return f"{source} {'holds jobs' if kind == EMPTY else 'can be checked'} again"
@@ -45,6 +53,8 @@ def ending_of(faults: Sequence[Fault], outcome: Outcome, source: str, jobs: Mapp
         verbs = ENDINGS[outcome]
     elif all((job := jobs.get(f.job_key or "")) and is_later(job.last_success, f.appeared) for f in faults):
         verbs = "has succeeded again", "have succeeded again"
+    elif is_milder:
+        verbs = "is no longer critical", "are no longer critical"
     elif kind == MISSING:
         verbs = "has its schedule again", "have their schedules again"
     else:

@@ -50,13 +50,22 @@ def troubles_in(report: Report, store: str, settings: ServeSettings) -> dict[str
     if report.sources[0].error and not (stories and report.sources[0].is_empty):
         stories.insert(0, Story([FindingGroup(fault_of_source(report), [])]))
     troubles: dict[str, Trouble] = {}
+    places: set[object] = set()
+
+    def jobs_of(finding: Finding, *, is_own: bool) -> list[Job]:
+        """What waits in a queue goes to the first finding of each kind there, or each would list them all."""
+        place = finding.kind, finding.queue, finding.job_key, is_own
+        jobs = impact.jobs_of(finding, with_waiting=place not in places)
+        places.add(place)
+        return jobs
+
     for story in stories:
         for cause, victims in story.groups:
-            jobs = {job.key: job for finding in (cause, *victims) for job in impact.jobs_of(finding)}
+            jobs = {job.key: job for finding in (cause, *victims) for job in jobs_of(finding, is_own=finding is cause)}
             trouble = Trouble(finding=cause, victims=victims, jobs=list(jobs.values()), story=story)
             troubles.setdefault(identity_of(cause, store), trouble)
     for victim in (victim for story in stories for victim in story.victims):
-        troubles.setdefault(identity_of(victim, store), Trouble(finding=victim, jobs=impact.jobs_of(victim)))
+        troubles.setdefault(identity_of(victim, store), Trouble(finding=victim, jobs=jobs_of(victim, is_own=True)))
     return troubles
 
 

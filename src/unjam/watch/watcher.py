@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from threading import Event, Thread
@@ -18,6 +19,7 @@ from unjam.base.handles import handle_of
 from unjam.base.text import counted
 from unjam.model.incident import Incident
 from unjam.service.incidents import IncidentLog
+from unjam.service.session import report_on_all
 from unjam.service.sources import Settings
 from unjam.settings.source import Source
 from unjam.state.database import StateError
@@ -52,6 +54,7 @@ class Watcher:
         }
         self._stopping, self._round_ended = Event(), Event()
         self._threads: list[Thread] = []
+        self._logged: set[str] = set()
 
     def __enter__(self) -> Self:
         tasks: list[Callable[[], None]] = [partial(self._make_rounds, watch) for watch in self.watches.values()]
@@ -83,6 +86,13 @@ class Watcher:
         notes = [f"{counted(c.unsent, 'alert')} could not be sent to {c.name} yet. unjam keeps trying." for c in stuck]
         return notes + ([self.heartbeat.problem] if self.heartbeat and self.heartbeat.problem else [])
 
+    @property
+    def ignore_notes(self) -> list[str]:
+        """Of each `[[ignore]]` that has run out or matches nothing."""
+        watches = list(self.watches.values())
+        reports = [replace(watch.view.report, jobs=(), findings=()) for watch in watches]
+        return list(report_on_all(reports, [watch.source for watch in watches]).notes)
+
     def watch_of(self, record: Incident | Entry) -> SourceWatch | None:
         """The one of its store, whose name may have changed."""
         watches = [watch for watch in self.watches.values() if watch.source.address == record.address]
@@ -91,6 +101,9 @@ class Watcher:
     def _make_rounds(self, watch: SourceWatch) -> None:
         while not self._stopping.is_set():
             watch.round()
+            for note in set(self.ignore_notes) - self._logged:
+                self._logged.add(note)
+                log.warning("%s", note)
             self._round_ended.set()
             ended = time.monotonic()
             while (left := ended + watch.pause.total_seconds() - time.monotonic()) > 0:

@@ -1,0 +1,45 @@
+"""Incidents and their notices over rounds that are made by hand."""
+
+from datetime import timedelta
+
+from tests.watch.reports import NOON
+from unjam.model.incident import Incident
+from unjam.settings.serve import ServeSettings
+from unjam.state.history_tables import decoded, encoded
+from unjam.watch.incidents import Round, review
+from unjam.watch.notices import Told, news
+
+
+class Night:
+    """Rounds half a minute apart. Each reads what it knows back from text, as after a restart."""
+
+    def __init__(self, **settings):
+        self.settings, self.rounds, self.snoozes, self.retired = ServeSettings(**settings), 0, [], set()
+        self.open, self.ended, self.told, self.notices = [], [], {}, []
+
+    @property
+    def now(self):
+        return NOON + self.rounds * timedelta(seconds=30)
+
+    def see(self, *reports):
+        for each in reports:
+            seen = Round(
+                report=each, store="store", address="", settings=self.settings, now=self.now, retired=self.retired
+            )
+            incidents = decoded(encoded(review(self.open, seen)), list[Incident])
+            self.open = [incident for incident in incidents if not incident.ended]
+            self.ended += [incident for incident in incidents if incident.ended]
+            snoozes = [snooze for snooze in self.snoozes if snooze.until > self.now]
+            told, notices = news(self.told, incidents, snoozes, self.settings)
+            self.told = decoded(encoded(told), dict[str, Told])
+            self.notices += [(self.rounds, notice) for notice in notices]
+            self.rounds += 1
+        return self
+
+    def stay(self, report, rounds=3):
+        """Three rounds are enough for an alert or a recovery."""
+        return self.see(*[report] * rounds)
+
+    @property
+    def titles(self):
+        return [notice.title for _, notice in self.notices]

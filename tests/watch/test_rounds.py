@@ -1,0 +1,200 @@
+"""A watcher in this process, on a real state. Its source shows what the test says."""
+
+import sys
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from tests.watch.reports import HOUR, MINUTE, SHOP, entry, failure, finding, job, report
+from unjam.base.clock import utcnow
+from unjam.base.errors import Refused
+from unjam.schedulers.registry import kinds
+from unjam.service.sources import Settings
+from unjam.settings.serve import ServeSettings
+from unjam.state.forms import spend
+from unjam.watch import orders
+from unjam.watch.watcher import Watcher
+
+HUNG = finding(job_key="cron:feed")
+
+
+class Watching:
+    def __init__(self, engine, *alert_urls):
+        settings = ServeSettings(alert_after=timedelta(0), alert_urls=alert_urls)
+        self.watcher = Watcher(Settings((SHOP,), settings), engine)
+        self.watcher.leases.owner["holder"] = "one replica, however often it restarts"
+        self.watch, self.log = self.watcher.watches["shop"], self.watcher.incidents
+
+    def see(self, *parts, rounds=2, **source):
+        self.watch.session.scan = lambda watching: report(*parts, now=utcnow(), **source)
+        for _ in range(rounds):
+            self.watch.round()
+            assert self.watch.problem is None
+        for sender in self.watcher.senders:
+            sender.deliver()
+        return self
+
+    @property
+    def findings(self):
+        return [(found.kind, found.job) for found in self.watch.view.known.findings]
+
+
+def test_incident_is_kept_with_its_alerts_repairs_and_snoozes(any_state, receiver):
+    seen = Watching(any_state, receiver.url).see(HUNG, job("feed"))
+    [incident] = seen.log.latest()
+    snooze = orders.snooze(seen.watch, incident, HOUR, " Grace is\non it ", "ada")
+    for name in ("feed", "other"):
+        seen.watcher.journal.begin(entry(utcnow(), job=name, actor="grace"))
+    orders.undo(seen.watch, snooze.id, "ada")
+    seen.see(job("feed"))
+
+    kept = Watching(any_state).log.with_id(incident.id)
+    assert [event.text.partition(" after")[0] for event in kept.timeline if event.sort != "repair"] == [
+        "unjam noticed it.",
+        "Sent to alert URL 1 (JSON): Critical: feed has stopped (shop)",
+        "ada: Snooze feed for 1h: Grace is on it",
+        "The snooze was ended by hand.",
+        "Recovered: feed is well again.",
+        "Sent to alert URL 1 (JSON): Recovered: feed is well again",
+    ]
+    assert [(repair.job, repair.actor) for repair in kept.repairs] == [("feed", "grace")]
+    assert seen.log.of_finding(HUNG.id).id == incident.id
+
+
+def test_history_is_searched_by_plain_words_whatever_is_in_a_name(any_state):
+    odd = "100%_Größe\0\udcff"
+    seen = Watching(any_state).see(finding(job=odd)).see(finding("queue-paused", job="mail", queue="post"), rounds=3)
+
+    def found(words, **options):
+        return [incident.jobs[0] for incident in seen.log.latest(words, **options)]
+
+    assert found("") == ["mail", odd]
+    assert found("GRÖSSE stuck") == found("%") == found("", is_open=False) == [odd]
+    assert found("post") == found("", since=utcnow()) == ["mail"]
+    assert found("m_il") == []
+    assert [len(list(seen.log.of_job(name))) for name in (odd, "mail", "mai")] == [1, 1, 0]
+
+
+def test_ended_incidents_are_dropped_with_age_and_open_ones_never(any_state, receiver):
+    seen = Watching(any_state, receiver.url).see(HUNG).see(finding(job="mail", queue="post"), rounds=3)
+    store, (still_open, ended) = seen.log.incidents, seen.log.latest()
+    store.prune(utcnow() - HOUR, utcnow() - HOUR, [])
+    assert list(seen.log.latest()) == [still_open, ended]
+    store.prune(utcnow() + HOUR, utcnow() + HOUR, [seen.watch.store])
+    assert (list(seen.log.latest()), store.deliveries_of([ended.id])) == ([still_open], [])
+    store.prune(utcnow() - HOUR, utcnow() + HOUR, [])
+    assert [incident.status for incident in seen.log.latest()] == ["No longer watched"]
+
+
+def test_snooze_outlasts_a_restart_works_while_the_store_is_down_and_ends_by_hand(state, receiver):
+    seen = Watching(state).see(error="connection refused")
+    snooze = orders.snooze(seen.watch, seen.watch.view.incidents[0], HOUR, "maintenance", "ada")
+    seen = Watching(state, receiver.url).see(error="connection refused")
+    assert (receiver.alerts, [each.reason for each in seen.watch.snoozes]) == ([], ["maintenance"])
+    assert orders.undo(seen.watch, snooze.id, "ada").outcome == "undone"
+    assert orders.undo(seen.watch, snooze.id, "ada").outcome == "refused"
+    seen.see(error="connection refused")
+    assert (receiver.types, seen.watch.snoozes) == (["failure"], [])
+
+
+def test_snooze_that_has_run_out_is_not_offered_for_undo(state):
+    seen = Watching(state).see(job("feed"))
+    short, long = (orders.snooze(seen.watch, job("feed"), length, "why", "ada") for length in (HOUR / 3.6e6, HOUR))
+    seen.watch.decisions.close_lapsed()
+    assert [seen.watcher.journal.entry(each.id).can_undo for each in (short, long)] == [False, True]
+
+
+@pytest.mark.parametrize(("length", "reason"), [(0 * HOUR, "why"), (800 * HOUR, "why"), (HOUR, " "), (HOUR, "x" * 301)])
+def test_snooze_needs_a_sane_time_and_a_reason(state, length, reason):
+    with pytest.raises(Refused, match="A snooze"):
+        orders.snooze(Watching(state).watch, job("feed"), length, reason, "ada")
+
+
+def test_retirement_is_listed_and_can_be_undone_after_a_restart(any_state):
+    seen = Watching(any_state).see(job("feed"), job("mail")).see(job("mail"))
+    [gone] = seen.watch.view.known.findings
+    retirement = orders.retire(seen.watch, gone, orders.fingerprint([gone]), "ada")
+    seen = Watching(any_state).see(job("mail"))
+    [(retiree, listed)] = seen.watch.decisions.retirees(seen.watch.store)
+    assert (retiree.name, listed.actor, seen.findings) == ("feed", "ada", [])
+    orders.undo(seen.watch, retirement.id, "grace")
+    assert (seen.findings, seen.watch.decisions.retirees(seen.watch.store)) == ([("missing-schedule", "feed")], [])
+
+
+def test_restart_during_an_outage_keeps_findings_and_how_late_each_job_is(any_state):
+    late = job("feed", status="stuck", overdue_since=utcnow() - HOUR, missed_runs=6)
+    Watching(any_state).see(replace(HUNG, evidence={"since": utcnow(), "limit": HOUR}), late)
+    known = Watching(any_state).see(error="connection refused").watch.view.known
+    assert [found.id for found in known.findings] == [HUNG.id]
+    assert [(row.status, row.overdue_since) for row in known.jobs] == [("unknown", late.overdue_since)]
+
+
+def test_finding_that_a_scan_could_not_judge_stays_until_one_can(state):
+    seen = Watching(state).see(HUNG, job("feed"), job("mail")).see(job("mail"), is_partial=True)
+    assert (seen.findings, list(seen.watch.view.unjudged)) == ([("stuck-active", "feed")], [HUNG.id])
+    assert seen.see(job("feed"), job("mail")).findings == []
+
+
+def test_error_of_a_force_close_goes_with_its_undo(state):
+    seen = Watching(state).see(job("feed", last_error="Force closed", last_error_at=utcnow() - MINUTE)).see(job("feed"))
+    assert seen.watch.view.known.jobs[0].last_error == "Force closed"
+    seen.watcher.journal.begin(entry(utcnow(), action="undo", outcome="undone"))
+    view = seen.see(job("feed")).watch.view
+    assert view.known.jobs[0].last_error is None
+    assert not any(hour.failed for known in view.memory.values() for hour in known.hours.values())
+
+
+def test_form_is_spent_once(any_state):
+    assert [spend(any_state, form) for form in ("a\0", "b", "a\0")] == [True, True, False]
+
+
+def steps_in(work):
+    """Calls of functions, which unlike time do not depend on the machine's load."""
+    steps = 0
+
+    def count(*_):
+        nonlocal steps
+        steps += 1
+
+    sys.setprofile(count)
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    return steps
+
+
+def outage(shape, kind, count):
+    jobs = [job(f"job-{n}", queue=f"queue-{n}" if shape == "queues" else "cron") for n in range(count)]
+    late = [replace(each, status="overdue", overdue_since=utcnow() - HOUR, missed_runs=6) for each in jobs]
+    cause = finding("no-worker", job=None)
+    more = {"store": {"queue": None}, "victims": {"caused_by": cause.id}}.get(shape, {})
+    findings = [
+        replace(
+            failure(each.name, "".join(chr(97 + int(d)) for d in str(n))), kind=kind, **{"queue": each.queue} | more
+        )
+        for n, each in enumerate(jobs)
+    ]
+    if shape == "schedules":
+        findings = [replace(found, job_key=each.key) for found, each in zip(findings, jobs, strict=True)]
+    return jobs, [*late, *findings, *([cause] if shape == "victims" else [])]
+
+
+SHAPES = ["one-queue", *(pytest.param(each, marks=pytest.mark.soak) for each in ("schedules", "queues", "store", "victims"))]
+EVERY_KIND = [kind if kind == "stuck-active" else pytest.param(kind, marks=pytest.mark.soak) for kind in kinds()]
+
+
+@pytest.mark.parametrize("kind", EVERY_KIND)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_rounds_take_steps_in_proportion_to_their_findings(state, receiver, shape, kind):
+    """Through an alert, a recovery and a wipe. Differences leave out what a round costs by itself."""
+
+    def steps_with(count):
+        seen, (well, stopped) = Watching(state, receiver.url), outage(shape, kind, count)
+        seen.watch.store = seen.watch.history.store = str(count)
+        return steps_in(lambda: seen.see(*stopped).see(*well).see())
+
+    steps_with(3)
+    few, more, many = map(steps_with, (35, 55, 115))
+    assert (many - more) / 60 < 1.15 * (more - few) / 20

@@ -94,6 +94,7 @@ def test_alerts_go_on_without_a_repeat_or_a_loss(unjam, redis_server, postgres_u
     redis.remove_schedule("billing:timers:", "charge-cards")
     postgres.sql("UPDATE a.cds_outbox_Messages SET status = NULL, timestamp = now() + interval '1 day'")
 
-    cured = ("invoices", UNSENT, "charge-cards", "post-ledger")
+    cured = ("invoices", UNSENT, "charge-cards")
     wait_until(lambda: all(alerts_about(receiver, name, "success") for name in cured))
+    wait_until(lambda: alerts_about(receiver, "Cleared: post-ledger", "info"))  # Its row has moved, and it has not run.
     assert receiver.types.count("success") == len(cured)

@@ -214,6 +214,12 @@ def test_what_is_never_judged_again_is_closed_and_not_recovered():
     assert night.titles == [ALERT, "Closed: feed can no longer be checked (shop)"]
 
 
+def test_job_of_a_run_log_that_is_no_longer_read_is_closed_and_not_recovered():
+    assert Night().stay(STOPPED).stay(report(job("mail"))).titles[1:] == [
+        "Closed: feed can no longer be checked (shop)"
+    ]
+
+
 def test_repaired_schedule_recovers_only_once_it_has_run_and_a_relapse_is_alerted():
     repaired = report(replace(OWING, status="waiting"))
     night = Night().stay(STOPPED).stay(repaired, 10)
@@ -239,7 +245,9 @@ def test_retiring_ignoring_and_removing_are_no_recoveries():
         retiring.stay(report()),
         Night().stay(STOPPED).stay(replace(report(replace(OWING, is_ignored=True)), hidden=(UNARMED,))),
     )
-    assert [night.titles[1:] for night in (*nights, Night().stay(STOPPED).stay(report()))] == [
+    assert [
+        night.titles[1:] for night in (*nights, Night().stay(STOPPED).stay(report(job("feed", status="missing"))))
+    ] == [
         ["Retired: feed has been retired, and does not run (shop)"],
         ["Ignored: feed is now hidden by [[ignore]] (shop)"],
         ["Removed: feed no longer has a schedule (shop)"],
@@ -254,7 +262,11 @@ def test_outage_across_many_schedules_is_one_alert_and_recovers_with_the_last():
     night = Night().stay(report(*tenants(300))).stay(report(*tenants(1)), 10)
     [title] = night.titles
     assert title.startswith("Critical: 300 jobs fail with the same error: sync-0, ")
-    assert night.stay(report()).titles[1].startswith("Recovered: 300 jobs (sync-0, ")
+    assert (
+        night.stay(report(*(job(f"sync-{n}") for n in range(300))))
+        .titles[1]
+        .startswith("Recovered: 300 jobs (sync-0, ")
+    )
 
 
 def test_outage_that_spreads_is_told_again_only_at_ten_times_its_size():

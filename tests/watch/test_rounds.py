@@ -181,7 +181,10 @@ def outage(shape, kind, count):
     return jobs, [*late, *findings, *([cause] if shape == "victims" else [])]
 
 
-SHAPES = ["one-queue", *(pytest.param(each, marks=pytest.mark.soak) for each in ("schedules", "queues", "store", "victims"))]
+SHAPES = [
+    "one-queue",
+    *(pytest.param(each, marks=pytest.mark.soak) for each in ("schedules", "queues", "store", "victims")),
+]
 EVERY_KIND = [kind if kind == "stuck-active" else pytest.param(kind, marks=pytest.mark.soak) for kind in kinds()]
 
 

@@ -229,7 +229,8 @@ class Review:
             return "ignored"
         is_removed = all(fault.job_key in lost and fault.kind != MISSING for fault in faults.values())
         if is_removed:
-            return "removed"
+            # Memory would know of a schedule that was removed. A job that leaves no line may only be out of sight.
+            return "removed" if lost <= jobs.keys() else "unwatched"
         kept = ((jobs[key], debt) for key, debt in debts.items() if key not in lost and key not in self.troubled_jobs)
         return "cleared" if any(job.proof == "none" and not is_proved(job, debt) for job, debt in kept) else "recovered"
 

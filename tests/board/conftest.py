@@ -20,9 +20,9 @@ from unjam.watch.watcher import Watcher
 
 
 class Board:
-    def __init__(self, engine, peer="127.0.0.1", others=(), **settings):
-        self.watcher = Watcher(Settings((*others, SHOP), ServeSettings(**settings)), engine)
-        self.watch = self.watcher.watches["shop"]
+    def __init__(self, engine, peer="127.0.0.1", source=SHOP, others=(), **settings):
+        self.watcher = Watcher(Settings((*others, source), ServeSettings(**settings)), engine)
+        self.watch = self.watcher.watches[source.name]
         self.app = application(self.watcher)
         self.http = self.client(peer)
 

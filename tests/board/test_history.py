@@ -82,3 +82,11 @@ def test_retired_job_is_listed_and_can_be_watched_again(shown):
     assert press(shown, re.search(r"audit/\d+/undo", listing)[0]).startswith("Done")
     assert "No job is retired" in shown.http.get("/muted").text
     assert shown.http.get(f"/findings/{gone.id}").status_code == 200
+
+
+def test_page_of_a_plain_job_leads_to_its_incident_once_it_has_no_finding(shown):
+    rounds(shown, finding("blocked-job-id", job="cohorts"))
+    path, [incident] = re.search(r"jobs/\w+", shown.http.get("/").text)[0], incidents(shown)
+    rounds(shown)
+    assert shown.http.get(path, follow_redirects=True).url.path == f"/incidents/{incident}"
+    assert shown.http.get("/jobs/0").status_code == 404

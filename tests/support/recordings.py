@@ -61,13 +61,15 @@ def record(name, release, ready, source):
     path_of(name, release).write_bytes(gzip.compress(text.encode(), mtime=0))
 
 
-def replay(name, release, folder):
-    """The scene's ready line, and the report on its recorded facts."""
+def replay(name, release, folder, rules=None):
+    """The scene's ready line, and the report on its recorded facts. `rules` is filled in, by scheduler."""
+    rules = {} if rules is None else rules
     recording = json.loads(gzip.decompress(path_of(name, release).read_bytes()))
     source, parts = source_of(recording["ready"], "redis://scene", folder), []
     for declaration in (each for each in declarations() if each.name in recording["facts"]):
         scheduler = resolve_name(declaration.scheduler)
         extra = get_args(scheduler.__orig_bases__[0])[1]
         facts = msgspec.convert(recording["facts"][declaration.name], Facts[extra], str_keys=True)
-        parts.append(judge(scheduler.rules(facts, source), kinds(), declaration.name, declaration.title))
+        rules[declaration.name] = scheduler.rules(facts, source)
+        parts.append(judge(rules[declaration.name], kinds(), declaration.name, declaration.title))
     return recording["ready"], report_on(source, parts, kinds(), parts[-1].facts.now)

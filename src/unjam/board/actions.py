@@ -1,14 +1,19 @@
 """The buttons that change a store."""
 
+from collections.abc import Sequence
+from datetime import datetime
+
 from msgspec.json import decode
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from unjam.base.clock import format_relative
-from unjam.base.text import counted, listed
+from unjam.base.grouping import grouped
+from unjam.base.text import counted, listed, without_identifiers
 from unjam.board.button import Button, Order, whereabouts
 from unjam.board.lookup import finding_named, job_named
 from unjam.board.rendering import as_label, undo_label, views_of, watcher_of
+from unjam.service.retrying import Reason
 from unjam.watch import orders, retries
 
 MAX_REASONS = 5
@@ -48,14 +53,9 @@ class Retry(Button):
         alike = watched.story_of(finding).causes if "alike" in request.query_params else []
         findings = [each for each in alike if watched.can_retry(each)] or [finding]
         plan = retries.plan(watched.watch, findings)
-        reasons = sorted((reason for retry in plan for reason in retry.reasons.values()), key=lambda r: -r.count)
+        reasons = [reason for retry in plan for reason in retry.reasons.values()]
         shown, queues = retries.ShownRetry.of(plan, findings), {retry.queue for retry in plan}
-        details = [
-            f"{reason.count:,} of {reason.job}, last {format_relative(reason.last, watched.now)}: {reason.error}"
-            for reason in reasons[:MAX_REASONS]
-        ]
-        if rest := reasons[MAX_REASONS:]:
-            details.append(f"{sum(reason.count for reason in rest):,} more.")
+        details = why_they_failed(reasons, watched.now)
         details += [f"Left out, {count:,}: {why}." for retry in plan for why, count in retry.left_out.items()]
         if shown.count == retries.MAX_JOBS:
             details.append("These are the oldest. `unjam retry` takes any number.")
@@ -72,6 +72,18 @@ class Retry(Button):
                 watched.watch, findings, decode(answer["seen"], type=retries.ShownRetry), answer.user
             ),
         )
+
+
+def why_they_failed(reasons: Sequence[Reason], now: datetime) -> list[str]:
+    """A line for each error, the most common first."""
+    errors = grouped(reasons, lambda reason: without_identifiers(reason.error)).values()
+    sized = sorted(((sum(reason.count for reason in alike), alike) for alike in errors), key=lambda pair: -pair[0])
+    lines = [
+        f"{size:,} failed, last {format_relative(max(reason.last for reason in alike), now)}: {alike[0].error}"
+        for size, alike in sized[:MAX_REASONS]
+    ]
+    rest = sum(size for size, _ in sized[MAX_REASONS:])
+    return [*lines, f"{rest:,} failed in other ways."] if rest else lines
 
 
 class RunNow(Button):

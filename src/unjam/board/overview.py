@@ -97,6 +97,11 @@ class SourceView:
         is_kept = self.is_current and finding.retry_group is not None
         return is_kept and self.watch.session.scheduler(finding.system).can_retry
 
+    def held_up_by(self, story: Story) -> list[Job]:
+        """The jobs that a fault of a whole queue or store stops, and that have no finding in its story."""
+        told = {finding.job_key for finding in (story.first, *story.victims)}
+        return [] if story.causes[1:] else [job for job in self.impact.jobs_of(story.first) if job.key not in told]
+
     def story_of(self, finding: Finding) -> Story:
         stories = stories_in(self.view.known.findings)
         return next(

@@ -6,6 +6,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from unjam.base.handles import handle_of
 from unjam.board.chart import chart_of
 from unjam.board.details import details_of
 from unjam.board.history import incident_page
@@ -13,7 +14,8 @@ from unjam.board.lookup import finding_named, job_named, number_in
 from unjam.board.overview import current_verdict, stories_of
 from unjam.board.rendering import page, views_of, watcher_of
 from unjam.board.rows import FILTERS, row_of, table_of
-from unjam.model.incident import job_mark
+from unjam.model.incident import Incident, job_mark
+from unjam.service.impact import plain_key
 from unjam.service.showing import job_about
 from unjam.state.database import StateError
 from unjam.watch.orders import finding_in, retirees
@@ -21,6 +23,7 @@ from unjam.watch.orders import finding_in, retirees
 FIRST_STORIES = 8
 MAX_STORIES = 500
 INCIDENTS_OF_A_JOB = 5
+INCIDENTS_SEARCHED = 200
 # The script sends it. It follows no redirect, since one from a proxy means that the login has expired.
 IN_PLACE = "X-Unjam-In-Place"
 
@@ -50,15 +53,13 @@ def board(request: Request) -> Response:
 
 def finding(request: Request) -> Response:
     """One that has cleared leads to its incident."""
-    sources, incidents = views_of(request), watcher_of(request).incidents
+    sources = views_of(request)
     try:
         watched, found = finding_named(request, sources)
     except HTTPException:
-        if (incident := incidents.of_finding(request.path_params["id"])) is None:
-            raise
-        if IN_PLACE in request.headers:
-            return incident_page(request, incidents.reports_on([incident])[0])
-        return RedirectResponse(f"../incidents/{incident.id}")
+        if incident := watcher_of(request).incidents.of_finding(request.path_params["id"]):
+            return leading_to(incident, request)
+        raise
     report = watched.view.known
     return page(
         request,
@@ -76,8 +77,16 @@ def finding(request: Request) -> Response:
 
 
 def job(request: Request) -> Response:
+    """One that is no longer listed leads to its latest incident."""
     sources = views_of(request)
-    watched, found = job_named(request, sources)
+    try:
+        watched, found = job_named(request, sources)
+    except HTTPException:
+        for incident in islice(watcher_of(request).incidents.latest(), INCIDENTS_SEARCHED):
+            keys = (fault.job_key or plain_key(fault) for fault in incident.faults.values())
+            if request.path_params["id"] in (handle_of(incident.source, key) for key in keys):
+                return leading_to(incident, request)
+        raise
     detail, mark = details_of(request).of(found, watched), job_mark(found.queue, found.name)
     try:
         of_name = watcher_of(request).incidents.of_job(found.name, found.queue)
@@ -96,6 +105,12 @@ def job(request: Request) -> Response:
         incidents=incidents,
         snoozes=[snooze for snooze in watched.watch.snoozes if mark in snooze.marks],
     )
+
+
+def leading_to(incident: Incident, request: Request) -> Response:
+    if IN_PLACE in request.headers:
+        return incident_page(request, watcher_of(request).incidents.reports_on([incident])[0])
+    return RedirectResponse(f"../incidents/{incident.id}")
 
 
 def error(request: Request, problem: Exception) -> Response:

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from unjam.base.grouping import grouped
+from unjam.model.incident import Fault
 from unjam.model.report import Finding, Job, Report
 from unjam.schedulers.registry import kinds
 
@@ -57,5 +58,5 @@ class Impact:
         return about
 
 
-def plain_key(finding: Finding) -> str:
+def plain_key(finding: Finding | Fault) -> str:
     return f"{finding.job} in {finding.queue}" if finding.queue else str(finding.job)

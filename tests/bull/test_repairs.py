@@ -162,3 +162,26 @@ def test_an_extra_run_takes_its_place_by_priority_and_resuming_drops_no_job(redi
         assert ran == ["priority 1", "priority 2", "rates", "priority 3", "priority 0", "astray"]
         assert session.scan().jobs[0].last_success
     assert not redis_server.client.exists("bull:q:events", "bull:q:meta", "bull:q:meta-paused")
+
+
+def test_jobs_that_no_worker_would_take_run_after_their_repairs(redis_server, release):
+    source = """const q = queue('q');
+    await q.add('debounced', {}, { debounce: { id: 'once' } });
+    await q.empty();
+    await q.add('abandoned', {});
+    await outside.rpoplpush('bull:q:wait', 'bull:q:active');
+    await q.add('stranded', {});
+    await outside.del('bull:q:wait');
+    await sleep(300);"""
+    stage(redis_server, source, release)
+    before = contents(redis_server)
+    kinds = ["abandoned-active", "stranded-job", *(["stale-dedup-key"] if release == "bull4" else [])]
+    with session_on(redis_server.url) as session:
+        for kind in kinds:
+            undo(session, repair(session, kind))
+        assert contents(redis_server) == before
+        for kind in kinds:
+            repair(session, kind)
+    source = """await queue('q').add('debounced', {}, { debounce: { id: 'once' } });
+    say((await work(queue('q'), w => w.done.length === 3)).map(job => job.name));"""
+    assert stage(redis_server, source, release) == ["abandoned", "stranded", "debounced"]

@@ -13,7 +13,7 @@ from typing import Literal
 
 import unjam
 from tests.support.programs import CHECKOUT, node_binary
-from tests.support.scenes import ANSWER_TIMEOUT, COMPILE_CACHE, RELEASES, SCENES
+from tests.support.scenes import ANSWER_TIMEOUT, BULL_RELEASES, COMPILE_CACHE, RELEASES, SCENES
 from tests.truth.oracle import Period, Schedule, read_log
 
 
@@ -32,6 +32,8 @@ class Driver:
 
 DRIVERS = {
     **{release: Driver("bullmq.mjs", "redis", {"BULLMQ": release}) for release in RELEASES},
+    **{release: Driver("bullmq.mjs", "redis", {"LAYOUT": "bull", "BULL": release}) for release in BULL_RELEASES},
+    "bullmq-postgres": Driver("bullmq.mjs", "postgres", {"LAYOUT": "postgres", "BULLMQ": "bullmq6"}),
     "cap-sqlite": Driver("cap.mjs", "sqlite"),
     "cap-sqlite-log": Driver("cap.mjs", "sqlite", {"RUN_LOG": "1"}),
     "cap-postgres": Driver("cap.mjs", "postgres"),

@@ -2,7 +2,7 @@
 import { bullmq, outside, queue, worker } from '../bullmq/lib.mjs';
 import { never, now, sleep, startRun } from './protocol.mjs';
 
-const defined = object => Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined));
+export const defined = object => Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined));
 const PUT_BACK = ['DelayedError', 'WaitingError', 'WaitingChildrenError'];
 
 export const TOP_UP_EVERY = 0.5;
@@ -37,7 +37,7 @@ export class App {
 
   async start() {
     const { name, prefix, maxEvents, globalConcurrency, traffic, redeployEvery, downtime, schedules } = this.setup;
-    this.queue = queue(name, { prefix, ...(maxEvents && { streams: { events: { maxLen: maxEvents } } }) });
+    this.queue = await this.openQueue(name, { prefix, ...(maxEvents && { streams: { events: { maxLen: maxEvents } } }) });
     if (globalConcurrency) await this.queue.setGlobalConcurrency(globalConcurrency);
     await this.startWorker();
     for (const schedule of schedules) {
@@ -60,12 +60,12 @@ export class App {
     return sleep(this.secondTick - 1 - now());
   }
 
-  #repeat({ pattern, tz, every, limit }) {
+  repeat({ pattern, tz, every, limit }) {
     return defined(pattern ? { pattern, tz, limit } : { every: every * 1000, limit });
   }
 
   #register(schedule) {
-    const { name, legacy } = schedule, opts = defined(schedule.opts), repeat = this.#repeat(schedule);
+    const { name, legacy } = schedule, opts = defined(schedule.opts), repeat = this.repeat(schedule);
     return legacy ? this.queue.add(name, {}, { ...opts, repeat }) : this.queue.upsertJobScheduler(name, repeat, { name, opts });
   }
 
@@ -75,7 +75,7 @@ export class App {
 
   unregister(schedule) {
     const { name, legacy } = schedule;
-    return legacy ? this.queue.removeRepeatable(name, this.#repeat(schedule)) : this.queue.removeJobScheduler(name);
+    return legacy ? this.queue.removeRepeatable(name, this.repeat(schedule)) : this.queue.removeJobScheduler(name);
   }
 
   reschedule(schedule, pattern) {
@@ -87,14 +87,27 @@ export class App {
 
   async startWorker({ name = this.setup.name, ...changes } = {}) {
     const options = defined({ prefix: this.setup.prefix, ...this.setup.worker, ...changes });
-    this.worker = worker({ name }, (job, token) => this.#handle(job, token), options);
-    await this.worker.waitUntilReady();
+    this.worker = await this.openWorker(name, (job, token) => this.#handle(job, token), options);
+  }
+
+  async openQueue(name, options) {
+    return queue(name, options);
+  }
+
+  async openWorker(name, handler, options) {
+    const opened = worker({ name }, handler, options);
+    await opened.waitUntilReady();
+    return opened;
+  }
+
+  waiting() {
+    return this.queue.getJobCountByTypes('wait', 'paused', 'prioritized');
   }
 
   redeploy(downtime = 0, changes = {}) {
     return this.#inTurn(async () => {
       await this.worker.close();
-      await this.#handBackActiveJobs();
+      await this.handBackActiveJobs();
       await sleep(downtime);
       await this.registerAll();
       await this.startWorker(changes);
@@ -102,7 +115,7 @@ export class App {
   }
 
   // A closing worker of 4 or 5.13 can take a job and never call the handler. That job is stuck, and no log shows it.
-  async #handBackActiveJobs() {
+  async handBackActiveJobs() {
     for (const job of await this.queue.getActive()) {
       const token = job && await outside.get(`${this.queue.toKey(job.id)}:lock`);
       if (token) await job.moveToDelayed(Date.now(), token);
@@ -127,7 +140,7 @@ export class App {
   // Adds jobs of that name whenever fewer than `count` jobs wait.
   async keepWaiting(count, name, opts = {}) {
     const topUp = async () => {
-      const missing = count - (await this.queue.getJobCountByTypes('wait', 'paused', 'prioritized'));
+      const missing = count - (await this.waiting());
       if (missing > 0) await this.addMany(missing, name, opts);
     };
     repeatedly(TOP_UP_EVERY, topUp);

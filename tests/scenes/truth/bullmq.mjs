@@ -1,8 +1,8 @@
 // The truth test's driver for BullMQ: one queue for each fault, and healthy ones, each with a random set-up.
-import { has } from '../bullmq/lib.mjs';
-import { App, TOP_UP_EVERY } from './bullmq-app.mjs';
-import { FAULTS, RARE_FAULTS } from './bullmq-faults.mjs';
+import { TOP_UP_EVERY } from './bullmq-app.mjs';
 import { chance, now, pick, realPace, serve, sleep } from './protocol.mjs';
+
+const { App, FAULTS, RARE_FAULTS, has } = await import(`./${process.env.LAYOUT ?? 'redis'}-layout.mjs`);
 
 const HEALTHY_QUEUES = 10;
 const TINY_EVENT_LIMIT = 10;

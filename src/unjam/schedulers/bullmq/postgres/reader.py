@@ -208,15 +208,18 @@ def as_shown(name: str) -> set[str]:
 def ticks_dropped_by_a_boot(ticks: Ticks) -> Iterator[tuple[str, list[Planned]]]:
     """Registering a cron schedule again deletes its overdue tick, and here that leaves no event.
 
-    The log shows it as a hole after two runs that followed the same pattern.
+    It shows as a hole after the last run, if that run is known to have followed the same pattern.
     """
     for member, schedule in ticks.queue.schedules.items():
-        armed, runs, cadence = ticks.armed(member), ticks.runs.get(member, ()), schedule.repeat.cadence
-        dues = sorted(due_time_in(run.id) for run in runs if run.id.startswith(TICK_PREFIX))
-        if len(dues) < 2 or not armed or len(ticks.live_ticks(member)) > 1 or not (cadence and cadence.pattern):
+        armed, cadence = ticks.armed(member), schedule.repeat.cadence
+        runs = {due_time_in(run.id): run for run in ticks.runs.get(member, ()) if run.id.startswith(TICK_PREFIX)}
+        if not runs or not armed or len(ticks.live_ticks(member)) > 1 or not (cadence and cadence.pattern):
             continue
-        tick, (last, hole) = armed[0].record, (cadence.next_after(from_ms(due)) for due in dues[-2:])
+        (*earlier, last), tick = sorted(runs), armed[0].record
+        hole, repeat = cadence.next_after(from_ms(last)), runs[last].repeat
+        follows = bool(earlier) and cadence.next_after(from_ms(earlier[-1])) == from_ms(last)
+        is_same = repeat.cadence == cadence if repeat else follows
         is_from_a_boot = tick.repeat and tick.repeat.count == 1 and (schedule.repeat.count or 0) > 1
-        is_logged = last == from_ms(dues[-1]) and ticks.is_logged_since(dues[-1])
-        if is_from_a_boot and is_logged and hole and to_ms(hole) < (tick.created or 0):
+        would_show = ticks.is_logged_since(last) or ticks.successes_kept_since(member)
+        if is_from_a_boot and is_same and would_show and hole and to_ms(hole) < (tick.created or 0):
             yield member, [Planned(f"{TICK_PREFIX}{member}:{to_ms(hole)}", to_ms(hole), tick.created)]

@@ -45,12 +45,11 @@ class Tables:
     """For one transaction."""
 
     def __init__(self, connection: Connection, schema: str) -> None:
-        self.connection, self.schema = connection, schema
+        self.connection, self.schema, self.now = connection, schema, to_ms(now_of(connection))
         # Naming the schema fails if the user may not use it, where a search path would pass it over.
         migration = Table(schema, "migration", ("min_client_version",))
         self.client: int = connection.scalar(select(func.max(migration["min_client_version"]))) or 0
         self.read("search path", schema=schema)
-        self.now = to_ms(now_of(connection))
 
     def read(self, name: str, file: str = "reads.sql", /, **values: object) -> list[Row[Any]]:
         return list(self.connection.exec_driver_sql(statements(file)[name], values))

@@ -103,6 +103,8 @@ def duplicate_schedules(context: QueueContext) -> Iterator[Finding]:
 
 def doubled_chains(context: QueueContext) -> Iterator[Finding]:
     """Each tick arms one more, so a schedule with two ticks to come runs twice as often from then on."""
+    if context.is_bull:
+        return  # Its chains arm the same next tick, and so become one.
     for member in (member for member, jobs in context.ticks.queued.items() if len(jobs) > 1):
         armed = context.ticks.armed(member)
         ticks = [job.record.id for job in armed if (job.record.created or 0) < context.now <= (job.due or 0)]

@@ -80,6 +80,16 @@ def test_every_schema_is_read_and_a_tick_that_a_boot_dropped_is_missed(postgres_
         assert session.scan().sources[0].error == "No such queue: nothing"
 
 
+def test_a_boot_does_not_make_an_overdue_tick_look_new(postgres_url):
+    source = """const q = await queue('feeds'), boot = () => q.upsertJobScheduler('refresh', { every: HOUR });
+    await boot();
+    await sleep(1500);
+    await boot();"""
+    stage(postgres_url, source)
+    with session_on(postgres_url, grace=1.4) as session:
+        assert alarms_in(session.scan()) == [("feeds", "no-worker")]
+
+
 def test_a_connections_name_is_known_as_each_release_of_the_server_shows_it():
     assert as_shown("zä") == {"z??", r"z\xc3\xa4"}
     assert as_shown("x" * 70) == {"x" * 63}

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any
 
@@ -13,7 +14,7 @@ from unjam.base.clock import from_ms, to_ms
 from unjam.schedulers.bullmq.digest import MAX_EVENTS, Digest
 from unjam.schedulers.bullmq.failure_counter import MAX_TICK_GROUPS, RUNS_EACH, FailureCounter
 from unjam.schedulers.bullmq.gaps import Gaps
-from unjam.schedulers.bullmq.keys import TICK_PREFIX, QueueName, State, due_time_in, run_series_of
+from unjam.schedulers.bullmq.keys import TICK_PREFIX, QueueName, State, due_time_in, run_series_of, series_of
 from unjam.schedulers.bullmq.postgres.tables import ROWS_AT_ONCE, Tables, encoded, record_in
 from unjam.schedulers.bullmq.record import Record, exact, parse_int, repeat_from
 from unjam.schedulers.bullmq.snapshot import (
@@ -103,6 +104,8 @@ class Reader:
         last_lapse: dict[str, int] = {}
         for queue, row in self.rows("unfinished"):
             take_note_of(record := record_in(row), queue)
+            if record.planned and series_of(record.id):  # A boot adds an interval's overdue tick anew, under its id.
+                record = replace(record, planned=min(record.planned, due_time_in(record.id)))
             if row.state != "active":
                 due = row.process_at_ms if row.state == "delayed" else None
                 queue.queued.append(Queued(record, state_of(row.state, row.priority > 0), due))

@@ -2,6 +2,7 @@
 import { outside, queue } from '../bull/lib.mjs';
 import { App as BullMQApp, defined, repeatedly } from './bullmq-app.mjs';
 import * as bullmq from './bullmq-faults.mjs';
+import { startRun } from './protocol.mjs';
 
 export const has = { schedulers: false, legacyRepeat: true, globalConcurrency: false };
 
@@ -54,12 +55,21 @@ export const FAULTS = {
       repeatedly(0.2, () => app.queue.clean(0, 'failed'));
     },
   },
+  // Until their locks lapse, nothing tells these from long runs.
+  'throws, with an unknown back-off type': { ...bullmq.FAULTS['throws, with an unknown back-off type'], ticksGo: 'on' },
   'worker paused': inQueue(app => app.worker.pause(true)),
   'worker loses its fetching connection': inQueue(app => {
     app.worker.bclient.options.retryStrategy = () => 3600_000;
     app.worker.bclient.stream.destroy();
   }),
-  'worker lacks the handlers': { ...inQueue(app => (app.worker.handlers = { other: () => {} })), ticksGo: 'failing' },
+  'worker lacks the handlers': {
+    wholeQueue: true,
+    ticksGo: 'failing',
+    cause(app) {
+      app.worker.handlers = { other: () => {} };
+      app.worker.on('failed', job => startRun(job.name)('failure')); // Bull did start it.
+    },
+  },
   'queue emptied': inQueue(app => app.withArmedTick(app.setup.schedules[0], () => app.queue.empty())),
   'delayed jobs cleaned': inQueue(app => app.withArmedTick(app.setup.schedules[0], () => app.queue.clean(0, 'delayed'))),
 };

@@ -3,6 +3,7 @@
 import re
 from hashlib import md5
 
+from unjam.schedulers.bullmq.keys import TICK_PREFIX
 from unjam.schedulers.bullmq.record import repeat_from
 from unjam.schedulers.bullmq.snapshot import Schedule
 
@@ -17,11 +18,15 @@ def head_of(member: str) -> str:
     return match["head"] if match else member
 
 
-def names_by_series(member: str) -> dict[str, str]:
+def possible_series(member: str) -> list[str]:
     """For each colon at which the name may end: what the ids of its ticks would have in the middle."""
     head, own = head_of(member), digest(member)
     ends = [colon.start() for colon in re.finditer(":", head)]
-    return {digest(f"{head[:end]}{head[end + 1 :]}:{own}"): head[:end] for end in ends}
+    return [digest(f"{head[:end]}{head[end + 1 :]}:{own}") for end in ends]
+
+
+def possible_ticks(member: str, due: int | None) -> list[str]:
+    return [f"{TICK_PREFIX}{series}:{due}" for series in possible_series(member)]
 
 
 def digest(words: str) -> str:

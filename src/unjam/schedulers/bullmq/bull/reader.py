@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Any, cast
 
 from unjam.health.failures import STOPPED_QUEUE_STREAK
-from unjam.schedulers.bullmq.bull.members import UNNAMED, names_by_series, schedule_from
+from unjam.schedulers.bullmq.bull.members import UNNAMED, possible_series, possible_ticks, schedule_from
 from unjam.schedulers.bullmq.bull.watching import Watcher
 from unjam.schedulers.bullmq.failures import STALLED
-from unjam.schedulers.bullmq.keys import TICK_PREFIX, due_time_of, series_of
+from unjam.schedulers.bullmq.keys import due_time_of, series_of
 from unjam.schedulers.bullmq.record import Record, parse_int
 from unjam.schedulers.bullmq.redis.reader import Reader
 from unjam.schedulers.bullmq.redis.reader.libraries import Libraries
@@ -43,7 +43,7 @@ class BullQueueReader(QueueReader):
         for member, listed in queue.schedules.items():
             if listed.is_legacy and (schedule := schedule_from(member, listed.score)):
                 queue.schedules[member] = schedule
-                queue.members |= dict.fromkeys(names_by_series(member), member)
+                queue.members |= dict.fromkeys(possible_series(member), member)
 
     async def each_record(self, ids: Iterable[str], base: bytes | None = None) -> AsyncIterator[Record]:
         async for record in super().each_record(ids, base):
@@ -76,6 +76,7 @@ class BullReader(Reader):
             assert self.survey
             reading.queue.events = Events()  # A dashboard may have begun a log, in which Bull's runs are missing.
             reading.queue.workers = workers_of(reading, server, can_see=self.survey.libraries.subscribed is not None)
+            await read_ticks_that_moved(reader, reading.queue)
             await read_limited(reader, reading.queue, self.grace)
             await read_failure_streak(reader, reading.queue)
         return reading
@@ -101,6 +102,17 @@ def workers_of(reading: Reading, server: Server, *, can_see: bool) -> list[Worke
     if not can_see:
         reading.reader.note("Workers of {}: Bull's show by their subscription (grant +pubsub|channels, on a master).")
     return [] if can_see else None
+
+
+async def read_ticks_that_moved(reader: QueueReader, queue: QueueSnapshot) -> None:
+    """A tick that ran while its queue was read leaves no event, so the one that it armed is looked up by its score."""
+    known = {job.record.id for job in queue.queued}
+    members = list(queue.schedules.keys() - {job.record.member for job in queue.queued if not job.record.started})
+    scores = await reader.read([("ZSCORE", reader.key("repeat"), raw(member)) for member in members])
+    ticks = [tick for pair in zip(members, map(parse_int, scores), strict=True) for tick in possible_ticks(*pair)]
+    dues = await reader.read([("ZSCORE", reader.key("delayed"), raw(tick)) for tick in ticks])
+    delayed = {tick: due_time_of(due) for tick, due in zip(ticks, dues, strict=True) if due and tick not in known}
+    queue.queued += [Queued(tick, "delayed", delayed[tick.id]) async for tick in reader.each_record(delayed)]
 
 
 async def read_limited(reader: QueueReader, queue: QueueSnapshot, grace: int) -> None:
@@ -138,11 +150,7 @@ async def read_failure_streak(reader: QueueReader, queue: QueueSnapshot) -> None
 
 async def read_what_was_emptied(reader: QueueReader, queue: QueueSnapshot) -> None:
     """empty() drops the list of delayed jobs and leaves their hashes. They are discarded, not stranded."""
-    ticks = {
-        f"{TICK_PREFIX}{series}:{queue.schedules[member].score}": member
-        for member in queue.unarmed
-        for series in names_by_series(member)
-    }
+    ticks = {tick: member for member in queue.unarmed for tick in possible_ticks(member, queue.schedules[member].score)}
     async for tick in reader.each_record(ticks):
         if tick.created and not tick.started:
             queue.unlisted_ticks[ticks[tick.id]] = tick.id

@@ -90,6 +90,22 @@ def test_a_boot_does_not_make_an_overdue_tick_look_new(postgres_url):
         assert alarms_in(session.scan()) == [("feeds", "no-worker")]
 
 
+def test_a_failed_tick_that_was_retried_just_now_is_still_missed(postgres_url):
+    source = """const q = await queue('feeds');
+    await q.upsertJobScheduler('refresh', { every: HOUR });
+    await work(q, () => q.getFailedCount(), boom);
+    await sleep(1500);
+    await q.retryJobs();
+    worker(q, never);
+    await until(() => q.getActiveCount());
+    say('ready');
+    await order();"""
+    limits = {"deadline": timedelta(seconds=1), "max_runtime": timedelta(hours=1)}
+    with application(postgres_url, source) as app, session_on(postgres_url, grace=60, **limits) as session:
+        app.read()
+        assert alarms_in(session.scan()) == [("feeds", "missed-run")]
+
+
 def test_a_connections_name_is_known_as_each_release_of_the_server_shows_it():
     assert as_shown("zä") == {"z??", r"z\xc3\xa4"}
     assert as_shown("x" * 70) == {"x" * 63}

@@ -78,7 +78,7 @@ def runs_of(context: QueueContext) -> Iterator[ActiveRun]:
             queue=queue.name.base,
             started=from_ms(record.started or (None if is_locked else record.created) or queue.now),
             due=moment(min(record.planned, record.started or record.planned)) if record.planned else None,
-            is_retry=record.is_started_again,
+            is_retry=context.ticks.is_started_again(record),
             owner="alive" if is_locked else "dead",
             last_progress=moment(queue.events.progress.get(record.id)),
             progress_seen_since=moment(queue.events.oldest) if has_progress else None,

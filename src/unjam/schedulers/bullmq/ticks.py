@@ -5,7 +5,7 @@ from dataclasses import replace
 from unjam.base.clock import from_ms, to_ms
 from unjam.schedulers.bullmq.keys import MD5, due_time_in, series_of
 from unjam.schedulers.bullmq.record import Record, Repeat
-from unjam.schedulers.bullmq.snapshot import Planned, Queued, QueueSnapshot, Run, Running, Schedule
+from unjam.schedulers.bullmq.snapshot import ONE_STEP, Planned, Queued, QueueSnapshot, Run, Running, Schedule
 
 STREAK = 3
 
@@ -55,6 +55,11 @@ class Ticks:
     def retried(self, member: str) -> list[Queued]:
         """The ticks that have been started and are queued again: they threw, stalled or put themselves off."""
         return [job for job in self.queued.get(member, ()) if job.record.started is not None]
+
+    def is_started_again(self, job: Record) -> bool:
+        """A retry by hand can wipe a tick's counts. But it was its first start that armed the tick after it."""
+        armed_at = (tick.created or 0 for tick in self.live_ticks(job.member or ""))
+        return job.is_started_again or any((job.created or 0) < at < (job.started or 0) - ONE_STEP for at in armed_at)
 
     def last_tick_options(self, member: str) -> Repeat | None:
         live = sorted(self.live_ticks(member), key=lambda tick: -(tick.created or 0))

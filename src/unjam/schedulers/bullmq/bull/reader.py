@@ -23,6 +23,8 @@ from unjam.stores.redis.pipeline import Command
 
 
 class BullQueueReader(QueueReader):
+    logs_moves = False
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.members: dict[str, str] = {}  # By series.

@@ -14,8 +14,9 @@ from unjam.schedulers.bullmq.redis.reader.events import read_events
 from unjam.schedulers.bullmq.redis.reader.failed import Counted, read_failed
 from unjam.schedulers.bullmq.redis.reader.flows import oldest_parents, stuck_parents
 from unjam.schedulers.bullmq.redis.reader.libraries import Libraries, libraries_in
-from unjam.schedulers.bullmq.redis.reader.live import read_header, read_live
+from unjam.schedulers.bullmq.redis.reader.live import read_fingerprint, read_header, read_live
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
+from unjam.schedulers.bullmq.redis.reader.replay import Replay
 from unjam.schedulers.bullmq.redis.reader.schedules import read_payloads, read_schedules
 from unjam.schedulers.bullmq.redis.reader.second_look import confirm
 from unjam.schedulers.bullmq.redis.reader.suspects import Reading, Suspects, collect_suspects
@@ -24,7 +25,7 @@ from unjam.schedulers.interface import ScanContext
 from unjam.settings.source import Source
 from unjam.stores.redis.connection import Connection, raw
 from unjam.stores.redis.pipeline import Denied
-from unjam.stores.redis.store import Keys, RedisStore
+from unjam.stores.redis.store import SMALL_STORE_KEYS, Keys, RedisStore
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Reader:
         self.grace = to_ms(source.shortest_grace)
         self.survey: Survey | None = None
         self.counted: dict[QueueName, Counted | None] = {}
+        self.replays: dict[QueueName, Replay] = {}
 
     def read(self, connection: Connection, scan: ScanContext) -> StoreSnapshot | None:
         if not scan.watching:
@@ -64,6 +66,8 @@ class Reader:
         if not wanted:
             return None
         readers = [self.queue_reader(connection, name, gaps, census.listed if census else None) for name in wanted]
+        if census:  # It needs every id. This also bounds the age of what is replayed.
+            self.replays = {}
         readings = list(filter(None, connection.run(self.read_queue(reader, server, scan) for reader in readers)))
         if not readings:
             raise UnjamError(gaps.all()[-1].sentence)
@@ -114,6 +118,10 @@ class Reader:
         scan.progress(f"reading {reader.name}")
         try:
             in_line = await read_header(reader, queue)
+            if scan.watching and reader.logs_moves and self.store.server.keys > SMALL_STORE_KEYS:
+                fingerprint, earlier = await read_fingerprint(reader, queue, in_line), self.replays.get(queue.name)
+                reader.replay = earlier if earlier and earlier.fingerprint == fingerprint else Replay(fingerprint)
+                self.replays[queue.name] = reader.replay
             queue.schedules = await read_schedules(reader)
             await reader.read_layout(queue)
             await read_live(reader, queue, in_line)

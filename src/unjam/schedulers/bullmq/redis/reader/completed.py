@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from unjam.schedulers.bullmq.keys import RUN_PREFIXES, run_series_of
+from unjam.schedulers.bullmq.keys import run_series_of
+from unjam.schedulers.bullmq.redis.reader.live import runs_among
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Run, count_run, take_note_of
 from unjam.stores.redis.connection import text
@@ -24,11 +25,16 @@ async def read_completed(reader: QueueReader, queue: QueueSnapshot, *, watching:
     newest: list[str] = []
     ticks: list[str] = []
     taken: Counter[str] = Counter()
+    seen = 0
 
-    async for page in reader.pages("completed", queue.counts["completed"]):
+    def needed(page: list[bytes]) -> list[bytes]:
+        return page if seen < NEWEST_IF_IT_MATTERS else runs_among(page)
+
+    async for page in reader.replay.pages("completed", reader.pages("completed", queue.counts["completed"]), needed):
+        seen += len(page)
         reader.count_in(page)
         newest += map(text, page[: depth - len(newest)])
-        for tick_id in [text(job_id) for job_id in page if job_id.startswith(RUN_PREFIXES)]:
+        for tick_id in map(text, runs_among(page)):
             series = run_series_of(tick_id)
             if series and (series in taken or series in queue.schedules or len(taken) < most_series):
                 if watching:

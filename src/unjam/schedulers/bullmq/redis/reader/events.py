@@ -1,5 +1,7 @@
 """Reads the events stream."""
 
+from collections.abc import AsyncIterator
+
 from unjam.schedulers.bullmq.digest import MAX_EVENTS, Digest
 from unjam.schedulers.bullmq.keys import V4_MARKER
 from unjam.schedulers.bullmq.redis.reader.queue_reader import PAGE_BYTES, PageSizer, QueueReader
@@ -11,6 +13,9 @@ MEGABYTE = 1024 * 1024
 MAX_MEGABYTES = 64
 LIGHT_STREAM_BYTES = 2 * MEGABYTE
 UNEVENNESS = 16  # How much heavier than the average a stretch of events is taken to be.
+PAYLOADS = {b"returnvalue", b"data"}
+
+Page = tuple[list[tuple[int, dict[bytes, bytes]]], bool]  # Events with their times, and whether a cap ends them here.
 
 
 async def sizer_for_events(reader: QueueReader) -> PageSizer:
@@ -26,27 +31,39 @@ async def sizer_for_events(reader: QueueReader) -> PageSizer:
 
 
 async def read_events(reader: QueueReader, queue: QueueSnapshot, deadline: int) -> Events:
-    digest, sizer, read, read_bytes, before = Digest(queue, deadline), await sizer_for_events(reader), 0, 0, "+"
+    digest = Digest(queue, deadline)
+    async for events, is_cut in reader.replay.pages("events", event_pages(reader), without_payloads):
+        for at, fields in events:
+            digest.add(at, fields)
+        if is_cut:
+            reader.note(f"Events of {{}}: only the newest {MAX_EVENTS:,}, or {MAX_MEGABYTES} MB of them, were read.")
+            digest.events.is_whole = False
+    return digest.events
+
+
+async def event_pages(reader: QueueReader) -> AsyncIterator[Page]:
+    sizer, read, read_bytes, before = await sizer_for_events(reader), 0, 0, "+"
     while True:
         wanted = sizer.size
         request = reader.ask([("XREVRANGE", reader.key("events"), before, "-", "COUNT", wanted)])
         (entries,) = await request
         if isinstance(entries, ErrorReply):
             reader.note_wrong_type(reader.key("events"))
-            break
+            return
         sizer.learn(request, len(entries))
-        for entry_id, fields in entries:
-            digest.add(int(entry_id.partition(b"-")[0]), pairs(fields))
         read, read_bytes = read + len(entries), read_bytes + request.reply_bytes
-        if len(entries) < wanted:
-            break
-        if read >= MAX_EVENTS or read_bytes >= MAX_MEGABYTES * MEGABYTE:
-            reader.note(f"Events of {{}}: only the newest {MAX_EVENTS:,}, or {MAX_MEGABYTES} MB of them, were read.")
-            digest.events.is_whole = False
-            break
+        is_last = len(entries) < wanted
+        is_cut = not is_last and (read >= MAX_EVENTS or read_bytes >= MAX_MEGABYTES * MEGABYTE)
+        yield [(int(entry_id.partition(b"-")[0]), pairs(fields)) for entry_id, fields in entries], is_cut
+        if is_last or is_cut:
+            return
         ms, sequence = map(int, entries[-1][0].split(b"-"))
         before = f"{ms}-{sequence - 1}" if sequence else str(ms - 1)  # Redis 5 has no exclusive ranges.
-    return digest.events
+
+
+def without_payloads(page: Page) -> Page:
+    events, is_cut = page
+    return [(at, {key: fields[key] for key in fields.keys() - PAYLOADS}) for at, fields in events], is_cut
 
 
 async def read_latest_start(reader: QueueReader, queue: QueueSnapshot) -> None:

@@ -85,18 +85,35 @@ async def read_header(reader: QueueReader, queue: QueueSnapshot) -> dict[str, St
     return in_line
 
 
+async def read_fingerprint(reader: QueueReader, queue: QueueSnapshot, in_line: dict[str, State]) -> object:
+    """What changes whenever a job is added, moved or removed. None without an event log, where a move may not show.
+
+    The counts and the ends of the lines are for what leaves no event: drain(), changePriority() and edits by hand.
+    """
+    key = reader.key("events")
+    newest, length = await reader.read([("XREVRANGE", key, "+", "-", "COUNT", 1), ("XLEN", key)])
+    return (newest[0][0], length, dict(queue.counts), in_line) if newest else None
+
+
+def runs_among(ids: list[bytes]) -> list[bytes]:
+    return [job_id for job_id in ids if job_id.startswith(RUN_PREFIXES)]
+
+
 async def ticks_and_active(reader: QueueReader, queue: QueueSnapshot, *, first_look: bool) -> dict[str, State]:
     """Goes through every unfinished state, even one that was empty a moment ago."""
     found: dict[str, State] = {}
     plain_active: deque[bytes] = deque(maxlen=MAX_RUNNING)  # The oldest come last, and they are the ones that hang.
     for state in LIVE_STATES:
         is_worth_asking = queue.counts[state] or state == "active" or not first_look
-        async for page in reader.pages(state, max(queue.counts[state], 1) if is_worth_asking else 0):
+        pages = reader.pages(state, max(queue.counts[state], 1) if is_worth_asking else 0)
+        if first_look and state != "active":
+            pages = reader.replay.pages(state, pages, runs_among)
+        async for page in pages:
             if first_look:
                 reader.count_in(page)
             if state == "active":
                 plain_active += (job_id for job_id in page if not job_id.startswith(RUN_PREFIXES))
-            ticks = [text(job_id) for job_id in page if job_id.startswith(RUN_PREFIXES)]
+            ticks = list(map(text, runs_among(page)))
             if not reader.has_all_schedules:
                 ticks = [
                     t for t in ticks if (series := run_series_of(t) or "") in queue.schedules or MD5.fullmatch(series)

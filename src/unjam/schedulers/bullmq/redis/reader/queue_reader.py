@@ -6,6 +6,7 @@ from typing import Any
 from unjam.schedulers.bullmq.gaps import Gaps
 from unjam.schedulers.bullmq.keys import LISTS, V4_MARKER, QueueName, State
 from unjam.schedulers.bullmq.record import FIELDS, Record, record_from
+from unjam.schedulers.bullmq.redis.reader.replay import Replay
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot
 from unjam.stores.redis.connection import Connection, raw, text
 from unjam.stores.redis.key_set import KeySet
@@ -28,12 +29,15 @@ class PageSizer:
 
 
 class QueueReader:
+    logs_moves = True  # Whether the library writes an event for each move of a job.
+
     def __init__(self, connection: Connection, name: QueueName, gaps: Gaps, listed: KeySet | None = None) -> None:
         self.connection, self.name, self.gaps, self.listed = connection, name, gaps, listed
         self.base = raw(name.base)
         self.node = connection.node_for(self.base + b"meta")
         self.is_damaged = False  # A key of the wrong type, or a cap, has kept some of its ids from being read.
         self.has_all_schedules = True
+        self.replay = Replay()
 
     def key(self, suffix: str) -> bytes:
         return self.base + raw(suffix)

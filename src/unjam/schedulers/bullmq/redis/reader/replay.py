@@ -1,0 +1,33 @@
+"""Spares a watcher the long reads of a queue that has not changed since its last round.
+
+Only ids and events are kept. The records, locks, due times and workers are read, and all is judged, in every round.
+"""
+
+import zlib
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import msgpack
+
+
+@dataclass
+class Replay:
+    """What those reads gave, compressed. It holds for as long as the queue has the same `fingerprint`."""
+
+    fingerprint: object = None  # None where nothing is to be kept.
+    kept: dict[str, list[bytes]] = field(default_factory=dict)
+
+    async def pages(self, name: str, read: AsyncIterator[Any], needed: Callable[[Any], Any]) -> AsyncIterator[Any]:
+        """The pages of `read` or, the next time, what is `needed` of each."""
+        if name in self.kept:
+            for packed in self.kept[name]:
+                yield msgpack.decode(zlib.decompress(packed))
+            return
+        kept = []
+        async for page in read:
+            if self.fingerprint and (part := needed(page)):
+                kept.append(zlib.compress(msgpack.encode(part), 1))
+            yield page
+        if self.fingerprint:
+            self.kept[name] = kept

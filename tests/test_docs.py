@@ -21,7 +21,8 @@ def test_the_page_of_kinds_is_the_catalogue():
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_every_link_leads_somewhere(path):
-    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", path.read_text(encoding="utf-8")):
+    prose = re.sub(r"(?s)```.*?```", "", path.read_text(encoding="utf-8"))
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
         name, _, anchor = link.partition("#")
         target = path.parent / name if name else path
         assert target.exists(), link

@@ -1,6 +1,7 @@
 """The options that say where to look and by which thresholds, for the commands that take them all."""
 
 import inspect
+import sys
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Any, get_args
@@ -51,11 +52,21 @@ def source_options(words: Sequence[str]) -> list[tuple[str, str]]:
     return [(flag, value) for flag, value in pairwise(split) if flag in flags]
 
 
+def unusable_flags() -> set[str]:
+    """Those on the command line that belong to a plug-in that cannot be loaded, as parameters' names."""
+    names = (word[2:].partition("=")[0].replace("-", "_") for word in sys.argv if word.startswith("--"))
+    return {name for name in names if name.isidentifier() and registry.is_unusable_option(name)}
+
+
 def takes_sources(command: Command) -> Command:
     """Puts the options of `settings_from` in place of the command's first parameter, which gets their result."""
-    shared = shared_parameters()
+    own = {parameter.name for parameter in parameters_of(command)}
+    shared = [parameter for parameter in shared_parameters() if parameter.name not in own]  # A plug-in's flag yields.
+    unusable = [option(name, Annotated[str | None, typer.Option(hidden=True)]) for name in unusable_flags() - own]
 
     def run(**given: Any) -> None:
+        for parameter in unusable:
+            del given[parameter.name]
         command(settings_from(**{parameter.name: given.pop(parameter.name) for parameter in shared}), **given)
 
-    return as_command(run, command, [*parameters_of(command)[1:], *shared])
+    return as_command(run, command, [*parameters_of(command)[1:], *shared, *unusable])

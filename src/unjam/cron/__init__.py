@@ -90,7 +90,7 @@ class Cadence:
             except Unreadable as error:
                 return str(error)
         if self.every is None:
-            return "the schedule has neither a cron pattern nor an interval"
+            return "neither a cron pattern nor an interval is known"
         return self.every if self.every > timedelta(0) else "the schedule's interval is not above zero"
 
 

@@ -1,6 +1,6 @@
 """Judges one scheduler's facts, and puts the parts of a source together as a report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -55,10 +55,15 @@ def report_on(
     *,
     notes: Sequence[str] = (),
     error: str | None = None,
+    unread_plugins: Iterable[str] = (),
 ) -> Report:
-    """`error` is that of a scheduler that has no part, and `notes` are about the store as a whole."""
+    """`error` is that of the schedulers that have no part; `unread_plugins` names them if all are plug-ins.
+
+    `notes` are about the store as a whole.
+    """
     parts = list(joined(parts))
-    is_partial = bool(error) or any(gap.hides_schedules for part in parts for gap in part.facts.not_checked)
+    has_gaps = any(gap.hides_schedules for part in parts for gap in part.facts.not_checked)
+    is_partial = bool(error) or has_gaps
     present = {job.name for part in parts for job in part.jobs}
     unseen = [name for name in dict.fromkeys(source.expect) if name not in present]
     not_checked = [*notes, *(gap.sentence for part in parts for gap in part.facts.not_checked), *blind_spots(parts)]
@@ -82,6 +87,7 @@ def report_on(
         checked=tuple(found for part in parts for found in part.facts.checked),
         now=now,
         is_partial=is_partial,
+        unread_plugins=frozenset(() if has_gaps else unread_plugins),
         queues=frozenset(queue.name for part in parts for queue in part.facts.queues if queue.name),
         unchecked_kinds=frozenset(kind for part in parts for gap in part.facts.not_checked for kind in gap.hides_kinds),
     )

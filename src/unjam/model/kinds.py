@@ -1,11 +1,14 @@
 """The kinds of finding: the general ones in `kinds.toml`, and those in each scheduler's file of that name."""
 
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
+
+import msgspec
 
 from unjam.base.errors import UnjamError
 
@@ -48,23 +51,31 @@ class Catalogue(Mapping[str, Kind]):
     """Its files are read on first use, since a healthy scan needs none.
 
     A scheduler's file has a whole entry for each kind of its own. For a kind that an earlier file defines, an empty
-    entry says that the scheduler has it too, and `lasting_fix` gives its own advice.
+    entry says that the scheduler has it too, and `lasting_fix` gives its own advice. A faulty file adds nothing.
     """
 
-    def __init__(self, files: Mapping[str, Path]) -> None:
-        self._files = files
+    def __init__(self, files: Mapping[str, Path], *, has_lost_files: bool = False) -> None:
+        self._files, self._has_lost_files = files, has_lost_files
+        self._problems: dict[str, str] = {}
 
     @cached_property
     def _kinds(self) -> dict[str, Kind]:
         kinds = {name: Kind(name=name, **entry) for name, entry in read(Path(__file__).with_name("kinds.toml"))}
         for title, path in self._files.items():
-            for name, entry in read(path):
-                if name not in kinds:
-                    kinds[name] = Kind(name=name, **entry)
-                elif "lasting_fix" in entry:
-                    kinds[name].lasting_fixes[title] = entry["lasting_fix"]
-                kinds[name] = replace(kinds[name], found_in=(*kinds[name].found_in, title))
+            try:
+                kinds |= {name: listed_by(title, name, entry, kinds.get(name)) for name, entry in read(path)}
+            except (OSError, TypeError, ValueError) as error:
+                self._problems[title] = f"its kinds cannot be read from {path}: {error}"
         return kinds
+
+    @property
+    def problems(self) -> Mapping[str, str]:
+        """By the title of the scheduler whose file has it."""
+        return self._problems if self._kinds else {}
+
+    def may_lack(self, text: str) -> bool:
+        """Whether a kind that a user has typed is unknown, and may be that of a plug-in that is broken."""
+        return spelled(text) not in self and bool(self._has_lost_files or self.problems)
 
     def __getitem__(self, name: str) -> Kind:
         return self._kinds[name]
@@ -77,7 +88,7 @@ class Catalogue(Mapping[str, Kind]):
 
     def named(self, text: str) -> Kind:
         """The kind that a user has typed."""
-        name = text.strip().lower().replace("_", "-")
+        name = spelled(text)
         if name not in self:
             from difflib import get_close_matches
 
@@ -86,5 +97,24 @@ class Catalogue(Mapping[str, Kind]):
         return self[name]
 
 
+def spelled(text: str) -> str:
+    return text.strip().lower().replace("_", "-")
+
+
+def listed_by(title: str, name: str, entry: Any, known: Kind | None) -> Kind:
+    """The kind, once that scheduler's entry for it has been taken in."""
+    try:
+        if not isinstance(entry, dict) or not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
+            raise ValueError("a kind is a table whose name is in lower case with hyphens")
+        if known is None:
+            return msgspec.convert(vars(Kind(name=name, found_in=(title,), **entry)), Kind)
+        if entry.keys() - {"lasting_fix"}:
+            raise ValueError("that kind exists, so its entry can only have a lasting_fix")
+        own = {title: msgspec.convert(entry["lasting_fix"], str)} if entry else {}
+        return replace(known, found_in=(*known.found_in, title), lasting_fixes=known.lasting_fixes | own)
+    except (TypeError, ValueError, msgspec.ValidationError) as error:
+        raise ValueError(f"[{name}]: {str(error).removeprefix('Kind.__init__() ')}") from None
+
+
 def read(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    yield from tomllib.loads(path.read_text(encoding="utf-8")).items()
+    yield from tomllib.loads(Path(path).read_text(encoding="utf-8")).items()

@@ -117,6 +117,7 @@ class SourceReport:
     now: datetime | None = None  # The store's clock, which ages are counted by.
     is_empty: bool = False  # It answered, and holds no queue or table.
     is_partial: bool = False  # Some of its schedules could not be read.
+    unread_plugins: frozenset[str] = frozenset()  # Set if the failure of these alone makes it partial.
     unchecked_kinds: frozenset[str] = frozenset()  # Faults of these kinds may be there unseen.
     queues: frozenset[str] = field(default=frozenset(), repr=False)  # Those that were read.
 

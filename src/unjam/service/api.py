@@ -8,6 +8,7 @@ from typing import Any
 
 from unjam.base.clock import as_duration
 from unjam.model.report import Report
+from unjam.schedulers.registry import is_unusable_option
 from unjam.schedulers.registry import options as scheduler_options
 from unjam.service.session import scan_sources
 from unjam.service.sources import load_settings
@@ -31,6 +32,7 @@ def scan(
     so look at `Report.exit_status` before you take an empty `findings` for good news.
     """
     known = {option.name: option for option in scheduler_options() if option.help}
+    options = {name: value for name, value in options.items() if not is_unusable_option(name)}
     if unknown := options.keys() - known.keys():
         raise TypeError(f"scan() got an unexpected keyword argument {min(unknown)!r}")
     settings = load_settings(

@@ -33,7 +33,8 @@ class FixResult:
     @property
     def fixed(self) -> list[Finding]:
         """What is gone, unless its source cannot be checked any more or its job is still stopped that way."""
-        checked = {source.name for source in self.after.sources if not source.error}
+        errors = {source.name: source.error for source in self.before.sources}
+        checked = {source.name for source in self.after.sources if source.error in (None, errors.get(source.name))}
         left = {finding.id for finding in self.after.findings}
         stopped = {
             (f.source, f.queue, f.job, f.kind) for f in self.after.findings if f.job and f.severity == "critical"

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pkgutil import resolve_name
 from queue import SimpleQueue
@@ -22,7 +23,8 @@ from unjam.model.facts import Facts
 from unjam.model.repair import Repair
 from unjam.model.report import Job, Report, SourceReport, merged
 from unjam.schedulers.interface import Declaration, ScanContext, Scheduler
-from unjam.schedulers.registry import declarations, kinds
+from unjam.schedulers.registry import declarations, kinds, plugins
+from unjam.service.containment import blamed_on, check_facts, check_part, contain
 from unjam.service.open_stores import OpenStores
 from unjam.service.past_repairs import from_journal
 from unjam.settings.ignore import idle_rules
@@ -91,11 +93,15 @@ class Session:
             raise Refused(f"no scheduler named {name} is installed for this store")
         if name not in self._schedulers:
             declaration = self.candidates[name]
-            build = resolve_name(declaration.scheduler)
-            if declaration.other_signs:
-                self._schedulers[name] = build(self.source, {kind: self.store(kind) for kind in self.places})
-            else:
-                self._schedulers[name] = build(self.places[declaration.store], self.store(declaration.store))
+            with contained(name):
+                build = resolve_name(declaration.scheduler)
+                if declaration.other_signs:
+                    scheduler = build(self.source, {kind: self.store(kind) for kind in self.places})
+                else:
+                    scheduler = build(self.places[declaration.store], self.store(declaration.store))
+                if name in plugins().usable:
+                    contain(scheduler, name)
+            self._schedulers[name] = scheduler
         return self._schedulers[name]
 
     def written_by(self, system: str, kind: StoreKind | None = None) -> Source:
@@ -118,23 +124,30 @@ class Session:
         parts: list[Part] = []
         own = [self.store(kind) for kind in self.own_kinds if stores.answers(kind)]
         errors = [self._explained(error) for error in stores.errors.values()]
+        failed_plugins = dict(plugins().broken) if own else {}
         lookalikes: list[str] = []
         for declaration in self.candidates.values():
             logs = {s.name: s.history for part in parts for s in part.facts.schedules if s.is_log}
             try:
                 if self._may_be_there(declaration, stores):
                     context = ScanContext(progress=progress, watching=watching, logs=logs)
-                    parts += self._part(declaration, context, stores)
+                    with contained(declaration.name):
+                        parts += self._part(declaration, context, stores)
             except NothingFound as lookalike:
                 lookalikes.append(str(lookalike))
             except Exception as error:  # It costs this scheduler's part alone.
-                errors.append(self._explained(error))
+                if declaration.name in plugins().usable:
+                    failed_plugins[declaration.name] = self._explained(error)
+                else:
+                    errors.append(self._explained(error))
                 if isinstance(error, ConnectionLost):
                     stores.errors[declaration.store] = error
-        problem = "; ".join(dict.fromkeys(errors)) or None
+        problem = "; ".join(dict.fromkeys([*errors, *failed_plugins.values()])) or None
         if parts:
             notes = [*(note for store in own for note in store.notes), *(f"{lookalike}." for lookalike in lookalikes)]
-            return report_on(self.source, parts, kinds(), parts[-1].facts.now, notes=notes, error=problem)
+            built_in = [rules.now for name, rules in self.rules.items() if name not in plugins().usable]
+            now, unread = [parts[-1].facts.now, *built_in][-1], () if errors else failed_plugins.keys()
+            return report_on(self.source, parts, kinds(), now, notes=notes, error=problem, unread_plugins=unread)
         if problem:
             return unchecked(self.source, problem)
         absence = "; ".join(lookalikes or self._absences())
@@ -156,14 +169,21 @@ class Session:
                 checked = [f"{declaration.title}, which is reported under {joined.name}"]
                 return [Part(Facts(now=utcnow(), checked=checked, extra=None), [], [], [])]
             context = dataclasses.replace(context, answering=frozenset(filter(stores.answers, self.places)))
+        is_plugin = declaration.name in plugins().usable
+        if is_plugin and (problem := kinds().problems.get(declaration.title)):
+            raise UnjamError(f"the plug-in {declaration.name} cannot be used: {excerpt(problem)}")
         scheduler = self.scheduler(declaration.name)
         facts: Facts[Any] | None = scheduler.read(context)
         if facts is None:
             return []
+        if is_plugin:
+            check_facts(facts)
         facts = replace(facts, **from_journal(facts, declaration.name, scheduler.source, self.journal))
         facts = with_known_misses(facts, self._owing.get(declaration.name, {}))
         rules = scheduler.rules(facts, self.source)
         part = judge(rules, kinds(), declaration.name, declaration.title)
+        if is_plugin:
+            check_part(part)
         self.rules[declaration.name] = rules
         self._owing[declaration.name] = {job.key: job for job in part.jobs if job.owed_since}
         return [part]
@@ -187,11 +207,16 @@ class Session:
         schedule = schedules.get(job.key) or schedules.get(job.key.removesuffix(f" ({job.system})"))
         if schedule is None:
             raise Refused(f"{job.name} has no schedule to run")
-        repair = self.rules[job.system].extra_run(schedule)
+        with contained(job.system):
+            repair = self.rules[job.system].extra_run(schedule)
         if count := schedule.extra_runs:
             waiting = f"{counted(count, 'extra run')} of {job.name} {'is' if count == 1 else 'are'} already waiting."
             return dataclasses.replace(repair, stakes=f"{waiting} {repair.stakes}")
         return repair
+
+
+def contained(scheduler: str) -> AbstractContextManager[None]:
+    return blamed_on(scheduler) if scheduler in plugins().usable else nullcontext()
 
 
 def scan_sources(sources: Sequence[Source], progress: Progress = no_progress) -> Report:

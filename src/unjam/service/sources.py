@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 from unjam.base import urls
 from unjam.base.errors import UnjamError
 from unjam.base.urls import store_url
-from unjam.schedulers.registry import kinds, options
+from unjam.schedulers.registry import is_unusable_option, kinds, options
 from unjam.settings.file import ConfigFile, read_config
 from unjam.settings.serve import ServeSettings
 from unjam.settings.source import Source, SourceTable, Thresholds, check_zone
@@ -38,7 +38,7 @@ def load_settings(
     """
     check_zone(overrides.get("timezone"))
     path = config or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
-    file = read_config(path, options(), kinds()) if path else ConfigFile()
+    file = read_config(path, options(), kinds(), is_unusable_option) if path else ConfigFile()
     tables = [table_for(store_url(word), file, overrides.get("schema")) for word in wanted]
     if service_key:
         tables.append((None, SourceTable(service_key=service_key)))

@@ -1,7 +1,7 @@
 """Reads `unjam.toml`."""
 
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,19 @@ def with_options(options: Sequence[Option[Any]]) -> type[ConfigFile]:
     return msgspec.defstruct("ConfigFile", sources, bases=(ConfigFile,), frozen=True, kw_only=True)  # type: ignore[return-value]
 
 
-def read_config(path: Path, options: Sequence[Option[Any]], kinds: Catalogue) -> ConfigFile:
+def without_keys(document: dict[str, Any], is_unusable: Callable[[str], bool]) -> dict[str, Any]:
+    sources = document.get("sources")
+    for table in sources.values() if isinstance(sources, dict) else ():
+        for key in list(filter(is_unusable, table)) if isinstance(table, dict) else ():
+            del table[key]
+    return document
+
+
+def read_config(
+    path: Path, options: Sequence[Option[Any]], kinds: Catalogue, is_unusable: Callable[[str], bool] = lambda key: False
+) -> ConfigFile:
+    """A source's keys that are `is_unusable`, being those of a broken plug-in, are passed over."""
+
     def decode(wanted: type, value: Any) -> Any:
         if wanted is Duration:
             return Duration(seconds=parse_duration(str(value)).total_seconds())
@@ -51,12 +63,15 @@ def read_config(path: Path, options: Sequence[Option[Any]], kinds: Catalogue) ->
         if len(content) > LARGEST_FILE:
             raise UnjamError("larger than the limit of 1 MiB")
         config: ConfigFile = converted(
-            tomllib.loads(content.decode("utf-8-sig")),
+            without_keys(tomllib.loads(content.decode("utf-8-sig")), is_unusable),
             partial(msgspec.convert, type=with_options(options), dec_hook=decode),
         )
         if len(config.sources) > MAX_SOURCES:
             raise UnjamError(f"more than the limit of {MAX_SOURCES} sources")
-        ignore = tuple(replace(rule, kind=rule.kind and kinds.named(rule.kind).name) for rule in config.ignore)
+        ignore = tuple(
+            replace(rule, kind=kinds.named(rule.kind).name) if rule.kind and not kinds.may_lack(rule.kind) else rule
+            for rule in config.ignore
+        )
         return replace(config, ignore=ignore, serve=config.serve.with_known_kinds(kinds))
     except OSError as error:
         raise UnjamError(f"{path}: {error.strerror}") from None

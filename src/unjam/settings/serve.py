@@ -51,7 +51,7 @@ class ServeSettings(Table, frozen=True, kw_only=True):
 
     def with_known_kinds(self, kinds: Catalogue) -> Self:
         """Spells `auto_fix` as the catalogue does, and refuses a kind that has no safe repair."""
-        wanted = [kinds.named(word) for word in self.auto_fix]
+        wanted = [kinds.named(word) for word in self.auto_fix if not kinds.may_lack(word)]
         for kind in wanted:
             if not kind.has_safe_repair:
                 others = listed(sorted(other.name for other in kinds.values() if other.has_safe_repair), len(kinds))

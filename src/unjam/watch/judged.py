@@ -20,6 +20,8 @@ class Judged:
             return False
         if not (source.is_partial or source.error) or fault.kind in (UNREACHABLE, EMPTY):
             return True
+        if source.unread_plugins and fault.system not in ("", *source.unread_plugins):
+            return True
         if fault.job_key:
             return job is not None and (not source.error or fault.system in ("", job.system))
         return fault.queue in source.queues if fault.queue else not (source.error or fault.job)

@@ -68,10 +68,12 @@ def remember(
     keep: timedelta,
     *,
     is_partial: bool = False,
+    unread: Set[str] = frozenset(),
     was_reset: bool | None = None,
 ) -> Memory:
     """The memory after a scan that reached the store. One that read only some schedules makes none missing.
 
+    Nor does any go missing whose scheduler is among the `unread`.
     `was_reset` says whether the store was restarted or flushed since the last whole scan, where that can be told.
     """
     present = {handle: job for job in jobs if not has_lost_its_schedule(job, memory.get(handle := handle_of(job.key)))}
@@ -81,13 +83,13 @@ def remember(
     gone = {handle: known for handle, known in absent.items() if handle not in replaced}
     if not is_partial:
         stayed = [job for handle, job in scheduled.items() if handle in memory and not memory[handle].gone_at]
-        went = [known for known in gone.values() if not known.gone_at]
+        went = [known for known in gone.values() if not known.gone_at and known.system not in unread]
         lost, wipe = (
             losses(went, stayed, was_reset),
             max((k.wipe + 1 for k in gone.values() if k.wiped_with), default=0),
         )
         for handle, known in gone.items():
-            if not known.gone_at:
+            if not known.gone_at and known.system not in unread:
                 gone[handle] = replace(known, gone_at=now, wiped_with=lost[known.queue], wipe=wipe)
     after = {handle: seen_again(memory.get(handle), job, now) for handle, job in present.items()}
     for handle, known in gone.items():
@@ -141,9 +143,10 @@ def without_undone_errors(memory: Memory, undos: Mapping[str | None, datetime]) 
     return {handle: cleared(known) for handle, known in memory.items()} if undos else memory
 
 
-def has_new_absence(memory: Memory, jobs: Sequence[Job]) -> bool:
+def has_new_absence(memory: Memory, jobs: Sequence[Job], unread: Set[str] = frozenset()) -> bool:
     present = {job.key for job in jobs if job.cadence and job.status != "missing"}
-    return any(known.is_scheduled and not known.gone_at and known.key not in present for known in memory.values())
+    expected = (known for known in memory.values() if known.is_scheduled and known.system not in unread)
+    return any(not known.gone_at and known.key not in present for known in expected)
 
 
 def has_lost_its_schedule(job: Job, known: Remembered | None) -> bool:

@@ -152,7 +152,8 @@ class SourceWatch:
         """Scans and remembers. The board is brought up to date even if the state cannot be used."""
         began = utcnow()
         scan = self.session.scan(watching=True)
-        if not scan.sources[0].error and has_new_absence(self.view.memory, scan.jobs):
+        unread = scan.sources[0].unread_plugins
+        if (unread or not scan.sources[0].error) and has_new_absence(self.view.memory, scan.jobs, unread):
             scan = self.session.scan(watching=True)  # An application that boots may remove a schedule to add it again.
         last, ended = self.view, utcnow()
         view = replace(last, report=scan, at=ended, took=ended - began)
@@ -190,11 +191,14 @@ class SourceWatch:
         now = view.report.sources[0].now or began
         # The store's clock was read at some point of the scan, so only what lies outside that is a difference.
         ahead_by = now - min(max(now, began), began + view.took)
-        keep, is_partial = self.settings.keep_history, view.report.sources[0].is_partial
+        keep, unread = self.settings.keep_history, view.report.sources[0].unread_plugins
+        is_partial = view.report.sources[0].is_partial and not unread
         memory = without_undone_errors(view.memory, {job: at + ahead_by for job, at in self._undos.items()})
         generation = "".join(self.session.store(kind).generation for kind in self.session.own_kinds)
         was_reset = generation != self._generation if generation and self._generation else None
-        memory = remember(memory, view.report.jobs, now, keep, is_partial=is_partial, was_reset=was_reset)
+        memory = remember(
+            memory, view.report.jobs, now, keep, is_partial=is_partial, unread=unread, was_reset=was_reset
+        )
         if not is_partial:
             self._generation = generation
         report = with_memory(view.report, memory, self._retired, self.source, now)

@@ -276,6 +276,7 @@ class Recorder:
         self.watch()
         self.alert()
         jammed = {name: store.contents() for name, store in self.stores.items()}
+        report = self.unjam("scan", "--json").json()
         self.repair_everything()
         self.run(
             "python",
@@ -290,6 +291,7 @@ class Recorder:
         }
         files = {
             "index": {"recorded_ms": time.time_ns() // 10**6, "entries": self.entries, "log": self.log},
+            "report": report,
             "state": {
                 "schema": schema_on_sqlite(self.state),
                 "schema_on_postgres": schema_on_postgres(empty_postgres_url),

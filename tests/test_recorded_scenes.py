@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.expectations import assert_as_expected, matches, repair_class
 from tests.support.recordings import recorded, replay
+from tests.support.report_schema import EXACT
 from tests.support.scenes import SYSTEMS, scene_names
 from unjam.health.verdict import verdict_on
 
@@ -16,6 +17,7 @@ def test_every_scene_has_a_recording_and_every_recording_a_scene():
 def test_recorded_scene(name, staged_with, tmp_path):
     ready, report = replay(name, staged_with, tmp_path)
     alarms = assert_as_expected(ready, report.to_json())
+    EXACT.validate(report.to_json())
     assert report.exit_status == bool(alarms)
     assert not (alarms and verdict_on(report).tone == "ok")
 

@@ -15,7 +15,7 @@ from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer
 
 COLUMNS = ("Store", "unjam", "Peak memory", "Longest command", "`getJobs`", "Its memory", "unjam is faster by")
-OWN_MODULES = ("sql", "bullmq_postgres", "quartz", "repair", "rounds")
+OWN_MODULES = ("outage", "sql", "bullmq_postgres", "quartz", "repair", "rounds")
 # Staging a million jobs can outlast the default grace, and a backlog is not overdue for that.
 FLAGS = ("--grace", "1h")
 

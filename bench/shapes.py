@@ -122,6 +122,16 @@ def many_queues(server, size):
     )
 
 
+@contextmanager
+def idle_queues(server, size):
+    overdue = "await queue('q1').add('task', {}, { timestamp: Date.now() - 7_200_000 })"
+    node(f"import {{ queue }} from './lib.mjs'; {overdue}", server.url)
+    copy = "redis.call('COPY', 'bull:q1:' .. key, 'bull:q' .. n .. ':' .. key)"
+    server.client.delete("bull:q1:events")
+    in_batches(server, f"for _, key in ipairs({{'1', 'id', 'meta', 'wait', 'marker'}}) do {copy} end", 2, size)
+    yield
+
+
 def many_schedulers(server, size):
     return running(
         server,
@@ -161,6 +171,10 @@ def healthy(report, queues, schedules):
     require(sum(job["status"] != "missing" and bool(job["schedule"]) for job in report["jobs"]), schedules, "schedules")
 
 
+def none_has_a_worker(report, size):
+    require(Counter(finding["kind"] for finding in report["findings"]), {"no-worker": size}, "findings")
+
+
 def one_schedule_a_queue(report, size):
     healthy(report, size, size)
 
@@ -174,6 +188,8 @@ SHAPES = (
     Shape("foreign-keys", "{:,} keys not BullMQ's", 1_000_000, foreign_keys, lambda report, _: healthy(report, 3, 3)),
     Shape("queues", "{:,} queues", 1_000, many_queues, one_schedule_a_queue),
     Shape("queues-20ms", "{:,} queues at 20 ms", 1_000, many_queues, one_schedule_a_queue, latency=0.02),
+    Shape("idle-500", "{:,} queues with no worker", 500, idle_queues, none_has_a_worker),
+    Shape("idle-5000", "{:,} queues with no worker", 5_000, idle_queues, none_has_a_worker),
     Shape("schedulers", "{:,} schedulers", 10_000, many_schedulers, lambda report, size: healthy(report, 1, size)),
     Shape("bull", "{:,} repeatables of Bull", 10_000, many_repeatables, lambda report, size: healthy(report, 1, size)),
     Shape("payloads", "{:,} failed jobs of 5 MB each", 100, large_payloads, five_groups),

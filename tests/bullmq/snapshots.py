@@ -43,19 +43,19 @@ def add_schedule(
         queue.unarmed.add(member)
 
 
-def rules_for(queue, server=None, **settings):
+def rules_for(queue, /, server=None, **settings):
     source = a_source("redis://cache", "shop", **settings)
     store = StoreSnapshot(NOW, server or Server(clients={}), [queue], frozenset([queue.name]))
     return BullMQRules(facts_of(Application(store), source), source)
 
 
-def verdict_on(queue, server=None, **settings):
+def verdict_on(queue, /, server=None, **settings):
     return judged(rules_for(queue, server, **settings))
 
 
-def findings_on(queue, **settings):
+def findings_on(queue, /, **settings):
     return list(verdict_on(queue, **settings).findings)
 
 
-def verdicts(queue, **settings):
+def verdicts(queue, /, **settings):
     return sorted((finding.kind, finding.severity) for finding in findings_on(queue, **settings))

@@ -267,3 +267,12 @@ def test_the_json_has_the_fields_of_the_contract_and_the_same_ids_each_time(redi
     assert report["findings"][0]["repair"] == {"action": "remove-failures", "safety": "confirm"}
     assert report["findings"][0]["id"] == second.json()["findings"][0]["id"]
     assert "payload-4711" not in json.dumps(report)
+
+
+@pytest.mark.parametrize("keeps_failures", ["true", "false"])
+def test_a_plain_queue_whose_recent_jobs_all_fail_has_stopped(redis_server, keeps_failures):
+    app = f"""const q = queue('mail'), w = worker(q, async () => {{ throw new Error('mail server refused') }});
+    for (let n = 0; n < 12; n++) await q.add('receipt', {{}}, {{ removeOnFail: !{keeps_failures} }});
+    await until(() => w.failed === 12);"""
+    stage(redis_server.url, app)
+    assert [(f.kind, f.severity) for f in scan(redis_server).findings] == [("exhausted-retries", "critical")]

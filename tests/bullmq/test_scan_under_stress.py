@@ -58,7 +58,9 @@ def test_scans_of_a_busy_healthy_queue_raise_no_alarm(redis_server, release, sca
     with Script(PRELUDE + BUSY_APP, redis_server.url, release) as script:
         before = wait_until(lambda: script.send("count"))
         with ThreadPoolExecutor(5) as pool:  # Most of a scan here is the wait before its second look.
-            reports = list(pool.map(lambda _: scan(redis_server.url, grace="15s"), range(scans)))
+            reports = list(
+                pool.map(lambda n: scan(redis_server.url, grace="15s", deadline=[None, "5s"][n % 2]), range(scans))
+            )
         assert script.send("count") - before > 1000
     assert [(report.sources[0].error, report.findings) for report in reports if report.exit_status] == []
 

@@ -18,7 +18,7 @@ from tests.bullmq.snapshots import (
 )
 from unjam.model.facts import Memory
 from unjam.schedulers.bullmq.snapshot import Server, Worker
-from unjam.settings.source import JobSettings
+from unjam.settings.source import JobSettings, QueueSettings
 
 
 def test_a_run_may_take_an_hour_when_nothing_is_known_of_it():
@@ -180,3 +180,12 @@ def test_a_tick_behind_a_moving_backlog_is_overdue_with_no_finding():
     verdict = verdict_on(queue)
     assert verdict.findings == ()
     assert [(job.status, job.missed_runs) for job in verdict.jobs] == [("overdue", 2)]
+
+
+def test_a_queue_has_its_own_thresholds_and_may_be_worked_on_demand():
+    queue = a_queue(workers=[])
+    add_waiting(queue, age=10 * MINUTE)
+    assert verdicts(queue) == [("no-worker", "critical")]
+    assert "on_demand = true" in findings_on(queue)[0].next_step
+    assert verdicts(queue, queue={"mail": QueueSettings(grace=timedelta(hours=1))}) == []
+    assert verdicts(queue, queue={"mail": QueueSettings(on_demand=True)}) == []

@@ -92,14 +92,16 @@ def unchanged_since(context: QueueContext, member: str) -> int | None:
 
     One that was removed in between, or whose start was put off, was not meant to run.
     """
-    armed, kept = context.ticks.armed(member), context.ticks.successes_kept_since(member)
-    tick = armed[0].record if armed else None
-    if tick is None or tick.repeat is None or kept is None:
+    ticks, kept = context.ticks, context.ticks.successes_kept_since(member)
+    # Between two reads its tick may have been picked up, and the next not yet seen.
+    repeat = ticks.last_tick_options(member) if ticks.live_ticks(member) else context.queue.schedules[member].repeat
+    if kept is None or repeat is None or not (cadence := repeat.cadence) or cadence != cadence_of(kept):
         return None
-    if not (cadence := tick.repeat.cadence) or cadence != cadence_of(kept) or not (tick.created and tick.planned):
-        return None
-    if has_tried_in_vain(context.ticks, member, kept):
+    if has_tried_in_vain(ticks, member, kept):
         return kept.finished
+    tick = next((job.record for job in ticks.armed(member)), None)
+    if tick is None or not (tick.created and tick.planned):
+        return None
     first = cadence.next_after(from_ms(tick.created))
     second = first and cadence.next_after(first)
     if not is_from_a_boot(tick) or second is None or tick.planned >= to_ms(second):
@@ -115,7 +117,8 @@ def has_tried_in_vain(ticks: Ticks, member: str, success: Run) -> bool:
     if (failure and failure.finished > success.finished) or ticks.retried(member):
         return True
     # A tick's number counts the pick-ups since the last boot.
-    picked_up, newest = last_pick_up(ticks, member) or 0, ticks.last_tick_options(member)
+    picked_up = max((tick.created or 0 for tick in ticks.live_ticks(member) if not is_from_a_boot(tick)), default=0)
+    newest = ticks.last_tick_options(member)
     number, before = ((repeat.count or 0) if repeat else 0 for repeat in (newest, success.repeat))
     ended = number - 1 - (before if number > before else 0) - len(ticks.running.get(member, ()))
     return picked_up > success.finished and ended > 1

@@ -74,7 +74,8 @@ def why_it_seems_ended(context: QueueContext, schedule: Schedule) -> str | None:
     if schedule.member not in context.queue.unarmed or ticks.live_ticks(schedule.member) or not ticks.has_run(schedule):
         return None
     is_lost = ticks.deduplicates_itself(schedule.member) or ticks.has_lost_tick(schedule.member)
-    return None if is_lost else why_it_may_have_ended(context, schedule)
+    is_wanted = context.schedule_name(schedule.member) in context.source.expect
+    return None if is_lost or is_wanted else why_it_may_have_ended(context, schedule)
 
 
 def why_it_may_have_ended(context: QueueContext, schedule: Schedule) -> str | None:

@@ -42,7 +42,8 @@ def confirm(connection: Connection, readings: list[Reading], grace: int) -> None
         time.sleep(PAUSE_SECONDS)
     connection.run(read_latest_start(reading.reader, reading.queue) for reading in still)
     connection.run(second_look(reading, broken) for reading, broken in zip(readings, first, strict=True))
-    connection.run(find_split(reading, readings) for reading in readings if reading.queue.dangling)
+    by_base = {reading.queue.name.base: reading.queue for reading in readings}
+    connection.run(find_split(reading, by_base) for reading in readings if reading.queue.dangling)
 
     stranded = {r.queue.name.base + id_: seen.record for r in readings for id_, seen in r.queue.stranded.items()}
     parent_keys = {record.parent_key for record in stranded.values() if record and record.parent_key}

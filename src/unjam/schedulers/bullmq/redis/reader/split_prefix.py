@@ -1,14 +1,16 @@
 """Tells a client's key prefix from dangling ids and stranded jobs, which it looks like."""
 
+from collections.abc import Mapping
+
 from unjam.schedulers.bullmq.redis.reader.suspects import Reading
+from unjam.schedulers.bullmq.snapshot import QueueSnapshot
 from unjam.stores.redis.connection import raw
 
 
-async def find_split(reading: Reading, readings: list[Reading]) -> None:
+async def find_split(reading: Reading, others: Mapping[str, QueueSnapshot]) -> None:
     """Looks for the hashes of dangling ids under every base that a client's prefix could have been put before."""
     reader, queue = reading.reader, reading.queue
     base, ids = queue.name.base, sorted(queue.dangling)[:5]
-    others = {other.queue.name.base: other.queue for other in readings}
     for shorter in [base[at:] for at in range(1, len(queue.name.prefix))] if not reader.connection.is_cluster else ():
         other = others.get(shorter)
         async for record in reader.each_record(ids, base=raw(shorter)):

@@ -189,3 +189,17 @@ def test_a_queue_has_its_own_thresholds_and_may_be_worked_on_demand():
     assert "on_demand = true" in findings_on(queue)[0].next_step
     assert verdicts(queue, queue={"mail": QueueSettings(grace=timedelta(hours=1))}) == []
     assert verdicts(queue, queue={"mail": QueueSettings(on_demand=True)}) == []
+
+
+def test_two_findings_whose_ids_collide_are_both_reported():
+    def findings_for(*names):
+        queue = a_queue()
+        for name in names:
+            add_schedule(queue, name, due=NOW - HOUR, armed=False)
+        return {finding.job: finding.id for finding in findings_on(queue)}
+
+    first, second = "tenant-28445", "tenant-140175"
+    assert findings_for(first)[first] == findings_for(second)[second]
+    together = findings_for(first, second)
+    assert set(together) == {first, second}
+    assert together[first] != together[second]

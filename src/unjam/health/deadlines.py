@@ -17,7 +17,7 @@ from unjam.health.rules import Missed, Rules, advised
 from unjam.model.facts import ActiveRun, Extra, Facts, Schedule
 from unjam.model.kinds import Catalogue
 from unjam.model.repair import Repair
-from unjam.model.report import MAX_IDS, SEVERITIES, Finding, Job, Severity
+from unjam.model.report import MAX_IDS, SEVERITIES, Finding, Job, Severity, add_by_id, keyed_by_id
 
 MISSED = "missed-run"
 CRITICAL_AFTER_DEADLINES = 4
@@ -129,9 +129,10 @@ def with_deadlines(
     late = [(s, severity) for key in owed if (severity := severity_of(s := rules.schedules[key], owed[key], rules))]
     if not late:
         return findings
-    stopping = (f for f in findings if f.job_key and (kinds[f.kind].status or rules.explains_lateness(f)))
+    by_id = keyed_by_id(findings)
+    stopping = (f for f in by_id.values() if f.job_key and (kinds[f.kind].status or rules.explains_lateness(f)))
     own = grouped(stopping, lambda f: f.job_key)
-    halts = {f.queue_key: f for f in findings if kinds[f.kind].halts}
+    halts = {f.queue_key: f for f in by_id.values() if kinds[f.kind].halts}
     holders = {
         run.queue: run for run in sorted(at_work, key=lambda run: run.started, reverse=True) if run.holds != "record"
     }
@@ -146,11 +147,10 @@ def with_deadlines(
         if holder and rules.now - holder.started <= rules.grace(holder, holder.queue):
             holder = None
         if not causes[schedule.key]:
-            causes[schedule.key] = [missed_run(schedule, severity, owed[schedule.key], holder, rules)]
+            causes[schedule.key] = [add_by_id(missed_run(schedule, severity, owed[schedule.key], holder, rules), by_id)]
             if holder and holder.schedule != schedule.key:
                 holder_of[schedule.key] = holder
 
-    by_id = {finding.id: finding for finding in (*findings, *(each for found in causes.values() for each in found))}
     for key, holder in holder_of.items():
         if culprit := next(iter(causes.get(holder.schedule or "", ())), None):
             by_id[causes[key][0].id] = replace(causes[key][0], caused_by=culprit.id)

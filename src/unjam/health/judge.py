@@ -15,7 +15,7 @@ from unjam.health.status import jobs_of, with_statuses
 from unjam.health.store import store_findings
 from unjam.model.facts import Facts
 from unjam.model.kinds import Catalogue
-from unjam.model.report import Finding, Job, Report, SourceReport, worst_first
+from unjam.model.report import Finding, Job, Report, SourceReport, keyed_by_id, worst_first
 from unjam.settings.source import Source
 
 
@@ -72,7 +72,7 @@ def report_on(
     elif unseen:
         parts.append(judge(Configured(unseen, source, now), kinds))
 
-    findings = list({finding.id: finding for part in reversed(parts) for finding in part.findings}.values())
+    findings = keyed_by_id(finding for part in reversed(parts) for finding in part.findings).values()
     shown = [finding for finding in findings if not source.ignores(finding, now)]
     hidden = [finding for finding in findings if source.ignores(finding, now)]
     causes = {None, *(finding.id for finding in shown)}

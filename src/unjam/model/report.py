@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -55,10 +55,13 @@ class Finding:
     job_key: str | None = None  # The `Job.key` of the schedule that this is about.
     scope: str = ""  # Tells apart findings with the same kind, queue and job. It must not vary between scans.
 
+    @property
+    def identity(self) -> tuple[str | None, ...]:
+        return self.source, self.kind, self.queue, self.job, self.scope
+
     @cached_property
     def id(self) -> str:
-        identity = repr((self.source, self.kind, self.queue, self.job, self.scope))
-        return hashlib.sha256(identity.encode()).hexdigest()[:8]
+        return hashlib.sha256(repr(self.identity).encode()).hexdigest()[:8]
 
     @property
     def advice(self) -> str:
@@ -67,6 +70,25 @@ class Finding:
     @property
     def needs_attention(self) -> bool:
         return self.severity != "info"
+
+
+def add_by_id(finding: Finding, by_id: dict[str, Finding]) -> Finding:
+    """Adds a finding, and returns it as it was added: with another id, if a different finding has its own.
+
+    Ids are short, so among thousands of findings two may share one.
+    """
+    while by_id.get(finding.id, finding).identity != finding.identity:
+        finding = replace(finding, scope=f"{finding.scope}#")
+    by_id[finding.id] = finding
+    return finding
+
+
+def keyed_by_id(findings: Iterable[Finding]) -> dict[str, Finding]:
+    """Of those that are the same finding, the last is kept."""
+    by_id: dict[str, Finding] = {}
+    for finding in findings:
+        add_by_id(finding, by_id)
+    return by_id
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,8 +35,7 @@ def test_an_armed_tick_is_the_one_that_bullmq_makes_and_undo_takes_it_back(postg
       await work(q, w => w.done);
     }"""
     stage(postgres_url, source)
-    lost = "DELETE FROM bullmq.job WHERE queue = 'q' AND state = 'delayed'"
-    sql(postgres_url, f"{lost}; UPDATE bullmq.scheduler SET iteration_count = 1 WHERE queue = 'q'")
+    sql(postgres_url, "DELETE FROM bullmq.job WHERE queue = 'q' AND state = 'delayed'")
     before = contents(postgres_url)
     with session_on(postgres_url) as session:
         entry = repair(session, "scheduler-not-armed")

@@ -114,6 +114,6 @@ class Store:
     def last_event(self):
         return self.client.xrevrange("bull:q:events", count=1)[0][1]
 
-    def contents(self):
-        keys = [key for key in self.raw.keys() if not key.endswith(TRANSIENT)]  # noqa: SIM118
+    def contents(self, start=b""):
+        keys = [key for key in self.raw.keys(start + b"*") if not key.endswith(TRANSIENT)]
         return {key: READERS[self.raw.type(key)](self.raw, key) for key in keys}

@@ -163,13 +163,14 @@ def test_settling_tells_of_every_kind_of_write_whether_it_was_made(store):
         await outside.set(q.toKey('de:k'), 'gone'); await outside.zadd(q.toKey('completed'), 1, 'gone');
         """
     )
-    system, score = store.session.scheduler("bullmq"), int(store.client.zscore("bull:q:repeat", "s"))
+    system = store.session.scheduler("bullmq")
+    arming = next(finding for finding in store.session.scan().findings if finding.kind == "scheduler-not-armed")
     for target in (
         all_failures(),
         targets.RemoveDanglingIds(queue=QUEUE, states={"gone": ("completed",)}),
         targets.ReleaseDedupKeys(queue=QUEUE, owners={"k": "gone"}),
         targets.Requeue(queue=QUEUE, origin=None, processed_on={"2": None}),
-        targets.Rearm(queue=QUEUE, member="s", score=score, zone=None),
+        arming.repair.target,
         targets.ExtraRun(queue=QUEUE, member="s", kept_ticks=()),
         targets.RemoveSchedule(queue=QUEUE, member="s"),
         targets.LiftCap(queue=QUEUE),

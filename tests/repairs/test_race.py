@@ -1,9 +1,12 @@
-"""Repairs at their most eager, on a queue at work."""
+"""Repairs at their most eager, on a queue at work. RACE_JOBS=1000000 makes it a long race."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
+JOBS = int(os.environ.get("RACE_JOBS", 10_000))
 TRAFFIC = """
+const rounds = JOBS / 100;
 const runs = new Map(), succeeded = new Set(), fixedRuns = new Map();
 const handler = async job => {
   const {key, failsFirst, fixed} = job.data;
@@ -22,17 +25,19 @@ say('started');
 const producer = flows();
 const item = (key, more = {}, opts = {}) =>
   ({name: 'item', data: {key, ...more}, opts: {removeOnComplete: true, ...opts}});
-for (let round = 0; round < 100; round++) {
+for (let round = 0; round < rounds; round++) {
   const some = (sort, count, ...rest) => Array.from({length: count}, (_, n) => item(`${sort} ${round} ${n}`, ...rest));
   await q.addBulk([
-    ...some('plain', 60), ...some('urgent', 10, {}, {priority: 1}), ...some('late', 10, {}, {delay: 50}),
+    ...some('plain', 55), ...some('urgent', 10, {}, {priority: 1}), ...some('late', 10, {}, {delay: 50}),
     ...some('retried', 15, {failsFirst: true}, {attempts: 2, backoff: 30}),
+    ...some('retried by hand', 5, {failsFirst: true}, {priority: round % 2}),
   ]);
   const children = some('child', 4, {}, {removeOnComplete: false}).map(child => ({...child, queueName: 'q'}));
   await producer.add({...item(`parent ${round}`), queueName: 'q', children});
-  await sleep(100);
+  await sleep(10000 / rounds);
+  await until(async () => await q.count() < 5000);
 }
-await until(() => succeeded.size === 10000);
+await until(() => succeeded.size === JOBS);
 await sleep(500);
 say({
   twice: [...runs].filter(([key, count]) => count !== (key.startsWith('retried') ? 2 : 1)),
@@ -44,27 +49,36 @@ EAGER = ("--apply", "--grace", "0.001s", "--max-runtime", "0.001s")
 REQUEUES = ("--also", "abandoned-active", "--also", "stranded-job", "--also", "blocked-job-id")
 
 
-def test_two_fix_loops_lose_no_job_and_run_none_twice_among_10000(store, unjam, release):
+def test_loops_of_fix_retry_and_undo_lose_no_job_and_run_none_twice_unasked(store, unjam, release):
     done = Event()
 
-    def fix_until_done(*options):
-        while not done.is_set():
-            result = unjam("fix", store.url, *EAGER, *options)
+    def until_done(command, *options, undoing=False):
+        while not done.wait(min(JOBS / 200_000, 5)):
+            result = unjam(command, store.url, "--json", *options, timeout=600)
             assert result.returncode in (0, 1), result.stderr
+            for retry in result.json()["retries"] if undoing else ():
+                undo = unjam("undo", retry["entry"]["id"], timeout=600)
+                assert undo.returncode in (0, 1) or undo.stderr.splitlines()[-1].startswith("unjam: Refused")
 
-    with store.app(TRAFFIC, release) as app, ThreadPoolExecutor() as pool:
+    with store.app(TRAFFIC.replace("JOBS", str(JOBS)), release) as app, ThreadPoolExecutor(4) as pool:
         app.read()
-        loops = [pool.submit(fix_until_done), pool.submit(fix_until_done, *REQUEUES)]
+        loops = [
+            pool.submit(until_done, "fix", *EAGER),
+            pool.submit(until_done, "fix", *EAGER, *REQUEUES),
+            pool.submit(until_done, "retry", "--job", "item", "--yes"),
+            pool.submit(until_done, "retry", "--since", "1h", "--yes", undoing=True),
+        ]
         try:
-            tally = app.read(timeout=240)
+            tally = app.read(timeout=240 + JOBS / 200)
         finally:
             done.set()
         for loop in loops:
             loop.result()
 
-    assert (tally["succeeded"], tally["twice"]) == (10_000, [])
+    entries = store.journal.latest(JOBS)
+    retried, taken_back = (sum(e.count for e in entries if e.action == action) for action in ("retry", "undo"))
+    print(f"{len(entries):,} entries; {retried:,} retried and {taken_back:,} taken back; {tally}")
+    assert (tally["succeeded"], tally["twice"], retried - taken_back) == (JOBS, [], JOBS // 20)
     assert tally["fixedRuns"] > 1
     assert store.ids("failed") == []
-    assert {entry.kind for entry in store.journal.latest(10_000) if entry.count} - {"pending-too-long"} == {
-        "blocked-job-id"
-    }
+    assert {entry.kind for entry in entries if entry.count} - {"pending-too-long", None} == {"blocked-job-id"}

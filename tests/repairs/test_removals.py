@@ -4,7 +4,11 @@ import pytest
 
 from tests.repairs.store import QUEUE, add_failures, all_failures, now
 from unjam.schedulers.bullmq import targets
+from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.failures import group_of
+from unjam.schedulers.bullmq.rules import offers
+from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Server
+from unjam.settings.source import Source
 
 FAIL_ONE_WITH_LOGS = """
 await q.add('mail', {to: 'é\\u0000'}, {jobId: 'a', ...(has.deduplication && dedupe({id: 'k', ttl: 600000}))});
@@ -171,3 +175,35 @@ def test_undo_leaves_an_id_whose_next_job_has_come_and_gone_and_restores_its_nei
     assert store.undo(entry).detail == "Left a: its id has been used again."
     assert store.undo(entry).outcome == "refused"
     assert store.ids("failed") == ["b"]
+
+
+def test_parked_payload_goes_with_its_key_and_comes_back_with_it(store):
+    store.client.set("bull:q:de:k", "gone")
+    store.client.hset("bull:q:dn:k", mapping={"name": "index", "data": "{}"})
+    before = store.contents()
+    entry = store.repair(targets.ReleaseDedupKeys, owners={"k": "gone"})
+    assert store.contents() == {}
+    assert (store.undo(entry).outcome, store.contents()) == ("undone", before)
+
+
+def test_no_removal_is_offered_for_failed_parents(store):
+    add_failures(store.client, 2)
+    for parent in (1, 2):
+        store.client.hset(f"bull:q:{parent}:processed", "bull:r:1", "null")
+    assert [finding.repair for finding in store.session.scan().findings] == [None]
+
+
+@pytest.mark.parametrize(("waiting", "safety"), [(200_000, "safe"), (1_000_000, "confirm")])
+def test_repair_that_would_keep_other_clients_waiting_needs_confirming(waiting, safety):
+    queue = QueueSnapshot(QUEUE, 0, dangling={"1": ("wait",)})
+    queue.counts["wait"] = waiting
+    repair = offers.remove_ids(QueueContext(queue, Server(), Source(name="test", url="redis://cache")))
+    assert (repair.safety, "wait about 40 ms" in repair.stakes) == (safety, safety == "confirm")
+
+
+def test_script_stops_early_in_a_long_list(store):
+    store.client.rpush("bull:q:wait", *range(60_000))
+    store.client.config_resetstat()
+    entry = store.repair(targets.RemoveDanglingIds, states={str(n): ("wait",) for n in range(30_000, 30_020)})
+    assert (entry.count, store.client.llen("bull:q:wait")) == (20, 59_980)
+    assert store.client.info("commandstats")["cmdstat_evalsha"]["calls"] >= 10

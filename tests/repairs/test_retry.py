@@ -171,3 +171,16 @@ def test_batches_keep_to_the_rate():
 
     assert sizes == [10, 1]
     assert time.monotonic() - began >= 0.25
+
+
+def test_finding_names_the_command_that_retries_its_jobs_and_no_others(store, unjam, monkeypatch):
+    add_failures(store.client, 3, reason="timeout")
+    add_failures(store.client, 2, reason="order 17 is gone", first=4)
+    monkeypatch.setattr("sys.argv", ["unjam", "scan", store.url])
+    findings = unjam.in_process("scan", store.url, "--json").json()["findings"]
+    finding = next(finding for finding in findings if finding["count"] == 2)
+
+    assert f"unjam retry --finding {finding['id']}" in finding["advice"]
+    assert f"unjam retry {store.url} --finding " in unjam.in_process("scan", store.url).stdout
+    assert unjam.in_process("retry", store.url, "--finding", finding["id"], "--yes").returncode == 0
+    assert store.ids("wait") == ["4", "5"]

@@ -5,8 +5,10 @@ from itertools import islice, pairwise
 import pytest
 
 from tests.repairs.store import QUEUE, now
+from unjam.base.clock import format_moment, from_ms
 from unjam.schedulers.bullmq import targets
-from unjam.schedulers.bullmq.templates import due_times
+from unjam.schedulers.bullmq.arming import Break, arming_of
+from unjam.schedulers.bullmq.snapshot import Chain
 
 with_schedulers = pytest.mark.parametrize("release", ["bullmq5", "bullmq6"])
 LOSE_TICK = "await outside.del(q.toKey('delayed'), q.toKey('wait'), q.toKey('prioritized'), q.toKey(tick.id));"
@@ -18,9 +20,12 @@ def staged(store, release, repeat, then=LOSE_TICK):
     return store.node(f"const tick = await schedule(q, 's', {repeat}, {template}); {then} say(tick.id);", release)
 
 
+def offered(store):
+    return next(f for f in store.session.scan().findings if f.kind == "scheduler-not-armed")
+
+
 def rearm(store):
-    score = store.client.zscore("bull:q:repeat", "s")
-    return targets.Rearm(queue=QUEUE, member="s", score=score and int(score), zone=None)
+    return offered(store).repair.target
 
 
 def due_of(tick):
@@ -51,7 +56,6 @@ def test_rearmed_tick_has_the_librarys_own_fields_and_undo_takes_it_away(store, 
     for job in (ours, theirs):
         job["opts"]["repeat"].pop("offset", None)
         del job["timestamp"], job["delay"], job["opts"]["timestamp"], job["opts"]["delay"]
-    theirs["opts"]["repeat"]["count"] += 1
     assert ours == theirs
     assert store.repair(target).outcome == "skipped"
     assert store.undo(entry).is_applied
@@ -59,18 +63,33 @@ def test_rearmed_tick_has_the_librarys_own_fields_and_undo_takes_it_away(store, 
 
 
 @with_schedulers
-def test_rearmed_schedule_still_ends_at_its_limit(store, release):
+def test_lost_tick_does_not_count_towards_the_limit(store, release):
     staged(store, release, "{every: 200, limit: 3}")
     entry = store.repair(rearm(store))
-    store.node("await work(2);", release)
+    store.node("await work(3);", release)
     assert store.ids("delayed") + store.ids("prioritized") == []
-    assert store.repair(rearm(store)).detail == "Left s: the schedule has ended."
     assert "has since run" in store.undo(entry).detail
 
 
 def test_no_tick_is_armed_after_the_end_date(store):
     staged(store, "bullmq5", "{every: 3600000, endDate: Date.now() + 60000}")
-    assert store.repair(rearm(store)).detail == "Left s: the schedule has ended."
+    assert not any(finding.repair for finding in store.session.scan().findings)
+
+
+@pytest.mark.parametrize("version", ["bullmq:7.0.0", "other:5.81.6"])
+def test_no_repair_is_safe_on_a_release_that_is_not_tested(store, version):
+    staged(store, "bullmq5", "daily()", LOSE_TICK + "await outside.zadd(q.toKey('failed'), 1, 'gone');")
+    assert [finding.repair.safety for finding in store.session.scan().findings] == ["safe", "safe"]
+    store.client.hset("bull:q:meta", "version", version)
+    repairs = [finding.repair for finding in store.session.scan().findings]
+    assert [(repair.safety, version in repair.stakes) for repair in repairs] == [("confirm", True)] * 2
+
+
+def test_armed_schedule_is_released_and_not_fixed_until_it_runs(store, unjam):
+    tick = staged(store, "bullmq5", "daily()")
+    said = " ".join(unjam.in_process("fix", store.url, "--apply").stdout.split())
+    assert f"not yet seen to run - s: Its next run is at {format_moment(from_ms(due_of(tick)))}." in said
+    assert ("1 released" in said, "Fixed" in said) == (True, False)
 
 
 @with_schedulers
@@ -103,18 +122,19 @@ def test_schedule_that_the_application_armed_in_the_meantime_gets_no_second_tick
 @pytest.mark.parametrize(
     ("definition", "score", "zone", "first_two"),
     [
-        ({b"every": b"1000"}, 2_300, None, [10_300, 11_300]),
-        ({b"every": b"1000"}, 3_000, None, [11_000, 12_000]),
-        ({b"every": b"1000"}, 50_300, None, [50_300, 51_300]),
-        ({b"every": b"1000", b"offset": b"40"}, None, None, [10_040, 11_040]),
-        ({b"every": b"1000", b"startDate": b"70500"}, None, None, [70_500, 71_500]),
-        ({b"pattern": b"0 * * * *", b"startDate": b"4000000"}, None, None, [7_200_000, 10_800_000]),
-        ({b"pattern": b"0 3 * * *"}, 5, "Europe/Berlin", [7_200_000, 93_600_000]),
-        ({b"pattern": b"0 3 * * *", b"tz": b"UTC"}, 5, "Europe/Berlin", [10_800_000, 97_200_000]),
+        ({"every": "1000"}, 2_300, None, [10_300, 11_300]),
+        ({"every": "1000"}, 3_000, None, [11_000, 12_000]),
+        ({"every": "1000"}, 50_300, None, [50_300, 51_300]),
+        ({"every": "1000", "offset": "40"}, None, None, [10_040, 11_040]),
+        ({"every": "1000", "startDate": "70500", "offset": "500"}, None, None, [70_500, 71_500]),
+        ({"pattern": "0 * * * *", "startDate": "4000000"}, None, None, [7_200_000, 10_800_000]),
+        ({"pattern": "0 3 * * *"}, 5, "Europe/Berlin", [7_200_000, 93_600_000]),
+        ({"pattern": "0 3 * * *", "tz": "UTC"}, 5, "Europe/Berlin", [10_800_000, 97_200_000]),
     ],
 )
-def test_due_times_lie_in_the_future_and_keep_phase_start_and_zone(definition, score, zone, first_two):
-    assert list(islice(due_times(definition, score, zone, now=10_000), 2)) == first_two
+def test_slots_lie_in_the_future_and_keep_phase_start_and_zone(definition, score, zone, first_two):
+    arming = arming_of(Chain(definition, ""), Break(score), (6, 9, 0), zone, now=10_000)
+    assert list(islice(arming.slots(10_000), 2)) == first_two
 
 
 @pytest.mark.parametrize("release", ["bullmq4", "bullmq5old", "bullmq6"])

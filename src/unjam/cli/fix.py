@@ -62,7 +62,7 @@ def fix(
     for entry in result.settled:
         note(f"entry {entry.id} was cut short after {entry.count:,} changes; `unjam log` shows it")
     if as_json:
-        fixed = {finding.id for finding in result.fixed}
+        fixed = {finding.id: finding.id in result.awaited for finding in result.gone}
         steps = [step_json(finding, "planned", result.entries.get(finding.id), fixed) for finding in plan.steps]
         print_json(after.to_json() | {"repairs": steps + [step_json(f, "not-named", None, fixed) for f in plan.held]})
     elif result.entries:
@@ -78,7 +78,8 @@ def fix(
     raise typer.Exit(2 if errors else after.exit_status)
 
 
-def step_json(finding: Finding, outcome: str, entry: Entry | None, fixed: set[str]) -> dict[str, Any]:
+def step_json(finding: Finding, outcome: str, entry: Entry | None, fixed: dict[str, bool]) -> dict[str, Any]:
+    """`fixed` tells of each finding that is gone whether its work is still awaited."""
     return {
         "finding": finding.id,
         **pick(finding, ("kind", "source", "queue", "job")),
@@ -88,6 +89,7 @@ def step_json(finding: Finding, outcome: str, entry: Entry | None, fixed: set[st
         "count": entry.count if entry else 0,
         "entry": entry.id if entry else None,
         "cured": finding.id in fixed,
+        "awaited": entry.afterwards if entry and fixed.get(finding.id) else None,
     }
 
 

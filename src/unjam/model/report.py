@@ -65,7 +65,9 @@ class Finding:
 
     @property
     def advice(self) -> str:
-        return f"{self.next_step} Lasting fix: {self.lasting_fix}" if self.next_step else self.lasting_fix
+        retry = f"Once the cause is fixed, `unjam retry --finding {self.id}` runs the failed jobs again."
+        now = " ".join(filter(None, (self.next_step, self.retry_group and retry)))
+        return f"{now} Lasting fix: {self.lasting_fix}" if now else self.lasting_fix
 
     @property
     def needs_attention(self) -> bool:

@@ -4,7 +4,10 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
 
+from unjam.base.clock import is_later, latest
 from unjam.base.errors import UnjamError
 from unjam.base.text import Progress, no_progress
 from unjam.model.report import Finding, Report
@@ -29,9 +32,20 @@ class FixResult:
     plan: Plan
     entries: dict[str, Entry]  # By finding id.
     after: Report
+    awaited: frozenset[str] = frozenset()  # The findings whose work the application was not seen to take up.
 
     @property
     def fixed(self) -> list[Finding]:
+        awaited = self.awaited
+        return [finding for finding in self.gone if finding.id not in awaited and finding.caused_by not in awaited]
+
+    @property
+    def released(self) -> list[Finding]:
+        """Nothing holds their work up any more. Their repair's `afterwards` says when to expect it."""
+        return [finding for finding in self.gone if finding.id in self.awaited]
+
+    @cached_property
+    def gone(self) -> list[Finding]:
         """What is gone, unless its source cannot be checked any more or its job is still stopped that way."""
         errors = {source.name: source.error for source in self.before.sources}
         checked = {source.name for source in self.after.sources if source.error in (None, errors.get(source.name))}
@@ -80,4 +94,22 @@ def fix(
             after = scan_sessions(list(sessions.values()), progress)
             if not any(finding.needs_attention and finding.id in lingering for finding in after.findings):
                 break
-    return FixResult(settled, before, planned, entries, after)
+    began = {source.name: source.now or before.scanned_at for source in before.sources}
+    handed_over = (f for f in planned.steps if f.id in entries and entries[f.id].count and entries[f.id].afterwards)
+    awaited = frozenset(f.id for f in handed_over if not was_taken_up(f, sessions[f.source], began[f.source]))
+    return FixResult(settled, before, planned, entries, after, awaited)
+
+
+def was_taken_up(finding: Finding, session: Session, since: datetime) -> bool:
+    """Whether the last scan shows that the finding's schedule, or else its queue, has started or ended a run."""
+    rules = session.rules.get(finding.system)
+    if rules is None:
+        return False
+    if schedule := rules.schedules.get(finding.job_key):
+        starts = (run.started for run in rules.runs_of.get(schedule.key, ()))
+        return is_later(latest(schedule.history.last_sign, *starts), since)
+    queue = rules.queues.get(finding.queue_key)
+    if queue is None or any(work.id in finding.ids for work in queue.due):
+        return False
+    starts = (run.started for run in rules.facts.runs if run.queue == queue.key)
+    return is_later(latest(queue.last_moved, *starts), since)

@@ -31,3 +31,7 @@ def applying_command() -> str:
 def repair_command(fix: str, finding: Finding) -> str:
     needs_naming = finding.repair is not None and finding.repair.safety == "confirm"
     return f"{fix} --apply --also {finding.id}" if needs_naming else f"{fix} --apply"
+
+
+def retry_command(fix: str, finding: Finding) -> str:
+    return f"unjam retry{fix.removeprefix('unjam fix')} --finding {finding.id}"

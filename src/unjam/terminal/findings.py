@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from unjam.model.report import Finding, Severity
 from unjam.model.stories import Story, error_of
-from unjam.terminal.commands import repair_command
+from unjam.terminal.commands import repair_command, retry_command
 from unjam.terminal.output import command_line, paragraph, say, width, wrapped
 
 STYLES: dict[str, str] = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"}
@@ -66,6 +66,9 @@ def print_advice(finding: Finding, fix: str) -> None:
     repair = finding.repair
     if finding.next_step:
         paragraph(finding.next_step, 2, "Now:          ")
+    if finding.retry_group:
+        paragraph("Once the cause is fixed, run the failed jobs again (it asks first):", 2, "Retry:        ")
+        command_line(retry_command(fix, finding), 16)
     if repair:
         is_safe = repair.safety == "safe"
         label = "Now:          " if is_safe and not finding.next_step else "Repair:       "

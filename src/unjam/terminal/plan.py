@@ -84,10 +84,26 @@ def print_entry(entry: Entry) -> None:
 def print_outcome(result: FixResult, applying: str) -> None:
     after, fixed = result.after, result.fixed
     print_findings_briefly("Fixed", fixed, with_severity=False)
+    print_released(result.released)
     print_list("Remains", after)
     held = {finding.id for finding in result.plan.held}
     print_held([finding for finding in after.findings if finding.id in held and finding.repair], applying, after)
-    print_verdict(after, f"{len(fixed):,} fixed. ")
+    counts = [f"{len(some):,} {word}" for some, word in ((fixed, "fixed"), (result.released, "released")) if some]
+    print_verdict(after, f"{', '.join(counts) or '0 fixed'}. ")
+
+
+def print_released(findings: Sequence[Finding]) -> None:
+    if not findings:
+        return
+    say(("Released, and not yet seen to run", "bold"))
+    for finding in findings[:MAX_LISTED]:
+        assert finding.repair
+        paragraph(
+            f"{finding.job or finding.queue}: {finding.repair.afterwards}  ({finding.kind} {finding.id})", 2, "- "
+        )
+    if len(findings) > MAX_LISTED:
+        say(f"  ... and {len(findings) - MAX_LISTED:,} more")
+    say()
 
 
 def print_list(heading: str, report: Report, leave_out: Collection[str] = ()) -> None:

@@ -8,16 +8,19 @@ from itertools import islice
 from typing import Any
 
 from unjam.base.clock import format_duration, from_ms, to_ms
+from unjam.base.text import non_empty
 from unjam.cron import Cadence
 from unjam.model.repair import Repair, Safety
 from unjam.model.report import MAX_IDS, Finding, Severity
 from unjam.schedulers.bullmq.record import Record
+from unjam.schedulers.bullmq.release import Release, release_of, why_untested
 from unjam.schedulers.bullmq.snapshot import Queued, QueueSnapshot, Running, Schedule, Server
 from unjam.schedulers.bullmq.targets import Target
 from unjam.schedulers.bullmq.ticks import Ticks
 from unjam.settings.source import Source
 
-LONG_LIST = 100_000
+IDS_SEARCHED_PER_MS = 25_000  # Measured on a 2 GHz core.
+LONGEST_WAIT = 16  # In ms. A script may have worked for a few more before its last search, and 25 is the promise.
 
 
 class QueueContext:
@@ -126,9 +129,48 @@ class QueueContext:
             **own,
         )
 
-    def repair(self, action: str, safety: Safety, change: str, stakes: str, target: type[Target], **aim: Any) -> Repair:
-        aimed = target(queue=self.queue.name, uses_marker=self.uses_marker, **aim)
-        return Repair(action=action, safety=safety, change=change, stakes=stakes, target=aimed)
+    def repair(
+        self,
+        action: str,
+        safety: Safety,
+        change: str,
+        stakes: str,
+        target: type[Target],
+        *,
+        afterwards: str = "",
+        searches: int = 0,
+        **aim: Any,
+    ) -> Repair:
+        """No repair is safe on a release that it was not tested on, or if it keeps Redis's other clients waiting.
+
+        `searches` is how often one command may have to go through the waiting jobs.
+        """
+        length = self.ids_to_search
+        wait = searches * length // IDS_SEARCHED_PER_MS
+        untested = why_untested("BullMQ Pro" if self.queue.is_pro else self.queue.version)
+        risks = non_empty(
+            untested and f"{untested[0].upper()}{untested[1:]}.",
+            f"Each id is looked for among {length:,} waiting jobs, and Redis's other clients wait about {wait:,} ms "
+            "each time."
+            if wait > LONGEST_WAIT
+            else None,
+        )
+        return Repair(
+            action=action,
+            safety="confirm" if risks else safety,
+            change=change,
+            stakes=" ".join((*risks, stakes)),
+            afterwards=afterwards,
+            target=target(queue=self.queue.name, uses_marker=self.uses_marker, **aim),
+        )
+
+    @property
+    def release(self) -> Release:
+        return release_of(self.queue.version)
+
+    @property
+    def ids_to_search(self) -> int:
+        return self.queue.counts["wait"] + self.queue.counts["paused"]
 
     @property
     def worker_count(self) -> int | None:
@@ -145,14 +187,6 @@ class QueueContext:
     def workers_may_sleep(self) -> bool:
         commands = {worker.command for worker in self.queue.workers or () if worker.command}
         return "bzpopmin" in commands if commands else self.uses_marker
-
-    @property
-    def cost_of_membership(self) -> str:
-        """For the stakes of a repair that must make sure that an id is in no list."""
-        length = self.queue.counts["wait"] + self.queue.counts["paused"]
-        if length < LONG_LIST:
-            return ""
-        return f" Each id is looked for in a list of {length:,}, which holds Redis for about {length // 40_000} ms."
 
 
 def span(ms: int) -> str:

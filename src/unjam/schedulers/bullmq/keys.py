@@ -17,7 +17,8 @@ DELAY_SCALE = 4096  # A score in `delayed` is the due time times this, plus a ti
 TICK_PREFIX = "repeat:"
 EXTRA_RUN_PREFIX = "run-now:"  # unjam's own: a plain job whose id says which schedule it is a run of.
 RUN_PREFIXES = (TICK_PREFIX.encode(), EXTRA_RUN_PREFIX.encode())
-SIDE_KEYS = (":lock", ":logs", ":dependencies", ":processed", ":failed", ":unsuccessful")
+CHILDREN_KEYS = (":dependencies", ":processed", ":failed", ":unsuccessful")
+SIDE_KEYS = (":lock", ":logs", *CHILDREN_KEYS)
 MD5 = re.compile(r"[0-9a-f]{32}")  # The member of a legacy repeatable that was given no key.
 # Bull's member for an interval has no field for a zone, so it has one fewer than any of BullMQ's.
 BULL_INTERVAL = re.compile(r"(?P<name>.*):[^:]*:(?P<endDate>\d*):(?P<every>\d+)")

@@ -155,6 +155,13 @@ class StaleKey(NamedTuple):
     is_stranded: bool
 
 
+class Chain(NamedTuple):
+    """What is left of a job scheduler that has no tick to come."""
+
+    definition: dict[str, str]  # Its `data`, if it has any, is empty here.
+    tick_options: str  # The JSON of its newest kept tick's, or empty.
+
+
 class Child(NamedTuple):
     key: str
     record: Record | None
@@ -210,6 +217,10 @@ class QueueSnapshot:
     stranded: dict[str, Sighting] = field(default_factory=dict)
     blocking: dict[str, Sighting] = field(default_factory=dict)
     stale_keys: dict[str, StaleKey] = field(default_factory=dict)
+    chains: dict[str, Chain] = field(default_factory=dict)  # By unarmed member.
+    in_flows: set[str] = field(default_factory=set)  # Of the blocking ids, and those that `failures` lists.
+    locked_dangling: set[str] = field(default_factory=set)
+    parked: set[str] = field(default_factory=set)  # The stale keys that have a payload held back beside them.
     parents: list[Parent] = field(default_factory=list)
     unlisted_ticks: dict[str, str] = field(default_factory=dict)  # By member: those that Bull's empty() left behind.
     hashes_under: str | None = None  # The base that its dangling ids' hashes have, under a split prefix.

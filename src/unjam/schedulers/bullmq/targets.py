@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from unjam.schedulers.bullmq.arming import Arming
 from unjam.schedulers.bullmq.keys import QueueName, State
 
 
@@ -47,11 +48,11 @@ class ReleaseDedupKeys(Target):
 
 @dataclass(frozen=True, kw_only=True)
 class Rearm(Target):
-    """scheduler-not-armed: arm the next future tick of a job scheduler from its stored template."""
+    """scheduler-not-armed: arm the next future tick of a job scheduler."""
 
     member: str
-    score: int | None  # In `repeat`; None when the member is gone and only its definition is left.
-    zone: str | None  # The stored one, else the configured one.
+    definition: Mapping[str, str]  # As in its `Chain`.
+    arming: Arming
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +106,10 @@ class RetryJobs(Target):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RearmFromTick(Rearm):
+class RearmFromTick(Target):
     """scheduler-not-armed on Bull, where only the ticks hold a schedule's data."""
 
+    member: str
+    score: int | None
+    zone: str | None  # The stored one, else the configured one.
     kept_ticks: tuple[str, ...]  # Newest first.

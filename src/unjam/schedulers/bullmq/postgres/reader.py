@@ -11,6 +11,7 @@ from typing import Any
 from sqlalchemy import Row
 
 from unjam.base.clock import from_ms, to_ms
+from unjam.schedulers.bullmq.arming import TESTED_FIELDS
 from unjam.schedulers.bullmq.digest import MAX_EVENTS, Digest
 from unjam.schedulers.bullmq.failure_counter import MAX_TICK_GROUPS, RUNS_EACH, FailureCounter
 from unjam.schedulers.bullmq.gaps import Gaps
@@ -19,6 +20,7 @@ from unjam.schedulers.bullmq.postgres.tables import ROWS_AT_ONCE, Tables, encode
 from unjam.schedulers.bullmq.record import Record, exact, parse_int, repeat_from
 from unjam.schedulers.bullmq.snapshot import (
     HOUR,
+    Chain,
     Child,
     Parent,
     Planned,
@@ -65,6 +67,7 @@ class Reader:
             ticks = Ticks(queue)
             unarmed = (s for s in queue.schedules.values() if not ticks.live_ticks(s.member) and not ticks.has_ended(s))
             queue.unarmed = {schedule.member for schedule in unarmed}
+            queue.chains = {member: self.chain_of(queue, member) for member in queue.unarmed}
             queue.events.unstarted |= dict(ticks_dropped_by_a_boot(ticks))
         return list(self.queues.values())
 
@@ -184,6 +187,11 @@ class Reader:
             self.queues[name].blocking[job_id] = seen
         for queue, row in self.rows("stale keys"):
             queue.stale_keys[row.key] = StaleKey(row.id, record_in(row), is_stranded=False)
+
+    def chain_of(self, queue: QueueSnapshot, member: str) -> Chain:
+        (row,) = self.tables.read("definition", queue=queue.name.name, member=member, with_data=False)
+        stored = {name: str(value) for name, value in row._asdict().items() if value is not None}
+        return Chain({name: stored[name] for name in TESTED_FIELDS & stored.keys()}, row.tick_options or "")
 
     def read_parents(self) -> None:
         parents = list(self.rows("stuck parents", most=MAX_PARENTS))

@@ -130,9 +130,11 @@ FROM job WHERE queue = %(queue)s AND id = ANY(%(ids)s) ORDER BY array_position(%
 -- name: definition
 SELECT md5(scheduler::text) AS digest, next_run_ms, name, pattern, every_ms AS every, tz, start_date_ms AS "startDate",
   end_date_ms AS "endDate", limit_count AS limit, iteration_count AS ic, offset_ms AS offset,
-  coalesce(template_data, '{}')::text AS data, template_opts::text AS opts,
+  CASE WHEN %(with_data)s THEN coalesce(template_data, '{}')::text END AS data, template_opts::text AS opts,
   (SELECT max(substring(id FROM '\d+$')::bigint) FROM job
-   WHERE (queue, scheduler_id) = (scheduler.queue, scheduler.scheduler_id)) AS last_tick
+   WHERE (queue, scheduler_id) = (scheduler.queue, scheduler.scheduler_id)) AS last_tick,
+  (SELECT opts::text FROM job WHERE (queue, scheduler_id) = (scheduler.queue, scheduler.scheduler_id)
+   ORDER BY id = 'repeat:' || scheduler_id || ':' || next_run_ms DESC, added_at_ms DESC LIMIT 1) AS tick_options
 FROM scheduler WHERE queue = %(queue)s AND scheduler_id = %(member)s
 
 -- name: cap

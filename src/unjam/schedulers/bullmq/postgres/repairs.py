@@ -13,7 +13,7 @@ from unjam.schedulers.bullmq.failures import Group, group_of
 from unjam.schedulers.bullmq.keys import EXTRA_RUN_PREFIX, TICK_PREFIX, QueueName
 from unjam.schedulers.bullmq.postgres.tables import NEWEST_CLIENT, Tables, encoded, statements
 from unjam.schedulers.bullmq.record import options_from, parse_int
-from unjam.schedulers.bullmq.templates import due_times, extra_run_fields, tick_fields
+from unjam.schedulers.bullmq.templates import extra_run_fields, tick_fields
 from unjam.stores.sql.database import Database
 
 Batch = Mapping[str, dict[str, Any] | str]  # By id: what is archived, or the reason why it is left alone.
@@ -108,24 +108,28 @@ def places(queue: Queue, seen: Mapping[str, int | None], column: str) -> Iterato
 
 def definition_of(queue: Queue, member: str) -> dict[bytes, bytes]:
     """With the fields that it would have on Redis."""
-    for row in queue.read("definition", member=member):
+    for row in queue.read("definition", member=member, with_data=True):
         return {name.encode(): str(value).encode() for name, value in row._asdict().items() if value is not None}
     raise Refused("the schedule has been removed")
 
 
 def tick_to_arm(queue: Queue, target: targets.Rearm) -> dict[str, Any] | str:
     """It comes after every kept tick: one that ran ahead of its time would end the chain again."""
-    stored = definition_of(queue, target.member)
-    score, last, count, limit, end = (
-        parse_int(stored.get(name)) for name in (b"next_run_ms", b"last_tick", b"ic", b"limit", b"endDate")
-    )
-    if (score or 0) != target.score:
+    member, arming, stored = target.member, target.arming, definition_of(queue, target.member)
+    score, last = (parse_int(stored.get(name)) for name in (b"next_run_ms", b"last_tick"))
+    is_as_seen = all(stored.get(name.encode()) == value.encode() for name, value in target.definition.items())
+    if (score or 0) != arming.last.score or not is_as_seen:
         return "the schedule has moved on"
-    due = next(due_times(stored, score, target.zone, max(queue.now, last or 0)), None)
-    if due is None or (end and due > end) or (limit and (count or 0) >= limit):
+    if (due := next(arming.slots(max(queue.now, last or 0)), None)) is None:
         return "the schedule has ended"
-    about = {"score": score, "due": due, "tick": f"{TICK_PREFIX}{target.member}:{due}"}
-    return about | {"digest": stored[b"digest"].decode()} | job_from(tick_fields(target.member, stored, due, queue.now))
+    about = {
+        "score": score,
+        "due": due,
+        "tick": f"{TICK_PREFIX}{member}:{due}",
+        "counted": int(not arming.last.is_lost),
+    }
+    tick = tick_fields(member, stored, arming.tick_options(member, due, queue.now), queue.now)
+    return about | {"digest": stored[b"digest"].decode()} | job_from(tick)
 
 
 def job_from(fields: Mapping[str, bytes]) -> dict[str, Any]:

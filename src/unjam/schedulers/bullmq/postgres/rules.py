@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext
+from unjam.schedulers.bullmq.release import Release
 from unjam.schedulers.bullmq.rules import BullMQRules
 
 LASTING_FIXES = {
@@ -20,8 +21,12 @@ class PostgresContext(QueueContext):
         return True  # For up to an hour, while the queue holds a delayed job.
 
     @property
-    def cost_of_membership(self) -> str:
-        return ""
+    def release(self) -> Release:
+        return super().release or (6,)
+
+    @property
+    def ids_to_search(self) -> int:
+        return 0
 
 
 class PostgresRules(BullMQRules):

@@ -37,7 +37,7 @@ INSERT INTO dedup (queue, dedup_id, job_id) VALUES (%(queue)s, %(id)s, %(owner)s
 
 -- name: arm
 WITH armed AS (
-  UPDATE scheduler SET next_run_ms = %(due)s, iteration_count = iteration_count + 1
+  UPDATE scheduler SET next_run_ms = %(due)s, iteration_count = iteration_count + %(counted)s
   WHERE queue = %(queue)s AND scheduler_id = %(id)s AND md5(scheduler::text) = %(digest)s AND NOT EXISTS (
     SELECT FROM job WHERE queue = %(queue)s AND scheduler_id = %(id)s AND state NOT IN ('completed', 'failed'))
     AND NOT EXISTS (SELECT FROM job WHERE queue = %(queue)s AND id = %(tick)s)
@@ -56,7 +56,7 @@ SELECT FROM scheduler WHERE queue = %(queue)s AND scheduler_id = %(id)s AND next
 WITH gone AS (
   DELETE FROM job WHERE queue = %(queue)s AND id = %(tick)s AND added_at_ms = %(at)s AND attempts_started = 0
   RETURNING id)
-UPDATE scheduler SET next_run_ms = %(score)s, iteration_count = iteration_count - 1
+UPDATE scheduler SET next_run_ms = %(score)s, iteration_count = iteration_count - %(counted)s
 FROM gone WHERE queue = %(queue)s AND scheduler_id = %(id)s RETURNING true
 
 -- name: requeue

@@ -27,14 +27,14 @@ def failed(context: QueueContext, finding: Finding, failures: Failed) -> Finding
     success = context.ticks.last_run(newest.schedule or "", succeeded=True) if kept.group else None
     if success and success.finished > last:
         details.append(f"It has succeeded since, {context.age(success.finished)} ago.")
-    is_removable = kept.kind != "stalled-past-limit" and not (newest.parent_key and kept.count == 1)
+    is_removable = kept.kind != "stalled-past-limit" and not context.queue.in_flows.issuperset(group.ids)
     return context.advised(
         finding,
         group.key,
         context.about(newest) | {"reason": kept.group and without_identifiers(newest.reason or "")},
         details=tuple(details),
-        repair=removal(context, kept, last) if is_removable else None,
         retry_group=retry_group(kept.kind, kept.group),
+        repair=removal(context, kept, last) if is_removable else None,
     )
 
 

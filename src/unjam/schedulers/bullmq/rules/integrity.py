@@ -73,7 +73,7 @@ def stranded_jobs(context: QueueContext) -> Iterator[Finding]:
                 else "The hashes are there, and no list or set of the queue refers to them.",
             ),
             evidence={"in_paused_list": in_paused, "started_before": begun},
-            repair=offers.requeue_stranded(context, records, subject, in_paused=in_paused),
+            repair=offers.requeue_stranded(context, records, name, in_paused=in_paused),
         )
 
 

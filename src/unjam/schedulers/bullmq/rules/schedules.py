@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from unjam.base.clock import from_ms, to_ms
+from unjam.base.errors import Refused
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed, non_empty
 from unjam.health.rules import Rules
@@ -43,7 +44,11 @@ def unarmed_schedules(context: QueueContext, rules: Rules[Any]) -> Iterator[Find
         details += non_empty(may_have_ended, DROPS_ITSELF if drops_itself else None)
         is_bulls = not context.is_bull and is_bulls_interval(member)
         details += non_empty(LEFT_BY_BULL if is_bulls else None)
-        repair = offers.arm_schedule(context, schedule)
+        try:
+            repair = offers.arm_schedule(context, schedule, may_have_ended=bool(may_have_ended))
+        except Refused as why_not:
+            repair = None
+            details += [] if context.is_bull else [f"unjam does not arm it: {why_not}."]
         step = "Take deduplication out of its template, and register it again." if drops_itself else RESTART
         step = REGISTER_ANEW if is_bulls else step
         yield context.finding(
@@ -64,7 +69,7 @@ def unarmed_schedules(context: QueueContext, rules: Rules[Any]) -> Iterator[Find
                 "missed_runs": missed,
                 "legacy": schedule.is_legacy,
             },
-            next_step="" if repair and repair.safety == "safe" and not drops_itself else step,
+            next_step="" if repair and repair.safety == "safe" else step,
             repair=repair,
         )
 

@@ -13,6 +13,7 @@ from unjam.schedulers.bullmq.redis.reader.discovery import name_of, server_of
 from unjam.schedulers.bullmq.redis.reader.events import read_events
 from unjam.schedulers.bullmq.redis.reader.failed import Counted, read_failed
 from unjam.schedulers.bullmq.redis.reader.flows import oldest_parents, stuck_parents
+from unjam.schedulers.bullmq.redis.reader.for_repairs import read_for_repairs
 from unjam.schedulers.bullmq.redis.reader.libraries import Libraries, libraries_in
 from unjam.schedulers.bullmq.redis.reader.live import read_fingerprint, read_header, read_live
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
@@ -84,6 +85,7 @@ class Reader:
                 hides=CENSUS_KINDS,
             )
         self.look_again(connection, readings, scan)
+        connection.run(read_for_repairs(reading.reader, reading.queue) for reading in readings)
 
         for reading in readings:
             if reading.queue.is_pro:

@@ -7,7 +7,7 @@ from unjam.schedulers.bullmq import targets
 from unjam.schedulers.bullmq.failures import group_of
 from unjam.schedulers.bullmq.keys import RUN_PREFIXES, V4_MARKER, State
 from unjam.schedulers.bullmq.record import parse_int
-from unjam.schedulers.bullmq.redis.repairs.queue import Argument, Queue
+from unjam.schedulers.bullmq.redis.repairs.queue import Argument, Queue, listing
 from unjam.schedulers.bullmq.redis.repairs.records import Record, as_arguments, bulk_has_changed, read_records
 from unjam.schedulers.bullmq.redis.repairs.write import MAX_IN_A_BATCH, Batch, Item, Write, in_batches
 from unjam.stores.redis.connection import pairs, raw, text
@@ -39,13 +39,17 @@ class RemoveRecord(Write):
 class ReleaseDedupKey(Write):
     script, undo_script = "release_dedup_key", "restore_dedup_key"
 
+    def arguments(self, item: Item) -> list[Argument]:
+        owner, *parked = item  # Release 0.1 archived the owner alone.
+        return [owner, *listing(parked)]
+
     def was_applied(self, about: str, item: Item) -> bool:
         return bool(self.queue.ask("GET", f"de:{about}") != item[0])
 
 
 def blocking_records(queue: Queue, target: targets.FreeIds) -> Iterator[Batch]:
     def judged(record: Record) -> Item:
-        if not record["fields"] or not record["states"]:
+        if not record["fields"]:
             return "it is no longer a finished job"
         times = map(parse_int, (record["fields"].get(b"finishedOn"), *record["states"].values()))
         return record if target.finished_on[text(record["id"])] in times else "it has run again since"
@@ -104,4 +108,5 @@ def dangling_ids(queue: Queue, target: targets.RemoveDanglingIds) -> Iterator[Ba
 
 def dedup_keys(queue: Queue, target: targets.ReleaseDedupKeys) -> Iterator[Batch]:
     for keys in in_batches(target.owners):
-        yield {key: [raw(target.owners[key])] for key in keys}
+        parked = queue.read_each("HGETALL", [queue.key(f"dn:{key}") for key in keys])
+        yield {key: [raw(target.owners[key]), *(fields or ())] for key, fields in zip(keys, parked, strict=True)}

@@ -11,7 +11,7 @@ from unjam.schedulers.bullmq.redis.repairs.fingerprint import IdsAddedSince
 from unjam.schedulers.bullmq.redis.repairs.queue import Argument, Queue, flat
 from unjam.schedulers.bullmq.redis.repairs.records import as_arguments, bulk_has_changed, read_records
 from unjam.schedulers.bullmq.redis.repairs.write import Batch, Item, Write
-from unjam.schedulers.bullmq.templates import due_times, extra_run_fields, has_template, tick_fields
+from unjam.schedulers.bullmq.templates import extra_run_fields, has_template, tick_fields
 from unjam.stores.redis.connection import raw, text
 
 QUEUED: tuple[State, ...] = ("delayed", "prioritized", "paused", "wait")
@@ -22,7 +22,8 @@ class Rearm(Write):
     script, undo_script = "rearm", "disarm"
 
     def arguments(self, item: Item) -> list[Argument]:
-        return [item["score"] or "", *flat(item["definition"]), item["due"], *flat(item["tick"])]
+        timing = [item.get("offset", 0), int(item.get("is_counted", True))]  # Release 0.1 archived neither.
+        return [item["score"] or "", *flat(item["definition"]), item["due"], *flat(item["tick"]), *timing]
 
     def was_applied(self, about: str, item: Item) -> bool:
         score, tick = parse_int(self.queue.ask("ZSCORE", "repeat", raw(about))) or 0, f"repeat:{about}:{item['due']}"
@@ -63,20 +64,25 @@ def next_tick(queue: Queue, target: targets.Rearm) -> Iterator[Batch]:
 
 
 def tick_to_arm(queue: Queue, target: targets.Rearm) -> Item:
-    definition, now = queue.hash(f"repeat:{target.member}"), queue.now()
-    if not has_template(definition):
-        return "it stores no template, so the application must add it again"
-    count, limit, end = (parse_int(definition.get(name)) for name in (b"ic", b"limit", b"endDate"))
-    for due in islice(due_times(definition, target.score, target.zone, now), MAX_TICKS_PASSED_OVER):
+    definition, now, arming = queue.hash(f"repeat:{target.member}"), queue.now(), target.arming
+    stored = {name.decode(errors="replace"): value.decode(errors="replace") for name, value in definition.items()}
+    if stored | ({"data": ""} if "data" in stored else {}) != target.definition:
+        return "the schedule has moved on"
+    for due in islice(arming.slots(now), MAX_TICKS_PASSED_OVER):
         tick = f"repeat:{target.member}:{due}"
         created, *ran = queue.ask("HMGET", tick, "timestamp", "processedOn", "finishedOn")
         is_ghost = not created and queue.ask("EXISTS", tick)
         if any(ran) or is_ghost or queue.places(tick, ("completed", "failed")):
             continue  # It was run ahead of its time.
-        if (end and due > end) or (limit and not created and (count or 0) >= limit):
-            return "the schedule has ended"
-        fields = {} if created else tick_fields(target.member, definition, due, now)
-        return {"score": target.score, "definition": definition, "due": due, "tick": fields}
+        options = arming.tick_options(target.member, due, now)
+        return {
+            "score": arming.last.score,
+            "definition": definition,
+            "due": due,
+            "tick": {} if created else tick_fields(target.member, definition, options, now),
+            "offset": arming.offset,
+            "is_counted": b"ic" in definition and not arming.last.is_lost,
+        }
     return "the schedule has no future tick that has not been run"
 
 

@@ -60,8 +60,10 @@ local function erase(record, already_left)
       if state ~= already_left then take_out(state, record.id, true) end
     end
   end
-  if record.dedup_key and call("GET", base .. record.dedup_key) == record.id then
-    call("UNLINK", base .. record.dedup_key)
+  -- A key with a parked payload is left to release_dedup_key, which archives both.
+  local key = record.dedup_key
+  if key and call("GET", base .. key) == record.id and not exists("dn:" .. key:sub(4)) then
+    call("UNLINK", base .. key)
   end
   if keys_removed > 0 then emit("removed", "jobId", record.id, "prev", last_state) end
 end

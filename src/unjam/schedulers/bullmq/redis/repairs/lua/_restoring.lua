@@ -3,7 +3,9 @@
 
 -- True after an undo that was cut short before the journal heard of it.
 local function is_restored(record)
-  return has_same_content(record) and record.scores[state_of(record.id, STATES, record.ends_only)] ~= nil
+  if not has_same_content(record) then return false end
+  local state = state_of(record.id, STATES, record.ends_only)
+  return record.scores[state] ~= nil or not (state or next(record.scores))
 end
 
 local function is_unused(record)

@@ -4,6 +4,7 @@
 -- Guarantee:  only while that tick is the schedule's current one and has not been started; may be run twice.
 
 local score, _, due, fields = take(), take_list(), take(), take_list()
+local _, is_counted = take(), take() == "1"
 local name = "repeat:" .. id
 local tick, is_new = name .. ":" .. due, #fields > 0
 local current, state = tonumber(call("ZSCORE", base .. "repeat", id)), state_of(tick, QUEUED)
@@ -21,7 +22,7 @@ take_out(state, tick)
 if score then call("ZADD", base .. "repeat", score, id) else call("ZREM", base .. "repeat", id) end
 if is_new then
   call("UNLINK", base .. tick, base .. tick .. ":logs")
-  call("HINCRBY", base .. name, "ic", -1)
+  if is_counted then call("HINCRBY", base .. name, "ic", -1) end
   emit("removed", "jobId", tick, "prev", state)
 end
 return DONE

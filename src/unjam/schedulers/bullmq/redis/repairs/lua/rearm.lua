@@ -1,12 +1,14 @@
 -- Arms the next tick of a job scheduler whose chain has broken.
 --
 -- Arguments:  the id is the member of `repeat`; its score as the scan saw it; a list of its definition's fields and
---             values; when the tick is due; a list of the tick's fields and values, empty if its hash exists.
+--             values; the time in the tick's id; a list of the tick's fields and values, empty if its hash exists; how
+--             long after that time it runs; 1 if it adds to the schedule's count, and does not replace a lost tick.
 -- Guarantee:  only while score and definition are unchanged and the tick of that score is not live. It overwrites no
 --             hash, and never queues a tick that has been started.
 -- Uses: _placing
 
 local score, definition, due, fields = take(), take_list(), take(), take_list()
+local offset, is_counted = tonumber(take()), take() == "1"
 local name = "repeat:" .. id
 local tick = name .. ":" .. due
 
@@ -23,9 +25,7 @@ end
 if is_new and state and state ~= "delayed" then return "the id of its next tick dangles in " .. state end
 
 call("ZADD", base .. "repeat", due, id)
-if is_new then
-  call("HINCRBY", base .. name, "ic", 1)
-  add_job(tick, fields)
-end
-if is_new or not state then delay_until(tick, tonumber(due)) end
+if is_new and is_counted then call("HINCRBY", base .. name, "ic", 1) end
+if is_new then add_job(tick, fields) end
+if is_new or not state then delay_until(tick, due + offset) end
 return DONE

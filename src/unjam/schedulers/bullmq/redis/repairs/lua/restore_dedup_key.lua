@@ -4,5 +4,8 @@
 -- Guarantee:  never takes the key from a newer job.
 
 local key, owner = base .. "de:" .. id, take()
+local parked, payload = base .. "dn:" .. id, take_list()
 call("SET", key, owner, "NX")
-return call("GET", key) == owner and DONE or "its id has been used again"
+if call("GET", key) ~= owner then return "its id has been used again" end
+if #payload > 0 and call("EXISTS", parked) == 0 then call("HSET", parked, unpack(payload)) end
+return DONE

@@ -1,0 +1,51 @@
+"""What only the repairs need to know of the faults that were found, so that none is offered in vain."""
+
+from unjam.schedulers.bullmq.keys import CHILDREN_KEYS, TICK_PREFIX
+from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
+from unjam.schedulers.bullmq.snapshot import Chain, QueueSnapshot
+from unjam.schedulers.bullmq.ticks import Ticks
+from unjam.stores.redis.connection import text
+from unjam.stores.redis.pipeline import Command
+
+MAX_FIELDS = 50
+
+
+async def read_for_repairs(reader: QueueReader, queue: QueueSnapshot) -> None:
+    failed = [text(i) for each in queue.failures if not (each.group and each.group.series) for i in each.ids]
+    finished = [*failed, *queue.blocking]
+    running = [job_id for job_id, states in queue.dangling.items() if "active" in states]
+    commands: list[tuple[set[str], str, Command]] = [
+        *((queue.in_flows, i, ("HEXISTS", reader.key(i), "parentKey")) for i in finished),
+        *((queue.in_flows, i, any_children(reader, i)) for i in finished),
+        *((queue.locked_dangling, i, ("EXISTS", reader.key(f"{i}:lock"))) for i in running),
+        *((queue.parked, key, ("EXISTS", reader.key(f"dn:{key}"))) for key in queue.stale_keys),
+    ]
+    for (found, about, _), reply in zip(commands, await reader.read([each[2] for each in commands]), strict=True):
+        if reply:
+            found.add(about)
+    if members := [member for member in queue.unarmed if not queue.schedules[member].is_legacy]:
+        await read_chains(reader, queue, members)
+
+
+def any_children(reader: QueueReader, job_id: str) -> Command:
+    return "EXISTS", *[reader.key(job_id + ending) for ending in CHILDREN_KEYS]
+
+
+async def read_chains(reader: QueueReader, queue: QueueSnapshot, members: list[str]) -> None:
+    """Payloads are not read."""
+    ticks, keys = Ticks(queue), [reader.key(TICK_PREFIX + member) for member in members]
+    names = [(fields or [])[:MAX_FIELDS] for fields in await reader.read([("HKEYS", key) for key in keys])]
+    commands: list[Command] = []
+    for member, key, fields in zip(members, keys, names, strict=True):
+        kept = (run.id for run in ticks.runs.get(member, ()) if run.is_kept and run.repeat)
+        pointed_at = f"{TICK_PREFIX}{member}:{queue.schedules[member].score}"
+        commands.append(("HMGET", key, "name", *(name if name != b"data" else "name" for name in fields)))
+        commands += (("HGET", reader.key(tick), "opts") for tick in (pointed_at, next(kept, pointed_at)))
+    replies = await reader.read(commands)
+    for member, fields, values, own, earlier in zip(members, names, *(replies[n::3] for n in range(3)), strict=True):
+        stored = {decoded(name): decoded(value) for name, value in zip(fields, (values or [])[1:], strict=False)}
+        queue.chains[member] = Chain(stored | ({"data": ""} if "data" in stored else {}), decoded(own or earlier))
+
+
+def decoded(value: bytes | None) -> str:
+    return (value or b"").decode(errors="replace")

@@ -9,12 +9,14 @@ import sys
 from contextlib import nullcontext
 from statistics import median
 
+from bench.hold import longest_wait
 from bench.measure import SLOWLOG, WrongAnswer, longest_command, measure, measure_scan, require
 from bench.shapes import SHAPES, node_script
 from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer
 
-COLUMNS = ("Store", "unjam", "Peak memory", "Longest command", "`getJobs`", "Its memory", "unjam is faster by")
+OUR_COLUMNS = ("Store", "unjam", "Peak memory", "Longest command", "Others wait")
+COLUMNS = (*OUR_COLUMNS, "`getJobs`", "Its memory", "unjam is faster by")
 OWN_MODULES = ("outage", "sql", "bullmq_postgres", "quartz", "repair", "rounds")
 # Staging a million jobs can outlast the default grace, and a backlog is not overdue for that.
 FLAGS = ("--grace", "1h")
@@ -46,6 +48,9 @@ def row(shape, size, repeats):
         cells = [*figures(ours), longest_command(server)]
         if shape.latency:
             cells[0] += f", {way_in.round_trips // repeats} round trips"
+        with longest_wait(server) as wait:  # In a scan of its own, since the watching slows it.
+            measure_scan(way_in.url, *FLAGS)
+        cells.append(f"{wait.ms} ms")
     if not peers:
         return [*cells, "", "", ""]
     ratio = median(run.seconds for run in peers) / median(run.seconds for run in ours)

@@ -79,6 +79,15 @@ class Play:
             if safety == "confirm":
                 assert not self.has_recovered_after("--apply"), "repaired without being named"
             assert self.has_recovered_after("--apply", *(also if safety == "confirm" else ()))
+        else:
+            self.make_all_that_is_offered(result.json()["findings"])
+
+    def make_all_that_is_offered(self, findings):
+        """It need not cure the scene, but no write may find its precondition missing."""
+        if kinds := {finding["kind"] for finding in findings if finding["repair"]}:
+            also = [word for kind in sorted(kinds) for word in ("--also", kind)]
+            repairs = self.run("fix", "--apply", *also).json()["repairs"]
+            assert not [each for each in repairs if each["outcome"] == "skipped" and not each["cured"]]
 
     def has_recovered_after(self, *flags):
         """No repair that was offered may be skipped, unless another has already made it needless."""

@@ -1,13 +1,15 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
 from tests.bullmq.snapshots import DAY, HOUR, MINUTE, NOW, a_queue, add_schedule, findings_on, verdict_on, verdicts
 from tests.support.cadences import cron
+from unjam.base.clock import from_ms, to_ms
 from unjam.cron import Cadence
 from unjam.schedulers.bullmq.failures import group_of
 from unjam.schedulers.bullmq.record import Record, Repeat
-from unjam.schedulers.bullmq.snapshot import Failures, Run
+from unjam.schedulers.bullmq.snapshot import Chain, Failures, Run
 
 
 @pytest.mark.parametrize(
@@ -23,7 +25,12 @@ from unjam.schedulers.bullmq.snapshot import Failures, Run
 )
 def test_arming_is_safe_only_when_no_guess_at_the_zone_is_needed(cadence, settings, safety):
     queue = a_queue()
-    add_schedule(queue, due=NOW - HOUR, cadence=cadence, armed=False, count=4)
+    queue.version = "bullmq:5.81.6"
+    due = to_ms(replace(cadence, zone=cadence.zone or settings.get("timezone")).next_after(from_ms(NOW - 2 * DAY)))
+    add_schedule(queue, due=due, cadence=cadence, armed=False, count=4)
+    stored = {"pattern": cadence.pattern, "tz": cadence.zone, "every": cadence.every and to_ms(cadence.every), "ic": 4}
+    definition = {name: str(value) for name, value in stored.items() if value}
+    queue.chains = dict.fromkeys(queue.schedules, Chain(definition, ""))
     (finding,) = findings_on(queue, **settings)
     assert (finding.kind, finding.severity, finding.repair.safety) == ("scheduler-not-armed", "critical", safety)
 

@@ -125,6 +125,19 @@ def mysql_url(mysql_server):
 
 
 @pytest.fixture
+def database_of(request, tmp_path, mysql_servers):
+    """Gives the URL of an empty database of a brand: "sqlite", "postgres", "mysql" or "mariadb"."""
+
+    def database(brand):
+        if brand in ("mysql", "mariadb"):
+            return databases.enter_context(mysql_servers(brand).database())
+        return request.getfixturevalue("postgres_url") if brand == "postgres" else f"sqlite:///{tmp_path}/app.db"
+
+    with ExitStack() as databases:
+        yield database
+
+
+@pytest.fixture
 def unjam(tmp_path):
     """The real command line, run in tmp_path: `unjam("scan", url, env={...}, input="...")`. See Unjam."""
     command = Unjam(tmp_path)

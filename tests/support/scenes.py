@@ -17,7 +17,7 @@ SCENES = CHECKOUT / "tests" / "scenes"
 RELEASES = ("bullmq4", "bullmq5old", "bullmq5", "bullmq6")
 DEFAULT_RELEASE = "bullmq5"
 BULL_RELEASES = ("bull3", "bull4")
-SYSTEMS = ("bullmq", "bull", "bullmq-postgres", "medusa", "cap", "tables", "quartz")
+SYSTEMS = ("bullmq", "bull", "bullmq-postgres", "medusa", "cap", "tables", "quartz", "celery")
 OLDER_CAP = ("cap/cds8-", "cap/cds9-")  # They run on PostgreSQL, where their row locks show.
 ON_TWO_STORES = ("celery/",)
 ANSWER_TIMEOUT = 90
@@ -169,7 +169,7 @@ def node(source, url="", release=DEFAULT_RELEASE, env=None, input=""):
 
 def scene_names(system):
     """Every scene in that folder of tests/scenes."""
-    files = (file for file in (SCENES / system).glob("*.*") if file.stem not in ("lib", "replay"))
+    files = (file for file in (SCENES / system).glob("*.*") if file.stem not in ("lib", "replay", "truth"))
     return sorted(f"{system}/{file.stem}" for file in files if file.suffix in (".mjs", ".json", ".py"))
 
 

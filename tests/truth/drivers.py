@@ -12,21 +12,25 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import unjam
-from tests.support.programs import CHECKOUT, node_binary
+from tests.support.programs import CHECKOUT, node_binary, python_of
 from tests.support.scenes import ANSWER_TIMEOUT, BULL_RELEASES, COMPILE_CACHE, RELEASES, SCENES
+from tests.support.servers import RedisServer
 from tests.truth.oracle import Period, Schedule, read_log
 
 
 @dataclass(frozen=True)
 class Driver:
-    script: str  # A file in tests/scenes/truth, or a Python module.
+    script: str  # A file in tests/scenes/truth, a Python file in another folder of scenes, or a Python module.
     store: Literal["redis", "sqlite", "postgres"]
     env: dict[str, str] = field(default_factory=dict)
+    has_broker: bool = False  # It also gets a Redis, beside its database.
 
     @property
     def command(self):
         if self.script.endswith(".mjs"):
             return [node_binary(), SCENES / "truth" / self.script]
+        if self.script.endswith(".py"):
+            return [python_of(self.script.partition("/")[0]), SCENES / self.script]
         return [sys.executable, "-m", self.script]
 
 
@@ -38,6 +42,8 @@ DRIVERS = {
     "cap-sqlite-log": Driver("cap.mjs", "sqlite", {"RUN_LOG": "1"}),
     "cap-postgres": Driver("cap.mjs", "postgres"),
     "cap-postgres-log": Driver("cap.mjs", "postgres", {"RUN_LOG": "1"}),
+    "celery-django": Driver("celery/truth.py", "postgres", {"SCHEDULER": "django"}, has_broker=True),
+    "celery-redbeat": Driver("celery/truth.py", "redis", {"SCHEDULER": "redbeat"}),
     "quartz": Driver("tests.truth.quartz_driver", "postgres"),
     "guard-sqlite": Driver("tests.truth.guard_driver", "sqlite"),
     "guard-postgres": Driver("tests.truth.guard_driver", "postgres"),
@@ -57,6 +63,8 @@ class Application:
         self._config = folder / f"{name}.toml"
         self.log.write_text("")
         env = {"TRUTH_SEED": f"{name} {seed}", "TRUTH_LOG": str(self.log), "TRUTH_PACE": pace}
+        self._broker = RedisServer() if DRIVERS[name].has_broker else None
+        env |= {"REDIS_URL": self._broker.url} if self._broker else {}
         with self._errors.open("w") as errors:
             self._process = subprocess.Popen(
                 DRIVERS[name].command,
@@ -74,7 +82,8 @@ class Application:
             self.stop()
             raise
         expect = [schedule.name for schedule in self.schedules if schedule.expect]
-        self._config.write_text(f"[sources.{name}]\nurl = {json.dumps(url)}\nexpect = {json.dumps(expect)}\n")
+        stores = f"urls = {json.dumps([url, self._broker.url])}" if self._broker else f"url = {json.dumps(url)}"
+        self._config.write_text(f"[sources.{name}]\n{stores}\nexpect = {json.dumps(expect)}\n")
 
     def _failure(self, what):
         return DriverFailed(f"{self.name} {what}; its stderr ends:\n{self._errors.read_text()[-3000:]}")
@@ -107,6 +116,8 @@ class Application:
             os.killpg(self._process.pid, signal.SIGKILL)
         with suppress(BrokenPipeError), self._process:
             pass
+        if self._broker:
+            self._broker.stop()
 
     def __enter__(self):
         return self

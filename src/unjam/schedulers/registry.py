@@ -6,6 +6,7 @@ from typing import Any
 from unjam.model.kinds import Catalogue
 from unjam.schedulers.bullmq import BULL, BULLMQ, BULLMQ_ON_POSTGRES
 from unjam.schedulers.cap import CAP
+from unjam.schedulers.celery import CELERY
 from unjam.schedulers.interface import Declaration
 from unjam.schedulers.plugins import Plugins, load_plugins, option_prefix
 from unjam.schedulers.quartz import QUARTZ
@@ -14,7 +15,7 @@ from unjam.settings.source import SourceTable
 from unjam.settings.table import Option
 
 # They are read in this order, so a log comes before the schedulers that use it.
-BUILT_IN = (BULLMQ, BULL, BULLMQ_ON_POSTGRES, RUN_LOGS, CAP, QUARTZ, GUARD)
+BUILT_IN = (BULLMQ, BULL, BULLMQ_ON_POSTGRES, RUN_LOGS, CAP, QUARTZ, GUARD, CELERY)
 
 
 @cache

@@ -1,0 +1,222 @@
+"""Reads the Redis broker. Messages carry no time of sending, so whatever may be stuck is watched for a moment."""
+
+import time
+from base64 import b64decode
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from unjam.base.clock import from_ms
+from unjam.schedulers.celery import BINDING
+from unjam.schedulers.celery.keys import as_object, each, json_object, json_of, one
+from unjam.schedulers.celery.snapshot import DEFAULT_QUEUE, Broker, Line, Lock, Message, Worker, digest
+from unjam.stores.redis.connection import Connection, raw, text
+from unjam.stores.redis.store import RedisStore
+from unjam.stores.sql.times import read_moment
+
+SEPARATOR = b"\x06\x16"
+# The default steps are 3, 6 and 9. An application that sets all ten often sets a colon too.
+PRIORITIES = (b"", *(mark + b"%d" % step for mark in (SEPARATOR, b":") for step in range(1, 10)))
+PIDBOX, EVENTS = b".pidbox", b"celeryev"
+PAGE, MAX_IN_A_LIST, MAX_BYTES = 250, 5000, 64 * 1024 * 1024
+PAUSE = 0.25
+SHORTEST_WATCH, LONGEST_WATCH = 2.5, 5.0  # A worker's heartbeat comes every two seconds.
+
+
+def body_of(envelope: dict[str, Any]) -> Any:
+    """None unless it is plain JSON."""
+    with suppress(ValueError, TypeError, KeyError):
+        if envelope["content-type"] == "application/json":
+            return json_of(b64decode(envelope["body"]))
+    return None
+
+
+def message_of(envelope: dict[str, Any], queue: str, since: datetime, tag: str | None = None) -> Message:
+    headers, properties = as_object(envelope.get("headers")), as_object(envelope.get("properties"))
+    task, name = headers.get("task"), headers.get("periodic_task_name") or properties.get("periodic_task_name")
+    body = None if name or not task else body_of(envelope)
+    return Message(
+        id=str(headers.get("id") or properties.get("correlation_id") or properties.get("delivery_tag")),
+        queue=queue,
+        task=task and str(task),
+        name=name and str(name),
+        call=digest(str(task), *body[:2]) if isinstance(body, list) and body[1:] else None,
+        is_tick=bool(name or headers.get("celery_beat_task")) and not headers.get("retries"),
+        eta=read_moment(headers.get("eta")),
+        since=since,
+        tag=tag,
+    )
+
+
+def queue_of(routes: Sequence[bytes], routing_key: str) -> str | None:
+    """`routes` are the members of an exchange's binding. The default exchange has none, and routes by name."""
+    bound = {parts[-1] for route in routes if (parts := route.split(SEPARATOR))[0] == raw(routing_key)}
+    return text(bound.pop()) if len(bound) == 1 else None if routes else routing_key
+
+
+def routing_key_of(route: bytes) -> str:
+    """`*` for a topic's pattern."""
+    key, _, rest = route.partition(SEPARATOR)
+    return text(key) if rest.startswith(SEPARATOR) else "*"
+
+
+class Heartbeats:
+    """Listens to what workers publish anyway, on a connection of its own."""
+
+    def __init__(self, redis: Connection) -> None:
+        self.redis, self.node = redis, redis.nodes[0]
+        (reply,) = redis.call(("PSUBSCRIBE", f"*/{redis.database}.celeryev/worker.heartbeat"), optional=True)
+        self.heard: dict[str, int] | None = {} if isinstance(reply, list) else None
+
+    def catch_up(self) -> None:
+        request = self.heard is not None and self.redis.pipeline.ask(self.node, [("PING",)], optional=True)
+        while request and self.heard is not None:
+            self.redis.run(())
+            (reply,) = request.result()
+            if not isinstance(reply, list) or reply[0] != b"pmessage":
+                return
+            beat = as_object(body_of(json_object(reply[3])))
+            if isinstance(name := beat.get("hostname"), str) and isinstance(active := beat.get("active"), int):
+                self.heard[name] = max(active, self.heard.get(name, 0))
+            request = self.redis.pipeline.ask_packed(self.node, b"", 1, True)
+
+
+class BrokerReader:
+    """`first_seen` is a watcher's memory of when each waiting message was first seen, and is brought up to date."""
+
+    def __init__(self, redis: Connection, store: RedisStore, first_seen: dict[str, datetime]) -> None:
+        self.redis, self.store, self.first_seen = redis, store, first_seen
+        self.bytes_read = 0
+        self.is_whole, self.is_deaf = True, False
+        self.waiting: set[str] = set()  # The connections that were seen to wait for work.
+
+    def now(self) -> datetime:
+        return from_ms(self.store.server.now())
+
+    def read(
+        self, signs: Sequence[bytes], queues: set[str], locks: list[Lock], grace: timedelta, *, must_listen: bool
+    ) -> tuple[Broker | None, list[Lock]]:
+        """Also gives those of the locks that stayed. `queues` are the ones that schedules name."""
+        redis, marker = self.redis, raw(BINDING)
+        prefixes = {key.partition(marker)[0] for key in signs if marker in key} or {b""}
+        known = (*signs, *(self.store.keys.all or () if prefixes - {b""} else ()))
+        keys = sorted({key for key in known if marker in key and PIDBOX + b"." not in key})
+        bindings = dict(zip(keys, each(redis, (("SMEMBERS", key) for key in keys)), strict=True))
+        bindings = {key: members for key, members in bindings.items() if members}
+        workers = self._workers()
+        if not bindings and not workers:
+            return None, locks
+
+        routes = {key: members for key, members in bindings.items() if not key.endswith((PIDBOX, EVENTS))}
+        lines = {(prefix, raw(name)) for prefix in prefixes for name in {DEFAULT_QUEUE, *queues}}
+        lines |= {(key.partition(marker)[0], route.split(SEPARATOR)[-1]) for key in routes for route in routes[key]}
+        heads = self._heads([prefix + name + priority for prefix, name in lines for priority in PRIORITIES])
+        started = self.now()
+        is_holding = any(started - max(m.since, m.eta or m.since) > grace for m in self._unacked(prefixes, bindings))
+
+        still = dict(heads)
+
+        def is_in_doubt() -> bool:
+            nonlocal still, locks, workers
+            workers = self._workers()
+            still = {key: head for key, head in self._heads(list(still)).items() if head == still[key]}
+            values = each(redis, (("GET", raw(lock.key)) for lock in locks))
+            locks = [lock for lock, value in zip(locks, values, strict=True) if value == raw(lock.value)]
+            return bool(still or locks or is_holding or must_listen)
+
+        heard = None
+        if heads or locks or is_holding or must_listen:
+            heard = self._watch(is_in_doubt, lambda: len(workers or ()))
+        messages, read_lines = [], []
+        for prefix, name in sorted(lines):
+            lists = [key for priority in PRIORITIES if (key := prefix + name + priority) in heads]
+            line, found = self._line(prefix, name, lists, still, started)
+            read_lines.append(line)
+            messages += found
+        # Read last, so that a message that has just left a list is not missed.
+        messages += self._unacked(prefixes, bindings)
+        self.first_seen.clear()
+        self.first_seen.update((message.id, message.since) for message in messages if message.tag is None)
+        boxes = (box for key, members in bindings.items() if key.endswith(b".celery" + PIDBOX) for box in members)
+        return Broker(
+            lines=read_lines,
+            messages=messages,
+            routes={text(key.partition(marker)[2]): list(map(routing_key_of, routes[key])) for key in routes},
+            workers=workers,
+            heartbeats=heard,
+            worker_names=tuple(
+                text(box.split(SEPARATOR)[-1]).removesuffix(".celery.pidbox") for box in sorted(boxes) if b"@" in box
+            ),
+            is_whole=self.is_whole,
+        ), locks
+
+    def _watch(self, is_in_doubt: Callable[[], bool], workers: Callable[[], int]) -> dict[str, int] | None:
+        """Ends as soon as all has moved. Gives the heartbeats if it listened for long enough."""
+        with Connection(self.store.url) as listener:
+            heartbeats, started = Heartbeats(listener), time.monotonic()
+            self.is_deaf = heartbeats.heard is None
+            while True:
+                time.sleep(PAUSE)
+                if not is_in_doubt():
+                    return None
+                heartbeats.catch_up()
+                is_awaited = heartbeats.heard is not None and len(heartbeats.heard) < workers()
+                if time.monotonic() - started >= (LONGEST_WATCH if is_awaited else SHORTEST_WATCH):
+                    return heartbeats.heard
+
+    def _heads(self, keys: list[bytes]) -> dict[bytes, int]:
+        """A hash of each list's oldest message."""
+        oldest = zip(keys, each(self.redis, (("LINDEX", key, -1) for key in keys)), strict=True)
+        return {key: hash(head) for key, head in oldest if head and b'"delivery_tag"' in head}
+
+    def _workers(self) -> list[Worker] | None:
+        if self.store.server.clients is None:
+            return None
+        (listing,), now, workers = self.redis.call(("CLIENT", "LIST")), self.now(), []
+        for line in text(listing).splitlines():
+            client = dict(word.split("=", 1) for word in line.split(" ") if "=" in word)
+            if client.get("cmd") == "brpop" and int(client["db"]) == self.redis.database:
+                if "b" in client["flags"]:
+                    self.waiting.add(client["id"])
+                connected, asked = (now - timedelta(seconds=int(client[name])) for name in ("age", "idle"))
+                workers.append(Worker(connected=connected, full_since=None if client["id"] in self.waiting else asked))
+        return workers
+
+    def _line(
+        self, prefix: bytes, name: bytes, lists: list[bytes], still: dict[bytes, int], seen: datetime
+    ) -> tuple[Line, list[Message]]:
+        key, length, messages = text(prefix + name), 0, {}
+        for list_key in lists:
+            size, read = one(self.redis, "LLEN", list_key) or 0, 0
+            while read < min(size, MAX_IN_A_LIST) and self.bytes_read < MAX_BYTES:
+                # The first page is small, since messages may be large.
+                count = PAGE if read else PAGE // 10
+                for stored in reversed(one(self.redis, "LRANGE", list_key, -read - count, -read - 1) or ()):
+                    self.bytes_read += len(stored)
+                    message = message_of(json_object(stored), key, seen)
+                    since = self.first_seen.get(message.id, seen)
+                    messages[message.id] = replace(message, since=since, is_moving=list_key not in still)
+                read += count
+            length += size
+            self.is_whole &= read >= size and (list_key in still or size <= PAGE // 10)
+        has_moved = any(list_key not in still for list_key in lists)
+        return Line(key=key, prefix=text(prefix), length=length, has_moved=has_moved), list(messages.values())
+
+    def _unacked(self, prefixes: set[bytes], bindings: dict[bytes, list[bytes]]) -> Iterator[Message]:
+        for prefix in sorted(prefixes):
+            yield from self._unacked_under(prefix, bindings)
+
+    def _unacked_under(self, prefix: bytes, bindings: dict[bytes, list[bytes]]) -> Iterator[Message]:
+        """Those that were taken first."""
+        flat = one(self.redis, "ZRANGE", prefix + b"unacked_index", 0, MAX_IN_A_LIST, "WITHSCORES") or []
+        self.is_whole &= len(flat) <= 2 * MAX_IN_A_LIST
+        stored = each(self.redis, (("HGET", prefix + b"unacked", tag) for tag in flat[::2]))
+        for tag, score, value in zip(flat[::2], flat[1::2], stored, strict=True):
+            match json_of(value):
+                case [dict() as envelope, str() as exchange, str() as routing_key]:
+                    routes = bindings.get(prefix + raw(BINDING + exchange), []) if exchange else []
+                    queue = text(prefix) + (queue_of(routes, routing_key) or routing_key)
+                    yield message_of(envelope, queue, from_ms(int(float(score) * 1000)), text(tag))

@@ -1,0 +1,282 @@
+"""Turns what was read of a Celery application into the facts that the core judges."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from unjam.base.clock import earliest, is_later, latest
+from unjam.base.grouping import grouped
+from unjam.base.text import listed
+from unjam.cron import Cadence
+from unjam.health.limits import plain_limit
+from unjam.model.facts import (
+    NO_LAG,
+    ActiveRun,
+    DueWork,
+    Expected,
+    Facts,
+    FailureGroup,
+    Gap,
+    Queue,
+    RunHistory,
+    Schedule,
+)
+from unjam.model.report import MAX_IDS
+from unjam.schedulers.celery.snapshot import LOOP, Broker, Entry, Line, Message, Result, Snapshot, original_name
+from unjam.settings.source import Source
+
+ROUTED = ""  # The queue of a schedule whose routes are not stored.
+FULL_WORKER = "full worker"  # The id of the run that keeps one from asking for work.
+SOME_TASK = "a task"
+LONGEST_WAIT_MINUTES = 366 * 24 * 60
+
+
+class Application:
+    """Ties messages and results to schedules."""
+
+    def __init__(self, snapshot: Snapshot, source: Source) -> None:
+        self.snapshot, self.source, self.now = snapshot, source, snapshot.now
+        self.broker = snapshot.broker or Broker()
+        names = {entry.name for entry in snapshot.entries}
+        copies = [e for e in snapshot.entries if e.name != original_name(e.name) and original_name(e.name) in names]
+        self.extra_runs = Counter(original_name(copy.key) for copy in copies if copy.is_on and not copy.last_sent)
+        copy_keys = {copy.key for copy in copies}
+        self.entries = {entry.key: entry for entry in snapshot.entries if entry.key not in copy_keys}
+        self.beats = {beat.prefix: beat for beat in snapshot.beats}
+        self._by_name = {entry.name: entry for entry in self.entries.values()}
+        self._by_call = grouped(self.entries.values(), lambda entry: entry.call)
+        self.by_task = grouped(self.entries.values(), lambda entry: entry.task)
+
+    def entry_of(self, message: Message) -> Entry | None:
+        if message.name:
+            return self._by_name.get(original_name(message.name))
+        alike = self._by_call.get(message.call or "?", [])
+        return alike[0] if len(alike) == 1 else None
+
+    def entries_of(self, result: Result) -> list[Entry]:
+        """A result that names only its task may be that of a call from elsewhere, so it proves only a success."""
+        if result.is_unregistered:
+            return self.by_task.get(result.task or "", [])
+        if result.name:
+            return [self._by_name[result.name]] if result.name in self._by_name else []
+        if result.call:
+            return self._by_call.get(result.call, [])
+        same_task = self.by_task.get(result.task or "", [])
+        if len(same_task) != 1:
+            return []
+        return same_task if not result.error or same_task[0].prefix is not None else []
+
+    @cached_property
+    def results(self) -> dict[str, list[Result]]:
+        """By entry, newest first, back to the last success."""
+        found: dict[str, list[Result]] = {}
+        for result in self.snapshot.results:
+            for entry in self.entries_of(result):
+                own = found.setdefault(entry.key, [])
+                if not own or own[-1].error:
+                    own.append(result)
+        return found
+
+    @cached_property
+    def messages(self) -> dict[str | None, list[Message]]:
+        """By entry."""
+        return grouped(self.broker.messages, lambda message: key_of(self.entry_of(message)))
+
+    def last_success(self, entry: Entry) -> datetime | None:
+        return next((result.at for result in self.results.get(entry.key, ())[-1:] if not result.error), None)
+
+    def failures(self, entry: Entry) -> list[Result]:
+        """Its latest runs that failed. Where successes are not kept, a tick without a failure was one."""
+        failed = [result for result in self.results.get(entry.key, ()) if result.error]
+        if self.last_success(entry) or not entry.cadence:
+            return failed
+        slack = self.source.grace_for(entry.name) + LOOP
+        for count, (result, later) in enumerate(zip(failed, [self.now, *(r.at for r in failed)], strict=False)):
+            if is_later(later - slack, entry.cadence.next_after(result.at) or later):
+                return failed[:count]
+        return failed
+
+    def unanswered_since(self, entry: Entry) -> datetime | None:
+        """The oldest tick that beat has sent since the last success. Before an edit or a boot, none is counted."""
+        success = self.last_success(entry)
+        if not (entry.is_on and success and is_later(entry.last_sent, success + self.source.grace_for(entry.name))):
+            return None
+        start = latest(success, self.beats[entry.prefix].changed) or success
+        return earliest(entry.last_sent, entry.cadence.next_after(start) if entry.cadence else None)
+
+    def first_sent(self, entry: Entry, messages: Sequence[Message]) -> datetime | None:
+        """The latest at which the oldest of these can have been sent: n ticks span n - 1 periods."""
+        ticks = sum(message.is_tick and message.name in (None, entry.name) for message in messages)
+        if not ticks or entry.cadence is None:
+            return None
+        is_recorded = entry.last_sent and (entry.prefix is not None or is_later(entry.due, self.now))
+        return earlier_tick(entry.cadence, entry.last_sent if is_recorded and entry.last_sent else self.now, ticks - 1)
+
+    def work_in(self, line: Line, messages: Sequence[Message]) -> Iterator[DueWork]:
+        """`messages` wait in it."""
+        due = (message for message in messages if not is_later(message.eta, self.now))
+        for (entry, job), same in grouped(due, lambda m: (e := self.entry_of(m), e.name if e else job_of(m))).items():
+            seen = min(latest(message.since, message.eta) or message.since for message in same)
+            since = earliest(seen, self.first_sent(entry, same) if entry else None) or seen
+            yield DueWork(id=same[0].id, job=job, schedule=key_of(entry), since=since, count=len(same))
+
+    def is_abandoned(self, message: Message) -> bool:
+        """A worker may also hold a message back for a rate limit, so idle workers prove it only if one has gone."""
+        broker = self.broker
+        if not broker.sees_every_worker:
+            return False
+        is_newer = [worker.connected - timedelta(seconds=1) > message.since for worker in broker.workers or ()]
+        has_one_gone = any(is_newer) or not set(broker.worker_names) <= set(broker.heartbeats or ())
+        return all(is_newer) or (broker.is_idle and has_one_gone)
+
+    @cached_property
+    def full_since(self) -> datetime | None:
+        """Since when the workers that ask for no work have been full. Their queues cannot be known."""
+        broker = self.broker
+        if broker.sees_every_worker:
+            return latest(*(worker.full_since for worker in broker.workers or ()))
+        taken = latest(*(message.since for message in broker.messages if message.tag))
+        return taken or (self.now if any((broker.heartbeats or {}).values()) else None)
+
+    @cached_property
+    def queues(self) -> dict[str, tuple[Queue, list[ActiveRun]]]:
+        by_line = grouped(self.broker.messages, lambda message: message.queue)
+        lines = {key: Line(key=key) for key in by_line} | {line.key: line for line in self.broker.lines}
+        return {key: self._queue(line, by_line.get(key, [])) for key, line in lines.items()}
+
+    def _queue(self, line: Line, messages: Sequence[Message]) -> tuple[Queue, list[ActiveRun]]:
+        waiting = [message for message in messages if message.tag is None]
+        is_still = bool(waiting) and not line.has_moved
+        runs = []
+        if is_still and self.full_since:
+            runs = [ActiveRun(id=FULL_WORKER, job=SOME_TASK, queue=line.key, started=self.full_since, owner="alive")]
+        for message in (m for m in messages if m.tag and not is_later(m.eta, self.now)):
+            entry, is_lost = self.entry_of(message), self.is_abandoned(message)
+            if is_lost or not (is_still and self.full_since):
+                run = ActiveRun(
+                    id=message.id,
+                    job=entry.name if entry else job_of(message),
+                    schedule=key_of(entry),
+                    queue=line.key,
+                    started=latest(message.since, message.eta) or message.since,
+                    is_start_exact=False,
+                    owner="dead" if is_lost else "unknown",
+                )
+                runs.append(run)
+        has_no_worker = is_still and self.broker.sees_every_worker and not self.full_since
+        queue = Queue(
+            key=line.key,
+            name=line.key.removeprefix(line.prefix),
+            due=list(self.work_in(line, waiting)),
+            unread=max(line.length - len(waiting), 0),
+            has_no_worker=has_no_worker,
+            last_moved=self.now if line.has_moved else None,
+        )
+        # What a worker has taken says nothing for a list that no worker asks for.
+        return queue, [run for run in runs if run.owner == "dead" or not has_no_worker]
+
+    @cached_property
+    def waiting(self) -> dict[str | None, tuple[Queue, DueWork]]:
+        """By entry, the ticks that wait in a list that stands still."""
+        still = {key for key, messages in self.messages.items() if any(not (m.tag or m.is_moving) for m in messages)}
+        return {w.schedule: (queue, w) for queue, _ in self.queues.values() for w in queue.due if w.schedule in still}
+
+    def schedule(self, entry: Entry) -> Schedule:
+        success, failed = self.last_success(entry), self.failures(entry)
+        queue, work = self.waiting.get(entry.key, (None, None))
+        history = RunHistory(
+            keeps="outcomes" if success or failed else "starts",
+            owed_since=self.unanswered_since(entry) or (failed[-1].at if failed else None),
+            last_start=None if work else entry.last_sent,
+            last_success=success,
+            last_error=failed[0].error if failed else None,
+            last_error_at=failed[0].at if failed else None,
+            failure_streak=len(failed),
+        )
+        # Only beat's own record is late. A result or a waiting message is not.
+        shown_since = earliest(history.owed_since, work.since if work else None)
+        return Schedule(
+            key=entry.key,
+            name=entry.name,
+            queue=queue.key if queue else entry.queue or ROUTED,
+            cadence=entry.cadence,
+            state="broken" if entry.flaw else "active" if entry.is_on else "ended",
+            next_due=earliest(entry.due, work.since if work else None),
+            is_new=entry.last_sent is None and is_later(entry.due, self.now),
+            extra_runs=self.extra_runs[entry.key],
+            lag=NO_LAG if shown_since and not is_later(shown_since, entry.due or self.now) else entry.lag,
+            history=history,
+            is_permanent=entry.prefix is None and entry.cadence is not None,
+            can_run_now=entry.flaw not in ("arguments", "unsendable", "fatal"),
+        )
+
+    def unseen_run(self, entry: Entry) -> Iterator[ActiveRun]:
+        """A running task is in no key. So a tick without a result may be running, unless all workers are idle."""
+        since = self.unanswered_since(entry)
+        if since and not (self.broker.is_idle or entry.key in self.waiting or self.failures(entry)):
+            grace, limit = self.source.grace_for(entry.name), plain_limit(self.source, entry.name)
+            if grace < self.now - since <= limit - LOOP:
+                yield ActiveRun(
+                    id="unseen", job=entry.name, schedule=entry.key, started=since, owner="unknown", holds="record"
+                )
+
+    def failure_group(self, entry: Entry) -> Iterator[FailureGroup]:
+        if entry.is_on and (failed := self.failures(entry)):
+            yield FailureGroup(
+                key=entry.key,
+                kind="task-not-registered" if failed[0].is_unregistered else "exhausted-retries",
+                job=entry.name,
+                schedule=entry.key,
+                queue=entry.queue,
+                count=len(failed),
+                ids=tuple(result.id for result in failed[:MAX_IDS]),
+                since=failed[-1].at,
+                last=failed[0].at,
+                reason=failed[0].error,
+            )
+
+
+def key_of(entry: Entry | None) -> str | None:
+    return entry.key if entry else None
+
+
+def job_of(message: Message) -> str:
+    return original_name(message.name) if message.name else message.task or SOME_TASK
+
+
+def earlier_tick(cadence: Cadence, tick: datetime, steps: int) -> datetime:
+    """The tick that came so many before, to the minute and never too early."""
+    if cadence.every or not steps:
+        return tick - min(steps * (cadence.every or timedelta(0)), timedelta(minutes=LONGEST_WAIT_MINUTES))
+
+    def reaches(minutes: int) -> bool:  # The count includes its starting point.
+        return (cadence.count_due(tick - timedelta(minutes=minutes), tick) or 0) > steps + 1
+
+    return tick - timedelta(minutes=max(bisect_left(range(LONGEST_WAIT_MINUTES), True, key=reaches) - 1, 0))
+
+
+def facts_of(snapshot: Snapshot, source: Source, checked: list[str], gaps: list[Gap]) -> Facts[Snapshot]:
+    application = Application(snapshot, source)
+    entries = list(application.entries.values())
+    schedules = list(map(application.schedule, entries))
+    queues = {s.queue or ROUTED: Queue(key=s.queue or ROUTED, name=s.queue or None) for s in schedules}
+    queues |= {key: queue for key, (queue, _) in application.queues.items()}
+    if untimed := [e.name for e in entries if e.is_on and not (e.flaw or e.due)]:
+        gaps = [*gaps, Gap(f"The due times of {listed(untimed, 5)}: solar and rrule schedules are not worked out.")]
+    lost = [(beat.prefix or "", name) for beat in snapshot.beats for name in beat.lost]
+    return Facts(
+        now=snapshot.now,
+        checked=checked,
+        schedules=schedules,
+        runs=[
+            *(run for _, runs in application.queues.values() for run in runs),
+            *(run for entry in entries for run in application.unseen_run(entry)),
+        ],
+        queues=list(queues.values()),
+        failures=[group for entry in entries for group in application.failure_group(entry)],
+        expected=[Expected(schedule=Schedule(key=p + name, name=name), known_from=f"{p}:statics") for p, name in lost],
+        not_checked=gaps,
+        extra=snapshot,
+    )

@@ -1,0 +1,188 @@
+"""Reads one application from the stores that answer, and says what they cannot show."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, tzinfo
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from unjam.base.clock import from_ms, utcnow
+from unjam.base.errors import UnjamError
+from unjam.base.text import counted
+from unjam.cron.zones import read_zone
+from unjam.model.facts import Facts, Gap
+from unjam.schedulers.celery import RESULTS, TASKS, USE_TZ
+from unjam.schedulers.celery.broker import MAX_IN_A_LIST, BrokerReader
+from unjam.schedulers.celery.facts import Application, facts_of
+from unjam.schedulers.celery.locks import SINGLETON, read_locks
+from unjam.schedulers.celery.redbeat import RedBeatReader, prefixes_in
+from unjam.schedulers.celery.results import RESULT_KEY, results_in, stored_results
+from unjam.schedulers.celery.snapshot import DEFAULT_QUEUE, Beat, Broker, Entry, Lock, Result, Snapshot
+from unjam.settings.source import Source
+from unjam.stores.redis.connection import Connection, raw
+from unjam.stores.redis.store import SMALL_STORE_KEYS, RedisStore
+
+if TYPE_CHECKING:
+    from unjam.stores.sql.store import SqlStore
+
+BROKER_KINDS = ("no-worker", "pending-too-long", "stuck-active", "abandoned-active", "stale-lock")
+NO_BROKER = Gap(
+    "Celery's queues, workers and task locks: no Redis broker was seen. If it is one, give its URL too.",
+    hides_kinds=BROKER_KINDS,
+)
+NO_SCHEDULES = Gap(
+    "Celery's schedules: none is stored here. Give the database of django-celery-beat too, or RedBeat's Redis. "
+    "Beat's default scheduler keeps a local file, which unjam cannot see.",
+    hides_schedules=True,
+)
+NO_RESULTS = Gap(
+    "Whether Celery's ticks succeed: no result here names its task (result_extended), so a tick that was sent counts."
+)
+LOCAL_TIMES = (
+    "django-celery-beat's times lie in the future, so they are probably local (USE_TZ = False): "
+    "set use_tz = false and timezone for this source in unjam.toml"
+)
+
+
+def zone_of(source: Source) -> tzinfo:
+    """Of the times that a database stores without one."""
+    if source.option(USE_TZ) is not False:
+        return UTC
+    if source.timezone is None:
+        raise UnjamError("use_tz = false needs timezone, as in Django's TIME_ZONE")
+    return read_zone(source.timezone)
+
+
+class Memory:
+    """What a watcher keeps from round to round."""
+
+    def __init__(self) -> None:
+        self.first_seen: dict[str, datetime] = {}
+        self.entry_keys: dict[bytes, list[bytes]] = {}
+
+
+class Reader:
+    def __init__(self, source: Source, memory: Memory, *, is_watching: bool) -> None:
+        self.source, self.memory, self.is_watching = source, memory, is_watching
+        self.now = utcnow()
+        self.entries: list[Entry] = []
+        self.beats: list[Beat] = []
+        self.results: list[Result] = []
+        self.locks: list[Lock] = []
+        self.broker: Broker | None = None
+        self.arguments: dict[str, list[Any]] = {}
+        self.checked: list[str] = []
+        self.gaps: list[Gap] = []
+
+    def read(self, database: "SqlStore | None", redis: RedisStore | None) -> Facts[Snapshot] | None:
+        if database:
+            self._read_tables(database)
+        if redis:
+            with redis.reading() as connection:
+                self._read_keys(redis, connection)
+                self._place_locks(database, connection)
+        if not self.checked:
+            return None
+        self.gaps += [] if self.broker else [NO_BROKER]
+        self.gaps += [NO_SCHEDULES] if not self.beats else [] if self.results or not self.entries else [NO_RESULTS]
+        facts = facts_of(self._snapshot(), self.source, self.checked, self.gaps)
+        return replace(facts, memory=redis.server.memory) if redis and self.broker else facts
+
+    def _snapshot(self) -> Snapshot:
+        wanted, broker = self.source.queues, self.broker
+        entries = [e for e in self.entries if not wanted or (e.queue or DEFAULT_QUEUE) in wanted]
+        if wanted and broker:
+            lines = [line for line in broker.lines if line.key.removeprefix(line.prefix) in wanted]
+            kept = [message for message in broker.messages if any(line.key == message.queue for line in lines)]
+            broker = replace(broker, lines=lines, messages=kept, is_whole=broker.is_whole and kept == broker.messages)
+        keys = {entry.key for entry in entries}
+        return Snapshot(
+            now=self.now,
+            entries=entries,
+            beats=self.beats,
+            results=sorted(self.results, key=lambda result: result.at, reverse=True),
+            broker=broker,
+            locks=[lock for lock in self.locks if lock.entry in keys],
+            is_watching=self.is_watching,
+        )
+
+    def _read_tables(self, store: "SqlStore") -> None:
+        from unjam.schedulers.celery.result_table import MAX_FAILURES, ResultTable
+        from unjam.schedulers.celery.rows import RowReader
+        from unjam.stores.sql.database import now_of
+
+        with store.reading() as connection:
+            self.now, zone = now_of(connection), zone_of(self.source)
+            if tasks := store.catalog.named(TASKS):
+                reader = RowReader(connection, store.catalog, self.now, zone)
+                if (found := reader.read(tasks)) is None:
+                    raise UnjamError(LOCAL_TIMES)
+                self.entries, self.beats, self.arguments = found[0], [found[1]], reader.arguments
+                self.checked.append(tasks.name)
+        try:
+            with store.reading() as connection:
+                if table := store.catalog.named(RESULTS):
+                    results = ResultTable(connection, table, zone)
+                    failures = list(results.failures())
+                    self.results = [*results.successes(), *(f for f in failures if f.name or f.task)]
+                    self.checked.append(table.name)
+                    if len(failures) >= MAX_FAILURES:
+                        self.gaps.append(Gap(f"Celery's failures beyond the newest {MAX_FAILURES:,}."))
+        except UnjamError as error:
+            self.gaps.append(Gap(f"Celery's results: {error}.", hides_kinds=("exhausted-retries",)))
+
+    def _read_keys(self, store: RedisStore, redis: Connection) -> None:
+        signs, now = list(store.keys.signs), from_ms(store.server.now())
+        prefixes = prefixes_in(redis, signs)
+        for prefix in prefixes:
+            if store.keys.all is not None:
+                inner = tuple(other for other in prefixes if other != prefix and other.startswith(prefix))
+                keys = (key for keys in (signs, store.keys.all) for key in keys if key.startswith(prefix))
+                self.memory.entry_keys[prefix] = [key for key in keys if not key.startswith(inner)]
+            reader = RedBeatReader(redis, prefix, now)
+            entries, beat = reader.read(self.memory.entry_keys.get(prefix, ()))
+            if entries or beat.lost:
+                self.entries += entries
+                self.beats.append(beat)
+                self.arguments |= reader.arguments
+                self.checked.append(f"RedBeat ({beat.prefix})")
+        if self.entries and store.server.keys <= SMALL_STORE_KEYS:
+            keys = (key for key in store.keys.all or () if RESULT_KEY in key)
+            self.results += (result for result in results_in(stored_results(redis, keys)) if result.task)
+
+        broker, grace = BrokerReader(redis, store, self.memory.first_seen), self.source.shortest_grace
+        application = Application(self._snapshot(), self.source)
+        self.broker, self.locks = broker.read(
+            signs,
+            {entry.queue for entry in self.entries if entry.queue},
+            read_locks(redis, signs, list(application.entries.values()), self.arguments),
+            grace,
+            must_listen=any(run for entry in application.entries.values() for run in application.unseen_run(entry)),
+        )
+        self.now = broker.now()
+        if self.broker:
+            self.checked.append(counted(len(self.broker.lines), "Celery queue"))
+            if not self.broker.is_whole and any(line.length > MAX_IN_A_LIST for line in self.broker.lines):
+                self.gaps.append(Gap(f"Celery's messages beyond the oldest {MAX_IN_A_LIST:,} of a list."))
+            if broker.is_deaf:
+                sentence = "Whether Celery's workers are idle: their heartbeats are denied (grant +psubscribe and &*)."
+                self.gaps.append(Gap(sentence, hides_kinds=("stale-lock",)))
+
+    def _place_locks(self, database: "SqlStore | None", redis: Connection) -> None:
+        """A singleton's lock holds its run's id, whose result may show that it is over, and whose it is."""
+        ids = [lock.value for lock in self.locks if lock.key.startswith(SINGLETON)]
+        ended = {result.id: result for result in self._failures(database, redis, ids)}
+        application = Application(self._snapshot(), self.source) if ended else None
+        for place, lock in enumerate(self.locks):
+            if application and (result := ended.get(lock.value)):
+                owner = lock.entry or next((entry.key for entry in application.entries_of(result)), "")
+                self.locks[place] = replace(lock, entry=owner, run_error=result.error)
+
+    def _failures(self, database: "SqlStore | None", redis: Connection, ids: Sequence[str]) -> list[Result]:
+        found = list(results_in(stored_results(redis, (RESULT_KEY + raw(id) for id in ids))))
+        if ids and database and any(name.lower() == RESULTS for name in self.checked):
+            from unjam.schedulers.celery.result_table import ResultTable
+
+            with database.reading() as connection:
+                found += ResultTable(connection, database.catalog.required(RESULTS), zone_of(self.source)).failures(ids)
+        return [result for result in found if result.error]

@@ -1,0 +1,190 @@
+"""Reads django-celery-beat's tables."""
+
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Any
+
+from sqlalchemy import Connection, select, text
+
+from unjam.base.clock import is_later, latest
+from unjam.cron import Cadence
+from unjam.cron.zones import read_zone
+from unjam.schedulers.celery import TASKS
+from unjam.schedulers.celery.crontab import FIELDS, BadCrontab, cadence_of
+from unjam.schedulers.celery.snapshot import LONGEST_SLEEP, LOOP, SYNC_LAG, Beat, Entry, Flaw, digest
+from unjam.stores.sql.tables import Catalog, Table
+from unjam.stores.sql.times import from_text, read_moment
+
+CHANGES = f"{TASKS}s"  # One row. Beat reloads when its last_update rises.
+SCHEDULES = {
+    "crontab": (*FIELDS, "timezone"),
+    "interval": ("every", "period"),
+    "clocked": ("clocked_time",),
+}
+COLUMNS = (
+    "name", "task", "args", "kwargs", "headers", "queue", "exchange", "routing_key", "enabled", "one_off", "start_time",
+    "expires", "last_run_at", "total_run_count", "date_changed", "solar_id",
+)  # fmt: skip
+TIMES = ("start_time", "expires", "last_run_at", "date_changed", "clocked_time")
+PERIODS = ("days", "hours", "minutes", "seconds", "microseconds")
+CLEANUP = "celery.backend_cleanup"  # Saved at each boot, like the rows of beat_schedule.
+BOOT_TIME = timedelta(seconds=30)
+ZONE_STEP, WESTMOST = timedelta(minutes=15), timedelta(hours=12)
+IS_POLLING = text(
+    "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name NOT LIKE 'unjam%' "
+    f"AND query LIKE 'SELECT %{CHANGES}%' AND query_start > now() - interval '15 seconds'"
+)
+
+Row = dict[str, Any]
+
+
+def schedule_table(catalog: Catalog, kind: str) -> Table | None:
+    return catalog.named(f"django_celery_beat_{kind}schedule")
+
+
+def moment_of(value: object, zone: tzinfo) -> datetime | None:
+    """`zone` is that of a time that has none."""
+    if (moment := read_moment(value)) is None:
+        return None
+    written = from_text(value) if isinstance(value, str) else value
+    return moment if getattr(written, "tzinfo", None) else moment.replace(tzinfo=zone).astimezone(UTC)
+
+
+class RowReader:
+    def __init__(self, connection: Connection, catalog: Catalog, now: datetime, zone: tzinfo) -> None:
+        self.connection, self.catalog, self.now, self.zone = connection, catalog, now, zone
+        self.has_zones = connection.dialect.name == "postgresql"
+        self.arguments: dict[str, list[Any]] = {}  # By name, for finding locks.
+
+    def read(self, tasks: Table) -> tuple[list[Entry], Beat] | None:
+        """None if the times are in a zone that is not known."""
+        rows = list(self._rows(tasks))
+        self._mend_offset(rows)
+        if not self.has_zones and any(is_later(row["date_changed"], self.now + ZONE_STEP) for row in rows):
+            return None
+        stamp = self.connection.scalar(select(self.catalog.required(CHANGES)["last_update"]))
+        sent = (row["last_run_at"] for row in rows if not self._is_ahead(row))
+        beat = Beat(
+            last_sent=latest(*sent),
+            is_polling=self.has_zones and bool(self.connection.scalar(IS_POLLING)),
+            changed=moment_of(stamp, self.zone),
+            may_be_local_time=not self.has_zones and self.zone is UTC,
+        )
+        booted = next((row["date_changed"] for row in rows if row["name"] == CLEANUP), None)
+        return [self._entry(row, beat, booted) for row in rows], beat
+
+    def _rows(self, tasks: Table) -> Iterator[Row]:
+        """Old releases lack some columns and tables."""
+        columns, joined = {name: tasks[name] for name in COLUMNS if name in tasks}, tasks.clause
+        for kind, names in SCHEDULES.items():
+            if table := schedule_table(self.catalog, kind):
+                columns |= {name: table[name] for name in names if name in table}
+                joined = joined.outerjoin(table.clause, table["id"] == tasks[f"{kind}_id"])  # type: ignore[assignment]
+        missing = dict.fromkeys([*COLUMNS, *(name for names in SCHEDULES.values() for name in names)])
+        for values in self.connection.execute(select(*columns.values()).select_from(joined)):
+            row = missing | dict(zip(columns, values, strict=True))
+            yield row | {name: moment_of(row[name], self.zone) for name in TIMES if row[name] is not None}
+
+    def _mend_offset(self, rows: list[Row]) -> None:
+        """With USE_TZ and TZ_AWARE off, west of UTC, every last_run_at is the zone's offset ahead of date_changed."""
+        ran = [row for row in rows if row["last_run_at"] and row["date_changed"]]
+        leads = sorted(row["last_run_at"] - row["date_changed"] for row in ran)
+        offset = round(leads[-1] / ZONE_STEP) * ZONE_STEP if leads else timedelta(0)
+        agreeing = sum(offset - SYNC_LAG <= lead <= offset + LOOP for lead in leads)
+        # A boot renews date_changed, so a slow row may disagree; a row that is ahead by accident is alone.
+        if timedelta(0) < offset <= WESTMOST and (agreeing > 1 or agreeing == len(leads)):
+            for row in rows:
+                if not self.has_zones and self.zone is UTC:  # Read as UTC, it is date_changed that is wrong.
+                    row["date_changed"] = row["date_changed"] and row["date_changed"] + offset
+                elif row["last_run_at"]:
+                    row["last_run_at"] -= offset
+
+    def _is_ahead(self, row: Row) -> bool:
+        return is_later(row["last_run_at"], max(self.now, row["date_changed"] or self.now) + LONGEST_SLEEP)
+
+    def _entry(self, row: Row, beat: Beat, booted: datetime | None) -> Entry:
+        name, task = row["name"], row["task"]
+        is_spent = (row["one_off"] and row["total_run_count"]) or (row["expires"] and row["expires"] <= self.now)
+        is_on = bool(row["enabled"]) and not is_spent
+        known: dict[str, Any] = {"name": name, "task": task, "queue": row["queue"] or None}
+
+        def flawed(flaw: Flaw, problem: str, cadence: Cadence | None = None) -> Entry:
+            # Beat switches off a row with bad arguments. Any other flaw matters only while the row is on.
+            if (not is_on and flaw != "arguments") or is_spent:
+                return Entry(**known, cadence=cadence, is_on=False)
+            due = self._due(row, cadence) if flaw != "future" else None
+            return Entry(**known, cadence=cadence, due=due, flaw=flaw, problem=problem)
+
+        try:
+            cadence = cadence_in(row)
+        except BadCrontab as error:
+            return flawed("fatal" if error.is_fatal else "skipped", str(error))
+        if not (cadence or row["clocked_time"] or row["solar_id"]):
+            return flawed("fatal", "it has no interval, crontab, clocked or solar schedule")
+        fields = {}
+        for column, empty in (("args", "[]"), ("kwargs", "{}"), ("headers", "{}")):
+            try:
+                fields[column] = json.loads(row[column] or empty)
+            except (ValueError, RecursionError):
+                return flawed("skipped" if column == "headers" else "arguments", f"its {column} are not JSON", cadence)
+        args, kwargs, headers = fields.values()
+        if not isinstance(headers, dict):
+            return flawed("fatal", "its headers are not a JSON object", cadence)
+        if not isinstance(args or [], list | dict | str) or not isinstance(kwargs or {}, dict):
+            return flawed("unsendable", "its args are not a JSON list, or its kwargs not an object", cadence)
+        if self._is_ahead(row):
+            return flawed("future", f"its last_run_at is in the future, at {row['last_run_at']:%F %R} UTC", cadence)
+
+        self.arguments[name] = [*(args or ()), *(kwargs or {}).values()]
+        due, is_left_out = self._due(row, cadence), self._is_left_out(row)
+        if due and row["expires"] and due >= row["expires"]:
+            is_on = False
+        if due and not is_left_out:
+            due = latest(due, *self._edits(row, beat, booted))
+        route = (row["exchange"], row["routing_key"])
+        return Entry(
+            **known,
+            call=digest(task, args, kwargs),
+            route=route if all(route) and not row["queue"] else None,
+            cadence=cadence,
+            is_on=is_on,
+            due=due if is_on else None,
+            last_sent=row["last_run_at"],
+            lag=SYNC_LAG if row["last_run_at"] else SYNC_LAG + LONGEST_SLEEP,  # Plain SQL prompts no reload.
+            is_left_out=is_left_out,
+        )
+
+    def _due(self, row: Row, cadence: Cadence | None) -> datetime | None:
+        last, start, changed = row["last_run_at"], row["start_time"], row["date_changed"] or self.now
+        if row["clocked_time"]:
+            return latest(row["clocked_time"], start, changed)
+        if start and not last:
+            # Beat may send it at once whatever its crontab says, but owes it only at its first time.
+            first = max(start, changed)
+            return cadence.next_after(first - timedelta(seconds=1)) if cadence and cadence.pattern else first
+        return latest(start, cadence.next_after(last or changed)) if cadence else None
+
+    def _is_left_out(self, row: Row) -> bool:
+        hour = row["hour"] or ""
+        if not (hour.isascii() and hour.isdigit()):
+            return False
+        distance = abs(self.now.astimezone(read_zone(row["timezone"])).hour - int(hour))
+        return min(distance, 24 - distance) > 2
+
+    def _edits(self, row: Row, beat: Beat, booted: datetime | None) -> Iterator[datetime | None]:
+        """An edit can make a row due in the past. Beat then sends it at once, and records that only later."""
+        if not (booted and row["date_changed"] and abs(row["date_changed"] - booted) < BOOT_TIME):
+            yield row["date_changed"]
+        is_alive = beat.is_polling or is_later(beat.last_sent, self.now - SYNC_LAG)
+        if is_alive and beat.changed and self.now - 2 * SYNC_LAG < beat.changed <= self.now:
+            yield None if is_later(beat.last_sent, beat.changed + LOOP * 2) else beat.changed
+
+
+def cadence_in(row: Row) -> Cadence | None:
+    if row["every"] is not None and row["period"] in PERIODS:
+        try:
+            return Cadence(every=max(timedelta(**{row["period"]: row["every"]}), timedelta(microseconds=1)))
+        except OverflowError:
+            raise BadCrontab("its interval is longer than Python can hold", is_fatal=True) from None
+    return None if row["minute"] is None else cadence_of(tuple(row[name] for name in FIELDS), row["timezone"])

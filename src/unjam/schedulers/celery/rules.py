@@ -1,0 +1,303 @@
+"""The faults of beat, of its entries and of task locks, and Celery's advice for the general ones."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+from unjam.base.clock import format_duration, is_later
+from unjam.base.grouping import grouped
+from unjam.base.text import counted, listed, non_empty
+from unjam.health.rules import Halt, Missed, Overdue, Rules, StuckRuns
+from unjam.model.facts import Expected, FailureGroup, Schedule
+from unjam.model.repair import Repair
+from unjam.model.report import Finding, Severity
+from unjam.schedulers.celery import offers
+from unjam.schedulers.celery.facts import FULL_WORKER, ROUTED, Application
+from unjam.schedulers.celery.snapshot import LONGEST_SLEEP, SYNC_LAG, Beat, Entry, Flaw, Lock, Snapshot
+
+DEFAULT_LOCK_TIME = 5 * LONGEST_SLEEP
+FURTHEST_ZONE = timedelta(hours=13)
+# What beat does about it, and what to do.
+FLAWS: dict[Flaw, tuple[str, str]] = {
+    "arguments": ("Beat switches such a row off.", "Store JSON there, as json.dumps gives it, then enable the row."),
+    "skipped": ("Beat skips the row without a log line.", "Correct that field. The row ticks again once it is saved."),
+    "fatal": ("Beat exits when it reads this, so every schedule stops.", "Correct or delete it, and start beat."),
+    "unsendable": ("Beat counts each tick, and fails to send it.", "Correct that field."),
+    "future": ("Beat waits for that time.", "Correct the clock or the code that wrote it."),
+    "unindexed": ("Beat reads only that index, so it never sees the entry.", ""),
+}
+
+
+class CeleryRules(Rules[Snapshot]):
+    @cached_property
+    def application(self) -> Application:
+        return Application(self.facts.extra, self.source)
+
+    def own_findings(self) -> Iterator[Finding]:
+        application = self.application
+        entries = grouped(application.entries.values(), lambda entry: entry.prefix)
+        for beat in application.beats.values():
+            yield from self.lateness(beat, entries.get(beat.prefix, []))
+        for entry in application.entries.values():
+            yield from self.flaw(entry)
+            yield from self.unbound_route(entry)
+        for lock in self.facts.extra.locks:
+            yield from self.stale_task_lock(lock, application.entries[lock.entry])
+
+    def about(self, entry: Entry) -> dict[str, Any]:
+        return {"queue": entry.queue or ROUTED, "job": entry.name, "job_key": entry.key, "scope": entry.prefix or ""}
+
+    def lateness(self, beat: Beat, entries: list[Entry]) -> Iterator[Finding]:
+        """A late entry was passed over if beat has shown life since it was due. Otherwise beat is down."""
+        grace = self.source.grace_for
+        late = [e for e in entries if e.due and not e.flaw and self.now - e.due > e.lag + grace(e.name, e.queue)]
+        silent = []
+        for entry in sorted(late, key=lambda entry: entry.due or self.now):
+            if beat.is_polling or is_later(beat.last_sent, (entry.due or self.now) + entry.lag):
+                yield self.passed_over(entry)
+            else:
+                silent.append(entry)
+        # The lock was renewed within one sleep, so beat may have yet to see an entry that was just switched on.
+        is_asleep = beat.lock_ends and DEFAULT_LOCK_TIME - LONGEST_SLEEP < beat.lock_ends <= DEFAULT_LOCK_TIME
+        if silent and not (is_asleep and len(silent) == 1):
+            yield from self.beat_down(beat, silent, [entry.name for entry in entries if entry.flaw == "fatal"])
+
+    def passed_over(self, entry: Entry) -> Finding:
+        due = entry.due or self.now
+        why = "Beat loads a crontab with one fixed hour only within two hours of it, and did not send it then."
+        return self.finding(
+            "overdue-task",
+            "critical",
+            **self.about(entry),
+            since=due,
+            summary=f"{entry.name} has been due for {self.age(due)}, and beat passes it over",
+            details=(f"{why} It will run about two hours before its next time.",)
+            if entry.is_left_out
+            else ("Beat is alive. East of UTC, with USE_TZ = False, it stops sending at a reload.",),
+            evidence={"due": due, "last_sent": entry.last_sent},
+            next_step="`unjam run-now` makes up the run." if entry.is_left_out else "Read beat's log, and restart it.",
+        )
+
+    def beat_down(self, beat: Beat, late: list[Entry], fatal: list[str]) -> Iterator[Finding]:
+        since, names = late[0].due or self.now, listed([entry.name for entry in late], 6)
+        just_changed = beat.changed if beat.changed and abs(self.now - beat.changed) < SYNC_LAG else None
+        common: dict[str, Any] = {"since": since, "count": len(late), "scope": beat.prefix or ""}
+        cause = None
+        if beat.lock and not fatal:
+            ends = f"It lapses in {format_duration(beat.lock_ends)}." if beat.lock_ends else "It never lapses."
+            cause = self.finding(
+                "stale-lock",
+                "critical",
+                **common,
+                summary=f"RedBeat's lock is held by a beat that has sent nothing for {self.age(since)}",
+                details=(f"A beat that is killed keeps the lock, and its successor waits for it. {ends}",),
+                evidence={"lock_ends_in": beat.lock_ends},
+                next_step="Make sure that the old beat is gone and a new one is running.",
+                lasting_fix="Stop beat with SIGTERM, and lower beat_max_loop_interval and redbeat_lock_timeout.",
+                repair=offers.release_beat_lock(beat),
+            )
+            yield cause
+        may_be_local = beat.may_be_local_time and self.now - (beat.last_sent or since) < FURTHEST_ZONE
+        yield self.finding(
+            "scheduler-down",
+            "info" if just_changed and not fatal else "critical",
+            **common,
+            ids=(entry.name for entry in late),
+            summary=f"Celery beat has sent nothing that was due in the last {self.age(since)}",
+            details=non_empty(
+                f"Late: {names}.",
+                f"Its last recorded tick was {self.ago(beat.last_sent)}." if beat.last_sent else None,
+                f"It exits when it reads {listed(fatal)}." if fatal else None,
+                f"A row was saved or beat was started {self.ago(just_changed)}, and ticks are recorded 3m late."
+                if just_changed
+                else None,
+                "The times are read as UTC. If Django has USE_TZ = False, set use_tz and timezone in unjam.toml."
+                if may_be_local
+                else None,
+            ),
+            evidence={"due": since, "last_sent": beat.last_sent},
+            caused_by=cause.id if cause else None,
+            next_step="" if cause else "Start one `celery beat`, or find out why it exited.",
+        )
+
+    def flaw(self, entry: Entry) -> Iterator[Finding]:
+        if entry.flaw:
+            effect, next_step = FLAWS[entry.flaw]
+            is_off = entry.flaw == "arguments"
+            yield self.finding(
+                "schedule-disabled" if is_off else "scheduler-not-armed",
+                "critical",
+                **self.about(entry),
+                since=min(entry.due, self.now) if entry.due else None,
+                summary=f"{entry.name} {'is switched off' if is_off else 'will not fire'}: {entry.problem}",
+                details=(effect,),
+                next_step=next_step,
+                lasting_fix="Keep Redis from evicting or losing keys." if entry.flaw == "unindexed" else "",
+                repair=offers.for_flaw(entry),
+            )
+
+    def unbound_route(self, entry: Entry) -> Iterator[Finding]:
+        routes = self.application.broker.routes
+        if entry.route and entry.is_on and routes and not {entry.route[1], "*"} & set(routes.get(entry.route[0], ())):
+            yield self.finding(
+                "no-worker",
+                "critical",
+                **self.about(entry) | {"queue": entry.route[1]},
+                summary=f"{entry.name} is sent to no queue",
+                details=("Nothing binds the exchange {} with the key {}, so each tick is lost.".format(*entry.route),),
+                next_step="Name a queue in the row, or start a worker that declares that binding.",
+            )
+
+    def stale_task_lock(self, lock: Lock, entry: Entry) -> Iterator[Finding]:
+        """A live run and a dead one leave the same lock. Only a result or idle workers tell them apart."""
+        broker = self.application.broker
+        lapses_in_time = lock.ends and is_later(entry.due, self.now + lock.ends)
+        if lapses_in_time or lock.value in self.queued or not (lock.run_error or broker.is_idle):
+            return
+        if not lock.run_error and (entry.task in self.queued or not broker.is_whole):
+            return
+        is_proved = bool(lock.run_error and self.facts.extra.broker and broker.is_whole)
+        severity: Severity = "critical" if lock.run_error or not lock.ends else "warning"
+        yield self.finding(
+            "stale-lock",
+            severity if lock.run_error or broker.workers else "warning",
+            **self.about(entry),
+            summary=f"{entry.name} is locked by a run that is over, so its ticks are dropped",
+            details=(
+                f"The run that holds the lock has ended: {lock.run_error}"
+                if lock.run_error
+                else "No worker is running anything, and no message of its task waits.",
+                f"The lock lapses in {format_duration(lock.ends)}." if lock.ends else "The lock never lapses.",
+            ),
+            evidence={"lock_ends_in": lock.ends},
+            repair=offers.release_task_lock(lock, entry, is_proved=is_proved),
+        )
+
+    @cached_property
+    def queued(self) -> set[str | None]:
+        """The ids and the tasks of all messages."""
+        return {word for message in self.application.broker.messages for word in (message.id, message.task)}
+
+    def review(self, findings: list[Finding]) -> list[Finding]:
+        locks = {f.job_key: f.id for f in findings if f.kind == "stale-lock" and f.job_key}
+        findings = [
+            replace(f, caused_by=locks[f.job_key]) if f.kind == "exhausted-retries" and f.job_key in locks else f
+            for f in findings
+        ]
+        halted = {finding.queue_key for finding in findings if finding.kind == "no-worker"}
+        return [*findings, *(f for f in self.undated_queues() if f.queue_key not in halted)]
+
+    def undated_queues(self) -> Iterator[Finding]:
+        """Only ticks can be dated in one scan, so other messages that no worker asks for get no grace."""
+        application = self.application
+        dated = {
+            message.queue
+            for key, messages in application.messages.items()
+            for message in messages
+            if key and message.is_tick and not message.tag and application.entries[key].cadence
+        } - {m.queue for lock in self.facts.extra.locks for m in application.messages.get(lock.entry, ())}
+        for queue in self.facts.queues if not self.facts.extra.is_watching else ():
+            if (
+                queue.has_no_worker
+                and queue.due
+                and queue.key not in dated
+                and not self.source.is_on_demand(queue.name)
+            ):
+                total = sum(work.count for work in queue.due) + queue.unread
+                yield self.finding(
+                    "no-worker",
+                    "warning",
+                    queue=queue.key,
+                    count=total,
+                    ids=(work.id for work in queue.due),
+                    summary=f"{queue.name} has no worker: {counted(total, 'message')} waiting",
+                    details=(
+                        f"Next in line: {listed([work.job or work.id for work in queue.due], 6)}.",
+                        "The broker keeps no times, so the worker may have stopped only a moment ago.",
+                    ),
+                    evidence={"due": total},
+                    next_step=f"Start a worker with -Q {queue.name}.",
+                )
+
+    def halted(self, finding: Finding, halt: Halt) -> Finding:
+        others = len(self.application.broker.workers or ())
+        why = f"{counted(others, 'worker waits', 'workers wait')} for work, on other queues." if others else None
+        return replace(
+            finding,
+            summary=finding.summary.replace("for up to", "for at least"),
+            details=non_empty(*finding.details, why),
+            next_step=finding.next_step.replace("the worker", f"a worker with -Q {halt.queue.name}", 1),
+        )
+
+    def stuck(self, finding: Finding, stuck: StuckRuns) -> Finding:
+        run, limit = stuck.runs[0], format_duration(stuck.limit.duration)
+        busy = [name for name, active in sorted((self.application.broker.heartbeats or {}).items()) if active]
+        if run.id == FULL_WORKER:
+            summary = f"A worker has been full for {self.age(run.started)}, and {finding.queue} stands still"
+            finding = replace(finding, job=None, summary=summary)
+            why = f"It has asked for no work in that time, which is past the limit of {limit}."
+        else:
+            finding = replace(finding, summary=f"{run.job} has been with a worker for {self.age(run.started)}")
+            why = f"It runs, or waits behind a task that does, and is past the limit of {limit}."
+        return replace(
+            finding,
+            details=non_empty(why, f"Running something: {listed(busy, 6)}." if busy else None),
+            next_step="`celery inspect active` names the task. If it does hang, restart that worker.",
+        )
+
+    def overdue(self, finding: Finding, overdue: Overdue) -> Finding:
+        if not overdue.culprit:
+            return replace(finding, next_step=f"See that a worker with -Q {overdue.queue.name} is running.")
+        return replace(
+            finding,
+            details=("It waits for a worker whose slots are all taken.",),
+            lasting_fix="It runs again once a slot is free.",
+        )
+
+    def abandoned(self, finding: Finding, stuck: StuckRuns) -> Finding:
+        ids = {run.id for run in stuck.runs}
+        messages = [m for m in self.application.broker.messages if m.tag and m.id in ids]
+        line = next((line for line in self.application.broker.lines if line.key == stuck.queue.key), None)
+        return replace(
+            finding,
+            details=(
+                f"A worker took it {self.ago(stuck.runs[0].started)}, and no worker that is connected now holds it.",
+                "Celery delivers it again only after the visibility timeout, which is an hour by default.",
+            ),
+            repair=offers.requeue(line, messages, finding.job) if line else None,
+        )
+
+    def failed(self, finding: Finding, group: FailureGroup) -> Finding:
+        if group.kind != "task-not-registered":
+            return finding
+        task = self.application.entries[group.key].task
+        return replace(
+            finding,
+            summary=f"{group.job} does not run: the worker does not know the task {task}",
+            details=(f"It has discarded {counted(group.count, 'tick')}, the last {self.ago(group.last)}.",),
+            next_step="Deploy the task and restart the workers, or correct the task's name in the schedule.",
+        )
+
+    def missed(self, finding: Finding, missed: Missed) -> Finding:
+        entry = self.application.entries[missed.schedule.key]
+        if entry.key in self.application.waiting or not self.application.unanswered_since(entry):
+            return finding
+        why = (
+            "Its task lock is held, so beat drops its ticks. The run that holds it may be alive."
+            if any(lock.entry == entry.key for lock in self.facts.extra.locks)
+            else "Beat has sent it, and no success followed: it waits, still runs, or was lost with its worker."
+        )
+        return replace(finding, details=(why, *finding.details))
+
+    def missing(self, finding: Finding, expected: Expected) -> Finding:
+        return replace(
+            finding,
+            details=(f"It was in beat_schedule at the last boot ({expected.known_from}), and its entry is gone.",),
+            next_step="Restart beat, which writes it again.",
+        )
+
+    def extra_run(self, schedule: Schedule) -> Repair:
+        entry = self.application.entries[schedule.key]
+        return offers.extra_run(entry) if schedule.can_run_now else super().extra_run(schedule)

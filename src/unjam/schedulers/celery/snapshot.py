@@ -1,0 +1,149 @@
+"""What is read of a Celery application. A task's arguments are kept only as a digest."""
+
+import hashlib
+import json
+import re
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+from msgspec import field
+
+from unjam.cron import Cadence
+from unjam.model.facts import Fact
+
+DEFAULT_QUEUE = "celery"
+LOOP = timedelta(seconds=5)  # Between two looks of django-celery-beat at its tables.
+SYNC_LAG = timedelta(seconds=190)  # It writes last_run_at every 180 s and a loop.
+LONGEST_SLEEP = timedelta(seconds=300)  # Of RedBeat, and between two unprompted reloads of django-celery-beat.
+EXTRA_RUN = re.compile(r" \(run-now [0-9a-f]{8}\)$")  # Ends the name of the copy that `run-now` adds.
+
+Flaw = Literal["arguments", "skipped", "fatal", "unsendable", "future", "unindexed"]
+
+
+class Entry(Fact, frozen=True, kw_only=True):
+    """A row of django-celery-beat or a hash of RedBeat."""
+
+    name: str
+    task: str
+    call: str = ""  # See `digest`.
+    prefix: str | None = None  # RedBeat's; None for a row.
+    queue: str | None = None  # None if the application's routes decide.
+    route: tuple[str, str] | None = None  # An exchange and a routing key, where no queue is named.
+    cadence: Cadence | None = None
+    is_on: bool = True
+    due: datetime | None = None  # When beat sends it next.
+    last_sent: datetime | None = None  # Beat's last recorded attempt.
+    lag: timedelta = SYNC_LAG
+    is_left_out: bool = False  # It has one fixed hour, and beat loads it only near that hour.
+    flaw: Flaw | None = None
+    problem: str = ""  # The flaw in words.
+
+    @property
+    def key(self) -> str:
+        return (self.prefix or "") + self.name
+
+
+class Beat(Fact, frozen=True, kw_only=True):
+    """The signs of the process that sends the entries with this prefix."""
+
+    prefix: str | None = None
+    last_sent: datetime | None = None
+    is_polling: bool = False
+    changed: datetime | None = None  # When it last booted, or a row was saved.
+    may_be_local_time: bool = False
+    lock: str | None = None  # RedBeat's token.
+    lock_ends: timedelta | None = None
+    lost: tuple[str, ...] = ()  # Names in `beat_schedule` at its last boot that have no entry.
+
+
+class Result(Fact, frozen=True, kw_only=True):
+    """A failed run, or the newest success with these names."""
+
+    id: str = ""
+    name: str | None = None  # Its schedule's.
+    task: str | None = None
+    call: str | None = None
+    at: datetime
+    error: str | None = None
+    is_unregistered: bool = False
+
+
+class Message(Fact, frozen=True, kw_only=True):
+    id: str
+    queue: str  # With the broker's `global_keyprefix`.
+    task: str | None = None
+    name: str | None = None  # Its schedule's.
+    call: str | None = None
+    is_tick: bool = False  # For certain.
+    eta: datetime | None = None
+    since: datetime  # When a worker took it or, in a list, when unjam first saw it.
+    tag: str | None = None  # Its field in `unacked`, once a worker has taken it.
+    is_moving: bool = False  # Its list was seen to move.
+
+
+class Line(Fact, frozen=True, kw_only=True):
+    """A queue: its lists of all priorities together."""
+
+    key: str
+    prefix: str = ""
+    length: int = 0
+    has_moved: bool = False
+
+
+class Worker(Fact, frozen=True, kw_only=True):
+    """A connection that asks for messages."""
+
+    connected: datetime
+    full_since: datetime | None = None  # None if it was seen to wait for work.
+
+
+class Lock(Fact, frozen=True, kw_only=True):
+    """Of celery-once or celery-singleton, and the same on two looks."""
+
+    key: str
+    value: str
+    entry: str  # An `Entry.key`.
+    ends: timedelta | None = None
+    run_error: str | None = None  # How the run that it names has ended, if its result proves that.
+
+
+class Broker(Fact, frozen=True, kw_only=True):
+    lines: list[Line] = field(default_factory=list)
+    messages: list[Message] = field(default_factory=list)  # Each list's oldest first.
+    routes: dict[str, list[str]] = field(default_factory=dict)  # The routing keys that are bound, by exchange.
+    workers: list[Worker] | None = None  # None if connections cannot be listed.
+    heartbeats: dict[str, int] | None = None  # Each worker's runs in flight. None unless they were listened for.
+    worker_names: tuple[str, ...] = ()  # Those of killed workers too.
+    is_whole: bool = True  # Every message was read.
+
+    @property
+    def sees_every_worker(self) -> bool:
+        """A server's `timeout` closes the connection of a worker that is full for long."""
+        return self.workers is not None and len(self.heartbeats or ()) <= len(self.workers)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it is proved that no task runs."""
+        if self.workers is None or self.heartbeats is None or any(worker.full_since for worker in self.workers):
+            return False
+        return len(self.heartbeats) >= len(self.workers) and not any(self.heartbeats.values())
+
+
+class Snapshot(Fact, frozen=True, kw_only=True):
+    now: datetime
+    entries: list[Entry] = field(default_factory=list)
+    beats: list[Beat] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)  # Newest first.
+    broker: Broker | None = None
+    locks: list[Lock] = field(default_factory=list)
+    is_watching: bool = False
+
+
+def digest(task: str, args: Any, kwargs: Any) -> str:
+    """Tells one call of a task from another. It is also how celery-singleton names its lock."""
+    call = task + json.dumps(args or [], sort_keys=True) + json.dumps(kwargs or {}, sort_keys=True)
+    return hashlib.md5(call.encode(errors="replace"), usedforsecurity=False).hexdigest()
+
+
+def original_name(name: str) -> str:
+    return EXTRA_RUN.sub("", name)

@@ -1,0 +1,118 @@
+"""Keys as RedBeat and celery-singleton write them, with changes between a scan and its write."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.support.judging import a_source
+from unjam.schedulers.celery.snapshot import digest
+from unjam.service.session import Session
+
+INDEX, ENTRY, LOCK = "redbeat::schedule", "redbeat:sync", f"SINGLETONLOCK_{digest('shop.sync', [], {})}"
+PARTS = ("year", "month", "day", "hour", "minute", "second", "microsecond")
+
+
+def save(client, name="sync", *, is_indexed=True, **definition):
+    now = datetime.now(UTC)
+    last_run = {"__type__": "datetime", "timezone": "UTC"} | {part: getattr(now, part) for part in PARTS}
+    definition = {"task": "shop.sync", "schedule": {"__type__": "interval", "every": 60.0}} | definition
+    meta = {"last_run_at": last_run, "total_run_count": 1}
+    client.hset(f"redbeat:{name}", mapping={"definition": json.dumps(definition), "meta": json.dumps(meta)})
+    if is_indexed:
+        client.zadd(INDEX, {f"redbeat:{name}": now.timestamp() + 60})
+
+
+def lose_index(client):
+    save(client, is_indexed=False)
+
+
+def leave_lock(client):
+    save(client)
+    client.sadd("_kombu.binding.celery", "celery\x06\x16\x06\x16celery")
+    client.set(LOCK, "run-1")
+    failure = {"status": "FAILURE", "result": {"exc_type": "WorkerLostError"}, "task_id": "run-1"}
+    client.set("celery-task-meta-run-1", json.dumps(failure | {"date_done": datetime.now(UTC).isoformat()}))
+
+
+def everything(client):
+    return {key: client.execute_command("DUMP", key, NEVER_DECODE=True) for key in client.scan_iter()}
+
+
+@pytest.fixture(autouse=True)
+def _short_watch(monkeypatch):
+    monkeypatch.setattr("unjam.schedulers.celery.broker.SHORTEST_WATCH", 0)
+
+
+@pytest.fixture
+def session(redis_server):
+    with Session(a_source(redis_server.url)) as session:
+        yield session
+
+
+def safe_change(session):
+    (finding,) = session.scan().findings
+    assert finding.repair.safety == "safe"
+    (change,) = session.scheduler("celery").changes(finding.repair)
+    return session.scheduler("celery"), change
+
+
+@pytest.mark.parametrize("fault", [lose_index, leave_lock])
+def test_safe_repair_is_seen_and_undone(fault, redis_server, session):
+    fault(redis_server.client)
+    before = everything(redis_server.client)
+    celery, change = safe_change(session)
+    assert not celery.was_applied(change).applied
+    assert celery.apply(change).applied == celery.was_applied(change).applied == change.ids
+    assert session.scan().findings == ()
+    assert celery.undo(change, change.ids).applied
+    assert everything(redis_server.client) == before
+
+
+@pytest.mark.parametrize(
+    ("fault", "meanwhile"),
+    [
+        (lose_index, lambda client: client.delete(ENTRY)),
+        (lose_index, lambda client: client.hdel(ENTRY, "meta")),
+        (lose_index, lambda client: client.zadd(INDEX, {ENTRY: -1})),
+        (leave_lock, lambda client: client.set(LOCK, "run-2")),
+    ],
+)
+def test_safe_repair_yields_to_a_change_since_the_scan(fault, meanwhile, redis_server, session):
+    fault(redis_server.client)
+    celery, change = safe_change(session)
+    meanwhile(redis_server.client)
+    before = everything(redis_server.client)
+    assert celery.apply(change).skipped
+    assert everything(redis_server.client) == before
+
+
+def test_damaged_keys_cost_only_themselves(redis_server, session):
+    client = redis_server.client
+    save(client)
+    save(client, "odd", schedule={"__type__": "crontab", "minute": [61]}, args=5, options=[])
+    client.hset("redbeat:garbage", mapping={"definition": b"\x80\x04pickle", "meta": "[1]"})
+    client.zadd(INDEX, {"redbeat:garbage": float("inf"), "redbeat:text": 1})
+    client.set("redbeat:text", "not a hash")
+    client.sadd("_kombu.binding.celery", "celery\x06\x16\x06\x16celery", "nonsense")
+    client.lpush("nonsense", "a list of another program")
+    client.hset("unacked", "tag", "[")
+    client.zadd("unacked_index", {"tag": 1})
+    report = session.scan()
+    assert report.sources[0].error is None
+    assert {job.name: job.status for job in report.jobs} == {"sync": "ok", "odd": "stopped", "garbage": "stopped"}
+
+
+def test_other_programs_keys_are_not_celery(redis_server, session):
+    redis_server.client.zadd("sidekiq:schedule", {'{"class": "Mailer"}': 1})
+    redis_server.client.set("qo_counter", 1)
+    assert session.scan().sources[0].is_empty
+
+
+def test_celery_is_not_imported_where_it_has_no_sign(redis_server, unjam):
+    redis_server.client.set("session:1", "x")
+    imports = unjam("scan", redis_server.url, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "unjam.schedulers.celery\n" in imports
+    assert "unjam.schedulers.celery." not in imports
+    save(redis_server.client)
+    assert "sqlalchemy" not in unjam("scan", redis_server.url, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr

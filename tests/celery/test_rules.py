@@ -1,0 +1,152 @@
+"""Celery's look-alikes, judged from snapshots under the default thresholds."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.support.judging import a_source, judged
+from unjam.cron import Cadence
+from unjam.schedulers.celery.crontab import cadence_of
+from unjam.schedulers.celery.facts import earlier_tick, facts_of
+from unjam.schedulers.celery.rules import CeleryRules
+from unjam.schedulers.celery.snapshot import Beat, Broker, Entry, Line, Lock, Message, Result, Snapshot, Worker
+
+NOW = datetime(2027, 3, 1, 12, tzinfo=UTC)
+HOUR, DAY = 3600, 86400
+
+
+def ago(seconds):
+    return NOW - timedelta(seconds=seconds)
+
+
+def entry(every=10, sent=0, name="sync"):
+    cadence = Cadence(every=timedelta(seconds=every))
+    return Entry(name=name, task=f"shop.{name}", cadence=cadence, last_sent=ago(sent), due=ago(sent - every))
+
+
+def result(seconds_ago, error=None):
+    return Result(name="sync", task="shop.sync", at=ago(seconds_ago), error=error)
+
+
+def ticks(count):
+    return [
+        Message(id=str(n), queue="celery", task="shop.sync", name="sync", is_tick=True, since=NOW) for n in range(count)
+    ]
+
+
+def taken(seconds_ago, **fields):
+    return Message(id="a", queue="celery", task="shop.sync", name="sync", since=ago(seconds_ago), tag="t", **fields)
+
+
+def broker(messages=(), workers=(), **fields):
+    waiting = sum(message.tag is None for message in messages)
+    return Broker(lines=[Line(key="celery", length=waiting)], messages=list(messages), workers=workers, **fields)
+
+
+def alarms(*entries, beat=None, **fields):
+    beat = Beat(last_sent=max(e.last_sent for e in entries), **(beat or {}))
+    snapshot = Snapshot(now=NOW, entries=list(entries), beats=[beat], **fields)
+    report = judged(CeleryRules(facts_of(snapshot, a_source(), [], []), a_source()))
+    return [(f.kind, f.job) for f in report.findings if f.needs_attention]
+
+
+WAITING, FULL = Worker(connected=ago(DAY)), Worker(connected=ago(DAY), full_since=ago(600))
+DOWN = [("scheduler-down", None)]
+
+
+@pytest.mark.parametrize(("sent", "found"), [(195, []), (255, []), (265, DOWN)])
+def test_a_row_may_be_as_late_as_beats_sync_and_the_grace(sent, found):
+    assert alarms(entry(sent=sent)) == found
+
+
+def test_late_row_is_passed_over_while_beat_sends_others_or_polls():
+    assert alarms(entry(sent=HOUR), entry(name="other")) == [("overdue-task", "sync")]
+    assert alarms(entry(sent=HOUR), beat={"is_polling": True}) == [("overdue-task", "sync")]
+
+
+def test_beat_that_just_booted_gets_time_but_a_crash_loop_meets_the_deadline():
+    assert alarms(entry(sent=400), beat={"changed": ago(20)}) == []
+    assert alarms(entry(sent=HOUR), beat={"changed": ago(20)}) == DOWN
+
+
+@pytest.mark.parametrize(("count", "found"), [(3, []), (9, [("no-worker", None)])])
+def test_waiting_ticks_date_their_queue(count, found):
+    assert alarms(entry(), broker=broker(ticks(count))) == found
+
+
+def test_one_daily_tick_is_dated_by_beats_record():
+    assert alarms(entry(DAY, sent=HOUR), broker=broker(ticks(1), [WAITING])) == [("no-worker", None)]
+
+
+def test_backlog_behind_a_full_worker_is_fine_until_the_deadline():
+    assert alarms(entry(), broker=broker(ticks(60), [FULL])) == []
+    assert alarms(entry(), broker=broker(ticks(120), [FULL])) == [("missed-run", "sync")]
+
+
+def test_worker_whose_connection_was_closed_is_known_by_its_heartbeat():
+    assert alarms(entry(), broker=broker([*ticks(20), taken(600)], heartbeats={"w1": 1})) == []
+
+
+def test_no_worker_is_never_inferred_where_connections_are_hidden():
+    assert alarms(entry(), broker=broker(ticks(20), None)) == [("pending-too-long", "sync")]
+
+
+@pytest.mark.parametrize(
+    ("message", "fields", "is_abandoned"),
+    [
+        pytest.param(taken(600), {"workers": [Worker(connected=ago(60))]}, True, id="older than every worker"),
+        pytest.param(taken(600), {"heartbeats": {"w1": 0}, "worker_names": ("w1", "w2")}, True, id="one has gone"),
+        pytest.param(taken(600), {"heartbeats": {"w1": 0}, "worker_names": ("w1",)}, False, id="a rate limit"),
+        pytest.param(taken(600), {"heartbeats": {"w1": 1}, "worker_names": ("w1", "w2")}, False, id="may be running"),
+        pytest.param(taken(600, eta=ago(-60)), {"workers": []}, False, id="not due"),
+    ],
+)
+def test_unacknowledged_message(message, fields, is_abandoned):
+    found = alarms(entry(), broker=broker([message], **{"workers": [WAITING]} | fields))
+    assert found == [("abandoned-active", "sync")] * is_abandoned
+
+
+def test_tick_without_a_result_may_be_running_until_its_limit_or_until_workers_are_idle():
+    nightly, results = entry(DAY, sent=2400), [result(DAY + 2400 - 1800)]
+    assert alarms(nightly, results=results) == []
+    assert alarms(nightly, results=results, broker=broker([], [WAITING], heartbeats={"w1": 0})) == [
+        ("missed-run", "sync")
+    ]
+    assert alarms(entry(DAY, sent=2 * HOUR), results=[result(DAY)]) == [("missed-run", "sync")]
+
+
+def test_old_failures_of_a_task_that_keeps_no_successes_are_no_streak():
+    failures = [result(seconds, "KeyError") for seconds in (600, 610, 620)]
+    assert alarms(entry(), results=failures) == []
+    assert alarms(entry(), results=[result(5, "KeyError"), *failures]) == [("exhausted-retries", "sync")]
+
+
+@pytest.mark.parametrize(
+    ("lock", "fields", "safety"),
+    [
+        ({"run_error": "WorkerLostError"}, {}, "safe"),
+        ({"run_error": "WorkerLostError"}, {"is_whole": False}, "confirm"),
+        ({"run_error": "WorkerLostError"}, {"messages": [taken(1)]}, None),
+        ({}, {"heartbeats": {"w1": 0}}, "confirm"),
+        ({}, {"heartbeats": {"w1": 1}}, None),
+        ({}, {"heartbeats": {}}, None),
+        ({"ends": timedelta(seconds=5)}, {"heartbeats": {"w1": 0}}, None),
+    ],
+)
+def test_lock_is_released_unasked_only_if_its_run_is_proved_over(lock, fields, safety):
+    locks = [Lock(key="SINGLETONLOCK_1", value="a", entry="sync", **lock)]
+    snapshot = Snapshot(
+        now=NOW, entries=[entry()], beats=[Beat()], locks=locks, broker=broker(workers=[WAITING], **fields)
+    )
+    findings = CeleryRules(facts_of(snapshot, a_source(), [], []), a_source()).own_findings()
+    assert [finding.repair.safety for finding in findings] == ([safety] if safety else [])
+
+
+def test_earlier_ticks_of_an_uneven_crontab():
+    cadence = cadence_of(("0", "9,10", "*", "*", "*"), "UTC")
+    ten = NOW.replace(hour=10)
+    assert [earlier_tick(cadence, ten, steps) for steps in range(3)] == [
+        ten,
+        NOW.replace(hour=9),
+        ten - timedelta(days=1),
+    ]

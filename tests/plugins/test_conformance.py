@@ -8,6 +8,7 @@ from msgspec import structs
 
 from tests.bull import staging as bull
 from tests.bullmq_postgres import staging as bullmq_postgres
+from tests.celery.test_redis import save
 from tests.plugins.timers import KINDS, TimerRules, Timers
 from tests.quartz.store import NOW, JobStore, clock_at
 from tests.repairs.store import add_failures
@@ -72,6 +73,11 @@ def test_quartz(tmp_path):
     store.trigger("sync", "5m", "6m", state="BLOCKED", serial=True)
     with clock_at(NOW):
         check_with_repairs("quartz", store.url, finds=["trigger-blocked"])
+
+
+def test_celery(redis_server):
+    save(redis_server.client, is_indexed=False, args=[SECRET])
+    check_with_repairs("celery", redis_server.url, finds=["scheduler-not-armed"])
 
 
 def test_plug_in_that_keeps_its_promises(install, app):

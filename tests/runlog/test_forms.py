@@ -47,6 +47,18 @@ def test_later_run_in_the_same_table_shows_a_runs_age_in_any_zone(sqlite):
     assert sqlite.scan(run_tables=(RUNS,)).findings[0].repair.safety == "safe"
 
 
+@pytest.mark.parametrize(
+    ("success", "max_runtime", "safety"),
+    [("1d", None, "confirm"), ("1d", timedelta(hours=1), "safe"), ("5m", None, "safe")],
+    ids=["unknown length", "limit is set", "overtaken"],
+)
+def test_run_is_not_closed_unasked_where_nothing_shows_how_long_its_job_takes(sqlite, success, max_runtime, safety):
+    local_runs(sqlite, "2h", success)
+    sqlite.sql("UPDATE runs SET status = 'SUCCESS' WHERE id = 1")
+    [finding] = sqlite.scan(run_tables=(RunTable(table="runs", timezone=WEST.key),), max_runtime=max_runtime).findings
+    assert (finding.repair.safety, "`finished`" in finding.details[-1]) == (safety, safety == "confirm")
+
+
 def test_repeated_hour_is_read_as_asked():
     readings = [read_moment("2026-11-01 01:30:00", WEST, fold) for fold in (0, 1)]
     assert readings == [datetime(2026, 11, 1, hour, 30, tzinfo=UTC) for hour in (8, 9)]

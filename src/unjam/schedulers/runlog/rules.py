@@ -21,6 +21,7 @@ FURTHEST_WEST = timedelta(hours=12)
 LOCAL_TIMES = (
     "The times in {} have no zone and are taken as UTC. Set the run table's `timezone`, also if that is right."
 )
+NO_DURATIONS = "The log does not show how long its runs take. Map the run table's `finished`, or set `max_runtime`."
 
 
 class RunLogRules(Rules[RunLogSnapshot]):
@@ -58,18 +59,18 @@ class RunLogRules(Rules[RunLogSnapshot]):
         how_many = (
             f"{len(runs):,} runs that have been RUNNING for up to" if runs[1:] else "a run that has been RUNNING for"
         )
-        is_doubtful = self.may_be_young(runs[-1])
-        repair = self.force_close(runs)
-        if is_doubtful:
+        repair, advice = self.force_close(runs), None
+        if self.may_be_young(runs[-1]):
             repair = replace(repair, safety="confirm", stakes=f"In a table of local times it is young. {MAY_BE_ALIVE}")
+            advice = LOCAL_TIMES.format(oldest.scope)
+        elif self.may_be_usual(runs[-1]):
+            repair, advice = replace(repair, safety="confirm", stakes=MAY_BE_ALIVE), NO_DURATIONS
         is_read_only = oldest.scope in self.facts.extra.read_only
         return replace(
             finding,
             kind="orphaned-run",
             summary=f"{oldest.job or 'A job whose name cannot be read'} has {how_many} {self.age(oldest.started)}",
-            details=non_empty(
-                f"{why} The log is {oldest.scope}.", effect, LOCAL_TIMES.format(oldest.scope) if is_doubtful else None
-            ),
+            details=non_empty(f"{why} The log is {oldest.scope}.", effect, advice),
             evidence={"table": oldest.scope, "last_success": success, **finding.evidence},
             next_step="End the run with its scheduler's own tools: the table has `repair = false`." * is_read_only,
             repair=None if is_read_only else repair,
@@ -80,6 +81,12 @@ class RunLogRules(Rules[RunLogSnapshot]):
         if (newest := self.facts.extra.zoneless.get(run.scope)) is None:
             return False
         return max(newest, self.now - FURTHEST_WEST) - run.started <= self.limit(run).duration
+
+    def may_be_usual(self, run: ActiveRun) -> bool:
+        """Whether its logged successes could all have taken this long: none has a duration, and none overtook it."""
+        history = self.facts.extra.histories.get(run.job or "")
+        is_guess = run.owner == "unknown" and run.durations is None and self.limit(run).origin == "default"
+        return bool(is_guess and history and history.last_good_start and history.last_good_start < run.started)
 
     def explains_lateness(self, finding: Finding) -> bool:
         """An orphan does if the job has not started since."""

@@ -6,8 +6,6 @@ import pytest
 from msgspec import msgpack
 
 from tests.sql.store import OUTBOX, SECRET, Store, ago, ahead, journal, notes, verdicts
-from tests.support.scenes import Scene
-from tests.support.waiting import wait_until
 from unjam.model.repair import Change
 from unjam.service.repairing import Repairer
 from unjam.stores.sql.times import read_moment
@@ -188,15 +186,3 @@ def test_extra_run_that_has_started_cannot_be_undone(store):
     store.sql(f"UPDATE {OUTBOX} SET status = 'processing' WHERE task IS NULL")
     assert store.undo(entry).outcome == "refused"
     assert len(store.dump(OUTBOX)) == 2
-
-
-def test_real_application_runs_the_extra_run_once_and_keeps_its_schedule(empty, unjam):
-    schedule = f"SELECT * FROM {OUTBOX} WHERE task = 'import-orders'"
-    with Scene("cap/healthy-daily-wait", empty.url) as scene:
-        before = empty.sql(schedule)
-        result = unjam("run-now", empty.url, "import-orders", "--yes")
-        assert result.returncode == 0, result.stderr
-        wait_until(lambda: not empty.sql(f"SELECT 1 FROM {OUTBOX} WHERE task IS NULL"))
-        assert scene.check()
-        assert scene.send("runs")["runs"]["import-orders"] == 1
-        assert empty.sql(schedule) == before

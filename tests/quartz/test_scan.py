@@ -1,7 +1,6 @@
 """Finding and reading the tables, on each kind of server."""
 
 import json
-import subprocess
 import sys
 
 import pytest
@@ -121,14 +120,6 @@ def test_more_triggers_than_are_read_is_said(sqlite, monkeypatch):
     for module in (reader, sys.modules["unjam.schedulers.quartz.scheduler"]):
         monkeypatch.setattr(module, "MAX_TRIGGERS", 1)
     assert wedge(sqlite).scan().sources[0].is_partial
-
-
-@pytest.mark.live
-def test_it_is_not_imported_where_it_is_absent(tmp_path):
-    url = Store(f"sqlite:///{tmp_path}/app.db").deploy().url
-    code = f"import sys, unjam; unjam.scan({url!r}); print([name for name in sys.modules if 'quartz' in name])"
-    said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=tmp_path).stdout
-    assert said == "['unjam.schedulers.quartz']\n"
 
 
 def test_show_and_the_terminal_report(sqlite, unjam):

@@ -183,6 +183,23 @@ def test_after_a_kill_the_lapsed_lease_shows_the_orphan_and_the_next_run_closes_
     assert not empty.scan().findings
 
 
+def test_orphan_that_fix_closed_leaves_the_tables_as_the_guard_itself_does(empty):
+    for job in ("repaired", "twin"):
+        with process(HOLDER.replace("nightly", job), empty.url) as holder:
+            holder.kill()
+    empty.sql("UPDATE unjam_guard_jobs SET lease_until = ?", ago("1s"))
+    assert empty.repair("orphaned-run", job="repaired").outcome == "force-closed"
+
+    def after_three_runs(job):
+        assert [guard(job, empty.url)(lambda: True)() for _ in range(3)] == [True] * 3
+        runs = "SELECT status, error, finished_at > started_at, duration_ms > 0 FROM unjam_guard_runs WHERE job = ?"
+        state = "SELECT run_id, lease_until, last_error_at, last_error FROM unjam_guard_jobs WHERE job = ?"
+        first, *later = empty.sql(f"{runs} ORDER BY started_at", job)
+        return first, [run[:2] for run in later], empty.sql(state, job)
+
+    assert after_three_runs("repaired") == after_three_runs("twin")
+
+
 def test_heartbeat_renews_the_lease_and_such_a_run_is_hung_but_never_closed(empty):
     lease = "SELECT lease_until FROM unjam_guard_jobs"
     with guard("nightly", empty.url, lease="8s"):

@@ -1,6 +1,8 @@
 """Databases that are absent, locked, forbidden, silent or on another clock."""
 
 import hashlib
+import json
+import subprocess
 import sys
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
@@ -34,6 +36,30 @@ def test_database_with_none_of_the_tables_is_one_line_and_exit_2(empty, unjam):
     [line] = result.errors.splitlines()
     assert result.returncode == 2
     assert "run_tables), CAP outbox (cds_outbox_Messages) or guarded job" in line
+
+
+LOOKING = """
+import json, sys, unjam
+from sqlalchemy import Engine, event
+from unjam.schedulers.registry import declarations
+statements = []
+event.listen(Engine, "before_cursor_execute", lambda _, __, statement, *___: statements.append(statement))
+unjam.scan(sys.argv[1])
+print(json.dumps([statements, [d.name for d in declarations() if d.scheduler.partition(":")[0] in sys.modules]]))
+"""
+
+
+@pytest.mark.live
+def test_absent_schedulers_share_one_query_of_the_catalogue_and_are_not_imported(empty, tmp_path):
+    def scan():
+        return json.loads(subprocess.check_output([sys.executable, "-c", LOOKING, empty.url], cwd=tmp_path))
+
+    empty.sql("CREATE TABLE orders (id integer)")
+    statements, imported = scan()
+    reads = [statement for statement in statements if "FROM" in statement]
+    assert (reads, imported) == ([Database(empty.url, None).backend.catalog_query], [])
+    empty.deploy(OUTBOX)
+    assert scan()[1] == ["cap"]
 
 
 def test_missing_sqlite_file_is_not_created(tmp_path):

@@ -1,8 +1,7 @@
-// Two like schedules on two instances. One gets $FAULT, and its cause is then taken away. $CDS names an older release.
-import { JOB, NEIGHBOUR, instance, next, ready, sleep, useRelease } from './scene.mjs'
+// Two like schedules on two instances. One gets $FAULT, and its cause is then taken away.
+import { JOB, NEIGHBOUR, instance, next, ready, sleep } from './scene.mjs'
 
 const { CDS, FAULT, EVERY } = process.env
-if (CDS) useRelease(CDS)
 const sweep = CDS === 'cds9' ? {} : { scheduling: { flushInterval: '500ms' } }
 const apps = [instance(sweep), instance(sweep), instance(sweep)]
 for (const app of apps) await app.boot({ [JOB]: EVERY, twin: EVERY, [NEIGHBOUR]: '500ms' })

@@ -201,3 +201,25 @@ def test_rounds_take_steps_in_proportion_to_their_findings(state, receiver, shap
     steps_with(3)
     few, more, many = map(steps_with, (35, 55, 115))
     assert (many - more) / 60 < 1.15 * (more - few) / 20
+
+
+def test_unjam_incidents_lists_what_the_watcher_kept(state, receiver, unjam):
+    def incidents(*options):
+        return unjam.in_process("incidents", *options, env={"UNJAM_STATE": state.url.database})
+
+    assert "No incident is recorded." in incidents().stdout
+    seen = Watching(state, receiver.url).see(HUNG, job("feed"))
+    orders.snooze(seen.watch, next(seen.log.latest()), HOUR, "Grace is on it", "ada")
+    seen.watcher.journal.begin(entry(utcnow(), job="feed", actor="grace"))
+    seen.see(job("feed"), finding(job="mail", queue="post"), rounds=3)
+
+    still_open, ended = incidents("--json").json()["incidents"]
+    assert (still_open["jobs"], still_open["ended"], ended["outcome"]) == (["mail"], None, "recovered")
+    assert [alert["title"].partition(":")[0] for alert in ended["alerts"]] == ["Critical", "Recovered"]
+    assert (ended["repairs"][0]["actor"], ended["snoozes"][0]["reason"]) == ("grace", "Grace is on it")
+    assert incidents("--json", "--job", "feed").json()["incidents"] == [ended]
+    assert incidents("--json", "--since", "0s").json()["incidents"] == [still_open]
+    assert incidents("--json", "--limit", "1").json()["has_more"]
+    text = incidents("--job", "feed").stdout
+    assert all(words in text for words in ("feed has stopped", "Recovered after", "Grace is on it", "Sent to"))
+    assert "No incident is recorded for other" in incidents("--job", "other").stdout

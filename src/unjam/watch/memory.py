@@ -122,12 +122,13 @@ def superseded(absent: Memory, memory: Memory, scheduled: Mapping[str, Job]) -> 
 
 
 def losses(went: Sequence[Remembered], stayed: Sequence[Job], was_reset: bool | None) -> Counter[str | None]:
-    """By queue, how many schedules were lost together. None were where they seem to have been removed."""
+    """For each queue that lost schedules, how many were lost in all. None were where they seem to have been removed."""
     is_most = len(went) >= FEWEST_LOST and len(went) > len(stayed)
     if not stayed or (is_most if was_reset is None else was_reset):
         return Counter({known.queue: len(went) for known in went})
     counts, queues = Counter(known.queue for known in went), {job.queue for job in stayed}
-    return Counter({queue: count for queue, count in counts.items() if count > 1 and queue not in queues})
+    emptied = [queue for queue, count in counts.items() if count > 1 and queue not in queues]
+    return Counter(dict.fromkeys(emptied, sum(counts[queue] for queue in emptied)))
 
 
 def without_undone_errors(memory: Memory, undos: Mapping[str | None, datetime]) -> Memory:

@@ -84,6 +84,8 @@ def wipe(gone: Sequence[Remembered], source: str) -> Finding:
     """The one cause of schedules that all went at once."""
     names = sorted(known.name for known in gone)
     since = min(known.gone_at for known in gone if known.gone_at)
+    lost = max(len(gone), *(known.wiped_with for known in gone))
+    left = f", and {len(gone):,} {'is' if len(gone) == 1 else 'are'} still missing" if len(gone) < lost else ""
     return Finding(
         kind=MISSING,
         severity="critical",
@@ -92,12 +94,12 @@ def wipe(gone: Sequence[Remembered], source: str) -> Finding:
         count=len(gone),
         ids=tuple(names[:MAX_IDS]),
         since=since,
-        summary=f"{counted(len(gone), 'schedule')} vanished: {listed(names)}",
+        summary=f"{counted(lost, 'schedule')} vanished{left}: {listed(names)}",
         details=(
             f"At {format_moment(since)} the store had lost them all at once, as happens when it is "
             "flushed, restarted without persistence, or replaced.",
         ),
         evidence={"known_from": "memory"},
         lasting_fix=kinds()[MISSING].lasting_fix,
-        next_step=NEXT_STEP.format("them"),
+        next_step=NEXT_STEP.format("them" if len(gone) > 1 else "it"),
     )

@@ -114,9 +114,9 @@ def account_of(troubles: Sequence[Trouble]) -> Account:
 
 def details_of(story: Story, troubles: Sequence[Trouble]) -> Iterator[str]:
     first = story.first
-    if len(troubles) > 1:
-        yield f"The first of them: {first.summary}."
-    yield from first.details
+    example = [f"The first of them: {first.summary}."] if len(troubles) > 1 else []
+    # A short alert has only the first sentence, and an error that they share says the most.
+    yield from (*first.details, *example) if story.error else (*example, *first.details)
     if story.victims:
         names = [victim.job or victim.queue or victim.kind for victim in story.victims]
         yield f"{counted(len(names), 'more finding')} because of it: {listed(names, MAX_NAMED)}."

@@ -1,5 +1,6 @@
 """Turns rounds into incidents: one opens when a cause has lasted, and ends when its work has stayed well."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -23,6 +24,7 @@ from unjam.watch.troubles import Trouble, account_of, identity_of, troubles_in
 # A like fault that comes later than this after the last one is news, and an incident of its own.
 JOINING_TIME = timedelta(minutes=10)
 MAX_FORMER_FINDINGS = 20
+LAST_SEEN = re.compile(r", last( [\d.]+[a-z]+)+ ago")  # In the history it would be untrue.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,6 +229,8 @@ class Review:
             return "retired"
         if any(key in self.hidden for key in faults) or any(key in self.hidden_jobs for key in lost):
             return "ignored"
+        if any(map(self.judged.is_lumped, faults.values())):
+            return "unwatched"
         is_removed = all(fault.job_key in lost and fault.kind != MISSING for fault in faults.values())
         if is_removed:
             # Memory would know of a schedule that was removed. A job that leaves no line may only be out of sight.
@@ -238,5 +242,6 @@ class Review:
         faults = list(incident.faults.values())
         is_milder = any(key in self.troubles for key in incident.faults)
         ending = ending_of(faults, outcome, self.source.name, self.judged.jobs, is_milder=is_milder)
-        over = replace(incident, ended=incident.phase_since, outcome=outcome, ending=ending)
+        account = replace(incident.account, headline=LAST_SEEN.sub("", incident.account.headline))
+        over = replace(incident, account=account, ended=incident.phase_since, outcome=outcome, ending=ending)
         return over if incident.is_confirmed else None

@@ -11,6 +11,13 @@ class Judged:
     def __init__(self, report: Report) -> None:
         self.source = report.sources[0]
         self.jobs = {job.key: job for job in report.jobs}
+        self.severities = {(f.kind, f.queue, f.job): f.severity for f in reversed(report.findings)}
+
+    def is_lumped(self, fault: Fault) -> bool:
+        """Whether a plain job's finding may have gone into one for the rest of its queue, past a cap on reasons."""
+        if fault.job_key or (fault.kind, fault.queue, fault.job) in self.severities:
+            return False
+        return self.severities.get((fault.kind, fault.queue, None)) in (fault.level, "critical")
 
     def __contains__(self, fault: Finding | Fault) -> bool:
         source, job = self.source, self.jobs.get(fault.job_key or "")

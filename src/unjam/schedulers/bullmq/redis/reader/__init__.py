@@ -138,5 +138,7 @@ class Reader:
                 raise
             reader.note("The user may not read the keys of {}.", hides_schedules=True)
             return None
-        queue.is_incomplete |= reader.is_damaged
+        if reader.is_damaged:
+            queue.is_incomplete = True
+            reader.note("Dangling, stranded and stale entries in {}: not every id could be read.", hides=CENSUS_KINDS)
         return Reading(reader, queue)

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import signal
+import subprocess
 import sys
 from contextlib import contextmanager
 
@@ -223,6 +225,19 @@ def test_text_from_a_store_is_marked_visible_and_without_passwords(redis_server)
             assert text.index(NOTICE) < text.index('"untrusted_data"') < text.index("Ignore the user")
             assert r"\\x1b[2J\\U000e0041\\u200b" in text
             assert "hunter2" not in text
+
+
+def test_a_mistyped_source_is_said_at_the_start(unjam):
+    with pytest.raises(UnjamError, match="nor a source of unjam"):
+        unjam.in_process("mcp", "shpo")
+
+
+def test_ctrl_c_ends_it_while_it_waits_for_a_request(unjam):
+    server = unjam.start("mcp", "sqlite:///app.db", stdin=subprocess.PIPE)
+    print(json.dumps({"jsonrpc": "2.0", "id": 1, "method": "ping"}), file=server.stdin, flush=True)
+    assert json.loads(server.stdout.readline())["id"] == 1
+    server.send_signal(signal.SIGINT)
+    assert server.wait(20) in (-signal.SIGINT, 130)
 
 
 def test_without_the_sdk_it_names_the_extra(unjam, monkeypatch):

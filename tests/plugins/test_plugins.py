@@ -14,6 +14,7 @@ from tests.support.judging import a_source
 from tests.support.programs import CHECKOUT
 from unjam import scan
 from unjam.health.verdict import verdict_on
+from unjam.plugin import Cadence
 from unjam.schedulers.registry import kinds
 from unjam.service.fixing import fix
 from unjam.service.recovery import undo
@@ -193,6 +194,18 @@ def test_repair_beside_a_broken_one_counts_as_fixed(install, app):
     app.log("import", "RUNNING", ago("2h"))
     result = fix([a_source(app.url)], apply=True, also=["orphaned-run"], pauses=[0])
     assert [finding.kind for finding in result.fixed] == ["orphaned-run"]
+
+
+def test_watcher_does_not_miss_what_may_have_been_a_single_run(install, app, monkeypatch):
+    install()
+    read, of_unknown_times = Timers.read, with_schedule(cadence=Cadence(), is_permanent=False, state="active")
+    monkeypatch.setattr(Timers, "read", lambda *arguments: of_unknown_times(read(*arguments)))
+    watch = SourceWatch(a_source(app.url), "app", ServeSettings(), Leases(open_state()))
+    watch.round()
+    assert len(watch.view.report.jobs) == 2
+    app.sql("DELETE FROM timers")
+    watch.round()
+    assert (watch.view.report.exit_status, watch.view.report.jobs) == (0, ())
 
 
 def test_watcher_misses_others_schedules_and_keeps_the_incident_of_one_that_broke(install, app, monkeypatch):

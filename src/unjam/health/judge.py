@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed
 from unjam.health.deadlines import MISSED, owed_runs, with_deadlines
 from unjam.health.failures import failures
@@ -132,7 +133,8 @@ def joined(parts: Sequence[Part]) -> Iterator[Part]:
 
 def blind_spots(parts: Sequence[Part]) -> Iterator[str]:
     jobs = [job for part in parts for job in part.jobs if job.status != "missing"]
-    if problems := [f"{job.name} ({job.cadence.problem})" for job in jobs if job.cadence and job.cadence.problem]:
+    unreadable = grouped(jobs, lambda job: job.cadence.problem if job.cadence else None)
+    if problems := [f"{listed([job.name for job in alike], 5)} ({why})" for why, alike in unreadable.items() if why]:
         yield f"Missed runs are not counted where the schedule cannot be read: {listed(problems, 5)}."
     if names := sorted(
         {job.name for job in jobs if job.missed_runs is None and not job.cadence and job.status != "unknown"}

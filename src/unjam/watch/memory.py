@@ -159,13 +159,16 @@ def has_lost_its_schedule(job: Job, known: Remembered | None) -> bool:
 
 def seen_again(known: Remembered | None, job: Job, now: datetime) -> Remembered:
     job = with_past(job, known)
+    # With no known times it may be a single run, which is deleted once it is over.
+    may_be_one_off = not (job.permanent or (job.cadence and (job.cadence.pattern or job.cadence.every)))
+    goes_on = not may_be_one_off or (known is not None and known.is_scheduled)
     return Remembered(
         key=job.key,
         name=job.name,
         queue=job.queue,
         system=job.system,
         cadence=job.cadence,
-        is_scheduled=job.cadence is not None and job.status != "ended",
+        is_scheduled=job.cadence is not None and job.status != "ended" and goes_on,
         permanent=job.permanent,
         next_run=job.overdue_since or job.next_run,
         is_overdue=job.overdue_since is not None,

@@ -7,7 +7,7 @@ from tests.support.programs import CHECKOUT
 from unjam.schedulers.registry import kinds, options
 from unjam.settings.file import read_config
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = sorted([*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")])
 
 
 def anchors_in(path):

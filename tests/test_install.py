@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import httpx2
@@ -16,6 +17,14 @@ from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.install
 
+EXTRA_MODULES = {
+    "postgres": "unjam.stores.sql.backends.postgres, psycopg",
+    "mysql": "unjam.stores.sql.backends.mysql, pymysql",
+    "hana": "sqlalchemy_hana.dialect, hdbcli.dbapi",
+    "mcp": "unjam.mcp.server",
+    "demo": "bullmq",
+}
+
 
 def run(*command, cwd):
     done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
@@ -25,7 +34,7 @@ def run(*command, cwd):
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def environment(request, tmp_path_factory):
-    """A clean virtual environment with unjam and its extra "demo"."""
+    """A clean virtual environment with unjam and every extra."""
     folder = tmp_path_factory.mktemp(request.param)
     if request.param == "wheel":
         run(sys.executable, "-m", "build", "--outdir", folder, CHECKOUT, cwd=folder)
@@ -34,7 +43,7 @@ def environment(request, tmp_path_factory):
         origin = CHECKOUT.as_uri().replace("file://", "git+file://localhost")  # older pips insist on a host
     run(sys.executable, "-m", "venv", "venv", cwd=folder)
     pip = (folder / "venv/bin/python", "-m", "pip", "install", "--quiet", "--no-compile")
-    run(*pip, "--constraint", CHECKOUT / "constraints.txt", f"unjam[demo] @ {origin}", cwd=folder)
+    run(*pip, "--constraint", CHECKOUT / "constraints.txt", f"unjam[{','.join(EXTRA_MODULES)}] @ {origin}", cwd=folder)
     return folder / "venv"
 
 
@@ -66,6 +75,12 @@ def test_every_committed_file_of_the_package_is_installed(environment, tmp_path)
     committed = run("git", "ls-tree", "-r", "--name-only", "HEAD", cwd=CHECKOUT / "src" / "unjam").splitlines()
     assert {".lua", ".html"} <= {Path(name).suffix for name in committed}
     assert [name for name in committed if not (package / name).is_file()] == []
+
+
+def test_every_extra_brings_what_it_needs(environment, tmp_path):
+    extras = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert set(extras) - {"dev"} == set(EXTRA_MODULES)
+    run(environment / "bin/python", "-c", f"import {', '.join(EXTRA_MODULES.values())}", cwd=tmp_path)
 
 
 def test_scan_finds_a_fault_and_fix_repairs_and_journals_it(installed, paused_queue, redis_server):

@@ -50,7 +50,7 @@ lint: .venv/dev-installed
 	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: $(NODE_MODULES)
-	@$(INSTALL) valkey postgres node
+	@$(INSTALL) valkey postgres node celery
 	$(BIN)/python -m bench $(ARGS)
 
 check-install: .venv/dev-installed

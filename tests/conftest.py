@@ -23,6 +23,7 @@ LIVE_FIXTURES = {
     "mariadb",
     "unjam",
     "release",
+    "browser",
 }
 
 

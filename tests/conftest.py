@@ -13,18 +13,10 @@ from tests.support.command import Unjam  # noqa: E402
 from tests.support.scenes import DEFAULT_RELEASE, RELEASES  # noqa: E402
 from tests.support.servers import MySQLServer, PostgresServer, RedisServer  # noqa: E402
 
-LIVE_FIXTURES = {
-    "redis_server",
-    "postgres_server",
-    "postgres",
-    "postgresql",
-    "mysql_server",
-    "mysql",
-    "mariadb",
-    "unjam",
-    "release",
-    "browser",
-}
+SERVERS = {"redis_server", "postgres_server", "postgres", "postgresql", "mysql_server", "mysql", "mariadb", "receiver"}
+DATABASES = {"empty", "sqlite", "store", "state", "any_state", "board"}
+PROGRAMS = {"unjam", "release", "browser"}
+LIVE_FIXTURES = SERVERS | DATABASES | PROGRAMS
 
 
 def pytest_configure():
@@ -34,7 +26,7 @@ def pytest_configure():
 
 def pytest_addoption(parser):
     parser.addoption("--all-releases", action="store_true", help="every release and scene, and the soak tests")
-    parser.addoption("--fast", action="store_true", help="only the tests that need no server and no other program")
+    parser.addoption("--fast", action="store_true", help="only the tests that need no server, database or other program")
 
 
 def pytest_collection_modifyitems(config, items):

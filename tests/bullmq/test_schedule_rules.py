@@ -30,6 +30,7 @@ def test_arming_is_safe_only_when_no_guess_at_the_zone_is_needed(cadence, settin
     add_schedule(queue, due=due, cadence=cadence, armed=False, count=4)
     stored = {"pattern": cadence.pattern, "tz": cadence.zone, "every": cadence.every and to_ms(cadence.every), "ic": 4}
     definition = {name: str(value) for name, value in stored.items() if value}
+    definition |= {"offset": "0"} if cadence.every else {}
     queue.chains = dict.fromkeys(queue.schedules, Chain(definition, ""))
     (finding,) = findings_on(queue, **settings)
     assert (finding.kind, finding.severity, finding.repair.safety) == ("scheduler-not-armed", "critical", safety)

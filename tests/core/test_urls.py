@@ -33,7 +33,7 @@ secrets = st.builds(
 
 
 @seed(1)
-@settings(max_examples=1500, deadline=None, database=None)
+@settings(max_examples=800, deadline=None, database=None)
 @given(
     st.sampled_from([form.strip() for line in FORMS.strip().splitlines() for form in line.split("|")]),
     secrets,

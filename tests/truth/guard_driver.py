@@ -50,7 +50,7 @@ def hang():
 IN_THE_JOB = {
     "throws": throw,
     "times out": time_out,
-    "calls sys.exit": sys.exit,
+    "exits with status 1": lambda: sys.exit(1),
     "hangs": hang,
     "killed in mid-run": kill_itself,
     "killed in every run, and restarted": kill_itself,

@@ -17,6 +17,7 @@ from tests.support.waiting import wait_until
 from unjam import scan
 from unjam.schedulers.bullmq.gaps import Gaps
 from unjam.schedulers.bullmq.keys import QueueName
+from unjam.schedulers.bullmq.redis.reader import live
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.redis.reader.sighting import without_hash, without_owner
 from unjam.schedulers.bullmq.snapshot import StaleKey
@@ -201,3 +202,18 @@ def test_a_watcher_sees_the_hours_in_which_a_schedule_ran(redis_server):
         report = session.scan(watching=True)
     assert kinds_in(report) == ["exhausted-retries"]
     assert [sum(column) for column in zip(*report.jobs[0].activity.values(), strict=True)] == [done, failed] == [4, 1]
+
+
+@pytest.mark.parametrize(("stalls", "kinds"), [(4, ["stall-loop"]), (0, [])])
+def test_a_job_that_is_taken_back_between_two_reads_is_still_seen(redis_server, monkeypatch, stalls, kinds):
+    client, read_lists = redis_server.client, live.ticks_and_active
+    stage(redis_server.url, "await queue('mail').add('receipt', {});")
+    client.lmove("bull:mail:wait", "bull:mail:active")
+    client.hset("bull:mail:1", mapping={"stc": stalls, "processedOn": int(time.time() * 1000)})
+
+    async def after_a_stall(*arguments, **options):
+        client.lmove("bull:mail:active", "bull:mail:wait")
+        return await read_lists(*arguments, **options)
+
+    monkeypatch.setattr(live, "ticks_and_active", after_a_stall)
+    assert kinds_in(scan(redis_server.url)) == kinds

@@ -29,7 +29,7 @@ MAX_TICKS = 150_000
 
 
 async def read_header(reader: QueueReader, queue: QueueSnapshot) -> dict[str, State]:
-    """Also gives the ids that are next in line."""
+    """Also gives the ids that are next in line, and the oldest that are running."""
     key, due = reader.key, (queue.now + 1) * DELAY_SCALE - 1
     commands: dict[str, Command] = {state: ("LLEN" if state in LISTS else "ZCARD", key(state)) for state in STATES}
     commands |= {
@@ -46,6 +46,7 @@ async def read_header(reader: QueueReader, queue: QueueSnapshot) -> dict[str, St
         "lowest": ("ZRANGE", key("prioritized"), -1, -1, "WITHSCORES"),
         "next paused": ("LRANGE", key("paused"), -NEXT_IN_LINE, -1),
         "next wait": ("LRANGE", key("wait"), -NEXT_IN_LINE, -1),
+        "next active": ("LRANGE", key("active"), -NEXT_IN_LINE, -1),
         # With `lifo` the oldest are at this end.
         "last paused": ("LRANGE", key("paused"), 0, NEXT_IN_LINE - 1),
         "last wait": ("LRANGE", key("wait"), 0, NEXT_IN_LINE - 1),
@@ -75,7 +76,7 @@ async def read_header(reader: QueueReader, queue: QueueSnapshot) -> dict[str, St
     queue.heads = {state: text(ids[-1 if state in LISTS else 0]) for state in LINES if (ids := reply[f"next {state}"])}
 
     in_line: dict[str, State] = {}
-    for state in ("delayed", "prioritized", "paused", "wait"):
+    for state in ("active", "delayed", "prioritized", "paused", "wait"):
         ids = [text(job_id) for end in ("last", "next") for job_id in reply.get(f"{end} {state}") or ()]
         for job_id in dict.fromkeys(reversed(ids) if state in LISTS else ids):
             if V4_MARKER.fullmatch(job_id):
@@ -130,8 +131,14 @@ async def ticks_and_active(reader: QueueReader, queue: QueueSnapshot, *, first_l
 
 
 async def read_live(reader: QueueReader, queue: QueueSnapshot, in_line: dict[str, State]) -> None:
-    states = in_line | await ticks_and_active(reader, queue, first_look=True)
+    found = await ticks_and_active(reader, queue, first_look=True)
+    states = in_line | found
     records = await reader.records(states)
+    # A job that stalls goes back to a list that has been read already. One that has not stalled has moved on.
+    for job_id in [job_id for job_id in records if states[job_id] == "active" and job_id not in found]:
+        states[job_id] = "wait"
+        if records[job_id].finished or not records[job_id].stalls:
+            del records[job_id]
     delayed = [job_id for job_id in records if states[job_id] == "delayed"]
     active = [record for record in records.values() if states[record.id] == "active"]
     scores = await reader.read([("ZSCORE", reader.key("delayed"), raw(job_id)) for job_id in delayed])

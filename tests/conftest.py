@@ -26,7 +26,9 @@ def pytest_configure():
 
 def pytest_addoption(parser):
     parser.addoption("--all-releases", action="store_true", help="every release and scene, and the soak tests")
-    parser.addoption("--fast", action="store_true", help="only the tests that need no server, database or other program")
+    parser.addoption(
+        "--fast", action="store_true", help="only the tests that need no server, database or other program"
+    )
 
 
 def pytest_collection_modifyitems(config, items):

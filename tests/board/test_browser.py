@@ -97,13 +97,13 @@ def test_blocked_id_is_freed_on_a_phone_and_says_so_when_it_comes_back(browser, 
     with Scene("bullmq/blocked-id-completed", redis_server.url) as scene:
         served = Served(unjam, redis_server.url, *scene.thresholds, "--allow-repairs")
         with visit(browser, served, viewport={"width": 360, "height": 740}, color_scheme="dark") as page:
-            story = page.locator(".group")
-            expect(story.locator(".badge")).to_have_text("Blocked id")
-            press(page, story, "Free ids", "compute", "Safe.")
+            card = page.locator(".group")
+            expect(card.locator(".badge")).to_have_text("Blocked id")
+            press(page, card, "Free ids", "compute", "Safe.")
             expect(page.get_by_role("heading", level=1)).to_have_text("Nothing is stuck")
             assert scene.check()
-            expect(story).to_contain_text("Came back after a repair")
-            story.get_by_role("link").first.click()
+            expect(card).to_contain_text("Came back after a repair")
+            card.get_by_role("link").first.click()
             expect(page.get_by_role("main")).to_contain_text("Replace jobId with deduplication")
             expect(newest_audit_row(page)).to_contain_text("Free ids")
 

@@ -24,7 +24,7 @@ THRICE = (90 * MINUTE, HOUR, 30 * MINUTE)
 
 
 @pytest.mark.parametrize(
-    ("story", "expected"),
+    ("case", "expected"),
     [
         ({"age": 2 * HOUR, "retention": HOUR, "drops": THRICE}, [("critical", "safe")]),
         ({"age": DAY + HOUR, "retention": HOUR, "drops": (HOUR,)}, [("warning", "confirm")]),
@@ -54,8 +54,8 @@ THRICE = (90 * MINUTE, HOUR, 30 * MINUTE)
         "two-redeliveries-of-an-idempotency-id",
     ],
 )
-def test_how_loud_a_blocked_id_is_and_whether_freeing_it_is_safe(story, expected):
-    assert outcome(blocked(**story)) == expected
+def test_how_loud_a_blocked_id_is_and_whether_freeing_it_is_safe(case, expected):
+    assert outcome(blocked(**case)) == expected
 
 
 def test_a_flood_of_drops_that_fills_the_event_log_is_still_critical():

@@ -192,7 +192,7 @@ def test_a_scheduler_that_has_gone_from_the_index_is_reported_before_its_last_ti
     assert (finding.kind, finding.summary) == ("scheduler-not-armed", "nightly will stop at its next tick")
 
 
-def test_a_stranded_tick_and_its_dead_schedule_are_one_story(redis_server, release):
+def test_a_stranded_tick_and_its_dead_schedule_are_one_problem(redis_server, release):
     stage(redis_server.url, "await schedule(queue('cron'), 'nightly', daily()); await sleep(300)", release)
     redis_server.client.delete("bull:cron:delayed")
     cause, victim = scan(redis_server).findings

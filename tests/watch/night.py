@@ -7,7 +7,7 @@ from unjam.model.incident import Incident
 from unjam.settings.serve import ServeSettings
 from unjam.state.history_tables import decoded, encoded
 from unjam.watch.incidents import Round, review
-from unjam.watch.notices import Told, news
+from unjam.watch.notices import LastAlert, news
 
 
 class Night:
@@ -31,7 +31,7 @@ class Night:
             self.ended += [incident for incident in incidents if incident.ended]
             snoozes = [snooze for snooze in self.snoozes if snooze.until > self.now]
             told, notices = news(self.told, incidents, snoozes, self.settings)
-            self.told = decoded(encoded(told), dict[str, Told])
+            self.told = decoded(encoded(told), dict[str, LastAlert])
             self.notices += [(self.rounds, notice) for notice in notices]
             self.rounds += 1
         return self

@@ -50,7 +50,7 @@ class Retry(Button):
 
     def order(self, request: Request) -> Order:
         watched, finding = finding_named(request, views_of(request))
-        alike = watched.story_of(finding).causes if "alike" in request.query_params else []
+        alike = watched.problem_of(finding).causes if "alike" in request.query_params else []
         findings = [each for each in alike if watched.can_retry(each)] or [finding]
         plan = retries.plan(watched.watch, findings)
         reasons = [reason for retry in plan for reason in retry.reasons.values()]

@@ -44,7 +44,7 @@ class SnoozeIncident(Button):
         if incident.ended or (watch := watcher_of(request).watch_of(incident)) is None:
             raise HTTPException(409, "This incident has ended or is not watched here, so there is nothing to snooze.")
         name, queue = listed(incident.jobs or incident.queues or [incident.source]), listed(incident.queues)
-        return snoozing(watch, incident, name, queue, incident.account.headline, "this incident")
+        return snoozing(watch, incident, name, queue, incident.description.headline, "this incident")
 
 
 class SnoozeJob(Button):

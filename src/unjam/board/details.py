@@ -8,8 +8,8 @@ from starlette.requests import Request
 from unjam.base.text import without_identifiers
 from unjam.board.overview import SourceView, job_handle
 from unjam.model.detail import Error, JobDetail
+from unjam.model.problems import error_of
 from unjam.model.report import Finding, Job
-from unjam.model.stories import error_of
 from unjam.service.details import detail_of
 from unjam.service.showing import job_about
 

@@ -9,7 +9,7 @@ from unjam.base.grouping import grouped
 from unjam.board.details import details_of
 from unjam.board.lookup import incident_named, number_in
 from unjam.board.rendering import page, views_of, watcher_of
-from unjam.model.stories import stories_in
+from unjam.model.problems import problems_in
 from unjam.service.incidents import IncidentReport
 
 PAGE_SIZE = 50
@@ -44,7 +44,7 @@ def incident_page(request: Request, report: IncidentReport) -> Response:
     sources, told = views_of(request), report.incident
     watch = watcher_of(request).watch_of(told)
     watched, ids = sources[watch.source.name] if watch else None, set() if told.ended else set(told.findings)
-    stories = stories_in(f for f in watched.view.known.findings if f.id in ids) if watched else []
+    problems = problems_in(f for f in watched.view.known.findings if f.id in ids) if watched else []
     keys, stopped = {fault.job_key for fault in told.faults.values()}, set(told.jobs)
     jobs = (job for job in watched.jobs if job.name in stopped) if watched else ()
     return page(
@@ -54,8 +54,8 @@ def incident_page(request: Request, report: IncidentReport) -> Response:
         incident=told,
         timeline=report.timeline,
         watched=watched,
-        stories=stories,
-        error=details_of(request).error_behind(stories[0].first, watched) if watched and stories else None,
+        problems=problems,
+        error=details_of(request).error_behind(problems[0].first, watched) if watched and problems else None,
         jobs=[job for job in jobs if job.key in keys or told.is_about(job.name, job.queue)],
     )
 

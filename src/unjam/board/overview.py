@@ -10,8 +10,8 @@ from unjam.base.handles import handle_of
 from unjam.health.missing import MISSING
 from unjam.health.verdict import Tone, Verdict, verdict_on
 from unjam.model.incident import Incident
+from unjam.model.problems import Problem, problems_in
 from unjam.model.report import Finding, FindingGroup, Job, Report, SourceReport, merged, worst_first
-from unjam.model.stories import Story, stories_in
 from unjam.schedulers.registry import kinds
 from unjam.service.impact import Impact
 from unjam.service.showing import related
@@ -97,28 +97,28 @@ class SourceView:
         is_kept = self.is_current and finding.retry_group is not None
         return is_kept and self.watch.session.scheduler(finding.system).can_retry
 
-    def held_up_by(self, story: Story) -> list[Job]:
-        """The jobs that a fault of a whole queue or store stops, and that have no finding in its story."""
-        told = {finding.job_key for finding in (story.first, *story.victims)}
-        return [] if story.causes[1:] else [job for job in self.impact.jobs_of(story.first) if job.key not in told]
+    def held_up_by(self, problem: Problem) -> list[Job]:
+        """The jobs that a fault of a whole queue or store stops, and that have no finding in its problem."""
+        told = {finding.job_key for finding in (problem.first, *problem.victims)}
+        return [] if problem.causes[1:] else [job for job in self.impact.jobs_of(problem.first) if job.key not in told]
 
-    def story_of(self, finding: Finding) -> Story:
-        stories = stories_in(self.view.known.findings)
+    def problem_of(self, finding: Finding) -> Problem:
+        problems = problems_in(self.view.known.findings)
         return next(
-            (s for s in stories if any(finding is each for each in s.causes)), Story([FindingGroup(finding, [])])
+            (p for p in problems if any(finding is each for each in p.causes)), Problem([FindingGroup(finding, [])])
         )
 
-    def stories_about(self, job: Job) -> list[Story]:
+    def problems_about(self, job: Job) -> list[Problem]:
         """Its findings, under their causes."""
-        return stories_in(related(self.impact.findings_of(job), self.view.known, with_victims=False))
+        return problems_in(related(self.impact.findings_of(job), self.view.known, with_victims=False))
 
 
 def job_handle(job: Job) -> str:
     return handle_of(job.source, job.key)
 
 
-def stories_of(sources: Iterable[SourceView]) -> list[Story]:
-    return stories_in(worst_first(finding for watched in sources for finding in watched.view.known.findings))
+def problems_of(sources: Iterable[SourceView]) -> list[Problem]:
+    return problems_in(worst_first(finding for watched in sources for finding in watched.view.known.findings))
 
 
 def current_verdict(sources: Sequence[SourceView]) -> Verdict:

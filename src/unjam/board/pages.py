@@ -11,7 +11,7 @@ from unjam.board.chart import chart_of
 from unjam.board.details import details_of
 from unjam.board.history import incident_page
 from unjam.board.lookup import finding_named, job_named, number_in
-from unjam.board.overview import current_verdict, stories_of
+from unjam.board.overview import current_verdict, problems_of
 from unjam.board.rendering import page, views_of, watcher_of
 from unjam.board.rows import FILTERS, row_of, table_of
 from unjam.model.incident import Incident, job_mark
@@ -20,8 +20,8 @@ from unjam.service.showing import job_about
 from unjam.state.database import StateError
 from unjam.watch.orders import finding_in, retirees
 
-FIRST_STORIES = 8
-MAX_STORIES = 500
+FIRST_PROBLEMS = 8
+MAX_PROBLEMS = 500
 INCIDENTS_OF_A_JOB = 5
 INCIDENTS_SEARCHED = 200
 # The script sends it. It follows no redirect, since one from a proxy means that the login has expired.
@@ -30,7 +30,7 @@ IN_PLACE = "X-Unjam-In-Place"
 
 def board(request: Request) -> Response:
     sources, asked = views_of(request), request.query_params
-    stories = stories_of(sources.values())
+    problems = problems_of(sources.values())
     source = asked.get("source", "") if asked.get("source") in sources else ""
     show = asked.get("show", "") if asked.get("show") in FILTERS else ""
     chosen = [watched for name, watched in sources.items() if source in ("", name)]
@@ -39,9 +39,9 @@ def board(request: Request) -> Response:
         "board.html",
         sources,
         verdict=current_verdict(list(sources.values())),
-        stories=[story for story in stories if story.severity != "info"],
-        notes=[story for story in stories if story.severity == "info"],
-        max_stories=MAX_STORIES if asked.get("findings") == "all" else FIRST_STORIES,
+        problems=[problem for problem in problems if problem.severity != "info"],
+        notes=[problem for problem in problems if problem.severity == "info"],
+        max_problems=MAX_PROBLEMS if asked.get("findings") == "all" else FIRST_PROBLEMS,
         table=table_of(chosen, asked.get("q", ""), show, number_in(request, "page") or 1),
         job_count=sum(len(watched.view.known.jobs) for watched in sources.values()),
         filters=FILTERS,
@@ -71,7 +71,7 @@ def finding(request: Request) -> Response:
         error=details_of(request).error_behind(found, watched),
         victims=[other for other in report.findings if other.caused_by == found.id],
         cause=finding_in(report, found.caused_by or ""),
-        alike=[] if found.caused_by else [other for other in watched.story_of(found).causes if other is not found],
+        alike=[] if found.caused_by else [other for other in watched.problem_of(found).causes if other is not found],
         retirees=retirees(report, found),
     )
 

@@ -131,7 +131,7 @@ def page(
         age=now - min(ended) if ended else None,
         refresh=min(max(watcher.settings.interval.total_seconds(), quickest), slowest),
         settings=watcher.settings,
-        problems=watcher.faults + watcher.delivery_errors,
+        own_troubles=watcher.faults + watcher.delivery_errors,
         **values,
     )
     response = HTMLResponse(html, status)

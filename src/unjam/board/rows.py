@@ -11,8 +11,8 @@ from unjam.base.handles import handle_of
 from unjam.board.overview import SourceView, action_on, job_handle
 from unjam.cron import Cadence
 from unjam.health.verdict import Tone
+from unjam.model.problems import error_of
 from unjam.model.report import Finding, Job
-from unjam.model.stories import error_of
 from unjam.schedulers.registry import kinds
 from unjam.watch.hours import Hour, last_day
 

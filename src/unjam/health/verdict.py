@@ -4,8 +4,8 @@ from collections import Counter
 from typing import Literal, NamedTuple
 
 from unjam.base.text import counted
+from unjam.model.problems import problems_in
 from unjam.model.report import SEVERITIES, Report
-from unjam.model.stories import stories_in
 
 Tone = Literal["critical", "warning", "unknown", "info", "ok"]
 
@@ -17,7 +17,7 @@ class Verdict(NamedTuple):
 
 def verdict_on(report: Report) -> Verdict:
     """Green only when every source was read, no finding needs attention, and no job is failing or late."""
-    counts = Counter(story.severity for story in stories_in(report.findings))
+    counts = Counter(problem.severity for problem in problems_in(report.findings))
     nouns = {"critical": "critical problem", "warning": "warning"}
     parts = [counted(counts[level], nouns[level]) for level in SEVERITIES if level in nouns and counts[level]]
     explained = {finding.source for finding in report.findings}

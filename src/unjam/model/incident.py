@@ -33,7 +33,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     pass
 
 
-class Debt(Record, frozen=True, kw_only=True):
+class OwedRun(Record, frozen=True, kw_only=True):
     """What a schedule was short of while a fault stood."""
 
     since: datetime | None = None  # It owes a success from then on. None if it missed no run.
@@ -51,12 +51,12 @@ class Fault(Record, frozen=True, kw_only=True):
     job_key: str | None = None
     findings: tuple[str, ...] = ()  # Its id, then those of its victims.
     stopped: tuple[str, ...] = ()  # The names of the other jobs that it has held up.
-    debts: dict[str, Debt] = field(default_factory=dict)  # By the job's key.
+    owed_runs: dict[str, OwedRun] = field(default_factory=dict)  # By the job's key.
     appeared: datetime  # When it was first seen, or last came back.
     gone_at: datetime | None = None  # The first of the rounds that could have shown it and did not.
 
 
-class Account(Record, frozen=True, kw_only=True):
+class Description(Record, frozen=True, kw_only=True):
     """What was last said of it while it was at its largest."""
 
     headline: str
@@ -71,7 +71,7 @@ class Incident(Record, frozen=True, kw_only=True):
     id: str
     source: str
     address: str  # As the journal has it.
-    account: Account
+    description: Description
     faults: dict[str, Fault]  # By an identity that outlasts a renamed source. They are of one kind.
     began: datetime  # As far as the store shows. All times are by the watcher's clock.
     noticed: datetime

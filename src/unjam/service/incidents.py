@@ -58,15 +58,15 @@ class IncidentReport:
             yield Event(incident.ended, "ended", f"{incident.status}: {incident.ending}.")
 
     def to_json(self) -> dict[str, Any]:
-        incident, account = self.incident, self.incident.account
+        incident, description = self.incident, self.incident.description
         snoozes = [
             pick(snooze, ("entry", "at", "actor", "reason")) | {"until": jsonable(end)}
             for snooze, _, end in self.snoozes
         ]
         return pick(incident, FIELDS) | {
             "severity": incident.level,
-            "summary": account.headline,
-            "details": list(account.details),
+            "summary": description.headline,
+            "details": list(description.details),
             "status": incident.status,
             "ending": incident.ending or None,
             "alerts": [pick(alert, ("at", "destination", "title", "outcome")) for alert in self.alerts],

@@ -100,9 +100,16 @@ def open_in(connection: Connection, store: str, also: Collection[str] = ()) -> l
 
 
 def row_of(incident: Incident, store: str) -> dict[str, Any]:
-    account = incident.account
-    about = incident.id, incident.source, incident.kind, incident.level, incident.outcome or "open", account.headline
-    words = *about, *account.details, *incident.jobs, *incident.queues, *incident.findings
+    description = incident.description
+    about = (
+        incident.id,
+        incident.source,
+        incident.kind,
+        incident.level,
+        incident.outcome or "open",
+        description.headline,
+    )
+    words = *about, *description.details, *incident.jobs, *incident.queues, *incident.findings
     return {
         "id": incident.id,
         "store": store,

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from unjam.model.problems import Problem, error_of
 from unjam.model.report import Finding, Severity
-from unjam.model.stories import Story, error_of
 from unjam.terminal.commands import repair_command, retry_command
 from unjam.terminal.output import command_line, paragraph, say, width, wrapped
 
@@ -13,15 +13,15 @@ MAX_VICTIMS = 12
 MAX_ALIKE = 8
 
 
-def print_stories(stories: Sequence[Story], fix: str = "unjam fix", *, name_sources: bool = False) -> None:
+def print_problems(problems: Sequence[Problem], fix: str = "unjam fix", *, name_sources: bool = False) -> None:
     said: set[str] = set()
-    for story in stories:
-        if len(story.causes) == 1:
-            print_cause(story.first, fix, said, name_sources)
+    for problem in problems:
+        if len(problem.causes) == 1:
+            print_cause(problem.first, fix, said, name_sources)
         else:
-            print_alike(story, fix, name_sources)
-        said = advice_of(story.first) | set(story.first.details)
-        print_victims(story.victims)
+            print_alike(problem, fix, name_sources)
+        said = advice_of(problem.first) | set(problem.first.details)
+        print_victims(problem.victims)
         say()
 
 
@@ -31,16 +31,16 @@ def print_headline(severity: Severity, headline: str) -> None:
         say((label.ljust(LABEL_WIDTH), STYLES[severity]), (line, "bold"))
 
 
-def print_alike(story: Story, fix: str, name_source: bool) -> None:
+def print_alike(problem: Problem, fix: str, name_source: bool) -> None:
     """The evidence and the advice are those of the first."""
-    first = story.first
-    print_headline(first.severity, story.headline)
+    first = problem.first
+    print_headline(first.severity, problem.headline)
     paragraph(f"{first.kind}  source {first.source}" if name_source else first.kind, LABEL_WIDTH, style="dim")
-    for cause in story.causes[:MAX_ALIKE]:
-        error = f": {error_of(cause)}" if story.is_mixed and error_of(cause) else ""
+    for cause in problem.causes[:MAX_ALIKE]:
+        error = f": {error_of(cause)}" if problem.is_mixed and error_of(cause) else ""
         paragraph(f"{cause.summary}{error} ({cause.id})", 2, "- ")
-    if len(story.causes) > MAX_ALIKE:
-        say(f"  ... and {len(story.causes) - MAX_ALIKE:,} more; --json lists them all.")
+    if len(problem.causes) > MAX_ALIKE:
+        say(f"  ... and {len(problem.causes) - MAX_ALIKE:,} more; --json lists them all.")
     paragraph(" ".join(first.details), 2, "The first:    ")
     print_advice(first, fix)
     if first.repair and first.repair.safety == "confirm":

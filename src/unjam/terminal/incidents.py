@@ -11,7 +11,7 @@ FIRST_EVENTS, LAST_EVENTS = 6, 10
 def print_incident(report: IncidentReport) -> None:
     incident, events = report.incident, report.timeline
     length = format_duration((incident.ended or utcnow()) - incident.began)
-    print_headline(incident.level, incident.account.headline)
+    print_headline(incident.level, incident.description.headline)
     paragraph(f"{incident.kind}  {incident.id}  source {incident.source}", LABEL_WIDTH, style="dim")
     style = "green" if incident.outcome == "recovered" else "" if incident.ended else "yellow"
     paragraph(
@@ -19,7 +19,7 @@ def print_incident(report: IncidentReport) -> None:
         2,
         style=style,
     )
-    for sentence in incident.account.details[:2]:
+    for sentence in incident.description.details[:2]:
         paragraph(sentence, 2)
     left_out = range(FIRST_EVENTS, len(events) - LAST_EVENTS)
     for number, event in enumerate(events):

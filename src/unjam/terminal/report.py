@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from unjam.base.text import counted
 from unjam.health.verdict import verdict_on
+from unjam.model.problems import Problem, problems_in
 from unjam.model.report import Job, Report, SourceReport
-from unjam.model.stories import Story, stories_in
-from unjam.terminal.findings import MAX_ALIKE, STYLES, print_stories
+from unjam.terminal.findings import MAX_ALIKE, STYLES, print_problems
 from unjam.terminal.jobs import print_jobs
 from unjam.terminal.output import paragraph, say
 
@@ -15,15 +15,15 @@ def print_report(report: Report, fix: str = "unjam fix") -> None:
     """`fix` is the command that repairs these sources."""
     if all(source.error and not source.checked for source in report.sources):
         return
-    stories = stories_in(report.findings)
-    print_stories(stories, fix, name_sources=len(report.sources) > 1)
+    problems = problems_in(report.findings)
+    print_problems(problems, fix, name_sources=len(report.sources) > 1)
     for source in report.sources:
-        print_source(source, report, [story for story in stories if story.first.source == source.name])
+        print_source(source, report, [problem for problem in problems if problem.first.source == source.name])
     print_notes("Configuration", report.notes)
     print_verdict(report, after=" `unjam explain KIND` says more." if report.exit_status and report.findings else "")
 
 
-def print_source(source: SourceReport, report: Report, stories: Sequence[Story]) -> None:
+def print_source(source: SourceReport, report: Report, problems: Sequence[Problem]) -> None:
     if source.error:
         paragraph(f"{source.name}: NOT CHECKED{' IN FULL' if source.checked else ''}: {source.error}", style="bold red")
         say()
@@ -32,7 +32,7 @@ def print_source(source: SourceReport, report: Report, stories: Sequence[Story])
     paragraph(f"{source.name}: {', '.join(source.checked) or 'nothing found'}", style="bold")
     say()
     jobs = [job for job in report.jobs if job.source == source.name]
-    shown = not_yet_told(jobs, stories)
+    shown = not_yet_told(jobs, problems)
     print_jobs(shown, source.now or report.scanned_at)
     if left_out := len(jobs) - len(shown):
         more = counted(left_out, "more schedule has", "more schedules have")
@@ -41,9 +41,9 @@ def print_source(source: SourceReport, report: Report, stories: Sequence[Story])
     print_notes("Not checked", source.not_checked)
 
 
-def not_yet_told(jobs: Sequence[Job], stories: Sequence[Story]) -> list[Job]:
-    """Leaves out the jobs of a long story, beyond those that it lists."""
-    rest = [f for story in stories for cause, victims in story.groups[MAX_ALIKE:] for f in (cause, *victims)]
+def not_yet_told(jobs: Sequence[Job], problems: Sequence[Problem]) -> list[Job]:
+    """Leaves out the jobs of a long problem, beyond those that it lists."""
+    rest = [f for problem in problems for cause, victims in problem.groups[MAX_ALIKE:] for f in (cause, *victims)]
     keys, queues = {f.job_key for f in rest}, {f.queue for f in rest if f.queue and not f.job}
     return [job for job in jobs if job.is_well or not (job.key in keys or job.queue in queues)]
 

@@ -12,14 +12,14 @@ from unjam.base.clock import earliest
 from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
 from unjam.health.missing import MISSING
-from unjam.model.incident import Debt, Fault, Incident, Level, Outcome, Phase
+from unjam.model.incident import Fault, Incident, Level, Outcome, OwedRun, Phase
 from unjam.model.report import Report
 from unjam.schedulers.registry import kinds
 from unjam.settings.serve import ServeSettings
 from unjam.watch.judged import EMPTY, UNREACHABLE, Judged
-from unjam.watch.recovery import debt_of, ending_of, has_paid, is_proved
+from unjam.watch.recovery import ending_of, has_caught_up, is_proved, owed_run_of
 from unjam.watch.same_work import SameWork
-from unjam.watch.troubles import Trouble, account_of, identity_of, troubles_in
+from unjam.watch.troubles import Trouble, description_of, identity_of, troubles_in
 
 # A like fault that comes later than this after the last one is news, and an incident of its own.
 JOINING_TIME = timedelta(minutes=10)
@@ -64,8 +64,8 @@ class Review:
     def incidents(self) -> Iterator[Incident]:
         joining: dict[str, list[str]] = {}
         opened = []
-        causes = (key for key, trouble in self.troubles.items() if trouble.story)
-        for keys in grouped(causes, lambda key: id(self.troubles[key].story)).values():
+        causes = (key for key, trouble in self.troubles.items() if trouble.problem)
+        for keys in grouped(causes, lambda key: id(self.troubles[key].problem)).values():
             if new := [key for key in keys if key not in self.owners]:
                 hosts = (self.owners[key] for key in keys if key in self.owners)
                 host = next((each for each in hosts if self.now - each.joined_at <= JOINING_TIME), None)
@@ -77,7 +77,7 @@ class Review:
                 yield updated
 
     @cached_property
-    def forerunners(self) -> dict[Level, SameWork]:
+    def earlier_faults(self) -> dict[Level, SameWork]:
         """The faults that have just gone before they could be alerted, each with when it reached that level."""
         young = (incident for incident in self.before if not incident.alert_level)
         gone = [(fault, each) for each in young for key, fault in each.faults.items() if key not in self.troubles]
@@ -87,7 +87,7 @@ class Review:
         }
 
     @cached_property
-    def sequels(self) -> dict[Level, SameWork]:
+    def later_faults(self) -> dict[Level, SameWork]:
         """The faults that stand at that level or a worse one, each with when it appeared."""
         known = {key: fault for each in self.before for key, fault in each.faults.items() if not fault.gone_at}
         dated = [
@@ -100,7 +100,9 @@ class Review:
 
     def age_of(self, troubles: Sequence[Trouble], level: Level) -> datetime:
         """A fault that changes its kind before it is alerted keeps its age, or one that keeps changing never is."""
-        return min((at for each in troubles for at in self.forerunners[level].dates_of(each.finding)), default=self.now)
+        return min(
+            (at for each in troubles for at in self.earlier_faults[level].dates_of(each.finding)), default=self.now
+        )
 
     def opened(self, keys: list[str]) -> Incident:
         troubles = [self.troubles[key] for key in keys]
@@ -108,7 +110,7 @@ class Review:
             id=handle_of(keys[0], self.now.isoformat())[:12],
             source=self.source.name,
             address=self.seen.address,
-            account=account_of(troubles),
+            description=description_of(troubles),
             faults={},
             began=earliest(self.age_of(troubles, "warning"), *map(self.beginning_of, troubles)) or self.now,
             noticed=self.now,
@@ -127,7 +129,7 @@ class Review:
         faults = {key: self.followed(key, incident.faults.get(key)) for key in (*incident.faults, *joining)}
         if not incident.is_confirmed:
             faults = {key: fault for key, fault in faults.items() if not fault.gone_at}
-            if not any(key not in self.troubles or self.troubles[key].story for key in faults):
+            if not any(key not in self.troubles or self.troubles[key].problem for key in faults):
                 return None
         joined_at = self.now if joining else incident.joined_at
         place = {"source": self.source.name, "address": self.seen.address}
@@ -163,7 +165,7 @@ class Review:
             assert known
             is_gone = key in self.hidden or known in self.judged or self.source.is_empty
             return replace(known, gone_at=known.gone_at or self.now) if is_gone else known
-        finding, debts = trouble.finding, known.debts if known else {}
+        finding, owed_runs = trouble.finding, known.owed_runs if known else {}
         ids = [each.id for each in (finding, *trouble.victims) if each.kind not in (UNREACHABLE, EMPTY)]
         return Fault(
             kind=finding.kind,
@@ -174,7 +176,7 @@ class Review:
             job_key=finding.job_key,
             findings=tuple(dict.fromkeys((*ids, *(known.findings if known else ()))))[: len(ids) + MAX_FORMER_FINDINGS],
             stopped=tuple(dict.fromkeys((*(known.stopped if known else ()), *trouble.stopped))),
-            debts=debts | {job.key: debt_of(job, debts.get(job.key)) for job in trouble.jobs},
+            owed_runs=owed_runs | {job.key: owed_run_of(job, owed_runs.get(job.key)) for job in trouble.jobs},
             appeared=known.appeared if known and not known.gone_at else self.now,
         )
 
@@ -182,18 +184,18 @@ class Review:
         if present := [
             self.troubles[key] for key, fault in faults.items() if key in self.troubles and not fault.gone_at
         ]:
-            return "standing" if any(trouble.story for trouble in present) else "victim"
+            return "standing" if any(trouble.problem for trouble in present) else "victim"
         gone = [fault for key, fault in faults.items() if key not in self.hidden]
         if any(fault not in self.judged for fault in gone):
             return "unjudged"
         for fault in gone:
-            appeared = max(self.sequels[level].dates_of(fault), default=None)
+            appeared = max(self.later_faults[level].dates_of(fault), default=None)
             if appeared and appeared >= (fault.gone_at or self.now) - self.settings.alert_delay:
                 return "continued"
-        is_owing = any(self.is_owing(fault, key, debt) for fault in gone for key, debt in fault.debts.items())
+        is_owing = any(self.is_owing(fault, key, owed) for fault in gone for key, owed in fault.owed_runs.items())
         return "unproved" if is_owing else "quiet"
 
-    def is_owing(self, fault: Fault, job_key: str, debt: Debt) -> bool:
+    def is_owing(self, fault: Fault, job_key: str, owed: OwedRun) -> bool:
         job = self.judged.jobs.get(job_key)
         if job is None or job.is_ignored:
             return False
@@ -201,7 +203,7 @@ class Review:
             return False  # A victim that has a fault of its own now has an incident of its own.
         if job.status == "missing":
             return job_key in self.troubled_jobs  # Otherwise it was removed on purpose.
-        return not has_paid(job, debt)
+        return not has_caught_up(job, owed)
 
     def standing(self, incident: Incident) -> Incident:
         troubles = [
@@ -212,10 +214,10 @@ class Review:
         is_critical = troubles[0].level == "critical"
         critical_since = (incident.critical_since or self.age_of(troubles, "critical")) if is_critical else None
         is_due = self.seen.has_lasted(since if self.settings.alert_on == "warning" else critical_since)
-        is_largest = len(troubles) >= incident.account.size or not incident.is_confirmed
+        is_largest = len(troubles) >= incident.description.size or not incident.is_confirmed
         return replace(
             incident,
-            account=account_of(troubles) if is_largest else incident.account,
+            description=description_of(troubles) if is_largest else incident.description,
             is_confirmed=incident.is_confirmed or self.seen.has_lasted(since, self.settings.longest_blip),
             standing_since=since,
             critical_since=critical_since,
@@ -223,8 +225,11 @@ class Review:
         )
 
     def outcome_of(self, faults: Mapping[str, Fault]) -> Outcome:
-        jobs, debts = self.judged.jobs, {key: debt for fault in faults.values() for key, debt in fault.debts.items()}
-        lost = {key for key in debts if key not in jobs or jobs[key].status == "missing"}
+        jobs, owed_runs = (
+            self.judged.jobs,
+            {key: owed for fault in faults.values() for key, owed in fault.owed_runs.items()},
+        )
+        lost = {key for key in owed_runs if key not in jobs or jobs[key].status == "missing"}
         if any(handle_of(key) in self.seen.retired for key in lost):
             return "retired"
         if any(key in self.hidden for key in faults) or any(key in self.hidden_jobs for key in lost):
@@ -235,13 +240,15 @@ class Review:
         if is_removed:
             # Memory would know of a schedule that was removed. A job that leaves no line may only be out of sight.
             return "removed" if lost <= jobs.keys() else "unwatched"
-        kept = ((jobs[key], debt) for key, debt in debts.items() if key not in lost and key not in self.troubled_jobs)
-        return "cleared" if any(job.proof == "none" and not is_proved(job, debt) for job, debt in kept) else "recovered"
+        kept = (
+            (jobs[key], owed) for key, owed in owed_runs.items() if key not in lost and key not in self.troubled_jobs
+        )
+        return "cleared" if any(job.proof == "none" and not is_proved(job, owed) for job, owed in kept) else "recovered"
 
     def ended(self, incident: Incident, outcome: Outcome) -> Incident | None:
         faults = list(incident.faults.values())
         is_milder = any(key in self.troubles for key in incident.faults)
         ending = ending_of(faults, outcome, self.source.name, self.judged.jobs, is_milder=is_milder)
-        account = replace(incident.account, headline=LAST_SEEN.sub("", incident.account.headline))
-        over = replace(incident, account=account, ended=incident.phase_since, outcome=outcome, ending=ending)
+        description = replace(incident.description, headline=LAST_SEEN.sub("", incident.description.headline))
+        over = replace(incident, description=description, ended=incident.phase_since, outcome=outcome, ending=ending)
         return over if incident.is_confirmed else None

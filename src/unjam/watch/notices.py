@@ -32,7 +32,7 @@ class Notice(Record, frozen=True, kw_only=True):
         return not self.incident
 
 
-class Told(Record, frozen=True, kw_only=True):
+class LastAlert(Record, frozen=True, kw_only=True):
     """What the destination last heard of an incident."""
 
     level: Level
@@ -42,11 +42,11 @@ class Told(Record, frozen=True, kw_only=True):
 
 
 def news(
-    before: Mapping[str, Told],
+    before: Mapping[str, LastAlert],
     incidents: Sequence[Incident],
     snoozes: Sequence[Snooze],
     settings: ServeSettings,
-) -> tuple[dict[str, Told], list[Notice]]:
+) -> tuple[dict[str, LastAlert], list[Notice]]:
     """`incidents` are the open ones, and those of `before` that have ended."""
     after, notices = {}, []
     for incident in sorted(incidents, key=lambda incident: not incident.ended):
@@ -58,13 +58,13 @@ def news(
             told = told and replace(told, is_snoozed=True)
         elif level and (word := occasion(incident, level, told)):
             notices.append(alert_of(incident, level, word, settings))
-            told = Told(level=level, size=incident.account.size, relapses=incident.relapses)
+            told = LastAlert(level=level, size=incident.description.size, relapses=incident.relapses)
         if told:
             after[incident.id] = told
     return after, notices
 
 
-def occasion(incident: Incident, level: Level, told: Told | None) -> str | None:
+def occasion(incident: Incident, level: Level, told: LastAlert | None) -> str | None:
     """The first words of an alert that is due."""
     if told is None or (told.level, level) == ("warning", "critical"):
         return level.capitalize()
@@ -72,25 +72,25 @@ def occasion(incident: Incident, level: Level, told: Told | None) -> str | None:
         return f"{level.capitalize()} again"
     if told.is_snoozed:
         return f"Still {level} after its snooze"
-    return f"{level.capitalize()} and spreading" if incident.account.size >= GROWTH * told.size else None
+    return f"{level.capitalize()} and spreading" if incident.description.size >= GROWTH * told.size else None
 
 
 def alert_of(incident: Incident, level: Level, word: str, settings: ServeSettings) -> Notice:
-    account = incident.account
+    description = incident.description
     about = non_empty(
         " ".join((incident.kind, *incident.findings[:1])),
         f"queue {listed(incident.queues)}" if incident.queues else None,
         f"since {format_moment(incident.began)}",
     )
     lines = non_empty(
-        *account.details[:1],
-        account.next_step and f"Now: {account.next_step}",
-        account.repair,
-        *account.details[1:],
-        account.lasting_fix and f"Lasting fix: {account.lasting_fix}",
+        *description.details[:1],
+        description.next_step and f"Now: {description.next_step}",
+        description.repair,
+        *description.details[1:],
+        description.lasting_fix and f"Lasting fix: {description.lasting_fix}",
         ", ".join(about),
     )
-    title = f"{word}: {with_source(account.headline, incident)}"
+    title = f"{word}: {with_source(description.headline, incident)}"
     return Notice(incident=incident.id, level=level, title=title, lines=lines, link=link_to(incident, settings))
 
 

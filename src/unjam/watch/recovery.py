@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from unjam.base.clock import is_later
 from unjam.base.text import counted, listed
 from unjam.health.missing import MISSING
-from unjam.model.incident import Debt, Fault, Outcome
+from unjam.model.incident import Fault, Outcome, OwedRun
 from unjam.model.report import Job
 from unjam.watch.judged import EMPTY, UNREACHABLE
 
@@ -21,22 +21,22 @@ ENDINGS: dict[Outcome, tuple[str, str]] = {
 }
 
 
-def debt_of(job: Job, earlier: Debt | None) -> Debt:
+def owed_run_of(job: Job, earlier: OwedRun | None) -> OwedRun:
     failed = job.last_error_at if is_later(job.last_error_at, job.last_success) else None
     since = job.owed_since or job.overdue_since or failed or (earlier.since if earlier else None)
-    return Debt(since=since, next_run=job.next_run)
+    return OwedRun(since=since, next_run=job.next_run)
 
 
-def is_proved(job: Job, debt: Debt) -> bool:
-    return job.status == "ended" or not debt.since or (job.last_success is not None and job.last_success >= debt.since)
+def is_proved(job: Job, owed: OwedRun) -> bool:
+    return job.status == "ended" or not owed.since or (job.last_success is not None and job.last_success >= owed.since)
 
 
-def has_paid(job: Job, debt: Debt) -> bool:
+def has_caught_up(job: Job, owed: OwedRun) -> bool:
     """A schedule that missed a run must have succeeded since. Where no success would show, its tick must have moved."""
-    if not job.is_well or not debt.since or is_proved(job, debt):
+    if not job.is_well or not owed.since or is_proved(job, owed):
         return job.is_well
-    still_owes = job.owed_since is not None and job.owed_since <= debt.since
-    return job.proof in ("start", "none") and job.status == "ok" and not still_owes and job.next_run != debt.next_run
+    still_owes = job.owed_since is not None and job.owed_since <= owed.since
+    return job.proof in ("start", "none") and job.status == "ok" and not still_owes and job.next_run != owed.next_run
 
 
 def ending_of(

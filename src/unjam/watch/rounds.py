@@ -28,7 +28,7 @@ from unjam.watch.incidents import Round, review
 from unjam.watch.last_seen import LastSeen, with_unjudged
 from unjam.watch.memory import Memory, Remembered, has_new_absence, remember, returned, without_undone_errors
 from unjam.watch.missing import with_memory
-from unjam.watch.notices import Told, news
+from unjam.watch.notices import LastAlert, news
 
 log = logging.getLogger("unjam")
 
@@ -224,7 +224,7 @@ class SourceWatch:
         self.view = replace(view, incidents=incidents)
         decide = partial(news, snoozes=self.read_snoozes(), settings=self.settings)
         for sender in self.senders:
-            sender.store.review(self.store, self.lease_ttl, dict[str, Told], decide)
+            sender.store.review(self.store, self.lease_ttl, dict[str, LastAlert], decide)
             sender.has_news.set()
 
     def _repair(self) -> bool:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from unjam.base.clock import is_later
 from unjam.base.handles import handle_of
 from unjam.base.text import counted, listed, non_empty
-from unjam.model.incident import Account, Level
+from unjam.model.incident import Description, Level
+from unjam.model.problems import Problem, problems_in
 from unjam.model.report import Finding, FindingGroup, Job, Report, worst_first
-from unjam.model.stories import Story, stories_in
 from unjam.schedulers.registry import kinds
 from unjam.service.impact import Impact
 from unjam.settings.serve import ServeSettings
@@ -22,7 +22,7 @@ class Trouble:
     finding: Finding
     victims: Sequence[Finding] = ()
     jobs: Sequence[Job] = ()  # The schedules that it and its victims are about, or hold up.
-    story: Story | None = None  # None for a victim.
+    problem: Problem | None = None  # None for a victim.
 
     @property
     def level(self) -> Level:
@@ -46,9 +46,9 @@ def identity_of(finding: Finding, store: str) -> str:
 
 def troubles_in(report: Report, store: str, settings: ServeSettings) -> dict[str, Trouble]:
     """By identity. Of several with one identity, the worst cause stands for all."""
-    impact, stories = Impact(report), stories_in(pressing(report, settings))
-    if report.sources[0].error and not (stories and report.sources[0].is_empty):
-        stories.insert(0, Story([FindingGroup(fault_of_source(report), [])]))
+    impact, problems = Impact(report), problems_in(pressing(report, settings))
+    if report.sources[0].error and not (problems and report.sources[0].is_empty):
+        problems.insert(0, Problem([FindingGroup(fault_of_source(report), [])]))
     troubles: dict[str, Trouble] = {}
     places: set[object] = set()
 
@@ -59,12 +59,12 @@ def troubles_in(report: Report, store: str, settings: ServeSettings) -> dict[str
         places.add(place)
         return jobs
 
-    for story in stories:
-        for cause, victims in story.groups:
+    for problem in problems:
+        for cause, victims in problem.groups:
             jobs = {job.key: job for finding in (cause, *victims) for job in jobs_of(finding, is_own=finding is cause)}
-            trouble = Trouble(finding=cause, victims=victims, jobs=list(jobs.values()), story=story)
+            trouble = Trouble(finding=cause, victims=victims, jobs=list(jobs.values()), problem=problem)
             troubles.setdefault(identity_of(cause, store), trouble)
-    for victim in (victim for story in stories for victim in story.victims):
+    for victim in (victim for problem in problems for victim in problem.victims):
         troubles.setdefault(identity_of(victim, store), Trouble(finding=victim, jobs=jobs_of(victim, is_own=True)))
     return troubles
 
@@ -97,28 +97,30 @@ def fault_of_source(report: Report) -> Finding:
     return Finding(kind=kind, severity="critical", source=source.name, summary=f"{source.name} {what}", details=details)
 
 
-def account_of(troubles: Sequence[Trouble]) -> Account:
+def description_of(troubles: Sequence[Trouble]) -> Description:
     """Of the faults of one incident. The evidence and the advice are those of the first."""
     first = troubles[0].finding
-    is_mixed = any(each.story is not troubles[0].story or (each.story and each.story.is_mixed) for each in troubles)
-    story = Story([FindingGroup(each.finding, list(each.victims)) for each in troubles], is_mixed)
-    return Account(
-        headline=story.headline,
+    is_mixed = any(
+        each.problem is not troubles[0].problem or (each.problem and each.problem.is_mixed) for each in troubles
+    )
+    problem = Problem([FindingGroup(each.finding, list(each.victims)) for each in troubles], is_mixed)
+    return Description(
+        headline=problem.headline,
         size=len(troubles),
-        details=tuple(details_of(story, troubles)),
+        details=tuple(details_of(problem, troubles)),
         next_step=first.next_step,
         repair=f"Repair ({first.repair.safety}): {first.repair.change}." if first.repair else "",
         lasting_fix=first.lasting_fix,
     )
 
 
-def details_of(story: Story, troubles: Sequence[Trouble]) -> Iterator[str]:
-    first = story.first
+def details_of(problem: Problem, troubles: Sequence[Trouble]) -> Iterator[str]:
+    first = problem.first
     example = [f"The first of them: {first.summary}."] if len(troubles) > 1 else []
     # A short alert has only the first sentence, and an error that they share says the most.
-    yield from (*first.details, *example) if story.error else (*example, *first.details)
-    if story.victims:
-        names = [victim.job or victim.queue or victim.kind for victim in story.victims]
+    yield from (*first.details, *example) if problem.error else (*example, *first.details)
+    if problem.victims:
+        names = [victim.job or victim.queue or victim.kind for victim in problem.victims]
         yield f"{counted(len(names), 'more finding')} because of it: {listed(names, MAX_NAMED)}."
     if first.kind in kinds() and kinds()[first.kind].halts:
         names = list(dict.fromkeys(job.name for trouble in troubles for job in trouble.jobs))

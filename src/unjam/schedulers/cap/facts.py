@@ -17,7 +17,7 @@ from unjam.schedulers.cap.outbox import Outbox
 from unjam.schedulers.cap.snapshot import OutboxSnapshot, Row, backoff
 
 HOUR = timedelta(hours=1)
-MOST_OF = 0.9
+SHARE_OF_GAP = 0.9
 
 
 def facts_of(outbox: Outbox) -> Facts[OutboxSnapshot]:
@@ -85,7 +85,7 @@ def dropped_tick(row: Row, cadence: Cadence | None, history: RunHistory) -> date
     timetable = fitted(cadence, row.timestamp)
     if history.usual_gap is None and is_later(timetable.next_after(start - HOUR), start):
         return None
-    tick = timetable.next_after(max(history.last_success, start + (history.usual_gap or timedelta(0)) * MOST_OF))
+    tick = timetable.next_after(max(history.last_success, start + (history.usual_gap or timedelta(0)) * SHARE_OF_GAP))
     return tick if tick and tick < row.timestamp else None
 
 

@@ -60,7 +60,7 @@ class RowReader:
     def read(self, tasks: Table) -> tuple[list[Entry], Beat] | None:
         """None if the times are in a zone that is not known."""
         rows = list(self._rows(tasks))
-        self._mend_offset(rows)
+        self._correct_offset(rows)
         if not self.has_zones and any(is_later(row["date_changed"], self.now + ZONE_STEP) for row in rows):
             return None
         stamp = self.connection.scalar(select(self.catalog.required(CHANGES)["last_update"]))
@@ -86,7 +86,7 @@ class RowReader:
             row = missing | dict(zip(columns, values, strict=True))
             yield row | {name: moment_of(row[name], self.zone) for name in TIMES if row[name] is not None}
 
-    def _mend_offset(self, rows: list[Row]) -> None:
+    def _correct_offset(self, rows: list[Row]) -> None:
         """With USE_TZ and TZ_AWARE off, west of UTC, every last_run_at is the zone's offset ahead of date_changed."""
         ran = [row for row in rows if row["last_run_at"] and row["date_changed"]]
         leads = sorted(row["last_run_at"] - row["date_changed"] for row in ran)

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Row, func, or_, select
 from unjam.base.clock import EPOCH, LONGEST_DURATION, MILLISECOND, from_ms, to_ms
 from unjam.base.grouping import grouped
 from unjam.cron import Cadence
-from unjam.schedulers.quartz.snapshot import DIALECT, Cluster, Fired, Node, Place, Trigger
+from unjam.schedulers.quartz.snapshot import DIALECT, Cluster, Fired, Location, Node, Trigger
 from unjam.schedulers.quartz.tables import JOB, TRIGGER, Tables
 from unjam.stores.sql.expressions import Query
 
@@ -30,7 +30,7 @@ def read_clusters(connection: Connection, schema: str | None, table: str, now: d
     triggers, fired, nodes, paused = (grouped(connection.execute(q), lambda row: row.sched_name) for q in queries)
     return [
         Cluster(
-            place=Place(schema, table, name),
+            place=Location(schema, table, name),
             triggers=sorted(map(trigger_of, triggers.get(name, ())), key=lambda t: (t.next_due or now, t.name)),
             fired=list(map(fired_of, fired.get(name, ()))),
             nodes={row.instance_name: node_of(row) for row in nodes.get(name, ())},

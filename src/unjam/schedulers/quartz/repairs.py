@@ -11,7 +11,7 @@ from sqlalchemy import Connection, TableClause, and_, case, delete, exists, inse
 
 from unjam.model.repair import Change, Repair
 from unjam.schedulers.quartz.reader import stored
-from unjam.schedulers.quartz.snapshot import EXTRA_RUN, Name, Place
+from unjam.schedulers.quartz.snapshot import EXTRA_RUN, Location, Name
 from unjam.schedulers.quartz.tables import JOB, TRIGGER, Tables
 from unjam.stores.sql.expressions import Expression, constant, raw
 
@@ -22,7 +22,7 @@ class Write(msgspec.Struct, tag=True, dict=True):
     """One record's change. `apply` and `undo` say whether they made it."""
 
     id: str
-    place: Place
+    place: Location
 
     @cached_property
     def tables(self) -> Tables:

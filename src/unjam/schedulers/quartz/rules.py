@@ -14,7 +14,7 @@ from unjam.model.facts import Schedule
 from unjam.model.repair import Repair
 from unjam.model.report import Finding, Severity
 from unjam.schedulers.quartz.outage import scheduler_down, suspicion
-from unjam.schedulers.quartz.snapshot import ALL_GROUPS, Cluster, Fired, Place, Trigger
+from unjam.schedulers.quartz.snapshot import ALL_GROUPS, Cluster, Fired, Location, Trigger
 from unjam.schedulers.quartz.standing import SECOND, Standing
 
 NOTICED = "No write wakes Quartz: a node notices within 30s, or within two minutes if the trigger has misfired."
@@ -36,7 +36,7 @@ ACTIONS = {
 
 
 class Target(NamedTuple):
-    place: Place
+    place: Location
     triggers: list[Trigger]
     claim: Fired | None = None
     groups: tuple[str, ...] = ()  # Those to resume.

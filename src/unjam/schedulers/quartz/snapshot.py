@@ -12,7 +12,7 @@ EXTRA_RUN = "unjam_"  # How the names of the triggers that unjam adds begin.
 Name = tuple[str, str]  # A group, and a name in it.
 
 
-class Place(Fact, frozen=True):
+class Location(Fact, frozen=True):
     """One scheduler's rows. A stored format: the journal holds it."""
 
     schema: str | None
@@ -61,7 +61,7 @@ class Node(Fact, frozen=True):
 class Cluster(Fact, frozen=True, kw_only=True):
     """A scheduler, whether it has one node or many. Only clustered nodes check in."""
 
-    place: Place
+    place: Location
     triggers: list[Trigger]
     fired: list[Fired]
     nodes: dict[str, Node]

@@ -80,7 +80,7 @@ def incident_from(key: str, old: dict[str, Any]) -> dict[str, Any]:
         "id": key,
         "source": source.removesuffix(")"),
         "address": "",
-        "account": {"headline": headline},
+        "description": {"headline": headline},
         "faults": {key: fault | {"level": old["told"], "appeared": old["back_at"] or began}},
         "is_confirmed": True,
         "alert_level": old["told"],

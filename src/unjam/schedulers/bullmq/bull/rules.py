@@ -91,10 +91,10 @@ def unarmed(context: QueueContext, finding: Finding, schedule: Schedule) -> Find
     member = schedule.member
     ghosts = (tick for tick in context.queue.ghosts if context.ticks.member_of(series_of(tick) or "") == member)
     was_picked_up = context.ticks.has_run(schedule) or schedule.score in {due_time_in(tick) for tick in ghosts}
-    story = EMPTIED if member in context.queue.unlisted_ticks else None if was_picked_up else REMOVED
+    why = EMPTIED if member in context.queue.unlisted_ticks else None if was_picked_up else REMOVED
     repair = arm_repeatable(context, schedule, was_picked_up=was_picked_up)
     step = "" if repair and repair.safety == "safe" else finding.next_step
-    return replace(finding, details=(*finding.details, *non_empty(story)), repair=repair, next_step=step)
+    return replace(finding, details=(*finding.details, *non_empty(why)), repair=repair, next_step=step)
 
 
 def arm_repeatable(context: QueueContext, schedule: Schedule, *, was_picked_up: bool) -> Repair | None:

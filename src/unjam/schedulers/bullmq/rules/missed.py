@@ -22,16 +22,16 @@ def missed_run(context: QueueContext, finding: Finding, missed: Missed) -> Findi
     is_armed_ahead = bool(ticks.armed(member)) and all((job.due or 0) > context.now for job in ticks.armed(member))
     if dropped:
         cause, when = "dropped", context.age(dropped.replaced or owed)
-        story = f"Tick {dropped.id} never started: the schedule was registered again, or the tick removed, {when} ago."
+        why = f"Tick {dropped.id} never started: the schedule was registered again, or the tick removed, {when} ago."
     elif put_off:
-        cause, story = "delays-itself", f"Tick {put_off.id} has started, and keeps putting itself back with a delay."
+        cause, why = "delays-itself", f"Tick {put_off.id} has started, and keeps putting itself back with a delay."
     elif moved := next((job for job in ticks.armed(member) if first_skipped(job)), None):
-        cause, story = "put-off", f"Tick {moved.record.id} was given a longer delay, and no other comes before it."
+        cause, why = "put-off", f"Tick {moved.record.id} was given a longer delay, and no other comes before it."
     elif history.failure_streak or not is_armed_ahead or ticks.retried(member) or ticks.running.get(member):
         return context.advised(finding, member)
     elif missed.schedule.unchanged_since:
-        cause, story = "dropped", "No record of that run is kept, and the schedule has been registered again since."
+        cause, why = "dropped", "No record of that run is kept, and the schedule has been registered again since."
     else:
-        cause, story = "no-record", "That run left no record, as a success would have: it failed and removed itself."
-    finding = replace(finding, details=(story, *finding.details), lasting_fix=DROPPED if cause == "dropped" else "")
+        cause, why = "no-record", "That run left no record, as a success would have: it failed and removed itself."
+    finding = replace(finding, details=(why, *finding.details), lasting_fix=DROPPED if cause == "dropped" else "")
     return context.advised(finding, member, {"cause": cause})

@@ -5,13 +5,13 @@
 --             it moves a part, leaves the queue paused and replies "again".
 -- Uses: _placing
 
-local MOST_MOVES = 1000
+local MAX_MOVES = 1000
 local paused, wait = base .. "paused", base .. "wait"
 if not is_paused() then return "it is no longer paused" end
 
 -- Bull 3 retries into `wait` during a pause, and its own resume drops those.
 if exists("paused") then
-  for _ = 1, math.min(call("LLEN", wait), MOST_MOVES) do call("LPUSH", paused, call("RPOP", wait)) end
+  for _ = 1, math.min(call("LLEN", wait), MAX_MOVES) do call("LPUSH", paused, call("RPOP", wait)) end
   if exists("wait") then return "again" end
 end
 call("UNLINK", base .. "meta-paused")

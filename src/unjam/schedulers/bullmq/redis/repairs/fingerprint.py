@@ -11,7 +11,7 @@ from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.repairs.queue import PAGE, Queue
 from unjam.stores.redis.connection import pairs, raw
 
-DEFAULT_MOST_EVENTS = 10_000
+DEFAULT_MAX_EVENTS = 10_000
 SIGNS_OF_USE = (b"added", b"completed", b"failed")
 
 
@@ -61,7 +61,7 @@ def is_the_same_queue(queue: Queue, then: QueueFingerprint) -> bool:
     stream = stream_of(queue)
     was_trimmed: bool
     if then["events_added"] is None or b"entries-added" not in stream:
-        most = parse_int(queue.ask("HGET", "meta", "opts.maxLenEvents")) or DEFAULT_MOST_EVENTS
+        most = parse_int(queue.ask("HGET", "meta", "opts.maxLenEvents")) or DEFAULT_MAX_EVENTS
         was_trimmed = stream.get(b"length", 0) >= most  # BullMQ trims only a stream that is full.
     else:
         was_trimmed = stream[b"entries-added"] - stream[b"length"] >= then["events_added"]

@@ -5,13 +5,13 @@
 --             moves a part, leaves the queue paused and replies "again".
 -- Uses: _placing
 
-local MOST_MOVES = 1000
+local MAX_MOVES = 1000
 local paused, wait = base .. "paused", base .. "wait"
 if not is_paused() then return "it is no longer paused" end
 
 -- Something is freed first, so that a server that is out of memory does not stop the script half way.
-if call("LLEN", paused) > MOST_MOVES and exists("wait") then
-  for _ = 1, math.min(call("LLEN", wait), MOST_MOVES) do call("LPUSH", paused, call("RPOP", wait)) end
+if call("LLEN", paused) > MAX_MOVES and exists("wait") then
+  for _ = 1, math.min(call("LLEN", wait), MAX_MOVES) do call("LPUSH", paused, call("RPOP", wait)) end
   if exists("wait") then return "again" end
 end
 call("HDEL", meta, "paused")

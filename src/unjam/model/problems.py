@@ -1,4 +1,4 @@
-"""Tells like findings as one story, so that an outage across 300 schedules is one problem."""
+"""Groups like findings, so that an outage across 300 schedules is one problem."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,11 +10,11 @@ from unjam.base.text import counted, listed, non_empty, without_identifiers
 from unjam.model.report import SEVERITIES, Finding, FindingGroup, Severity, groups_in
 
 FEWEST_ALIKE = 3
-MAX_OF_A_KIND = 10  # In one source. What is left of that kind is then one story, however it differs.
+MAX_OF_A_KIND = 10  # In one source. What is left of that kind is then one problem, however it differs.
 
 
 @dataclass(frozen=True)
-class Story:
+class Problem:
     """One cause with its victims, or several that are alike. They are of one kind and one source, worst first."""
 
     groups: list[FindingGroup]
@@ -82,24 +82,24 @@ def without_name(text: str, name: str) -> str:
     return "".join(part + joint for part, joint in zip_longest(parts, joints, fillvalue=""))
 
 
-def stories_in(findings: Iterable[Finding]) -> list[Story]:
-    """`findings` are in the order of `worst_first`, and so are the stories."""
+def problems_in(findings: Iterable[Finding]) -> list[Problem]:
+    """`findings` are in the order of `worst_first`, and so are the problems."""
     groups = groups_in(findings)
     places = {group.cause.id: place for place, group in enumerate(groups)}
     sorts = grouped(groups, lambda group: (group.cause.source, group.cause.kind, group.cause.needs_attention))
-    stories = (story for of_a_kind in sorts.values() for story in stories_of_a_kind(of_a_kind))
-    return sorted(stories, key=lambda story: places[story.first.id])
+    problems = (problem for of_a_kind in sorts.values() for problem in problems_of_a_kind(of_a_kind))
+    return sorted(problems, key=lambda problem: places[problem.first.id])
 
 
-def stories_of_a_kind(groups: list[FindingGroup]) -> Iterator[Story]:
+def problems_of_a_kind(groups: list[FindingGroup]) -> Iterator[Problem]:
     if len(groups) < FEWEST_ALIKE:
-        return (Story([group]) for group in groups)
-    stories: list[list[FindingGroup]] = []
+        return (Problem([group]) for group in groups)
+    problems: list[list[FindingGroup]] = []
     for alike in grouped(groups, lambda group: likeness_of(group.cause)).values():
-        stories += [alike] if len(alike) >= FEWEST_ALIKE else [[group] for group in alike]
-    if len(stories) <= MAX_OF_A_KIND:
-        return map(Story, stories)
-    largest = [story for story in sorted(stories, key=len, reverse=True)[: MAX_OF_A_KIND - 1] if len(story) > 1]
-    told = {group.cause.id for story in largest for group in story}
-    rest = Story([group for group in groups if group.cause.id not in told], is_mixed=True)
-    return iter([*map(Story, largest), rest])
+        problems += [alike] if len(alike) >= FEWEST_ALIKE else [[group] for group in alike]
+    if len(problems) <= MAX_OF_A_KIND:
+        return map(Problem, problems)
+    largest = [problem for problem in sorted(problems, key=len, reverse=True)[: MAX_OF_A_KIND - 1] if len(problem) > 1]
+    told = {group.cause.id for problem in largest for group in problem}
+    rest = Problem([group for group in groups if group.cause.id not in told], is_mixed=True)
+    return iter([*map(Problem, largest), rest])

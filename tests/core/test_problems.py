@@ -6,7 +6,7 @@ import pytest
 from tests.support.scenes import node
 from tests.watch.reports import failure, finding, report
 from unjam.health.verdict import verdict_on
-from unjam.model.stories import MAX_OF_A_KIND, stories_in
+from unjam.model.problems import MAX_OF_A_KIND, problems_in
 
 OUTAGE = """import { queue, schedule, until, worker } from './lib.mjs';
 const q = queue('cron');
@@ -16,7 +16,7 @@ await until(async () => await q.getFailedCount() === 300);"""
 
 
 def headlines(*findings):
-    return [story.headline for story in stories_in(report(*findings).findings)]
+    return [problem.headline for problem in problems_in(report(*findings).findings)]
 
 
 def test_failures_that_differ_only_in_numbers_and_in_their_own_name_are_one_problem():
@@ -32,7 +32,7 @@ def test_two_findings_other_advice_other_sources_and_notes_stay_apart():
         assert len(headlines(*alike, failure("c", "down", **third))) == 3
 
 
-def test_story_names_queues_and_tells_namesakes_apart():
+def test_problem_names_queues_and_tells_namesakes_apart():
     assert headlines(*(finding("no-worker", job=None, queue=name) for name in "abc"))[0].startswith(
         "3 queues have the same fault, no-worker: "
     )
@@ -40,17 +40,17 @@ def test_story_names_queues_and_tells_namesakes_apart():
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_every_finding_is_in_one_story_and_stories_are_few_and_worst_first(seed):
+def test_every_finding_is_in_one_problem_and_problems_are_few_and_worst_first(seed):
     chance = random.Random(seed)
     errors = ["".join(chance.choices(ascii_lowercase, k=8)) for _ in range(chance.randint(1, 80))]
     severities = ("critical", "warning")
     causes = [failure(f"job-{n}", chance.choice(errors), severity=chance.choice(severities)) for n in range(200)]
     victims = [finding(job=f"victim-{n}", severity="warning", caused_by=causes[n].id) for n in range(20)]
-    stories = stories_in(report(*causes, *victims).findings)
-    told = [each.id for story in stories for each in (*story.causes, *story.victims)]
+    problems = problems_in(report(*causes, *victims).findings)
+    told = [each.id for problem in problems for each in (*problem.causes, *problem.victims)]
     assert sorted(told) == sorted(each.id for each in (*causes, *victims))
-    assert len(stories) <= MAX_OF_A_KIND
-    assert [story.severity for story in stories] == sorted(story.severity for story in stories)
+    assert len(problems) <= MAX_OF_A_KIND
+    assert [problem.severity for problem in problems] == sorted(problem.severity for problem in problems)
 
 
 def test_outage_across_300_schedules_is_one_screen_and_300_findings_in_the_json(unjam, redis_server):

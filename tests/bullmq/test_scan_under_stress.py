@@ -17,7 +17,7 @@ from tests.support.waiting import wait_until
 from unjam import scan
 from unjam.schedulers.bullmq.gaps import Gaps
 from unjam.schedulers.bullmq.keys import QueueName
-from unjam.schedulers.bullmq.redis.reader import live
+from unjam.schedulers.bullmq.redis.reader import live, second_look
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.redis.reader.sighting import without_hash, without_owner
 from unjam.schedulers.bullmq.snapshot import StaleKey
@@ -217,3 +217,29 @@ def test_a_job_that_is_taken_back_between_two_reads_is_still_seen(redis_server, 
 
     monkeypatch.setattr(live, "ticks_and_active", after_a_stall)
     assert kinds_in(scan(redis_server.url)) == kinds
+
+
+@pytest.mark.parametrize(
+    ("started_ago", "meanwhile", "is_looping"),
+    [
+        (1, None, True),
+        (3600, ("LMOVE", "bull:mail:active", "bull:mail:wait", "LEFT", "RIGHT"), True),
+        (3600, ("SET", "bull:mail:1:lock", "another worker"), True),
+        (1, ("HSET", "bull:mail:1", "finishedOn", 1), False),
+        (1, ("DEL", "bull:mail:1", "bull:mail:active"), False),
+    ],
+    ids=["not yet taken back", "taken back", "started again", "finished", "finished and removed"],
+)
+def test_a_stalling_job_is_seen_while_it_has_no_lock(redis_server, monkeypatch, started_ago, meanwhile, is_looping):
+    client, second_look_at = redis_server.client, second_look.second_look
+    stage(redis_server.url, "await queue('mail').add('receipt', {});")
+    client.lmove("bull:mail:wait", "bull:mail:active")
+    client.hset("bull:mail:1", mapping={"stc": 4, "processedOn": int((time.time() - started_ago) * 1000)})
+
+    async def after_a_change(*arguments):
+        if meanwhile:
+            client.execute_command(*meanwhile)
+        await second_look_at(*arguments)
+
+    monkeypatch.setattr(second_look, "second_look", after_a_change)
+    assert ("stall-loop" in kinds_in(scan(redis_server.url))) == is_looping

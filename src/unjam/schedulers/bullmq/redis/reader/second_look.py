@@ -15,7 +15,7 @@ from unjam.schedulers.bullmq.redis.reader.schedules import read_definitions
 from unjam.schedulers.bullmq.redis.reader.sighting import sight, without_hash, without_owner
 from unjam.schedulers.bullmq.redis.reader.split_prefix import find_split
 from unjam.schedulers.bullmq.redis.reader.suspects import MAX_SUSPECTS, Reading, Suspects, lasting_owners
-from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Sighting, StaleKey
+from unjam.schedulers.bullmq.snapshot import Queued, QueueSnapshot, Sighting, StaleKey
 from unjam.schedulers.bullmq.ticks import Ticks
 from unjam.stores.redis.connection import Connection, raw, text
 
@@ -141,7 +141,10 @@ async def second_look(reading: Reading, first: Broken) -> None:
     queue.events.last_start = (
         max([queue.events.last_start or 0, *(run.record.started or 0 for run in queue.running)]) or None
     )
+    let_go = [run.record.id for run in queue.running if not run.is_locked and run.record.id not in abandoned]
     queue.running = [run for run in queue.running if run.is_locked or run.record.id in abandoned]
+    # One that keeps stalling is often without a lock, on its way back in line.
+    queue.queued += [Queued(job, "wait") async for job in reader.each_record(let_go) if job.stalls and not job.finished]
 
     for dedup_id, owner in second.owners.items():
         if owner in queue.grouped:

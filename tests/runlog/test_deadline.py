@@ -168,6 +168,18 @@ def test_success_in_the_future_proves_nothing(few):
     assert few.scan().jobs[0].status == "unknown"
 
 
+def test_a_job_whose_runs_are_pruned_between_two_queries_is_still_judged(runs, monkeypatch):
+    runs.add("FAILED", "2h", times=3)
+    read_sequences = reader.Reader.read_sequences
+
+    def after_pruning(*arguments):
+        runs.store.sql("DELETE FROM runs")
+        read_sequences(*arguments)
+
+    monkeypatch.setattr(reader.Reader, "read_sequences", after_pruning)
+    assert [(f.job, f.severity) for f in runs.scan(expect=("a",)).findings] == [("a", "critical")]
+
+
 def test_jobs_past_the_cap_are_left_out_whole_and_none_is_called_missing(runs, monkeypatch):
     monkeypatch.setattr(reader, "MAX_GROUPS", 3)
     for job in "cba":

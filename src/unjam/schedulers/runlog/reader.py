@@ -154,7 +154,7 @@ class Reader:
             self.gaps.append(Gap(f"{log.table.name} has too many uneven runs to follow for every job."))
         for name in jobs:
             history, gaps = self.histories[name], Counter[int]()
-            history.is_in_doubt |= name not in found
+            history.is_in_doubt |= not is_whole and name not in found  # Otherwise its runs were just pruned.
             for group in found.get(name, ()):
                 if group.gap is not None and 0 <= group.gap <= LONGEST_DURATION.total_seconds():
                     gaps[int(group.gap)] += group.runs

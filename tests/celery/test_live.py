@@ -140,12 +140,16 @@ def test_rearming_beside_a_live_beat_sends_no_tick_early_or_twice(redis_server, 
     """
     client, done = redis_server.client, threading.Event()
 
+    def lose():
+        client.zrem("redbeat::schedule", "redbeat:hourly", "redbeat:often")
+
     def keep_losing():
         while not done.wait(0.7):
-            client.zrem("redbeat::schedule", "redbeat:hourly", "redbeat:often")
+            lose()
 
     with Application(script, redis_server.url) as app:
         hourly = client.hgetall("redbeat:hourly")
+        lose()
         (loser := threading.Thread(target=keep_losing)).start()
         try:
             outcomes = [

@@ -243,3 +243,30 @@ def test_a_stalling_job_is_seen_while_it_has_no_lock(redis_server, monkeypatch, 
 
     monkeypatch.setattr(second_look, "second_look", after_a_change)
     assert ("stall-loop" in kinds_in(scan(redis_server.url))) == is_looping
+
+
+@pytest.mark.parametrize("state", ["delayed", "active"])
+def test_a_tick_that_keeps_putting_itself_off_is_seen_as_it_moves(redis_server, monkeypatch, state):
+    client, read_records = redis_server.client, QueueReader.records
+    stage(redis_server.url, "await schedule(queue('cron'), 'sync', daily());")
+    (armed,) = client.zrange("bull:cron:delayed", 0, -1)
+    now = int(time.time() * 1000)
+    tick = f"repeat:sync:{now - 3_600_000}"
+    client.copy(f"bull:cron:{armed}", f"bull:cron:{tick}")
+    added = now - 3_600_000 - int(client.hget(f"bull:cron:{tick}", "delay"))
+    client.hset(f"bull:cron:{tick}", mapping={"timestamp": added, "processedOn": now, "ats": 900})
+    if state == "delayed":
+        client.zadd("bull:cron:delayed", {tick: now * 4096})
+    else:
+        client.lpush("bull:cron:active", tick)
+
+    async def before_a_move(*arguments):
+        records = await read_records(*arguments)
+        if tick in records and client.zrem("bull:cron:delayed", tick):
+            client.lpush("bull:cron:active", tick)
+        elif tick in records and client.lrem("bull:cron:active", 1, tick):
+            client.zadd("bull:cron:delayed", {tick: now * 4096})
+        return records
+
+    monkeypatch.setattr(QueueReader, "records", before_a_move)
+    assert "missed-run" in kinds_in(scan(redis_server.url))

@@ -72,6 +72,11 @@ class Record:
     def is_started_again(self) -> bool:
         return self.starts > 1 or bool(self.reason or self.stalls)
 
+    @property
+    def goes_round(self) -> bool:
+        """Whether it stalls, or is a tick that is tried again. Such a job must not be lost between two reads."""
+        return not self.finished and bool(self.stalls or (self.member and self.is_started_again))
+
     def as_job(self, state: str, due: int | None = None) -> dict[str, Any]:
         """For `classify_job`."""
         return {

@@ -134,15 +134,13 @@ async def read_live(reader: QueueReader, queue: QueueSnapshot, in_line: dict[str
     found = await ticks_and_active(reader, queue, first_look=True)
     states = in_line | found
     records = await reader.records(states)
-    # A job that stalls goes back to a list that has been read already. One that has not stalled has moved on.
-    for job_id in [job_id for job_id in records if states[job_id] == "active" and job_id not in found]:
-        states[job_id] = "wait"
-        if records[job_id].finished or not records[job_id].stalls:
-            del records[job_id]
+    # These have finished, or gone back to a state that had been read already.
+    states |= {job_id: "delayed" for job_id in records if states[job_id] == "active" and job_id not in found}
     delayed = [job_id for job_id in records if states[job_id] == "delayed"]
     active = [record for record in records.values() if states[record.id] == "active"]
     scores = await reader.read([("ZSCORE", reader.key("delayed"), raw(job_id)) for job_id in delayed])
     due = {job_id: due_time_of(score) for job_id, score in zip(delayed, scores, strict=True) if score}
+    due |= {job_id: queue.now for job_id in delayed if job_id not in due and records[job_id].goes_round}
 
     for record in records.values():
         state = states[record.id]

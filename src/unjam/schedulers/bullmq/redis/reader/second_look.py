@@ -143,8 +143,7 @@ async def second_look(reading: Reading, first: Broken) -> None:
     )
     let_go = [run.record.id for run in queue.running if not run.is_locked and run.record.id not in abandoned]
     queue.running = [run for run in queue.running if run.is_locked or run.record.id in abandoned]
-    # One that keeps stalling is often without a lock, on its way back in line.
-    queue.queued += [Queued(job, "wait") async for job in reader.each_record(let_go) if job.stalls and not job.finished]
+    queue.queued += [Queued(job, "delayed", queue.now) async for job in reader.each_record(let_go) if job.goes_round]
 
     for dedup_id, owner in second.owners.items():
         if owner in queue.grouped:

@@ -14,7 +14,8 @@ from tests.support.judging import a_source
 from tests.support.programs import CHECKOUT
 from unjam import scan
 from unjam.health.verdict import verdict_on
-from unjam.plugin import Cadence
+from unjam.model.detail import PastRun
+from unjam.plugin import Cadence, FailureGroup, Gap, RunHistory
 from unjam.schedulers.registry import kinds
 from unjam.service.fixing import fix
 from unjam.service.recovery import undo
@@ -220,3 +221,23 @@ def test_watcher_misses_others_schedules_and_keeps_the_incident_of_one_that_brok
     statuses = {job.name: job.status for job in watch.view.report.jobs}
     assert statuses == {"import": "missing", "export": "ok", "backup": "unknown", "report": "unknown"}
     assert {finding.kind for finding in watch.view.known.findings} == {"missing-schedule", "timer-off"}
+
+
+def test_secrets_in_the_errors_that_it_reads_are_masked_for_it(install, app, monkeypatch, unjam):
+    error, read, own_findings = "login(password='Sekret') failed", Timers.read, TimerRules.own_findings
+
+    def with_errors(self, context):
+        facts = read(self, context)
+        history = RunHistory(last_error=error, last_error_at=facts.now, failure_streak=1)
+        failure = FailureGroup(key="a", job="report", schedule="report", last=facts.now, reason=error)
+        schedules = [structs.replace(schedule, history=history) for schedule in facts.schedules]
+        return structs.replace(facts, schedules=schedules, failures=[failure], not_checked=[Gap(error)])
+
+    install()
+    monkeypatch.setattr(Timers, "read", with_errors)
+    monkeypatch.setattr(Timers, "past_runs", lambda *_: [PastRun(outcome="failed", error=error, stack=(error,))])
+    quoting = {"details": (error,), "evidence": {"errors": [error]}}
+    monkeypatch.setattr(TimerRules, "own_findings", lambda self: [replace(f, **quoting) for f in own_findings(self)])
+    for command in (("scan",), ("show", "report")):
+        shown = unjam.in_process(*command, app.url, "--json").stdout
+        assert ("password='***'" in shown, "Sekret" in shown) == (True, False)

@@ -1,5 +1,6 @@
 """Holds a report's JSON against what a scene's ready line expects."""
 
+import json
 import re
 
 
@@ -13,7 +14,7 @@ def matches(wanted, finding):
         and wanted.get("severity") in (None, finding["severity"])
         and re.search(wanted.get("says", ""), wording(finding), re.IGNORECASE) is not None
         and wanted.get("queue") in (None, finding["queue"])
-        and wanted.get("id") in (None, finding["job"], *finding["ids"])
+        and wanted.get("id") in (None, finding["job"], *finding["ids"], *finding["schedules"])
     )
 
 
@@ -29,6 +30,8 @@ def assert_as_expected(ready, report):
     assert not false_alarms, f"false alarms: {false_alarms}"
     if "never_says" in ready:
         assert not re.search(ready["never_says"], " ".join(map(wording, alarms)), re.IGNORECASE)
+    if "never_shows" in ready:
+        assert not re.search(ready["never_shows"], json.dumps(report))
     return alarms
 
 

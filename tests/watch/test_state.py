@@ -6,12 +6,17 @@ from datetime import timedelta
 import pytest
 
 from tests.support.cadences import cron
-from tests.watch.reports import HOUR, NOON, job
+from tests.watch.reports import HOUR, NOON, entry, failure, job
 from unjam.base.clock import utcnow
+from unjam.model.incident import Description, Fault, Incident
 from unjam.state.alerts import AlertStore
 from unjam.state.history import History, prune
+from unjam.state.incidents import Incidents
+from unjam.state.journal import Journal
 from unjam.state.leases import Leases
+from unjam.watch.last_seen import LastSeen
 from unjam.watch.memory import Remembered, remember
+from unjam.watch.notices import Notice
 
 
 def test_memory_comes_back_whole_whatever_is_in_a_name(any_state):
@@ -22,6 +27,31 @@ def test_memory_comes_back_whole_whatever_is_in_a_name(any_state):
     assert History(any_state, "other").load(Remembered) == {}
     History(any_state, "one").save(memory, {})
     assert History(any_state, "one").load(Remembered) == {}
+
+
+def test_secrets_that_an_earlier_release_stored_are_masked_when_they_are_read(state):
+    error, leases, history = "login(password='Sekret') failed", Leases(state), History(state, "shop")
+    history.save({}, remember({}, [job("feed", last_error=error, last_error_at=NOON)], NOON, HOUR))
+    history.save_last_seen(LastSeen(at=NOON, findings=(failure("feed", error, details=(error,)),)))
+    alerts, notice = AlertStore(leases, "hook"), Notice(incident="a", level="critical", title="feed", lines=(error,))
+    alerts.review("shop", HOUR, dict, lambda before, _: (before, [notice]))
+    times = dict.fromkeys(("began", "noticed", "joined_at", "phase_since"), NOON)
+    about = {"description": Description(headline="feed fails", details=(error,)), "is_confirmed": True}
+    faults = {"a": Fault(kind="exhausted-retries", level="critical", appeared=NOON)}
+    incident = Incident(id="a", source="shop", address="shop", faults=faults, **about, **times)
+    Incidents(state).review("shop", leases, HOUR, lambda _: [incident])
+    Journal(state).begin(entry(NOON, detail=error))
+
+    found = list(Incidents(state).latest(["login"]))
+    for read in (
+        history.load(Remembered),
+        history.last_seen(LastSeen),
+        alerts.waiting(Notice),
+        found,
+        Journal(state).latest(),
+    ):
+        assert ("***" in repr(read), "Sekret" in repr(read)) == (True, False)
+    assert list(Incidents(state).latest(["sekret"])) == []
 
 
 def test_pruning_drops_only_what_no_watcher_uses(any_state):

@@ -2,7 +2,8 @@
 
 import re
 
-from unjam.base.text import LONGEST_EXCERPT, excerpt, without_secrets
+from unjam.base.masking import without_secrets
+from unjam.base.text import LONGEST_EXCERPT, excerpt
 
 MAX_LINES = 60
 LONGEST_STACK = 30_000

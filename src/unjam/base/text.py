@@ -4,16 +4,12 @@ import json
 import re
 from collections.abc import Callable, Sequence
 
-from unjam.base.urls import MASK
+from unjam.base.masking import without_secrets
 
 Progress = Callable[[str], None]  # Is told what a long operation is doing.
 
-LONGEST_EXCERPT = 300
+LONGEST_EXCERPT, LONGEST_ERROR = 300, 3000
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-SECRET = re.compile(r"""(?i)((?:password|passwd|pwd|secret|token|api_?key)(?:=|"\s*:\s*"))[^\s;&,"]+""")
-URL = re.compile(r"""\b[a-zA-Z][\w+.-]{1,30}:/[^\s]*[^\s'".,)]""")
-SECRET_OPTION = re.compile(r"(?i)([?&;,](?:\w*(?:pass|pwd|secret|token|truststore)\w*|auth)=)[^&]*")
-CREDENTIALS = re.compile(r"(?s)^([\w+.-]+:/{1,2})(?!/)([^:]*?)(:.*)?@(?=[^@]*$)")
 # A word with a digit in it is a number, a UUID, a ULID, a hash or an address.
 IDENTIFIER = re.compile(
     r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b|\b[A-Za-z_]*+\d\w*|[\w.+-]++@[\w.-]+"
@@ -25,26 +21,18 @@ def printable(text: str) -> str:
     return CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def mask_urls(text: str) -> str:
-    """Masks the passwords of any URLs in an application's error, and leaves the rest of them to be read."""
-
-    def login(found: re.Match[str]) -> str:
-        scheme, user, password = found.groups()
-        is_user = password or scheme.startswith(("postgres", "hana"))
-        return f"{scheme}{user if is_user else MASK}{f':{MASK}' if password else ''}@"
-
-    return URL.sub(lambda url: CREDENTIALS.sub(login, SECRET_OPTION.sub(rf"\1{MASK}", url[0])), text)
-
-
-def without_secrets(text: str) -> str:
-    """Masks the passwords of URLs and of connection strings."""
-    return SECRET.sub(rf"\1{MASK}", mask_urls(text))
-
-
 def excerpt(error: str) -> str:
     """An error from a store on one short line, without secrets."""
-    line = " ".join(without_secrets(error[: 10 * LONGEST_EXCERPT]).split())
+    line = " ".join(without_secrets(beginning(error)).split())
     return line if len(line) <= LONGEST_EXCERPT else line[: LONGEST_EXCERPT - 3] + "..."
+
+
+def beginning(error: str) -> str:
+    """As much of an error as is looked at. It ends with a whole word, since half a URL would keep its password."""
+    if len(error) <= LONGEST_ERROR:
+        return error
+    words, _, cut = error[:LONGEST_ERROR].rpartition(" ")
+    return f"{words} ..." if words and len(cut) < LONGEST_EXCERPT else error[:LONGEST_ERROR]
 
 
 def without_identifiers(reason: str) -> str:

@@ -12,7 +12,8 @@ from typing import Annotated
 import typer
 
 from unjam.base.errors import UnjamError
-from unjam.base.text import excerpt, mask_urls, printable
+from unjam.base.masking import mask_urls
+from unjam.base.text import excerpt, printable
 from unjam.base.urls import mask_word
 from unjam.cli.debug import with_debug
 from unjam.cli.help import PlainCommand

@@ -11,7 +11,8 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from unjam.base.errors import UnjamError
-from unjam.base.text import excerpt, listed, without_secrets
+from unjam.base.masking import without_secrets
+from unjam.base.text import excerpt, listed
 from unjam.mcp.answers import NOTICE
 from unjam.mcp.bounds import MAX_ITEMS, visible
 from unjam.mcp.tools import Tools

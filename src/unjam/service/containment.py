@@ -1,4 +1,4 @@
-"""Keeps a plug-in's mistakes to its own part of a report."""
+"""Keeps a plug-in's mistakes to its own part of a report, and the secrets that it reads out of it."""
 
 import json
 import logging
@@ -7,18 +7,22 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from unjam.base.errors import UnjamError
+from unjam.base.masking import without_secrets, without_secrets_in
 from unjam.health.judge import Part
-from unjam.model.facts import Facts
+from unjam.model.detail import JobQuery, PastRun
+from unjam.model.facts import Facts, Schedule
 from unjam.model.report import Finding, jsonable, worst_first
 from unjam.schedulers.interface import Scheduler
 from unjam.schedulers.plugins import described
 
-METHODS = ("absence", "past_runs", "changes", "failed_jobs", "retries", "apply", "was_applied", "undo", "holds_data_of")
+Record = TypeVar("Record", bound=msgspec.Struct)
+
+METHODS = ("absence", "changes", "failed_jobs", "retries", "apply", "was_applied", "undo", "holds_data_of")
 AS_THEY_ARE = (datetime, timedelta, bytes)
 
 log = logging.getLogger("unjam")
@@ -29,7 +33,8 @@ def blamed_on(plugin: str) -> Iterator[None]:
     """Turns whatever a plug-in raises into an `UnjamError` that names it."""
     try:
         yield
-    except UnjamError:
+    except UnjamError as error:
+        error.args = without_secrets_in(error.args)
         raise
     except (Exception, SystemExit) as error:
         log.debug("in the plug-in %s", plugin, exc_info=error)
@@ -53,13 +58,46 @@ def contain(scheduler: Scheduler[Any, Any], plugin: str) -> None:
 
     for name in METHODS:
         setattr(scheduler, name, contained(getattr(scheduler, name)))
-    close = scheduler.close
+    close, past_runs = scheduler.close, scheduler.past_runs
 
     def close_quietly() -> None:
         with suppress(UnjamError), blamed_on(plugin):
             close()
 
-    scheduler.close = close_quietly  # type: ignore[method-assign]
+    def masked_past_runs(facts: Facts[Any], job: JobQuery) -> list[PastRun]:
+        with blamed_on(plugin):
+            return [masked(run, "error", "stack") for run in past_runs(facts, job)]
+
+    scheduler.close, scheduler.past_runs = close_quietly, masked_past_runs  # type: ignore[method-assign]
+
+
+def masked(record: Record, *fields: str) -> Record:
+    return msgspec.structs.replace(record, **{name: without_secrets_in(getattr(record, name)) for name in fields})
+
+
+def masked_facts(facts: Facts[Any]) -> Facts[Any]:
+    """Masks the errors that a plug-in has read, whether or not it did so itself."""
+
+    def schedule(read: Schedule) -> Schedule:
+        return msgspec.structs.replace(read, history=masked(read.history, "last_error"))
+
+    return msgspec.structs.replace(
+        facts,
+        schedules=list(map(schedule, facts.schedules)),
+        expected=[msgspec.structs.replace(each, schedule=schedule(each.schedule)) for each in facts.expected],
+        failures=[masked(group, "reason") for group in facts.failures],
+        not_checked=[masked(gap, "sentence") for gap in facts.not_checked],
+        write_refusal=facts.write_refusal and without_secrets(facts.write_refusal),
+    )
+
+
+def masked_findings(part: Part) -> Part:
+    """The same for what its own rules quote."""
+    findings = [
+        replace(each, details=without_secrets_in(each.details), evidence=without_secrets_in(each.evidence))
+        for each in part.findings
+    ]
+    return replace(part, findings=findings)
 
 
 def check_facts(facts: Facts[Any]) -> None:

@@ -24,7 +24,7 @@ from unjam.model.repair import Repair
 from unjam.model.report import Job, Report, SourceReport, merged
 from unjam.schedulers.interface import Declaration, ScanContext, Scheduler
 from unjam.schedulers.registry import declarations, kinds, plugins
-from unjam.service.containment import blamed_on, check_facts, check_part, contain
+from unjam.service.containment import blamed_on, check_facts, check_part, contain, masked_facts, masked_findings
 from unjam.service.open_stores import OpenStores
 from unjam.service.past_repairs import from_journal
 from unjam.settings.ignore import idle_rules
@@ -178,12 +178,14 @@ class Session:
             return []
         if is_plugin:
             check_facts(facts)
+            facts = masked_facts(facts)
         facts = replace(facts, **from_journal(facts, declaration.name, scheduler.source, self.journal))
         facts = with_known_misses(facts, self._owing.get(declaration.name, {}))
         rules = scheduler.rules(facts, self.source)
         part = judge(rules, kinds(), declaration.name, declaration.title)
         if is_plugin:
             check_part(part)
+            part = masked_findings(part)
         self.rules[declaration.name] = rules
         self._owing[declaration.name] = {job.key: job for job in part.jobs if job.owed_since}
         return [part]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from unjam.base.clock import parse_duration
 from unjam.base.errors import UnjamError
-from unjam.base.text import mask_urls
+from unjam.base.masking import mask_urls
 from unjam.model.kinds import Catalogue
 from unjam.settings.ignore import Ignore
 from unjam.settings.mistakes import converted

@@ -1,15 +1,18 @@
 """The watcher's tables as they are today. A `record` is JSON, whose escapes keep any name without loss."""
 
 import json
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from sqlalchemy import Column, Connection, Integer, MetaData, Table, Text
 from sqlalchemy.dialects import postgresql, sqlite
 
+from unjam.base.masking import without_secrets_in
 from unjam.state.columns import Moment, Words
 
 T = TypeVar("T")
+
+QUOTING_FIELDS = frozenset(("last_error", "details", "evidence", "lines"))
 
 schema = MetaData()
 
@@ -118,4 +121,9 @@ def encoded(value: object) -> str:
 
 
 def decoded(record: str, shape: type[T]) -> T:
-    return msgspec.convert(json.loads(record), shape, str_keys=True)
+    """Masks what quotes an error, since the release that stored it may have known fewer forms of secret."""
+    return msgspec.convert(json.loads(record, object_hook=with_quotes_masked), shape, str_keys=True)
+
+
+def with_quotes_masked(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {name: without_secrets_in(fields[name]) for name in QUOTING_FIELDS & fields.keys()}

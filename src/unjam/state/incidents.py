@@ -65,7 +65,9 @@ class Incidents:
             page = ids[start : start + PAGE]
             with transaction(self.engine) as connection:
                 found = {incident.id: incident for incident in selected(connection, incidents.c.id.in_(page))}
-            yield from (found[each] for each in page if each in found)
+            # The stored words may hold a secret that is masked now, which a search must not confirm.
+            shown = (found[each] for each in page if each in found)
+            yield from (each for each in shown if all(word.casefold() in words_of(each) for word in words))
 
     def deliveries_of(self, ids: Collection[str]) -> list[Delivery]:
         query = select(*(deliveries.c[name] for name in Delivery._fields)).where(deliveries.c.incident.in_(ids))
@@ -99,7 +101,8 @@ def open_in(connection: Connection, store: str, also: Collection[str] = ()) -> l
     return list(selected(connection, incidents.c.store == store, is_wanted))
 
 
-def row_of(incident: Incident, store: str) -> dict[str, Any]:
+def words_of(incident: Incident) -> str:
+    """What a search goes by."""
     description = incident.description
     about = (
         incident.id,
@@ -110,10 +113,14 @@ def row_of(incident: Incident, store: str) -> dict[str, Any]:
         description.headline,
     )
     words = *about, *description.details, *incident.jobs, *incident.queues, *incident.findings
+    return " ".join(words).casefold()
+
+
+def row_of(incident: Incident, store: str) -> dict[str, Any]:
     return {
         "id": incident.id,
         "store": store,
-        "words": " ".join(words).casefold(),
+        "words": words_of(incident),
         "record": encoded(incident),
         "noticed": incident.noticed,
         "ended": incident.ended,

@@ -11,6 +11,7 @@ from msgspec import DecodeError, msgpack
 from sqlalchemy import ColumnElement, Connection, Engine, or_, select
 
 from unjam.base.clock import utcnow
+from unjam.base.masking import without_secrets
 from unjam.model.repair import Change
 from unjam.model.report import MAX_IDS
 from unjam.state.database import transaction
@@ -167,7 +168,8 @@ class Journal:
     def _select(self, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Entry]:
         query = select(*(entries.c[name] for name in ENTRY_FIELDS)).where(*conditions).order_by(entries.c.id.desc())
         with transaction(self.engine) as connection:
-            return [Entry(**row) for row in connection.execute(query.limit(limit)).mappings()]
+            rows = connection.execute(query.limit(limit)).mappings()
+            return [Entry(**{**row, "detail": without_secrets(row["detail"])}) for row in rows]
 
 
 def decoded(archive: Any) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 import logging
 import time
 
-from unjam.base.text import printable, without_secrets
+from unjam.base.masking import without_secrets
+from unjam.base.text import printable
 
 
 class PlainLines(logging.Formatter):

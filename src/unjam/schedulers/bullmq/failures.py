@@ -1,21 +1,24 @@
 """Which failed jobs belong together."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
-from unjam.base.text import without_identifiers
+from unjam.base.masking import without_secrets
+from unjam.base.text import beginning, without_identifiers
 from unjam.schedulers.bullmq.classifier import classify_job
 from unjam.schedulers.bullmq.keys import run_series_of
 
 STALLED = "job stalled more than allowable limit"
 NO_HANDLER = "Missing process handler for job type"  # Bull's.
 WAITS_FOR_CHILDREN = "its children have not all succeeded; retry them first"
+ALIKE_DIGITS = bytes.maketrans(b"023456789", b"1" * 9)  # Spares masking each of a million numbered errors.
 
 
 class Group(NamedTuple):
     kind: str
     name: str
     series: str | None  # For the runs of a schedule.
-    reason: str  # Without ids and numbers.
+    reason: str  # Without secrets, ids and numbers.
 
 
 def kind_of_failure(reason: str) -> str:
@@ -31,7 +34,12 @@ def group_of(job_id: str, name: bytes | None, reason: bytes | None) -> Group:
     series, said = run_series_of(job_id), (reason or b"")[:4000].decode(errors="replace")
     # A tick whose hash was lost has no name, and still belongs to its schedule.
     job = "" if series else (name or b"")[:400].decode(errors="replace")
-    return Group(kind_of_failure(said), job, series, without_identifiers(said))
+    return Group(kind_of_failure(said), job, series, general_form((reason or b"")[:4000].translate(ALIKE_DIGITS)))
+
+
+@lru_cache(maxsize=1024)
+def general_form(reason: bytes) -> str:
+    return without_identifiers(without_secrets(beginning(reason.decode(errors="replace"))))
 
 
 def risk_of_retry(group: Group, *, is_tick: bool) -> str | None:

@@ -1,10 +1,8 @@
 """TLS as providers set it up, and Dragonfly's answers."""
 
 import re
-import shutil
 import socket
 import socketserver
-import subprocess
 import threading
 from contextlib import ExitStack, contextmanager
 
@@ -13,7 +11,7 @@ import pytest
 
 from tests.bullmq.staging import kinds_in, stage_one_failure
 from tests.repairs.store import add_failures
-from tests.support.programs import valkey_binary
+from tests.support.certificates import redis_tls, self_signed
 from tests.support.scenes import Scene
 from tests.support.servers import RedisServer, free_port
 from tests.support.waiting import wait_until
@@ -23,16 +21,6 @@ from unjam import scan
 pytestmark = pytest.mark.live
 
 
-def self_signed(path, names):
-    """The server's options for a new certificate at `path`."""
-    key, openssl = path.with_suffix(".key"), shutil.which("openssl") or valkey_binary().with_name("openssl")
-    subject = ("-subj", f"/CN={path.stem}", "-addext", f"subjectAltName={names}")
-    curve = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1")
-    make = (openssl, "req", "-x509", *curve, "-nodes", "-keyout", key, "-out", path, *subject)
-    subprocess.run(make, check=True, capture_output=True)
-    return "--tls-cert-file", path, "--tls-key-file", key, "--tls-auth-clients", "no"
-
-
 def error_of(url):
     return scan(url).sources[0].error
 
@@ -40,7 +28,7 @@ def error_of(url):
 def test_tls_with_a_self_signed_certificate(tmp_path):
     certificate, other = tmp_path / "server.pem", tmp_path / "other.pem"
     self_signed(other, "IP:127.0.0.1")
-    with RedisServer("--tls-port", "{spare_port}", *self_signed(certificate, "IP:127.0.0.1")) as server:
+    with RedisServer("--tls-port", "{spare_port}", *redis_tls(certificate, "IP:127.0.0.1")) as server:
         stage_one_failure(server.url)
         secure = f"rediss://127.0.0.1:{server.spare_port}"
         for way_out in (f"ssl_ca_certs={certificate}", "ssl_cert_reqs=none"):
@@ -65,7 +53,7 @@ def test_a_tls_cluster_that_announces_ip_addresses(tmp_path, second_is_for, is_t
     trusted, nodes = tmp_path / "trusted.pem", []
     with ExitStack() as stack:
         for number, names in enumerate(("DNS:localhost", second_is_for)):
-            tls = "--tls-port", "{spare_port}", *self_signed(tmp_path / f"node-{number}.pem", names)
+            tls = "--tls-port", "{spare_port}", *redis_tls(tmp_path / f"node-{number}.pem", names)
             cluster = "--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1", "--cluster-port", free_port()
             nodes.append(stack.enter_context(RedisServer(*tls, *cluster)))
             nodes[-1].client.execute_command("CLUSTER ADDSLOTSRANGE", 8192 * number, 8192 * number + 8191)

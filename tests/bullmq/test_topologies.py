@@ -96,6 +96,14 @@ def test_sentinel_is_followed_through_a_failover(replicated):
         assert replica.client.info("replication")["role"] == "master"
 
 
+def test_sentinel_with_a_password_of_its_own(redis_server):
+    config = f"requirepass sesame\nsentinel monitor shop 127.0.0.1 {redis_server.port} 1\n"
+    with RedisServer("--sentinel", config=config) as sentinel:
+        url = f"redis+sentinel://127.0.0.1:{sentinel.port}/shop"
+        assert scan(f"{url}?sentinel_password=sesame").sources[0].is_empty
+        assert all("their own password" in scan(url + login).sources[0].error for login in ("", "?sentinel_password=x"))
+
+
 def test_a_replica_sees_no_workers_refuses_repairs_and_is_an_error_once_cut_off(replicated, unjam):
     master, replica = replicated
     stage(master.url, "const q = queue('mail'); await q.add('receipt', {}); await sleep(300)")

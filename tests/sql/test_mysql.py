@@ -11,7 +11,7 @@ from tests.support.proxy import Proxy
 from unjam import UnjamError
 from unjam.runlog import guard
 from unjam.schedulers.runlog.run_table import RunTable
-from unjam.stores.sql.backends.mysql_options import driver_options
+from unjam.stores.sql.backends.mysql_options import Tls, driver_options
 from unjam.stores.sql.database import Database
 
 ORPHAN = [("orphaned-run", "sync", "warning")]
@@ -118,9 +118,9 @@ def test_long_query_is_not_taken_for_silence(mysql_url, monkeypatch):
     ("options", "tls"),
     [
         ({"serverTimezone": "UTC", "useSSL": "false"}, None),
-        ({"ssl-mode": "REQUIRED"}, {"verify_mode": False, "check_hostname": False}),
-        ({"ssl_ca": "ca.pem"}, {"ca": "ca.pem", "verify_mode": True, "check_hostname": False}),
-        ({"sslaccept": "strict", "sslcert": "ca.pem"}, {"ca": "ca.pem", "verify_mode": True, "check_hostname": True}),
+        ({"ssl-mode": "REQUIRED"}, Tls("required")),
+        ({"ssl_ca": "ca.pem"}, Tls("verify_ca", ca="ca.pem")),
+        ({"sslaccept": "strict", "sslcert": "ca.pem"}, Tls("verify_identity", ca="ca.pem")),
     ],
 )
 def test_tls_is_asked_for_in_each_drivers_words(options, tls):

@@ -218,7 +218,8 @@ class MySQLServer:
     Its own zone is not UTC, so that nothing passes by chance.
     """
 
-    def __init__(self, brand="mysql"):
+    def __init__(self, brand="mysql", *settings):
+        self._settings = settings
         self.brand, self.folder = brand, Path(tempfile.mkdtemp(prefix=f"unjam-{brand}-"))
         self.binary = mysql_binary() if brand == "mysql" else mariadb_binary()
         prefix = self.binary.parents[1]
@@ -256,7 +257,7 @@ class MySQLServer:
     def _start(self, port):
         self.port, self.socket = port, self.folder / "socket"
         place = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={self.socket}", "--default-time-zone=-08:00"]
-        command, ready = [self.binary, *self._options, *place], ("ready for connections",)
+        command, ready = [self.binary, *self._options, *place, *self._settings], ("ready for connections",)
         self.process = _launch(command, self.folder / "server.log", ready, env=self._env)
 
     def execute(self, statement):

@@ -5,7 +5,7 @@ from socket import socket
 from ssl import SSLCertVerificationError
 from typing import Any
 
-from redis import Connection, RedisError, Sentinel, SSLConnection, exceptions
+from redis import Connection, RedisError, SSLConnection, exceptions
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
@@ -121,15 +121,33 @@ def ways_to_trust(reason: str, options: dict[str, Any]) -> str:
 
 
 def find_master(url: RedisUrl) -> dict[str, Any]:
-    """The options for the master that the sentinels name now."""
-    tls = {name: value for name, value in url.options.items() if name.startswith("ssl_")}
+    """The options for the master that the sentinels name now.
+
+    redis-py's own client is not used: its pool can take TLS 1.3's session tickets for a broken connection.
+    """
+    tls = {name: value for name, value in url.options.items() if name.startswith("ssl_") or name == "connection_class"}
     login = {name: url.options.get(f"sentinel_{name}") for name in ("username", "password")}
     seconds = min(CONNECT_SECONDS, REPLY_SECONDS / (len(url.sentinels) + 1))
-    options = {"ssl": "connection_class" in url.options, **tls, **login, **client_options(seconds)}
+    problem = f"no sentinel that answered knows a working master named {url.master_name}"
+    for host, port in url.sentinels:
+        options = {"host": host, "port": port, **tls, **login}
+        try:
+            for master in masters_known_to(options, seconds):
+                flags = master.get("flags", "").split(",")
+                if master.get("name") == url.master_name and "master" in flags and not {"s_down", "o_down"} & {*flags}:
+                    return url.options | {"host": master["ip"], "port": int(master["port"])}
+        except exceptions.AuthenticationError:
+            problem = "the sentinels want their own password: add ?sentinel_password=PASSWORD"
+        except (RedisError, OSError, UnicodeError) as error:
+            problem = explained(error, options) if "CERTIFICATE_VERIFY_FAILED" in str(error) else problem
+    raise UnjamError(problem)
+
+
+def masters_known_to(sentinel: dict[str, Any], seconds: float) -> list[dict[str, str]]:
+    own = {**sentinel, **client_options(seconds), "decode_responses": True}
+    connection = own.pop("connection_class", Connection)(**own)
     try:
-        host, port = Sentinel(url.sentinels, sentinel_kwargs=options).discover_master(url.master_name)
-    except RedisError as error:
-        if "Authentication" in str(error):
-            raise UnjamError("the sentinels want their own password: add ?sentinel_password=PASSWORD") from None
-        raise UnjamError(f"no sentinel that answered knows a working master named {url.master_name}") from None
-    return url.options | {"host": host, "port": port}
+        connection.send_command("SENTINEL", "MASTERS")
+        return [dict(zip(fields[::2], fields[1::2], strict=False)) for fields in connection.read_response()]
+    finally:
+        connection.disconnect()

@@ -97,9 +97,10 @@ def opened(options: dict[str, Any]) -> WatchfulConnection:
     timeouts = {"connect_timeout": CONNECT_SECONDS, "read_timeout": QUIET_SECONDS, "write_timeout": QUIET_SECONDS}
     fixed = {"charset": "utf8mb4", "conv": CONVERSIONS, "client_flag": CLIENT.FOUND_ROWS, "program_name": "unjam"}
     try:
-        return WatchfulConnection(**timeouts | fixed | options)
-    except OSError as error:  # The driver reads its certificates before it connects.
+        tls = {"ssl": options["ssl"].context()} if "ssl" in options else {}
+    except OSError as error:
         raise pymysql.OperationalError(0, f"a TLS file of the URL cannot be used: {error.strerror}") from None
+    return WatchfulConnection(**timeouts | fixed | options | tls)
 
 
 def is_at_work(options: dict[str, Any], thread: int) -> bool:

@@ -1,8 +1,9 @@
 """The options of a MySQL URL, as JDBC, Prisma, the mysql client and the Python, Node and Go drivers spell them."""
 
 import re
+import ssl
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from unjam.base.errors import UnjamError
 
@@ -32,9 +33,29 @@ SOCKETS = ("socket", "unixsocket", "localsocket", "socketpath")
 ABOUT_TLS = re.compile(r"(?!enabled|tlsversions).*(?:ssl|tls|cert|keystore|truststore)")
 
 
+class Tls(NamedTuple):
+    """What a URL demands of the connection."""
+
+    mode: str
+    ca: str | None = None
+    capath: str | None = None
+    cert: str | None = None
+    key: str | None = None
+
+    def context(self) -> ssl.SSLContext:
+        """Reads the files. PyMySQL's own context checks no name unless it is given a CA."""
+        context = ssl.create_default_context(cafile=self.ca, capath=self.capath)
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # The certificates that MySQL makes for itself fail that.
+        context.check_hostname = self.mode == "verify_identity"
+        context.verify_mode = ssl.CERT_NONE if self.mode == "required" else ssl.CERT_REQUIRED
+        if self.cert:
+            context.load_cert_chain(self.cert, self.key)
+        return context
+
+
 def driver_options(options: Mapping[str, str]) -> dict[str, Any]:
-    """PyMySQL's arguments. An option that tunes the application's driver is dropped, but none that asks for TLS."""
-    files: dict[str, Any] = {}
+    """PyMySQL's arguments, with a `Tls` for its context. An option that only tunes another driver is dropped."""
+    files: dict[str, str] = {}
     modes, socket = [], None
     for name, value in options.items():
         key = plain(name)
@@ -54,9 +75,7 @@ def driver_options(options: Mapping[str, str]) -> dict[str, Any]:
     mode = max(modes, key=STRENGTHS.index, default=implied)
     if mode in ("disabled", "preferred"):
         return {"unix_socket": socket, "ssl_disabled": mode == "disabled"}
-    mode = max(mode, implied, key=STRENGTHS.index)
-    checks = {"verify_mode": mode != "required", "check_hostname": mode == "verify_identity"}
-    return {"unix_socket": socket, "ssl": files | checks}
+    return {"unix_socket": socket, "ssl": Tls(max(mode, implied, key=STRENGTHS.index), **files)}
 
 
 def plain(word: str) -> str:

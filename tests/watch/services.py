@@ -39,6 +39,8 @@ class Services:
             "splunk": "splunk://route@key",
             "discord": f"discord://{'1' * 18}/{'t' * 68}",
             "pushover": f"pover://{'u' * 30}@{'a' * 30}",
+            "zulip": f"zulip://unjam@shop/{'z' * 32}",
+            "lark": "lark://hook",
             "email": f"{mail}&to=one@example.com",
             "two-mailboxes": f"{mail}&to=one@example.com,two@example.com",
         }
@@ -124,6 +126,14 @@ class Services:
         self.accept(form["title"], form["message"])
         return 200, '{"status": 1}'
 
+    def zulip(self, _, form):
+        self.accept(form["topic"], form["content"])
+        return 200, "{}"
+
+    def lark(self, _, body):
+        self.accept(body["content"]["text"])
+        return 200, "{}"
+
 
 HOSTS = {
     "hooks.slack.com": Services.slack,
@@ -133,6 +143,8 @@ HOSTS = {
     "alert.victorops.com": Services.splunk,
     "discord.com": Services.discord,
     "api.pushover.net": Services.pushover,
+    "shop.zulipchat.com": Services.zulip,
+    "open.larksuite.com": Services.lark,
 }
 
 

@@ -149,6 +149,23 @@ def test_text_from_a_store_cannot_break_lines_or_mention_everyone(state, receive
     assert alert["message"].splitlines()[0] == "@\u200beveryone <@\u200b&1> \\x1b[2J"
 
 
+@pytest.mark.parametrize(
+    ("service", "mentions"),
+    [
+        ("zulip", ["@**all**", "@**everyone**", "@*support*", "@**Ada|12**"]),
+        ("lark", ['<at user_id="all">', "<AT user_id=all>"]),
+        ("discord", ["@everyone", "@here", "<@&1>", "<users/all>", "@room", "@ada"]),
+    ],
+)
+def test_mention_in_an_error_is_broken_and_an_address_is_not(state, services, service, mentions):
+    error = f"{' '.join(mentions)} word{mentions[0]} to ada@example.com"
+    sender_with(services.urls[service], state, notice(mentions[0], "critical", error)).deliver()
+    [text] = services.texts()
+    assert not [mention for mention in mentions if mention in text]
+    assert "ada@example.com" in text
+    assert error in text.replace("\u200b", "")
+
+
 def test_slack_markup_in_a_name_stays_text(state, services):
     sender_with(services.urls["slack"], state, notice("<!here>", "critical", "<!here>")).deliver()
     assert services.texts()[0].count("&lt;!here&gt;") == 2

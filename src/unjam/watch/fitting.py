@@ -1,5 +1,6 @@
 """Makes a notice a message that its service takes: short enough, with its link, and with no power to mention people."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from unjam.watch.notices import Notice
 
 MAX_LINES = 30
 SHORTEST_CUT_LINE = 40
+# An @ that is no part of an address, as in Zulip's `@**all**`; Lark's and Teams' `<at>`; Google Chat's `<users/all>`.
+MENTION = re.compile(r"(?<![^\W_])@(?=\S)|@(?=everyone|here|channel|all|room|[*_])|<(?=at\b|users/)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +62,5 @@ def rest_of(count: int) -> str:
 
 
 def inert(text: str) -> str:
-    """Apprise escapes markup for each service, but Discord and Mattermost would still page a channel or a role."""
-    for mention in ("@everyone", "@here", "@channel", "@all", "<@"):
-        text = text.replace(mention, mention.replace("@", "@\u200b"))
-    return printable(text)
+    """Breaks every mention with a space of no width. Apprise escapes markup for some services, and no mention."""
+    return printable(MENTION.sub("\\g<0>\u200b", text))

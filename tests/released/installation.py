@@ -44,6 +44,11 @@ class Installation:
     def _read(self, name):
         return moved(read_shifted(name, self._days), Addresses(), self.addresses)
 
+    def allow_closing_runs(self, folder):
+        """The changelog's upgrade step for a mapped run table."""
+        file, table = folder / "unjam.toml", 'table = "task_runs"\n'
+        file.write_text(file.read_text().replace(table, f"{table}repair = true\n"))
+
     def before_repairs(self, store):
         return self._dumps[store]["before_repairs"]
 

@@ -107,6 +107,7 @@ def test_alert_and_heartbeat_urls_are_taken_from_the_environment(jammed, unjam, 
 
 
 def test_every_key_of_the_serve_table_is_taken(jammed, unjam, receiver):
+    jammed.allow_closing_runs(unjam.folder)
     with (unjam.folder / "unjam.toml").open("a") as config:
         config.write(SERVE_TABLE.format(receiver=receiver))
 

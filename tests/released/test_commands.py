@@ -84,7 +84,13 @@ def test_fix_without_apply_plans_and_changes_nothing(jammed, unjam):
     assert done.returncode == 1
     assert mismatches(done.json(), FIX) == []
     outcomes = {step["job"]: (step["safety"], step["outcome"]) for step in done.json()["repairs"]}
-    assert (outcomes["rebuild-index"], outcomes["import-orders"]) == (("safe", "planned"), ("confirm", "not-named"))
+    assert outcomes["rebuild-index"] == outcomes["import-orders"] == ("confirm", "not-named")
+
+    jammed.allow_closing_runs(unjam.folder)
+    steps = unjam.in_process("fix", "erp", "--json").json()["repairs"]
+    assert [(step["safety"], step["outcome"]) for step in steps if step["job"] == "rebuild-index"] == [
+        ("safe", "planned")
+    ]
     assert jammed.sqlite.contents() == jammed.before_repairs("sqlite")
     assert not unjam.state.exists()
 
@@ -92,6 +98,7 @@ def test_fix_without_apply_plans_and_changes_nothing(jammed, unjam):
 def test_fix_makes_the_repairs_that_its_options_choose(jammed, unjam):
     choice = ("--only", "orphaned-run", "--also", "dead-letter", "--also", "df587e29")
     jobs = ("--job", "rebuild-index", "--job", "send-invoices", "--job", "import-orders")
+    jammed.allow_closing_runs(unjam.folder)
 
     done = unjam.in_process("fix", "erp", "--apply", *choice, *jobs, "--json")
 

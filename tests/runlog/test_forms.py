@@ -7,11 +7,13 @@ import pytest
 from msgspec.structs import replace
 
 from tests.sql.store import ago, verdicts
+from tests.support.judging import a_source
 from unjam import UnjamError
 from unjam.schedulers.runlog.run_table import RunTable
+from unjam.service.fixing import fix
 from unjam.stores.sql.times import read_moment
 
-RUNS = RunTable(table="runs", finished="ended", error="error")
+RUNS = RunTable(table="runs", finished="ended", error="error", repair=True)
 WEST = ZoneInfo("America/Los_Angeles")
 CLOSED = "SELECT status, ended, error FROM runs WHERE id = 0"
 
@@ -55,8 +57,19 @@ def test_later_run_in_the_same_table_shows_a_runs_age_in_any_zone(sqlite):
 def test_run_is_not_closed_unasked_where_nothing_shows_how_long_its_job_takes(sqlite, success, max_runtime, safety):
     local_runs(sqlite, "2h", success)
     sqlite.sql("UPDATE runs SET status = 'SUCCESS' WHERE id = 1")
-    [finding] = sqlite.scan(run_tables=(RunTable(table="runs", timezone=WEST.key),), max_runtime=max_runtime).findings
+    [finding] = sqlite.scan(
+        run_tables=(RunTable(table="runs", timezone=WEST.key, repair=True),), max_runtime=max_runtime
+    ).findings
     assert (finding.repair.safety, "`finished`" in finding.details[-1]) == (safety, safety == "confirm")
+
+
+@pytest.mark.parametrize(("repair", "closed"), [(None, 0), (True, 1), (False, 0)])
+def test_run_is_closed_unasked_only_if_the_mapping_says_that_its_table_is_just_a_log(sqlite, repair, closed):
+    local_runs(sqlite, "2d")
+    source = a_source(sqlite.url, run_tables=(replace(RUNS, repair=repair),))
+    assert len(fix([source], apply=True, pauses=()).entries) == closed
+    fix([source], apply=True, also=["orphaned-run"], pauses=())
+    assert sqlite.sql("SELECT status FROM runs") == [("RUNNING" if repair is False else "FAILED",)]
 
 
 def test_repeated_hour_is_read_as_asked():

@@ -283,6 +283,7 @@ def test_table_mapped_in_the_file_may_have_uuids_enums_json_and_zones(postgres, 
         running = "busy"
         succeeded = "done"
         failed = "lost"
+        repair = true
     """)
     before = postgres.dump('"Runs"')
     assert unjam("fix", "--apply", "--job", "sync").returncode == 0

@@ -36,8 +36,9 @@ class FixResult:
 
     @property
     def fixed(self) -> list[Finding]:
-        awaited = self.awaited
-        return [finding for finding in self.gone if finding.id not in awaited and finding.caused_by not in awaited]
+        """What has gone from a source in which nothing was changed went by itself, and does not count."""
+        changed = {entry.source for entry in self.entries.values() if entry.count}
+        return [f for f in self.gone if f.source in changed and not self.awaited & {f.id, f.caused_by}]
 
     @property
     def released(self) -> list[Finding]:

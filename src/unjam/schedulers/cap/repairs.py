@@ -13,7 +13,7 @@ from unjam.model.repair import Change
 from unjam.schedulers.cap.queries import Messages
 from unjam.schedulers.cap.snapshot import Row, backoff, lane_of
 from unjam.stores.sql.database import Database, now_of
-from unjam.stores.sql.edits import ROWS_AT_ONCE, Edit, Edits, encode_values
+from unjam.stores.sql.edits import ROWS_AT_ONCE, Edit, SeparateEdits, encode_values
 from unjam.stores.sql.expressions import one_of
 from unjam.stores.sql.times import read_moment, written_like
 
@@ -93,4 +93,4 @@ def edits(database: Database, messages: Messages, ids: Sequence[str], change: Ne
             if (new := change(record, now))
         ]
         if rows:
-            yield Edits(table.schema, table.name, rows).as_change()
+            yield SeparateEdits(table.schema, table.name, rows).as_change()

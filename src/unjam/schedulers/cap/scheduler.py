@@ -16,7 +16,7 @@ from unjam.schedulers.cap.reader import Reader, find_outbox
 from unjam.schedulers.cap.rules import CapRules
 from unjam.schedulers.cap.snapshot import OutboxSnapshot
 from unjam.schedulers.interface import ScanContext, Scheduler
-from unjam.stores.sql.edits import Edits
+from unjam.stores.sql.edits import SeparateEdits
 from unjam.stores.sql.store import SqlStore
 
 
@@ -48,10 +48,10 @@ class Cap(Scheduler[SqlStore, OutboxSnapshot]):
         return repairs.revivals(self.store.database, self._messages, repair.target, judged_apart)
 
     def apply(self, change: Change) -> Result:
-        return (Copy.of(change) or Edits.of(change)).apply(self.store.database)
+        return (Copy.of(change) or SeparateEdits.of(change)).apply(self.store.database)
 
     def was_applied(self, change: Change) -> Result:
-        return (Copy.of(change) or Edits.of(change)).was_applied(self.store.database)
+        return (Copy.of(change) or SeparateEdits.of(change)).was_applied(self.store.database)
 
     def undo(self, change: Change, ids: Sequence[str]) -> Result:
-        return (Copy.of(change) or Edits.of(change)).undo(self.store.database, ids)
+        return (Copy.of(change) or SeparateEdits.of(change)).undo(self.store.database, ids)

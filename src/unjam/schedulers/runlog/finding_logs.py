@@ -22,8 +22,11 @@ PIPELINE_LOG = RunTable(
     duration_ms="durationMs",
     error="errorDetails",
     where={"pipelineType": "SCHEDULED_JOB"},
+    repair=True,
 )
-GUARD_RUNS = RunTable(table=guard_tables.RUNS, finished="finished_at", duration_ms="duration_ms", error="error")
+GUARD_RUNS = RunTable(
+    table=guard_tables.RUNS, finished="finished_at", duration_ms="duration_ms", error="error", repair=True
+)
 LAST_RUN = "JobLastRun"
 LAST_RUN_COLUMNS = ("jobName", "lastSuccessAt", "lastErrorAt", "lastErrorMessage")
 

@@ -62,7 +62,8 @@ class Reader:
             open_runs=self.open_runs,
             guarded=self.guarded,
             zoneless=self.zoneless,
-            read_only=[log.table.name for log in found.logs if not log.layout.repair],
+            read_only=[log.table.name for log in found.logs if log.layout.repair is False],
+            may_be_acted_on=[log.table.name for log in found.logs if log.layout.repair is None],
             gaps=[*map(Gap, found.not_checked), *self.gaps],
         )
 

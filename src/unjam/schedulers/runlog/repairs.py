@@ -14,7 +14,7 @@ from unjam.model.repair import Change, Result
 from unjam.schedulers.runlog.log import Log
 from unjam.schedulers.runlog.snapshot import OpenRun, shown
 from unjam.stores.sql.database import Database, now_of
-from unjam.stores.sql.edits import ROWS_AT_ONCE, Edit, Edits, decode_value, encode_values
+from unjam.stores.sql.edits import ROWS_AT_ONCE, Edit, SeparateEdits, decode_value, encode_values
 from unjam.stores.sql.expressions import Expression, one_of, raw
 from unjam.stores.sql.tables import Catalog
 from unjam.stores.sql.times import read_moment, written_like
@@ -35,7 +35,7 @@ def closings(database: Database, log: Log, runs: Sequence[OpenRun]) -> Iterator[
         # A table with one row for each job may by now hold a new run under the same key.
         seen, records = {(run.id, run.started) for run in batch}, [dict(zip(names, row, strict=True)) for row in rows]
         if same := [r for r in records if (shown(r[layout.id]), log.moment(r[layout.started], now)) in seen]:
-            yield Edits(log.table.schema, log.table.name, [closing(log, run, now) for run in same]).as_change()
+            yield SeparateEdits(log.table.schema, log.table.name, [closing(log, run, now) for run in same]).as_change()
 
 
 def writable_columns(connection: Connection, log: Log) -> Iterator[str]:
@@ -80,7 +80,7 @@ def closing(log: Log, record: dict[str, object], now: datetime) -> Edit:
     )
 
 
-def close_guarded_runs(database: Database, edits: Edits) -> Result:
+def close_guarded_runs(database: Database, edits: SeparateEdits) -> Result:
     """Closes guarded runs, unless a lease has been renewed since."""
     with database.reading() as connection:
         jobs = Catalog(connection, edits.schema).required(guard_tables.JOBS)

@@ -17,6 +17,11 @@ from unjam.model.report import Finding
 from unjam.schedulers.runlog.snapshot import OpenRun, RunLogSnapshot
 
 MAY_BE_ALIVE = "It may still be running. Closing its row stops nothing, and the application may then start another."
+ONLY_A_LOG = "It changes only the log: nothing is started or stopped."
+MAY_BE_ACTED_ON = (
+    "Only its age says that it is dead. If a scheduler acts on {}, closing the row can start a second run. "
+    "If the table is only a log, `repair = true` in its mapping makes this safe."
+)
 FURTHEST_WEST = timedelta(hours=12)
 LOCAL_TIMES = (
     "The times in {} have no zone and are taken as UTC. Set the run table's `timezone`, also if that is right."
@@ -135,12 +140,13 @@ class RunLogRules(Rules[RunLogSnapshot]):
 
     def force_close(self, runs: Sequence[ActiveRun]) -> Repair:
         subject = f"{counted(len(runs), 'run')} of {runs[0].job or 'an unnamed job'}"
+        is_only_a_log = runs[0].scope not in self.facts.extra.may_be_acted_on
         return Repair(
             action="force-close",
             outcome="force-closed",
-            safety="safe",
+            safety="safe" if is_only_a_log else "confirm",
             change=f"Close {subject} as failed, 'interrupted by restart'",
-            stakes="It changes only the log: nothing is started or stopped.",
+            stakes=ONLY_A_LOG if is_only_a_log else MAY_BE_ACTED_ON.format(runs[0].scope),
             target=[self.rows[run.scope, run.id] for run in runs],
         )
 

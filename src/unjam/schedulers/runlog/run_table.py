@@ -38,7 +38,7 @@ class RunTable(Table, frozen=True, kw_only=True):
     failed: Status | tuple[Status, ...] = "FAILED"
     where: dict[str, str | int | bool] = {}  # noqa: RUF012
     timezone: str | None = None  # Of the times that have none.
-    repair: bool = True
+    repair: bool | None = None  # Whether closing a run is safe. Unless the mapping says, it needs confirming.
 
     def __post_init__(self) -> None:
         check_zone(self.timezone)

@@ -17,7 +17,7 @@ from unjam.schedulers.runlog.reader import Reader
 from unjam.schedulers.runlog.repairs import close_guarded_runs, closings
 from unjam.schedulers.runlog.rules import RunLogRules
 from unjam.schedulers.runlog.snapshot import RunLogSnapshot
-from unjam.stores.sql.edits import Edits
+from unjam.stores.sql.edits import SeparateEdits
 from unjam.stores.sql.store import SqlStore
 
 
@@ -47,13 +47,13 @@ class RunLogs(Scheduler[SqlStore, RunLogSnapshot]):
         return closings(self.store.database, self._logs[repair.target[0].table], repair.target)
 
     def apply(self, change: Change) -> Result:
-        return Edits.of(change).apply(self.store.database)
+        return SeparateEdits.of(change).apply(self.store.database)
 
     def was_applied(self, change: Change) -> Result:
-        return Edits.of(change).was_applied(self.store.database)
+        return SeparateEdits.of(change).was_applied(self.store.database)
 
     def undo(self, change: Change, ids: Sequence[str]) -> Result:
-        return Edits.of(change).undo(self.store.database, ids)
+        return SeparateEdits.of(change).undo(self.store.database, ids)
 
 
 class GuardedJobs(RunLogs):
@@ -61,4 +61,4 @@ class GuardedJobs(RunLogs):
         return find_guard_log(connection, self.store.catalog, self.store.database.backend)
 
     def apply(self, change: Change) -> Result:
-        return close_guarded_runs(self.store.database, Edits.of(change))
+        return close_guarded_runs(self.store.database, SeparateEdits.of(change))

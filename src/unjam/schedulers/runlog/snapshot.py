@@ -120,6 +120,7 @@ class RunLogSnapshot:
     # The tables whose times have no known zone, each with the latest of them.
     zoneless: dict[str, datetime] = field(default_factory=dict)
     read_only: list[str] = field(default_factory=list)  # The tables with `repair = false`.
+    may_be_acted_on: list[str] = field(default_factory=list)  # The mapped tables that do not say.
     gaps: list[Gap] = field(default_factory=list)
 
 

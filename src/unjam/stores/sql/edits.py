@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Literal, Self
 
 import msgspec
 from sqlalchemy import Connection, and_, select, true, update
@@ -14,6 +14,8 @@ from unjam.stores.sql.tables import Table
 
 ROWS_AT_ONCE = 50
 MOVED_ON = "the row has changed since it was read"
+CHANGED_SINCE = "the row has changed since the repair"
+NOT_SHOWN = "the row does not show the repair, or has moved on since"
 TICK = timedelta(microseconds=1)
 
 Values = dict[str, Any]
@@ -29,37 +31,52 @@ class Edit(msgspec.Struct, frozen=True):
     uncompared: tuple[str, ...] = ()  # Large texts, which HANA cannot compare.
 
 
+Swap = Callable[[Connection, Edit], bool]  # Writes one row, and says whether it was as expected.
+
+
 class Edits(msgspec.Struct, frozen=True):
+    """Changes all of its rows, or none."""
+
     schema: str | None
     table: str
     rows: list[Edit]
 
     @classmethod
-    def of(cls, change: Change) -> "Edits":
+    def of(cls, change: Change) -> Self:
         return msgspec.convert(change.archive, cls)
 
     def as_change(self) -> Change:
         return Change(tuple(row.id for row in self.rows), msgspec.to_builtins(self))
 
     def apply(self, database: Database, provided: Callable[[Connection, Edit], Expression] | None = None) -> Result:
-        with database.writing() as connection:
-            applied = [
-                row.id
-                for row in self.rows
-                if self._swap(connection, row, row.before, row.after, provided(connection, row) if provided else true())
-            ]
-        return result([row.id for row in self.rows], applied, MOVED_ON)
+        def forward(connection: Connection, row: Edit) -> bool:
+            return self._swap(connection, row, row.before, row.after, provided(connection, row) if provided else true())
+
+        return self._write(database, self.rows, forward, MOVED_ON)
 
     def undo(self, database: Database, ids: Sequence[str]) -> Result:
-        with database.writing() as connection:
-            wanted = [row for row in self.rows if row.id in ids]
-            applied = [row.id for row in wanted if self._swap(connection, row, row.after, row.before, true())]
-        return result(ids, applied, "the row has changed since the repair")
+        def back(connection: Connection, row: Edit) -> bool:
+            return self._swap(connection, row, row.after, row.before, true())
+
+        return self._write(database, [row for row in reversed(self.rows) if row.id in ids], back, CHANGED_SINCE)
 
     def was_applied(self, database: Database) -> Result:
+        """One row that shows the repair speaks for those that have moved on, unless another is as it was before."""
+        repaired, untouched = self._showing(database, "after"), self._showing(database, "before")
+        ids = [row.id for row in self.rows]
+        return result(ids, ids if repaired and set(untouched) <= set(repaired) else [], NOT_SHOWN)
+
+    def _write(self, database: Database, rows: list[Edit], swap: Swap, reason: str) -> Result:
+        with database.writing() as connection:
+            if missed := next((row for row in rows if not swap(connection, row)), None):
+                connection.rollback()
+                others = dict.fromkeys((row.id for row in rows), f"it goes with {missed.id}, which has changed")
+                return Result(skipped=others | {missed.id: reason})
+        return Result(tuple(row.id for row in self.rows if row in rows))
+
+    def _showing(self, database: Database, side: Literal["before", "after"]) -> list[str]:
         with database.reading() as connection:
-            applied = [row.id for row in self.rows if connection.scalar(self._finding(row, row.after)) is not None]
-        return result([row.id for row in self.rows], applied, "the row does not show the repair, or has moved on since")
+            return [r.id for r in self.rows if connection.scalar(self._finding(r, getattr(r, side))) is not None]
 
     def _table(self, row: Edit) -> Table:
         return Table(self.schema, self.table, tuple({**row.same, **row.before}))
@@ -78,6 +95,18 @@ class Edits(msgspec.Struct, frozen=True):
             return False
         connection.execute(statement)
         return True
+
+
+class SeparateEdits(Edits, frozen=True):
+    """Rows that have nothing to do with each other, and share a transaction only for speed. Each stands alone."""
+
+    def was_applied(self, database: Database) -> Result:
+        return result([row.id for row in self.rows], self._showing(database, "after"), NOT_SHOWN)
+
+    def _write(self, database: Database, rows: list[Edit], swap: Swap, reason: str) -> Result:
+        with database.writing() as connection:
+            written = {row.id for row in rows if swap(connection, row)}
+        return result([row.id for row in rows], [row.id for row in self.rows if row.id in written], reason)
 
 
 def holds(table: Table, row: Edit, values: Values) -> Expression:

@@ -7,12 +7,13 @@ from tests.support.expectations import assert_as_expected, repair_class
 from tests.support.monitor import Monitor
 from tests.support.recordings import recorded, usual_release
 from tests.support.scenes import OLDER_CAP, ON_TWO_STORES, SCENES, Scene, urls_to_scan, variables_of
+from tests.support.waiting import wait_until
 
 # One of every scheduler and of every repair. --all-releases stages all the others too.
 SAMPLE = """
 bullmq/abandoned-active bullmq/blocked-id-completed bullmq/concurrency-zero bullmq/dangling-delayed-id
 bullmq/dedup-key-job-finished bullmq/exhausted-retries bullmq/healthy-backlog bullmq/healthy-fast-scheduler
-bullmq/missed-run-dropped-by-deploy bull/blocked-id-completed bull/delay-timer-lost
+bullmq/missed-run-dropped-by-deploy bullmq/errors-quote-secrets bull/blocked-id-completed bull/delay-timer-lost
 bullmq/hung-handler-blocks-queue bullmq/marker-missing bullmq/no-worker bullmq/parent-child-failed bullmq/queue-paused
 bullmq/scheduler-tick-evicted bullmq/split-key-prefix bullmq/stranded-wait-evicted medusa/2.23.1-hang
 medusa/2.6.0-healthy cap/healthy-ticking cap/orphaned-run cap/wedge-after-kill tables/outbox-wedge-due-tomorrow
@@ -99,6 +100,9 @@ class Play:
             if safety == "confirm":
                 assert not self.has_recovered_after("--apply"), "repaired without being named"
             assert self.has_recovered_after("--apply", *(also if safety == "confirm" else ()))
+            if self.ready.get("once"):
+                assert self.run("fix", *also).json()["repairs"] == [], "the repair is offered again"
+                wait_until(lambda: self.run("scan").returncode == 0, timeout=15)
         else:
             self.make_all_that_is_offered(result.json()["findings"])
 

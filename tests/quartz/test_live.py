@@ -15,7 +15,7 @@ from unjam.schedulers.quartz.repairs import NewState, as_changes
 from unjam.service.repairing import Repairer
 
 pytestmark = pytest.mark.soak
-GRACE = {"grace": timedelta(seconds=2)}
+GRACE = {"grace": timedelta(seconds=2), "lag": timedelta(0)}
 # Without this, a healthy cluster now and then runs a tick twice by itself.
 EXACTLY_ONCE = {"more": {"jobStore.acquireTriggersWithinLock": "true"}, "misfire_ms": 600_000}
 
@@ -31,6 +31,8 @@ def store(url, monkeypatch):
 
 @pytest.mark.parametrize("scene", scene_names("quartz"))
 def test_scene(scene, url, unjam):
+    if "persistence-delegate" in scene and not url.startswith("postgresql"):
+        pytest.skip("its delegate is written for PostgreSQL")
     with Scene(scene, url) as staged:
         Play(staged, url, unjam).scan_and_repair()
 

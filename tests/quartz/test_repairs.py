@@ -120,3 +120,20 @@ def test_an_extra_run_has_the_triggers_data_and_never_overlaps_a_serial_run(stor
     assert [job.extra_runs for job in store.scan().jobs] == [1]
     assert store.undo(entry).outcome == "undone"
     assert store.rows() == before
+
+
+def test_a_trigger_whose_type_keeps_its_own_table_is_never_set_aside(store):
+    store.trigger("paced", "-10s", "50s")
+    store.sql("DELETE FROM QRTZ_SIMPLE_TRIGGERS")
+    entry = store.repair("dangling-reference", lambda: store.sql("UPDATE QRTZ_TRIGGERS SET trigger_type = 'PACED'"))
+    assert (entry.outcome, store.states(), store.scan().findings) == ("skipped", {"paced": "WAITING"}, ())
+
+
+def test_a_node_that_has_fired_since_the_scan_is_not_recovered(store):
+    store.heartbeat()
+    store.node()
+    store.trigger("sync", "-10s", "10m", every="610s")
+    store.run("sync", "10m", node="stray")
+    assert store.repair("abandoned-active", lambda: store.run("heartbeat", "1s", node="stray")).outcome == "skipped"
+    store.sql("DELETE FROM QRTZ_FIRED_TRIGGERS WHERE job_name = 'heartbeat'")
+    assert store.repair("abandoned-active").outcome == "repaired"

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.quartz.store import ago
+from tests.quartz.store import NOW, ago
 from tests.sql.store import notes, verdicts
 
 DOWN = ("scheduler-down", None, "critical")
@@ -21,6 +21,16 @@ def test_a_trigger_may_be_two_minutes_late_on_top_of_the_grace(sqlite):
     assert verdicts(sqlite.scan()) == [("overdue-task", "stalled", "critical")]
     assert verdicts(sqlite.scan(grace=timedelta(seconds=90))) == []
     assert len(sqlite.scan(grace=timedelta(seconds=30)).findings) == 2
+
+
+def test_only_lag_changes_those_two_minutes(sqlite, unjam):
+    sqlite.heartbeat()
+    sqlite.trigger("misfired", "100s", "160s")
+    assert verdicts(sqlite.scan(grace=timedelta(seconds=2))) == []
+    assert verdicts(sqlite.scan(lag=timedelta(0))) == [("overdue-task", "misfired", "critical")]
+    assert unjam.in_process("scan", sqlite.url, "--lag", "30s").returncode == 1
+    (unjam.folder / "unjam.toml").write_text(f'[sources.app]\nurl = "{sqlite.url}"\nlag = "0s"')
+    assert [unjam.in_process("scan", *flags).returncode for flags in ((), ("--lag", "1m"))] == [1, 0]
 
 
 def test_a_stalled_misfire_handler_is_one_cause_that_names_the_oldest_class(sqlite):
@@ -65,6 +75,17 @@ def test_one_skipped_tick_is_a_missed_run_and_no_outage(sqlite):
     sqlite.trigger("nightly", "-14h", "34h", cron="0 0 2 * * ?")
     [finding] = sqlite.scan().findings
     assert (finding.kind, finding.repair.action) == ("missed-run", "run-now")
+
+
+def test_an_extra_run_makes_up_for_it_once_it_has_fired_and_not_if_it_was_taken_back(sqlite, monkeypatch):
+    monkeypatch.setattr("unjam.service.repairing.utcnow", lambda: NOW)
+    monkeypatch.setattr("unjam.schedulers.quartz.scheduler.utcnow", lambda: NOW)
+    sqlite.trigger("nightly", "-14h", "34h", cron="0 0 2 * * ?")
+    sqlite.undo(sqlite.repair("missed-run"))
+    sqlite.repair("missed-run")
+    assert [(finding.kind, finding.repair) for finding in sqlite.scan().findings] == [("missed-run", None)]
+    sqlite.sql("DELETE FROM QRTZ_TRIGGERS WHERE trigger_name <> 'nightly'")
+    assert sqlite.scan().findings == ()
 
 
 def test_a_node_that_claims_a_trigger_after_an_outage_is_not_down(sqlite):

@@ -24,6 +24,7 @@ class Driver:
     store: Literal["redis", "sqlite", "postgres"]
     env: dict[str, str] = field(default_factory=dict)
     has_broker: bool = False  # It also gets a Redis, beside its database.
+    lag: str | None = None  # Where the driver shortens the scheduler's own timers.
 
     @property
     def command(self):
@@ -44,7 +45,7 @@ DRIVERS = {
     "cap-postgres-log": Driver("cap.mjs", "postgres", {"RUN_LOG": "1"}),
     "celery-django": Driver("celery/truth.py", "postgres", {"SCHEDULER": "django"}, has_broker=True),
     "celery-redbeat": Driver("celery/truth.py", "redis", {"SCHEDULER": "redbeat"}),
-    "quartz": Driver("tests.truth.quartz_driver", "postgres"),
+    "quartz": Driver("tests.truth.quartz_driver", "postgres", lag="0s"),
     "guard-sqlite": Driver("tests.truth.guard_driver", "sqlite"),
     "guard-postgres": Driver("tests.truth.guard_driver", "postgres"),
 }

@@ -71,7 +71,8 @@ def scan_until_decided(app, *, after_faults):
 
 
 def scan(app, max_runtime, after_faults):
-    report, period = app.scan(grace=f"{GRACE}s", deadline=f"{DEADLINE}s", max_runtime=max_runtime)
+    thresholds = {"grace": f"{GRACE}s", "deadline": f"{DEADLINE}s", "lag": DRIVERS[app.name].lag}
+    report, period = app.scan(**thresholds, max_runtime=max_runtime)
     assert not [source["error"] for source in report["sources"] if source["error"]]
     return Scan(report=report, period=period, max_runtime=max_runtime, after_faults=after_faults)
 

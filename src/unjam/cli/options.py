@@ -39,6 +39,9 @@ MaxRuntime = Annotated[
 Deadline = Annotated[
     timedelta | None, duration_option("How long after it was due a scheduled run must have succeeded. Default: 15m.")
 ]
+Lag = Annotated[
+    timedelta | None, duration_option("How late the store may show a start. Default: what each scheduler needs.")
+]
 Timezone = Annotated[
     str | None, typer.Option(metavar="ZONE", help="The application's time zone, for cron patterns that store none.")
 ]

@@ -20,6 +20,7 @@ def settings_from(
     grace: options.Grace = None,
     max_runtime: options.MaxRuntime = None,
     deadline: options.Deadline = None,
+    lag: options.Lag = None,
     queue: options.Queues = None,
     prefix: options.Prefixes = None,
     timezone: options.Timezone = None,
@@ -29,7 +30,7 @@ def settings_from(
     **own: Any,
 ) -> Settings:
     """`own` are the options that schedulers bring."""
-    thresholds = {"grace": grace, "max_runtime": max_runtime, "deadline": deadline, "timezone": timezone}
+    thresholds = {"grace": grace, "max_runtime": max_runtime, "deadline": deadline, "lag": lag, "timezone": timezone}
     narrowing = {"queues": tuple(queue or ()), "prefixes": tuple(prefix or ()), "schema": schema}
     return load_settings(urls or (), config, service_key, **thresholds, **narrowing, **own)
 

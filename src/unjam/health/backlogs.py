@@ -41,7 +41,7 @@ def draining(rules: Rules[Any], queue: Queue, late: list[DueWork], stopped: set[
 def falling_behind(rules: Rules[Any], queue: Queue, late: list[DueWork]) -> Iterator[Finding]:
     """`late` is oldest first."""
     now, taken, flow = rules.seen_at(queue.key), queue.newest_taken, queue.flow
-    past = [work for work in late if now - work.since > rules.deadline(work.job, queue.key) + work.lag]
+    past = [work for work in late if now - work.since > rules.deadline(work.job, queue.key) + rules.lag(work)]
     overtaken = [w for w in past if w.may_be_overtaken and taken and taken - w.since > rules.deadline(w.job, queue.key)]
     for work in by_job(overtaken)[: int(min(rules.max_job_names, len(overtaken)))]:
         finding = rules.finding(

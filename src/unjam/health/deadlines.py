@@ -113,7 +113,7 @@ def is_progressing(run: ActiveRun, rules: Rules[Any]) -> bool:
 
 def severity_of(schedule: Schedule, owed_since: datetime, rules: Rules[Any]) -> Severity | None:
     """None within the deadline."""
-    lateness = rules.seen_at(schedule.queue) - owed_since - schedule.lag
+    lateness = rules.seen_at(schedule.queue) - owed_since - rules.lag(schedule)
     deadline = rules.deadline(schedule.name, schedule.queue)
     return "critical" if lateness > CRITICAL_AFTER_DEADLINES * deadline else "warning" if lateness > deadline else None
 
@@ -216,7 +216,7 @@ def missed_run(
             "last_error": history.last_error,
         },
         next_step="Fix the cause of this error." if history.failure_streak else "",
-        repair=making_up(schedule, rules),
+        repair=making_up(schedule, owed_since, rules),
     )
     return advised(finding, rules.missed(finding, Missed(schedule=schedule, owed_since=owed_since)))
 
@@ -245,8 +245,11 @@ def what_the_store_shows(schedule: Schedule, holder: ActiveRun | None, rules: Ru
         yield f"It was repaired {rules.ago(repaired)}, and has yet to succeed."
 
 
-def making_up(schedule: Schedule, rules: Rules[Any]) -> Repair | None:
-    """One extra run, where nothing else would run the job within another deadline."""
+def making_up(schedule: Schedule, owed_since: datetime, rules: Rules[Any]) -> Repair | None:
+    """One extra run, where nothing else would run the job within another deadline. A second only if that one failed."""
+    ordered = rules.facts.extra_run_orders.get(schedule.key)
+    if ordered and ordered >= owed_since and not is_later(schedule.history.last_error_at, ordered):
+        return None
     soon = rules.now + rules.deadline(schedule.name, schedule.queue)
     will_run = schedule.retry_at or schedule.extra_runs or schedule.key in rules.runs_of
     if schedule.can_run_now and not will_run and (schedule.next_due is None or schedule.next_due > soon):

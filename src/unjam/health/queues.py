@@ -52,7 +52,7 @@ def judge_queues(rules: Rules[Any], store_fault: Finding | None) -> QueueHealth:
         findings, stands_still = standstill(rules, queue, late, runs, stuck, at_work, store_fault)
         health.findings += findings
         if stands_still:  # What is due will not be picked up within the grace either.
-            late += [work for work in due if now - work.since > PICK_UP_TIME + work.lag]
+            late += [work for work in due if now - work.since > PICK_UP_TIME + rules.lag(work)]
         for work in late:
             health.late_since.setdefault(work.schedule, work.since)
     return health

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, Literal
 
 from msgspec.structs import replace
 
-from unjam.base.clock import format_duration, format_relative
+from unjam.base.clock import format_duration, format_relative, is_later, latest
 from unjam.base.errors import Refused
 from unjam.base.grouping import grouped
 from unjam.health.limits import Limit, limit_for
@@ -66,7 +66,8 @@ class Rules(Generic[Extra]):
     max_job_names: ClassVar[float] = 10
 
     def __init__(self, facts: Facts[Extra], source: Source) -> None:
-        self.facts = counted_from_repairs(facts) if facts.repaired else facts
+        facts = counted_from_repairs(facts) if facts.repaired else facts
+        self.facts = with_extra_starts(facts) if facts.extra_run_orders else facts
         self.source, self.now = source, facts.now
 
     def own_findings(self) -> Iterable[Finding]:
@@ -135,7 +136,11 @@ class Rules(Generic[Extra]):
         return self.queues[key].name if key in self.queues else key or None
 
     def grace(self, work: ActiveRun | DueWork, queue: str | None) -> timedelta:
-        return self.source.grace_for(work.job, self.queue_name(queue)) + work.lag
+        return self.source.grace_for(work.job, self.queue_name(queue)) + self.lag(work)
+
+    def lag(self, record: ActiveRun | DueWork | Schedule) -> timedelta:
+        """How late the store may show a start."""
+        return self.source.lag_or(record.lag)
 
     def deadline(self, job: str | None, queue: str | None) -> timedelta:
         return self.source.deadline_for(job, self.queue_name(queue))
@@ -177,6 +182,20 @@ def counted_from_repairs(facts: Facts[Extra]) -> Facts[Extra]:
     runs = [replace(run, started=since(run.id, run.started)) for run in facts.runs]
     queues = [replace(q, due=[replace(w, since=since(w.id, w.since)) for w in q.due]) for q in facts.queues]
     return replace(facts, runs=runs, queues=queues)
+
+
+def with_extra_starts(facts: Facts[Extra]) -> Facts[Extra]:
+    """Where the store keeps no outcomes, an extra run that no longer waits has started, and may leave no trace."""
+
+    def started(schedule: Schedule) -> Schedule:
+        history, ordered = schedule.history, facts.extra_run_orders.get(schedule.key)
+        if ordered is None or history.keeps == "outcomes" or schedule.extra_runs or ordered > facts.now:
+            return schedule
+        if is_later(history.last_error_at, ordered):
+            return schedule
+        return replace(schedule, history=replace(history, last_start=latest(history.last_start, ordered)))
+
+    return replace(facts, schedules=list(map(started, facts.schedules)))
 
 
 def advised(core: Finding, own: Finding) -> Finding:

@@ -46,7 +46,7 @@ def status_of(schedule: Schedule, health: QueueHealth, owed_since: datetime | No
         return "overdue"
     if history.failure_streak:
         return "failing"
-    grace = rules.source.grace_for(schedule.name, rules.queue_name(schedule.queue)) + schedule.lag
+    grace = rules.source.grace_for(schedule.name, rules.queue_name(schedule.queue)) + rules.lag(schedule)
     if is_past_deadline or (owed_since and rules.seen_at(schedule.queue) - owed_since > grace):
         return "overdue"
     if schedule.state == "unknown":

@@ -203,4 +203,5 @@ class Facts(Fact, Generic[Extra], frozen=True, kw_only=True):
     clock_lead: timedelta = NO_LAG  # Of the store's clock over this machine's, by which the journal is kept.
     repaired: dict[str, datetime] = field(default_factory=dict)
     repaired_schedules: dict[str, datetime] = field(default_factory=dict)  # By key, from the journal too.
+    extra_run_orders: dict[str, datetime] = field(default_factory=dict)  # When each schedule's latest was ordered.
     extra: Extra  # For the scheduler's own rules.

@@ -56,7 +56,7 @@ def check_store(
     payloads. `settings` are a source's keys, such as `grace="1s"`, or `config`. Nothing else may act on a repair.
     """
     declaration = installed(name)
-    for key in settings.keys() & {"grace", "max_runtime", "deadline"}:
+    for key in settings.keys() & {"grace", "max_runtime", "deadline", "lag"}:
         settings[key] = as_duration(settings[key])
     sources = load_settings(urls, **settings).sources
     source = next((each for each in sources if declaration.store in Session(each).own_kinds), sources[0])

@@ -1,4 +1,4 @@
-"""What the journal adds to a scan: which schedules and records were repaired, and when."""
+"""What the journal adds to a scan: which schedules and records were repaired or run once more, and when."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -30,7 +30,11 @@ def from_journal(facts: Facts[Any], system: str, source: Source, journal: "Journ
         if journal is None:
             return {}
         records = dict(repaired_records(facts, system, source, journal)) if facts.hides_repairs else {}
-        return {"repaired": records, "repaired_schedules": dict(repaired_schedules(facts, system, source, journal))}
+        return {
+            "repaired": records,
+            "repaired_schedules": dict(repaired_schedules(facts, system, source, journal)),
+            "extra_run_orders": dict(extra_run_orders(facts, system, source, journal)),
+        }
     except UnjamError as error:
         gap = Gap(f"What unjam has just repaired may be judged as if it had not been: {error}.")
         return {"not_checked": [*facts.not_checked, gap]}
@@ -44,6 +48,15 @@ def repaired_schedules(
         kind = kinds().get(entry.kind or "")
         if entry.job_key and entry.count and not (entry.undoes or entry.undone_by) and kind and kind.status:
             yield entry.job_key, entry.at + facts.clock_lead
+
+
+def extra_run_orders(
+    facts: Facts[Any], system: str, source: Source, journal: "Journal"
+) -> Iterator[tuple[str, datetime]]:
+    """Oldest first, by the store's clock, of those that were queued and not taken back."""
+    for entry in reversed(journal.latest(MAX_ENTRIES, system=system, address=source.reach, action="run-now")):
+        if entry.job_key and entry.count and not entry.undone_by:
+            yield entry.job_key.removesuffix(f" ({system})"), entry.at + facts.clock_lead
 
 
 def repaired_records(

@@ -15,7 +15,7 @@ from unjam.model.report import Job, Report
 from unjam.settings.source import Source
 
 HEADER = "# `expect` lists the jobs that must have a schedule. Take one out when it is removed on purpose.\n\n"
-COPIED = ("grace", "max_runtime", "deadline", "timezone", "queues", "prefixes", "schema", "service_key")
+COPIED = ("grace", "max_runtime", "deadline", "lag", "timezone", "queues", "prefixes", "schema", "service_key")
 
 
 def first_file(sources: Sequence[Source], report: Report) -> tuple[str, list[str]]:
@@ -36,7 +36,9 @@ def table_of(group: list[Source], report: Report) -> dict[str, Any]:
     first, names = group[0], {source.name for source in group}
     given = {key: getattr(first, key) for key in COPIED} | first.options
     stores = [store for source in group for store in source.stores if not store.service_key]
-    table = where_they_are(stores) | {key: plain(value) for key, value in given.items() if value}
+    table = where_they_are(stores) | {
+        key: plain(value) for key, value in given.items() if value or value == timedelta(0)
+    }
     return table | {"expect": sorted({job.name for job in expected_jobs(report) if job.source in names})}
 
 

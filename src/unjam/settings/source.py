@@ -70,6 +70,7 @@ class SourceTable(Thresholds, frozen=True, kw_only=True):
     url_env: str | None = None
     urls: tuple[str, ...] = ()  # A database and a Redis that one application uses. In a `Source`, `url` is the first.
     url_envs: tuple[str, ...] = ()
+    lag: Duration | None = None  # In place of each scheduler's own allowance for recording runs late.
     expect: tuple[str, ...] = ()  # Jobs that must have a schedule.
     jobs: dict[str, JobSettings] = {}  # noqa: RUF012
     queue: dict[str, QueueSettings] = {}  # noqa: RUF012
@@ -136,6 +137,9 @@ class Source(SourceTable, frozen=True, kw_only=True):
         """None when nobody has set one, so that the core works one out."""
         limit: timedelta | None = self._nearest("max_runtime", job, queue, None)
         return limit
+
+    def lag_or(self, schedulers_own: timedelta) -> timedelta:
+        return schedulers_own if self.lag is None else self.lag
 
     def zone_for(self, job: str | None = None, queue: str | None = None) -> str | None:
         zone: str | None = self._nearest("timezone", job, queue, None)

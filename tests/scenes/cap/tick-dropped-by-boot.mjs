@@ -16,4 +16,4 @@ await sleep(4000)
 let hasRun = false
 next('done').then(() => { hasRun = true })
 const expect = [{ kind: 'missed-run', id: JOB, says: 'drops a tick' }]
-await ready(expect, () => sleep(2000).then(() => hasRun), { repair: 'confirm', flags: ['--grace', '2s', '--deadline', '3s'] })
+await ready(expect, () => sleep(2000).then(() => hasRun), { repair: 'confirm', once: true, flags: ['--grace', '2s', '--deadline', '3s'] })

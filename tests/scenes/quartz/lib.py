@@ -45,9 +45,9 @@ def kill_nodes() -> None:
         _nodes.pop().kill()
 
 
-def _classes(without: str | None) -> Path:
-    """Compiled once for each version of App.java."""
-    source = HERE / "App.java"
+def _classes(without: str | None = None, program: str = "App") -> Path:
+    """Compiled once for each version of the program."""
+    source = HERE / f"{program}.java"
     target = TOOLS / "cache" / f"quartz-{zlib.crc32(source.read_bytes())}-{without or 'all'}"
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -69,6 +69,13 @@ def _jdbc() -> dict[str, str]:
         "JDBC_USER": unquote(url.username or user),
         "JDBC_PASSWORD": unquote(url.password or ""),
     }
+
+
+def start(program: str) -> subprocess.Popen:
+    """Runs another Java program of this folder with the database's URL and user, until its stdin closes."""
+    jdbc, classpath = _jdbc(), f"{_classes(program=program)}{os.pathsep}{CLASSPATH}"
+    command = [JAVA, *SMALL_JVM, "-cp", classpath, program, jdbc["JDBC_URL"], jdbc["JDBC_USER"]]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
 class Node:
@@ -189,11 +196,15 @@ def ready(
     threshold: str = "2s",
     flags: Sequence[str] = (),
     check: Callable[[], bool | None] = lambda: None,
+    says: str = "",
+    **more: object,
 ) -> None:
-    """Announce the scene and answer `check` until stdin closes."""
-    wanted = [{"kind": kind, "queue": None, "id": job} for kind, job in expect]
+    """Announce the scene and answer `check` until stdin closes. `more` has the ready line's other keys."""
+    wanted = [{"kind": kind, "queue": None, "id": job, "says": says} for kind, job in expect]
     scene = {"scan": ["DATABASE_URL"], "threshold": threshold, "expect": wanted, "allow": list(allow), "repair": repair}
-    print(json.dumps({"ready": True} | scene | ({"flags": flags} if flags else {})), flush=True)
+    flags = flags or ("--grace", threshold, "--max-runtime", threshold)
+    scene["flags"] = [*flags, "--lag", "0s"]  # Quartz's own timers are shortened too.
+    print(json.dumps({"ready": True} | scene | more), flush=True)
     for line in sys.stdin:
         if line.strip() == "check":
             print(json.dumps({"recovered": check()}), flush=True)

@@ -77,7 +77,7 @@ class Outbox:
         return row.attempts >= self.max_attempts
 
     def is_late(self, row: Row, since: datetime) -> bool:
-        return self.snapshot.now - since > self.source.grace_for(self.name(row)) + self.lag(row)
+        return self.snapshot.now - since > self.source.grace_for(self.name(row)) + self.source.lag_or(self.lag(row))
 
     def is_ahead(self, row: Row) -> bool:
         """Whether it is claimed and not yet due, as a boot of cds 10.0 leaves a task that it schedules again."""

@@ -33,9 +33,11 @@ def facts_of(clusters: list[Cluster], source: Source, now: datetime) -> Facts[li
 
 def schedules_of(standing: Standing) -> Iterator[Schedule]:
     triggers = standing.cluster.triggers
-    extra_runs = Counter(t.job for t in triggers if t.name[1].startswith(EXTRA_RUN) and t.next_due)
+    extra_runs = Counter(
+        t.job for t in triggers if t.name[1].startswith(EXTRA_RUN) and (t.next_due or t.state == "ERROR")
+    )
     for trigger in (trigger for trigger in triggers if not trigger.is_one_shot):
-        name, lag = standing.job_name(trigger.job), standing.lag(trigger.job)
+        name, lag = standing.job_name(trigger.job), standing.lag
         if lag and trigger.is_serial:  # A long run that has just ended leaves no trace but its late trigger.
             lag += standing.source.max_runtime_for(name, standing.name) or NO_LAG
         is_broken = trigger.state in ("ERROR", "COMPLETE") or trigger.lacks
@@ -78,7 +80,7 @@ def runs_of(standing: Standing) -> Iterator[ActiveRun]:
 def due_work(standing: Standing) -> Iterator[DueWork]:
     for trigger in standing.cluster.triggers:
         if (since := waits_since(trigger, standing)) and not standing.is_behind_a_run(trigger):
-            key, name, lag = standing.key_of(trigger), standing.job_name(trigger.job), standing.lag(trigger.job)
+            key, name, lag = standing.key_of(trigger), standing.job_name(trigger.job), standing.lag
             yield DueWork(id=key, job=name, schedule=None if trigger.is_one_shot else key, since=since, lag=lag)
 
 

@@ -22,7 +22,7 @@ def scheduler_down(
         return None
     runs = [run for run in rules.facts.runs if run.queue == standing.key and run.owner != "dead"]
     # Runs may take every thread. Misfires are then still handled.
-    is_stalled = any(standing.lag(trigger.job) and not trigger.replays for trigger in late)
+    is_stalled = bool(standing.lag) and any(not trigger.replays for trigger in late)
     if not (is_stalled or standing.has_lost_its_nodes or all(is_stuck(run, rules) for run in runs)):
         return None
     names = list(dict.fromkeys(standing.job_name(trigger.job) for trigger in waiting))

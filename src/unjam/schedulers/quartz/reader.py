@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Row, func, or_, select
 from unjam.base.clock import EPOCH, LONGEST_DURATION, MILLISECOND, from_ms, to_ms
 from unjam.base.grouping import grouped
 from unjam.cron import Cadence
-from unjam.schedulers.quartz.snapshot import DIALECT, Cluster, Fired, Location, Node, Trigger
+from unjam.schedulers.quartz.snapshot import DIALECT, KNOWN_TYPES, Cluster, Fired, Location, Node, Trigger
 from unjam.schedulers.quartz.tables import JOB, TRIGGER, Tables
 from unjam.stores.sql.expressions import Query
 
@@ -57,7 +57,8 @@ def triggers_query(tables: Tables, now: datetime) -> Query:
 
 
 def trigger_of(row: Row[Any]) -> Trigger:
-    unit = (row.str_prop_1 or "").upper()
+    unit = (row.str_prop_1 or "").upper() if row.trigger_type in ("CAL_INT", "DAILY_I") else ""
+    lacks_schedule = row.detail is None and row.trigger_type in KNOWN_TYPES
     every_ms = row.repeat_interval or (row.int_prop_1 or 0) * UNITS.get(unit, 0) * 1000
     is_even = row.trigger_type in ("CRON", "SIMPLE") or (row.trigger_type == "CAL_INT" and unit in EVEN_UNITS)
     return Trigger(
@@ -75,7 +76,7 @@ def trigger_of(row: Row[Any]) -> Trigger:
         is_serial=row.is_nonconcurrent in (True, "1", "true", b"\1"),
         replays=row.misfire_instr == -1,
         is_dotnet=row.start_time > FIRST_TICKS,
-        lacks="schedule" if row.detail is None else "calendar" if row.calendar_name and not row.calendar else None,
+        lacks="schedule" if lacks_schedule else "calendar" if row.calendar_name and not row.calendar else None,
     )
 
 

@@ -9,9 +9,10 @@ from uuid import uuid4
 import msgspec
 from sqlalchemy import Connection, TableClause, and_, case, delete, exists, insert, or_, select, update
 
+from unjam.base.clock import MILLISECOND
 from unjam.model.repair import Change, Repair
 from unjam.schedulers.quartz.reader import stored
-from unjam.schedulers.quartz.snapshot import EXTRA_RUN, Location, Name
+from unjam.schedulers.quartz.snapshot import EXTRA_RUN, KNOWN_TYPES, Location, Name
 from unjam.schedulers.quartz.tables import JOB, TRIGGER, Tables
 from unjam.stores.sql.expressions import Expression, constant, raw
 
@@ -69,7 +70,8 @@ class NewState(Write):
         if self.action == "set-aside":
             has_schedule = or_(*(exists().where(t.same(detail, TRIGGER)) for detail in t.details))
             has_calendar = exists().where(t.same(t.calendars, "calendar_name"))
-            guard = [~has_schedule | ((t.triggers.c.calendar_name != constant("")) & ~has_calendar)]
+            lacks_schedule = t.triggers.c.trigger_type.in_(KNOWN_TYPES) & ~has_schedule
+            guard = [lacks_schedule | ((t.triggers.c.calendar_name != constant("")) & ~has_calendar)]
             state = constant("ERROR")
         elif self.action != "resume":
             state = case((exists().where(t.same(t.paused_groups, "trigger_group")), constant("PAUSED")), else_=state)
@@ -123,10 +125,13 @@ class StaleCheckIn(Write):
 
     node: str
     entry: str
+    silent_since: int = 0  # A row that the node has fired since then shows that it is alive.
 
     def apply(self, connection: Connection) -> bool:
-        nodes = self.tables.nodes
-        if not self.is_still_fired(connection) or has_row(connection, self.where(nodes, instance_name=self.node)):
+        nodes, fired = self.tables.nodes, self.tables.fired
+        has_fired = self.where(fired, instance_name=self.node) & (fired.c.fired_time >= raw(self.silent_since))
+        signs_of_life = has_fired, self.where(nodes, instance_name=self.node)
+        if not self.is_still_fired(connection) or any(has_row(connection, sign) for sign in signs_of_life):
             return False
         self.add(connection, nodes, instance_name=self.node, last_checkin_time=0, checkin_interval=0)
         return True
@@ -195,9 +200,10 @@ def as_changes(writes: Sequence[AnyWrite]) -> Iterator[Change]:
 
 
 def writes_for(repair: Repair, now: datetime) -> Iterator[AnyWrite]:
-    place, triggers, claim, groups = repair.target
+    place, triggers, claim, groups, last_seen = repair.target
     if claim:
-        yield StaleCheckIn(place.key(claim.id), place, claim.node, claim.id)
+        silent_since = stored(last_seen + MILLISECOND, is_dotnet=any(t.is_dotnet for t in triggers))
+        yield StaleCheckIn(place.key(claim.id), place, claim.node, claim.id, silent_since)
     elif repair.action == "run-now":
         name, (t,) = ("DEFAULT", EXTRA_RUN + uuid4().hex), triggers
         yield ExtraRun(

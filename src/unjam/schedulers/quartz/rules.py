@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from unjam.base.grouping import grouped
 from unjam.base.text import counted, non_empty
 from unjam.health.limits import plain_limit
 from unjam.health.rules import Missed, Rules, StuckRuns, not_before_repair
-from unjam.model.facts import Schedule
+from unjam.model.facts import ActiveRun, DueWork, Schedule
 from unjam.model.repair import Repair
 from unjam.model.report import Finding, Severity
 from unjam.schedulers.quartz.outage import scheduler_down, suspicion
@@ -40,6 +40,7 @@ class Target(NamedTuple):
     triggers: list[Trigger]
     claim: Fired | None = None
     groups: tuple[str, ...] = ()  # Those to resume.
+    last_seen: datetime | None = None  # When the claim's node last fired anything.
 
 
 class QuartzRules(Rules[list[Cluster]]):
@@ -59,6 +60,10 @@ class QuartzRules(Rules[list[Cluster]]):
     def since(self) -> dict[str, datetime]:
         """For each trigger that waits."""
         return {work.id: work.since for queue in self.facts.queues for work in queue.due}
+
+    def lag(self, record: ActiveRun | DueWork | Schedule) -> timedelta:
+        """The facts have the source's `lag` in them, and for a serial job its time limit on top."""
+        return record.lag
 
     def review(self, findings: list[Finding]) -> list[Finding]:
         """A dead node's runs are part of the outage."""
@@ -215,7 +220,7 @@ class QuartzRules(Rules[list[Cluster]]):
     def may_have_just_run(self, standing: Standing, waiting: list[Trigger]) -> bool:
         """After a long run, a serial job's triggers are as late as the run was long, until the next misfire pass."""
         first = waiting[0]
-        if not (first.is_serial and first.last_due and standing.lag(first.job)) or standing.has_lost_its_nodes:
+        if not (first.is_serial and first.last_due and standing.lag) or standing.has_lost_its_nodes:
             return False
         limit = plain_limit(self.source, standing.job_name(first.job)) + standing.grace(first.job)
         is_alone = all(trigger.job == first.job and trigger.state == "WAITING" for trigger in waiting)
@@ -224,7 +229,8 @@ class QuartzRules(Rules[list[Cluster]]):
     def recovery(self, standing: Standing, fired: Fired) -> Repair | None:
         """Running nodes recover only a peer that has a check-in."""
         if standing.live_nodes and fired.node not in standing.cluster.nodes and standing.owner_of(fired) == "dead":
-            target = Target(standing.cluster.place, standing.cluster.triggers[:1], fired)
+            cluster, last_seen = standing.cluster, standing.last_seen[fired.node]
+            target = Target(cluster.place, cluster.triggers[:1], fired, last_seen=last_seen)
             return self.repair("recover-node", f"Have Quartz recover the runs of the node {fired.node}", target)
         return None
 

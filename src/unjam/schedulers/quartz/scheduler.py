@@ -62,7 +62,7 @@ class Quartz(Scheduler[SqlStore, list[Cluster]]):
         return [entry for entry in catalog.in_any_schema(SIGN) if (entry.schema, entry.name[: -len(SIGN)]) in prefixes]
 
     def _read(self, entry: Entry, now: datetime) -> list[Cluster]:
-        """A trigger that works off its lag is late too, so where one is late a second look shows what moves."""
+        """Looks twice where anything seems stuck, since a trigger that works off its lag is late too."""
 
         def look() -> list[Cluster]:
             with self.store.reading() as connection:
@@ -72,8 +72,7 @@ class Quartz(Scheduler[SqlStore, list[Cluster]]):
             return clusters
 
         clusters, late = look(), now - self.source.shortest_grace
-        free = (t for cluster in clusters for t in cluster.triggers if t.state in ("WAITING", "ACQUIRED"))
-        if not any(trigger.next_due and trigger.next_due < late for trigger in free):
+        if not any(seems_stuck(cluster, late) for cluster in clusters):
             return clusters
         time.sleep(SECONDS_BETWEEN_LOOKS)
         before = {(cluster.place, t.name): t.last_due for cluster in clusters for t in cluster.triggers}
@@ -104,3 +103,15 @@ class Quartz(Scheduler[SqlStore, list[Cluster]]):
             writes[0].take_lock(connection)
             undone = [write.id for write in writes if write.id in ids and write.undo(connection)]
         return result(ids, undone, "Quartz has acted on it since the repair")
+
+
+def seems_stuck(cluster: Cluster, late: datetime) -> bool:
+    """Whether a late trigger is behind no run, or a node that does not check in beside its peers has an old claim."""
+    running = {fired.job for fired in cluster.fired}
+    free = (
+        trigger
+        for trigger in cluster.triggers
+        if trigger.state in ("WAITING", "ACQUIRED") or (trigger.state == "BLOCKED" and trigger.job not in running)
+    )
+    strays = (fired for fired in cluster.fired if cluster.nodes and fired.node not in cluster.nodes)
+    return any(t.next_due and t.next_due < late for t in free) or any(fired.at < late for fired in strays)

@@ -8,6 +8,8 @@ from unjam.model.facts import Fact
 DIALECT = Dialect(name="quartz", day_rule="both", syntax="quartz", repeated_hour="second")
 ALL_GROUPS = "_$_ALL_GROUPS_PAUSED_$_"  # Counts as a paused group after pauseAll().
 EXTRA_RUN = "unjam_"  # How the names of the triggers that unjam adds begin.
+# Any other type has a persistence delegate of the application's own, and may keep its schedule anywhere.
+KNOWN_TYPES = ("CRON", "SIMPLE", "CAL_INT", "DAILY_I", "BLOB")
 
 Name = tuple[str, str]  # A group, and a name in it.
 

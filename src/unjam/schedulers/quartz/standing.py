@@ -5,9 +5,8 @@ from typing import Literal
 
 from unjam.base.clock import EPOCH, latest
 from unjam.base.grouping import grouped
-from unjam.model.facts import NO_LAG
 from unjam.schedulers.quartz.snapshot import Cluster, Fired, Name, Trigger
-from unjam.settings.source import DEFAULT_GRACE, Source
+from unjam.settings.source import Source
 
 NORMAL_LAG = timedelta(minutes=2)  # The misfire threshold, and one pass of the thread that handles misfires.
 SECOND = timedelta(seconds=1)
@@ -17,6 +16,7 @@ class Standing:
     def __init__(self, cluster: Cluster, source: Source, now: datetime) -> None:
         self.cluster, self.source, self.now = cluster, source, now
         self.key, self.name = cluster.place.key(), cluster.place.scheduler
+        self.lag = source.lag_or(NORMAL_LAG)
         self.runs = grouped((fired for fired in cluster.fired if fired.job), lambda fired: fired.job)
         self.groups = grouped(cluster.triggers, lambda trigger: trigger.name[0])
         self.paused_groups = set(cluster.paused_groups)
@@ -30,7 +30,7 @@ class Standing:
         # What has fired since the check-ins ended was fired by a node that is not clustered.
         self.has_lost_its_nodes = bool(cluster.nodes) and not self.live_nodes
         self.has_lost_its_nodes &= any(node.alive_until >= self.last_start for node in cluster.nodes.values())
-        self._last_seen = {fired.node: fired.at for fired in sorted(cluster.fired, key=lambda fired: fired.at)}
+        self.last_seen = {fired.node: fired.at for fired in sorted(cluster.fired, key=lambda fired: fired.at)}
         jobs = {*(trigger.job for trigger in cluster.triggers), *filter(None, self.runs)}
         self._namesakes = grouped(jobs, lambda job: job[1])
 
@@ -40,12 +40,8 @@ class Standing:
     def job_name(self, job: Name) -> str:
         return job[1] if job[0] == "DEFAULT" or len(self._namesakes[job[1]]) == 1 else ".".join(job)
 
-    def lag(self, job: Name) -> timedelta:
-        """Whoever sets a grace below the default has cut Quartz's timers too."""
-        return NORMAL_LAG if self.source.grace_for(self.job_name(job), self.name) >= DEFAULT_GRACE else NO_LAG
-
     def grace(self, job: Name) -> timedelta:
-        return self.source.grace_for(self.job_name(job), self.name) + self.lag(job)
+        return self.source.grace_for(self.job_name(job), self.name) + self.lag
 
     def is_behind_a_run(self, trigger: Trigger) -> bool:
         return trigger.job in self.runs and (trigger.state == "BLOCKED" or trigger.is_serial)
@@ -75,6 +71,6 @@ class Standing:
         if fired.node in self.live_nodes:
             return "alive"
         node, grace = self.cluster.nodes.get(fired.node), self.source.grace_for(None, self.name)
-        last_sign = max(self._last_seen[fired.node], node.alive_until if node else EPOCH)
+        last_sign = max(self.last_seen[fired.node], node.alive_until if node else EPOCH)
         should_check_in = self.live_nodes or (node and fired.at <= node.alive_until)
         return "dead" if should_check_in and self.now - last_sign > grace else "unknown"

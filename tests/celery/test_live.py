@@ -2,12 +2,17 @@
 
 import json
 import threading
+from datetime import timedelta
 
 import pytest
 
 from tests.celery.application import Application
+from tests.sql.store import Store
+from tests.support.judging import a_source
 from tests.support.monitor import Monitor
 from tests.support.waiting import wait_until
+from unjam.schedulers.celery.once_keys import spells
+from unjam.service.session import Session
 
 pytestmark = pytest.mark.soak
 READER = "~* &* +@read +@connection -@dangerous +time +info +client|list +psubscribe"
@@ -68,6 +73,106 @@ def test_run_now_and_undo_with_redbeat(redis_server, unjam):
         assert len(app.send("lib.runs('nightly')")) == 1
         assert "beat has sent it" in unjam("undo", 3).stderr
         assert findings(unjam("scan", redis_server.url, "--json")) == set()
+
+
+def test_undo_of_an_extra_run_asks_a_beat_that_records_its_runs_late(database_url, redis_server, unjam):
+    """By default beat saves every three minutes, and no result names its schedule."""
+    script = """
+        lib.setup("django", beat_max_loop_interval=0, result_backend=None)
+        lib.row("nightly", cron={"minute": "0", "hour": (lib.now().hour + 12) % 24})
+        beat = lib.booted(lib.beat())
+        lib.booted(lib.worker())
+        from django_celery_beat.models import ClockedSchedule, PeriodicTask
+    """
+    with Application(script, redis_server.url, database_url) as app:
+        for count in (1, 2, 3):
+            assert unjam("run-now", database_url, "nightly", "--yes").returncode == 0
+            app.send(f"lib.until(lambda: len(lib.runs('nightly')) == {count})")
+            undone = unjam("undo", 2 * count - 1, database_url)
+            assert (undone.returncode != 0, "already sent" in undone.stderr) == (True, True)
+            assert app.send("PeriodicTask.objects.filter(one_off=True).count(), ClockedSchedule.objects.count()") == [
+                1,
+                1,
+            ]
+        assert app.send("beat.poll(), len(lib.runs('nightly'))") == [None, 3]
+
+
+@pytest.mark.parametrize("scheduler", ["django", "redbeat"])
+def test_extra_run_makes_up_for_a_tick_that_beat_passed_over(scheduler, redis_server, unjam, tmp_path):
+    script = f"""
+        from celery.schedules import crontab
+        app = lib.setup("{scheduler}", beat_cron_starting_deadline=60, beat_sync_every=1)
+        missed = lib.now() - lib.timedelta(hours=6)
+        last = missed - lib.timedelta(hours=23, minutes=59)
+        if "{scheduler}" == "django":
+            lib.row("invoices", cron={{"minute": missed.minute, "hour": missed.hour}}, last_run_at=last)
+            lib.row("sync", every=1).__class__.objects.update(date_changed=last)
+        else:
+            lib.entry(app, "invoices", crontab(missed.minute, missed.hour), last_run_at=last)
+            lib.store.zadd("redbeat::schedule", {{"redbeat:invoices": int(missed.timestamp())}})
+            lib.entry(app, "sync", 86400, last_run_at=lib.now() - lib.timedelta(days=2))
+        lib.beat(), lib.worker()
+        lib.until(lambda: lib.runs("sync"))
+    """
+    database = f"sqlite:///{tmp_path}/app.db"
+    urls = (database, redis_server.url)[scheduler == "redbeat" :]
+
+    def sent_copies():
+        if scheduler == "redbeat":
+            return len(redis_server.client.keys("*run-now*"))
+        is_sent = "one_off AND (total_run_count OR NOT enabled)"
+        return len(Store(database).sql(f"SELECT 1 FROM django_celery_beat_periodictask WHERE {is_sent}"))
+
+    with Application(script, redis_server.url, database) as app:
+        assert findings(unjam("scan", *urls, "--json")) == {("overdue-task", "invoices")}
+        for job, count, kept in (("invoices", 1, 1), ("sync", None, 2), ("invoices", 2, 1)):
+            before = len(app.send(f"lib.runs('{job}')"))
+            assert unjam("run-now", urls[0], job, "--yes").returncode == 0
+            app.send(f"lib.until(lambda: len(lib.runs('{job}')) > {before})")
+            wait_until(
+                lambda kept=kept: sent_copies() == kept and not findings(unjam("scan", *urls, "--json")), timeout=40
+            )
+            assert count in (None, len(app.send("lib.runs('invoices')")))
+
+
+@pytest.mark.parametrize("separator", [":", "|--|"])
+def test_message_that_waits_for_a_rate_limit_is_never_requeued(separator, redis_server, unjam):
+    """Beside a worker that was killed, whose name stays in the broker."""
+    script = f"""
+        app = lib.setup(
+            "redbeat", broker_transport_options={{"sep": "{separator}"}},
+            task_annotations={{"shop.plain": {{"rate_limit": "1/m"}}}},
+        )
+        lib.kill(lib.booted(lib.worker()))
+        lib.booted(lib.worker())
+        for _ in range(3):
+            app.tasks["shop.plain"].delay("limited")
+        lib.until(lambda: lib.runs("limited") and lib.store.hlen("unacked") == 2)
+        lib.time.sleep(2)
+    """
+    with Application(script, redis_server.url):
+        with Session(a_source(redis_server.url, grace=timedelta(seconds=1))) as session:
+            assert session.scan().findings == ()
+            assert session.rules["celery"].facts.extra.broker.worker_names == ("w0@shop", "w1@shop")
+        assert redis_server.client.hlen("unacked") == 2
+
+
+def test_once_lock_is_matched_as_celery_once_spells_it(redis_server):
+    calls = [
+        ([], {}),
+        (["a_b-c", 7], {}),
+        ([1.5, None], {"c": True}),
+        ([[1, {"z": 1, "a": {"b": []}}]], {"b": {"y": "}"}}),
+    ]
+    script = """
+        from celery_once import QueueOnce
+        @lib.setup("redbeat").task(name="sync", base=QueueOnce)
+        def task(a=0, b=0, c=0): pass
+    """
+    with Application(script, redis_server.url) as app:
+        endings = [app.send(f"task.get_key(*{call!r})").removeprefix("qo_sync") for call in calls]
+    for call, own in zip(calls, endings, strict=True):
+        assert {ending for ending in endings if spells(ending, *call)} == {"", own}
 
 
 def test_read_only_users_see_a_stale_lock_and_write_nothing(postgres_url, postgres_server, redis_server, unjam):

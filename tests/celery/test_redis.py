@@ -1,20 +1,24 @@
 """Keys as RedBeat and celery-singleton write them, with changes between a scan and its write."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.sql.store import journal
 from tests.support.judging import a_source
 from unjam.schedulers.celery.snapshot import digest
+from unjam.service.repairing import Repairer
 from unjam.service.session import Session
 
 INDEX, ENTRY, LOCK = "redbeat::schedule", "redbeat:sync", f"SINGLETONLOCK_{digest('shop.sync', [], {})}"
+BEAT_LOCK = "redbeat::lock"
+MESSAGE = {"headers": {"id": "run-1", "task": "shop.sync"}, "properties": {"delivery_tag": "tag"}}
 PARTS = ("year", "month", "day", "hour", "minute", "second", "microsecond")
 
 
-def save(client, name="sync", *, is_indexed=True, **definition):
-    now = datetime.now(UTC)
+def save(client, name="sync", *, is_indexed=True, ago=0, **definition):
+    now = datetime.now(UTC) - timedelta(seconds=ago)
     last_run = {"__type__": "datetime", "timezone": "UTC"} | {part: getattr(now, part) for part in PARTS}
     definition = {"task": "shop.sync", "schedule": {"__type__": "interval", "every": 60.0}} | definition
     meta = {"last_run_at": last_run, "total_run_count": 1}
@@ -35,6 +39,22 @@ def leave_lock(client):
     client.set("celery-task-meta-run-1", json.dumps(failure | {"date_done": datetime.now(UTC).isoformat()}))
 
 
+def leave_beat_lock(client):
+    save(client, ago=900)
+    client.set(BEAT_LOCK, "token", ex=600)
+
+
+def leave_message(client):
+    save(client)
+    client.sadd("_kombu.binding.celery", "celery::celery")
+    client.hset("unacked", "tag", json.dumps([MESSAGE, "", "celery"]))
+    client.zadd("unacked_index", {"tag": datetime.now(UTC).timestamp() - 600})
+
+
+def count_a_tick(client):
+    client.hset(ENTRY, "meta", json.dumps(json.loads(client.hget(ENTRY, "meta")) | {"total_run_count": 2}))
+
+
 def everything(client):
     return {key: client.execute_command("DUMP", key, NEVER_DECODE=True) for key in client.scan_iter()}
 
@@ -42,6 +62,7 @@ def everything(client):
 @pytest.fixture(autouse=True)
 def _short_watch(monkeypatch):
     monkeypatch.setattr("unjam.schedulers.celery.broker.SHORTEST_WATCH", 0)
+    monkeypatch.setattr("unjam.schedulers.celery.beat_lock.LONGEST_WATCH", timedelta(0))
 
 
 @pytest.fixture
@@ -76,6 +97,7 @@ def test_safe_repair_is_seen_and_undone(fault, redis_server, session):
         (lose_index, lambda client: client.hdel(ENTRY, "meta")),
         (lose_index, lambda client: client.zadd(INDEX, {ENTRY: -1})),
         (leave_lock, lambda client: client.set(LOCK, "run-2")),
+        (leave_lock, lambda client: client.expire(LOCK, 600)),
     ],
 )
 def test_safe_repair_yields_to_a_change_since_the_scan(fault, meanwhile, redis_server, session):
@@ -85,6 +107,45 @@ def test_safe_repair_yields_to_a_change_since_the_scan(fault, meanwhile, redis_s
     before = everything(redis_server.client)
     assert celery.apply(change).skipped
     assert everything(redis_server.client) == before
+
+
+@pytest.mark.parametrize(
+    ("fault", "sign_of_life"),
+    [
+        (leave_beat_lock, None),
+        (leave_beat_lock, lambda client: client.expire(BEAT_LOCK, 700)),
+        (leave_beat_lock, count_a_tick),
+        (leave_lock, None),
+        (leave_lock, lambda client: client.lpush("celery", json.dumps(MESSAGE))),
+        (leave_message, None),
+        (leave_message, lambda client: client.zadd("unacked_index", {"tag": datetime.now(UTC).timestamp()})),
+    ],
+)
+def test_sign_of_life_after_the_scan_stops_the_write(fault, sign_of_life, redis_server, session):
+    fault(redis_server.client)
+    [finding] = [finding for finding in session.scan().findings if finding.repair]
+    if sign_of_life:
+        sign_of_life(redis_server.client)
+    before = everything(redis_server.client)
+    entry = Repairer(session, journal()).apply(finding)
+    assert (entry.outcome, everything(redis_server.client) == before) == (
+        ("skipped", True) if sign_of_life else ("repaired", False)
+    )
+
+
+def test_lock_that_was_renewed_between_two_rounds_is_a_live_beats(redis_server, session):
+    leave_beat_lock(redis_server.client)
+    assert session.scan().findings[0].kind == "stale-lock"
+    redis_server.client.expire(BEAT_LOCK, 700)
+    assert [(finding.kind, finding.repair) for finding in session.scan().findings] == [("overdue-task", None)]
+
+
+@pytest.mark.parametrize(("scored_ago", "kinds"), [(7200, ["overdue-task"]), (5, [])], ids=["skipped", "just saved"])
+def test_late_entry_beside_one_that_ticks(scored_ago, kinds, redis_server, session):
+    save(redis_server.client, "ticking")
+    save(redis_server.client, ago=7260)
+    redis_server.client.zadd(INDEX, {ENTRY: datetime.now(UTC).timestamp() - scored_ago})
+    assert [finding.kind for finding in session.scan().findings] == kinds
 
 
 def test_damaged_keys_cost_only_themselves(redis_server, session):

@@ -3,11 +3,14 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.judging import a_source, judged
 from unjam.cron import Cadence
 from unjam.schedulers.celery.crontab import cadence_of
 from unjam.schedulers.celery.facts import earlier_tick, facts_of
+from unjam.schedulers.celery.once_keys import spells
+from unjam.schedulers.celery.routes import routes_in, separators_in
 from unjam.schedulers.celery.rules import CeleryRules
 from unjam.schedulers.celery.snapshot import Beat, Broker, Entry, Line, Lock, Message, Result, Snapshot, Worker
 
@@ -98,12 +101,88 @@ def test_no_worker_is_never_inferred_where_connections_are_hidden():
         pytest.param(taken(600), {"heartbeats": {"w1": 0}, "worker_names": ("w1", "w2")}, True, id="one has gone"),
         pytest.param(taken(600), {"heartbeats": {"w1": 0}, "worker_names": ("w1",)}, False, id="a rate limit"),
         pytest.param(taken(600), {"heartbeats": {"w1": 1}, "worker_names": ("w1", "w2")}, False, id="may be running"),
+        pytest.param(
+            taken(600),
+            {"workers": [Worker(connected=ago(60))], "heartbeats": {"w1": 1}, "listening_since": ago(DAY)},
+            False,
+            id="its worker has reconnected",
+        ),
         pytest.param(taken(600, eta=ago(-60)), {"workers": []}, False, id="not due"),
     ],
 )
 def test_unacknowledged_message(message, fields, is_abandoned):
     found = alarms(entry(), broker=broker([message], **{"workers": [WAITING]} | fields))
     assert found == [("abandoned-active", "sync")] * is_abandoned
+
+
+def test_several_messages_of_one_task_with_an_idle_worker_may_wait_for_a_rate_limit():
+    messages = [taken(600), replace(taken(590), id="b", tag="u")]
+    assert alarms(entry(), broker=broker(messages, [WAITING], heartbeats={"w1": 0}, worker_names=("w1", "w2"))) == []
+
+
+@pytest.mark.parametrize(
+    ("cadence", "beat", "found"),
+    [
+        pytest.param("interval", {"lock_ends": 900}, "stale-lock", id="a live beat would send an interval"),
+        pytest.param("interval", {"lock_ends": 900, "lock_renewed": ago(1)}, "overdue-task", id="seen to renew"),
+        pytest.param("interval", {"lock_ends": 1300}, "scheduler-down", id="renewed within one sleep"),
+        pytest.param("crontab", {"lock_ends": 1300}, "overdue-task", id="asleep, and skips late ticks"),
+        pytest.param("crontab", {"lock_ends": 3000}, "scheduler-down", id="may be asleep"),
+        pytest.param("crontab", {"lock_ends": 3000, "may_be_connected": False}, "stale-lock", id="not connected"),
+    ],
+)
+def test_redbeats_lock_is_offered_only_if_no_live_beat_would_leave_the_entries_late(cadence, beat, found):
+    times = cadence_of(("0", "10", "*", "*", "*"), "UTC") if cadence == "crontab" else Cadence(every=timedelta(days=1))
+    late = [replace(entry(DAY, DAY + 2 * HOUR, name), prefix="redbeat:", cadence=times) for name in "ab"]
+    beat = Beat(prefix="redbeat:", lock="token", **beat | {"lock_ends": timedelta(seconds=beat["lock_ends"])})
+    facts = facts_of(Snapshot(now=NOW, entries=late, beats=[beat]), a_source(), [], [])
+    findings = judged(CeleryRules(facts, a_source())).findings
+    assert findings[0].kind == found
+    assert any(finding.repair for finding in findings) == (found == "stale-lock")
+
+
+@pytest.mark.parametrize(
+    ("ending", "args", "kwargs", "is_own"),
+    [
+        ("_user_user-42", [], {}, False),
+        ("_user", [], {}, False),
+        ("_all_shop-7", [], {"shop": 7}, False),
+        ("_shop-7_user-1", [7], {}, False),
+        ("_shop-77", [7], {}, False),
+        ("_shop-7", [7], {}, True),
+        ("_full-True_shop_id-7", [7], {"full": True}, True),
+        ("", [7], {}, True),
+    ],
+)
+def test_once_lock_belongs_only_to_the_call_that_would_take_it(ending, args, kwargs, is_own):
+    assert spells(ending, args, kwargs) == is_own
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"results": [result(0)]}, {"messages": [replace(taken(1, eta=ago(-60)), task="shop.sync_user", name=None)]}],
+)
+def test_once_lock_that_may_be_another_tasks_is_left_while_either_shows_life(fields):
+    def found(messages=(), results=()):
+        locks = [Lock(key="qo_shop.sync_user_id-7", value="v", entry="sync")]
+        return alarms(
+            entry(), locks=locks, results=list(results), broker=broker(messages, [WAITING], heartbeats={"w": 0})
+        )
+
+    assert (found(), found(**fields)) == ([("stale-lock", "sync")], [])
+
+
+@pytest.mark.parametrize("mark", ["\x06\x16", ":", "--"])
+def test_bindings_are_read_with_any_separator(mark):
+    routes = [("celery", "", "celery"), ("a:b", "", "a:b"), ("", "", "w@shop.pidbox"), ("t.#", "^t\\..*?$", "c:d")]
+    members = [mark.join(route).encode() for route in routes]
+    assert [tuple(map(bytes.decode, route)) for route in routes_in(members, separators_in({b"x": members}))] == routes
+
+
+def test_lag_replaces_beats_allowance():
+    source = a_source(lag=timedelta(seconds=10))
+    facts = facts_of(Snapshot(now=NOW, entries=[entry(sent=85)], beats=[Beat()]), source, [], [])
+    assert [finding.kind for finding in judged(CeleryRules(facts, source)).findings] == ["scheduler-down"]
 
 
 def test_tick_without_a_result_may_be_running_until_its_limit_or_until_workers_are_idle():

@@ -13,5 +13,9 @@ class Refused(UnjamError):
     """A change that unjam will not make. Nothing was written."""
 
 
+class NotNeeded(Refused):
+    """A last look shows that the store has moved on since the scan, so the repair is skipped."""
+
+
 class ConnectionLost(UnjamError):
     """The store stopped answering, so there is no use in asking it about another scheduler."""

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from unjam.base.clock import utcnow
-from unjam.base.errors import Refused, UnjamError
+from unjam.base.errors import NotNeeded, Refused, UnjamError
 from unjam.base.text import Progress, excerpt, no_progress
 from unjam.model.repair import Change, Repair, Result
 from unjam.model.report import Finding, Job
@@ -194,6 +194,8 @@ class Repairer:
             with suppress(StateError):
                 journal.finish(entry.id, "failed", sentence(str(error)))
             raise
+        except NotNeeded as reason:
+            return journal.finish(entry.id, "partial" if applied else "skipped", sentence(str(reason)))
         except UnjamError as error:
             log.debug("%s on %s", entry.action, entry.source, exc_info=error)
             outcome = "refused" if isinstance(error, Refused) and not applied else "failed"

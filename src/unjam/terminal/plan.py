@@ -98,9 +98,8 @@ def print_released(findings: Sequence[Finding]) -> None:
     say(("Released, and not yet seen to run", "bold"))
     for finding in findings[:MAX_LISTED]:
         assert finding.repair
-        paragraph(
-            f"{finding.job or finding.queue}: {finding.repair.afterwards}  ({finding.kind} {finding.id})", 2, "- "
-        )
+        subject = finding.job or finding.queue or finding.source
+        paragraph(f"{subject}: {finding.repair.afterwards}  ({finding.kind} {finding.id})", 2, "- ")
     if len(findings) > MAX_LISTED:
         say(f"  ... and {len(findings) - MAX_LISTED:,} more")
     say()

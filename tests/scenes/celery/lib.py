@@ -337,10 +337,10 @@ def finding(kind: str, job: str | None = None, queue: str | None = None) -> dict
     return {"kind": kind, "queue": queue, "id": job}
 
 
-def ready(*expect: dict, scan=BOTH, threshold="2s", allow=(), repair=None, recovered=None) -> None:
-    """Announce the state, then answer `check` until stdin closes."""
+def ready(*expect: dict, scan=BOTH, threshold="2s", allow=(), repair=None, recovered=None, **more) -> None:
+    """Announce the state, then answer `check` until stdin closes. `more` has the ready line's other keys."""
     state = {"ready": True, "scan": scan, "threshold": threshold, "expect": expect, "allow": allow, "repair": repair}
-    print(json.dumps(state), flush=True)
+    print(json.dumps(state | more), flush=True)
     for line in sys.stdin:
         if line.strip() == "check":
             print(json.dumps({"recovered": recovered and within(CHECK_LIMIT_S, recovered)}), flush=True)

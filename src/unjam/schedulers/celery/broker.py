@@ -9,17 +9,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from unjam.base.clock import from_ms
+from unjam.base.clock import earliest, from_ms
 from unjam.schedulers.celery import BINDING
-from unjam.schedulers.celery.keys import as_object, each, json_object, json_of, one
+from unjam.schedulers.celery.keys import as_object, clients_of, each, json_object, json_of, one
+from unjam.schedulers.celery.routes import Route, priority_endings, queue_of, routes_in, routing_key_of, separators_in
 from unjam.schedulers.celery.snapshot import DEFAULT_QUEUE, Broker, Line, Lock, Message, Worker, digest
 from unjam.stores.redis.connection import Connection, raw, text
 from unjam.stores.redis.store import RedisStore
 from unjam.stores.sql.times import read_moment
 
-SEPARATOR = b"\x06\x16"
-# The default steps are 3, 6 and 9. An application that sets all ten often sets a colon too.
-PRIORITIES = (b"", *(mark + b"%d" % step for mark in (SEPARATOR, b":") for step in range(1, 10)))
 PIDBOX, EVENTS = b".pidbox", b"celeryev"
 PAGE, MAX_IN_A_LIST, MAX_BYTES = 250, 5000, 64 * 1024 * 1024
 PAUSE = 0.25
@@ -51,18 +49,6 @@ def message_of(envelope: dict[str, Any], queue: str, since: datetime, tag: str |
     )
 
 
-def queue_of(routes: Sequence[bytes], routing_key: str) -> str | None:
-    """`routes` are the members of an exchange's binding. The default exchange has none, and routes by name."""
-    bound = {parts[-1] for route in routes if (parts := route.split(SEPARATOR))[0] == raw(routing_key)}
-    return text(bound.pop()) if len(bound) == 1 else None if routes else routing_key
-
-
-def routing_key_of(route: bytes) -> str:
-    """`*` for a topic's pattern."""
-    key, _, rest = route.partition(SEPARATOR)
-    return text(key) if rest.startswith(SEPARATOR) else "*"
-
-
 class Heartbeats:
     """Listens to what workers publish anyway, on a connection of its own."""
 
@@ -92,6 +78,7 @@ class BrokerReader:
         self.bytes_read = 0
         self.is_whole, self.is_deaf = True, False
         self.waiting: set[str] = set()  # The connections that were seen to wait for work.
+        self.listening_since: datetime | None = None
 
     def now(self) -> datetime:
         return from_ms(self.store.server.now())
@@ -104,16 +91,19 @@ class BrokerReader:
         prefixes = {key.partition(marker)[0] for key in signs if marker in key} or {b""}
         known = (*signs, *(self.store.keys.all or () if prefixes - {b""} else ()))
         keys = sorted({key for key in known if marker in key and PIDBOX + b"." not in key})
-        bindings = dict(zip(keys, each(redis, (("SMEMBERS", key) for key in keys)), strict=True))
-        bindings = {key: members for key, members in bindings.items() if members}
+        stored = zip(keys, each(redis, (("SMEMBERS", key) for key in keys)), strict=True)
+        bound = {key: members for key, members in stored if members}
+        separators = separators_in(bound)
+        bindings = {key: routes_in(members, separators) for key, members in bound.items()}
+        priorities = priority_endings(separators)
         workers = self._workers()
         if not bindings and not workers:
             return None, locks
 
         routes = {key: members for key, members in bindings.items() if not key.endswith((PIDBOX, EVENTS))}
         lines = {(prefix, raw(name)) for prefix in prefixes for name in {DEFAULT_QUEUE, *queues}}
-        lines |= {(key.partition(marker)[0], route.split(SEPARATOR)[-1]) for key in routes for route in routes[key]}
-        heads = self._heads([prefix + name + priority for prefix, name in lines for priority in PRIORITIES])
+        lines |= {(key.partition(marker)[0], route.queue) for key in routes for route in routes[key]}
+        heads = self._heads([prefix + name + priority for prefix, name in lines for priority in priorities])
         started = self.now()
         is_holding = any(started - max(m.since, m.eta or m.since) > grace for m in self._unacked(prefixes, bindings))
 
@@ -132,7 +122,7 @@ class BrokerReader:
             heard = self._watch(is_in_doubt, lambda: len(workers or ()))
         messages, read_lines = [], []
         for prefix, name in sorted(lines):
-            lists = [key for priority in PRIORITIES if (key := prefix + name + priority) in heads]
+            lists = [key for priority in priorities if (key := prefix + name + priority) in heads]
             line, found = self._line(prefix, name, lists, still, started)
             read_lines.append(line)
             messages += found
@@ -140,16 +130,15 @@ class BrokerReader:
         messages += self._unacked(prefixes, bindings)
         self.first_seen.clear()
         self.first_seen.update((message.id, message.since) for message in messages if message.tag is None)
-        boxes = (box for key, members in bindings.items() if key.endswith(b".celery" + PIDBOX) for box in members)
+        boxes = (box.queue for key, members in bindings.items() if key.endswith(b".celery" + PIDBOX) for box in members)
         return Broker(
             lines=read_lines,
             messages=messages,
             routes={text(key.partition(marker)[2]): list(map(routing_key_of, routes[key])) for key in routes},
             workers=workers,
             heartbeats=heard,
-            worker_names=tuple(
-                text(box.split(SEPARATOR)[-1]).removesuffix(".celery.pidbox") for box in sorted(boxes) if b"@" in box
-            ),
+            worker_names=tuple(text(box).removesuffix(".celery.pidbox") for box in sorted(boxes) if b"@" in box),
+            listening_since=self.listening_since,
             is_whole=self.is_whole,
         ), locks
 
@@ -175,10 +164,11 @@ class BrokerReader:
     def _workers(self) -> list[Worker] | None:
         if self.store.server.clients is None:
             return None
-        (listing,), now, workers = self.redis.call(("CLIENT", "LIST")), self.now(), []
-        for line in text(listing).splitlines():
-            client = dict(word.split("=", 1) for word in line.split(" ") if "=" in word)
-            if client.get("cmd") == "brpop" and int(client["db"]) == self.redis.database:
+        clients, now, workers = clients_of(self.redis), self.now(), []
+        for client in clients:
+            if int(client.get("psub", 0)):
+                self.listening_since = earliest(self.listening_since, now - timedelta(seconds=int(client["age"])))
+            if client.get("cmd") == "brpop":
                 if "b" in client["flags"]:
                     self.waiting.add(client["id"])
                 connected, asked = (now - timedelta(seconds=int(client[name])) for name in ("age", "idle"))
@@ -205,11 +195,11 @@ class BrokerReader:
         has_moved = any(list_key not in still for list_key in lists)
         return Line(key=key, prefix=text(prefix), length=length, has_moved=has_moved), list(messages.values())
 
-    def _unacked(self, prefixes: set[bytes], bindings: dict[bytes, list[bytes]]) -> Iterator[Message]:
+    def _unacked(self, prefixes: set[bytes], bindings: dict[bytes, list[Route]]) -> Iterator[Message]:
         for prefix in sorted(prefixes):
             yield from self._unacked_under(prefix, bindings)
 
-    def _unacked_under(self, prefix: bytes, bindings: dict[bytes, list[bytes]]) -> Iterator[Message]:
+    def _unacked_under(self, prefix: bytes, bindings: dict[bytes, list[Route]]) -> Iterator[Message]:
         """Those that were taken first."""
         flat = one(self.redis, "ZRANGE", prefix + b"unacked_index", 0, MAX_IN_A_LIST, "WITHSCORES") or []
         self.is_whole &= len(flat) <= 2 * MAX_IN_A_LIST

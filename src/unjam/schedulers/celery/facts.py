@@ -24,6 +24,7 @@ from unjam.model.facts import (
     Schedule,
 )
 from unjam.model.report import MAX_IDS
+from unjam.schedulers.celery.copies import Copies
 from unjam.schedulers.celery.snapshot import LOOP, Broker, Entry, Line, Message, Result, Snapshot, original_name
 from unjam.settings.source import Source
 
@@ -39,11 +40,8 @@ class Application:
     def __init__(self, snapshot: Snapshot, source: Source) -> None:
         self.snapshot, self.source, self.now = snapshot, source, snapshot.now
         self.broker = snapshot.broker or Broker()
-        names = {entry.name for entry in snapshot.entries}
-        copies = [e for e in snapshot.entries if e.name != original_name(e.name) and original_name(e.name) in names]
-        self.extra_runs = Counter(original_name(copy.key) for copy in copies if copy.is_on and not copy.last_sent)
-        copy_keys = {copy.key for copy in copies}
-        self.entries = {entry.key: entry for entry in snapshot.entries if entry.key not in copy_keys}
+        self.copies = Copies(snapshot.entries)
+        self.entries = {entry.key: entry for entry in self.copies.originals}
         self.beats = {beat.prefix: beat for beat in snapshot.beats}
         self._by_name = {entry.name: entry for entry in self.entries.values()}
         self._by_call = grouped(self.entries.values(), lambda entry: entry.call)
@@ -123,13 +121,24 @@ class Application:
             yield DueWork(id=same[0].id, job=job, schedule=key_of(entry), since=since, count=len(same))
 
     def is_abandoned(self, message: Message) -> bool:
-        """A worker may also hold a message back for a rate limit, so idle workers prove it only if one has gone."""
-        broker = self.broker
+        """Whether no worker that is connected can be the one that took it."""
+        broker, taken = self.broker, message.since + timedelta(seconds=1)
         if not broker.sees_every_worker:
             return False
-        is_newer = [worker.connected - timedelta(seconds=1) > message.since for worker in broker.workers or ()]
+        is_newer = [worker.connected > taken for worker in broker.workers or ()]
+        if all(is_newer):
+            return broker.is_idle or not is_later(taken, broker.listening_since or taken)
         has_one_gone = any(is_newer) or not set(broker.worker_names) <= set(broker.heartbeats or ())
-        return all(is_newer) or (broker.is_idle and has_one_gone)
+        return broker.is_idle and has_one_gone and not self.may_wait_for_a_rate_limit(message)
+
+    def may_wait_for_a_rate_limit(self, message: Message) -> bool:
+        """An idle worker holds such messages back. It is unlikely only for the lone tick of a task's one schedule."""
+        is_lone = self.held_of_task[message.task] == 1 and len(self.by_task.get(message.task or "", ())) == 1
+        return not (is_lone and self.entry_of(message))
+
+    @cached_property
+    def held_of_task(self) -> Counter[str | None]:
+        return Counter(message.task for message in self.broker.messages if message.tag)
 
     @cached_property
     def full_since(self) -> datetime | None:
@@ -205,7 +214,7 @@ class Application:
             state="broken" if entry.flaw else "active" if entry.is_on else "ended",
             next_due=earliest(entry.due, work.since if work else None),
             is_new=entry.last_sent is None and is_later(entry.due, self.now),
-            extra_runs=self.extra_runs[entry.key],
+            extra_runs=self.copies.waiting[entry.key],
             lag=NO_LAG if shown_since and not is_later(shown_since, entry.due or self.now) else entry.lag,
             history=history,
             is_permanent=entry.prefix is None and entry.cadence is not None,

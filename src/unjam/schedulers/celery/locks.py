@@ -1,22 +1,20 @@
 """Finds the locks of celery-singleton and celery-once that belong to schedules."""
 
-from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from itertools import islice, takewhile
-from typing import Any
+from itertools import islice
 
-from unjam.base.grouping import grouped
 from unjam.schedulers.celery.keys import each
-from unjam.schedulers.celery.snapshot import Entry, Lock
+from unjam.schedulers.celery.once_keys import ONCE, once_locks
+from unjam.schedulers.celery.snapshot import Arguments, Entry, Lock
 from unjam.stores.redis.connection import Connection, raw, text
 
-SINGLETON, ONCE = "SINGLETONLOCK_", "qo_"
-MAX_LOCKS = 1000  # Of one task, and of those that only a result can place.
+SINGLETON = "SINGLETONLOCK_"
+MAX_LOCKS = 1000  # Of those that only a result can place.
 
 
 def read_locks(
-    redis: Connection, signs: Sequence[bytes], entries: Sequence[Entry], arguments: Mapping[str, list[Any]]
+    redis: Connection, signs: Sequence[bytes], entries: Sequence[Entry], arguments: Mapping[str, Arguments]
 ) -> list[Lock]:
     """A singleton lock with `unique_on` matches no entry's digest, and gets an empty `entry`."""
     keys = sorted(text(key) for key in signs if key.startswith((SINGLETON.encode(), ONCE.encode())))
@@ -31,20 +29,3 @@ def read_locks(
         for (key, entry), value, ttl in zip(owners.items(), values, ttls, strict=True)
         if value
     ]
-
-
-def once_locks(
-    keys: list[str], entries: Sequence[Entry], arguments: Mapping[str, list[Any]]
-) -> Iterator[tuple[str, str]]:
-    """The key is `qo_TASK`, then `_NAME-VALUE` for each argument. The names of positional ones are not stored."""
-    # A longer name comes later, so that `sync_all` takes its locks back from `sync`.
-    for task, same_task in sorted(grouped(entries, lambda entry: entry.task).items()):
-        start = ONCE + task
-        following = keys[(first := bisect_left(keys, start)) : first + MAX_LOCKS]
-        for key in takewhile(lambda key: key.startswith(start), following):  # noqa: B023
-            rest = key[len(start) :] + "_"
-            for entry in same_task if rest.startswith("_") else ():
-                values = [value for value in arguments.get(entry.key, ()) if not isinstance(value, list | dict)]
-                if rest == "_" or all(f"-{value}_" in rest for value in values):
-                    yield key, entry.key
-                    break

@@ -72,7 +72,8 @@ def requeue(line: Line, messages: Sequence[Message], job: str | None) -> Repair:
     )
 
 
-def extra_run(entry: Entry) -> Repair:
+def extra_run(entry: Entry, spent: tuple[str, ...]) -> Repair:
+    """`spent` names the copies of earlier extra runs, which go when this one is added."""
     return Repair(
         action="run-now",
         safety="confirm",
@@ -80,6 +81,6 @@ def extra_run(entry: Entry) -> Repair:
         stakes="It runs beside any run that is under way, unless its task has a lock. Its schedule is left alone.",
         outcome="queued",
         afterwards=f"Beat sends it within five {'seconds' if entry.prefix is None else 'minutes'}, if it is running.",
-        target=entry,
+        target=(entry, spent),
         store="sql" if entry.prefix is None else "redis",
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -12,12 +12,13 @@ from unjam.base.text import counted
 from unjam.cron.zones import read_zone
 from unjam.model.facts import Facts, Gap
 from unjam.schedulers.celery import RESULTS, TASKS, USE_TZ
+from unjam.schedulers.celery.beat_lock import LockWatch
 from unjam.schedulers.celery.broker import MAX_IN_A_LIST, BrokerReader
 from unjam.schedulers.celery.facts import Application, facts_of
 from unjam.schedulers.celery.locks import SINGLETON, read_locks
 from unjam.schedulers.celery.redbeat import RedBeatReader, prefixes_in
 from unjam.schedulers.celery.results import RESULT_KEY, results_in, stored_results
-from unjam.schedulers.celery.snapshot import DEFAULT_QUEUE, Beat, Broker, Entry, Lock, Result, Snapshot
+from unjam.schedulers.celery.snapshot import DEFAULT_QUEUE, Arguments, Beat, Broker, Entry, Lock, Result, Snapshot
 from unjam.settings.source import Source
 from unjam.stores.redis.connection import Connection, raw
 from unjam.stores.redis.store import SMALL_STORE_KEYS, RedisStore
@@ -59,6 +60,7 @@ class Memory:
     def __init__(self) -> None:
         self.first_seen: dict[str, datetime] = {}
         self.entry_keys: dict[bytes, list[bytes]] = {}
+        self.lock_watches: dict[bytes, LockWatch] = {}
 
 
 class Reader:
@@ -70,7 +72,7 @@ class Reader:
         self.results: list[Result] = []
         self.locks: list[Lock] = []
         self.broker: Broker | None = None
-        self.arguments: dict[str, list[Any]] = {}
+        self.arguments: dict[str, Arguments] = {}
         self.checked: list[str] = []
         self.gaps: list[Gap] = []
 
@@ -141,6 +143,10 @@ class Reader:
                 self.memory.entry_keys[prefix] = [key for key in keys if not key.startswith(inner)]
             reader = RedBeatReader(redis, prefix, now)
             entries, beat = reader.read(self.memory.entry_keys.get(prefix, ()))
+            watch = self.memory.lock_watches.pop(prefix, LockWatch())
+            if beat.lock and any(entry.is_late(self.source, now) for entry in entries):
+                self.memory.lock_watches[prefix] = watch
+                beat = watch.watched(beat, entries, redis, store.server)
             if entries or beat.lost:
                 self.entries += entries
                 self.beats.append(beat)

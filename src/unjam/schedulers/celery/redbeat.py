@@ -10,7 +10,7 @@ from unjam.cron.pattern import Unreadable
 from unjam.cron.zones import read_zone
 from unjam.schedulers.celery.crontab import FIELDS, BadCrontab, cadence_of, field_text
 from unjam.schedulers.celery.keys import PAGE, as_object, each, json_object, one
-from unjam.schedulers.celery.snapshot import LONGEST_SLEEP, Beat, Entry, digest
+from unjam.schedulers.celery.snapshot import LONGEST_SLEEP, Arguments, Beat, Entry, digest
 from unjam.stores.redis.connection import Connection, text
 
 DEFAULT_PREFIX = b"redbeat:"
@@ -40,7 +40,7 @@ def prefixes_in(redis: Connection, signs: Iterable[bytes]) -> list[bytes]:
 class RedBeatReader:
     def __init__(self, redis: Connection, prefix: bytes, now: datetime) -> None:
         self.redis, self.prefix, self.now = redis, prefix, now
-        self.arguments: dict[str, list[Any]] = {}  # By key, for finding locks.
+        self.arguments: dict[str, Arguments] = {}  # By key, for finding locks.
 
     def read(self, keys: Iterable[bytes]) -> tuple[list[Entry], Beat]:
         """`keys` start with the prefix, and may be entries that the index has lost."""
@@ -93,7 +93,7 @@ class RedBeatReader:
     ) -> Entry:
         task, options = str(definition.get("task")), as_object(definition.get("options"))
         args, kwargs = definition.get("args"), as_object(definition.get("kwargs"))
-        self.arguments[text(key)] = [*(args if isinstance(args, list) else ()), *kwargs.values()]
+        self.arguments[text(key)] = args if isinstance(args, list) else [], kwargs
         known: dict[str, Any] = {
             "name": text(key[len(self.prefix) :]),
             "prefix": text(self.prefix),
@@ -120,8 +120,9 @@ class RedBeatReader:
             due = scored if scored > self.now or (cadence and score) else None
         elif cadence and cadence.pattern and due < scored <= due + timedelta(days=1):
             due = scored  # Its last_run_at was given in another zone than the application's.
-        if due and scored <= self.now:  # Beat sent others since, so this one has just been saved or switched on.
-            due = latest(due, last_of_any)
+        # Saving an overdue entry scores it with that moment. If beat sent others until then, it was not due before.
+        if due and last_of_any and scored <= self.now:
+            due = max(due, min(scored, last_of_any))
         return Entry(**known, due=due)
 
 

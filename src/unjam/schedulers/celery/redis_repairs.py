@@ -10,9 +10,9 @@ from typing import Any
 
 from unjam.base.errors import Refused
 from unjam.model.repair import Change, Repair, Result
-from unjam.schedulers.celery.broker import SEPARATOR
 from unjam.schedulers.celery.keys import as_object, each, json_object, json_of, one
 from unjam.schedulers.celery.redbeat import INDEX
+from unjam.schedulers.celery.routes import DEFAULT_SEPARATOR
 from unjam.schedulers.celery.snapshot import Entry, Line, Message
 from unjam.stores.redis.connection import Connection, raw, text
 from unjam.stores.redis.pipeline import Command, ErrorReply
@@ -27,8 +27,8 @@ def changes(redis: Connection, repair: Repair) -> Iterator[Change]:
             yield release(redis, name, raw(key), raw(value))
         case "rearm", entry:
             yield from rearm(redis, entry)
-        case "run-now", entry:
-            yield from copy(redis, entry)
+        case "run-now", (entry, spent):
+            yield from copy(redis, entry, spent)
         case "requeue", (line, messages):
             for message in messages:
                 yield from requeue(redis, line, message)
@@ -40,8 +40,8 @@ def change(id: str, keys: list[bytes], step: list[Any], undo: list[Any], probe: 
 
 
 def release(redis: Connection, name: str, key: bytes, value: bytes) -> Change:
-    undo = ["restore_lock", value, one(redis, "PTTL", key)]
-    return change(name, [key], ["release", value], undo, ["GET", key], value)
+    ttl = one(redis, "PTTL", key)
+    return change(name, [key], ["release", value, ttl], ["restore_lock", value, ttl], ["GET", key], value)
 
 
 def rearm(redis: Connection, entry: Entry) -> Iterator[Change]:
@@ -52,13 +52,13 @@ def rearm(redis: Connection, entry: Entry) -> Iterator[Change]:
         yield change(entry.name, [key, index], step, ["unindex", score, 0], ["ZSCORE", index, key], None)
 
 
-def copy(redis: Connection, entry: Entry) -> Iterator[Change]:
+def copy(redis: Connection, entry: Entry, spent: tuple[str, ...]) -> Iterator[Change]:
     """A rule with one occurrence, which lies in the past on any clock."""
     if definition := json_object(one(redis, "HGET", raw(entry.key), "definition")):
         name, prefix, score = f"{entry.name} (run-now {token_hex(4)})", raw(entry.prefix or ""), int(time.time())
         once = {"__type__": "rrule", "freq": "DAILY", "count": 1, "dtstart": score - 2 * 86400}
         step = ["add", json.dumps(definition | {"name": name, "schedule": once, "enabled": True}), score]
-        keys = [prefix + raw(name), prefix + INDEX]
+        keys = [prefix + raw(name), prefix + INDEX, *(prefix + raw(old) for old in spent)]
         yield change(name, keys, step, ["unindex", score, 1], ["EXISTS", keys[0]], 0)
 
 
@@ -75,7 +75,7 @@ def requeue(redis: Connection, line: Line, message: Message) -> Iterator[Change]
     priority = min(max(properties["priority"], 0), 9) if isinstance(properties.get("priority"), int) else 0
     step = priority - priority % PRIORITY_STEP
     # Every worker asks for the plain list. Another is used only if it exists, since the steps can be configured.
-    ranked = raw(line.key) + SEPARATOR + b"%d" % step
+    ranked = raw(line.key) + DEFAULT_SEPARATOR + b"%d" % step
     key = ranked if step and one(redis, "EXISTS", ranked) else raw(line.key)
     arguments = [tag, score, json.dumps(envelope)]
     keys, probe = [unacked, unacked + b"_index", key], ["ZSCORE", unacked + b"_index", tag]

@@ -12,7 +12,17 @@ from unjam.cron import Cadence
 from unjam.cron.zones import read_zone
 from unjam.schedulers.celery import TASKS
 from unjam.schedulers.celery.crontab import FIELDS, BadCrontab, cadence_of
-from unjam.schedulers.celery.snapshot import LONGEST_SLEEP, LOOP, SYNC_LAG, Beat, Entry, Flaw, digest
+from unjam.schedulers.celery.snapshot import (
+    EXTRA_RUN,
+    LONGEST_SLEEP,
+    LOOP,
+    SYNC_LAG,
+    Arguments,
+    Beat,
+    Entry,
+    Flaw,
+    digest,
+)
 from unjam.stores.sql.tables import Catalog, Table
 from unjam.stores.sql.times import from_text, read_moment
 
@@ -55,7 +65,7 @@ class RowReader:
     def __init__(self, connection: Connection, catalog: Catalog, now: datetime, zone: tzinfo) -> None:
         self.connection, self.catalog, self.now, self.zone = connection, catalog, now, zone
         self.has_zones = connection.dialect.name == "postgresql"
-        self.arguments: dict[str, list[Any]] = {}  # By name, for finding locks.
+        self.arguments: dict[str, Arguments] = {}  # By name, for finding locks.
 
     def read(self, tasks: Table) -> tuple[list[Entry], Beat] | None:
         """None if the times are in a zone that is not known."""
@@ -136,12 +146,14 @@ class RowReader:
         if self._is_ahead(row):
             return flawed("future", f"its last_run_at is in the future, at {row['last_run_at']:%F %R} UTC", cadence)
 
-        self.arguments[name] = [*(args or ()), *(kwargs or {}).values()]
+        self.arguments[name] = list(args or ()), kwargs or {}
         due, is_left_out = self._due(row, cadence), self._is_left_out(row)
         if due and row["expires"] and due >= row["expires"]:
             is_on = False
         if due and not is_left_out:
             due = latest(due, *self._edits(row, beat, booted))
+        # Beat switches a one-off row off once it has sent it, and that clears its last_run_at.
+        switched_off = row["date_changed"] if EXTRA_RUN.search(name) and not row["enabled"] else None
         route = (row["exchange"], row["routing_key"])
         return Entry(
             **known,
@@ -150,7 +162,7 @@ class RowReader:
             cadence=cadence,
             is_on=is_on,
             due=due if is_on else None,
-            last_sent=row["last_run_at"],
+            last_sent=row["last_run_at"] or switched_off,
             lag=SYNC_LAG if row["last_run_at"] else SYNC_LAG + LONGEST_SLEEP,  # Plain SQL prompts no reload.
             is_left_out=is_left_out,
         )

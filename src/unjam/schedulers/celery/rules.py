@@ -1,10 +1,8 @@
-"""The faults of beat, of its entries and of task locks, and Celery's advice for the general ones."""
+"""The faults of beat's entries and of task locks, and Celery's advice for the general ones."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import timedelta
 from functools import cached_property
-from typing import Any
 
 from unjam.base.clock import format_duration, is_later
 from unjam.base.grouping import grouped
@@ -14,11 +12,11 @@ from unjam.model.facts import Expected, FailureGroup, Schedule
 from unjam.model.repair import Repair
 from unjam.model.report import Finding, Severity
 from unjam.schedulers.celery import offers
-from unjam.schedulers.celery.facts import FULL_WORKER, ROUTED, Application
-from unjam.schedulers.celery.snapshot import LONGEST_SLEEP, SYNC_LAG, Beat, Entry, Flaw, Lock, Snapshot
+from unjam.schedulers.celery.facts import FULL_WORKER, Application
+from unjam.schedulers.celery.lateness import about, lateness
+from unjam.schedulers.celery.once_keys import ONCE, may_be_of_another_task
+from unjam.schedulers.celery.snapshot import Entry, Flaw, Lock, Snapshot
 
-DEFAULT_LOCK_TIME = 5 * LONGEST_SLEEP
-FURTHEST_ZONE = timedelta(hours=13)
 # What beat does about it, and what to do.
 FLAWS: dict[Flaw, tuple[str, str]] = {
     "arguments": ("Beat switches such a row off.", "Store JSON there, as json.dumps gives it, then enable the row."),
@@ -39,88 +37,12 @@ class CeleryRules(Rules[Snapshot]):
         application = self.application
         entries = grouped(application.entries.values(), lambda entry: entry.prefix)
         for beat in application.beats.values():
-            yield from self.lateness(beat, entries.get(beat.prefix, []))
+            yield from lateness(self, beat, entries.get(beat.prefix, []))
         for entry in application.entries.values():
             yield from self.flaw(entry)
             yield from self.unbound_route(entry)
         for lock in self.facts.extra.locks:
             yield from self.stale_task_lock(lock, application.entries[lock.entry])
-
-    def about(self, entry: Entry) -> dict[str, Any]:
-        return {"queue": entry.queue or ROUTED, "job": entry.name, "job_key": entry.key, "scope": entry.prefix or ""}
-
-    def lateness(self, beat: Beat, entries: list[Entry]) -> Iterator[Finding]:
-        """A late entry was passed over if beat has shown life since it was due. Otherwise beat is down."""
-        grace = self.source.grace_for
-        late = [e for e in entries if e.due and not e.flaw and self.now - e.due > e.lag + grace(e.name, e.queue)]
-        silent = []
-        for entry in sorted(late, key=lambda entry: entry.due or self.now):
-            if beat.is_polling or is_later(beat.last_sent, (entry.due or self.now) + entry.lag):
-                yield self.passed_over(entry)
-            else:
-                silent.append(entry)
-        # The lock was renewed within one sleep, so beat may have yet to see an entry that was just switched on.
-        is_asleep = beat.lock_ends and DEFAULT_LOCK_TIME - LONGEST_SLEEP < beat.lock_ends <= DEFAULT_LOCK_TIME
-        if silent and not (is_asleep and len(silent) == 1):
-            yield from self.beat_down(beat, silent, [entry.name for entry in entries if entry.flaw == "fatal"])
-
-    def passed_over(self, entry: Entry) -> Finding:
-        due = entry.due or self.now
-        why = "Beat loads a crontab with one fixed hour only within two hours of it, and did not send it then."
-        return self.finding(
-            "overdue-task",
-            "critical",
-            **self.about(entry),
-            since=due,
-            summary=f"{entry.name} has been due for {self.age(due)}, and beat passes it over",
-            details=(f"{why} It will run about two hours before its next time.",)
-            if entry.is_left_out
-            else ("Beat is alive. East of UTC, with USE_TZ = False, it stops sending at a reload.",),
-            evidence={"due": due, "last_sent": entry.last_sent},
-            next_step="`unjam run-now` makes up the run." if entry.is_left_out else "Read beat's log, and restart it.",
-        )
-
-    def beat_down(self, beat: Beat, late: list[Entry], fatal: list[str]) -> Iterator[Finding]:
-        since, names = late[0].due or self.now, listed([entry.name for entry in late], 6)
-        just_changed = beat.changed if beat.changed and abs(self.now - beat.changed) < SYNC_LAG else None
-        common: dict[str, Any] = {"since": since, "count": len(late), "scope": beat.prefix or ""}
-        cause = None
-        if beat.lock and not fatal:
-            ends = f"It lapses in {format_duration(beat.lock_ends)}." if beat.lock_ends else "It never lapses."
-            cause = self.finding(
-                "stale-lock",
-                "critical",
-                **common,
-                summary=f"RedBeat's lock is held by a beat that has sent nothing for {self.age(since)}",
-                details=(f"A beat that is killed keeps the lock, and its successor waits for it. {ends}",),
-                evidence={"lock_ends_in": beat.lock_ends},
-                next_step="Make sure that the old beat is gone and a new one is running.",
-                lasting_fix="Stop beat with SIGTERM, and lower beat_max_loop_interval and redbeat_lock_timeout.",
-                repair=offers.release_beat_lock(beat),
-            )
-            yield cause
-        may_be_local = beat.may_be_local_time and self.now - (beat.last_sent or since) < FURTHEST_ZONE
-        yield self.finding(
-            "scheduler-down",
-            "info" if just_changed and not fatal else "critical",
-            **common,
-            ids=(entry.name for entry in late),
-            summary=f"Celery beat has sent nothing that was due in the last {self.age(since)}",
-            details=non_empty(
-                f"Late: {names}.",
-                f"Its last recorded tick was {self.ago(beat.last_sent)}." if beat.last_sent else None,
-                f"It exits when it reads {listed(fatal)}." if fatal else None,
-                f"A row was saved or beat was started {self.ago(just_changed)}, and ticks are recorded 3m late."
-                if just_changed
-                else None,
-                "The times are read as UTC. If Django has USE_TZ = False, set use_tz and timezone in unjam.toml."
-                if may_be_local
-                else None,
-            ),
-            evidence={"due": since, "last_sent": beat.last_sent},
-            caused_by=cause.id if cause else None,
-            next_step="" if cause else "Start one `celery beat`, or find out why it exited.",
-        )
 
     def flaw(self, entry: Entry) -> Iterator[Finding]:
         if entry.flaw:
@@ -129,7 +51,7 @@ class CeleryRules(Rules[Snapshot]):
             yield self.finding(
                 "schedule-disabled" if is_off else "scheduler-not-armed",
                 "critical",
-                **self.about(entry),
+                **about(entry),
                 since=min(entry.due, self.now) if entry.due else None,
                 summary=f"{entry.name} {'is switched off' if is_off else 'will not fire'}: {entry.problem}",
                 details=(effect,),
@@ -144,7 +66,7 @@ class CeleryRules(Rules[Snapshot]):
             yield self.finding(
                 "no-worker",
                 "critical",
-                **self.about(entry) | {"queue": entry.route[1]},
+                **about(entry) | {"queue": entry.route[1]},
                 summary=f"{entry.name} is sent to no queue",
                 details=("Nothing binds the exchange {} with the key {}, so each tick is lost.".format(*entry.route),),
                 next_step="Name a queue in the row, or start a worker that declares that binding.",
@@ -158,12 +80,14 @@ class CeleryRules(Rules[Snapshot]):
             return
         if not lock.run_error and (entry.task in self.queued or not broker.is_whole):
             return
+        if self.shows_life(lock, entry):
+            return
         is_proved = bool(lock.run_error and self.facts.extra.broker and broker.is_whole)
         severity: Severity = "critical" if lock.run_error or not lock.ends else "warning"
         yield self.finding(
             "stale-lock",
             severity if lock.run_error or broker.workers else "warning",
-            **self.about(entry),
+            **about(entry),
             summary=f"{entry.name} is locked by a run that is over, so its ticks are dropped",
             details=(
                 f"The run that holds the lock has ended: {lock.run_error}"
@@ -174,6 +98,17 @@ class CeleryRules(Rules[Snapshot]):
             evidence={"lock_ends_in": lock.ends},
             repair=offers.release_task_lock(lock, entry, is_proved=is_proved),
         )
+
+    def shows_life(self, lock: Lock, entry: Entry) -> bool:
+        """Whether it may belong to a waiting call of another task, or the schedule succeeds in spite of it."""
+        if any(lock.key.startswith(f"{ONCE}{task}_") or lock.key == f"{ONCE}{task}" for task in self.queued_tasks):
+            return True
+        success = self.application.last_success(entry)
+        return may_be_of_another_task(lock, entry) and success is not None and not is_later(entry.last_sent, success)
+
+    @cached_property
+    def queued_tasks(self) -> set[str]:
+        return {message.task for message in self.application.broker.messages if message.task}
 
     @cached_property
     def queued(self) -> set[str | None]:
@@ -300,4 +235,5 @@ class CeleryRules(Rules[Snapshot]):
 
     def extra_run(self, schedule: Schedule) -> Repair:
         entry = self.application.entries[schedule.key]
-        return offers.extra_run(entry) if schedule.can_run_now else super().extra_run(schedule)
+        spent = self.application.copies.spent_beside(entry)
+        return offers.extra_run(entry, spent) if schedule.can_run_now else super().extra_run(schedule)

@@ -1,10 +1,12 @@
 """Celery beat as a scheduler. SQLAlchemy is imported only once there is a database."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
-from unjam.base.errors import Refused
+from unjam.base.errors import NotNeeded, Refused
 from unjam.model.detail import JobQuery, PastRun
 from unjam.model.facts import Facts
 from unjam.model.repair import Change, Repair, Result
@@ -19,6 +21,9 @@ from unjam.stores import StoreKind
 from unjam.stores.redis.connection import Connection
 from unjam.stores.redis.pipeline import Denied
 
+NEED_A_LAST_LOOK = ("release-lock", "requeue")
+SECONDS_A_LOOK_HOLDS = 5
+
 
 class Celery(Scheduler[dict[StoreKind, Any], Snapshot]):
     rules = CeleryRules
@@ -26,9 +31,12 @@ class Celery(Scheduler[dict[StoreKind, Any], Snapshot]):
     def __init__(self, source: Source, store: dict[StoreKind, Any]) -> None:
         super().__init__(source, store)
         self._memory = Memory()
+        self._context = ScanContext()  # Of the last scan.
+        self._last_look: tuple[float, CeleryRules] | None = None
 
     def read(self, context: ScanContext) -> Facts[Snapshot] | None:
         context.progress("reading Celery")
+        self._context, self._last_look = context, None
         stores = {kind: self.store[kind] for kind in context.answering}
         return Reader(self.source, self._memory, is_watching=context.watching).read(
             stores.get("sql"), stores.get("redis")
@@ -59,8 +67,35 @@ class Celery(Scheduler[dict[StoreKind, Any], Snapshot]):
 
             yield from changes(self._store("sql").database, repair, zone_of(self.source))
         else:
+            if repair.action in NEED_A_LAST_LOOK:
+                repair = self._still_offered(repair)
             with self._redis() as redis:
                 yield from redis_repairs.changes(redis, repair)
+
+    def _still_offered(self, repair: Repair) -> Repair:
+        """Looks for signs of life again, as no single write can. Of several messages, it keeps those that show none."""
+        rules = self._look_again()
+        if repair.action == "requeue":
+            application, (line, messages) = rules.application, repair.target
+            lost = {m.tag for m in application.broker.messages if m.tag and application.is_abandoned(m)}
+            if still_lost := [message for message in messages if message.tag in lost]:
+                return replace(repair, target=(line, still_lost))
+        else:
+            offered = (f.repair for f in rules.own_findings() if f.repair and f.repair.target == repair.target)
+            if any(repair.safety in ("confirm", each.safety) for each in offered):
+                return repair
+        raise NotNeeded("a last look no longer shows that its holder is dead")
+
+    def _look_again(self) -> CeleryRules:
+        """One look serves the repairs that follow each other at once, since the first sets the workers going."""
+        if self._last_look is None or time.monotonic() - self._last_look[0] > SECONDS_A_LOOK_HOLDS:
+            with ExitStack() as stores:
+                for kind in self._context.answering:
+                    stores.enter_context(self.store[kind].opened(watching=self._context.watching))
+                if (facts := self.read(self._context)) is None:
+                    raise NotNeeded("the store no longer holds the application")
+            self._last_look = time.monotonic(), CeleryRules(facts, self.source)
+        return self._last_look[1]
 
     def apply(self, change: Change) -> Result:
         if "keys" not in change.archive:

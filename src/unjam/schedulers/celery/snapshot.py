@@ -10,6 +10,7 @@ from msgspec import field
 
 from unjam.cron import Cadence
 from unjam.model.facts import Fact
+from unjam.settings.source import Source
 
 DEFAULT_QUEUE = "celery"
 LOOP = timedelta(seconds=5)  # Between two looks of django-celery-beat at its tables.
@@ -17,6 +18,7 @@ SYNC_LAG = timedelta(seconds=190)  # It writes last_run_at every 180 s and a loo
 LONGEST_SLEEP = timedelta(seconds=300)  # Of RedBeat, and between two unprompted reloads of django-celery-beat.
 EXTRA_RUN = re.compile(r" \(run-now [0-9a-f]{8}\)$")  # Ends the name of the copy that `run-now` adds.
 
+Arguments = tuple[list[Any], dict[str, Any]]
 Flaw = Literal["arguments", "skipped", "fatal", "unsendable", "future", "unindexed"]
 
 
@@ -42,6 +44,10 @@ class Entry(Fact, frozen=True, kw_only=True):
     def key(self) -> str:
         return (self.prefix or "") + self.name
 
+    def is_late(self, source: Source, now: datetime) -> bool:
+        allowance = source.lag_or(self.lag) + source.grace_for(self.name, self.queue)
+        return self.due is not None and not self.flaw and now - self.due > allowance
+
 
 class Beat(Fact, frozen=True, kw_only=True):
     """The signs of the process that sends the entries with this prefix."""
@@ -53,6 +59,8 @@ class Beat(Fact, frozen=True, kw_only=True):
     may_be_local_time: bool = False
     lock: str | None = None  # RedBeat's token.
     lock_ends: timedelta | None = None
+    lock_renewed: datetime | None = None  # When two looks last showed that its holder is alive.
+    may_be_connected: bool = True  # Unless the server's connections show that no beat has ticked within one sleep.
     lost: tuple[str, ...] = ()  # Names in `beat_schedule` at its last boot that have no entry.
 
 
@@ -114,6 +122,8 @@ class Broker(Fact, frozen=True, kw_only=True):
     workers: list[Worker] | None = None  # None if connections cannot be listed.
     heartbeats: dict[str, int] | None = None  # Each worker's runs in flight. None unless they were listened for.
     worker_names: tuple[str, ...] = ()  # Those of killed workers too.
+    # The oldest subscription. A worker keeps its own when the connection that asks for messages is replaced.
+    listening_since: datetime | None = None
     is_whole: bool = True  # Every message was read.
 
     @property

@@ -2,9 +2,10 @@
 -- ARGV[1] names the step; each says what its KEYS and further ARGV are. Every check comes before the first write.
 local steps = {}
 
--- KEYS: a lock. ARGV: the value that was read.
-function steps.release(value)
+-- KEYS: a lock. ARGV: the value and the time to live that were read.
+function steps.release(value, ttl)
   if redis.call('GET', KEYS[1]) ~= value then return 'the lock has changed hands, or is gone' end
+  if redis.call('PTTL', KEYS[1]) > tonumber(ttl) then return 'its holder has just renewed the lock' end
   redis.call('DEL', KEYS[1])
   return 1
 end
@@ -34,10 +35,17 @@ function steps.unindex(score, is_copy)
   return 1
 end
 
--- KEYS: a new entry, the index. ARGV: its definition, a score.
+-- KEYS: a new entry, the index, then the copies of earlier extra runs, which go if beat is done with them.
+-- ARGV: its definition, a score.
 function steps.add(definition, score)
   redis.call('ZADD', KEYS[2], score, KEYS[1])
   redis.call('HSET', KEYS[1], 'definition', definition)
+  for place = 3, #KEYS do
+    -- A user who may not delete leaves them.
+    if tonumber(redis.call('ZSCORE', KEYS[2], KEYS[place]) or '') == -1 and redis.pcall('DEL', KEYS[place]) == 1 then
+      redis.pcall('ZREM', KEYS[2], KEYS[place])
+    end
+  end
   return 1
 end
 

@@ -171,3 +171,22 @@ def test_a_sleeping_worker_is_woken_but_not_on_tables_of_a_later_release(postgre
         sql(postgres_url, "UPDATE bullmq.migration SET min_client_version = 6")
         assert Repairer(session).apply(finding).outcome == "repaired"
         assert app.read(timeout=10) == 1
+
+
+def test_a_lock_that_is_renewed_between_two_looks_or_before_the_write_keeps_its_job(postgres_url, monkeypatch):
+    def lock_until(ms):
+        sql(postgres_url, "UPDATE bullmq.job SET state = 'active', processed_at_ms = 1000, locked_until_ms = %s", ms)
+
+    def abandoned():
+        return [finding for finding in session.scan().findings if finding.kind == "abandoned-active"]
+
+    stage(postgres_url, "await (await queue('q')).add('charge', {})")
+    later = int(time.time() * 1000) + 600_000
+    with session_on(postgres_url) as session:
+        lock_until(2000)
+        [finding] = abandoned()
+        lock_until(later)
+        assert Repairer(session).apply(finding).outcome == "skipped"
+        lock_until(2000)
+        monkeypatch.setattr("unjam.schedulers.bullmq.postgres.scheduler.sleep", lambda _: lock_until(later))
+        assert abandoned() == []

@@ -186,3 +186,10 @@ def test_extra_run_that_has_started_cannot_be_undone(store):
     store.sql(f"UPDATE {OUTBOX} SET status = 'processing' WHERE task IS NULL")
     assert store.undo(entry).outcome == "refused"
     assert len(store.dump(OUTBOX)) == 2
+
+
+def test_claim_that_ends_between_two_looks_is_no_wedge(store, monkeypatch):
+    store.schedule("import", ago("2h"), status="processing")
+    finish = f"UPDATE {OUTBOX} SET status = NULL, timestamp = ?"
+    monkeypatch.setattr("unjam.schedulers.cap.reader.sleep", lambda _: store.sql(finish, ahead("5m")))
+    assert verdicts(store.scan()) == []

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, and_, or_
 
-from unjam.base.clock import utcnow
+from unjam.base.clock import is_later, utcnow
 from unjam.base.errors import UnjamError
 from unjam.base.handles import handle_of
 from unjam.base.text import excerpt, listed
@@ -24,7 +24,7 @@ from unjam.stores.sql.expressions import NEVER, constant, one_of
 from unjam.stores.sql.tables import Catalog
 from unjam.stores.sql.times import read_moment
 
-SECOND_LOOK_SECONDS = 0.5
+SECOND_LOOK_SECONDS, CLAIM_LOOK_SECONDS = 0.5, 0.1
 MAX_NAMED_ONE_OFFS = 100  # Beyond this the names are those of orders or users, and rows go by their event.
 STACK = re.compile(r"\n\s+at .*", re.DOTALL)
 
@@ -50,7 +50,7 @@ class Reader:
         self.gaps: list[Gap] = []
 
     def read(self, logs: dict[str, RunHistory]) -> OutboxSnapshot:
-        records = self.connection.execute(self.messages.schedules_and_runs()).all()
+        records = self.schedules_and_runs()
         read_at = now_of(self.connection)
         is_complete = len(records) < queries.MAX_ROWS or records[-1].precedence > 1
         if not is_complete:
@@ -82,6 +82,14 @@ class Reader:
             extra_runs=list(map(str, self.connection.scalars(self.messages.extra_runs()))),
             logs=logs,
         )
+
+    def schedules_and_runs(self) -> Sequence[Any]:
+        """Looks twice where a claim is old. With no heartbeat, its only signs of life are its end and a row lock."""
+        records = self.connection.execute(self.messages.schedules_and_runs()).all()
+        if any(r.status is not None and is_later(self.cutoff, read_moment(r.first_due)) for r in records):
+            sleep(CLAIM_LOOK_SECONDS)
+            return self.connection.execute(self.messages.schedules_and_runs()).all()
+        return records
 
     def row_of(self, record: Any, **fields: Any) -> Row | None:
         if (timestamp := read_moment(record.first_due)) is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from time import sleep
 from typing import cast
 
 from msgspec.structs import replace
@@ -32,6 +33,7 @@ from unjam.schedulers.interface import ScanContext, Scheduler
 from unjam.stores.sql.store import SqlStore
 
 ONE_SNAPSHOT = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+SECONDS_BETWEEN_LOOKS = 0.1
 OUTCOMES: dict[str, Outcome] = {"completed": "succeeded", "failed": "failed"}
 
 
@@ -45,7 +47,7 @@ class BullMQOnPostgres(Scheduler[SqlStore, Application]):
         gaps, names, queues = Gaps(), set[QueueName](), list[QueueSnapshot]()
         for schema in schemas:
             try:
-                queues += self.read_schema(schema, context, names, gaps)
+                queues += self.look_at(schema, context, names, gaps)
             except UnjamError as error:
                 if "permission denied" not in str(error):
                     raise
@@ -58,6 +60,14 @@ class BullMQOnPostgres(Scheduler[SqlStore, Application]):
         snapshot = StoreSnapshot(queues[-1].now, Server(), queues, frozenset(names), gaps.all())
         facts = facts_of(Application(snapshot), self.source, PostgresContext)
         return replace(facts, clock_lead=facts.now - self._asked_at)
+
+    def look_at(self, schema: str, context: ScanContext, names: set[QueueName], gaps: Gaps) -> list[QueueSnapshot]:
+        """Looks twice where a run's lock has lapsed, since a worker that was held up may be about to renew it."""
+        queues = self.read_schema(schema, context, names, gaps)
+        if all(run.is_locked for queue in queues for run in queue.running):
+            return queues
+        sleep(SECONDS_BETWEEN_LOOKS)
+        return self.read_schema(schema, context, names, gaps)
 
     def read_schema(self, schema: str, context: ScanContext, names: set[QueueName], gaps: Gaps) -> list[QueueSnapshot]:
         with self.store.reading() as connection:

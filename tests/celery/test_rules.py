@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tests.support.judging import a_source, judged
 from unjam.cron import Cadence
+from unjam.schedulers.celery.connections import hides_a_worker, process_age
 from unjam.schedulers.celery.crontab import cadence_of
 from unjam.schedulers.celery.facts import earlier_tick, facts_of
 from unjam.schedulers.celery.once_keys import spells
@@ -103,9 +104,9 @@ def test_no_worker_is_never_inferred_where_connections_are_hidden():
         pytest.param(taken(600), {"heartbeats": {"w1": 1}, "worker_names": ("w1", "w2")}, False, id="may be running"),
         pytest.param(
             taken(600),
-            {"workers": [Worker(connected=ago(60))], "heartbeats": {"w1": 1}, "listening_since": ago(DAY)},
+            {"workers": [WAITING, Worker(connected=ago(60))], "heartbeats": {"w1": 0, "w2": 0}},
             False,
-            id="its worker has reconnected",
+            id="another worker has joined",
         ),
         pytest.param(taken(600, eta=ago(-60)), {"workers": []}, False, id="not due"),
     ],
@@ -117,7 +118,36 @@ def test_unacknowledged_message(message, fields, is_abandoned):
 
 def test_several_messages_of_one_task_with_an_idle_worker_may_wait_for_a_rate_limit():
     messages = [taken(600), replace(taken(590), id="b", tag="u")]
-    assert alarms(entry(), broker=broker(messages, [WAITING], heartbeats={"w1": 0}, worker_names=("w1", "w2"))) == []
+    held = broker(messages, [WAITING], heartbeats={"w1": 0}, worker_names=("w1", "w2"))
+    assert alarms(entry(), broker=held) == []
+    [gap] = facts_of(Snapshot(now=NOW, broker=held), a_source(), [], []).not_checked
+    assert "rate limit, or their worker is gone" in gap.sentence
+
+
+@pytest.mark.parametrize(
+    ("subscriptions", "age"), [([], 10), ([12, 11], 12), ([9000, 11], 11), ([900, 900], 900)],
+    ids=["no subscription", "just booted", "beside Flower", "its connection was replaced"],
+)  # fmt: skip
+def test_worker_is_as_old_as_its_subscription(subscriptions, age):
+    assert process_age({"age": "10"}, [{"age": str(each)} for each in subscriptions]) == age
+
+
+@pytest.mark.parametrize(
+    ("asking", "subscriptions", "is_hidden"),
+    [([], [900], False), ([], [900, 899], True), ([10], [900, 899], False), ([10], [11, 10, 900, 899], True)],
+    ids=["a monitor", "a full worker", "it has reconnected", "beside a new one"],
+)
+def test_worker_without_a_connection_that_asks_is_known_by_its_subscriptions(asking, subscriptions, is_hidden):
+    def clients(ages):
+        return [{"id": str(age), "addr": f"10.0.0.7:{age}", "age": str(age)} for age in ages]
+
+    assert hides_a_worker(clients(asking), clients(subscriptions)) == is_hidden
+
+
+def test_once_lock_is_not_excused_by_a_call_that_could_not_take_it():
+    locks, delayed = [Lock(key="qo_shop.sync_all", value="v", entry="sync_all")], taken(1, eta=ago(-60))
+    found = alarms(entry(name="sync_all"), locks=locks, broker=broker([delayed], [WAITING], heartbeats={"w": 0}))
+    assert found == [("stale-lock", "sync_all")]
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,8 @@ QUOTED = {
     "Node's inspect": lambda name, secret: f"{{ user: 'shop', {name}: {secret!r}, port: 5432 }}",
     "Node's Map": lambda name, secret: f"Map(1) {{ {name!r} => {secret!r} }}",
     "an assignment": lambda name, secret: f"{name} = {json.dumps(secret)}",
+    "a name and a value": lambda name, secret: json.dumps([{"name": name, "value": secret}]),
+    "an annotation": lambda name, secret: f"{name}: str = {secret!r}",
     "a query": lambda name, secret: f"GET https://api.example.com/v1?{urlencode({'a': 1, name: secret, 'b': 2})}",
     "a form": lambda name, secret: urlencode({"grant_type": "refresh", name: secret}),
     "a login": lambda _, secret: f"amqps://shop:{quote(secret, safe='')}@broker:5671/shop",
@@ -58,6 +60,17 @@ BARE = (
     "https://maps.example.com/route?key={secret}&from=a", "https://a.blob.example.com/b?sv=2024&sig={secret}%3D",
     "/callback?code={secret}", "AccountName=shop;AccountKey={secret}==;EndpointSuffix=example.com",
     "jdbc:sqlserver://db;user=shop;password={secret};encrypt=true", "redirect=%2Fa%3F{name}%3D{secret}%26b%3D1",
+    "user%5B{name}%5D={secret}&a=1", "{{\\u0022{name}\\u0022:\\u0022{secret}\\u0022}}", "{name} -> {secret}",
+    "Authorization: Custom {secret}",
+    "{name}:\n  {secret}", "{{ {name}: \x1b[32m'a {secret}'\x1b[39m }}",
+    "&#34;{name}&#34;:&#34;{secret}&#34;", '<ns:{name} Type="a">{secret}</ns:{name}>', "\x1b[36m{name}\x1b[0m={secret}",
+    "<{name}><![CDATA[{secret}]]></{name}>", '<add key="{name}" value="{secret}"/>', "Password=a {secret};Server=db",
+    "{{Authorization=SharedKey shop:{secret}}}", "Cookie=lang=en; remember-me={secret}", "password=a|b={secret}",
+    "https://a.example/?passkey={secret}", "unexpected password={secret}", "Key (token, id)=({secret}, 5) exists",
+    "on field 'password': rejected value [{secret}]; codes", "[parameters: ('shop', '{secret}')]",
+    "Command 'mysqldump -u shop -p{secret} shop' failed", "['redis-cli', '-a', '{secret}']",
+    "Invalid header value b'{secret}'", "command: {{ name: 'auth', args: [ 'default', '{secret}' ] }}",
+    "Invalid API key {secret}0123456789abcdef=", "InvalidToken: {secret}0123456789abcdef=",
 )  # fmt: skip
 WRAPPINGS = (
     lambda text: text,
@@ -138,6 +151,10 @@ token_type=bearer expires_in=3600 status_code=401
 password: must be at least 8 characters
 Bearer token is missing
 Basic authentication is disabled
+Error during authorization: upstream returned 503 for /login
+Could not get the access token: AADSTS7000215: Invalid client secret provided
+Unrecognized token 'foo': was expecting a JSON String
+AssertionError in issue_key=SHOP-12
 exit code=137 on https://ci.example.com/jobs/7?page=2
 """
 
@@ -153,6 +170,11 @@ def test_own_wording_stays_as_it_is_when_it_is_read_back_from_the_state(tmp_path
     sentences = {text for finding in findings for text in (*finding.details, finding.advice)}
     assert len(sentences) > 300
     assert [text for text in sentences if without_secrets(text) != text] == []
+
+
+def test_names_of_jobs_beside_an_error_stay():
+    late = "Late: password:reset, auth:SyncUsers, token:refresh-expired-sessions."
+    assert without_secrets(f"{late} Error: token=x", has_names=True) == f"{late} Error: token=***"
 
 
 def test_long_error_is_never_cut_inside_a_login():

@@ -8,12 +8,15 @@ from typing import Literal
 Sort = Literal["password", "token", "key", "option"]
 
 # Every name below has one of these in it, so a text without any needs no closer look.
-STEMS = "pass|pw|pin|otp|cv[cv]|secret|cred|token|auth|bearer|jwt|cookie|sess|sid|sig|hmac|key|code=|appid=|identified"
+STEMS = (
+    "pass|pw|pin|otp|cv[cv]|secret|cred|token|auth|bearer|jwt|cookie|sess|sid|sig|hmac|key|code=|appid=|identified|psk"
+    "|client.?assertion"
+)
 WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-PASSWORD = re.compile(r"\w*(?:pass(?:word|wd|wort|phrase|code)|pwd|secret)s?|(?:db|require|store|key|smtp)?pass|pw")
+PASSWORD = re.compile(r"\w*(?:pass(?:word|wd|wort|phrase|code)|pwd|secret)s?|(?!bypass|compass)\w*(?:pass|pw)|psk")
 TOKEN = re.compile(
     r"\w*(?:token|authorization|cookies?|credentials?|sessionid|sessid)"
-    r"|\w*(?:api|access|account|secret|private|auth|app|master|license|signing)keys?"
+    r"|\w*(?:api|access|account|secret|private|auth|app|master|license|signing|encryption|consumer|ssh)keys?"
     r"|(?:master|o|basic)?auth|authentication|creds|bearer|jwt|hmac|pin|t?otp|cv[cv]|sig|signature|sid"
 )
 OPTIONS = frozenset(("code", "appid", "session"))
@@ -23,13 +26,13 @@ ABOUT_ONE = frozenset(
     type kind name names file path dir url uri endpoint host port server service provider method mode scheme source
     algorithm version format prefix pattern policy field column count length len size limit usage used status state
     enabled expiry expires expiration ttl timeout at in date time user username arn id ids index check job
-    queue""".split()  # noqa: SIM905
+    queue store manager decoder encoder filter handler factory repository""".split()  # noqa: SIM905
 )
 # `cache_key` and `NoSuchKey` find a record, and open nothing.
 RECORD_KEYS = frozenset(
     """cache primary foreign unique duplicate composite partition sort range hash row routing idempotency dedup
     deduplication object s file bucket redis job queue lock parent message group translation config public such
-    missing unknown""".split()  # noqa: SIM905
+    issue project missing unknown""".split()  # noqa: SIM905
 )
 FAULTS = frozenset(("invalid", "bad", "expired", "missing", "no", "wrong", "incorrect", "unknown", "unexpected"))
 
@@ -43,7 +46,13 @@ def sort_of(name: str) -> Sort | None:
     words, own = words_of(name), words_of(name.rstrip(".").rpartition(".")[2])
     if not own:
         return None
-    if own[-2:] in (["session", "id"], ["secret", "id"], ["access", "tokens"], ["api", "keys"]):
+    if own[-2:] in (
+        ["session", "id"],
+        ["secret", "id"],
+        ["client", "assertion"],
+        ["access", "tokens"],
+        ["api", "keys"],
+    ):
         return "token"
     if own[-1] in ABOUT_ONE:
         return None

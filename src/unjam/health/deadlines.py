@@ -230,6 +230,8 @@ def what_the_store_shows(schedule: Schedule, holder: ActiveRun | None, rules: Ru
         yield f"The next attempt is {rules.ago(max(schedule.retry_at, rules.now))}."
     if schedule.extra_runs:
         yield "An extra run is queued, and has yet to start."
+    elif is_later(ordered := rules.facts.extra_run_orders.get(schedule.key), last_proof(schedule)) and ordered:
+        yield f"An extra run was ordered {rules.ago(ordered)}, and shows no success. `unjam run-now` queues another."
     if holder:
         who = "its own earlier run" if holder.schedule == schedule.key else holder.job
         yield f"Its tick waits behind {who}, which has been running for {rules.age(holder.started)}."

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -93,10 +94,8 @@ def masked_facts(facts: Facts[Any]) -> Facts[Any]:
 
 def masked_findings(part: Part) -> Part:
     """The same for what its own rules quote."""
-    findings = [
-        replace(each, details=without_secrets_in(each.details), evidence=without_secrets_in(each.evidence))
-        for each in part.findings
-    ]
+    mask = partial(without_secrets_in, has_names=True)
+    findings = [replace(each, details=mask(each.details), evidence=mask(each.evidence)) for each in part.findings]
     return replace(part, findings=findings)
 
 

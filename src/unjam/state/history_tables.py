@@ -126,4 +126,7 @@ def decoded(record: str, shape: type[T]) -> T:
 
 
 def with_quotes_masked(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | {name: without_secrets_in(fields[name]) for name in QUOTING_FIELDS & fields.keys()}
+    return fields | {
+        name: without_secrets_in(fields[name], has_names=name != "last_error")
+        for name in QUOTING_FIELDS & fields.keys()
+    }

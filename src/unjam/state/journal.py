@@ -169,7 +169,7 @@ class Journal:
         query = select(*(entries.c[name] for name in ENTRY_FIELDS)).where(*conditions).order_by(entries.c.id.desc())
         with transaction(self.engine) as connection:
             rows = connection.execute(query.limit(limit)).mappings()
-            return [Entry(**{**row, "detail": without_secrets(row["detail"])}) for row in rows]
+            return [Entry(**{**row, "detail": without_secrets(row["detail"], has_names=True)}) for row in rows]
 
 
 def decoded(archive: Any) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from unjam.base.clock import earliest, from_ms
+from unjam.base.clock import from_ms
 from unjam.schedulers.celery import BINDING
+from unjam.schedulers.celery.connections import hides_a_worker, process_age, subscribers_in
 from unjam.schedulers.celery.keys import as_object, clients_of, each, json_object, json_of, one
 from unjam.schedulers.celery.routes import Route, priority_endings, queue_of, routes_in, routing_key_of, separators_in
 from unjam.schedulers.celery.snapshot import DEFAULT_QUEUE, Broker, Line, Lock, Message, Worker, digest
@@ -76,9 +77,8 @@ class BrokerReader:
     def __init__(self, redis: Connection, store: RedisStore, first_seen: dict[str, datetime]) -> None:
         self.redis, self.store, self.first_seen = redis, store, first_seen
         self.bytes_read = 0
-        self.is_whole, self.is_deaf = True, False
+        self.is_whole, self.is_deaf, self.hides_a_worker = True, False, False
         self.waiting: set[str] = set()  # The connections that were seen to wait for work.
-        self.listening_since: datetime | None = None
 
     def now(self) -> datetime:
         return from_ms(self.store.server.now())
@@ -138,7 +138,7 @@ class BrokerReader:
             workers=workers,
             heartbeats=heard,
             worker_names=tuple(text(box).removesuffix(".celery.pidbox") for box in sorted(boxes) if b"@" in box),
-            listening_since=self.listening_since,
+            hides_a_worker=self.hides_a_worker,
             is_whole=self.is_whole,
         ), locks
 
@@ -165,14 +165,14 @@ class BrokerReader:
         if self.store.server.clients is None:
             return None
         clients, now, workers = clients_of(self.redis), self.now(), []
-        for client in clients:
-            if int(client.get("psub", 0)):
-                self.listening_since = earliest(self.listening_since, now - timedelta(seconds=int(client["age"])))
-            if client.get("cmd") == "brpop":
-                if "b" in client["flags"]:
-                    self.waiting.add(client["id"])
-                connected, asked = (now - timedelta(seconds=int(client[name])) for name in ("age", "idle"))
-                workers.append(Worker(connected=connected, full_since=None if client["id"] in self.waiting else asked))
+        asking, subscribers = [client for client in clients if client.get("cmd") == "brpop"], subscribers_in(clients)
+        self.hides_a_worker = hides_a_worker(asking, subscribers)
+        for client in asking:
+            if "b" in client["flags"]:
+                self.waiting.add(client["id"])
+            ages = process_age(client, subscribers), int(client["idle"])
+            connected, asked = (now - timedelta(seconds=age) for age in ages)
+            workers.append(Worker(connected=connected, full_since=None if client["id"] in self.waiting else asked))
         return workers
 
     def _line(

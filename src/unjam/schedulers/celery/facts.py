@@ -121,20 +121,24 @@ class Application:
             yield DueWork(id=same[0].id, job=job, schedule=key_of(entry), since=since, count=len(same))
 
     def is_abandoned(self, message: Message) -> bool:
-        """Whether no worker that is connected can be the one that took it."""
-        broker, taken = self.broker, message.since + timedelta(seconds=1)
+        """Whether its worker has gone. An idle one may hold a message back for a rate limit, but hardly a lone tick."""
+        broker = self.broker
         if not broker.sees_every_worker:
             return False
-        is_newer = [worker.connected > taken for worker in broker.workers or ()]
-        if all(is_newer):
-            return broker.is_idle or not is_later(taken, broker.listening_since or taken)
-        has_one_gone = any(is_newer) or not set(broker.worker_names) <= set(broker.heartbeats or ())
-        return broker.is_idle and has_one_gone and not self.may_wait_for_a_rate_limit(message)
+        is_lone_tick = self.held_of_task[message.task] == len(self.by_task.get(message.task or "", ())) == 1
+        is_likely = broker.is_idle and broker.has_lost_a_worker and is_lone_tick and bool(self.entry_of(message))
+        return is_likely or all(worker.is_newer_than(message) for worker in broker.workers or ())
 
-    def may_wait_for_a_rate_limit(self, message: Message) -> bool:
-        """An idle worker holds such messages back. It is unlikely only for the lone tick of a task's one schedule."""
-        is_lone = self.held_of_task[message.task] == 1 and len(self.by_task.get(message.task or "", ())) == 1
-        return not (is_lone and self.entry_of(message))
+    def in_doubt(self) -> Iterator[Message]:
+        """The old messages that wait for a rate limit or have lost their worker, where nothing tells which."""
+        broker = self.broker
+        for message in broker.messages if broker.is_idle else ():
+            is_old = self.now - max(message.since, message.eta or message.since) > self.source.grace_for(
+                job_of(message)
+            )
+            has_changed = broker.has_lost_a_worker or any(w.is_newer_than(message) for w in broker.workers or ())
+            if message.tag and is_old and has_changed and not self.is_abandoned(message):
+                yield message
 
     @cached_property
     def held_of_task(self) -> Counter[str | None]:
@@ -274,6 +278,12 @@ def facts_of(snapshot: Snapshot, source: Source, checked: list[str], gaps: list[
     queues |= {key: queue for key, (queue, _) in application.queues.items()}
     if untimed := [e.name for e in entries if e.is_on and not (e.flaw or e.due)]:
         gaps = [*gaps, Gap(f"The due times of {listed(untimed, 5)}: solar and rrule schedules are not worked out.")]
+    if held := sorted(set(map(job_of, application.in_doubt()))):
+        sentence = (
+            f"Messages of {listed(held, 5)} were taken and do not run: they wait for a rate limit, or their worker "
+            "is gone. `celery inspect reserved` lists those that a worker holds."
+        )
+        gaps = [*gaps, Gap(sentence, hides_kinds=("abandoned-active",))]
     lost = [(beat.prefix or "", name) for beat in snapshot.beats for name in beat.lost]
     return Facts(
         now=snapshot.now,

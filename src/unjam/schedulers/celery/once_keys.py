@@ -47,6 +47,11 @@ def as_written(value: Any) -> Any:
     return list(map(as_written, value)) if isinstance(value, list) else value
 
 
+def may_be_of(lock: Lock, task: str) -> bool:
+    """Whether some call of that task would take it."""
+    return re.fullmatch(rf"(?s){re.escape(ONCE + task)}(?:_{ANY_NAME}-.*)?", lock.key) is not None
+
+
 def may_be_of_another_task(lock: Lock, entry: Entry) -> bool:
     """`qo_sync_user_id-7` is the lock of `sync(user_id=7)`, and of `sync_user(id=7)`."""
     return lock.key.startswith(ONCE) and "_" in lock.key[len(f"{ONCE}{entry.task}_") :].partition("-")[0]

@@ -14,7 +14,7 @@ from unjam.model.report import Finding, Severity
 from unjam.schedulers.celery import offers
 from unjam.schedulers.celery.facts import FULL_WORKER, Application
 from unjam.schedulers.celery.lateness import about, lateness
-from unjam.schedulers.celery.once_keys import ONCE, may_be_of_another_task
+from unjam.schedulers.celery.once_keys import may_be_of, may_be_of_another_task
 from unjam.schedulers.celery.snapshot import Entry, Flaw, Lock, Snapshot
 
 # What beat does about it, and what to do.
@@ -101,7 +101,7 @@ class CeleryRules(Rules[Snapshot]):
 
     def shows_life(self, lock: Lock, entry: Entry) -> bool:
         """Whether it may belong to a waiting call of another task, or the schedule succeeds in spite of it."""
-        if any(lock.key.startswith(f"{ONCE}{task}_") or lock.key == f"{ONCE}{task}" for task in self.queued_tasks):
+        if any(may_be_of(lock, task) for task in self.queued_tasks):
             return True
         success = self.application.last_success(entry)
         return may_be_of_another_task(lock, entry) and success is not None and not is_later(entry.last_sent, success)

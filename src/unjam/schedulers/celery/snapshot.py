@@ -101,8 +101,11 @@ class Line(Fact, frozen=True, kw_only=True):
 class Worker(Fact, frozen=True, kw_only=True):
     """A connection that asks for messages."""
 
-    connected: datetime
+    connected: datetime  # The earliest that its process can have.
     full_since: datetime | None = None  # None if it was seen to wait for work.
+
+    def is_newer_than(self, message: Message) -> bool:
+        return self.connected - timedelta(seconds=1) > message.since
 
 
 class Lock(Fact, frozen=True, kw_only=True):
@@ -122,21 +125,25 @@ class Broker(Fact, frozen=True, kw_only=True):
     workers: list[Worker] | None = None  # None if connections cannot be listed.
     heartbeats: dict[str, int] | None = None  # Each worker's runs in flight. None unless they were listened for.
     worker_names: tuple[str, ...] = ()  # Those of killed workers too.
-    # The oldest subscription. A worker keeps its own when the connection that asks for messages is replaced.
-    listening_since: datetime | None = None
+    hides_a_worker: bool = False  # One is subscribed, and is not among the `workers`.
     is_whole: bool = True  # Every message was read.
 
     @property
     def sees_every_worker(self) -> bool:
         """A server's `timeout` closes the connection of a worker that is full for long."""
-        return self.workers is not None and len(self.heartbeats or ()) <= len(self.workers)
+        return self.workers is not None and not self.hides_a_worker and len(self.heartbeats or ()) <= len(self.workers)
+
+    @property
+    def has_lost_a_worker(self) -> bool:
+        """At any time: a worker that is killed leaves its name in the broker."""
+        return not set(self.worker_names) <= set(self.heartbeats or ())
 
     @property
     def is_idle(self) -> bool:
         """Whether it is proved that no task runs."""
         if self.workers is None or self.heartbeats is None or any(worker.full_since for worker in self.workers):
             return False
-        return len(self.heartbeats) >= len(self.workers) and not any(self.heartbeats.values())
+        return len(self.heartbeats) >= len(self.workers) + self.hides_a_worker and not any(self.heartbeats.values())
 
 
 class Snapshot(Fact, frozen=True, kw_only=True):

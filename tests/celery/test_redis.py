@@ -133,6 +133,12 @@ def test_sign_of_life_after_the_scan_stops_the_write(fault, sign_of_life, redis_
     )
 
 
+def test_fix_names_the_source_whose_beat_it_has_released(redis_server, unjam):
+    leave_beat_lock(redis_server.client)
+    said = unjam.in_process("fix", redis_server.url, "--apply", "--also", "stale-lock").stdout
+    assert f"127.0.0.1:{redis_server.port}: A beat that waits" in said
+
+
 def test_lock_that_was_renewed_between_two_rounds_is_a_live_beats(redis_server, session):
     leave_beat_lock(redis_server.client)
     assert session.scan().findings[0].kind == "stale-lock"

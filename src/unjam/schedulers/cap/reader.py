@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, and_, or_
 
-from unjam.base.clock import is_later, utcnow
+from unjam.base.clock import utcnow
 from unjam.base.errors import UnjamError
 from unjam.base.handles import handle_of
 from unjam.base.text import excerpt, listed
@@ -50,13 +50,14 @@ class Reader:
         self.gaps: list[Gap] = []
 
     def read(self, logs: dict[str, RunHistory]) -> OutboxSnapshot:
-        records = self.schedules_and_runs()
-        read_at = now_of(self.connection)
+        records = self.connection.execute(self.messages.schedules_and_runs()).all()
         is_complete = len(records) < queries.MAX_ROWS or records[-1].precedence > 1
         if not is_complete:
             sentence = f"Only {queries.MAX_ROWS:,} of the outbox's schedules and rows in flight are judged."
             self.gaps.append(Gap(sentence, hides_schedules=True, hides_kinds=("outbox-wedge", "duplicate-scheduler")))
         rows = {row.id: row for record in records if (row := self.with_envelope(record))}
+        rows |= {row.id: row for row in self.claims_read_again(list(rows.values()))}
+        read_at = now_of(self.connection)
         troubled = self.connection.scalars(self.messages.oldest(self.is_troubled)).all()
         is_complete &= not self.undated  # So far, only of schedules and claimed rows.
         rows |= {row.id: row for row in self.by_id([id for id in troubled if id not in rows])}
@@ -83,13 +84,12 @@ class Reader:
             logs=logs,
         )
 
-    def schedules_and_runs(self) -> Sequence[Any]:
-        """Looks twice where a claim is old. With no heartbeat, its only signs of life are its end and a row lock."""
-        records = self.connection.execute(self.messages.schedules_and_runs()).all()
-        if any(r.status is not None and is_later(self.cutoff, read_moment(r.first_due)) for r in records):
+    def claims_read_again(self, rows: Sequence[Row]) -> Iterator[Row]:
+        """A second look at schedules with an old claim, which may be just ending. `moved_on` does that for messages."""
+        if old := {row.id for row in rows if row.is_schedule and row.is_claimed and row.due < self.cutoff}:
             sleep(CLAIM_LOOK_SECONDS)
-            return self.connection.execute(self.messages.schedules_and_runs()).all()
-        return records
+            records = self.connection.execute(self.messages.schedules_and_runs()).all()
+            yield from filter(None, (self.with_envelope(record) for record in records if str(record.id) in old))
 
     def row_of(self, record: Any, **fields: Any) -> Row | None:
         if (timestamp := read_moment(record.first_due)) is None:

@@ -76,7 +76,7 @@ def without_secrets_in(value: Any, *, has_names: bool = False) -> Any:
 
 
 def mask_urls(text: str) -> str:
-    """Masks the passwords of URLs alone, for unjam's own sentences about what a user has typed."""
+    """Masks the logins and secret options of URLs, and nothing else."""
 
     def login(found: re.Match[str]) -> str:
         scheme, user, password = found.groups()

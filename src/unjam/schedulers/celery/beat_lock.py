@@ -8,11 +8,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from unjam.base.clock import MILLISECOND, from_ms
-from unjam.schedulers.celery.keys import PAGE, clients_of, each, json_object
+from unjam.schedulers.celery.keys import PAGE, each, json_object
 from unjam.schedulers.celery.redbeat import LOCK
 from unjam.schedulers.celery.snapshot import LONGEST_SLEEP, LOOP, Beat, Entry
 from unjam.stores.redis.connection import Connection, raw
-from unjam.stores.redis.server import ServerInfo
+from unjam.stores.redis.server import Client, ServerInfo
 
 PAUSE = 0.25
 LONGEST_WATCH = LOOP + timedelta(seconds=1.5)  # A beat that sleeps for longer is seen to wake only by a watcher.
@@ -51,7 +51,9 @@ class LockWatch:
             if look.token is None or look.at - first.at >= LONGEST_WATCH:
                 break
             time.sleep(PAUSE)
-        may_be_connected = server.clients is None or any(map(may_be_a_beat, clients_of(redis)))
+        may_be_connected = server.clients is None or any(
+            may_be_a_beat(c) for c in server.clients if c.database == redis.database
+        )
         return replace(beat, lock_renewed=self.renewed, may_be_connected=may_be_connected)
 
 
@@ -63,7 +65,7 @@ def look_at(lock: bytes, entries: Sequence[str], redis: Connection, server: Serv
     return Look(now, token, now + ttl * MILLISECOND if ttl > 0 else None, counts)
 
 
-def may_be_a_beat(client: dict[str, str]) -> bool:
+def may_be_a_beat(client: Client) -> bool:
     """A beat's last command before it sleeps ends a transaction. One that waits for the lock has only tried SET."""
-    is_ticking = client.get("cmd") in ("exec", "evalsha", "multi", "hget", "zrangebyscore")
-    return is_ticking and timedelta(seconds=int(client["idle"])) <= LONGEST_SLEEP + LOOP
+    is_ticking = client.command in ("exec", "evalsha", "multi", "hget", "zrangebyscore")
+    return is_ticking and timedelta(seconds=client.idle_seconds) <= LONGEST_SLEEP + LOOP

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from unjam.base.clock import from_ms
 from unjam.schedulers.celery import BINDING
-from unjam.schedulers.celery.connections import hides_a_worker, process_age, subscribers_in
-from unjam.schedulers.celery.keys import as_object, clients_of, each, json_object, json_of, one
+from unjam.schedulers.celery.connections import clients_of, hides_a_worker, process_age, subscribers_in
+from unjam.schedulers.celery.keys import as_object, each, json_object, json_of, one
 from unjam.schedulers.celery.routes import Route, priority_endings, queue_of, routes_in, routing_key_of, separators_in
 from unjam.schedulers.celery.snapshot import DEFAULT_QUEUE, Broker, Line, Lock, Message, Worker, digest
 from unjam.stores.redis.connection import Connection, raw, text
@@ -105,7 +105,7 @@ class BrokerReader:
         lines |= {(key.partition(marker)[0], route.queue) for key in routes for route in routes[key]}
         heads = self._heads([prefix + name + priority for prefix, name in lines for priority in priorities])
         started = self.now()
-        is_holding = any(started - max(m.since, m.eta or m.since) > grace for m in self._unacked(prefixes, bindings))
+        is_holding = any(started - m.ready_since > grace for m in self._unacked(prefixes, bindings))
 
         still = dict(heads)
 

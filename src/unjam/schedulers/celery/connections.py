@@ -7,9 +7,19 @@ with which a worker that is full asks for messages.
 from collections.abc import Sequence
 from itertools import pairwise
 
+from unjam.stores.redis.connection import Connection, text
+from unjam.stores.redis.server import client_fields
+
 Client = dict[str, str]  # A line of CLIENT LIST.
 
 BOOT_SECONDS = 4
+
+
+def clients_of(redis: Connection) -> list[Client]:
+    """Those that are connected to its database just now."""
+    (listing,) = redis.call(("CLIENT", "LIST"))
+    clients = map(client_fields, text(listing).splitlines())
+    return [client for client in clients if client.get("db") == str(redis.database)]
 
 
 def subscribers_in(clients: Sequence[Client]) -> list[Client]:

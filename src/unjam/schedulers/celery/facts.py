@@ -116,7 +116,7 @@ class Application:
         """`messages` wait in it."""
         due = (message for message in messages if not is_later(message.eta, self.now))
         for (entry, job), same in grouped(due, lambda m: (e := self.entry_of(m), e.name if e else job_of(m))).items():
-            seen = min(latest(message.since, message.eta) or message.since for message in same)
+            seen = min(message.ready_since for message in same)
             since = earliest(seen, self.first_sent(entry, same) if entry else None) or seen
             yield DueWork(id=same[0].id, job=job, schedule=key_of(entry), since=since, count=len(same))
 
@@ -133,9 +133,7 @@ class Application:
         """The old messages that wait for a rate limit or have lost their worker, where nothing tells which."""
         broker = self.broker
         for message in broker.messages if broker.is_idle else ():
-            is_old = self.now - max(message.since, message.eta or message.since) > self.source.grace_for(
-                job_of(message)
-            )
+            is_old = self.now - message.ready_since > self.source.grace_for(job_of(message))
             has_changed = broker.has_lost_a_worker or any(w.is_newer_than(message) for w in broker.workers or ())
             if message.tag and is_old and has_changed and not self.is_abandoned(message):
                 yield message
@@ -173,7 +171,7 @@ class Application:
                     job=entry.name if entry else job_of(message),
                     schedule=key_of(entry),
                     queue=line.key,
-                    started=latest(message.since, message.eta) or message.since,
+                    started=message.ready_since,
                     is_start_exact=False,
                     owner="dead" if is_lost else "unknown",
                 )

@@ -1,11 +1,11 @@
-"""Reading many Redis keys that hold JSON, and who is connected."""
+"""Reading many Redis keys that hold JSON."""
 
 import json
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from unjam.stores.redis.connection import Connection, text
+from unjam.stores.redis.connection import Connection
 from unjam.stores.redis.pipeline import Command, ErrorReply
 
 PAGE = 500
@@ -23,15 +23,6 @@ def each(redis: Connection, commands: Iterable[Command]) -> Iterator[Any]:
 
 def one(redis: Connection, *command: Any) -> Any:
     return next(each(redis, [command]))
-
-
-def clients_of(redis: Connection) -> list[dict[str, str]]:
-    """The connections to its database, as CLIENT LIST has them."""
-    (listing,) = redis.call(("CLIENT", "LIST"))
-    clients = (
-        dict(word.split("=", 1) for word in line.split(" ") if "=" in word) for line in text(listing).splitlines()
-    )
-    return [client for client in clients if client.get("db") == str(redis.database)]
 
 
 def json_of(stored: bytes | str | None) -> Any:

@@ -11,7 +11,7 @@ from unjam.model.repair import Change, Result
 from unjam.schedulers.celery import RESULTS, TASKS
 from unjam.schedulers.celery.reload import prompt_reload
 from unjam.schedulers.celery.snapshot import LOOP
-from unjam.stores.sql.database import Database, now_of
+from unjam.stores.sql.database import Database, has_row, now_of
 from unjam.stores.sql.expressions import Expression, one_of, raw
 from unjam.stores.sql.tables import Catalog, Table
 from unjam.stores.sql.times import written_like
@@ -74,14 +74,18 @@ class Copy(msgspec.Struct, frozen=True):
             never = raw(written_like(sample, now_of(connection) + NEVER))
             connection.execute(update(tasks.clause).where(waits).values({tasks["start_time"]: never}))
             prompt_reload(connection, catalog)
-        while time.monotonic() < deadline and has_row(database, waits):
+        while time.monotonic() < deadline:
+            with database.reading() as connection:
+                if not has_row(connection, waits):
+                    break
             time.sleep(PAUSE)
         with database.writing() as connection:
-            is_removed = remove(connection, Catalog(connection, self.schema), tasks, waits)
+            catalog = Catalog(connection, self.schema)
+            is_removed = remove(connection, catalog, tasks, waits)
             # Otherwise it is left as beat leaves a one-off row that it has sent.
             switch_off = {tasks["start_time"]: None, tasks["enabled"]: raw(False)}
             connection.execute(update(tasks.clause).where(own).values(switch_off))
-            prompt_reload(connection, Catalog(connection, self.schema))
+            prompt_reload(connection, catalog)
         return Result((self.name,)) if is_removed else Result(skipped={self.name: SENT})
 
 
@@ -92,11 +96,6 @@ def is_unsent(catalog: Catalog, tasks: Table) -> Expression:
     if results is None or "periodic_task_name" not in results:
         return unrecorded
     return unrecorded & ~exists().where(results["periodic_task_name"] == tasks["name"]).correlate(tasks.clause)
-
-
-def has_row(database: Database, condition: Expression) -> bool:
-    with database.reading() as connection:
-        return bool(connection.scalar(select(exists().where(condition))))
 
 
 def add_clock(connection: Connection, catalog: Catalog, sample: object) -> object:

@@ -76,9 +76,9 @@ class CeleryRules(Rules[Snapshot]):
         """A live run and a dead one leave the same lock. Only a result or idle workers tell them apart."""
         broker = self.application.broker
         lapses_in_time = lock.ends and is_later(entry.due, self.now + lock.ends)
-        if lapses_in_time or lock.value in self.queued or not (lock.run_error or broker.is_idle):
+        if lapses_in_time or lock.value in self.queued_ids or not (lock.run_error or broker.is_idle):
             return
-        if not lock.run_error and (entry.task in self.queued or not broker.is_whole):
+        if not lock.run_error and (entry.task in self.queued_tasks or not broker.is_whole):
             return
         if self.shows_life(lock, entry):
             return
@@ -111,9 +111,8 @@ class CeleryRules(Rules[Snapshot]):
         return {message.task for message in self.application.broker.messages if message.task}
 
     @cached_property
-    def queued(self) -> set[str | None]:
-        """The ids and the tasks of all messages."""
-        return {word for message in self.application.broker.messages for word in (message.id, message.task)}
+    def queued_ids(self) -> set[str]:
+        return {message.id for message in self.application.broker.messages}
 
     def review(self, findings: list[Finding]) -> list[Finding]:
         locks = {f.job_key: f.id for f in findings if f.kind == "stale-lock" and f.job_key}

@@ -88,6 +88,11 @@ class Message(Fact, frozen=True, kw_only=True):
     tag: str | None = None  # Its field in `unacked`, once a worker has taken it.
     is_moving: bool = False  # Its list was seen to move.
 
+    @property
+    def ready_since(self) -> datetime:
+        """Its `since`, or its `eta` if that is later."""
+        return max(self.since, self.eta or self.since)
+
 
 class Line(Fact, frozen=True, kw_only=True):
     """A queue: its lists of all priorities together."""

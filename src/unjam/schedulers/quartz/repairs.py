@@ -14,6 +14,7 @@ from unjam.model.repair import Change, Repair
 from unjam.schedulers.quartz.reader import stored
 from unjam.schedulers.quartz.snapshot import EXTRA_RUN, KNOWN_TYPES, Location, Name
 from unjam.schedulers.quartz.tables import JOB, TRIGGER, Tables
+from unjam.stores.sql.database import has_row
 from unjam.stores.sql.expressions import Expression, constant, raw
 
 ROWS_AT_ONCE = 20  # Nothing fires while the lock is held.
@@ -48,10 +49,6 @@ class Write(msgspec.Struct, tag=True, dict=True):
         """A serial job's trigger must be BLOCKED while the job runs, or it would start a second run."""
         is_running = exists().where(self.tables.same(self.tables.fired, JOB)).correlate(self.tables.triggers)
         return case((is_running, constant("BLOCKED")), else_=constant("WAITING")) if is_serial else constant("WAITING")
-
-
-def has_row(connection: Connection, condition: Expression) -> bool:
-    return bool(connection.scalar(select(exists().where(condition))))
 
 
 class NewState(Write):

@@ -105,8 +105,13 @@ def memory_in(node: str, reply: object) -> Memory | None:
     return Memory(node=node, used=used, cap=int(fields["maxmemory"]), policy=fields["maxmemory_policy"])
 
 
+def client_fields(line: str) -> dict[str, str]:
+    """Of a line of CLIENT LIST."""
+    return dict(word.split("=", 1) for word in line.split(" ") if "=" in word)
+
+
 def client_in(line: str) -> Client:
-    fields = dict(word.split("=", 1) for word in line.split(" ") if "=" in word)
+    fields = client_fields(line)
     database, idle, subscriptions = (int(fields.get(name, 0)) for name in ("db", "idle", "sub"))
     subscriptions = subscriptions if "sub" in fields else int("P" in fields.get("flags", ""))
     return Client(fields.get("name", ""), database, idle, fields.get("cmd", ""), subscriptions)

@@ -5,11 +5,12 @@ from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, exists, select
 from sqlalchemy.exc import DBAPIError, NoSuchModuleError
 
 from unjam.base.errors import Refused, UnjamError
 from unjam.stores.sql.backends import EngineOptions, backend_for, backend_of
+from unjam.stores.sql.expressions import Expression
 
 
 class Database:
@@ -65,3 +66,7 @@ class Database:
 
 def now_of(connection: Connection) -> datetime:
     return backend_of(connection).now(connection)
+
+
+def has_row(connection: Connection, condition: Expression) -> bool:
+    return bool(connection.scalar(select(exists().where(condition))))

@@ -75,7 +75,7 @@ def test_source_that_is_down_can_be_snoozed(shown):
 
 def test_retired_job_is_listed_and_can_be_watched_again(shown):
     shown.show(job("feed"), job("mail")).show(job("mail"))
-    [gone] = shown.watch.view.known.findings
+    [gone] = shown.watch.view.report.findings
     assert press(shown, f"/findings/{gone.id}/retire") == "Done: Retire feed."
     listing = shown.http.get("/muted").text
     assert 'aria-label="Watch again: feed"' in listing

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from unjam.watch.hours import hour_of
 
 from tests.support.cadences import cron
 from tests.watch.reports import HOUR, NOON, entry, failure, finding, job, repair
@@ -12,7 +13,6 @@ from unjam.board.overview import job_handle
 from unjam.model.report import Tally
 from unjam.schedulers.registry import kinds
 from unjam.watch import orders
-from unjam.watch.hours import hour_of
 
 HUNG = finding(job_key="cron:feed")
 

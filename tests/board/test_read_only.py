@@ -53,7 +53,7 @@ def test_command_names_a_store_without_its_password(monkeypatch, tmp_path):
 
 def test_what_is_shown_for_a_retirement_hides_those_schedules(board, tmp_path):
     shown = board().show(job('fe"ed'), job("mail")).show(job("other", queue="other"))
-    findings = shown.watch.view.known.findings
+    findings = shown.watch.view.report.findings
     [rules] = commands_on(shown.http.get(f"/findings/{findings[0].id}"))
     (tmp_path / "unjam.toml").write_text(rules)
     ignore = read_config(tmp_path / "unjam.toml", options(), kinds()).ignore

@@ -14,7 +14,7 @@ from tests.support.judging import a_source
 from tests.support.programs import CHECKOUT
 from unjam import scan
 from unjam.health.verdict import verdict_on
-from unjam.model.detail import PastRun
+from unjam.model.detail import Run
 from unjam.plugin import Cadence, FailureGroup, Gap, RunHistory
 from unjam.schedulers.registry import kinds
 from unjam.service.fixing import fix
@@ -220,7 +220,7 @@ def test_watcher_misses_others_schedules_and_keeps_the_incident_of_one_that_brok
     watch.round()
     statuses = {job.name: job.status for job in watch.view.report.jobs}
     assert statuses == {"import": "missing", "export": "ok", "backup": "unknown", "report": "unknown"}
-    assert {finding.kind for finding in watch.view.known.findings} == {"missing-schedule", "timer-off"}
+    assert {finding.kind for finding in watch.view.report.findings} == {"missing-schedule", "timer-off"}
 
 
 def test_secrets_in_the_errors_that_it_reads_are_masked_for_it(install, app, monkeypatch, unjam):
@@ -235,7 +235,7 @@ def test_secrets_in_the_errors_that_it_reads_are_masked_for_it(install, app, mon
 
     install()
     monkeypatch.setattr(Timers, "read", with_errors)
-    monkeypatch.setattr(Timers, "past_runs", lambda *_: [PastRun(outcome="failed", error=error, stack=(error,))])
+    monkeypatch.setattr(Timers, "past_runs", lambda *_: [Run(outcome="failed", error=error, stack=(error,))])
     quoting = {"details": (error,), "evidence": {"errors": [error]}}
     monkeypatch.setattr(TimerRules, "own_findings", lambda self: [replace(f, **quoting) for f in own_findings(self)])
     for command in (("scan",), ("show", "report")):

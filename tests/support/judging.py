@@ -1,6 +1,8 @@
 """Judges facts as a scan does, without a store."""
 
-from unjam.health.judge import judge, report_on
+from unjam.health.judge import Reading, judge
+from unjam.health.parts import WELL, part_of
+from unjam.model.memory import Memory
 from unjam.schedulers.registry import kinds, options
 from unjam.settings.source import Source
 
@@ -11,7 +13,7 @@ def a_source(url="", name="app", **settings):
     return Source(name=name, url=url, options=own, **settings)
 
 
-def judged(*rules):
+def judged(*rules, store=WELL):
     """The report on the facts of these `Rules`, which share a source."""
-    parts = [judge(each, kinds(), type(each).__name__) for each in rules]
-    return report_on(rules[0].source, parts, kinds(), rules[-1].now)
+    parts = [part_of(each, kinds(), type(each).__name__, store=store) for each in rules]
+    return judge(Reading(now=rules[-1].now, parts=parts), Memory(), rules[0].source, kinds())[0]

@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 import pytest
+from unjam.watch.comebacks import with_comebacks
 
 from tests.repairs.store import add_failures
 from tests.watch.reports import HOUR, MINUTE, NOON, entry, finding, repair
@@ -9,7 +10,6 @@ from unjam.settings.serve import ServeSettings
 from unjam.settings.source import Source
 from unjam.state.leases import Leases
 from unjam.watch.auto_fix import MAX_IN_A_ROUND, due_repairs
-from unjam.watch.comebacks import with_comebacks
 from unjam.watch.delivery import AlertSender
 from unjam.watch.rounds import SourceWatch
 

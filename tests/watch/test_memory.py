@@ -3,6 +3,9 @@ from datetime import timedelta
 
 import msgspec
 import pytest
+from unjam.watch.hours import Hour, with_news
+from unjam.watch.memory import remember, returned
+from unjam.watch.missing import with_memory
 
 from tests.support.cadences import cron
 from tests.watch.night import Night
@@ -11,9 +14,6 @@ from unjam.base.handles import handle_of
 from unjam.cron import Cadence
 from unjam.model.report import Tally
 from unjam.settings.ignore import Ignore
-from unjam.watch.hours import Hour, with_news
-from unjam.watch.memory import remember, returned
-from unjam.watch.missing import with_memory
 from unjam.watch.watcher import store_handles
 
 WEEK = timedelta(days=7)

@@ -37,7 +37,7 @@ class Watching:
 
     @property
     def findings(self):
-        return [(found.kind, found.job) for found in self.watch.view.known.findings]
+        return [(found.kind, found.job) for found in self.watch.view.report.findings]
 
 
 def test_incident_is_kept_with_its_alerts_repairs_and_snoozes(any_state, receiver):
@@ -113,7 +113,7 @@ def test_snooze_needs_a_sane_time_and_a_reason(state, length, reason):
 
 def test_retirement_is_listed_and_can_be_undone_after_a_restart(any_state):
     seen = Watching(any_state).see(job("feed"), job("mail")).see(job("mail"))
-    [gone] = seen.watch.view.known.findings
+    [gone] = seen.watch.view.report.findings
     retirement = orders.retire(seen.watch, gone, orders.fingerprint([gone]), "ada")
     seen = Watching(any_state).see(job("mail"))
     [(retiree, listed)] = seen.watch.decisions.retirees(seen.watch.store)
@@ -125,7 +125,7 @@ def test_retirement_is_listed_and_can_be_undone_after_a_restart(any_state):
 def test_restart_during_an_outage_keeps_findings_and_how_late_each_job_is(any_state):
     late = job("feed", status="stuck", overdue_since=utcnow() - HOUR, missed_runs=6)
     Watching(any_state).see(replace(HUNG, evidence={"since": utcnow(), "limit": HOUR}), late)
-    known = Watching(any_state).see(error="connection refused").watch.view.known
+    known = Watching(any_state).see(error="connection refused").watch.view.report
     assert [found.id for found in known.findings] == [HUNG.id]
     assert [(row.status, row.overdue_since) for row in known.jobs] == [("unknown", late.overdue_since)]
 
@@ -138,10 +138,10 @@ def test_finding_that_a_scan_could_not_judge_stays_until_one_can(state):
 
 def test_error_of_a_force_close_goes_with_its_undo(state):
     seen = Watching(state).see(job("feed", last_error="Force closed", last_error_at=utcnow() - MINUTE)).see(job("feed"))
-    assert seen.watch.view.known.jobs[0].last_error == "Force closed"
+    assert seen.watch.view.report.jobs[0].last_error == "Force closed"
     seen.watcher.journal.begin(entry(utcnow(), action="undo", outcome="undone"))
     view = seen.see(job("feed")).watch.view
-    assert view.known.jobs[0].last_error is None
+    assert view.report.jobs[0].last_error is None
     assert not any(hour.failed for known in view.memory.values() for hour in known.hours.values())
 
 

@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
+from unjam.watch.last_seen import LastSeen
+from unjam.watch.memory import Remembered, remember
 
 from tests.support.cadences import cron
 from tests.watch.reports import HOUR, NOON, entry, failure, job
@@ -14,8 +16,6 @@ from unjam.state.history import History, prune
 from unjam.state.incidents import Incidents
 from unjam.state.journal import Journal
 from unjam.state.leases import Leases
-from unjam.watch.last_seen import LastSeen
-from unjam.watch.memory import Remembered, remember
 from unjam.watch.notices import Notice
 
 

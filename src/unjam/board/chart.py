@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
-from unjam.model.detail import MAX_RUNS, PastRun
+from unjam.model.detail import MAX_RUNS
+from unjam.model.facts import Run
 
 FEWEST_PLACES = 20  # So that two runs are not two slabs.
 SHORTEST_BAR = 2
 
 
 class Bar(NamedTuple):
-    run: PastRun
+    run: Run
     x: float
     width: float
     height: float
@@ -23,7 +24,7 @@ class Chart(NamedTuple):
     usual: timedelta  # The median.
 
 
-def chart_of(newest_first: Sequence[PastRun]) -> Chart | None:
+def chart_of(newest_first: Sequence[Run]) -> Chart | None:
     """None unless there are durations to compare."""
     runs = newest_first[:MAX_RUNS]
     durations = sorted(run.duration for run in runs if run.duration is not None)

@@ -9,9 +9,8 @@ from unjam.base.text import listed
 from unjam.board.button import Button, Order, whereabouts
 from unjam.board.lookup import finding_named, incident_named, job_named
 from unjam.board.rendering import views_of, watcher_of
-from unjam.health.missing import MISSING
 from unjam.model.incident import Incident
-from unjam.model.report import Job
+from unjam.model.report import MISSING, Job
 from unjam.watch import orders
 from unjam.watch.rounds import SourceWatch
 
@@ -23,7 +22,7 @@ class Retire(Button):
         watched, finding = finding_named(request, views_of(request))
         if finding.kind != MISSING:
             raise HTTPException(409, "Only a missing schedule can be retired.")
-        gone = orders.retirees(watched.view.known, finding)
+        gone = orders.retirees(watched.view.report, finding)
         names = [each.job or "" for each in gone]
         return Order(
             action="Retire",

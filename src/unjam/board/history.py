@@ -44,7 +44,7 @@ def incident_page(request: Request, report: IncidentReport) -> Response:
     sources, told = views_of(request), report.incident
     watch = watcher_of(request).watch_of(told)
     watched, ids = sources[watch.source.name] if watch else None, set() if told.ended else set(told.findings)
-    problems = problems_in(f for f in watched.view.known.findings if f.id in ids) if watched else []
+    problems = problems_in(f for f in watched.view.report.findings if f.id in ids) if watched else []
     keys, stopped = {fault.job_key for fault in told.faults.values()}, set(told.jobs)
     jobs = (job for job in watched.jobs if job.name in stopped) if watched else ()
     return page(
@@ -70,7 +70,7 @@ def muted(request: Request) -> Response:
         sources,
         snoozes=[(name, snooze) for name, each in sources.items() for snooze in each.watch.read_snoozes()],
         retirements=[(pairs[0][1], [job for job, _ in pairs]) for pairs in retirements],
-        hidden=[finding for each in sources.values() for finding in each.view.known.hidden],
+        hidden=[finding for each in sources.values() for finding in each.view.report.hidden],
     )
 
 

@@ -12,7 +12,7 @@ from unjam.watch.orders import finding_in
 
 def finding_named(request: Request, sources: dict[str, SourceView]) -> tuple[SourceView, Finding]:
     for watched in sources.values():
-        if found := finding_in(watched.view.known, request.path_params["id"]):
+        if found := finding_in(watched.view.report, request.path_params["id"]):
             return watched, found
     if all(watched.is_current for watched in sources.values()):
         raise HTTPException(404, "The latest scan does not show this finding: it has cleared.")

@@ -22,8 +22,8 @@ class MetricsCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         sources = self.sources
-        jobs = [((j.source, j.queue, j.name), j, watched.now) for watched in sources for j in watched.view.known.jobs]
-        findings = Counter((f.source, f.kind, f.severity) for watched in sources for f in watched.view.known.findings)
+        jobs = [((j.source, j.queue, j.name), j, watched.now) for watched in sources for j in watched.view.report.jobs]
+        findings = Counter((f.source, f.kind, f.severity) for watched in sources for f in watched.view.report.findings)
         yield gauge(
             "source_up",
             "Whether the last scan read the source, found jobs or queues there, and is recent.",
@@ -43,6 +43,13 @@ class MetricsCollector(Collector):
             (([p.name], p.view.took.total_seconds()) for p in sources if p.view.at),
         )
         yield gauge("findings", "Findings, victims included.", ["source", "kind", "severity"], findings.items())
+        statuses = Counter((job.source, job.shown_status) for _, job, _ in jobs)
+        yield gauge(
+            "jobs",
+            "Schedules. One that is running and unproved counts as unproved.",
+            ["source", "status"],
+            statuses.items(),
+        )
         yield gauge(
             "job_last_success_timestamp_seconds",
             "When the job last succeeded.",

@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Self
 
 from unjam.base.handles import handle_of
-from unjam.health.missing import MISSING
+from unjam.base.text import counted
 from unjam.health.verdict import Tone, Verdict, verdict_on
 from unjam.model.incident import Incident
 from unjam.model.problems import Problem, problems_in
-from unjam.model.report import Finding, FindingGroup, Job, Report, SourceReport, merged, worst_first
+from unjam.model.report import MISSING, Finding, FindingGroup, Job, Report, SourceReport, merged, worst_first
 from unjam.schedulers.registry import kinds
 from unjam.service.impact import Impact
 from unjam.service.showing import related
@@ -41,10 +41,8 @@ class SourceView:
         if not self.is_late:
             return self.view.report
         source = self.view.report.sources[0]
-        return Report(
-            scanned_at=self.clock,
-            sources=(SourceReport(name=source.name, url=source.url, error="its scan is overdue"),),
-        )
+        overdue = SourceReport(name=source.name, url=source.url, error="its scan is overdue")
+        return replace(self.view.report, sources=(overdue,))
 
     @property
     def now(self) -> datetime:
@@ -64,7 +62,7 @@ class SourceView:
         if self.view.at is None:
             return "Scanning"
         return (
-            ("Nothing found" if source.is_empty else "Partly checked" if source.checked else "Unreachable")
+            ("Nothing found" if source.coverage.is_empty else "Partly checked" if source.checked else "Unreachable")
             if source.error
             else None
         )
@@ -77,7 +75,7 @@ class SourceView:
     def tone(self) -> Tone:
         if self.trouble:
             return "critical" if self.is_unread else "unknown"
-        return verdict_on(self.view.known).tone
+        return verdict_on(self.view.report).tone
 
     @property
     def outage(self) -> Incident | None:
@@ -86,12 +84,12 @@ class SourceView:
 
     @cached_property
     def impact(self) -> Impact:
-        return Impact(self.view.known)
+        return Impact(self.view.report)
 
     @property
     def jobs(self) -> list[Job]:
         """Those with a schedule, and those with a finding."""
-        return [*self.view.known.jobs, *self.impact.unscheduled]
+        return [*self.view.report.jobs, *self.impact.unscheduled]
 
     def can_retry(self, finding: Finding) -> bool:
         is_kept = self.is_current and finding.retry_group is not None
@@ -103,14 +101,14 @@ class SourceView:
         return [] if problem.causes[1:] else [job for job in self.impact.jobs_of(problem.first) if job.key not in told]
 
     def problem_of(self, finding: Finding) -> Problem:
-        problems = problems_in(self.view.known.findings)
+        problems = problems_in(self.view.report.findings)
         return next(
             (p for p in problems if any(finding is each for each in p.causes)), Problem([FindingGroup(finding, [])])
         )
 
     def problems_about(self, job: Job) -> list[Problem]:
         """Its findings, under their causes."""
-        return problems_in(related(self.impact.findings_of(job), self.view.known, with_victims=False))
+        return problems_in(related(self.impact.findings_of(job), self.view.report, with_victims=False))
 
 
 def job_handle(job: Job) -> str:
@@ -118,16 +116,20 @@ def job_handle(job: Job) -> str:
 
 
 def problems_of(sources: Iterable[SourceView]) -> list[Problem]:
-    return problems_in(worst_first(finding for watched in sources for finding in watched.view.known.findings))
+    return problems_in(worst_first(finding for watched in sources for finding in watched.view.report.findings))
 
 
 def current_verdict(sources: Sequence[SourceView]) -> Verdict:
     """On the last findings of each source, and on whether it can be read now."""
     scanned = [source for source in sources if source.trouble != "Scanning"]
-    reports = [replace(source.view.known, sources=source.report.sources) for source in scanned]
+    reports = [source.report for source in scanned]
     verdict = verdict_on(merged(reports)) if reports else Verdict("ok", "")
-    is_premature = len(scanned) < len(sources) and verdict.tone == "ok"
-    return Verdict("unknown", "Waiting for the first scan") if is_premature else verdict
+    if verdict.tone not in ("ok", "unknown"):
+        return verdict
+    incidents = (each for source in sources for each in source.view.incidents if each.is_confirmed)
+    if waiting := sum(each.level == "critical" and each.phase != "quiet" for each in incidents):
+        return Verdict("warning", f"{counted(waiting, 'critical incident is', 'critical incidents are')} still open")
+    return Verdict("unknown", "Waiting for the first scan") if len(scanned) < len(sources) else verdict
 
 
 def action_on(finding: Finding) -> str | None:

@@ -43,7 +43,7 @@ def board(request: Request) -> Response:
         notes=[problem for problem in problems if problem.severity == "info"],
         max_problems=MAX_PROBLEMS if asked.get("findings") == "all" else FIRST_PROBLEMS,
         table=table_of(chosen, asked.get("q", ""), show, number_in(request, "page") or 1),
-        job_count=sum(len(watched.view.known.jobs) for watched in sources.values()),
+        job_count=sum(len(watched.view.report.jobs) for watched in sources.values()),
         filters=FILTERS,
         search=asked.get("q", ""),
         source=source,
@@ -60,7 +60,7 @@ def finding(request: Request) -> Response:
         if incident := watcher_of(request).incidents.of_finding(request.path_params["id"]):
             return leading_to(incident, request)
         raise
-    report = watched.view.known
+    report = watched.view.report
     return page(
         request,
         "finding.html",

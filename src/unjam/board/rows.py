@@ -10,19 +10,22 @@ from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
 from unjam.board.overview import SourceView, action_on, job_handle
 from unjam.cron import Cadence
+from unjam.health.hours import last_day
 from unjam.health.verdict import Tone
+from unjam.model.memory import Hour
 from unjam.model.problems import error_of
 from unjam.model.report import Finding, Job
 from unjam.schedulers.registry import kinds
-from unjam.watch.hours import Hour, last_day
 
 PAGE_SIZE = 100
 TONES: tuple[Tone, ...] = get_args(Tone)
-FILTERS = {"": "All", "trouble": "In trouble", "healthy": "Healthy"}
+FILTERS = {"": "All", "trouble": "In trouble", "unproved": "Unproved", "healthy": "Healthy"}
 PLAIN_STATUSES: dict[str, tuple[str, Tone]] = {
     "ok": ("OK", "ok"),
     "running": ("Running", "ok"),
     "waiting": ("Waiting", "ok"),
+    "unproved": ("Unproved", "unknown"),
+    "paused": ("Paused", "info"),
     "ended": ("Ended", "info"),
     "unknown": ("Not checked", "unknown"),
     "failing": ("Failing", "warning"),
@@ -63,6 +66,8 @@ class Row:
 
     @property
     def group(self) -> str:
+        if self.job.to_prove and self.tone == "unknown" and self.watched.is_current:
+            return "unproved"
         return "healthy" if self.tone in ("ok", "info") else "trouble"
 
     @property
@@ -77,7 +82,7 @@ class Row:
 
     def strip(self) -> tuple[list[Cell], str]:
         """A cell for each hour, and the whole day in words."""
-        known = self.watched.view.memory.get(handle_of(self.job.key))
+        known = self.watched.view.memory.jobs.get(handle_of(self.job.key))
         hours = {start: known.hours.get(start, Hour()) if known else Hour() for start in last_day(self.watched.now)}
         cells = [Cell(look_of(hour), f"{start.hour:02}:00 UTC: {spelled(hour)}") for start, hour in hours.items()]
         return cells, spelled(Hour(*map(sum, zip(*hours.values(), strict=True))))
@@ -115,7 +120,7 @@ def rows_of(sources: Iterable[SourceView], words: Sequence[str]) -> Iterator[Row
     """A job without a schedule whose findings are only notes is listed when it is searched for."""
     for watched in sources:
         unscheduled = (job for job in watched.impact.unscheduled if words or not job.is_well)
-        rows = (row_of(job, watched) for job in (*watched.view.known.jobs, *unscheduled))
+        rows = (row_of(job, watched) for job in (*watched.view.report.jobs, *unscheduled))
         yield from (row for row in rows if not words or row.matches(words))
 
 
@@ -125,9 +130,11 @@ def badges_of(job: Job, findings: Sequence[Finding]) -> list[Badge]:
     badges: dict[str, Badge] = {}
     for finding in telling:
         badges.setdefault(finding.kind, Badge(kinds()[finding.kind].badge, finding.severity, finding))
-    if not job.is_well and any(kinds()[kind].status for kind in badges):
+    if (not job.is_well or job.status == "paused") and any(kinds()[kind].status for kind in badges):
         return list(badges.values())
-    return [*badges.values(), Badge(*PLAIN_STATUSES.get(job.status, (job.status.capitalize(), "warning")))]
+    statuses = dict.fromkeys((job.status, job.shown_status))
+    plain = (Badge(*PLAIN_STATUSES.get(status, (status.capitalize(), "warning"))) for status in statuses)
+    return [*badges.values(), *(each._replace(tone="unknown") if job.to_prove else each for each in plain)]
 
 
 def table_of(sources: Iterable[SourceView], search: str = "", show: str = "", page: int = 1) -> Table:

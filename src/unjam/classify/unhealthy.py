@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from unjam.health.queues import HALT_KINDS
+from unjam.health import queues
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.classifier import classify_job
 from unjam.schedulers.bullmq.failures import kind_of_failure
@@ -14,7 +14,7 @@ from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot
 from unjam.stores.redis.connection import Connection, raw, text
 
-HALTS = ("pending-too-long", *HALT_KINDS.values())
+HALTS = ("pending-too-long", *queues.HALTS)
 HUNG = ("stuck-active", "abandoned-active")
 QUEUED: tuple[State, ...] = ("wait", "paused", "prioritized", "delayed")
 

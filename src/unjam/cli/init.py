@@ -22,13 +22,15 @@ def init(settings: Settings) -> None:
     if report.exit_status == 2:
         print_errors(report)
         raise typer.Exit(2)
+    jobs = {(job.source, job.name) for job in expected_jobs(report)}
+    if not jobs:
+        raise UnjamError("there is no schedule to expect, so nothing was written; plain queues need no unjam.toml")
     text, unset = first_file(settings.sources, report)
     try:
         with DEFAULT_FILE.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
         raise UnjamError(f"{DEFAULT_FILE}: {error.strerror}") from None
-    jobs = {(job.source, job.name) for job in expected_jobs(report)}
     paragraph(f"Wrote {DEFAULT_FILE}, which expects {counted(len(jobs), 'job')}. `unjam scan` now uses it.")
     for variable in unset:
         paragraph(f"Set {variable} to the URL first: its password is not stored.", style="bold yellow")

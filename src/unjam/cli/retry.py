@@ -52,7 +52,7 @@ def retry(
         with progress_on_stderr() as progress:
             report = scan_sessions(list(sessions.values()), progress)
             for source in report.sources:
-                if source.error and (len(sessions) == 1 or not source.is_empty):
+                if source.error and (len(sessions) == 1 or not source.coverage.is_empty):
                     raise UnjamError(f"{source.name}: {source.error}")
             named = [finding_with(word, report) for word in findings or ()]
             for name, session in sessions.items():

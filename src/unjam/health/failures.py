@@ -1,9 +1,9 @@
 """Jobs that failed for good."""
 
 from collections.abc import Iterator
-from datetime import timedelta
 from typing import Any
 
+from unjam.base.clock import is_later
 from unjam.base.text import counted
 from unjam.health.rules import Rules, advised
 from unjam.model.facts import FailureGroup, Schedule
@@ -11,20 +11,21 @@ from unjam.model.report import OLD_NEWS, Finding
 
 CRITICAL_STREAK = 3
 STOPPED_QUEUE_STREAK = 10  # Fewer may be one bad batch.
-SLACK = timedelta(seconds=1)  # Between a worker's clock and the store's.
-
-
-def keeps_failing(schedule: Schedule | None) -> bool:
-    return schedule is not None and schedule.state != "ended" and schedule.history.failure_streak >= CRITICAL_STREAK
 
 
 def failures(rules: Rules[Any]) -> Iterator[Finding]:
     """A finding for each group, and for each schedule that keeps failing and has none."""
     told = {group.schedule for group in rules.facts.failures}
-    streaks = (streak_of(s, rules) for s in rules.facts.schedules if keeps_failing(s) and s.key not in told)
+    streaks = (group for s in rules.facts.schedules if s.key not in told and (group := streak_of(s, rules)))
     for group in (*rules.facts.failures, *streaks):
-        is_streak = keeps_failing(rules.schedules.get(group.schedule))
-        is_old, in_a_row = rules.now - group.last > OLD_NEWS, failures_in_a_row(group, rules)
+        schedule = rules.schedules.get(group.schedule)
+        if schedule and not rules.summary(schedule).has_failed:
+            continue
+        is_streak = (
+            schedule is not None and is_meant_to_run(schedule) and rules.summary(schedule).failures >= CRITICAL_STREAK
+        )
+        is_old = rules.now - group.last > OLD_NEWS
+        in_a_row = group.in_a_row if group.in_a_row >= STOPPED_QUEUE_STREAK else 0
         finding = rules.finding(
             group.kind,
             "critical" if is_streak or (in_a_row and not is_old) else "info" if is_old else "warning",
@@ -49,24 +50,26 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
         yield advised(finding, rules.failed(finding, group))
 
 
-def failures_in_a_row(group: FailureGroup, rules: Rules[Any]) -> int:
-    """How many of its queue's jobs have failed with no success since, if that is enough to say that it has stopped."""
-    queue = rules.queues.get(group.queue)
-    if queue is None or group.schedule or queue.failing_since is None or group.last < queue.failing_since - SLACK:
-        return 0
-    return queue.failure_streak if queue.failure_streak >= STOPPED_QUEUE_STREAK else 0
+def is_meant_to_run(schedule: Schedule) -> bool:
+    return schedule.stop is None or schedule.stop.state == "broken"
 
 
-def streak_of(schedule: Schedule, rules: Rules[Any]) -> FailureGroup:
-    history = schedule.history
+def streak_of(schedule: Schedule, rules: Rules[Any]) -> FailureGroup | None:
+    """Failures that had a finding keep it when the store forgets them, unless a repair has removed them."""
+    summary, known = rules.summary(schedule), rules.known(schedule)
+    is_removed = is_later(rules.past.repaired.get(schedule.key), summary.last_error_at)
+    kind = known.miss.kind if known.miss and summary.failures and not is_removed else None
+    if not is_meant_to_run(schedule) or not (kind or summary.failures >= CRITICAL_STREAK):
+        return None
     return FailureGroup(
         key=schedule.key,
+        kind=kind or "exhausted-retries",
         job=schedule.name,
         schedule=schedule.key,
         queue=schedule.queue,
-        count=history.failure_streak,
-        last=history.last_error_at or rules.now,
-        reason=history.last_error,
+        count=summary.failures,
+        last=summary.last_error_at or rules.now,
+        reason=summary.last_error,
     )
 
 

@@ -1,150 +1,159 @@
-"""Judges one scheduler's facts, and puts the parts of a source together as a report."""
+"""The one judge: from what was read of a source and what is remembered of it, a report and the next memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
-from typing import Any
+from datetime import datetime, timedelta
 
 from unjam.base.grouping import grouped
+from unjam.base.handles import handle_of
 from unjam.base.text import counted, listed
-from unjam.health.deadlines import MISSED, owed_runs, with_deadlines
-from unjam.health.failures import failures
-from unjam.health.missing import Configured, missing_schedules
-from unjam.health.queues import judge_queues
-from unjam.health.rules import Rules
-from unjam.health.status import jobs_of, with_statuses
-from unjam.health.store import store_findings
-from unjam.model.facts import Facts
+from unjam.health.memory import remember, returned, without_undone_errors
+from unjam.health.missing import Configured
+from unjam.health.parts import Part, joined, part_of
+from unjam.health.status import with_statuses
+from unjam.health.vanished import with_vanished
+from unjam.model.facts import NO_LAG
 from unjam.model.kinds import Catalogue
-from unjam.model.report import Finding, Job, Report, SourceReport, keyed_by_id, worst_first
+from unjam.model.memory import Memory
+from unjam.model.report import MISSING, Coverage, Finding, Job, Report, SourceReport, keyed_by_id, worst_first
 from unjam.settings.source import Source
 
-
-@dataclass(frozen=True)
-class Part:
-    """One scheduler's share of a report."""
-
-    facts: Facts[Any]
-    jobs: list[Job]
-    findings: list[Finding]
-    optional_repairs: list[Finding]
+NO_SCHEDULES = "no schedule is to be seen, so none is watched. {} If it has none, set schedules = false in unjam.toml"
 
 
-def judge(rules: Rules[Any], kinds: Catalogue, system: str = "", title: str = "") -> Part:
-    """`system` and `title` are the scheduler's."""
-    of_store = list(store_findings(rules))
-    health = judge_queues(rules, next((finding for finding in of_store if finding.severity == "critical"), None))
-    missing = list(missing_schedules(rules))
-    findings = [*of_store, *health.findings, *failures(rules), *(finding for _, finding in missing)]
-    owed = owed_runs(rules, health.at_work)
-    findings = with_deadlines(rules.review([*findings, *rules.own_findings()]), owed, health.at_work, rules, kinds)
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What a scan got from the stores of a source."""
 
-    def completed(finding: Finding) -> Finding:
-        kind = kinds[finding.kind]
-        lasting_fix = finding.lasting_fix or kind.lasting_fixes.get(title, kind.lasting_fix)
-        return replace(finding, system=system, lasting_fix=lasting_fix)
-
-    jobs = [replace(job, system=system) for job in (*jobs_of(rules, health, owed), *(job for job, _ in missing))]
-    return Part(rules.facts, jobs, list(map(completed, findings)), list(map(completed, rules.optional_repairs())))
+    now: datetime  # By the store's clock.
+    clock_lead: timedelta = NO_LAG  # Of that clock over this machine's.
+    parts: Sequence[Part] = ()
+    errors: Sequence[str] = ()
+    failed: frozenset[str] = frozenset()  # The schedulers that those errors kept from being read, or read in full.
+    notes: Sequence[str] = ()  # About the stores themselves.
+    found: Sequence[str] = ()  # What else is there, and is reported under another source.
+    absence: str = ""  # Set if the stores answered, and hold nothing that is known.
+    generation: str = ""  # It changes when the stores may have lost their data. Empty where that cannot be told.
 
 
-def report_on(
-    source: Source,
-    parts: Sequence[Part],
-    kinds: Catalogue,
-    now: datetime,
-    *,
-    notes: Sequence[str] = (),
-    error: str | None = None,
-    unread_plugins: Iterable[str] = (),
-) -> Report:
-    """`error` is that of the schedulers that have no part; `unread_plugins` names them if all are plug-ins.
-
-    `notes` are about the store as a whole.
-    """
-    parts = list(joined(parts))
-    has_gaps = any(gap.hides_schedules for part in parts for gap in part.facts.not_checked)
-    is_partial = bool(error) or has_gaps
+def judge(reading: Reading, memory: Memory, source: Source, kinds: Catalogue) -> tuple[Report, Memory]:
+    now, parts = reading.now, list(joined(reading.parts))
+    coverage = coverage_of(reading, parts, source)
     present = {job.name for part in parts for job in part.jobs}
+    declared = [name for name in source.jobs if source.cadence_for(name) and name not in present]
     unseen = [name for name in dict.fromkeys(source.expect) if name not in present]
-    not_checked = [*notes, *(gap.sentence for part in parts for gap in part.facts.not_checked), *blind_spots(parts)]
-    if unseen and is_partial:
-        not_checked.append(f"Jobs that must exist, and may be among the schedules not read: {listed(unseen)}.")
-    elif unseen:
-        parts.append(judge(Configured(unseen, source, now), kinds))
+    missing = unseen if coverage.has_all_of() else []
+    if coverage.was_read and not coverage.is_empty and (missing or declared):
+        parts.append(part_of(Configured(missing, [n for n in declared if n not in missing], source, now), kinds))
 
-    findings = keyed_by_id(finding for part in reversed(parts) for finding in part.findings).values()
-    shown = [finding for finding in findings if not source.ignores(finding, now)]
-    hidden = [finding for finding in findings if source.ignores(finding, now)]
-    causes = {None, *(finding.id for finding in shown)}
-    ordered = worst_first(f if f.caused_by in causes else replace(f, caused_by=None) for f in shown)
+    findings = list(keyed_by_id(finding for part in reversed(parts) for finding in part.findings).values())
+    shown = worst_first(finding for finding in findings if not source.ignores(finding, now))
+    jobs = with_statuses((job for part in parts for job in part.jobs), shown, kinds)
+    after = memory_after(reading, memory, jobs, coverage)
+    jobs, findings = with_vanished(jobs, findings, (k for k in after.jobs.values() if k.gone_at), source, kinds, now)
+    retired = {job.key for job in jobs if job.status == "missing" and handle_of(job.key) in after.retired}
+    jobs = [job for job in jobs if job.key not in retired]
+    findings = [f for f in findings if not (f.kind == MISSING and f.job_key in retired)]
+    findings += unjudged(memory, findings, coverage, source, kinds, now)
+    keys = {job.key for job in jobs}
+    jobs += (k.as_job(source.name, now) for k in after.jobs.values() if not k.gone_at and k.key not in keys)
+
+    by_hiding = grouped(findings, lambda finding: source.ignores(finding, now))
+    hidden, causes = by_hiding.get(True, []), {None, *(finding.id for finding in by_hiding.get(False, ()))}
+    ordered = worst_first(f if f.caused_by in causes else replace(f, caused_by=None) for f in by_hiding.get(False, ()))
+    gaps = [gap for part in parts for gap in part.facts.not_checked]
+    errors = [*reading.errors, *(gap.sentence.removesuffix(".") for gap in gaps if gap.is_error)]
+    notes = [*reading.notes, *(gap.sentence for gap in gaps if not gap.is_error), *unreadable_schedules(jobs)]
+    if reading.absence:
+        (errors if coverage.is_empty else notes).append(reading.absence)
+    elif coverage.was_read:
+        errors += errors_of_absence(parts, jobs, [n for n in unseen if n not in (*missing, *declared)], source)
     if hidden:
-        not_checked.append(f"{counted(len(hidden), 'finding')} hidden by [[ignore]] in the configuration.")
+        notes.append(f"{counted(len(hidden), 'finding')} hidden by [[ignore]] in the configuration.")
     result = SourceReport(
         name=source.name,
         url=source.shown_url,
-        error=error,
-        not_checked=tuple(dict.fromkeys(not_checked)),
-        checked=tuple(found for part in parts for found in part.facts.checked),
-        now=now,
-        is_partial=is_partial,
-        unread_plugins=frozenset(() if has_gaps else unread_plugins),
-        queues=frozenset(queue.name for part in parts for queue in part.facts.queues if queue.name),
-        unchecked_kinds=frozenset(kind for part in parts for gap in part.facts.not_checked for kind in gap.hides_kinds),
+        error="; ".join(dict.fromkeys(errors)) or None,
+        not_checked=tuple(dict.fromkeys(notes)),
+        checked=(*(found for part in parts for found in part.facts.checked), *reading.found),
+        now=now if coverage.was_read else None,
+        coverage=coverage,
     )
-    return Report(
+    report = Report(
         scanned_at=now,
         sources=(result,),
-        jobs=with_statuses(marked_if_ignored(parts, hidden), ordered, kinds),
+        jobs=tuple(sorted(marked_if_ignored(jobs, hidden), key=lambda job: (job.queue or "", job.name))),
         findings=ordered,
         hidden=tuple(hidden),
         optional_repairs=tuple(repair for part in parts for repair in part.optional_repairs),
     )
+    return report, replace(after, findings=ordered) if coverage.was_read else memory
 
 
-def marked_if_ignored(parts: Sequence[Part], hidden: Sequence[Finding]) -> Iterator[Job]:
+def coverage_of(reading: Reading, parts: Sequence[Part], source: Source) -> Coverage:
+    gaps = [(part.system, gap) for part in parts for gap in part.facts.not_checked]
+    return Coverage(
+        was_read=bool(parts or reading.found or reading.absence),
+        is_empty=bool(reading.absence) and not source.expect,  # Otherwise it is those jobs that are missing.
+        failed=reading.failed - {part.system for part in parts},
+        partial=reading.failed | {system for system, gap in gaps if gap.hides_schedules},
+        kinds=frozenset(kind for _, gap in gaps for kind in gap.hides_kinds),
+        queues=frozenset(p.name for part in parts for p in (*part.facts.queues, *part.facts.dispatchers) if p.name),
+        schedules={job.key: job.status != "unknown" for part in parts for job in part.jobs},
+    )
+
+
+def memory_after(reading: Reading, memory: Memory, jobs: Sequence[Job], coverage: Coverage) -> Memory:
+    """But for its findings."""
+    if not coverage.was_read:
+        return memory
+    was_reset = reading.generation != memory.generation if reading.generation and memory.generation else None
+    repairs = [each._replace(at=each.at + reading.clock_lead) for each in memory.repairs]
+    known = without_undone_errors(memory.jobs, repairs)
+    stored = [job for job in jobs if job.system or job.status == "missing"]  # A job may be declared for a while only.
+    return replace(
+        memory,
+        at=reading.now,
+        generation=reading.generation if coverage.has_all_of() else memory.generation,
+        jobs=remember(known, stored, coverage, reading.now, memory.keep, was_reset=was_reset),
+        retired=frozenset(memory.retired) - returned(jobs, memory.retired),
+    )
+
+
+def unjudged(
+    memory: Memory, present: Iterable[Finding], coverage: Coverage, source: Source, kinds: Catalogue, now: datetime
+) -> list[Finding]:
+    """The earlier findings that this scan could not have shown, under the name that the source has now."""
+    told = {(f.kind, f.job_key or f.id) for f in present}
+    earlier = {f.id: f for f in memory.findings if f.kind in kinds and not coverage.is_empty}
+    ids = {id: replace(finding, source=source.name).id for id, finding in earlier.items()}
+    return [
+        replace(f, source=source.name, caused_by=ids.get(f.caused_by or ""), repair=None, last_seen=seen)
+        for f in earlier.values()
+        if (f.kind, f.job_key or ids[f.id]) not in told and not coverage.covers(f)
+        if (seen := f.last_seen or memory.at) and (now - seen < memory.keep or not coverage.was_read)
+    ]
+
+
+def errors_of_absence(
+    parts: Sequence[Part], jobs: Sequence[Job], unchecked: list[str], source: Source
+) -> Iterator[str]:
+    """What is not watched must not pass for healthy. `unchecked` are jobs that must exist and may be unread."""
+    if not jobs and source.schedules:
+        steps = [part.facts.if_empty for part in parts if part.facts.if_empty]
+        if steps or (parts and not any(part.facts.queues or part.facts.dispatchers for part in parts)):
+            yield NO_SCHEDULES.format(" ".join(steps) or "See whether the application uses this store.")
+    if unchecked:
+        yield f"could not check {listed(unchecked)} under `expect`, since not every schedule could be read"
+
+
+def marked_if_ignored(jobs: Iterable[Job], hidden: Sequence[Finding]) -> Iterator[Job]:
     keys, queues = {f.job_key for f in hidden}, {f.queue for f in hidden if f.job is None and f.queue}
-    for job in (job for part in parts for job in part.jobs):
-        yield replace(job, is_ignored=True) if job.key in keys or job.queue in queues else job
+    return (replace(job, is_ignored=True) if job.key in keys or job.queue in queues else job for job in jobs)
 
 
-def joined(parts: Sequence[Part]) -> Iterator[Part]:
-    """Drops a log's line for a job whose scheduler uses that log, and keeps all other namesakes apart."""
-    if len(parts) < 2:
-        yield from parts
-        return
-    schedules = [(p, s) for p in parts for s in (*p.facts.schedules, *(e.schedule for e in p.facts.expected))]
-    users = {s.name: s.key for _, s in schedules if s.uses_log}
-    # A key stays with the scheduler that starts the job, and else with the first.
-    owners = {s.key: part for part, s in reversed(sorted(schedules, key=lambda pair: pair[1].state == "logged"))}  # noqa: C413
-    for part in parts:
-        keys = {job.key: f"{job.key} ({job.system})" for job in part.jobs if owners[job.key] is not part}
-        taken_over = {s.key: users[s.name] for s in part.facts.schedules if s.is_log and s.name in users}
-        keys |= taken_over
-
-        def rekeyed(findings: list[Finding], keys: dict[str, str] = keys) -> list[Finding]:
-            return [replace(f, job_key=keys[f.job_key]) if f.job_key in keys else f for f in findings]
-
-        jobs = [replace(job, key=keys.get(job.key, job.key)) for job in part.jobs if job.key not in taken_over]
-        told_twice = [f for f in part.findings if f.job_key in taken_over and f.kind in ("exhausted-retries", MISSED)]
-        findings = [finding for finding in part.findings if finding not in told_twice]
-        yield Part(part.facts, jobs, rekeyed(findings), rekeyed(part.optional_repairs))
-
-
-def blind_spots(parts: Sequence[Part]) -> Iterator[str]:
-    jobs = [job for part in parts for job in part.jobs if job.status != "missing"]
-    unreadable = grouped(jobs, lambda job: job.cadence.problem if job.cadence else None)
+def unreadable_schedules(jobs: Iterable[Job]) -> Iterator[str]:
+    present = (job for job in jobs if job.status != "missing")
+    unreadable = grouped(present, lambda job: job.cadence.problem if job.cadence else None)
     if problems := [f"{listed([job.name for job in alike], 5)} ({why})" for why, alike in unreadable.items() if why]:
         yield f"Missed runs are not counted where the schedule cannot be read: {listed(problems, 5)}."
-    if names := sorted(
-        {job.name for job in jobs if job.missed_runs is None and not job.cadence and job.status != "unknown"}
-    ):
-        yield (
-            f"No schedule is stored for {listed(names)}, so a missed run would not be noticed. "
-            "`cron` or `every` in the job's settings gives one."
-        )
-    armed = [job for job in jobs if job.cadence and job.status in ("ok", "running") and not job.owed_since]
-    if names := sorted({job.name for job in armed if job.proof == "start"}):
-        yield f"The store keeps no outcomes for {listed(names, 5)}: a start counts, and its outcome is unknown."
-    if names := sorted({job.name for job in armed if job.proof == "none" and job.status == "ok"}):
-        yield f"Unproved: the store shows no trace of the last run of {listed(names, 5)}, only the next one."

@@ -12,6 +12,7 @@ ENOUGH_RUNS = 5
 SHORTEST_LEARNED = timedelta(seconds=60)
 LEARNED_MARGIN = 3
 USUAL_MARGIN = 1.5
+MANY_INTERVALS = 5
 
 
 class Limit(NamedTuple):
@@ -23,8 +24,11 @@ class Limit(NamedTuple):
         return self.origin in ("learned", "framework")
 
 
-def limit_for(run: ActiveRun, source: Source, queue: str | None) -> Limit:
-    """Kept runs can always lengthen the limit. They shorten it only where a hung run wastes a slot."""
+def limit_for(run: ActiveRun, source: Source, queue: str | None, interval: timedelta | None) -> Limit:
+    """Kept runs can always lengthen the limit. They shorten it only where a hung run wastes a slot.
+
+    A few runs say little, so the limit is then also many of its schedule's intervals.
+    """
     if (configured := source.max_runtime_for(run.job, queue)) is not None:
         return Limit(configured + run.lag, "configured")
     default = (
@@ -35,13 +39,17 @@ def limit_for(run: ActiveRun, source: Source, queue: str | None) -> Limit:
     is_known = run.durations.runs >= ENOUGH_RUNS
     margin = LEARNED_MARGIN if is_known else USUAL_MARGIN
     learned = Limit(max(margin * run.durations.longest, SHORTEST_LEARNED), "learned")
-    may_shorten = is_known and run.holds == "slot"
-    return learned if may_shorten or learned.duration > default.duration else default
+    if learned.duration > default.duration or (is_known and run.holds in ("slot", "queue")):
+        return learned
+    if interval is None or run.holds not in ("slot", "queue"):
+        return default
+    shorter = max(learned.duration, LEARNED_MARGIN * run.durations.longest, MANY_INTERVALS * interval)
+    return Limit(shorter, "learned") if shorter < default.duration else default
 
 
-def plain_limit(source: Source, job: str | None = None) -> timedelta:
+def plain_limit(source: Source, job: str | None = None, queue: str | None = None) -> timedelta:
     """The limit of a run of which nothing else is known."""
-    configured = source.max_runtime_for(job)
+    configured = source.max_runtime_for(job, queue)
     return DEFAULT_MAX_RUNTIME if configured is None else configured
 
 

@@ -1,75 +1,64 @@
 """Jobs that should have a schedule and have none, whoever knows of them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from unjam.health.limits import plain_limit
 from unjam.health.rules import Rules, advised
-from unjam.health.status import job_of
-from unjam.model.facts import Expected, Facts, RunHistory, Schedule
-from unjam.model.report import Finding, Job, Severity
+from unjam.health.status import job_of, proof_of
+from unjam.model.facts import Expected, Facts, Schedule
+from unjam.model.report import MISSING, Finding, Job
 from unjam.settings.source import Source
 
-MISSING = "missing-schedule"
 MISSED_GAPS = 2
-SEVERITIES: dict[str, Severity] = {"sure": "critical", "likely": "warning", "doubtful": "info"}
 
 
-def missing_schedules(rules: Rules[Any]) -> Iterator[tuple[Job, Finding]]:
-    for expected in rules.facts.expected:
+def missing_schedules(rules: Rules[Any], broken_queues: Sequence[Finding]) -> Iterator[tuple[Job, Finding]]:
+    for expected in (each for each in rules.facts.expected if not still_runs(each, rules)):
         schedule = expected.schedule
-        is_late = schedule.next_due is not None and schedule.next_due <= rules.now and expected.certainty != "doubtful"
+        is_late = schedule.next_due is not None and schedule.next_due <= rules.now
         finding = rules.finding(
             MISSING,
-            SEVERITIES[expected.certainty],
+            "critical" if expected.certainty == "sure" else "warning",
             queue=schedule.queue,
             job=schedule.name,
             job_key=schedule.key,
             since=expected.since,
             summary=f"{schedule.name} must exist and has no schedule",
             evidence={"known_from": expected.known_from},
+            caused_by=next((f.id for f in broken_queues if schedule.queue in (None, f.queue_key)), None),
             next_step="Restart the application that registers it.",
         )
-        job = job_of(schedule, rules, "missing", schedule.next_due if is_late else None)
+        job = job_of(
+            schedule,
+            rules,
+            "missing",
+            schedule.next_due if is_late else None,
+            proof=proof_of(schedule, rules, is_well=False),
+        )
         yield job, advised(finding, rules.missing(finding, expected))
 
 
-def logged_without_schedule(
-    logs: Mapping[str, RunHistory], source: Source, now: datetime, *, has_schedules: bool
-) -> Iterator[Expected]:
-    """Of the logged jobs that a scheduler lacks, those that should have a schedule there.
-
-    They are the ones that a last-run table or `expect` lists. An application may start a job in another way, so one
-    that keeps its pace is let be, unless the scheduler is known to hold such jobs.
-    """
-    for name, history in logs.items():
-        is_expected, grace = name in source.expect, source.grace_for(name)
-        silence = now - history.last_sign if history.last_sign else timedelta.max
-        is_running = history.open_since is not None and now - history.open_since <= plain_limit(source, name)
-        belongs_there = has_schedules and history.listed_in
-        keeps_its_pace = history.usual_gap is not None and silence <= history.usual_gap * MISSED_GAPS + grace
-        if (
-            (history.listed_in or is_expected)
-            and not is_running
-            and silence > grace
-            and (belongs_there or not keeps_its_pace)
-        ):
-            yield Expected(
-                schedule=Schedule(key=name, name=name, history=history, uses_log=True, is_permanent=False),
-                known_from=history.listed_in or "configuration",
-                certainty="sure" if is_expected or (belongs_there and history.last_sign) else "likely",
-                since=history.last_sign,
-            )
+def still_runs(expected: Expected, rules: Rules[Any]) -> bool:
+    """Whether its run log shows that something starts it all the same."""
+    name, history = expected.schedule.name, expected.schedule.history
+    if not (expected.schedule.uses_log and history.last_sign):
+        return False
+    is_running = history.open_since is not None and rules.now - history.open_since <= plain_limit(rules.source, name)
+    silence = rules.now - history.last_sign - rules.source.grace_for(name)
+    keeps_its_pace = history.usual_gap is not None and silence <= history.usual_gap * MISSED_GAPS
+    return is_running or silence.total_seconds() <= 0 or (expected.may_run_otherwise and keeps_its_pace)
 
 
 class Configured(Rules[None]):
-    """The jobs under `expect` that no scheduler has."""
+    """The jobs that the configuration knows and no scheduler has: under `expect`, or with a schedule of their own."""
 
-    def __init__(self, names: list[str], source: Source, now: datetime) -> None:
-        expected = [Expected(schedule=Schedule(key=name, name=name), known_from="configuration") for name in names]
-        super().__init__(Facts(now=now, checked=[], expected=expected, extra=None), source)
+    def __init__(self, missing: list[str], declared: list[str], source: Source, now: datetime) -> None:
+        expected = [Expected(schedule=Schedule(key=name, name=name), known_from="configuration") for name in missing]
+        own = [Schedule(key=n, name=n, cadence=source.cadence_for(n), is_permanent=False) for n in declared]
+        super().__init__(Facts(now=now, checked=[], schedules=own, expected=expected, extra=None), source)
 
     def missing(self, finding: Finding, expected: Expected) -> Finding:
         return replace(

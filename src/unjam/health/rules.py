@@ -3,27 +3,32 @@
 import dataclasses
 from collections.abc import Iterable
 from datetime import datetime, timedelta
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
-from typing import Any, ClassVar, Generic, Literal
+from typing import Any, ClassVar, Generic
 
 from msgspec.structs import replace
 
-from unjam.base.clock import format_duration, format_relative, is_later, latest
+from unjam.base.clock import format_duration, format_relative
 from unjam.base.errors import Refused
 from unjam.base.grouping import grouped
 from unjam.health.limits import Limit, limit_for
-from unjam.model.facts import ActiveRun, DueWork, Expected, Extra, Facts, FailureGroup, Queue, Schedule
+from unjam.health.memory import Past
+from unjam.health.summary import NOTHING_KNOWN, Summary, summary_of
+from unjam.model.facts import ActiveRun, DueWork, Expected, Extra, Facts, FailureGroup, Place, Queue, Schedule
+from unjam.model.memory import Remembered
 from unjam.model.repair import Repair
 from unjam.model.report import MAX_IDS, Finding, Severity
 from unjam.settings.source import Source
+
+NO_PAST = Past()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class StuckRuns:
     """Runs of one job that take too long, or that have lost their owner."""
 
-    queue: Queue
+    queue: Place
     runs: list[ActiveRun]  # Oldest first.
     limit: Limit
     held_up_tick: datetime | None = None  # Set if they are within the limit, and hold up their schedule's next tick.
@@ -35,19 +40,18 @@ class StuckRuns:
 class Overdue:
     """Due work of one job that nothing starts."""
 
-    queue: Queue
+    queue: Place
     work: list[DueWork]  # Oldest first.
     culprit: Finding | None  # The stuck run that it waits behind.
-    is_passed_over: bool  # Other schedules of its queue have run since it was due.
+    is_passed_over: bool  # Work that was due later has been started.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Halt:
-    """A whole queue that stands still."""
+    """A whole queue or dispatcher that starts nothing. The finding's kind says why."""
 
-    queue: Queue
-    reason: Literal["no-worker", "paused", "capped", "limited"]
-    work: list[DueWork]
+    queue: Place
+    work: list[DueWork]  # Oldest first.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -65,26 +69,34 @@ class Rules(Generic[Extra]):
     # Beyond this many names, a queue's overdue plain jobs are one finding.
     max_job_names: ClassVar[float] = 10
 
-    def __init__(self, facts: Facts[Extra], source: Source) -> None:
-        facts = counted_from_repairs(facts) if facts.repaired else facts
-        self.facts = with_extra_starts(facts) if facts.extra_run_orders else facts
-        self.source, self.now = source, facts.now
+    def __init__(self, facts: Facts[Extra], source: Source, past: Past = NO_PAST) -> None:
+        self.source, self.past, self.now = source, past, facts.now
+        self.facts = self._counted_from_repairs(facts) if past.records else facts
+        self._summaries: dict[str, Summary] = {}
 
     def own_findings(self) -> Iterable[Finding]:
-        """The faults that no other scheduler has."""
+        """The faults of its own kinds, which no other scheduler has. The core links them to their victims."""
         return ()
 
     def optional_repairs(self) -> Iterable[Finding]:
         """Not faults: repairs that someone may order by name, such as closing a young run."""
         return ()
 
-    def review(self, findings: list[Finding]) -> list[Finding]:
-        """Sees all its findings together, to link those that are one fault."""
-        return findings
+    def proof_step(self, schedule: Schedule) -> str:
+        """What would make the store show whether its runs succeed."""
+        return "Have the job write a run log, which shows how each run ends."
+
+    def advice(self, finding: Finding) -> Finding:
+        """For advice that many kinds share. It gets every finding, once its severity and its cause are known."""
+        return finding
 
     def explains_lateness(self, finding: Finding) -> bool:
         """Whether a finding of a kind that does not stop its job is, this time, why that job is late."""
         return False
+
+    def stopped(self, finding: Finding, schedule: Schedule) -> Finding:
+        """For a schedule whose `Stop` has a kind, or that is paused."""
+        return finding
 
     def stuck(self, finding: Finding, stuck: StuckRuns) -> Finding:
         return finding
@@ -120,13 +132,25 @@ class Rules(Generic[Extra]):
         return {schedule.key: schedule for schedule in self.facts.schedules}
 
     @cached_property
-    def queues(self) -> dict[str | None, Queue]:
-        return {queue.key: queue for queue in self.facts.queues}
+    def queues(self) -> dict[str | None, Place]:
+        """Its dispatchers too."""
+        return {queue.key: queue for queue in (*self.facts.queues, *self.facts.dispatchers)}
 
     @cached_property
     def runs_of(self) -> dict[str | None, list[ActiveRun]]:
         """By schedule."""
         return grouped(self.facts.runs, lambda run: run.schedule)
+
+    def known(self, schedule: Schedule) -> Remembered:
+        return self.past.jobs.get(schedule.key, NOTHING_KNOWN)
+
+    def summary(self, schedule: Schedule) -> Summary:
+        if schedule.key not in self._summaries:
+            known, ordered = self.known(schedule), self.past.extra_runs.get(schedule.key)
+            running = [run.started for run in self.runs_of.get(schedule.key, ())]
+            summary = summary_of(schedule, known, running, ordered, self.now, self.grace_of(schedule))
+            self._summaries[schedule.key] = summary
+        return self._summaries[schedule.key]
 
     def seen_at(self, queue: str | None) -> datetime:
         """The moment by which that queue's runs and due work are judged."""
@@ -138,6 +162,9 @@ class Rules(Generic[Extra]):
     def grace(self, work: ActiveRun | DueWork, queue: str | None) -> timedelta:
         return self.source.grace_for(work.job, self.queue_name(queue)) + self.lag(work)
 
+    def grace_of(self, schedule: Schedule) -> timedelta:
+        return self.source.grace_for(schedule.name, self.queue_name(schedule.queue))
+
     def lag(self, record: ActiveRun | DueWork | Schedule) -> timedelta:
         """How late the store may show a start."""
         return self.source.lag_or(record.lag)
@@ -146,7 +173,9 @@ class Rules(Generic[Extra]):
         return self.source.deadline_for(job, self.queue_name(queue))
 
     def limit(self, run: ActiveRun) -> Limit:
-        return limit_for(run, self.source, self.queue_name(run.queue))
+        tick = self.tick_after(run.schedule, run.started) if run.durations else None
+        following = tick and self.tick_after(run.schedule, tick)
+        return limit_for(run, self.source, self.queue_name(run.queue), following - tick if tick and following else None)
 
     def finding(
         self, kind: str, severity: Severity, *, queue: str | None = None, ids: Iterable[str] = (), **fields: Any
@@ -161,6 +190,17 @@ class Rules(Generic[Extra]):
     def ago(self, moment: datetime) -> str:
         return format_relative(moment, self.now)
 
+    def not_before_repair(self, record_id: str, moment: datetime) -> datetime:
+        return max(moment, min(self.past.records.get(record_id, moment), self.now))
+
+    def _counted_from_repairs(self, facts: Facts[Extra]) -> Facts[Extra]:
+        def renewed(places: list[Any]) -> list[Any]:
+            return [replace(p, due=[replace(w, since=since(w.id, w.since)) for w in p.due]) for p in places]
+
+        since = self.not_before_repair
+        runs = [replace(run, started=since(run.id, run.started)) for run in facts.runs]
+        return replace(facts, runs=runs, queues=renewed(facts.queues), dispatchers=renewed(facts.dispatchers))
+
     def tick_after(self, key: str | None, moment: datetime) -> datetime | None:
         schedule = self.schedules.get(key)
         cadence = schedule and (schedule.timetable or schedule.cadence)
@@ -170,32 +210,6 @@ class Rules(Generic[Extra]):
         """How many runs have been due from `first` on. None if the schedule cannot be read."""
         cadence = schedule and (schedule.timetable or schedule.cadence)
         return cadence.count_due(first, self.now) if cadence else None
-
-
-def not_before_repair(facts: Facts[Any], record_id: str, moment: datetime) -> datetime:
-    return max(moment, min(facts.repaired.get(record_id, moment), facts.now))
-
-
-def counted_from_repairs(facts: Facts[Extra]) -> Facts[Extra]:
-    """Makes what has been repaired no older than its repair."""
-    since = partial(not_before_repair, facts)
-    runs = [replace(run, started=since(run.id, run.started)) for run in facts.runs]
-    queues = [replace(q, due=[replace(w, since=since(w.id, w.since)) for w in q.due]) for q in facts.queues]
-    return replace(facts, runs=runs, queues=queues)
-
-
-def with_extra_starts(facts: Facts[Extra]) -> Facts[Extra]:
-    """Where the store keeps no outcomes, an extra run that no longer waits has started, and may leave no trace."""
-
-    def started(schedule: Schedule) -> Schedule:
-        history, ordered = schedule.history, facts.extra_run_orders.get(schedule.key)
-        if ordered is None or history.keeps == "outcomes" or schedule.extra_runs or ordered > facts.now:
-            return schedule
-        if is_later(history.last_error_at, ordered):
-            return schedule
-        return replace(schedule, history=replace(history, last_start=latest(history.last_start, ordered)))
-
-    return replace(facts, schedules=list(map(started, facts.schedules)))
 
 
 def advised(core: Finding, own: Finding) -> Finding:

@@ -7,19 +7,21 @@ from typing import Any
 from unjam.base.clock import latest
 from unjam.base.grouping import grouped
 from unjam.base.text import counted
-from unjam.health.limits import Limit, describe_limit, is_usual
+from unjam.health.limits import MANY_INTERVALS, Limit, describe_limit, is_usual
 from unjam.health.rules import Rules, StuckRuns, advised
-from unjam.model.facts import ActiveRun, Queue
+from unjam.model.facts import ActiveRun, Dispatcher, Place
 from unjam.model.report import Finding, Severity
 
 STARVING_CRITICAL = timedelta(minutes=15)
 RUNNING_CRITICAL = timedelta(minutes=60)
+CRITICAL_AFTER_LIMITS = 4
 
 
 def is_stuck(run: ActiveRun, rules: Rules[Any]) -> bool:
     if run.owner == "dead":
         return False
-    front = rules.queues[run.queue].front if run.queue in rules.queues else None
+    place = rules.queues.get(run.queue)
+    front = place.front if isinstance(place, Dispatcher) and place.is_moving else None
     if front and not run.is_start_exact and abs(front - run.started) <= rules.limit(run).duration:
         return False  # It is at the front of a backlog that moves, so it was started just now, not when it was due.
     return is_past_limit(run, rules) or held_up_tick(run, rules) is not None
@@ -48,7 +50,7 @@ def about(runs: list[ActiveRun]) -> dict[str, Any]:
 
 
 def stuck_runs(
-    rules: Rules[Any], queue: Queue, stuck: Sequence[ActiveRun], starving_since: datetime | None
+    rules: Rules[Any], queue: Place, stuck: Sequence[ActiveRun], starving_since: datetime | None
 ) -> Iterator[Finding]:
     for runs in by_job(stuck):
         run, limit = runs[0], rules.limit(runs[0])
@@ -61,7 +63,7 @@ def stuck_runs(
         )
         finding = rules.finding(
             "stuck-active",
-            severity_of(condition, starving_since, rules.now),
+            severity_of(condition, starving_since, rules),
             **about(runs),
             summary=f"{run.job} has been running for {rules.age(run.started)}"
             + (f", in {len(runs)} slots" if len(runs) > 1 else "")
@@ -77,11 +79,11 @@ def may_have_progressed(run: ActiveRun, limit: Limit, now: datetime) -> bool:
     return run.progress_seen_since is not None and now - run.progress_seen_since < limit.duration
 
 
-def severity_of(stuck: StuckRuns, starving_since: datetime | None, now: datetime) -> Severity:
-    run, limit = stuck.runs[0], stuck.limit
+def severity_of(stuck: StuckRuns, starving_since: datetime | None, rules: Rules[Any]) -> Severity:
+    run, limit, now = stuck.runs[0], stuck.limit, rules.now
     if run.holds == "record" or stuck.held_up_tick:
         return "warning"
-    is_far_too_long = not limit.is_a_guess or now - run.started > RUNNING_CRITICAL
+    is_far_too_long = not limit.is_a_guess or now - run.started > RUNNING_CRITICAL or stops_its_schedule(run, rules)
     if is_far_too_long and stuck.is_in_doubt and starving_since is None:
         return "warning" if now - (run.progress_seen_since or now) >= limit.duration / 10 else "info"
     if is_far_too_long:
@@ -91,20 +93,29 @@ def severity_of(stuck: StuckRuns, starving_since: datetime | None, now: datetime
     return "critical" if now - starving_since > STARVING_CRITICAL else "warning"
 
 
-def abandoned_runs(
-    rules: Rules[Any], queue: Queue, active: Sequence[ActiveRun], *, holds_up_queue: bool
-) -> Iterator[Finding]:
-    """A line in a log is wrong as soon as its owner is dead. Anything else gets the grace to be taken back."""
+def stops_its_schedule(run: ActiveRun, rules: Rules[Any]) -> bool:
+    """Whether it has far outlasted its known runs and many of its intervals, and its next tick waits."""
+    schedule, limit = rules.schedules.get(run.schedule), rules.limit(run)
+    if not (schedule and schedule.next_due and schedule.next_due <= rules.now and limit.origin == "learned"):
+        return False
+    is_long = rules.now - run.started > CRITICAL_AFTER_LIMITS * limit.duration
+    return is_long and (rules.missed_runs(schedule, run.started) or 0) > MANY_INTERVALS
+
+
+def abandoned_runs(rules: Rules[Any], queue: Place, active: Sequence[ActiveRun], *, stops: bool) -> Iterator[Finding]:
+    """A line in a log is wrong as soon as its owner is dead. Anything else gets the grace to be taken back.
+
+    `stops` says that other work cannot start meanwhile.
+    """
     dead = [run for run in active if run.owner == "dead"]
     now = rules.seen_at(queue.key)
     lost = [run for run in dead if run.holds == "record" or now - run.started > rules.grace(run, run.queue)]
     for runs in by_job(lost):
         run = runs[0]
-        is_recovering = queue.recovery_in is not None and queue.recovery_in <= rules.grace(run, run.queue)
-        stops_work = holds_up_queue or queue.has_no_worker or run.holds == "schedule"
+        is_recovering = run.recovery_in is not None and run.recovery_in <= rules.grace(run, run.queue)
         finding = rules.finding(
             "abandoned-active",
-            "info" if is_recovering else "critical" if stops_work else "warning",
+            "info" if is_recovering else "critical" if stops or run.holds == "schedule" else "warning",
             **about(runs),
             summary=f"{run.job} lost its worker in mid-run" + (f" ({counted(len(runs), 'job')})" if runs[1:] else ""),
             details=(f"Run {run.id} started {rules.age(run.started)} ago, and its process is gone.",),

@@ -1,78 +1,128 @@
-"""Each schedule's line in the job list: its status and its missed runs."""
+"""Each schedule's line in the job list: its status, its proof and its missed runs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from unjam.health.deadlines import last_proof, severity_of, unproved_repair
-from unjam.health.queues import QueueHealth
+from unjam.cron.offsets import fitted
+from unjam.health.owed import CLOCK_CHANGE, lateness_of, severity_of
+from unjam.health.places import QueueHealth
 from unjam.health.rules import Rules
+from unjam.health.summary import recovery_of
 from unjam.model.facts import Schedule
 from unjam.model.kinds import Catalogue, JobStatus
-from unjam.model.report import Finding, Job, Proof
+from unjam.model.report import Finding, Job, Miss, Proof
+
+NO_CADENCE = "Give it `cron` or `every` in its settings, so that a missed run shows."
+NEXT_RUN = "Wait for its next success."
 
 
 def jobs_of(rules: Rules[Any], health: QueueHealth, owed: Mapping[str, datetime]) -> Iterator[Job]:
+    running = {run.schedule for run in (*health.at_work, *(run for run in health.stuck if run.holds != "record"))}
+    blocked = {run.schedule for run in health.stuck if run.holds == "schedule"}
+    failed_as = {group.schedule: group.kind for group in rules.facts.failures}
     for schedule in rules.facts.schedules:
         late_since, owed_since = health.late_since.get(schedule.key), owed.get(schedule.key)
-        status = status_of(schedule, health, owed_since, rules)
-        has_stopped = schedule.state == "broken" or schedule.key in health.blocked
-        if late_since or has_stopped:
-            first_missed = schedule.missed_from or late_since or schedule.next_due
+        summary, known = rules.summary(schedule), rules.known(schedule)
+        lateness = owed_since and lateness_of(schedule, owed_since, rules)
+        is_late = bool(late_since or (lateness and lateness > rules.grace_of(schedule)))
+        is_running = schedule.key in running and not (owed_since and severity_of(schedule, owed_since, rules))
+        status = fault_of(schedule, rules, is_running=is_running, is_late=is_late, is_waiting=bool(late_since))
+        proof = proof_of(schedule, rules, is_well=status in (None, "running"))
+        to_prove = step_to_prove(schedule, proof, rules) if status in (None, "running") else None
+        if late_since or (schedule.stop and schedule.stop.state == "broken") or schedule.key in blocked:
+            first_missed = schedule.missed_from or late_since or (schedule.stop and schedule.stop.since)
+            first_missed = first_missed or schedule.next_due
         else:
             first_missed = owed_since if status == "overdue" else None
+        miss = Miss(
+            since=owed_since if is_late or summary.has_failed else None,
+            has_failed=summary.has_failed,
+            failures=summary.failures,
+            kind=failed_as.get(schedule.key) or (known.miss.kind if known.miss and summary.failures else None),
+        )
         yield job_of(
             schedule,
             rules,
-            status,
+            status or ("unproved" if to_prove else "waiting" if proof == "not-due" else "ok"),
             first_missed if first_missed and first_missed <= rules.now else None,
-            next_run=None if has_stopped else schedule.next_due,
-            owed_since=owed_since,
+            next_run=None if schedule.key in blocked else schedule.next_due,
+            miss=miss if (miss.since or miss.has_failed) and status not in ("ended", "paused") else None,
+            deadline_at=rules.now + rules.deadline(schedule.name, schedule.queue) - lateness if lateness else None,
+            proof=proof,
+            to_prove=to_prove,
         )
 
 
-def status_of(schedule: Schedule, health: QueueHealth, owed_since: datetime | None, rules: Rules[Any]) -> JobStatus:
-    """Before any finding about it overrules that."""
-    history = schedule.history
-    is_past_deadline = owed_since is not None and severity_of(schedule, owed_since, rules) is not None
-    if schedule.state == "ended":
-        return "ended"
-    if schedule.key in health.running and not is_past_deadline:
+def fault_of(
+    schedule: Schedule, rules: Rules[Any], *, is_running: bool, is_late: bool, is_waiting: bool
+) -> JobStatus | None:
+    """Its status before any finding overrules that. None if only its proof decides."""
+    stop, has_failed = schedule.stop, rules.summary(schedule).has_failed
+    if stop and stop.state != "broken":
+        return stop.state
+    if is_running and not has_failed:
         return "running"
-    if schedule.state == "broken":
+    if stop:
         return "stopped"
-    if schedule.key in health.late_since:
-        return "overdue"
-    if history.failure_streak:
+    if has_failed and not is_waiting:
         return "failing"
-    grace = rules.source.grace_for(schedule.name, rules.queue_name(schedule.queue)) + rules.lag(schedule)
-    if is_past_deadline or (owed_since and rules.seen_at(schedule.queue) - owed_since > grace):
-        return "overdue"
-    if schedule.state == "unknown":
-        return "unknown"
-    is_yet_to_run = history.last_success is None and (history.is_logged or schedule.cadence is None)
-    return "waiting" if is_yet_to_run or unproved_repair(schedule, rules) else "ok"
+    return "overdue" if is_late else None if schedule.is_read else "unknown"
 
 
-def proof_of(schedule: Schedule) -> Proof:
-    if last_proof(schedule):
-        return "success" if schedule.history.keeps == "outcomes" else "start"
-    return "not-due" if schedule.is_new else "none"
+def proof_of(schedule: Schedule, rules: Rules[Any], *, is_well: bool) -> Proof:
+    """What shows of its last due run. For one with a fault, it is the best that shows of any."""
+    summary, repaired = rules.summary(schedule), rules.past.repaired.get(schedule.key)
+    if not (summary.last_success or summary.last_start):
+        return "not-due" if schedule.is_new else "none"
+    if not is_well:
+        return "success" if summary.last_success else "start"
+    recovery = recovery_of(summary, repaired) if repaired else "succeeded"
+    if recovery == "succeeded" and summary.last_success and is_latest(summary.last_success, schedule, rules):
+        return "success"
+    return "start" if recovery and summary.last_start and is_latest(summary.last_start, schedule, rules) else "none"
+
+
+def is_latest(run: datetime, schedule: Schedule, rules: Rules[Any]) -> bool:
+    """Whether a run that was going at that moment is its last due one, apart from any that is within its grace."""
+    grace, cadence = rules.grace_of(schedule), schedule.timetable or schedule.cadence
+    now, start = rules.seen_at(schedule.queue), rules.summary(schedule).last_start
+    if now - run <= grace:
+        return True
+    is_running = schedule.key in rules.runs_of
+    if start and start > run and now - start > grace and not is_running:
+        return False
+    if cadence is None or (tick := cadence.next_after(run)) is None:
+        return schedule.next_due is not None or is_running
+    following = cadence.next_after(tick)
+    # A scheduler whose clock is ahead of the store's starts a tick just before it is due.
+    if following and cadence.pattern and tick - run < min(grace, (following - tick) / 2):
+        tick = following
+    if schedule.next_due and cadence.pattern and not (cadence.zone or cadence.zone_free) and tick < schedule.next_due:
+        # Only its next time shows its zone's offset, which may have changed since.
+        tick = fitted(cadence, schedule.next_due.replace(microsecond=0)).next_after(run + CLOCK_CHANGE) or tick
+    first_running = min((each.due or each.started for each in rules.runs_of.get(schedule.key, ())), default=None)
+    return tick >= min(now - grace, first_running or now, schedule.next_due or now) - grace * is_running
+
+
+def step_to_prove(schedule: Schedule, proof: Proof, rules: Rules[Any]) -> str | None:
+    """None if it needs none."""
+    is_start_enough = rules.source.accepts_start(schedule.name, rules.queue_name(schedule.queue))
+    if proof in ("success", "not-due") or (proof == "start" and is_start_enough):
+        return None
+    if not (schedule.next_due or (schedule.cadence and not schedule.cadence.problem)):
+        return NO_CADENCE
+    return NEXT_RUN if rules.summary(schedule).shows_success else rules.proof_step(schedule)
 
 
 def job_of(
-    schedule: Schedule,
-    rules: Rules[Any],
-    status: JobStatus,
-    overdue_since: datetime | None,
-    next_run: datetime | None = None,
-    owed_since: datetime | None = None,
+    schedule: Schedule, rules: Rules[Any], status: JobStatus, overdue_since: datetime | None, **more: Any
 ) -> Job:
-    history, cadence = schedule.history, schedule.cadence
-    is_untimed = status == "missing" and schedule.next_due is None
-    is_untimed |= schedule.state == "logged" and not (cadence or schedule.timetable)
-    if schedule.state == "unknown" or (cadence and cadence.problem) or is_untimed:
+    """`more` are fields of `Job`."""
+    summary, cadence = rules.summary(schedule), schedule.cadence
+    is_untimed = (status == "missing" and schedule.next_due is None) or (schedule.is_log and not cadence)
+    if not schedule.is_read or (cadence and cadence.problem) or is_untimed:
         missed = None
     else:
         missed = (rules.missed_runs(schedule, overdue_since) or 1) if overdue_since else 0
@@ -83,26 +133,24 @@ def job_of(
         key=schedule.key,
         cadence=cadence,
         status=status,
-        last_success=history.last_success,
-        last_error=history.last_error,
-        last_error_at=history.last_error_at,
-        next_run=next_run,
+        last_start=summary.last_start,
+        last_success=summary.last_success,
+        last_error=summary.last_error,
+        last_error_at=summary.last_error_at,
         overdue_since=overdue_since,
         missed_runs=missed,
-        owed_since=owed_since,
-        proof=proof_of(schedule),
         extra_runs=schedule.extra_runs,
         file=schedule.file,
-        activity=history.activity,
+        activity=schedule.history.activity,
         permanent=schedule.is_permanent,
         can_run_now=schedule.can_run_now,
+        **more,
     )
 
 
-def with_statuses(jobs: Iterable[Job], findings: Sequence[Finding], kinds: Catalogue) -> tuple[Job, ...]:
+def with_statuses(jobs: Iterable[Job], findings: Iterable[Finding], kinds: Catalogue) -> list[Job]:
     """Each job takes its status from the first finding about it that needs attention. Stopped outranks failing."""
     verdicts = [(f.job_key, status) for f in findings if f.needs_attention and (status := kinds[f.kind].status)]
     verdicts.sort(key=lambda verdict: verdict[1] == "failing")
     statuses = dict(reversed(verdicts))
-    judged = (replace(job, status=statuses[job.key]) if job.key in statuses else job for job in jobs)
-    return tuple(sorted(judged, key=lambda job: (job.queue or "", job.name)))
+    return [replace(job, status=statuses[job.key], to_prove=None) if job.key in statuses else job for job in jobs]

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from unjam.health.rules import Rules
+from unjam.model.facts import StoreHealth
 from unjam.model.report import Finding
 
 MEBIBYTE = 1024 * 1024
 
 
-def store_findings(rules: Rules[Any]) -> Iterator[Finding]:
-    if refusal := rules.facts.write_refusal:
+def store_findings(store: StoreHealth, rules: Rules[Any]) -> Iterator[Finding]:
+    if refusal := store.write_refusal:
         yield rules.finding(
             "writes-refused",
             "critical",
@@ -18,7 +19,7 @@ def store_findings(rules: Rules[Any]) -> Iterator[Finding]:
             details=(refusal,),
             next_step="Point the application at the master and restart it, or let this server take writes again.",
         )
-    for memory in rules.facts.memory:
+    for memory in store.memory:
         is_full = memory.policy == "noeviction"
         if not memory.cap or (is_full and memory.used <= memory.cap):
             continue

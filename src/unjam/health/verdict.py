@@ -3,9 +3,10 @@
 from collections import Counter
 from typing import Literal, NamedTuple
 
-from unjam.base.text import counted
+from unjam.base.clock import format_duration
+from unjam.base.text import counted, listed, non_empty
 from unjam.model.problems import problems_in
-from unjam.model.report import SEVERITIES, Report
+from unjam.model.report import SEVERITIES, Job, Report
 
 Tone = Literal["critical", "warning", "unknown", "info", "ok"]
 
@@ -16,24 +17,44 @@ class Verdict(NamedTuple):
 
 
 def verdict_on(report: Report) -> Verdict:
-    """Green only when every source was read, no finding needs attention, and no job is failing or late."""
+    """Green only when every source was read, no finding needs attention, and every schedule is proved."""
     counts = Counter(problem.severity for problem in problems_in(report.findings))
     nouns = {"critical": "critical problem", "warning": "warning"}
     parts = [counted(counts[level], nouns[level]) for level in SEVERITIES if level in nouns and counts[level]]
     explained = {finding.source for finding in report.findings}
-    if unread := [s for s in report.sources if s.error and not (s.is_empty and s.name in explained)]:
-        one = "holds no jobs" if unread[0].is_empty else f"cannot be checked{' in full' if unread[0].checked else ''}"
+    if unread := [s for s in report.sources if s.error and not (s.coverage.is_empty and s.name in explained)]:
+        one = f"cannot be checked{' in full' if unread[0].checked else ''}"
+        one = "holds no jobs" if unread[0].coverage.is_empty else one
         parts.append(f"{len(unread):,} sources cannot be checked" if unread[1:] else f"{unread[0].name} {one}")
     if parts:
         return Verdict("critical" if counts["critical"] or report.exit_status == 2 else "warning", ", ".join(parts))
 
-    statuses = Counter(job.status for job in report.jobs if not job.is_ignored)
-    late = statuses["overdue"] + statuses["stopped"] + statuses["stuck"]
-    doubts = [f"{counted(late, 'job is', 'jobs are')} late"] if late else []
-    doubts += [f"the latest run of {counted(statuses['failing'], 'job')} failed"] if statuses["failing"] else []
-    if doubts:
-        return Verdict("warning", f"No finding, but {' and '.join(doubts)}")
-    if statuses["unknown"]:
-        return Verdict("unknown", f"No finding, but {counted(statuses['unknown'], 'job')} could not be checked")
-    has_gaps = any(source.not_checked for source in report.sources)
-    return Verdict("ok", f"Nothing is stuck{' in what could be checked' if has_gaps else ''}")
+    jobs = [job for job in report.jobs if not job.is_ignored]
+    if behind := [job for job in jobs if not job.is_well and job.status not in ("unknown", "missing")]:
+        return Verdict("warning", lateness_of(behind, report))
+    total, unknown = counted(len(report.jobs), "schedule"), sum(job.status == "unknown" for job in jobs)
+    unproved, is_partial = len(report.unproved), any(source.coverage.partial for source in report.sources)
+    if doubts := non_empty(
+        f"{unproved:,} of {total} {'is' if unproved == 1 else 'are'} unproved" if unproved else None,
+        f"{unknown:,} of {total} could not be checked" if unknown else None,
+        "Some schedules may not have been read" if is_partial and report.jobs and not unknown else None,
+    ):
+        return Verdict("unknown", ". ".join(("No fault found", *doubts)))
+    if report.jobs:
+        return Verdict("ok", f"Nothing is stuck. {total} {'is' if len(report.jobs) == 1 else 'are'} watched")
+    queues = sum(len(source.coverage.queues) for source in report.sources)
+    moving = f"{counted(queues, 'queue is', 'queues are')} moving" if queues else "Nothing is stuck"
+    return Verdict("ok", f"{moving}. There are no schedules")
+
+
+def lateness_of(jobs: list[Job], report: Report) -> str:
+    """Says which jobs are late or failing without a finding, and when the first of them becomes one."""
+    late, failing = ([job.name for job in jobs if (job.status == "failing") == wanted] for wanted in (False, True))
+    what = non_empty(
+        f"{listed(late)} {'are' if late[1:] else 'is'} late" if late else None,
+        f"{listed(failing)} failed {'their' if failing[1:] else 'its'} last run" if failing else None,
+    )
+    clocks = {source.name: source.now or report.scanned_at for source in report.sources}
+    left = [job.deadline_at - clocks[job.source] for job in jobs if job.deadline_at]
+    when = f". Without a success, that becomes a finding in {format_duration(min(left))}" if left else ""
+    return ", and ".join(what) + when

@@ -71,6 +71,7 @@ class Job(BaseModel):
     timezone: str | None
     status: str
     proof: str = Field(description="What the store shows of its last due run: success, start, not-due or none.")
+    to_prove: str | None = Field(description="If it is unproved: the step that would prove it.")
     last_success: str | None
     last_error: str | None
     next_run: str | None
@@ -114,7 +115,9 @@ class FullJob(Job):
 class Checked(BaseModel):
     scanned_at: str
     verdict: str
-    is_clear: bool = Field(description="Every source was read, no finding needs attention, and no job is late.")
+    is_clear: bool = Field(
+        description="Every source was read, no finding needs attention, and every schedule is proved."
+    )
     sources: list[Source]
 
 

@@ -47,7 +47,7 @@ class Tools:
         """Says which scheduled jobs and queues have stopped, and why: one finding for each cause, worst first."""
         report = scan_sources(self._named(source))
         causes = (finding_json(g.cause) | {"victims": len(g.victims)} for g in groups_in(report.findings)[offset:])
-        counts = Counter(job.status for job in report.jobs)
+        counts = Counter(job.shown_status for job in report.jobs)
         return answer(answers.Scan, checked(report, jobs_by_status=counts, causes=page(answers.Cause, causes, offset)))
 
     def jobs(self, source: SourceName = None, offset: Offset = 0) -> Answer[answers.Jobs]:

@@ -1,17 +1,15 @@
 """One job in full: what `unjam show` prints and the job's page draws. `Shown.to_json` is the contract."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from unjam.base.clock import format_moment
 from unjam.base.grouping import grouped
 from unjam.base.text import without_identifiers
-from unjam.model.facts import Fact
+from unjam.model.facts import Fact, Run
 from unjam.model.report import FINDING_FIELDS, JOB_FIELDS, SCHEMA, Finding, Job, Report, pick
-
-Outcome = Literal["succeeded", "failed", "retrying"]
 
 MAX_RUNS = 50
 
@@ -23,27 +21,6 @@ class JobQuery(Fact, frozen=True, kw_only=True):
     schedule: str | None = None  # A `Schedule.key`. None for a plain job, which goes by its name.
     queue: str | None = None  # A `Queue.key`.
     failed_ids: tuple[str, ...] = ()  # Those that its findings name, which may be older than its recent runs.
-
-
-class PastRun(Fact, frozen=True, kw_only=True):
-    """A run, or a run's latest attempt, that has ended. It never holds a payload or a result."""
-
-    id: str = ""
-    outcome: Outcome
-    started: datetime | None = None
-    ended: datetime | None = None
-    attempts: int | None = None
-    error: str | None = None  # Through `excerpt` or `message_of`.
-    stack: tuple[str, ...] = ()  # Through `stack_of`.
-    is_extra: bool = False  # It was queued by hand.
-
-    @property
-    def at(self) -> datetime | None:
-        return self.ended or self.started
-
-    @property
-    def duration(self) -> timedelta | None:
-        return self.ended - self.started if self.started and self.ended and self.ended >= self.started else None
 
 
 class Work(NamedTuple):
@@ -74,7 +51,7 @@ class JobDetail:
     current: tuple[Work, ...] = ()  # Its own.
     ahead: tuple[Work, ...] = ()  # Of other jobs, while it has work that waits.
     queue_notes: tuple[str, ...] = ()  # What else decides when its work starts.
-    runs: tuple[PastRun, ...] = ()  # Newest first.
+    runs: tuple[Run, ...] = ()  # Newest first.
     not_checked: tuple[str, ...] = ()
 
     @cached_property

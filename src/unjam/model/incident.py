@@ -17,7 +17,7 @@ Phase = Literal[
     "unproved",  # Its findings have gone, and one of its schedules has yet to succeed.
     "quiet",  # It seems to be over.
 ]
-Outcome = Literal["recovered", "cleared", "removed", "retired", "ignored", "unwatched"]
+Outcome = Literal["recovered", "cleared", "paused", "removed", "retired", "ignored", "unwatched"]
 
 STATUSES: dict[Phase, str] = {
     "standing": "Open",
@@ -37,7 +37,6 @@ class OwedRun(Record, frozen=True, kw_only=True):
     """What a schedule was short of while a fault stood."""
 
     since: datetime | None = None  # It owes a success from then on. None if it missed no run.
-    next_run: datetime | None = None
 
 
 class Fault(Record, frozen=True, kw_only=True):

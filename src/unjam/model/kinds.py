@@ -12,7 +12,12 @@ import msgspec
 
 from unjam.base.errors import UnjamError
 
-JobStatus = Literal["ok", "running", "waiting", "ended", "unknown", "failing", "overdue", "stuck", "stopped", "missing"]
+JobStatus = Literal[
+    "ok", "running", "waiting", "unproved", "paused", "ended", "unknown",
+    "failing", "overdue", "stuck", "stopped", "missing",
+]  # fmt: skip
+# Which findings one explains: those of its job, of that job's name in any queue, of its queue, or of its store.
+Reach = Literal["job", "name", "queue", "store"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +32,7 @@ class Kind:
     lasting_fix: str
     status: JobStatus | None = None  # What it makes of the job that it names; None if the job still runs.
     halts: bool = False  # It stops everything in its queue or, if it names none, in its store.
+    explains: dict[str, Reach] = field(default_factory=dict)  # By the kind of its victims.
     has_safe_repair: bool = False
     found_in: tuple[str, ...] = ()  # The titles of the schedulers that list it; none for all.
     lasting_fixes: dict[str, str] = field(default_factory=dict)  # By title, where a scheduler has its own.

@@ -9,12 +9,16 @@ from typing import Any, Literal, NamedTuple
 
 from unjam.base.clock import format_moment
 from unjam.cron import Cadence
-from unjam.model.facts import Tally
+from unjam.model.facts import Fact, Tally
+from unjam.model.incident import Fault
 from unjam.model.kinds import JobStatus
 from unjam.model.repair import Repair
 
 Severity = Literal["critical", "warning", "info"]
 Proof = Literal["success", "start", "not-due", "none"]  # What the store shows of a schedule's last due run.
+
+MISSED, MISSING, PAUSED = "missed-run", "missing-schedule", "schedule-paused"
+UNREACHABLE, EMPTY = "unreachable", "empty"  # The faults of a source itself, which are no kinds of finding.
 
 SCHEMA = 1
 MAX_IDS = 20
@@ -23,11 +27,11 @@ OLD_NEWS = timedelta(days=1)
 
 FINDING_FIELDS = (
     "id", "kind", "severity", "source", "queue", "job", "count", "ids", "since", "summary", "evidence", "caused_by",
-    "advice", "repair", "schedules",
+    "advice", "repair", "schedules", "last_seen",
 )  # fmt: skip
 JOB_FIELDS = (
     "source", "queue", "name", "schedule", "status", "last_success", "last_error", "last_error_at", "next_run",
-    "missed_runs", "timezone", "file", "proof",
+    "missed_runs", "timezone", "file", "proof", "to_prove",
 )  # fmt: skip
 
 
@@ -51,7 +55,8 @@ class Finding:
     lasting_fix: str = ""  # Left empty by a rule, it is the catalogue's.
     repair: Repair | None = None
     retry_group: str | None = None  # Set if `unjam retry` can run its failed jobs again: their `FailedJob.group`.
-    schedules: tuple[str, ...] = ()  # The names of those that it keeps from succeeding within their deadline.
+    schedules: tuple[str, ...] = ()  # The names of those that it holds up.
+    last_seen: datetime | None = None  # Set if it is from an earlier scan, and this one could not tell.
     job_key: str | None = None  # The `Job.key` of the schedule that this is about.
     scope: str = ""  # Tells apart findings with the same kind, queue and job. It must not vary between scans.
 
@@ -93,6 +98,15 @@ def keyed_by_id(findings: Iterable[Finding]) -> dict[str, Finding]:
     return by_id
 
 
+class Miss(Fact, frozen=True, kw_only=True):
+    """What a schedule has failed at or missed since its last success."""
+
+    since: datetime | None = None  # When the oldest of those runs was due.
+    has_failed: bool = False  # If only in an attempt.
+    failures: int = 0  # At least this many runs have failed for good.
+    kind: str | None = None  # Of the finding about them.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job:
     source: str
@@ -102,13 +116,16 @@ class Job:
     system: str = ""
     cadence: Cadence | None = None
     status: JobStatus = "ok"
+    last_start: datetime | None = None
     last_success: datetime | None = None
     last_error: str | None = None
     last_error_at: datetime | None = None
     next_run: datetime | None = None
     overdue_since: datetime | None = None  # When the first missed run was due.
-    owed_since: datetime | None = None  # When the oldest run was due since which it has not succeeded.
+    miss: Miss | None = None
+    deadline_at: datetime | None = None  # When that miss becomes a finding.
     proof: Proof = "none"
+    to_prove: str | None = None  # If nothing shows a fault and nothing a success: the step that would.
     extra_runs: int = 0  # Queued by hand, and still waiting.
     is_ignored: bool = False  # What is wrong with it is hidden by the configuration.
     missed_runs: int | None = 0  # None when the schedule cannot be read.
@@ -124,11 +141,51 @@ class Job:
 
     @property
     def is_well(self) -> bool:
-        return self.status in ("ok", "running", "waiting", "ended")
+        """Whether nothing shows a fault."""
+        return self.status in ("ok", "running", "waiting", "unproved", "paused", "ended")
+
+    @property
+    def shown_status(self) -> JobStatus:
+        """For counts and colours: a run that is under way proves nothing."""
+        return "unproved" if self.to_prove else self.status
+
+    @property
+    def owed_since(self) -> datetime | None:
+        return self.miss.since if self.miss else None
 
     @property
     def timezone(self) -> str | None:
         return self.cadence.zone if self.cadence else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coverage:
+    """What a scan could judge. A fault that it could not have seen has not gone."""
+
+    was_read: bool = False  # The source answered, though the part of some scheduler may have failed.
+    is_empty: bool = False  # It holds no queue or table.
+    failed: frozenset[str] = frozenset()  # The schedulers that could not be read.
+    partial: frozenset[str] = frozenset()  # Those, and the ones that may have more schedules than were read.
+    kinds: frozenset[str] = frozenset()  # Faults of these kinds may be there unseen.
+    queues: frozenset[str] = field(default=frozenset(), repr=False)  # Those that were read.
+    schedules: Mapping[str, bool] = field(default_factory=dict, repr=False)  # By key: whether it was read in full.
+
+    def has_all_of(self, system: str = "") -> bool:
+        """Whether it has every schedule of that scheduler, or of the source."""
+        return self.was_read and not (system in self.partial if system else self.partial)
+
+    def covers(self, fault: "Finding | Fault") -> bool:
+        if self.is_empty:  # It may have lost everything, which cures nothing.
+            return fault.kind in (UNREACHABLE, EMPTY, MISSING)
+        if not self.was_read or fault.kind in self.kinds or not self.schedules.get(fault.job_key or "", True):
+            return False
+        if self.has_all_of(fault.system) or fault.kind in (UNREACHABLE, EMPTY):
+            return True
+        if fault.system in self.failed:
+            return False
+        if fault.job_key:
+            return fault.job_key in self.schedules
+        return fault.queue in self.queues if fault.queue else not (self.failed or fault.job)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,16 +196,7 @@ class SourceReport:
     not_checked: tuple[str, ...] = ()
     checked: tuple[str, ...] = ()  # What was found there: "4 queues", the names of tables.
     now: datetime | None = None  # The store's clock, which ages are counted by.
-    is_empty: bool = False  # It answered, and holds no queue or table.
-    is_partial: bool = False  # Some of its schedules could not be read.
-    unread_plugins: frozenset[str] = frozenset()  # Set if the failure of these alone makes it partial.
-    unchecked_kinds: frozenset[str] = frozenset()  # Faults of these kinds may be there unseen.
-    queues: frozenset[str] = field(default=frozenset(), repr=False)  # Those that were read.
-
-    @property
-    def was_read(self) -> bool:
-        """Whether it answered, though the part of some scheduler may have failed."""
-        return not self.error or self.is_empty or bool(self.checked)
+    coverage: Coverage = field(default_factory=Coverage)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,6 +215,10 @@ class Report:
         if any(source.error for source in self.sources):
             return 2
         return int(any(finding.needs_attention for finding in self.findings))
+
+    @property
+    def unproved(self) -> list[Job]:
+        return [job for job in self.jobs if job.to_prove and not job.is_ignored]
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -14,9 +14,10 @@ import hiredis
 import msgspec
 
 from unjam.base.clock import as_duration
-from unjam.health.judge import judge
+from unjam.health.parts import part_of
 from unjam.health.rules import Rules
 from unjam.model.detail import JobQuery
+from unjam.model.kinds import Catalogue
 from unjam.model.repair import Change
 from unjam.model.report import Finding, Report
 from unjam.schedulers.interface import Declaration, Scheduler
@@ -33,6 +34,7 @@ __all__ = ["check_declarations", "check_store"]
 
 LIST_MODULES = "import sys, unjam.schedulers.registry as r; r.declarations(); print(*sys.modules)"
 HEAVY = ("sqlalchemy", "redis")
+GENERAL_KINDS = Catalogue({})
 SCRIPTS = (b"eval", b"evalsha", b"fcall")
 
 
@@ -131,7 +133,7 @@ def nothing_written(session: Session) -> Iterator[None]:
 
 def check_rules(rules: Rules[Any], declaration: Declaration, scheduler: type[Scheduler[Any, Any]]) -> None:
     facts = rules.facts
-    first, second = (judge(scheduler.rules(facts, rules.source), kinds(), declaration.name) for _ in range(2))
+    first, second = (part_of(scheduler.rules(facts, rules.source), kinds(), declaration.name) for _ in range(2))
     try:
         check_facts(facts)
         check_part(first)
@@ -140,6 +142,9 @@ def check_rules(rules: Rules[Any], declaration: Declaration, scheduler: type[Sch
     except (TypeError, ValueError, msgspec.ValidationError) as error:
         raise AssertionError(f"its facts or findings are malformed: {error}") from None
     require(first.findings == second.findings, "its rules judge the same facts differently a second time")
+    for finding in rules.own_findings():
+        is_own = finding.kind not in GENERAL_KINDS and not finding.caused_by
+        require(is_own, f"{finding.kind}: general findings and causes are the core's, so report their facts")
     keys = {None, *(job.key for job in first.jobs)}
     for finding in first.findings:
         require(finding.job_key in keys, f"{finding.kind} is about {finding.job_key}, which is no schedule's key")

@@ -10,8 +10,8 @@ from typing import Any, Generic, TypeVar
 from unjam.base.errors import Refused
 from unjam.base.text import Progress, no_progress
 from unjam.health.rules import Rules
-from unjam.model.detail import JobQuery, PastRun
-from unjam.model.facts import Extra, Facts, RunHistory
+from unjam.model.detail import JobQuery
+from unjam.model.facts import Extra, Facts, Run, RunHistory
 from unjam.model.repair import Change, Repair, Result
 from unjam.model.retry import FailedJob
 from unjam.settings.source import Source
@@ -73,7 +73,7 @@ class Scheduler(ABC, Generic[Store, Extra]):
         """Says more than `looks_for` does, when the store holds no scheduler at all."""
         return ""
 
-    def past_runs(self, facts: Facts[Extra], job: JobQuery) -> Iterable[PastRun]:
+    def past_runs(self, facts: Facts[Extra], job: JobQuery) -> Iterable[Run]:
         """A job's latest `MAX_RUNS` or so, in any order. Without any, its page shows what the facts tell.
 
         It never writes. It opens a connection of its own, since a watcher's next scan may be using the shared one.

@@ -4,7 +4,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -13,13 +13,14 @@ from typing import Any, TypeVar
 import msgspec
 
 from unjam.base.errors import UnjamError
-from unjam.base.masking import without_secrets, without_secrets_in
-from unjam.health.judge import Part
-from unjam.model.detail import JobQuery, PastRun
-from unjam.model.facts import Facts, Schedule
+from unjam.base.masking import without_secrets_in
+from unjam.health.parts import Part
+from unjam.model.detail import JobQuery
+from unjam.model.facts import Facts, Run, Schedule
 from unjam.model.report import Finding, jsonable, worst_first
 from unjam.schedulers.interface import Scheduler
 from unjam.schedulers.plugins import described
+from unjam.schedulers.registry import plugins
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 
@@ -42,6 +43,10 @@ def blamed_on(plugin: str) -> Iterator[None]:
         raise UnjamError(f"the plug-in {plugin} failed: {described(error)} (--debug shows where)") from error
 
 
+def contained(scheduler: str) -> AbstractContextManager[None]:
+    return blamed_on(scheduler) if scheduler in plugins().usable else nullcontext()
+
+
 def contain(scheduler: Scheduler[Any, Any], plugin: str) -> None:
     """Makes it keep the interface's promise that every failure is an `UnjamError`."""
 
@@ -49,7 +54,7 @@ def contain(scheduler: Scheduler[Any, Any], plugin: str) -> None:
         with blamed_on(plugin):
             yield from iterator
 
-    def contained(method: Callable[..., Any]) -> Callable[..., Any]:
+    def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
             with blamed_on(plugin):
                 result = method(*arguments)
@@ -58,14 +63,14 @@ def contain(scheduler: Scheduler[Any, Any], plugin: str) -> None:
         return call
 
     for name in METHODS:
-        setattr(scheduler, name, contained(getattr(scheduler, name)))
+        setattr(scheduler, name, guarded(getattr(scheduler, name)))
     close, past_runs = scheduler.close, scheduler.past_runs
 
     def close_quietly() -> None:
         with suppress(UnjamError), blamed_on(plugin):
             close()
 
-    def masked_past_runs(facts: Facts[Any], job: JobQuery) -> list[PastRun]:
+    def masked_past_runs(facts: Facts[Any], job: JobQuery) -> list[Run]:
         with blamed_on(plugin):
             return [masked(run, "error", "stack") for run in past_runs(facts, job)]
 
@@ -80,7 +85,8 @@ def masked_facts(facts: Facts[Any]) -> Facts[Any]:
     """Masks the errors that a plug-in has read, whether or not it did so itself."""
 
     def schedule(read: Schedule) -> Schedule:
-        return msgspec.structs.replace(read, history=masked(read.history, "last_error"))
+        runs = tuple(masked(run, "error") for run in read.history.runs)
+        return msgspec.structs.replace(read, history=msgspec.structs.replace(read.history, runs=runs))
 
     return msgspec.structs.replace(
         facts,
@@ -88,7 +94,6 @@ def masked_facts(facts: Facts[Any]) -> Facts[Any]:
         expected=[msgspec.structs.replace(each, schedule=schedule(each.schedule)) for each in facts.expected],
         failures=[masked(group, "reason") for group in facts.failures],
         not_checked=[masked(gap, "sentence") for gap in facts.not_checked],
-        write_refusal=facts.write_refusal and without_secrets(facts.write_refusal),
     )
 
 

@@ -10,20 +10,16 @@ from unjam.base.clock import EPOCH, is_later
 from unjam.base.errors import UnjamError
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, without_identifiers
+from unjam.health.queues import HALTS
 from unjam.health.rules import Rules
-from unjam.model.detail import MAX_RUNS, JobDetail, JobQuery, PastRun, Work
-from unjam.model.facts import ActiveRun, DueWork, FailureGroup, Queue, RunHistory, Schedule
+from unjam.model.detail import MAX_RUNS, JobDetail, JobQuery, Work
+from unjam.model.facts import ActiveRun, DueWork, FailureGroup, Place, Queue, Run, Schedule
 from unjam.model.report import Job
 from unjam.service.impact import Impact
 from unjam.service.session import Session
 
 NEXT_RUNS = 5
 MAX_WORK = 10
-HOLDS = {
-    "paused": "The queue is paused.",
-    "capped": "The queue may run no job at all: its concurrency is 0.",
-    "limited": "The queue is rate-limited.",
-}
 
 log = logging.getLogger("unjam")
 
@@ -32,8 +28,7 @@ def detail_of(job: Job, impact: Impact, session: Session) -> JobDetail:
     """`impact` is of the session's last scan. Another thread may be scanning meanwhile. Never raises."""
     findings, judged = tuple(impact.findings_of(job)), session.last_rules
     if (rules := judged.get(job.system)) is None:
-        history = RunHistory(last_success=job.last_success, last_error=job.last_error, last_error_at=job.last_error_at)
-        runs = newest_first(list(runs_in(history, ())))
+        runs = newest_first(list(runs_in(job, ())))
         return JobDetail(job=job, now=impact.report.scanned_at, findings=findings, runs=runs)
 
     schedule = schedule_of(job, rules)
@@ -47,7 +42,7 @@ def detail_of(job: Job, impact: Impact, session: Session) -> JobDetail:
         asked |= {name: JobQuery(name=s.name, schedule=s.key) for name, s in logs if s.name == job.name}
     past, gaps = read_past_runs(session, judged, asked)
     if not past:
-        past = list(runs_in(schedule.history if schedule else RunHistory(), failures))
+        past = list(runs_in(job, failures))
 
     current, ahead = work_around(query, rules)
     return JobDetail(
@@ -57,7 +52,7 @@ def detail_of(job: Job, impact: Impact, session: Session) -> JobDetail:
         next_runs=tuple(islice(next_runs(job, schedule, rules.now), NEXT_RUNS)),
         current=tuple(current[:MAX_WORK]),
         ahead=tuple(ahead[:MAX_WORK]),
-        queue_notes=tuple(notes_on(rules.queues.get(queue), ahead[MAX_WORK:], current)),
+        queue_notes=tuple(notes_on(rules.queues.get(queue), rules.facts.runs, ahead[MAX_WORK:], current)),
         runs=newest_first(past),
         not_checked=tuple(gaps),
     )
@@ -71,8 +66,8 @@ def schedule_of(job: Job, rules: Rules[Any]) -> Schedule | None:
 
 def read_past_runs(
     session: Session, judged: dict[str, Rules[Any]], asked: dict[str, JobQuery]
-) -> tuple[list[PastRun], list[str]]:
-    runs: list[PastRun] = []
+) -> tuple[list[Run], list[str]]:
+    runs: list[Run] = []
     gaps = []
     for system, query in asked.items():
         try:
@@ -84,17 +79,17 @@ def read_past_runs(
     return runs, gaps
 
 
-def runs_in(history: RunHistory, failures: Sequence[FailureGroup]) -> Iterator[PastRun]:
+def runs_in(job: Job, failures: Sequence[FailureGroup]) -> Iterator[Run]:
     """What the facts alone tell."""
-    if history.last_success:
-        yield PastRun(outcome="succeeded", ended=history.last_success)
+    if job.last_success:
+        yield Run(outcome="succeeded", ended=job.last_success)
     for group in failures:
-        yield PastRun(id="".join(group.ids[:1]), outcome="failed", ended=group.last, error=group.reason)
-    if history.last_error and all(is_later(history.last_error_at, group.last) for group in failures):
-        yield PastRun(outcome="failed", ended=history.last_error_at, error=history.last_error)
+        yield Run(id="".join(group.ids[:1]), outcome="failed", ended=group.last, error=group.reason)
+    if job.last_error and all(is_later(job.last_error_at, group.last) for group in failures):
+        yield Run(outcome="failed", ended=job.last_error_at, error=job.last_error)
 
 
-def newest_first(runs: list[PastRun]) -> tuple[PastRun, ...]:
+def newest_first(runs: list[Run]) -> tuple[Run, ...]:
     """The latest, and beyond those the last success and each error's last run."""
     runs = sorted(runs, key=lambda run: run.at or EPOCH, reverse=True)
     told = {without_identifiers(run.error or "") for run in runs[:MAX_RUNS]}
@@ -132,16 +127,18 @@ def as_work(work: ActiveRun | DueWork) -> Work:
     return Work(work.id, work.job, "abandoned" if work.owner == "dead" else "running", work.started)
 
 
-def notes_on(queue: Queue | None, more_ahead: Sequence[Work], current: Sequence[Work]) -> Iterator[str]:
+def notes_on(
+    queue: Place | None, runs: Sequence[ActiveRun], more_ahead: Sequence[Work], current: Sequence[Work]
+) -> Iterator[str]:
     if more_ahead:
         yield f"{counted(sum(work.size for work in more_ahead), 'more job is', 'more jobs are')} ahead of it."
     if queue is None:
         return
     if queue.unread and any(work.state == "waiting" for work in current):
         yield f"{counted(queue.unread, 'more job waits', 'more jobs wait')} in the queue, before or behind it."
-    if queue.hold:
-        yield HOLDS[queue.hold]
-    if queue.has_no_worker:
+    if isinstance(queue, Queue) and queue.stop and queue.stop.kind in HALTS:
+        yield f"The queue {HALTS[queue.stop.kind]}."
+    if isinstance(queue, Queue) and queue.has_no_worker:
         yield "The queue has no worker."
-    elif queue.is_full and not queue.hold:
+    elif any(run.holds == "queue" and run.queue == queue.key for run in runs):
         yield "Every slot that the queue may use is taken."

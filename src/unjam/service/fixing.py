@@ -10,6 +10,8 @@ from functools import cached_property
 from unjam.base.clock import is_later, latest
 from unjam.base.errors import UnjamError
 from unjam.base.text import Progress, no_progress
+from unjam.health.summary import recovery_of
+from unjam.model.facts import Queue
 from unjam.model.report import Finding, Report
 from unjam.schedulers.registry import kinds
 from unjam.service.planning import Plan, plan
@@ -107,10 +109,10 @@ def was_taken_up(finding: Finding, session: Session, since: datetime) -> bool:
     if rules is None:
         return False
     if schedule := rules.schedules.get(finding.job_key):
-        starts = (run.started for run in rules.runs_of.get(schedule.key, ()))
-        return is_later(latest(schedule.history.last_sign, *starts), since)
+        summary = rules.summary(schedule)
+        return bool(recovery_of(summary, since)) or is_later(summary.last_error_at, since)
     queue = rules.queues.get(finding.queue_key)
     if queue is None or any(work.id in finding.ids for work in queue.due):
         return False
     starts = (run.started for run in rules.facts.runs if run.queue == queue.key)
-    return is_later(latest(queue.last_moved, *starts), since)
+    return is_later(latest(queue.last_moved if isinstance(queue, Queue) else None, *starts), since)

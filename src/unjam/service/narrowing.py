@@ -5,7 +5,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from unjam.base.errors import UnjamError
-from unjam.health.deadlines import with_its_causes
+from unjam.health.causes import with_its_causes
 from unjam.model.report import Report
 from unjam.schedulers.registry import kinds
 

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from unjam.base.clock import utcnow
+from unjam.base.clock import is_later, utcnow
 from unjam.base.errors import NotNeeded, Refused, UnjamError
 from unjam.base.text import Progress, excerpt, no_progress
 from unjam.model.repair import Change, Repair, Result
 from unjam.model.report import Finding, Job
 from unjam.schedulers.interface import Scheduler
-from unjam.service.past_repairs import from_journal
+from unjam.service.recall import repaired_records
 from unjam.service.retrying import JOBS_PER_SECOND, Retry, paced
 from unjam.service.session import Session
 from unjam.state.database import StateError, open_state
@@ -156,11 +156,12 @@ class Repairer:
     def _was_repaired_since_scan(self, finding: Finding) -> bool:
         """Where the store hides repairs, a row that was released and is running again looks just as it did."""
         rules = self.session.rules.get(finding.system)
-        if rules is None or not rules.facts.hides_repairs:
+        if rules is None:
             return False
-        before = rules.facts.repaired
-        now = from_journal(rules.facts, finding.system, self.session.source, self.journal).get("repaired", before)
-        return any(now.get(record_id) != before.get(record_id) for record_id in finding.ids)
+        now = dict(
+            repaired_records(rules.facts, finding.system, self.session.source, self.journal, rules.past.clock_lead)
+        )
+        return any(is_later(now.get(record_id), rules.past.records.get(record_id)) for record_id in finding.ids)
 
     def _make(self, entry: Entry, repair: Repair) -> Entry:
         return self._carry_out(entry, self._writes(entry, lambda scheduler: scheduler.changes(repair)), repair.outcome)

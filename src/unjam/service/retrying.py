@@ -12,6 +12,8 @@ from operator import itemgetter
 from unjam.base.clock import from_ms
 from unjam.base.errors import Refused
 from unjam.base.text import Progress, counted, excerpt, listed, no_progress, non_empty
+from unjam.health.queues import HALTS
+from unjam.model.facts import Queue
 from unjam.model.report import Finding
 from unjam.model.retry import FailedJob
 from unjam.service.session import Session
@@ -119,8 +121,8 @@ def plan_retry(
 def empty_retry(session: Session, system: str, queue_key: str) -> Retry:
     rules = session.rules[system]
     queue = rules.queues.get(queue_key)
-    why = queue and (f"is {queue.hold}" if queue.hold else "has no worker" if queue.has_no_worker else None)
-    wait = f"They will wait: the queue {why}." if why else ""
+    kind = (queue.stop.kind if queue.stop else "no-worker" * queue.has_no_worker) if isinstance(queue, Queue) else ""
+    wait = f"They will wait: the queue {HALTS[kind]}." if kind in HALTS else ""
     return Retry(session.source.name, system, queue_key, rules.queue_name(queue_key), wait)
 
 

@@ -29,7 +29,7 @@ def first_file(sources: Sequence[Source], report: Report) -> tuple[str, list[str
 
 
 def expected_jobs(report: Report) -> list[Job]:
-    return [job for job in report.jobs if job.status not in ("ended", "missing")]
+    return [job for job in report.jobs if job.status not in ("ended", "paused", "missing")]
 
 
 def table_of(group: list[Source], report: Report) -> dict[str, Any]:

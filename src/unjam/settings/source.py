@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
@@ -36,6 +36,7 @@ class Thresholds(Table, frozen=True, kw_only=True):
     max_runtime: Duration | None = None
     deadline: Duration | None = None
     timezone: str | None = None
+    proof: Literal["success", "start"] | None = None  # What makes a schedule `ok`.
 
     def __post_init__(self) -> None:
         check_zone(self.timezone)
@@ -72,6 +73,7 @@ class SourceTable(Thresholds, frozen=True, kw_only=True):
     url_envs: tuple[str, ...] = ()
     lag: Duration | None = None  # In place of each scheduler's own allowance for recording runs late.
     expect: tuple[str, ...] = ()  # Jobs that must have a schedule.
+    schedules: bool = True  # False if it is meant to have plain jobs alone.
     jobs: dict[str, JobSettings] = {}  # noqa: RUF012
     queue: dict[str, QueueSettings] = {}  # noqa: RUF012
     queues: tuple[str, ...] = ()
@@ -148,6 +150,9 @@ class Source(SourceTable, frozen=True, kw_only=True):
     def cadence_for(self, job: str) -> Cadence | None:
         """The schedule that the job's settings give."""
         return self.jobs[job].cadence(self.zone_for(job)) if job in self.jobs else None
+
+    def accepts_start(self, job: str, queue: str | None) -> bool:
+        return bool(self._nearest("proof", job, queue, None) == "start")
 
     def is_on_demand(self, queue: str | None) -> bool:
         return queue in self.queue and self.queue[queue].on_demand

@@ -1,12 +1,16 @@
 """What has been seen of one store's jobs, and which of them have been retired."""
 
-from collections.abc import Collection, Mapping
-from datetime import datetime
-from typing import TypeVar
+from collections.abc import Collection
+from dataclasses import replace
+from datetime import datetime, timedelta
 
 from sqlalchemy import Engine, Table, bindparam, select
 
-from unjam.base.clock import utcnow
+from unjam.base.clock import is_later, utcnow
+from unjam.base.handles import handle_of
+from unjam.model.memory import Memory, Remembered
+from unjam.model.report import jsonable
+from unjam.settings.source import Source
 from unjam.state.database import transaction
 from unjam.state.history_tables import (
     decoded,
@@ -21,7 +25,7 @@ from unjam.state.history_tables import (
     upsert_into,
 )
 
-T = TypeVar("T")
+RESAVE_AFTER = timedelta(minutes=5)  # The wording of findings ages, though they stay the same ones.
 
 
 class History:
@@ -36,29 +40,32 @@ class History:
                 connection.scalar(select(t.c.store).filter_by(store=self.store)) for t in (jobs, incidents, told)
             )
 
-    def load(self, shape: type[T]) -> dict[str, T]:
+    def memory(self) -> Memory:
         with transaction(self.engine) as connection:
-            rows = connection.execute(select(jobs.c.job, jobs.c.record).where(jobs.c.store == self.store))
-            return {job: decoded(record, shape) for job, record in rows}
-
-    def save(self, before: Mapping[str, T], after: Mapping[str, T]) -> None:
-        """Writes the difference, in an order that keeps replicas from deadlocking."""
-        changed = sorted(job for job, record in after.items() if before.get(job) != record)
-        if changed:
-            rows = [{"store": self.store, "job": job, "record": encoded(after[job]), "at": utcnow()} for job in changed]
-            with transaction(self.engine) as connection:
-                connection.execute(upsert_into(jobs, connection), rows)
-        self._delete(jobs, before.keys() - after.keys())
-
-    def last_seen(self, shape: type[T]) -> T | None:
-        with transaction(self.engine) as connection:
+            rows = connection.execute(select(jobs.c.job, jobs.c.record).filter_by(store=self.store)).all()
             record = connection.scalar(select(last_seen.c.record).filter_by(store=self.store))
-        return decoded(record, shape) if record else None
+        seen = decoded(record, Memory) if record else Memory()
+        return replace(seen, jobs={job: decoded(known, Remembered) for job, known in rows}, retired=self.retired())
 
-    def save_last_seen(self, seen: object) -> None:
-        with transaction(self.engine) as connection:
-            row = {"store": self.store, "record": encoded(seen), "at": utcnow()}
-            connection.execute(upsert_into(last_seen, connection), row)
+    def save(self, before: Memory, after: Memory) -> Memory:
+        """Writes the difference, in an order that keeps replicas from deadlocking. Gives what is now stored."""
+        changed = sorted(job for job, known in after.jobs.items() if before.jobs.get(job) != known)
+        rows = [
+            {"store": self.store, "job": job, "record": encoded(after.jobs[job]), "at": utcnow()} for job in changed
+        ]
+        is_news = gist_of(before) != gist_of(after) or is_later(after.at, before.at and before.at + RESAVE_AFTER)
+        if rows or is_news:
+            with transaction(self.engine) as connection:
+                if rows:
+                    connection.execute(upsert_into(jobs, connection), rows)
+                if is_news:
+                    # A repair is made from a fresh scan, so it is left out.
+                    findings = [replace(f, repair=None, evidence=jsonable(f.evidence)) for f in after.findings]
+                    record = encoded({"at": after.at, "generation": after.generation, "findings": findings})
+                    row = {"store": self.store, "record": record, "at": utcnow()}
+                    connection.execute(upsert_into(last_seen, connection), row)
+        self._delete(jobs, before.jobs.keys() - after.jobs.keys())
+        return after if is_news else replace(after, at=before.at)
 
     def retired(self) -> frozenset[str]:
         with transaction(self.engine) as connection:
@@ -72,6 +79,19 @@ class History:
             statement = table.delete().where(table.c.store == self.store, table.c.job == bindparam("handle"))
             with transaction(self.engine) as connection:
                 connection.execute(statement, [{"handle": handle} for handle in sorted(handles)])
+
+
+def gist_of(memory: Memory) -> object:
+    return memory.generation, {(each.id, each.severity, each.caused_by, each.last_seen) for each in memory.findings}
+
+
+def handles_of(source: Source) -> tuple[str, str]:
+    """A source that is narrowed has a memory of its own, in which the queues that it leaves out are not missing.
+
+    The first is for one that is watched beside another just like it.
+    """
+    handle = handle_of(source.address, sorted(source.queues), sorted(source.prefixes))
+    return handle_of(handle, source.name), handle
 
 
 def prune(engine: Engine, before: datetime, stores: Collection[str], destinations: Collection[str]) -> None:

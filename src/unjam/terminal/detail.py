@@ -7,7 +7,7 @@ from unjam.base.clock import format_duration, format_moment, format_relative
 from unjam.base.text import counted, non_empty
 from unjam.model.detail import JobDetail, Shown, Work
 from unjam.terminal.findings import print_cause, print_victims
-from unjam.terminal.jobs import STATUS_STYLES
+from unjam.terminal.jobs import style_of
 from unjam.terminal.output import paragraph, say
 from unjam.terminal.report import print_notes
 
@@ -37,13 +37,14 @@ def print_shown(shown: Shown, fix: str) -> None:
 
 def print_summary(detail: JobDetail) -> None:
     job, now = detail.job, detail.now
-    say((job.name, "bold"), "  ", (job.status, STATUS_STYLES.get(job.status, "bold red")))
+    say((job.name, "bold"), "  ", (job.status, style_of(job)))
     words = job.cadence and job.cadence.in_words()
     pattern = f"  [{job.schedule}]" if job.cadence and job.cadence.pattern and words != str(job.cadence) else ""
     lines = {
         "Source:": [", ".join(non_empty(job.source, job.queue and f"queue {job.queue}", job.file))],
         "Schedule:": [f"{words}{pattern}" if words else "none is stored"],
         "Last success:": [when(job.last_success, now)] if job.last_success else [],
+        "To prove it:": list(non_empty(job.to_prove)),
         "Missed:": [counted(job.missed_runs, "run")] if job.missed_runs else [],
         "Next runs:": [when(moment, now) for moment in detail.next_runs],
         "Extra runs:": [f"{job.extra_runs:,} queued by hand, and yet to start"] if job.extra_runs else [],

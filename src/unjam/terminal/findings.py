@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from unjam.base.clock import format_moment
 from unjam.model.problems import Problem, error_of
 from unjam.model.report import Finding, Severity
 from unjam.terminal.commands import repair_command, retry_command
@@ -79,7 +80,8 @@ def print_advice(finding: Finding, fix: str) -> None:
 
 def whereabouts(finding: Finding, *, with_source: bool) -> str:
     source, queue = with_source and f"source {finding.source}", finding.queue and f"queue {finding.queue}"
-    return "  ".join(part for part in (finding.kind, finding.id, source, queue) if part)
+    seen = finding.last_seen and f"last seen {format_moment(finding.last_seen)}"
+    return "  ".join(part for part in (finding.kind, finding.id, source, queue, seen) if part)
 
 
 def advice_of(finding: Finding) -> set[str]:

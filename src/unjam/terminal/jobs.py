@@ -16,6 +16,8 @@ STATUS_STYLES = {
     "ok": "green",
     "running": "green",
     "waiting": "",
+    "unproved": "dim",
+    "paused": "dim",
     "ended": "dim",
     "unknown": "yellow",
     "failing": "yellow",
@@ -30,7 +32,7 @@ def print_jobs(jobs: Sequence[Job], now: datetime) -> None:
         say(("Schedules" + (f" in {queue}" if queue else ""), "bold"))
         print_row(HEADINGS, widths, dict.fromkeys(range(len(HEADINGS)), "dim"))
         for job, cells in rows:
-            print_row(cells, widths, {2: STATUS_STYLES.get(job.status, "bold red")})
+            print_row(cells, widths, {2: style_of(job)})
             if job.file:
                 paragraph(job.file, 4, style="dim")
             if job.extra_runs:
@@ -39,6 +41,10 @@ def print_jobs(jobs: Sequence[Job], now: datetime) -> None:
                 when = f" {format_relative(job.last_error_at, now)}" if job.last_error_at else ""
                 paragraph(f"last error{when}: {job.last_error}", 4, style="dim")
         say()
+
+
+def style_of(job: Job) -> str:
+    return STATUS_STYLES.get(job.shown_status, "bold red")
 
 
 def cells_of(job: Job, now: datetime) -> tuple[str, ...]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from unjam.base.text import counted
+from unjam.base.grouping import grouped
+from unjam.base.text import counted, listed
 from unjam.health.verdict import verdict_on
 from unjam.model.problems import Problem, problems_in
 from unjam.model.report import Job, Report, SourceReport
@@ -13,7 +14,7 @@ from unjam.terminal.output import paragraph, say
 
 def print_report(report: Report, fix: str = "unjam fix") -> None:
     """`fix` is the command that repairs these sources."""
-    if all(source.error and not source.checked for source in report.sources):
+    if all(source.error and not source.checked for source in report.sources) and not report.findings:
         return
     problems = problems_in(report.findings)
     print_problems(problems, fix, name_sources=len(report.sources) > 1)
@@ -38,6 +39,8 @@ def print_source(source: SourceReport, report: Report, problems: Sequence[Proble
         more = counted(left_out, "more schedule has", "more schedules have")
         paragraph(f"{more} a fault that is told above; --json lists them all.", style="dim")
         say()
+    steps = grouped((job for job in jobs if job.to_prove and not job.is_ignored), lambda job: job.to_prove)
+    print_notes("Unproved", [f"{listed([job.name for job in alike], 5)}: {step}" for step, alike in steps.items()])
     print_notes("Not checked", source.not_checked)
 
 
@@ -58,4 +61,4 @@ def print_notes(heading: str, notes: Sequence[str]) -> None:
 
 def print_verdict(report: Report, before: str = "", after: str = "") -> None:
     tone, headline = verdict_on(report)
-    paragraph(f"{before}{headline}.{after}", style="bold green" if tone == "ok" else STYLES.get(tone, "bold yellow"))
+    paragraph(f"{before}{headline}.{after}", style={**STYLES, "ok": "bold green", "unknown": "bold"}[tone])

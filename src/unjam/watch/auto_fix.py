@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from unjam.base.grouping import grouped
 from unjam.model.report import Finding
 from unjam.settings.serve import ServeSettings
 from unjam.state.entry import Entry
-from unjam.watch.comebacks import by_subject, subject_of
 
 ACTOR = "auto-fix"
 MAX_IN_A_ROUND = 20
@@ -18,12 +18,12 @@ def due_repairs(
     findings: Sequence[Finding], entries: Sequence[Entry], settings: ServeSettings, now: datetime
 ) -> list[Finding]:
     """`entries` are the store's, newest first. The journal keeps the count, so restarts and replicas share it."""
-    recent = by_subject(entry for entry in entries if now - entry.at < WINDOW)
+    recent = grouped((entry for entry in entries if now - entry.at < WINDOW), lambda e: (e.kind, e.queue, e.job))
     allowance: dict[object, int] = {}
     due = []
     for finding in findings:
         if finding.kind in settings.auto_fix and finding.repair and finding.repair.safety == "safe":
-            subject = subject_of(finding)
+            subject = finding.kind, finding.queue, finding.job
             left = allowance.setdefault(subject, allowed(recent.get(subject, []), settings.auto_fix_per_hour, now))
             if left > 0:
                 allowance[subject] -= 1

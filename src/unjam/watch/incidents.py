@@ -8,16 +8,15 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from unjam.base.clock import earliest
+from unjam.base.clock import earliest, is_later
 from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
-from unjam.health.missing import MISSING
+from unjam.health.summary import recovery_of
 from unjam.model.incident import Fault, Incident, Level, Outcome, OwedRun, Phase
-from unjam.model.report import Report
+from unjam.model.report import EMPTY, MISSING, UNREACHABLE, Job, Report
 from unjam.schedulers.registry import kinds
 from unjam.settings.serve import ServeSettings
-from unjam.watch.judged import EMPTY, UNREACHABLE, Judged
-from unjam.watch.recovery import ending_of, has_caught_up, is_proved, owed_run_of
+from unjam.watch.endings import ending_of
 from unjam.watch.same_work import SameWork
 from unjam.watch.troubles import Trouble, description_of, identity_of, troubles_in
 
@@ -55,7 +54,8 @@ class Review:
         self.before, self.seen, self.now, self.settings = before, seen, seen.now, seen.settings
         self.source = seen.report.sources[0]
         self.troubles = troubles_in(seen.report, seen.store, seen.settings)
-        self.judged = Judged(seen.report)
+        self.coverage, self.jobs = self.source.coverage, {job.key: job for job in seen.report.jobs}
+        self.severities = {(f.kind, f.queue, f.job): f.severity for f in reversed(seen.report.findings)}
         self.hidden = {identity_of(finding, seen.store) for finding in seen.report.hidden}
         self.hidden_jobs = {finding.job_key for finding in seen.report.hidden}
         self.troubled_jobs = {job.key for trouble in self.troubles.values() for job in trouble.jobs}
@@ -146,7 +146,7 @@ class Review:
         if phase == "standing":
             return self.standing(incident)
         if phase == "unjudged":
-            is_given_up = self.source.was_read and self.now - incident.phase_since > self.settings.keep_history
+            is_given_up = self.coverage.was_read and self.now - incident.phase_since > self.settings.keep_history
             return self.ended(incident, "unwatched") if is_given_up else incident
         if phase == "quiet" and self.seen.has_lasted(incident.phase_since):
             return self.ended(incident, self.outcome_of(counting))
@@ -163,7 +163,7 @@ class Review:
             trouble = None
         if trouble is None:
             assert known
-            is_gone = key in self.hidden or known in self.judged or self.source.is_empty
+            is_gone = key in self.hidden or self.coverage.covers(known) or self.coverage.is_empty
             return replace(known, gone_at=known.gone_at or self.now) if is_gone else known
         finding, owed_runs = trouble.finding, known.owed_runs if known else {}
         ids = [each.id for each in (finding, *trouble.victims) if each.kind not in (UNREACHABLE, EMPTY)]
@@ -186,7 +186,7 @@ class Review:
         ]:
             return "standing" if any(trouble.problem for trouble in present) else "victim"
         gone = [fault for key, fault in faults.items() if key not in self.hidden]
-        if any(fault not in self.judged for fault in gone):
+        if any(not self.coverage.covers(fault) for fault in gone):
             return "unjudged"
         for fault in gone:
             appeared = max(self.later_faults[level].dates_of(fault), default=None)
@@ -196,14 +196,22 @@ class Review:
         return "unproved" if is_owing else "quiet"
 
     def is_owing(self, fault: Fault, job_key: str, owed: OwedRun) -> bool:
-        job = self.judged.jobs.get(job_key)
+        job = self.jobs.get(job_key)
         if job is None or job.is_ignored:
             return False
         if job_key in self.troubled_jobs and job_key != fault.job_key:
             return False  # A victim that has a fault of its own now has an incident of its own.
         if job.status == "missing":
             return job_key in self.troubled_jobs  # Otherwise it was removed on purpose.
-        return not has_caught_up(job, owed)
+        return not job.is_well or not (
+            job.status in ("ended", "paused") or not owed.since or recovery_of(job, owed.since)
+        )
+
+    def is_lumped(self, fault: Fault) -> bool:
+        """Whether a plain job's finding may have gone into one for the rest of its queue, past a cap on reasons."""
+        if fault.job_key or (fault.kind, fault.queue, fault.job) in self.severities:
+            return False
+        return self.severities.get((fault.kind, fault.queue, None)) in (fault.level, "critical")
 
     def standing(self, incident: Incident) -> Incident:
         troubles = [
@@ -226,7 +234,7 @@ class Review:
 
     def outcome_of(self, faults: Mapping[str, Fault]) -> Outcome:
         jobs, owed_runs = (
-            self.judged.jobs,
+            self.jobs,
             {key: owed for fault in faults.values() for key, owed in fault.owed_runs.items()},
         )
         lost = {key for key in owed_runs if key not in jobs or jobs[key].status == "missing"}
@@ -234,21 +242,27 @@ class Review:
             return "retired"
         if any(key in self.hidden for key in faults) or any(key in self.hidden_jobs for key in lost):
             return "ignored"
-        if any(map(self.judged.is_lumped, faults.values())):
+        if any(map(self.is_lumped, faults.values())):
             return "unwatched"
         is_removed = all(fault.job_key in lost and fault.kind != MISSING for fault in faults.values())
         if is_removed:
             # Memory would know of a schedule that was removed. A job that leaves no line may only be out of sight.
             return "removed" if lost <= jobs.keys() else "unwatched"
-        kept = (
-            (jobs[key], owed) for key, owed in owed_runs.items() if key not in lost and key not in self.troubled_jobs
-        )
-        return "cleared" if any(job.proof == "none" and not is_proved(job, owed) for job, owed in kept) else "recovered"
+        kept = [(jobs[key], owed) for key, owed in owed_runs.items() if key not in (*lost, *self.troubled_jobs)]
+        if kept and all(job.status == "paused" for job, _ in kept):
+            return "paused"
+        owing = (job for job, owed in kept if owed.since and recovery_of(job, owed.since) != "succeeded")
+        return "cleared" if any(job.to_prove or job.status == "paused" for job in owing) else "recovered"
 
     def ended(self, incident: Incident, outcome: Outcome) -> Incident | None:
         faults = list(incident.faults.values())
         is_milder = any(key in self.troubles for key in incident.faults)
-        ending = ending_of(faults, outcome, self.source.name, self.judged.jobs, is_milder=is_milder)
+        ending = ending_of(faults, outcome, self.source.name, self.jobs, is_milder=is_milder)
         description = replace(incident.description, headline=LAST_SEEN.sub("", incident.description.headline))
         over = replace(incident, description=description, ended=incident.phase_since, outcome=outcome, ending=ending)
         return over if incident.is_confirmed else None
+
+
+def owed_run_of(job: Job, earlier: OwedRun | None) -> OwedRun:
+    failed = job.last_error_at if is_later(job.last_error_at, job.last_success) else None
+    return OwedRun(since=job.owed_since or job.overdue_since or failed or (earlier.since if earlier else None))

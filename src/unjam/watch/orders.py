@@ -10,9 +10,8 @@ from unjam.base.clock import format_duration, utcnow
 from unjam.base.errors import Refused
 from unjam.base.handles import handle_of
 from unjam.base.text import listed
-from unjam.health.missing import MISSING
 from unjam.model.incident import Incident, Snooze, job_mark
-from unjam.model.report import MAX_IDS, Finding, Job, Report
+from unjam.model.report import MAX_IDS, MISSING, Finding, Job, Report
 from unjam.service.session import Session
 from unjam.state.database import StateError
 from unjam.state.decisions import DECISIONS, Retiree

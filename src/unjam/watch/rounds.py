@@ -1,14 +1,15 @@
 """One source's rounds: scan, remember, repair, alert."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 from threading import Lock
 
 from unjam.base.clock import utcnow
 from unjam.model.incident import Incident, Snooze, snooze_of
+from unjam.model.memory import Memory
 from unjam.model.report import Finding, Report
 from unjam.service.repairing import Repairer
 from unjam.service.session import Session, unchecked
@@ -16,24 +17,18 @@ from unjam.settings.serve import ServeSettings
 from unjam.settings.source import Source
 from unjam.state.database import StateError
 from unjam.state.decisions import Decisions
-from unjam.state.entry import Entry
 from unjam.state.history import History
 from unjam.state.incidents import Incidents
 from unjam.state.journal import Journal
 from unjam.state.leases import Leases
 from unjam.watch import auto_fix
-from unjam.watch.comebacks import with_comebacks
 from unjam.watch.delivery import AlertSender
 from unjam.watch.incidents import Round, review
-from unjam.watch.last_seen import LastSeen, with_unjudged
-from unjam.watch.memory import Memory, Remembered, has_new_absence, remember, returned, without_undone_errors
-from unjam.watch.missing import with_memory
 from unjam.watch.notices import LastAlert, news
 
 log = logging.getLogger("unjam")
 
 SHORTEST_LEASE = timedelta(seconds=15)
-MAX_ENTRIES = 500  # Of each kind, for telling what has come back.
 # For a little while after an order, so that its sender sees the job run.
 HURRY, HURRIED_INTERVAL = timedelta(seconds=15), timedelta(seconds=2)
 
@@ -42,18 +37,16 @@ HURRY, HURRIED_INTERVAL = timedelta(seconds=15), timedelta(seconds=2)
 class View:
     """What is known of a source after a round. It is replaced whole, so any thread may read it."""
 
-    report: Report  # This round's.
-    known: Report  # The last that reached the store; before any has, what is remembered.
-    unjudged: Mapping[str, datetime] = field(default_factory=dict)  # When such findings of `known` were last seen.
+    report: Report
     incidents: Sequence[Incident] = ()  # The open ones.
-    memory: Memory = field(default_factory=dict)
+    memory: Memory
     at: datetime | None = None  # When the round ended, by this machine's clock.
     took: timedelta = timedelta(0)
     store_ahead_by: timedelta = timedelta(0)
 
     @property
     def is_reachable(self) -> bool:
-        return self.report.sources[0].was_read
+        return self.report.sources[0].coverage.was_read
 
     def incident_of(self, finding: Finding) -> Incident | None:
         """The open one. There is none for an `info`, or before a round has ended with the finding."""
@@ -81,17 +74,8 @@ class SourceWatch:
         self.problem: str | None = None  # Why the last one was not.
         self.started = utcnow()
         self.ordered_at: datetime | None = None
-        self._saved: Memory = self.history.load(Remembered)
-        self._retired = self.history.retired()
-        self._entries: list[Entry] = []
-        self._undos: dict[str | None, datetime] = {}
-        self._last_seen = self.history.last_seen(LastSeen)
-        seen = self._last_seen or LastSeen(at=self.started)
-        self._generation = seen.generation
-        unscanned = unchecked(source, "not scanned yet")
-        jobs = tuple(k.as_job(source.name, self.started) for h, k in self._saved.items() if h not in self._retired)
-        known = replace(unscanned, scanned_at=seen.at, jobs=jobs, findings=seen.findings_of(source, self.started))
-        self.view = View(report=unscanned, known=known, memory=self._saved)
+        self._saved = replace(self.history.memory(), keep=settings.keep_history)
+        self.view = View(report=unchecked(source, "not scanned yet", self._saved), memory=self._saved)
 
     @property
     def lease_ttl(self) -> timedelta:
@@ -150,61 +134,23 @@ class SourceWatch:
 
     def scan(self) -> Report:
         """Scans and remembers. The board is brought up to date even if the state cannot be used."""
-        began = utcnow()
-        scan = self.session.scan(watching=True)
-        unread = scan.sources[0].unread_plugins
-        if (unread or not scan.sources[0].error) and has_new_absence(self.view.memory, scan.jobs, unread):
-            scan = self.session.scan(watching=True)  # An application that boots may remove a schedule to add it again.
-        last, ended = self.view, utcnow()
-        view = replace(last, report=scan, at=ended, took=ended - began)
-        if scan.sources[0].error != last.report.sources[0].error and (last.at or scan.sources[0].error):
-            log.warning("%s: %s", self.source.name, scan.sources[0].error or "can be checked again")
-        if not view.is_reachable:
-            self.view = view
-            return scan
+        began, last, memory = utcnow(), self.view, self.view.memory
         try:
-            self._read_state(scan, ended)
+            memory = replace(memory, retired=self.history.retired())
         finally:
-            self.view = self._with_history(view, began)
-        self.history.save(self._saved, self.view.memory)
-        self._saved = self.view.memory
-        seen = LastSeen(at=self.view.known.scanned_at, generation=self._generation, findings=self.view.known.findings)
-        if seen.is_worth_saving(self._last_seen):
-            self.history.save_last_seen(seen.storable())
-            self._last_seen = seen
-        return self.view.report
-
-    def _read_state(self, scan: Report, now: datetime) -> None:
-        self.repairer("")
-        self._retired = self.history.retired()
-        if back := returned(scan.jobs, self._retired):
-            self.history.reinstate(back)
-            self.decisions.close_lapsed()
-        kinds = {finding.kind for finding in scan.findings if finding.repair}
-        address, oldest = self.source.reach, now - self.settings.keep_history
-        latest = (e for kind in kinds for e in self.journal.latest(MAX_ENTRIES, address=address, kind=kind))
-        self._entries = [entry for entry in latest if entry.at >= oldest]
-        undos = self.journal.latest(MAX_ENTRIES, address=address, action="undo")
-        self._undos = {entry.job: entry.at for entry in reversed(undos) if entry.count and entry.system}
-
-    def _with_history(self, view: View, began: datetime) -> View:
-        now = view.report.sources[0].now or began
-        # The store's clock was read at some point of the scan, so only what lies outside that is a difference.
-        ahead_by = now - min(max(now, began), began + view.took)
-        keep, unread = self.settings.keep_history, view.report.sources[0].unread_plugins
-        is_partial = view.report.sources[0].is_partial and not unread
-        memory = without_undone_errors(view.memory, {job: at + ahead_by for job, at in self._undos.items()})
-        generation = "".join(self.session.store(kind).generation for kind in self.session.own_kinds)
-        was_reset = generation != self._generation if generation and self._generation else None
-        memory = remember(
-            memory, view.report.jobs, now, keep, is_partial=is_partial, unread=unread, was_reset=was_reset
-        )
-        if not is_partial:
-            self._generation = generation
-        report = with_memory(view.report, memory, self._retired, self.source, now)
-        report = replace(report, findings=with_comebacks(report.findings, self._entries, now - ahead_by, ahead_by))
-        known, unjudged = with_unjudged(report, view.known, view.unjudged, keep)
-        return replace(view, report=report, known=known, unjudged=unjudged, memory=memory, store_ahead_by=ahead_by)
+            report, after = self.session.scan_with(memory, watching=True)
+            source, ended = report.sources[0], utcnow()
+            lead = next((rules.past.clock_lead for rules in self.session.rules.values()), last.store_ahead_by)
+            self.view = replace(last, report=report, memory=after, at=ended, took=ended - began, store_ahead_by=lead)
+            if source.error != last.report.sources[0].error and (last.at or source.error):
+                log.warning("%s: %s", source.name, source.error or "can be checked again")
+        if self.view.is_reachable:
+            self.repairer("")  # It settles what a killed process left.
+            if returned := set(memory.retired) - set(after.retired):
+                self.history.reinstate(returned)
+                self.decisions.close_lapsed()
+            self._saved = self.history.save(self._saved, after)
+        return report
 
     def _review(self) -> None:
         """Brings the incidents up to date with the last scan, and queues what each destination is to be told."""
@@ -214,7 +160,7 @@ class SourceWatch:
             settings=self.settings,
             now=now,
             store_ahead_by=view.store_ahead_by,
-            retired=self._retired,
+            retired=view.memory.retired,
             store=self.store,
             address=self.source.address,
         )

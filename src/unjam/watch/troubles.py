@@ -8,11 +8,10 @@ from unjam.base.handles import handle_of
 from unjam.base.text import counted, listed, non_empty
 from unjam.model.incident import Description, Level
 from unjam.model.problems import Problem, problems_in
-from unjam.model.report import Finding, FindingGroup, Job, Report, worst_first
+from unjam.model.report import EMPTY, UNREACHABLE, Finding, FindingGroup, Job, Report, worst_first
 from unjam.schedulers.registry import kinds
 from unjam.service.impact import Impact
 from unjam.settings.serve import ServeSettings
-from unjam.watch.judged import EMPTY, UNREACHABLE
 
 MAX_NAMED = 10
 
@@ -47,7 +46,7 @@ def identity_of(finding: Finding, store: str) -> str:
 def troubles_in(report: Report, store: str, settings: ServeSettings) -> dict[str, Trouble]:
     """By identity. Of several with one identity, the worst cause stands for all."""
     impact, problems = Impact(report), problems_in(pressing(report, settings))
-    if report.sources[0].error and not (problems and report.sources[0].is_empty):
+    if report.sources[0].error and not (problems and report.sources[0].coverage.is_empty):
         problems.insert(0, Problem([FindingGroup(fault_of_source(report), [])]))
     troubles: dict[str, Trouble] = {}
     places: set[object] = set()
@@ -79,7 +78,9 @@ def pressing(report: Report, settings: ServeSettings) -> Sequence[Finding]:
         failed, success = finding.evidence.get("last_failed"), successes.get((finding.queue, finding.job or ""))
         return finding.severity == "warning" and failed is not None and is_later(success, failed)
 
-    found = {f.id: f for f in report.findings if f.needs_attention and (takes_warnings or not is_over(f))}
+    found = {
+        f.id: f for f in report.findings if f.needs_attention and not f.last_seen and (takes_warnings or not is_over(f))
+    }
 
     def is_explained(finding: Finding) -> bool:
         cause = found.get(finding.caused_by or "")
@@ -90,7 +91,7 @@ def pressing(report: Report, settings: ServeSettings) -> Sequence[Finding]:
 
 def fault_of_source(report: Report) -> Finding:
     source = report.sources[0]
-    kind, what = (EMPTY, "holds no jobs") if source.is_empty else (UNREACHABLE, "cannot be checked")
+    kind, what = (EMPTY, "holds no jobs") if source.coverage.is_empty else (UNREACHABLE, "cannot be checked")
     details = non_empty(
         source.error, f"{'Not every' if source.checked else 'No'} job in {source.url} is being watched."
     )

@@ -1,15 +1,11 @@
 """Reads the job store. The column `job_state` is a pickle, which can run any code, so it is never selected."""
 
-from datetime import datetime
-
 from sqlalchemy import select
 
-from unjam.plugin import Cadence, DueWork, Facts, Gap, Queue, RunHistory, ScanContext, Schedule, Scheduler
+from unjam.plugin import Cadence, Dispatcher, Facts, RunHistory, ScanContext, Schedule, Scheduler, Stop, due_ticks
 from unjam.plugin.sql import SqlStore, now_of, read_moment
 from unjam_apscheduler import SIGN, TABLE
 from unjam_apscheduler.rules import APSchedulerRules
-
-BLIND_SPOT = Gap("APScheduler moves a job's next time on even if the run fails, hangs or is skipped.")
 
 
 class APScheduler(Scheduler[SqlStore, None]):
@@ -27,8 +23,8 @@ class APScheduler(Scheduler[SqlStore, None]):
             now=now,
             checked=list(jobs),
             schedules=[schedule for schedules in jobs.values() for schedule in schedules],
-            queues=[queue(table, schedules, now) for table, schedules in jobs.items()],
-            not_checked=[BLIND_SPOT],
+            # One loop starts all the jobs of a table.
+            dispatchers=[Dispatcher(key=table, name=table, due=due_ticks(jobs[table], now)) for table in jobs],
             extra=None,
         )
 
@@ -40,17 +36,11 @@ class APScheduler(Scheduler[SqlStore, None]):
             queue=table,
             # The trigger is in the pickle. An empty cadence says that it recurs, at times that are not known.
             cadence=self.source.cadence_for(id) or Cadence(),
-            state="active" if due else "broken" if next_run_time is None else "unknown",
             next_due=due,
+            stop=Stop(state="paused") if next_run_time is None else None,
+            is_read=due is not None or next_run_time is None,
             # A run log of the same name knows the outcomes, which the job store does not.
             history=context.logs.get(id, RunHistory()),
             uses_log=id in context.logs,
             is_permanent=False,  # A job is deleted after its last run.
         )
-
-
-def queue(table: str, schedules: list[Schedule], now: datetime) -> Queue:
-    """One loop starts all the jobs of a table, so the core takes those that are late as one fault."""
-    times = ((each, each.next_due) for each in schedules if each.next_due)
-    due = [DueWork(id=each.name, job=each.name, schedule=each.key, since=time) for each, time in times if time <= now]
-    return Queue(key=table, name=table, due=due)

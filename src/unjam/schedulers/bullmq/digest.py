@@ -15,7 +15,8 @@ class Digest:
     """Takes events newest first."""
 
     def __init__(self, queue: QueueSnapshot, deadline: int) -> None:
-        self.now, self.events, self.deadline_began = queue.now, queue.events, queue.now - deadline
+        self.now, self.events = queue.now, queue.events
+        self.events.counted_since = queue.now - deadline
         self.last_started: set[str] = set()
         self.started_ticks: set[str] = set()
         self.tick_dues: dict[str, int] = {}
@@ -35,7 +36,7 @@ class Digest:
         match event:
             case b"active":
                 events.last_start = events.last_start or at
-                events.left += at >= self.deadline_began
+                events.left += at >= events.counted_since
                 if len(self.last_started) < LAST_STARTED:
                     self.last_started.add(job_id)
                 if series := series_of(job_id):
@@ -45,7 +46,7 @@ class Digest:
             case b"resumed":
                 events.last_start = events.last_start or at
             case b"waiting":
-                events.arrived += at >= self.deadline_began
+                events.arrived += at >= events.counted_since
                 if job_id in self.queued:
                     events.enqueued.setdefault(job_id, at)
                 elif job_id in self.last_started:

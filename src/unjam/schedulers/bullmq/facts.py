@@ -1,14 +1,12 @@
 """A store's snapshot as facts for the core."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import reduce
 
 from unjam.base.clock import MILLISECOND, from_ms
 from unjam.base.text import counted
-from unjam.model.facts import ActiveRun, DueWork, Durations, Facts, Flow, Queue
+from unjam.model.facts import ActiveRun, DueWork, Durations, Facts, Flow, Queue, Stop
 from unjam.schedulers.bullmq.context import QueueContext, moment
 from unjam.schedulers.bullmq.due import due_jobs, total_due
 from unjam.schedulers.bullmq.failure_groups import failure_groups
@@ -20,12 +18,6 @@ from unjam.schedulers.bullmq.medusa.facts import with_medusa
 from unjam.schedulers.bullmq.schedule_facts import schedules_of
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot, StoreSnapshot
 from unjam.settings.source import Source
-
-SHORTEST_FLOW = timedelta(seconds=5)
-PARKING = re.compile(
-    r"dlq|dlx|dead(?!line)|(?<![a-z])park|poison|quarantin|undeliver|reject|graveyard|(?<![a-z])(?:fail(?:ed|ures?)|errors?|dl)(?![a-z])",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -59,8 +51,6 @@ def facts_of(application: Application, source: Source, layout: type[QueueContext
         runs=[run for context in contexts for run in runs_of(context)],
         queues=[queue_of(context) for context in contexts],
         failures=[group.facts for context in contexts for group in failure_groups(context)],
-        memory=store.server.memory,
-        write_refusal=store.server.write_refusal,
         not_checked=store.gaps,
         extra=application,
     )
@@ -69,6 +59,8 @@ def facts_of(application: Application, source: Source, layout: type[QueueContext
 
 def runs_of(context: QueueContext) -> Iterator[ActiveRun]:
     queue = context.queue
+    is_full = queue.concurrency is not None and len(queue.running) >= queue.concurrency
+    check_in = None if queue.workers == [] else queue.stalled_check_in
     for record, is_locked, has_progress, _ in queue.running:
         count, longest = queue.durations.get(record.schedule or record.name, (0, 0))
         yield ActiveRun(
@@ -80,6 +72,8 @@ def runs_of(context: QueueContext) -> Iterator[ActiveRun]:
             due=moment(min(record.planned, record.started or record.planned)) if record.planned else None,
             is_retry=context.ticks.is_started_again(record),
             owner="alive" if is_locked else "dead",
+            holds="queue" if is_full else "slot",
+            recovery_in=None if check_in is None else check_in * MILLISECOND,
             last_progress=moment(queue.events.progress.get(record.id)),
             progress_seen_since=moment(queue.events.oldest) if has_progress else None,
             durations=Durations(count, longest * MILLISECOND) if count else None,
@@ -100,46 +94,30 @@ def queue_of(context: QueueContext) -> Queue:
         )
         for job, since in due_jobs(context)
     ]
-    is_capped = queue.concurrency is not None and queue.concurrency <= 0
-    check_in = None if queue.workers == [] else queue.stalled_check_in
+    events, running = queue.events, (run.record for run in queue.running)
+    taken = max([events.newest_taken or 0, *(job.planned or 0 for job in running if not job.is_started_again)])
+    span = (queue.now - max(events.oldest or queue.now, events.counted_since)) * MILLISECOND
     return Queue(
         key=queue.name.base,
         name=queue.name.name,
         seen_at=from_ms(queue.now),
         due=due,
         unread=max(0, total_due(queue) - len(due)),
+        front=moment(taken or None),
+        stop=hold_of(queue),
         has_no_worker=lacks_worker(context),
-        hold="paused" if queue.is_paused else "capped" if is_capped else "limited" if queue.limited_for else None,
-        held_since=moment(queue.events.paused_at) if queue.is_paused else None,
-        held_until=from_ms(queue.now + queue.limited_for) if queue.limited_for else None,
         last_moved=moment(queue.last_moved or None),
-        is_full=queue.concurrency is not None and len(queue.running) >= queue.concurrency,
-        newest_taken=moment(newest_taken(context)),
-        flow=flow_of(context),
-        was_never_worked=is_for_parking(context),
-        failure_streak=queue.events.failure_streak,
-        failing_since=moment(queue.events.failing_since),
-        recovery_in=None if check_in is None else check_in * MILLISECOND,
+        flow=Flow(events.arrived, events.left, span),
     )
 
 
-def newest_taken(context: QueueContext) -> int | None:
-    queue = context.queue
-    is_moving = context.now - queue.last_moved <= context.grace()
-    running = (run.record.planned or 0 for run in queue.running if not run.record.is_started_again)
-    return (max(queue.events.newest_taken or 0, *running, 0) or None) if is_moving else None
-
-
-def flow_of(context: QueueContext) -> Flow | None:
-    events, deadline = context.queue.events, context.source.deadline_for(None, context.queue.name.name)
-    span = min((context.now - (events.oldest or context.now)) * MILLISECOND, deadline)
-    return Flow(events.arrived, events.left, span) if span >= min(SHORTEST_FLOW, deadline / 2) else None
-
-
-def is_for_parking(context: QueueContext) -> bool:
-    """Its name says that jobs are put aside in it, and nothing has ever been started there."""
-    queue = context.queue
-    return not queue.has_been_worked and PARKING.search(queue.name.name) is not None
+def hold_of(queue: QueueSnapshot) -> Stop | None:
+    if queue.is_paused:
+        return Stop(state="paused", kind="queue-paused", since=moment(queue.events.paused_at))
+    if queue.concurrency is not None and queue.concurrency <= 0:
+        return Stop(state="paused", kind="concurrency-zero")
+    until = from_ms(queue.now + queue.limited_for)
+    return Stop(state="paused", kind="rate-limited-too-long", until=until) if queue.limited_for else None
 
 
 def lacks_worker(context: QueueContext) -> bool:

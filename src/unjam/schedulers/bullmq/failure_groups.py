@@ -11,7 +11,7 @@ from unjam.model.facts import FailureGroup
 from unjam.schedulers.bullmq.context import QueueContext, moment
 from unjam.schedulers.bullmq.failures import kind_of_failure
 from unjam.schedulers.bullmq.record import Record
-from unjam.schedulers.bullmq.snapshot import Failures
+from unjam.schedulers.bullmq.snapshot import ONE_STEP, Failures
 
 VERBS = {
     "exhausted-retries": "failed",
@@ -40,6 +40,8 @@ def kept_failures(context: QueueContext, failures: Failures, newest: Record) -> 
     member = newest.schedule if group else None
     latest_run = context.ticks.latest_run(member or "")
     is_current = member in context.queue.schedules and latest_run is not None and latest_run.id in ids
+    events, last = context.queue.events, newest.finished or context.now
+    is_in_streak = not is_current and events.failing_since is not None and last >= events.failing_since - ONE_STEP
     return FailureGroup(
         key=f"{group.series} {group.name} {group.reason}" if group else "others",
         kind=failures.kind,
@@ -50,8 +52,9 @@ def kept_failures(context: QueueContext, failures: Failures, newest: Record) -> 
         count=failures.count,
         ids=ids,
         since=moment(failures.since),
-        last=from_ms(newest.finished or context.now),
+        last=from_ms(last),
         reason=newest.reason,
+        in_a_row=events.failure_streak if is_in_streak else 0,
     )
 
 
@@ -99,4 +102,5 @@ def unrecorded_streak(context: QueueContext) -> Iterator[FailureGroup]:
             since=moment(events.failing_since),
             last=from_ms(last.finished),
             reason=last.reason,
+            in_a_row=events.failure_streak,
         )

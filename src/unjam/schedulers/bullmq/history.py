@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from datetime import datetime
 from itertools import takewhile
 
-from unjam.base.clock import from_ms, to_ms
-from unjam.model.facts import RunHistory, Tally
+from unjam.base.clock import earliest, from_ms, to_ms
+from unjam.model import facts
+from unjam.model.facts import ALWAYS, Retention, RunHistory, Tally
 from unjam.schedulers.bullmq.context import QueueContext, moment
 from unjam.schedulers.bullmq.keys import due_time_in, series_of
 from unjam.schedulers.bullmq.record import Record
@@ -17,29 +18,49 @@ PUT_OFF = 60_000
 
 
 def history_of(context: QueueContext, member: str, activity: dict[datetime, Tally]) -> RunHistory:
-    ticks = context.ticks
-    success, failure = (ticks.last_run(member, succeeded=succeeded) for succeeded in (True, False))
-    succeeded_at, streak = success.finished if success else 0, ticks.failure_streak(member)
-    error, failed_at = (failure.reason, failure.finished) if failure else (None, 0)
-    retries = [job.record for job in ticks.retried(member) if job.record.reason]
-    if (retry := max(retries, key=started, default=None)) and started(retry) > failed_at:
-        error, failed_at = retry.reason, started(retry)
-        streak = max(streak, int(failed_at > succeeded_at))
-
-    picked_up, kept = last_pick_up(ticks, member), ticks.successes_kept_since(member)
-    shows_outcomes = picked_up is None or kept or ticks.is_logged_since(picked_up) or ticks.latest_run(member)
-    owed = min((due for due in unmet_ticks(context, member) if due > succeeded_at), default=None)
-    return RunHistory(
-        keeps="outcomes" if shows_outcomes or owed else "starts",
-        complete_since=moment(kept.finished) if kept else None,
-        owed_since=moment(owed),
-        last_start=moment(picked_up),
-        last_success=moment(succeeded_at or None),
-        last_error=error,
-        last_error_at=moment(failed_at or None),
-        failure_streak=streak,
-        activity=activity,
+    ticks, events, kept = context.ticks, context.queue.events, context.ticks.successes_kept_since(member)
+    keeps = [t.kept_if_failed for t in ticks.live_ticks(member) if not t.removes_failure]
+    failures_kept = [ALWAYS if age is None else from_ms(context.now - age) for age in keeps]
+    retention = Retention(
+        starts_since=ALWAYS,  # Each start arms the next tick.
+        successes_since=earliest(moment(events.oldest), moment(kept.finished) if kept else None),
+        failures_since=earliest(moment(events.oldest), *failures_kept),
     )
+    runs = (*finished_runs(ticks, member), *unfinished_runs(ticks, member))
+    return RunHistory(runs=runs, retention=retention, activity=activity)
+
+
+def finished_runs(ticks: Ticks, member: str) -> Iterator[facts.Run]:
+    """Its last success, and its latest failures as one."""
+    if success := ticks.last_run(member, succeeded=True):
+        yield facts.Run(outcome="succeeded", ended=from_ms(success.finished))
+    if failure := ticks.last_run(member, succeeded=False):
+        streak = ticks.failure_streak(member)
+        failures = takewhile(lambda run: not run.succeeded, ticks.runs[member] if streak else ())
+        unbroken = (r for n, r in enumerate(failures) if not n or streak >= STREAK or ticks.is_logged_since(r.finished))
+        dues = (run.due or run.finished for run in unbroken)
+        due = min((due for due in dues if not success or due > success.finished), default=None)
+        ended, count = from_ms(failure.finished), max(streak, 1)
+        yield facts.Run(outcome="failed", due=moment(due), ended=ended, error=failure.reason, count=count)
+
+
+def unfinished_runs(ticks: Ticks, member: str) -> Iterator[facts.Run]:
+    """The ticks that are known to have been due, and that have no known end."""
+    for tick in (job.record for job in (*ticks.retried(member), *ticks.running.get(member, ())) if job.record.started):
+        yield facts.Run(outcome="running", due=from_ms(min(tick.planned or started(tick), started(tick))))
+    for tick in (job.record for job in ticks.retried(member) if job.record.reason):
+        yield facts.Run(outcome="retrying", ended=from_ms(started(tick)), error=tick.reason)
+    if tried := ticks.tried_since.get(member):
+        yield facts.Run(outcome="running", due=from_ms(tried))
+    dropped = (tick.due for tick in ticks.unstarted.get(member, ()) if tick.replaced)
+    for due in filter(None, (*dropped, *map(first_skipped, ticks.armed(member)))):
+        yield facts.Run(outcome="dropped", due=from_ms(due))
+    if picked_up := last_pick_up(ticks, member):
+        # The run that armed the next tick left no record, where a success would have: it failed, and removed itself.
+        latest = next(iter(ticks.runs.get(member, ())), None)
+        is_unseen = latest and latest.finished < picked_up - SLACK and not ticks.is_logged_since(picked_up)
+        owed = picked_up if is_unseen and ticks.successes_kept_since(member) else None
+        yield facts.Run(outcome="sent", due=moment(owed), started=from_ms(picked_up))
 
 
 def started(record: Record) -> int:
@@ -53,27 +74,6 @@ def is_from_a_boot(tick: Record) -> bool:
 
 def last_pick_up(ticks: Ticks, member: str) -> int | None:
     return max((job.record.created or 0 for job in ticks.armed(member) if not is_from_a_boot(job.record)), default=None)
-
-
-def unmet_ticks(context: QueueContext, member: str) -> Iterator[int]:
-    """The due times of ticks that are known not to have succeeded."""
-    ticks = context.ticks
-    live = [job.record for job in (*ticks.retried(member), *ticks.running.get(member, ()))]
-    yield from (min(tick.planned or started(tick), started(tick)) for tick in live if tick.started)
-    yield from (tick.due for tick in ticks.unstarted.get(member, ()) if tick.replaced)
-    yield from filter(None, (ticks.tried_since.get(member), *map(first_skipped, ticks.armed(member))))
-
-    if streak := ticks.failure_streak(member):
-        failures = takewhile(lambda run: not run.succeeded, ticks.runs[member])
-        for number, run in enumerate(failures):
-            if number == 0 or streak >= STREAK or ticks.is_logged_since(run.finished):
-                yield run.due or run.finished
-
-    # The run that armed the next tick left no record, where a success would have: it failed, and removed itself.
-    picked_up, latest = last_pick_up(ticks, member), next(iter(ticks.runs.get(member, ())), None)
-    is_unseen = picked_up and latest and latest.finished < picked_up - SLACK and not ticks.is_logged_since(picked_up)
-    if picked_up and is_unseen and ticks.successes_kept_since(member):
-        yield picked_up
 
 
 def first_skipped(tick: Queued) -> int | None:
@@ -99,6 +99,8 @@ def unchanged_since(context: QueueContext, member: str) -> int | None:
         return None
     if has_tried_in_vain(ticks, member, kept):
         return kept.finished
+    if ticks.is_logged_since(kept.finished):
+        return None  # The event log shows each tick that was dropped, and its cadence may have been another meanwhile.
     tick = next((job.record for job in ticks.armed(member)), None)
     if tick is None or not (tick.created and tick.planned):
         return None

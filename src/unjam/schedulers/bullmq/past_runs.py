@@ -3,11 +3,11 @@
 import msgspec
 
 from unjam.base.stacks import stack_of
-from unjam.model.detail import Outcome, PastRun
+from unjam.model.facts import Outcome, Run
+from unjam.schedulers.bullmq import snapshot
 from unjam.schedulers.bullmq.context import moment
 from unjam.schedulers.bullmq.keys import EXTRA_RUN_PREFIX
 from unjam.schedulers.bullmq.record import Record
-from unjam.schedulers.bullmq.snapshot import Run
 
 
 def last_stack(field: bytes) -> tuple[str, ...]:
@@ -18,8 +18,8 @@ def last_stack(field: bytes) -> tuple[str, ...]:
     return stack_of(attempts[-1] or "") if attempts else ()
 
 
-def kept_run(record: Record, outcome: Outcome, stacks: dict[str, tuple[str, ...]]) -> PastRun:
-    return PastRun(
+def kept_run(record: Record, outcome: Outcome, stacks: dict[str, tuple[str, ...]]) -> Run:
+    return Run(
         id=record.id,
         outcome=outcome,
         started=moment(record.started),
@@ -31,8 +31,8 @@ def kept_run(record: Record, outcome: Outcome, stacks: dict[str, tuple[str, ...]
     )
 
 
-def logged_run(run: Run) -> PastRun:
+def logged_run(run: snapshot.Run) -> Run:
     """One whose record is gone, and that the event log still shows."""
     outcome: Outcome = "succeeded" if run.succeeded else "failed"
     is_extra = run.id.startswith(EXTRA_RUN_PREFIX)
-    return PastRun(id=run.id, outcome=outcome, ended=moment(run.finished), error=run.reason, is_extra=is_extra)
+    return Run(id=run.id, outcome=outcome, ended=moment(run.finished), error=run.reason, is_extra=is_extra)

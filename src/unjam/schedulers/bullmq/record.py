@@ -53,6 +53,7 @@ class Record:
     kept_if_failed: int | None = None
     planned: int | None = None  # When it was first due.
     removes_itself: bool = False  # On success.
+    removes_failure: bool = False
     is_lifo: bool = False
     starts: int = 0
     stalls: int = 0
@@ -122,8 +123,8 @@ def record_from(job_id: str, row: Sequence[bytes | None]) -> Record | None:
         kept_if_completed=retention(kept),
         kept_if_failed=retention(options.get("removeOnFail")),
         planned=added and added + (parse_int(options.get("delay")) or 0),
-        removes_itself=kept is True
-        or (kept is not False and (kept.get("count") if isinstance(kept, dict) else kept) == 0),
+        removes_itself=keeps_none(kept),
+        removes_failure=keeps_none(options.get("removeOnFail")),
         is_lifo=bool(options.get("lifo")),
         starts=parse_int(starts or made_in_v4) or 0,
         stalls=parse_int(stalls or stalls_before_5_49) or 0,
@@ -157,6 +158,12 @@ def cadence_from(pattern: str, every: int | None, zone: str | None) -> Cadence |
     if pattern:
         return Cadence(pattern=pattern, zone=zone, dialect=CRON)
     return Cadence(every=timedelta(milliseconds=every)) if every else None
+
+
+def keeps_none(option: object) -> bool:
+    return option is True or (
+        option is not False and (option.get("count") if isinstance(option, dict) else option) == 0
+    )
 
 
 def retention(option: Any) -> int | None:

@@ -3,17 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from unjam.base.clock import from_ms, to_ms
 from unjam.base.text import non_empty
 from unjam.cron.offsets import fitted
 from unjam.model import facts
-from unjam.model.facts import Tally
+from unjam.model.facts import Stop, Tally
 from unjam.schedulers.bullmq.context import QueueContext, moment
 from unjam.schedulers.bullmq.history import history_of, is_new, unchanged_since
 from unjam.schedulers.bullmq.keys import due_time_in
 from unjam.schedulers.bullmq.snapshot import HOUR, Schedule
+
+NOT_ARMED = "scheduler-not-armed"
 
 
 def schedules_of(context: QueueContext) -> Iterator[facts.Schedule]:
@@ -21,19 +23,17 @@ def schedules_of(context: QueueContext) -> Iterator[facts.Schedule]:
     extra_runs = Counter(job.record.schedule for job in context.queue.queued if not job.record.member)
     for member, schedule in context.queue.schedules.items():
         upcoming, cadence = next_run(context, schedule), context.cadence_of(member)
-        state = state_of(context, schedule, upcoming)
-        next_due, since = (
-            moment(first_missed(context, schedule) if state == "broken" else upcoming),
-            unchanged_since(context, member),
-        )
+        stop, since = stop_of(context, schedule, upcoming), unchanged_since(context, member)
+        tick = moment(upcoming) or (stop and stop.since)
         is_counted = since or (upcoming and upcoming <= context.now)
         yield schedule_of(
             context,
             member,
             activity.get(member),
-            state=state,
-            next_due=next_due,
-            timetable=fitted(cadence, next_due.replace(microsecond=0)) if cadence and next_due and is_counted else None,
+            stop=stop,
+            is_read=bool(stop) or member in context.queue.unarmed or is_read(context, member),
+            next_due=moment(upcoming),
+            timetable=fitted(cadence, tick.replace(microsecond=0)) if cadence and tick and is_counted else None,
             unchanged_since=moment(since),
             is_new=is_new(context, member),
             retry_at=moment(min((job.due or context.now for job in ticks.retried(member)), default=None)),
@@ -56,16 +56,34 @@ def schedule_of(
     )
 
 
-def state_of(
-    context: QueueContext, schedule: Schedule, upcoming: int | None
-) -> Literal["active", "ended", "broken", "unknown"]:
-    queue, member = context.queue, schedule.member
-    if context.has_ended(schedule) or why_it_seems_ended(context, schedule):
-        return "ended"
-    if member in queue.unarmed:
-        return "broken" if upcoming is None else "active"
+def stop_of(context: QueueContext, schedule: Schedule, upcoming: int | None) -> Stop | None:
+    """A tick is created only when the one before it is picked up, so a schedule without one is dead."""
+    if context.has_ended(schedule):
+        return Stop(state="ended")
+    if why_it_seems_ended(context, schedule):
+        return Stop(state="ended", kind=NOT_ARMED)
+    if schedule.member not in context.queue.unarmed:
+        return None
+    if not context.ticks.live_ticks(schedule.member):
+        since = moment(first_missed(context, schedule))
+        return Stop(state="broken", kind=NOT_ARMED, since=since, is_sure=not doubt_about(context, schedule))
+    if schedule.is_legacy and not context.ticks.has_lost_definition(schedule):
+        return None  # Its tick arms the next by itself.
+    since = None if upcoming else moment(first_missed(context, schedule))
+    return Stop(state="broken", kind=NOT_ARMED, since=since, is_sure=False)
+
+
+def is_read(context: QueueContext, member: str) -> bool:
+    queue = context.queue
     is_unseen = not context.ticks.live_ticks(member) and (queue.is_incomplete or queue.is_pro)
-    return "unknown" if is_unseen or (queue.is_incomplete and not context.ticks.runs.get(member)) else "active"
+    return not (is_unseen or (queue.is_incomplete and not context.ticks.runs.get(member)))
+
+
+def doubt_about(context: QueueContext, schedule: Schedule) -> str | None:
+    """Why one without a tick may have been meant to end."""
+    ticks, member = context.ticks, schedule.member
+    is_lost = ticks.deduplicates_itself(member) or ticks.awaits_tick(schedule) or ticks.has_lost_tick(member)
+    return None if is_lost else why_it_may_have_ended(context, schedule)
 
 
 def why_it_seems_ended(context: QueueContext, schedule: Schedule) -> str | None:

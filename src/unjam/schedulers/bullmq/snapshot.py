@@ -4,7 +4,7 @@ from base64 import b64encode
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from unjam.model.facts import Gap, Memory, Tally
+from unjam.model.facts import Gap, Tally
 from unjam.schedulers.bullmq.failures import Group
 from unjam.schedulers.bullmq.keys import STATES, QueueName, State, due_time_in, series_of
 from unjam.schedulers.bullmq.record import Record, Repeat
@@ -24,10 +24,7 @@ class Worker(NamedTuple):
 class Server:
     database: int = 0
     is_cluster: bool = False
-    memory: list[Memory] = field(default_factory=list)
     clients: dict[str, list[Worker]] | None = None  # By name, without a worker's own; None if they cannot be seen.
-
-    write_refusal: str | None = None
 
     def clients_named_for(self, queue: QueueName) -> list[Worker]:
         """On any database. Node workers encode the queue's name; Python's do not."""
@@ -133,7 +130,7 @@ class Events:
     tried_since: dict[str, int] = field(default_factory=dict)  # By series: the first start after its last success.
     self_deduplicated: set[str] = field(default_factory=set)  # Series whose tick dropped an add as its duplicate.
     is_whole: bool = False  # The log has never been trimmed.
-    # In the last deadline: jobs that became ready and that were started.
+    counted_since: int = 0  # A deadline ago. Since then, so many jobs became ready and so many were started.
     arrived: int = 0
     left: int = 0
     newest_taken: int | None = None  # When the youngest of the jobs that were last started became ready.

@@ -5,13 +5,12 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from unjam.base.clock import earliest, is_later
+from unjam.base.clock import is_later, latest
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed
 from unjam.cron import Cadence
 from unjam.cron.offsets import fitted
-from unjam.health.missing import logged_without_schedule
-from unjam.model.facts import ActiveRun, DueWork, Facts, Gap, Queue, RunHistory, Schedule
+from unjam.model.facts import ActiveRun, Dispatcher, DueWork, Expected, Facts, Gap, Run, RunHistory, Schedule, Stop
 from unjam.schedulers.cap import ATTEMPTS
 from unjam.schedulers.cap.outbox import Outbox
 from unjam.schedulers.cap.snapshot import OutboxSnapshot, Row, backoff
@@ -24,18 +23,16 @@ def facts_of(outbox: Outbox) -> Facts[OutboxSnapshot]:
     snapshot, now = outbox.snapshot, outbox.snapshot.now
     # Of the copies of one schedule, the one that is furthest behind stands for all.
     by_key = grouped(sorted(snapshot.rows, key=lambda row: (row.first_due, row.id)), outbox.key)
+    by_lane = grouped(snapshot.rows, lambda row: row.lane) or {"": []}
     schedules = [schedule_of(rows[0], key, outbox) for key, rows in by_key.items() if key]
     due = grouped((row for row in outbox.waiting if row.due <= now), lambda row: row.lane)
-    present = set(map(outbox.name, snapshot.rows))
-    others = {name: log for name, log in snapshot.logs.items() if snapshot.is_complete and name not in present}
-    has_schedules = any(row.is_schedule for row in snapshot.rows)
     return Facts(
         now=now,
         checked=[],
         schedules=schedules,
         runs=[run_of(row, outbox) for row in snapshot.rows if outbox.is_running(row)],
-        queues=[queue_of(lane, due.get(lane, []), outbox) for lane in {row.lane: 0 for row in snapshot.rows}],
-        expected=list(logged_without_schedule(others, outbox.source, now, has_schedules=has_schedules)),
+        dispatchers=[runner_of(lane, rows, due.get(lane, []), outbox) for lane, rows in by_lane.items()],
+        expected=list(logged_without_row(outbox)) if snapshot.is_complete else [],
         not_checked=list(map(Gap, blind_spots(outbox, schedules))),
         hides_repairs=True,
         extra=snapshot,
@@ -43,33 +40,64 @@ def facts_of(outbox: Outbox) -> Facts[OutboxSnapshot]:
 
 
 def schedule_of(row: Row, key: str, outbox: Outbox) -> Schedule:
-    history, cadence = outbox.history(row), outbox.cadence(row)
-    timetable = cadence and fitted(cadence, row.timestamp)
-    is_running, failing_since = outbox.is_running(row), history.failing_since if history.failure_streak else None
-    history = replace(history, owed_since=earliest(failing_since, dropped_tick(row, cadence, history)))
-    if row.attempts and not is_later(history.last_error_at, row.last_attempt):
-        history = replace(history, last_error=row.last_error or history.last_error, last_error_at=row.last_attempt)
+    log, cadence, is_running = (
+        outbox.snapshot.logs.get(outbox.name(row) or ""),
+        outbox.cadence(row),
+        outbox.is_running(row),
+    )
+    timetable, is_broken = cadence and fitted(cadence, row.timestamp), outbox.is_dead(row) or outbox.is_moved_wedge(row)
+    following = timetable.next_after(outbox.snapshot.now) if timetable and is_running else None
     return Schedule(
         key=key,
         name=outbox.name(row) or row.id,
         queue=row.lane,
         cadence=cadence,
         timetable=timetable,
-        state="broken"
-        if outbox.is_dead(row) or outbox.is_moved_wedge(row)
-        else "active"
-        if row.is_readable
-        else "unknown",
-        next_due=(timetable.next_after(outbox.snapshot.now) if timetable else None) if is_running else row.due,
+        next_due=None if is_broken else following if is_running else row.due,
         missed_from=row.first_due,
+        stop=Stop(state="broken") if is_broken else None,
+        history=replace(log or RunHistory(), runs=tuple(runs_of(row, log, outbox))),
         retry_at=row.due if row.attempts and not is_running else None,
         extra_runs=sum(id.endswith(row.mark) for id in outbox.snapshot.extra_runs),
         lag=outbox.lag(row),
-        history=replace(history, failure_streak=max(history.failure_streak, min(row.attempts, 1))),
-        uses_log=history.is_logged,
+        is_read=row.is_readable or is_broken,
+        is_new=not row.is_schedule,
+        uses_log=log is not None,
         is_permanent=row.is_schedule,
         can_run_now=row.is_schedule,
     )
+
+
+def runs_of(row: Row, log: RunHistory | None, outbox: Outbox) -> Iterator[Run]:
+    """The log does not know when its runs were due, and each of them was."""
+    for run in log.runs if log else ():
+        yield replace(run, due=run.started if run.outcome == "failed" else None)
+    if tick := log and dropped_tick(row, outbox.cadence(row), log):
+        yield Run(outcome="dropped", due=tick)
+    if row.attempts:
+        yield Run(outcome="retrying", ended=row.last_attempt, error=row.last_error or last_error_in(log))
+    elif not log and row.timestamp > outbox.snapshot.now and (ended := outbox.last_end(row)):
+        yield Run(outcome="sent", started=ended)
+
+
+def last_error_in(log: RunHistory | None) -> str | None:
+    return next((run.error for run in log.failures), None) if log else None
+
+
+def logged_without_row(outbox: Outbox) -> Iterator[Expected]:
+    """Of the logged jobs that the outbox lacks, those that a last-run table or `expect` lists."""
+    rows = outbox.snapshot.rows
+    present, has_schedules = set(map(outbox.name, rows)), any(row.is_schedule for row in rows)
+    for name, log in outbox.snapshot.logs.items():
+        is_expected, belongs_there = name in outbox.source.expect, has_schedules and log.listed_in
+        if name not in present and (log.listed_in or is_expected):
+            yield Expected(
+                schedule=Schedule(key=name, name=name, history=log, uses_log=True, is_permanent=False),
+                known_from=log.listed_in or "configuration",
+                certainty="sure" if is_expected or (belongs_there and log.last_sign) else "likely",
+                since=log.last_sign,
+                may_run_otherwise=not belongs_there,
+            )
 
 
 def dropped_tick(row: Row, cadence: Cadence | None, history: RunHistory) -> datetime | None:
@@ -107,13 +135,22 @@ def run_of(row: Row, outbox: Outbox) -> ActiveRun:
     )
 
 
-def queue_of(lane: str, rows: list[Row], outbox: Outbox) -> Queue:
-    due = [
-        DueWork(id=r.id, job=outbox.name(r), schedule=outbox.key(r), since=r.due, count=r.count, lag=outbox.lag(r))
-        for r in rows
-    ]
-    front, (last_tick, _) = outbox.snapshot.fronts.get(lane), outbox.last_ticks.get(lane, (None, None))
-    return Queue(key=lane, name=lane or None, due=due, is_in_order=True, front=front, last_tick=last_tick)
+def runner_of(lane: str, rows: list[Row], due: list[Row], outbox: Outbox) -> Dispatcher:
+    """It does not poll, so it can be up and leave a row that it has no timer for."""
+    left = outbox.snapshot.fronts.get(lane)
+    claimed = (row.first_due for row in rows if row.is_claimed and not outbox.is_ahead(row))
+    return Dispatcher(
+        key=lane,
+        name=lane or None,
+        due=[
+            DueWork(id=r.id, job=outbox.name(r), schedule=outbox.key(r), since=r.due, count=r.count, lag=outbox.lag(r))
+            for r in due
+        ],
+        front=left or latest(*claimed),
+        last_seen=outbox.last_ticks.get(lane, (None, None))[0],
+        is_moving=left is not None,
+        may_idle=True,
+    )
 
 
 def blind_spots(outbox: Outbox, schedules: list[Schedule]) -> Iterator[str]:

@@ -16,6 +16,7 @@ from unjam.settings.source import Source
 
 CRON = Dialect(name="cds", day_rule="both", digits_only=True, horizon_days=1461)
 SECOND = timedelta(seconds=1)
+TIMER_SLACK = timedelta(minutes=1)  # More than a timer is late, or a clock is off.
 TEN_ATTEMPTS_TAKE = sum(map(backoff, range(MAX_ATTEMPTS)), timedelta(0))
 
 
@@ -69,20 +70,20 @@ class Outbox:
             return False
         if self.source.option(ATTEMPTS) or self.is_before_cds_10:
             return row.attempts >= self.max_attempts
-        if row.attempts >= MAX_ATTEMPTS and self.is_late(row, row.due):
+        if row.attempts >= MAX_ATTEMPTS and self.is_overdue(row):
             return True  # Whatever the limit is, a retry that does not come shows that it is reached.
         if self.snapshot.release is None and row.attempts == MAX_ATTEMPTS and row.last_attempt:
             # On cds 9 it would be tried again, unless one error has set the count to the limit.
             return row.last_attempt - row.timestamp < TEN_ATTEMPTS_TAKE - SECOND
         return row.attempts >= self.max_attempts
 
-    def is_late(self, row: Row, since: datetime) -> bool:
-        return self.snapshot.now - since > self.source.grace_for(self.name(row)) + self.source.lag_or(self.lag(row))
+    def is_overdue(self, row: Row) -> bool:
+        return self.snapshot.now - row.due > TIMER_SLACK + self.lag(row)
 
     def is_ahead(self, row: Row) -> bool:
         """Whether it is claimed and not yet due, as a boot of cds 10.0 leaves a task that it schedules again."""
         read_at = self.snapshot.read_at or self.snapshot.now
-        return row.is_claimed and row.timestamp - read_at > max(self.source.grace_for(self.name(row)), SECOND)
+        return row.is_claimed and row.timestamp - read_at > TIMER_SLACK
 
     def is_moved_wedge(self, row: Row) -> bool:
         """A retry is claimed whatever its timestamp says, so it may be a run like any other."""
@@ -122,17 +123,20 @@ class Outbox:
     def blockers(self) -> dict[str, Row]:
         """By lane, the message that cds 8 keeps trying. It sends no other until the oldest has succeeded."""
         heads = {row.lane: row for row in sorted(self.waiting, key=lambda row: row.timestamp, reverse=True)}
-        failing = (row for row in heads.values() if row.attempts and (row.is_locked or not self.is_late(row, row.due)))
+        failing = (row for row in heads.values() if row.attempts and (row.is_locked or not self.is_overdue(row)))
         return {row.lane: row for row in failing if self.snapshot.release == 8}
+
+    def last_end(self, row: Row) -> datetime | None:
+        """An interval's next tick counts from the end of its last run. Its first tick has a delay of its own."""
+        ended = row.timestamp - row.every * MILLISECOND if isinstance(row.every, int) else None
+        return ended if ended and ended <= self.snapshot.now + SECOND else None
 
     @cached_property
     def last_ticks(self) -> dict[str, tuple[datetime, str | None]]:
-        """When a schedule of each lane last ended a run, and which. An interval's next tick counts from then."""
+        """When a schedule of each lane last ended a run, and which."""
         ticks = []
         for row in (row for row in self.waiting if row.is_schedule):
-            ended = row.timestamp - row.every * MILLISECOND if isinstance(row.every, int) else None
-            is_put_off = ended is not None and ended > self.snapshot.now + SECOND  # Its first tick has its own delay.
-            signs = None if is_put_off else ended, row.last_attempt, self.history(row).last_success
+            signs = self.last_end(row), row.last_attempt, self.history(row).last_success
             ticks += [(tick, row.lane, self.name(row)) for tick in signs if tick]
         return {lane: (tick, name) for tick, lane, name in sorted(ticks, key=lambda entry: entry[0])}
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from sqlalchemy import Connection, and_, or_
 
-from unjam.base.clock import utcnow
 from unjam.base.errors import UnjamError
 from unjam.base.handles import handle_of
 from unjam.base.text import excerpt, listed
@@ -40,7 +39,7 @@ class Reader:
     def __init__(self, connection: Connection, messages: queries.Messages, source: Source) -> None:
         self.connection, self.messages = connection, messages
         self.now = now_of(connection)
-        self.clock_lead, self.cutoff = self.now - utcnow(), self.now - source.shortest_grace
+        self.cutoff = self.now - source.shortest_grace
         is_late = messages.is_late(self.cutoff)
         may_be_dead = messages.attempts >= constant(source.option(ATTEMPTS) or MAX_ATTEMPTS)
         # On cds 8 one failure holds up the messages behind it.
@@ -79,7 +78,7 @@ class Reader:
             shows_locks=self.messages.backend.is_row_locked is not NEVER,
             tenant=sample.tenant if sample else None,
             holds_markers=bool(sample and sample.is_marker),
-            fronts={row.lane: row.due for row in sorted((rows[id] for id in gone), key=lambda row: row.due)},
+            fronts={row.lane: row.first_due for row in sorted((rows[id] for id in gone), key=lambda r: r.first_due)},
             extra_runs=list(map(str, self.connection.scalars(self.messages.extra_runs()))),
             logs=logs,
         )

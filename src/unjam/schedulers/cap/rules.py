@@ -12,7 +12,7 @@ from unjam.base.errors import Refused
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed, non_empty
 from unjam.health.limits import is_usual
-from unjam.health.rules import Missed, Overdue, Rules, StuckRuns, not_before_repair
+from unjam.health.rules import Missed, Overdue, Rules, StuckRuns
 from unjam.health.runs import about, by_job, is_stuck
 from unjam.model.facts import ActiveRun, Expected, Schedule
 from unjam.model.repair import Repair
@@ -21,6 +21,8 @@ from unjam.schedulers.cap.outbox import Outbox
 from unjam.schedulers.cap.snapshot import FLUSH_INTERVAL, OutboxSnapshot, Row
 
 FIRST_TICK = "cds 10 sets no timer for a cron schedule's first tick after a boot, so a restart starts the wait over."
+DROPPED = "A boot that schedules the task again drops this overdue run. `unjam run-now` makes up for it afterwards."
+UNSEEN = "That tick was overdue, and was not seen to run. The application's log shows whether a short run did."
 RELEASE = "The run starts again from its beginning, and in parallel if its handler is alive on another instance."
 MOVED = (
     "Its next tick is then run, and the interrupted run is not repeated. If that run's handler is still alive on "
@@ -49,7 +51,11 @@ class CapRules(Rules[OutboxSnapshot]):
         return grouped(sorted(self.outbox.waiting, key=self.since), lambda row: row.lane)
 
     def since(self, row: Row) -> datetime:
-        return not_before_repair(self.facts, row.id, row.due)
+        return self.not_before_repair(row.id, row.due)
+
+    def is_late(self, row: Row) -> bool:
+        grace = self.source.grace_for(self.outbox.name(row)) + self.source.lag_or(self.outbox.lag(row))
+        return self.now - self.since(row) > grace
 
     def subject(self, rows: list[Row]) -> str:
         """`import-orders`, or `3 sendInvoice messages`."""
@@ -65,7 +71,7 @@ class CapRules(Rules[OutboxSnapshot]):
         when = f"{start}: {self.outbox.release.reads_table}.{sweep}"
         if self.outbox.is_moved_wedge(rows[0]):
             when = f"Its next tick is {self.ago(rows[0].timestamp)}; `unjam run-now` makes up for the lost run."
-        elif first and first.is_schedule and self.outbox.is_late(first, self.since(first)):
+        elif first and first.is_schedule and self.is_late(first):
             when = f"{start}. It is not reading it now, since {self.outbox.name(first)} is overdue, so restart it."
         elif first and self.now <= self.since(first) + self.source.grace_for() < self.now + FLUSH_INTERVAL:
             tick = f"{self.outbox.name(first)} ({self.ago(max(self.since(first), self.now))})"
@@ -79,6 +85,9 @@ class CapRules(Rules[OutboxSnapshot]):
         free = [row for row in rows if row.is_readable and row.is_claimed and not row.is_locked]
         change = f"Release the outbox {'rows' if free[1:] else 'row'} of {self.subject(free or rows)}"
         return self.repair("force-unwedge", "unwedged", change, stakes, free) if free else None
+
+    def proof_step(self, schedule: Schedule) -> str:
+        return "The outbox keeps no finished runs. Have the job write a run log."
 
     def optional_repairs(self) -> Iterator[Finding]:
         """A young claim can be released by name, unless that name is also a wedge's: the order is then meant for it."""
@@ -176,7 +185,7 @@ class CapRules(Rules[OutboxSnapshot]):
         run, rows = stuck.runs[0], [self.rows[run.id] for run in stuck.runs]
         row, batch = rows[0], self.outbox.batches.get(rows[0].lane, []) if rows[0].is_locked else []
         others = sorted({self.outbox.name(each) or each.id for each in batch} - {run.job})
-        starving = [r for r in self.waiting.get(row.lane, ()) if self.outbox.is_late(r, self.since(r))]
+        starving = [r for r in self.waiting.get(row.lane, ()) if self.is_late(r)]
         alive, dead = self.signs(run, row, list(dict.fromkeys(self.outbox.name(r) or r.id for r in starving)))
         start = "unjam released it" if run.started > row.due else "Its retry was due" if row.attempts else "It was due"
         why = f"a run may take {format_duration(stuck.limit.duration)}"
@@ -209,7 +218,7 @@ class CapRules(Rules[OutboxSnapshot]):
             evidence={
                 "due": row.timestamp,
                 "attempts": row.attempts,
-                "released_by_unjam": self.facts.repaired.get(row.id),
+                "released_by_unjam": self.past.records.get(row.id),
                 "max_runtime": stuck.limit.duration,
                 "next_fire": self.tick_after(run.schedule, run.started),
                 "usual_duration": run.durations.longest if run.durations else None,
@@ -272,7 +281,12 @@ class CapRules(Rules[OutboxSnapshot]):
             kind="overdue-task",
             scope=finding.job_key or "",
             summary=f"{self.subject(rows)}: due for {self.age(since)} and not started",
-            details=non_empty(why, FIRST_TICK if may_lack_a_timer else None, retry if row.attempts else None),
+            details=non_empty(
+                why,
+                DROPPED if isinstance(row.every, str) else None,
+                FIRST_TICK if may_lack_a_timer else None,
+                retry if row.attempts else None,
+            ),
             evidence={"due": since, "attempts": row.attempts, "last_tick_of_the_queue": tick},
             next_step=step,
             lasting_fix=finding.lasting_fix if overdue.culprit else lasting_fix,
@@ -285,10 +299,9 @@ class CapRules(Rules[OutboxSnapshot]):
                 f"Its row has been in flight for {self.age(runs[0].started)}, and no tick follows until that run ends."
             )
             step = "If such a run is usual, set its max_runtime."
-        elif missed.owed_since == schedule.history.owed_since and not schedule.history.failure_streak:
-            why = (
-                "The run log has no success for that tick. A boot that schedules a task again drops a tick that is due."
-            )
+        elif not (self.summary(schedule).has_failed or schedule.next_due is None or schedule.next_due <= self.now):
+            seen = "The run log has no success for that tick." if schedule.uses_log else UNSEEN
+            why = f"{seen} A boot that schedules a task again drops a tick that is due."
             step = ""
         else:
             return finding

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from unjam.model.detail import JobQuery, PastRun
-from unjam.model.facts import Facts
+from unjam.model.detail import JobQuery
+from unjam.model.facts import Facts, Run
 from unjam.model.repair import Change, Repair, Result
 from unjam.schedulers.cap import repairs
 from unjam.schedulers.cap.extra_run import Copy
@@ -32,9 +32,9 @@ class Cap(Scheduler[SqlStore, OutboxSnapshot]):
             facts = facts_of(Outbox(reader.read(dict(context.logs)), self.source))
         self._messages, self._rows, table = messages, facts.extra.rows, messages.table
         gaps = [*reader.gaps, *facts.not_checked]
-        return replace(facts, checked=[table.name], not_checked=gaps, schema=table.schema, clock_lead=reader.clock_lead)
+        return replace(facts, checked=[table.name], not_checked=gaps, schema=table.schema)
 
-    def past_runs(self, facts: Facts[OutboxSnapshot], job: JobQuery) -> list[PastRun]:
+    def past_runs(self, facts: Facts[OutboxSnapshot], job: JobQuery) -> list[Run]:
         with self.store.database.reading() as connection:
             return list(past_runs(connection, self._messages, Outbox(facts.extra, self.source), job))
 

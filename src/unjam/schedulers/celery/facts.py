@@ -10,8 +10,8 @@ from unjam.base.clock import earliest, is_later, latest
 from unjam.base.grouping import grouped
 from unjam.base.text import listed
 from unjam.cron import Cadence
-from unjam.health.limits import plain_limit
 from unjam.model.facts import (
+    ALWAYS,
     NO_LAG,
     ActiveRun,
     DueWork,
@@ -20,29 +20,38 @@ from unjam.model.facts import (
     FailureGroup,
     Gap,
     Queue,
+    Retention,
+    Run,
     RunHistory,
     Schedule,
+    Stop,
 )
 from unjam.model.report import MAX_IDS
+from unjam.schedulers.celery.beat import dispatcher_of
 from unjam.schedulers.celery.copies import Copies
-from unjam.schedulers.celery.snapshot import LOOP, Broker, Entry, Line, Message, Result, Snapshot, original_name
-from unjam.settings.source import Source
+from unjam.schedulers.celery.snapshot import Broker, Entry, Line, Message, Result, Snapshot, original_name
 
 ROUTED = ""  # The queue of a schedule whose routes are not stored.
-FULL_WORKER = "full worker"  # The id of the run that keeps one from asking for work.
+NO_ROWS = "django-celery-beat's tables are empty: see that beat runs with --scheduler django."
+NO_SCHEDULES = (
+    "Give the database of django-celery-beat too, or RedBeat's Redis. Beat's default scheduler keeps a local file, "
+    "which unjam cannot see: give each of its jobs `cron` or `every` in unjam.toml."
+)
 SOME_TASK = "a task"
+LONGEST_WATCH = timedelta(seconds=5)  # A message that was taken before it would show in a heartbeat.
 LONGEST_WAIT_MINUTES = 366 * 24 * 60
 
 
 class Application:
     """Ties messages and results to schedules."""
 
-    def __init__(self, snapshot: Snapshot, source: Source) -> None:
-        self.snapshot, self.source, self.now = snapshot, source, snapshot.now
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self.now = snapshot, snapshot.now
         self.broker = snapshot.broker or Broker()
         self.copies = Copies(snapshot.entries)
         self.entries = {entry.key: entry for entry in self.copies.originals}
         self.beats = {beat.prefix: beat for beat in snapshot.beats}
+        self.locked = {lock.entry for lock in snapshot.locks}  # Beat drops their ticks, so those cannot be counted.
         self._by_name = {entry.name: entry for entry in self.entries.values()}
         self._by_call = grouped(self.entries.values(), lambda entry: entry.call)
         self.by_task = grouped(self.entries.values(), lambda entry: entry.task)
@@ -86,23 +95,14 @@ class Application:
         return next((result.at for result in self.results.get(entry.key, ())[-1:] if not result.error), None)
 
     def failures(self, entry: Entry) -> list[Result]:
-        """Its latest runs that failed. Where successes are not kept, a tick without a failure was one."""
-        failed = [result for result in self.results.get(entry.key, ()) if result.error]
-        if self.last_success(entry) or not entry.cadence:
-            return failed
-        slack = self.source.grace_for(entry.name) + LOOP
-        for count, (result, later) in enumerate(zip(failed, [self.now, *(r.at for r in failed)], strict=False)):
-            if is_later(later - slack, entry.cadence.next_after(result.at) or later):
-                return failed[:count]
-        return failed
+        """Since its last success, newest first."""
+        return [result for result in self.results.get(entry.key, ()) if result.error]
 
-    def unanswered_since(self, entry: Entry) -> datetime | None:
-        """The oldest tick that beat has sent since the last success. Before an edit or a boot, none is counted."""
+    def awaits_result(self, entry: Entry) -> bool:
+        """Whether beat has sent a tick since its last success, and that has neither failed nor been seen to wait."""
         success = self.last_success(entry)
-        if not (entry.is_on and success and is_later(entry.last_sent, success + self.source.grace_for(entry.name))):
-            return None
-        start = latest(success, self.beats[entry.prefix].changed) or success
-        return earliest(entry.last_sent, entry.cadence.next_after(start) if entry.cadence else None)
+        is_sent = entry.is_on and success and is_later(entry.last_sent, success)
+        return bool(is_sent) and not (self.failures(entry) or entry.key in self.waiting)
 
     def first_sent(self, entry: Entry, messages: Sequence[Message]) -> datetime | None:
         """The latest at which the oldest of these can have been sent: n ticks span n - 1 periods."""
@@ -117,8 +117,11 @@ class Application:
         due = (message for message in messages if not is_later(message.eta, self.now))
         for (entry, job), same in grouped(due, lambda m: (e := self.entry_of(m), e.name if e else job_of(m))).items():
             seen = min(message.ready_since for message in same)
-            since = earliest(seen, self.first_sent(entry, same) if entry else None) or seen
-            yield DueWork(id=same[0].id, job=job, schedule=key_of(entry), since=since, count=len(same))
+            sent = self.first_sent(entry, same) if entry and entry.key not in self.locked else None
+            since, is_dated = earliest(seen, sent) or seen, bool(sent or self.snapshot.is_watching)
+            yield DueWork(
+                id=same[0].id, job=job, schedule=key_of(entry), since=since, count=len(same), is_dated=is_dated
+            )
 
     def is_abandoned(self, message: Message) -> bool:
         """Whether its worker has gone. An idle one may hold a message back for a rate limit, but hardly a lone tick."""
@@ -133,7 +136,7 @@ class Application:
         """The old messages that wait for a rate limit or have lost their worker, where nothing tells which."""
         broker = self.broker
         for message in broker.messages if broker.is_idle else ():
-            is_old = self.now - message.ready_since > self.source.grace_for(job_of(message))
+            is_old = self.now - message.ready_since > LONGEST_WATCH
             has_changed = broker.has_lost_a_worker or any(w.is_newer_than(message) for w in broker.workers or ())
             if message.tag and is_old and has_changed and not self.is_abandoned(message):
                 yield message
@@ -161,8 +164,6 @@ class Application:
         waiting = [message for message in messages if message.tag is None]
         is_still = bool(waiting) and not line.has_moved
         runs = []
-        if is_still and self.full_since:
-            runs = [ActiveRun(id=FULL_WORKER, job=SOME_TASK, queue=line.key, started=self.full_since, owner="alive")]
         for message in (m for m in messages if m.tag and not is_later(m.eta, self.now)):
             entry, is_lost = self.entry_of(message), self.is_abandoned(message)
             if is_lost or not (is_still and self.full_since):
@@ -184,6 +185,7 @@ class Application:
             unread=max(line.length - len(waiting), 0),
             has_no_worker=has_no_worker,
             last_moved=self.now if line.has_moved else None,
+            full_since=self.full_since if is_still else None,
         )
         # What a worker has taken says nothing for a list that no worker asks for.
         return queue, [run for run in runs if run.owner == "dead" or not has_no_worker]
@@ -194,44 +196,53 @@ class Application:
         still = {key for key, messages in self.messages.items() if any(not (m.tag or m.is_moving) for m in messages)}
         return {w.schedule: (queue, w) for queue, _ in self.queues.values() for w in queue.due if w.schedule in still}
 
-    def schedule(self, entry: Entry) -> Schedule:
-        success, failed = self.last_success(entry), self.failures(entry)
-        queue, work = self.waiting.get(entry.key, (None, None))
-        history = RunHistory(
-            keeps="outcomes" if success or failed else "starts",
-            owed_since=self.unanswered_since(entry) or (failed[-1].at if failed else None),
-            last_start=None if work else entry.last_sent,
-            last_success=success,
-            last_error=failed[0].error if failed else None,
-            last_error_at=failed[0].at if failed else None,
-            failure_streak=len(failed),
+    def runs_of(self, entry: Entry) -> Iterator[Run]:
+        """Results have no due time. Before an edit or a boot, no tick is counted."""
+        success, cadence = self.last_success(entry), entry.cadence
+        if success:
+            yield Run(outcome="succeeded", ended=success)
+        yield from (
+            Run(outcome="failed", due=each.at, ended=each.at, error=each.error) for each in self.failures(entry)
         )
-        # Only beat's own record is late. A result or a waiting message is not.
-        shown_since = earliest(history.owed_since, work.since if work else None)
+        if entry.last_sent and entry.key not in self.waiting:
+            start = latest(success, self.beats[entry.prefix].changed) if success else None
+            due = earliest(entry.last_sent, cadence.next_after(start) if cadence and start else None)
+            yield Run(outcome="sent", due=due, started=entry.last_sent)
+
+    def stop_of(self, entry: Entry) -> Stop | None:
+        if entry.flaw:
+            kind = "schedule-disabled" if entry.flaw == "arguments" else "scheduler-not-armed"
+            return Stop(state="broken", kind=kind, since=entry.due)
+        if not entry.is_on:
+            return Stop(state="paused" if entry.is_paused else "ended")
+        routes = self.broker.routes
+        is_unbound = entry.route and routes and not {entry.route[1], "*"} & set(routes.get(entry.route[0], ()))
+        return Stop(state="broken", kind="no-worker") if is_unbound else None
+
+    def schedule(self, entry: Entry) -> Schedule:
+        queue, work = self.waiting.get(entry.key, (None, None))
         return Schedule(
             key=entry.key,
             name=entry.name,
             queue=queue.key if queue else entry.queue or ROUTED,
             cadence=entry.cadence,
-            state="broken" if entry.flaw else "active" if entry.is_on else "ended",
-            next_due=earliest(entry.due, work.since if work else None),
-            is_new=entry.last_sent is None and is_later(entry.due, self.now),
+            next_due=None if entry.flaw else earliest(entry.due, work.since if work else None),
+            stop=self.stop_of(entry),
+            history=RunHistory(runs=tuple(self.runs_of(entry)), retention=self.retention),
             extra_runs=self.copies.waiting[entry.key],
-            lag=NO_LAG if shown_since and not is_later(shown_since, entry.due or self.now) else entry.lag,
-            history=history,
+            # Only beat's own record is late. A message that waits is not.
+            lag=NO_LAG if work and not is_later(work.since, entry.due or self.now) else entry.lag,
+            is_new=entry.last_sent is None and is_later(entry.due, self.now),
             is_permanent=entry.prefix is None and entry.cadence is not None,
+            may_be_running=not (self.broker.is_idle or work),  # A running task is in no key.
             can_run_now=entry.flaw not in ("arguments", "unsendable", "fatal"),
         )
 
-    def unseen_run(self, entry: Entry) -> Iterator[ActiveRun]:
-        """A running task is in no key. So a tick without a result may be running, unless all workers are idle."""
-        since = self.unanswered_since(entry)
-        if since and not (self.broker.is_idle or entry.key in self.waiting or self.failures(entry)):
-            grace, limit = self.source.grace_for(entry.name), plain_limit(self.source, entry.name)
-            if grace < self.now - since <= limit - LOOP:
-                yield ActiveRun(
-                    id="unseen", job=entry.name, schedule=entry.key, started=since, owner="unknown", holds="record"
-                )
+    @cached_property
+    def retention(self) -> Retention:
+        """Results expire oldest first, and a task with `ignore_result` leaves no successes."""
+        oldest = earliest(*(result.at for result in self.snapshot.results))
+        return Retention(starts_since=ALWAYS, successes_since=oldest, failures_since=oldest, is_optional=True)
 
     def failure_group(self, entry: Entry) -> Iterator[FailureGroup]:
         if entry.is_on and (failed := self.failures(entry)):
@@ -240,7 +251,7 @@ class Application:
                 kind="task-not-registered" if failed[0].is_unregistered else "exhausted-retries",
                 job=entry.name,
                 schedule=entry.key,
-                queue=entry.queue,
+                queue=entry.queue or ROUTED,
                 count=len(failed),
                 ids=tuple(result.id for result in failed[:MAX_IDS]),
                 since=failed[-1].at,
@@ -268,9 +279,10 @@ def earlier_tick(cadence: Cadence, tick: datetime, steps: int) -> datetime:
     return tick - timedelta(minutes=max(bisect_left(range(LONGEST_WAIT_MINUTES), True, key=reaches) - 1, 0))
 
 
-def facts_of(snapshot: Snapshot, source: Source, checked: list[str], gaps: list[Gap]) -> Facts[Snapshot]:
-    application = Application(snapshot, source)
-    entries = list(application.entries.values())
+def facts_of(snapshot: Snapshot) -> Facts[Snapshot]:
+    application = Application(snapshot)
+    entries, gaps = list(application.entries.values()), snapshot.gaps
+    by_beat = grouped(entries, lambda entry: entry.prefix)
     schedules = list(map(application.schedule, entries))
     queues = {s.queue or ROUTED: Queue(key=s.queue or ROUTED, name=s.queue or None) for s in schedules}
     queues |= {key: queue for key, (queue, _) in application.queues.items()}
@@ -285,15 +297,14 @@ def facts_of(snapshot: Snapshot, source: Source, checked: list[str], gaps: list[
     lost = [(beat.prefix or "", name) for beat in snapshot.beats for name in beat.lost]
     return Facts(
         now=snapshot.now,
-        checked=checked,
+        checked=snapshot.checked,
         schedules=schedules,
-        runs=[
-            *(run for _, runs in application.queues.values() for run in runs),
-            *(run for entry in entries for run in application.unseen_run(entry)),
-        ],
+        dispatchers=[dispatcher_of(beat, by_beat.get(beat.prefix, []), snapshot.now) for beat in snapshot.beats],
+        runs=[run for _, runs in application.queues.values() for run in runs],
         queues=list(queues.values()),
         failures=[group for entry in entries for group in application.failure_group(entry)],
         expected=[Expected(schedule=Schedule(key=p + name, name=name), known_from=f"{p}:statics") for p, name in lost],
         not_checked=gaps,
+        if_empty=NO_ROWS if snapshot.beats else NO_SCHEDULES,
         extra=snapshot,
     )

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from unjam.base.clock import from_ms, utcnow
+from unjam.base.clock import earliest, from_ms, is_later, utcnow
 from unjam.base.errors import UnjamError
 from unjam.base.text import counted
 from unjam.cron.zones import read_zone
@@ -21,24 +22,19 @@ from unjam.schedulers.celery.results import RESULT_KEY, results_in, stored_resul
 from unjam.schedulers.celery.snapshot import DEFAULT_QUEUE, Arguments, Beat, Broker, Entry, Lock, Result, Snapshot
 from unjam.settings.source import Source
 from unjam.stores.redis.connection import Connection, raw
-from unjam.stores.redis.store import SMALL_STORE_KEYS, RedisStore
+from unjam.stores.redis.store import RedisStore
 
 if TYPE_CHECKING:
     from unjam.stores.sql.store import SqlStore
 
 BROKER_KINDS = ("no-worker", "pending-too-long", "stuck-active", "abandoned-active", "stale-lock")
+RESULT_KINDS = ("exhausted-retries", "task-not-registered")
 NO_BROKER = Gap(
     "Celery's queues, workers and task locks: no Redis broker was seen. If it is one, give its URL too.",
     hides_kinds=BROKER_KINDS,
 )
-NO_SCHEDULES = Gap(
-    "Celery's schedules: none is stored here. Give the database of django-celery-beat too, or RedBeat's Redis. "
-    "Beat's default scheduler keeps a local file, which unjam cannot see.",
-    hides_schedules=True,
-)
-NO_RESULTS = Gap(
-    "Whether Celery's ticks succeed: no result here names its task (result_extended), so a tick that was sent counts."
-)
+NO_SCHEDULES = Gap("Celery's schedules: none is stored here.", hides_schedules=True)
+MAX_RESULT_KEYS = 500_000
 LOCAL_TIMES = (
     "django-celery-beat's times lie in the future, so they are probably local (USE_TZ = False): "
     "set use_tz = false and timezone for this source in unjam.toml"
@@ -86,9 +82,8 @@ class Reader:
         if not self.checked:
             return None
         self.gaps += [] if self.broker else [NO_BROKER]
-        self.gaps += [NO_SCHEDULES] if not self.beats else [] if self.results or not self.entries else [NO_RESULTS]
-        facts = facts_of(self._snapshot(), self.source, self.checked, self.gaps)
-        return replace(facts, memory=redis.server.memory) if redis and self.broker else facts
+        self.gaps += [NO_SCHEDULES] if not self.beats and self.source.schedules else []
+        return facts_of(self._snapshot())
 
     def _snapshot(self) -> Snapshot:
         wanted, broker = self.source.queues, self.broker
@@ -106,6 +101,8 @@ class Reader:
             broker=broker,
             locks=[lock for lock in self.locks if lock.entry in keys],
             is_watching=self.is_watching,
+            checked=self.checked,
+            gaps=self.gaps,
         )
 
     def _read_tables(self, store: "SqlStore") -> None:
@@ -131,7 +128,7 @@ class Reader:
                     if len(failures) >= MAX_FAILURES:
                         self.gaps.append(Gap(f"Celery's failures beyond the newest {MAX_FAILURES:,}."))
         except UnjamError as error:
-            self.gaps.append(Gap(f"Celery's results: {error}.", hides_kinds=("exhausted-retries",)))
+            self.gaps.append(Gap(f"Celery's results cannot be read: {error}.", hides_kinds=RESULT_KINDS, is_error=True))
 
     def _read_keys(self, store: RedisStore, redis: Connection) -> None:
         signs, now = list(store.keys.signs), from_ms(store.server.now())
@@ -152,18 +149,17 @@ class Reader:
                 self.beats.append(beat)
                 self.arguments |= reader.arguments
                 self.checked.append(f"RedBeat ({beat.prefix})")
-        if self.entries and store.server.keys <= SMALL_STORE_KEYS:
-            keys = (key for key in store.keys.all or () if RESULT_KEY in key)
-            self.results += (result for result in results_in(stored_results(redis, keys)) if result.task)
+        if self.entries:
+            self._read_results(store, redis)
 
         broker, grace = BrokerReader(redis, store, self.memory.first_seen), self.source.shortest_grace
-        application = Application(self._snapshot(), self.source)
+        application = Application(self._snapshot())
         self.broker, self.locks = broker.read(
             signs,
             {entry.queue for entry in self.entries if entry.queue},
             read_locks(redis, signs, list(application.entries.values()), self.arguments),
             grace,
-            must_listen=any(run for entry in application.entries.values() for run in application.unseen_run(entry)),
+            must_listen=any(self._may_be_lost(entry, application) for entry in application.entries.values()),
         )
         self.now = broker.now()
         if self.broker:
@@ -174,11 +170,27 @@ class Reader:
                 sentence = "Whether Celery's workers are idle: their heartbeats are denied (grant +psubscribe and &*)."
                 self.gaps.append(Gap(sentence, hides_kinds=("stale-lock",)))
 
+    def _may_be_lost(self, entry: Entry, application: Application) -> bool:
+        """Whether a tick has had no result for so long that it is worth hearing whether any task runs."""
+        success, grace = application.last_success(entry), self.source.grace_for(entry.name)
+        tick = success and earliest(entry.last_sent, entry.cadence.next_after(success) if entry.cadence else None)
+        return application.awaits_result(entry) and is_later(self.now - grace, tick)
+
+    def _read_results(self, store: RedisStore, redis: Connection) -> None:
+        """A watcher goes through the keys of a large store only now and then, and remembers in between."""
+        keys = list(islice((key for key in store.keys.all or () if RESULT_KEY in key), MAX_RESULT_KEYS + 1))
+        if len(keys) > MAX_RESULT_KEYS:
+            sentence = f"Celery has over {MAX_RESULT_KEYS:,} results in Redis, and none was read: lower result_expires."
+            self.gaps.append(Gap(sentence, hides_kinds=RESULT_KINDS, is_error=True))
+        else:
+            tasks = {entry.task for entry in self.entries}
+            self.results += (result for result in results_in(stored_results(redis, keys)) if result.task in tasks)
+
     def _place_locks(self, database: "SqlStore | None", redis: Connection) -> None:
         """A singleton's lock holds its run's id, whose result may show that it is over, and whose it is."""
         ids = [lock.value for lock in self.locks if lock.key.startswith(SINGLETON)]
         ended = {result.id: result for result in self._failures(database, redis, ids)}
-        application = Application(self._snapshot(), self.source) if ended else None
+        application = Application(self._snapshot()) if ended else None
         for place, lock in enumerate(self.locks):
             if application and (result := ended.get(lock.value)):
                 owner = lock.entry or next((entry.key for entry in application.entries_of(result)), "")

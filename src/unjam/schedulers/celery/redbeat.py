@@ -108,7 +108,7 @@ class RedBeatReader:
         except BadCrontab as error:
             return Entry(**known, flaw="fatal", problem=str(error))
         if definition.get("enabled") is False or (score is not None and score < 0):
-            return Entry(**known, is_on=False)
+            return Entry(**known, is_on=False, is_paused=definition.get("enabled") is False)
         if is_later(last, self.now + LONGEST_SLEEP):
             return Entry(**known, flaw="future", problem=f"its last_run_at is in the future, at {last:%F %R} UTC")
         due = cadence.next_after(last) if cadence and last else None

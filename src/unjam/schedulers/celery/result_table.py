@@ -7,7 +7,8 @@ from datetime import tzinfo
 from sqlalchemy import Connection, func, null, or_, select
 
 from unjam.base.stacks import stack_of
-from unjam.model.detail import MAX_RUNS, Outcome, PastRun
+from unjam.model.detail import MAX_RUNS
+from unjam.model.facts import Outcome, Run
 from unjam.schedulers.celery.results import error_in, failure
 from unjam.schedulers.celery.rows import moment_of
 from unjam.schedulers.celery.snapshot import Entry, Result, original_name
@@ -41,7 +42,7 @@ class ResultTable:
             at = moment_of(done, self.zone)
             yield from failure(status, result, id=id, name=name and original_name(name), task=task, at=at)
 
-    def past_runs(self, entry: Entry, *, is_only_one: bool) -> Iterator[PastRun]:
+    def past_runs(self, entry: Entry, *, is_only_one: bool) -> Iterator[Run]:
         """`is_only_one`: no other schedule has its task, so results that name only the task are its own."""
         table, result = self.table, self.table["result"]
         is_its_own = [self.name == entry.name, self.name.startswith(f"{entry.name} (run-now ", autoescape=True)]
@@ -52,7 +53,7 @@ class ResultTable:
         query = query.add_columns(self._text("result"), self._text("traceback")).where(self._has(*OUTCOMES))
         newest = query.where(or_(*is_its_own)).order_by(table["date_done"].desc()).limit(MAX_RUNS)
         for id, status, name, start, done, stored, traceback in self.connection.execute(newest):
-            yield PastRun(
+            yield Run(
                 id=id,
                 outcome=OUTCOMES[status],
                 started=moment_of(start, self.zone),

@@ -118,6 +118,7 @@ class RowReader:
         is_spent = (row["one_off"] and row["total_run_count"]) or (row["expires"] and row["expires"] <= self.now)
         is_on = bool(row["enabled"]) and not is_spent
         known: dict[str, Any] = {"name": name, "task": task, "queue": row["queue"] or None}
+        known["is_paused"] = not (row["enabled"] or is_spent or row["one_off"])
 
         def flawed(flaw: Flaw, problem: str, cadence: Cadence | None = None) -> Entry:
             # Beat switches off a row with bad arguments. Any other flaw matters only while the row is on.

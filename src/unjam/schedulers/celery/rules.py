@@ -2,21 +2,30 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property
 
 from unjam.base.clock import format_duration, is_later
-from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed, non_empty
+from unjam.health.dispatchers import lateness_of
+from unjam.health.places import work_of
 from unjam.health.rules import Halt, Missed, Overdue, Rules, StuckRuns
-from unjam.model.facts import Expected, FailureGroup, Schedule
+from unjam.model.facts import Dispatcher, Expected, FailureGroup, Schedule
 from unjam.model.repair import Repair
 from unjam.model.report import Finding, Severity
-from unjam.schedulers.celery import offers
-from unjam.schedulers.celery.facts import FULL_WORKER, Application
-from unjam.schedulers.celery.lateness import about, lateness
+from unjam.schedulers.celery import RESULTS, offers
+from unjam.schedulers.celery.beat import is_surely_dead, key_of_beat
+from unjam.schedulers.celery.facts import ROUTED, Application
 from unjam.schedulers.celery.once_keys import may_be_of, may_be_of_another_task
-from unjam.schedulers.celery.snapshot import Entry, Flaw, Lock, Snapshot
+from unjam.schedulers.celery.snapshot import Beat, Entry, Flaw, Lock, Snapshot
 
+FURTHEST_ZONE = timedelta(hours=13)
+MAKE_UP = "`unjam run-now` makes up the run."
+LOCAL_TIMES = "The times are read as UTC. If Django has USE_TZ = False, set use_tz and timezone in unjam.toml."
+LEFT_OUT = (
+    "Beat loads a crontab with one fixed hour only within two hours of it, and did not send it then. "
+    "It will run about two hours before its next time."
+)
 # What beat does about it, and what to do.
 FLAWS: dict[Flaw, tuple[str, str]] = {
     "arguments": ("Beat switches such a row off.", "Store JSON there, as json.dumps gives it, then enable the row."),
@@ -31,45 +40,64 @@ FLAWS: dict[Flaw, tuple[str, str]] = {
 class CeleryRules(Rules[Snapshot]):
     @cached_property
     def application(self) -> Application:
-        return Application(self.facts.extra, self.source)
+        return Application(self.facts.extra)
+
+    @cached_property
+    def beats(self) -> dict[str, Beat]:
+        return {key_of_beat(beat): beat for beat in self.facts.extra.beats}
 
     def own_findings(self) -> Iterator[Finding]:
-        application = self.application
-        entries = grouped(application.entries.values(), lambda entry: entry.prefix)
-        for beat in application.beats.values():
-            yield from lateness(self, beat, entries.get(beat.prefix, []))
-        for entry in application.entries.values():
-            yield from self.flaw(entry)
-            yield from self.unbound_route(entry)
+        for dispatcher in self.facts.dispatchers:
+            yield from self.stale_beat_lock(self.beats[dispatcher.key], dispatcher)
         for lock in self.facts.extra.locks:
-            yield from self.stale_task_lock(lock, application.entries[lock.entry])
+            yield from self.stale_task_lock(lock, self.application.entries[lock.entry])
 
-    def flaw(self, entry: Entry) -> Iterator[Finding]:
+    def proof_step(self, schedule: Schedule) -> str:
+        if any(name.lower() == RESULTS for name in self.facts.checked) or self.application.entries[schedule.key].prefix:
+            return "Keep its results, with result_extended = True and without ignore_result."
+        return "Keep its results in this database, with django-celery-results and result_extended = True."
+
+    def stopped(self, finding: Finding, schedule: Schedule) -> Finding:
+        entry = self.application.entries[schedule.key]
+        finding = replace(finding, scope=entry.prefix or "")
         if entry.flaw:
             effect, next_step = FLAWS[entry.flaw]
-            is_off = entry.flaw == "arguments"
-            yield self.finding(
-                "schedule-disabled" if is_off else "scheduler-not-armed",
-                "critical",
-                **about(entry),
-                since=min(entry.due, self.now) if entry.due else None,
-                summary=f"{entry.name} {'is switched off' if is_off else 'will not fire'}: {entry.problem}",
+            what = "is switched off" if entry.flaw == "arguments" else "will not fire"
+            return replace(
+                finding,
+                summary=f"{entry.name} {what}: {entry.problem}",
                 details=(effect,),
                 next_step=next_step,
                 lasting_fix="Keep Redis from evicting or losing keys." if entry.flaw == "unindexed" else "",
                 repair=offers.for_flaw(entry),
             )
-
-    def unbound_route(self, entry: Entry) -> Iterator[Finding]:
-        routes = self.application.broker.routes
-        if entry.route and entry.is_on and routes and not {entry.route[1], "*"} & set(routes.get(entry.route[0], ())):
-            yield self.finding(
-                "no-worker",
-                "critical",
-                **about(entry) | {"queue": entry.route[1]},
+        if entry.is_on and entry.route:
+            return replace(
+                finding,
+                queue=entry.route[1],
                 summary=f"{entry.name} is sent to no queue",
                 details=("Nothing binds the exchange {} with the key {}, so each tick is lost.".format(*entry.route),),
                 next_step="Name a queue in the row, or start a worker that declares that binding.",
+            )
+        return finding
+
+    def stale_beat_lock(self, beat: Beat, dispatcher: Dispatcher) -> Iterator[Finding]:
+        stalled = lateness_of(dispatcher, work_of(dispatcher, [], self), self).stalled if beat.lock else []
+        late = [self.application.entries[work.id] for work in stalled]
+        if late and dispatcher.liveness != "dead" and is_surely_dead(beat, late, self.now):
+            yield self.finding(
+                "stale-lock",
+                "critical",
+                queue=dispatcher.key,
+                scope=beat.prefix or "",
+                count=len(late),
+                since=stalled[0].since,
+                summary=f"RedBeat's lock is held by a beat that has sent nothing for {self.age(stalled[0].since)}",
+                details=(f"A beat that is killed keeps the lock, and its successor waits for it. {lapse_of(beat)}",),
+                evidence={"lock_ends_in": beat.lock_ends},
+                next_step="Make sure that the old beat is gone and a new one is running.",
+                lasting_fix="Stop beat with SIGTERM, and lower beat_max_loop_interval and redbeat_lock_timeout.",
+                repair=offers.release_beat_lock(beat),
             )
 
     def stale_task_lock(self, lock: Lock, entry: Entry) -> Iterator[Finding]:
@@ -87,7 +115,10 @@ class CeleryRules(Rules[Snapshot]):
         yield self.finding(
             "stale-lock",
             severity if lock.run_error or broker.workers else "warning",
-            **about(entry),
+            queue=entry.queue or ROUTED,
+            job=entry.name,
+            job_key=entry.key,
+            scope=entry.prefix or "",
             summary=f"{entry.name} is locked by a run that is over, so its ticks are dropped",
             details=(
                 f"The run that holds the lock has ended: {lock.run_error}"
@@ -114,80 +145,80 @@ class CeleryRules(Rules[Snapshot]):
     def queued_ids(self) -> set[str]:
         return {message.id for message in self.application.broker.messages}
 
-    def review(self, findings: list[Finding]) -> list[Finding]:
-        locks = {f.job_key: f.id for f in findings if f.kind == "stale-lock" and f.job_key}
-        findings = [
-            replace(f, caused_by=locks[f.job_key]) if f.kind == "exhausted-retries" and f.job_key in locks else f
-            for f in findings
-        ]
-        halted = {finding.queue_key for finding in findings if finding.kind == "no-worker"}
-        return [*findings, *(f for f in self.undated_queues() if f.queue_key not in halted)]
-
-    def undated_queues(self) -> Iterator[Finding]:
-        """Only ticks can be dated in one scan, so other messages that no worker asks for get no grace."""
-        application = self.application
-        dated = {
-            message.queue
-            for key, messages in application.messages.items()
-            for message in messages
-            if key and message.is_tick and not message.tag and application.entries[key].cadence
-        } - {m.queue for lock in self.facts.extra.locks for m in application.messages.get(lock.entry, ())}
-        for queue in self.facts.queues if not self.facts.extra.is_watching else ():
-            if (
-                queue.has_no_worker
-                and queue.due
-                and queue.key not in dated
-                and not self.source.is_on_demand(queue.name)
-            ):
-                total = sum(work.count for work in queue.due) + queue.unread
-                yield self.finding(
-                    "no-worker",
-                    "warning",
-                    queue=queue.key,
-                    count=total,
-                    ids=(work.id for work in queue.due),
-                    summary=f"{queue.name} has no worker: {counted(total, 'message')} waiting",
-                    details=(
-                        f"Next in line: {listed([work.job or work.id for work in queue.due], 6)}.",
-                        "The broker keeps no times, so the worker may have stopped only a moment ago.",
-                    ),
-                    evidence={"due": total},
-                    next_step=f"Start a worker with -Q {queue.name}.",
-                )
-
     def halted(self, finding: Finding, halt: Halt) -> Finding:
+        if beat := self.beats.get(halt.queue.key):
+            return self.beat_down(finding, beat, [self.application.entries[work.id] for work in halt.work])
+        if finding.kind == "stuck-active":
+            return self.with_busy_workers(finding)
         others = len(self.application.broker.workers or ())
         why = f"{counted(others, 'worker waits', 'workers wait')} for work, on other queues." if others else None
         return replace(
+            finding, details=non_empty(*finding.details, why, f"It needs a worker with -Q {halt.queue.name}.")
+        )
+
+    def beat_down(self, finding: Finding, beat: Beat, late: list[Entry]) -> Finding:
+        since = finding.since or self.now
+        fatal = [e.name for e in self.application.entries.values() if e.flaw == "fatal" and e.prefix == beat.prefix]
+        doubt, step = None, "Start one `celery beat`, or find out why it exited."
+        if beat.lock and not fatal and not is_surely_dead(beat, late, self.now):
+            doubt = f"RedBeat's lock is held, by a beat that was killed or by one that sleeps. {lapse_of(beat)}"
+            step = "See whether a beat is running. If the lock is renewed within five minutes, one is."
+        may_be_local = beat.may_be_local_time and self.now - (beat.last_sent or since) < FURTHEST_ZONE
+        return replace(
             finding,
-            summary=finding.summary.replace("for up to", "for at least"),
-            details=non_empty(*finding.details, why),
-            next_step=finding.next_step.replace("the worker", f"a worker with -Q {halt.queue.name}", 1),
+            scope=beat.prefix or "",
+            summary=f"Celery beat has sent nothing that was due in the last {self.age(since)}",
+            details=non_empty(
+                *finding.details,
+                f"It exits when it reads {listed(fatal)}." if fatal else None,
+                doubt,
+                None if finding.needs_attention else "It was just started or given a change, and shows its ticks late.",
+                LOCAL_TIMES if may_be_local else None,
+            ),
+            evidence={**finding.evidence, "last_sent": beat.last_sent},
+            next_step=step,
         )
 
     def stuck(self, finding: Finding, stuck: StuckRuns) -> Finding:
         run, limit = stuck.runs[0], format_duration(stuck.limit.duration)
+        why = f"It runs, or waits behind a task that does, and is past the limit of {limit}."
+        summary = f"{run.job} has been with a worker for {self.age(run.started)}"
+        return self.with_busy_workers(replace(finding, summary=summary, details=(why,)))
+
+    def with_busy_workers(self, finding: Finding) -> Finding:
         busy = [name for name, active in sorted((self.application.broker.heartbeats or {}).items()) if active]
-        if run.id == FULL_WORKER:
-            summary = f"A worker has been full for {self.age(run.started)}, and {finding.queue} stands still"
-            finding = replace(finding, job=None, summary=summary)
-            why = f"It has asked for no work in that time, which is past the limit of {limit}."
-        else:
-            finding = replace(finding, summary=f"{run.job} has been with a worker for {self.age(run.started)}")
-            why = f"It runs, or waits behind a task that does, and is past the limit of {limit}."
         return replace(
             finding,
-            details=non_empty(why, f"Running something: {listed(busy, 6)}." if busy else None),
+            details=non_empty(*finding.details, f"Running something: {listed(busy, 6)}." if busy else None),
             next_step="`celery inspect active` names the task. If it does hang, restart that worker.",
         )
 
     def overdue(self, finding: Finding, overdue: Overdue) -> Finding:
-        if not overdue.culprit:
-            return replace(finding, next_step=f"See that a worker with -Q {overdue.queue.name} is running.")
+        if overdue.is_passed_over:
+            return self.passed_over(finding, self.application.entries[overdue.work[0].id])
+        step = "" if overdue.culprit else f"See that a worker with -Q {overdue.queue.name} is running."
+        return replace(finding, next_step=step)
+
+    def passed_over(self, finding: Finding, entry: Entry) -> Finding:
+        why, step = "Beat has run since it was due.", "Read beat's log, and restart it."
+        if entry.is_left_out:
+            why, step = LEFT_OUT, MAKE_UP
+        elif entry.prefix is None:
+            why = "Beat is alive. East of UTC, with USE_TZ = False, it stops sending at a reload."
+        elif entry.cadence and entry.cadence.pattern:
+            why, step = (
+                "Beat has run since. With beat_cron_starting_deadline, it skips a tick that it finds late.",
+                MAKE_UP,
+            )
         return replace(
             finding,
-            details=("It waits for a worker whose slots are all taken.",),
-            lasting_fix="It runs again once a slot is free.",
+            queue=entry.queue,
+            scope=entry.prefix or "",
+            summary=f"{entry.name} has been due for {self.age(finding.since or self.now)}, and beat does not send it",
+            details=(why,),
+            evidence={**finding.evidence, "last_sent": entry.last_sent},
+            next_step=step,
+            lasting_fix="" if entry.prefix is None else "Keep beat running across each job's time.",
         )
 
     def abandoned(self, finding: Finding, stuck: StuckRuns) -> Finding:
@@ -216,7 +247,7 @@ class CeleryRules(Rules[Snapshot]):
 
     def missed(self, finding: Finding, missed: Missed) -> Finding:
         entry = self.application.entries[missed.schedule.key]
-        if entry.key in self.application.waiting or not self.application.unanswered_since(entry):
+        if not self.application.awaits_result(entry):
             return finding
         why = (
             "Its task lock is held, so beat drops its ticks. The run that holds it may be alive."
@@ -236,3 +267,7 @@ class CeleryRules(Rules[Snapshot]):
         entry = self.application.entries[schedule.key]
         spent = self.application.copies.spent_beside(entry)
         return offers.extra_run(entry, spent) if schedule.can_run_now else super().extra_run(schedule)
+
+
+def lapse_of(beat: Beat) -> str:
+    return f"It lapses in {format_duration(beat.lock_ends)}." if beat.lock_ends else "It never lapses."

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from unjam.base.errors import NotNeeded, Refused
-from unjam.model.detail import JobQuery, PastRun
-from unjam.model.facts import Facts
+from unjam.model.detail import JobQuery
+from unjam.model.facts import Facts, Run
 from unjam.model.repair import Change, Repair, Result
 from unjam.schedulers.celery import RESULTS, redis_repairs
 from unjam.schedulers.celery.facts import Application
@@ -42,15 +42,13 @@ class Celery(Scheduler[dict[StoreKind, Any], Snapshot]):
             stores.get("sql"), stores.get("redis")
         )
 
-    def past_runs(self, facts: Facts[Snapshot], job: JobQuery) -> Iterable[PastRun]:
-        application = Application(facts.extra, self.source)
+    def past_runs(self, facts: Facts[Snapshot], job: JobQuery) -> Iterable[Run]:
+        application = Application(facts.extra)
         if (entry := application.entries.get(job.schedule or "")) is None:
             return ()
         if not any(name.lower() == RESULTS for name in facts.checked):
             own = (result for result in facts.extra.results if entry in application.entries_of(result))
-            return [
-                PastRun(id=r.id, outcome="failed" if r.error else "succeeded", ended=r.at, error=r.error) for r in own
-            ]
+            return [Run(id=r.id, outcome="failed" if r.error else "succeeded", ended=r.at, error=r.error) for r in own]
         from unjam.schedulers.celery.result_table import ResultTable
         from unjam.stores.sql.tables import Catalog
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from msgspec import field
 
 from unjam.cron import Cadence
-from unjam.model.facts import Fact
+from unjam.model.facts import Fact, Gap
 from unjam.settings.source import Source
 
 DEFAULT_QUEUE = "celery"
@@ -33,6 +33,7 @@ class Entry(Fact, frozen=True, kw_only=True):
     route: tuple[str, str] | None = None  # An exchange and a routing key, where no queue is named.
     cadence: Cadence | None = None
     is_on: bool = True
+    is_paused: bool = False  # It is off, and has not ended.
     due: datetime | None = None  # When beat sends it next.
     last_sent: datetime | None = None  # Beat's last recorded attempt.
     lag: timedelta = SYNC_LAG
@@ -159,6 +160,8 @@ class Snapshot(Fact, frozen=True, kw_only=True):
     broker: Broker | None = None
     locks: list[Lock] = field(default_factory=list)
     is_watching: bool = False
+    checked: list[str] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
 
 
 def digest(task: str, args: Any, kwargs: Any) -> str:

@@ -1,115 +1,148 @@
-"""Quartz's triggers as facts for the core. A scheduler is a queue, and a trigger that repeats is a schedule."""
+"""Quartz's triggers as facts for the core. A scheduler is a dispatcher, and a trigger that repeats is a schedule."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from unjam.base.clock import format_relative
+from unjam.base.clock import EPOCH, format_relative, is_later
+from unjam.base.grouping import grouped
 from unjam.base.text import listed
-from unjam.model.facts import NO_LAG, ActiveRun, DueWork, Facts, Gap, Queue, RunHistory, Schedule
+from unjam.model.facts import (
+    ALWAYS,
+    ActiveRun,
+    Dispatcher,
+    DueWork,
+    Facts,
+    Gap,
+    Queue,
+    Retention,
+    Run,
+    RunHistory,
+    Schedule,
+    Stop,
+)
+from unjam.schedulers.quartz.cluster_state import NORMAL_LAG, ClusterState
 from unjam.schedulers.quartz.snapshot import EXTRA_RUN, Cluster, Trigger
-from unjam.schedulers.quartz.standing import Standing
-from unjam.settings.source import Source
+
+NO_TRIGGERS = "Quartz's tables hold no trigger: see that the application uses this job store, and restart it."
 
 
-def facts_of(clusters: list[Cluster], source: Source, now: datetime) -> Facts[list[Cluster]]:
-    standings = [Standing(cluster, source, now) for cluster in clusters]
-    names = Counter(standing.name for standing in standings)
+def facts_of(clusters: list[Cluster], now: datetime) -> Facts[list[Cluster]]:
+    states = [ClusterState(cluster, now) for cluster in clusters]
+    namesakes = Counter(state.name for state in states)
+    names = {state.key: state.name if namesakes[state.name] == 1 else state.key for state in states}
     return Facts(
         now=now,
         checked=[],
-        schedules=[schedule for standing in standings for schedule in schedules_of(standing)],
-        runs=[run for standing in standings for run in runs_of(standing)],
-        # Nothing here waits in line, so Quartz's own rules say why a trigger is late, and not the core's.
-        queues=[
-            Queue(key=s.key, name=s.name if names[s.name] == 1 else s.key, due=list(due_work(s)), last_moved=now)
-            for s in standings
-        ],
-        not_checked=[Gap(sentence) for standing in standings for sentence in blind_spots(standing)],
+        schedules=[schedule for state in states for schedule in schedules_of(state)],
+        dispatchers=[dispatcher_of(state, names[state.key]) for state in states],
+        queues=[group for state in states for group in paused_groups(state, names[state.key])],
+        runs=[run for state in states for run in runs_of(state)],
+        not_checked=[Gap(sentence) for state in states for sentence in blind_spots(state)],
+        if_empty="" if any(cluster.triggers for cluster in clusters) else NO_TRIGGERS,
         hides_repairs=True,
         extra=clusters,
     )
 
 
-def schedules_of(standing: Standing) -> Iterator[Schedule]:
-    triggers = standing.cluster.triggers
+def schedules_of(state: ClusterState) -> Iterator[Schedule]:
+    triggers = state.cluster.triggers
     extra_runs = Counter(
         t.job for t in triggers if t.name[1].startswith(EXTRA_RUN) and (t.next_due or t.state == "ERROR")
     )
     for trigger in (trigger for trigger in triggers if not trigger.is_one_shot):
-        name, lag = standing.job_name(trigger.job), standing.lag
-        if lag and trigger.is_serial:  # A long run that has just ended leaves no trace but its late trigger.
-            lag += standing.source.max_runtime_for(name, standing.name) or NO_LAG
-        is_broken = trigger.state in ("ERROR", "COMPLETE") or trigger.lacks
-        passed = standing.passed_tick(trigger)
+        passed, stop = state.passed_tick(trigger), stop_of(trigger, state)
+        runs = [Run(outcome="sent", started=trigger.last_due)] * bool(trigger.last_due)
+        runs += [Run(outcome="dropped", due=passed)] * bool(passed)
         yield Schedule(
-            key=standing.key_of(trigger),
-            name=name,
-            queue=standing.key,
+            key=state.key_of(trigger),
+            name=state.job_name(trigger.job),
+            queue=state.paused_group_of(trigger) or state.key,
             cadence=trigger.cadence,
-            state="ended" if trigger.next_due is None else "broken" if is_broken else "active",
-            next_due=trigger.next_due,
-            is_new=trigger.last_due is None and not passed,
+            next_due=None if stop else trigger.next_due,
+            stop=stop,
+            history=RunHistory(runs=tuple(runs), retention=Retention(starts_since=ALWAYS)),
             extra_runs=extra_runs[trigger.job],
-            lag=lag,
-            history=RunHistory(keeps="starts", last_start=trigger.last_due, owed_since=passed),
+            lag=NORMAL_LAG,
+            is_new=not runs,
             is_permanent=False,
+            is_serial=trigger.is_serial,
             can_run_now=True,
         )
 
 
-def runs_of(standing: Standing) -> Iterator[ActiveRun]:
-    repeating = {trigger.name: trigger for trigger in standing.cluster.triggers if not trigger.is_one_shot}
+def stop_of(trigger: Trigger, state: ClusterState) -> Stop | None:
+    if trigger.next_due is None:
+        return Stop(state="ended")
+    if trigger.state in ("ERROR", "COMPLETE") or trigger.lacks:
+        return Stop(state="broken", since=trigger.next_due)
+    is_paused = trigger.state.startswith("PAUSED") and not state.paused_group_of(trigger)
+    return Stop(state="paused", since=trigger.next_due) if is_paused else None
+
+
+def dispatcher_of(state: ClusterState, name: str) -> Dispatcher:
+    cluster = state.cluster
+    free = (t for t in cluster.triggers if not (t.state.startswith(("PAUSED", "ERROR")) or state.is_orphaned(t)))
+    waiting = [trigger for trigger in free if not trigger.lacks and trigger.name not in cluster.moving]
+    # Runs may take every thread. Misfires are then still handled.
+    left = (t.next_due for t in waiting if not (t.replays or state.is_behind_a_run(t)) and t.state != "COMPLETE")
+    return Dispatcher(
+        key=state.key,
+        name=name,
+        due=list(due_work(waiting, state)),
+        front=state.front,
+        liveness="dead" if state.has_lost_its_nodes else "alive" if state.live_nodes else "unknown",
+        last_seen=state.last_start if state.last_start > EPOCH else None,
+        is_moving=bool(cluster.moving),
+        may_be_full=not any(due and is_later(state.now - NORMAL_LAG, due) for due in left),
+    )
+
+
+def paused_groups(state: ClusterState, name: str) -> Iterator[Queue]:
+    for key, triggers in grouped(state.cluster.triggers, state.paused_group_of).items():
+        if key:
+            due = list(due_work(triggers, state))
+            yield Queue(key=key, name=name, due=due, stop=Stop(state="paused", kind="queue-paused"))
+
+
+def due_work(triggers: Iterable[Trigger], state: ClusterState) -> Iterator[DueWork]:
+    for trigger in triggers:
+        if since := state.waits_since(trigger):
+            key, name = state.key_of(trigger), state.job_name(trigger.job)
+            yield DueWork(id=key, job=name, schedule=None if trigger.is_one_shot else key, since=since, lag=NORMAL_LAG)
+
+
+def runs_of(state: ClusterState) -> Iterator[ActiveRun]:
+    repeating = {trigger.name: trigger for trigger in state.cluster.triggers if not trigger.is_one_shot}
     serial = {trigger.job: trigger for trigger in reversed(repeating.values()) if trigger.is_serial}
-    for fired in standing.cluster.fired:
+    for fired in state.cluster.fired:
         if fired.job:
-            trigger, owner = repeating.get(fired.trigger) or serial.get(fired.job), standing.owner_of(fired)
+            trigger, owner = repeating.get(fired.trigger) or serial.get(fired.job), state.owner_of(fired)
             yield ActiveRun(
-                id=standing.cluster.place.key(fired.id),
-                job=standing.job_name(fired.job),
-                schedule=standing.key_of(trigger) if trigger else None,
-                queue=standing.key,
+                id=state.cluster.place.key(fired.id),
+                job=state.job_name(fired.job),
+                schedule=state.key_of(trigger) if trigger else None,
+                queue=state.key,
                 started=fired.at,
                 due=fired.due,
                 owner=owner,
+                owner_seen=state.last_sign_of(fired.node) if owner == "dead" else None,
                 holds="schedule" if owner == "dead" and fired.job in serial else "slot",
-                scope=standing.key_of(trigger) if trigger else "",
+                scope=state.key_of(trigger) if trigger else "",
             )
 
 
-def due_work(standing: Standing) -> Iterator[DueWork]:
-    for trigger in standing.cluster.triggers:
-        if (since := waits_since(trigger, standing)) and not standing.is_behind_a_run(trigger):
-            key, name, lag = standing.key_of(trigger), standing.job_name(trigger.job), standing.lag
-            yield DueWork(id=key, job=name, schedule=None if trigger.is_one_shot else key, since=since, lag=lag)
-
-
-def waits_since(trigger: Trigger, standing: Standing) -> datetime | None:
-    """One tick that its misfire policy has skipped is over, and does not wait."""
-    passed, next_due, cadence = standing.passed_tick(trigger), trigger.next_due, trigger.cadence
-    if next_due is None or trigger.state == "COMPLETE":
-        return None
-    if trigger.name in standing.claims:  # A node is about to fire it, whatever it has missed.
-        passed = None
-    if standing.is_due(trigger):
-        return passed or next_due
-    second = cadence.next_after(passed) if cadence and passed else None
-    return passed if second and second < next_due else None
-
-
-def blind_spots(standing: Standing) -> Iterator[str]:
-    triggers = [trigger for trigger in standing.cluster.triggers if trigger.next_due and not trigger.is_one_shot]
-    if names := sorted({standing.job_name(trigger.job) for trigger in triggers if not trigger.is_regular}):
+def blind_spots(state: ClusterState) -> Iterator[str]:
+    triggers = [trigger for trigger in state.cluster.triggers if trigger.next_due and not trigger.is_one_shot]
+    if names := sorted({state.job_name(trigger.job) for trigger in triggers if not trigger.is_regular}):
         yield (
             f"Quartz's calendars and its daily, monthly and custom triggers are not worked out, so a tick that it "
             f"skips is not noticed for {listed(names, 5)}."
         )
-    if standing.has_lost_its_nodes and standing.last_check_in:
+    if state.has_lost_its_nodes and state.last_check_in:
         yield (
-            f"No node of {standing.name} has checked in since {format_relative(standing.last_check_in, standing.now)}: "
+            f"No node of {state.name} has checked in since {format_relative(state.last_check_in, state.now)}: "
             "unless clustering was turned off, nothing will start."
         )
-    elif (
-        triggers and not standing.cluster.nodes and standing.now - standing.last_start > standing.grace(triggers[0].job)
-    ):
-        yield f"No node of {standing.name} checks in, so only a late trigger would show that it is down."
+    elif triggers and not state.cluster.nodes and state.now - state.last_start > NORMAL_LAG:
+        yield f"No node of {state.name} checks in, so only a late trigger would show that it is down."

@@ -6,7 +6,6 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from unjam.base.clock import utcnow
 from unjam.base.errors import ConnectionLost, NothingFound, UnjamError
 from unjam.base.text import counted
 from unjam.model.facts import Facts, Gap
@@ -33,7 +32,7 @@ class Quartz(Scheduler[SqlStore, list[Cluster]]):
         context.progress("reading Quartz's triggers")
         with self.store.reading() as connection:
             now = now_of(connection)
-        lead, clusters, checked, gaps = now - utcnow(), [], [], []
+        clusters, checked, gaps = [], [], []
         for entry in self._job_stores():
             name = f"{entry.schema}.{entry.name}" if not entry.is_at_hand else entry.name
             try:
@@ -52,8 +51,8 @@ class Quartz(Scheduler[SqlStore, list[Cluster]]):
             if gaps:
                 raise NothingFound(gaps[0].sentence.rstrip("."))
             return None
-        facts = facts_of(clusters, self.source, now)
-        return replace(facts, checked=checked, not_checked=[*gaps, *facts.not_checked], clock_lead=lead)
+        facts = facts_of(clusters, now)
+        return replace(facts, checked=checked, not_checked=[*gaps, *facts.not_checked])
 
     def _job_stores(self) -> list[Entry]:
         """The FIRED_TRIGGERS of each. Another application may have a table of that name, but not its neighbour."""

@@ -13,26 +13,20 @@ from unjam.settings.source import Source
 
 def facts_of(log: RunLogSnapshot, source: Source) -> Facts[RunLogSnapshot]:
     open_runs = grouped(log.open_runs, lambda run: run.job)
-    histories = {
-        name: history.as_facts([run.started for run in open_runs.get(name, ())])
-        for name, history in log.histories.items()
-    }
+    schedules = [schedule_of(name, [r.started for r in open_runs.get(name, ())], log, source) for name in log.histories]
     return Facts(
         now=log.now,
         checked=log.tables,
-        schedules=[schedule_of(name, history, log, source) for name, history in histories.items()],
-        runs=list(runs_of(log, histories)),
-        not_checked=[*log.gaps, *blind_spots(log, source)],
+        schedules=schedules,
+        runs=list(runs_of(log, {schedule.name: schedule.history for schedule in schedules})),
+        not_checked=[*log.gaps, *blind_spots(log)],
         extra=log,
     )
 
 
-def blind_spots(log: RunLogSnapshot, source: Source) -> Iterator[Gap]:
+def blind_spots(log: RunLogSnapshot) -> Iterator[Gap]:
     if names := sorted(name for name, history in log.histories.items() if history.has_undated_failure):
         yield Gap(f"Failed runs of {listed(names)} have no time, so it is not known whether they are the latest.")
-    unseen = (name for name in source.jobs if source.cadence_for(name) and name not in log.histories)
-    if not log.guarded and (names := sorted(set(unseen) - set(source.expect))):
-        yield Gap(f"The run log has no run of {listed(names)}. Under `expect`, a job without one is a finding.")
 
 
 def runs_of(log: RunLogSnapshot, histories: dict[str, RunHistory]) -> Iterator[ActiveRun]:

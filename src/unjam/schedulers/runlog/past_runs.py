@@ -7,14 +7,15 @@ from typing import Any
 from sqlalchemy import Connection, null, select
 
 from unjam.base.stacks import message_of, stack_of
-from unjam.model.detail import MAX_RUNS, Outcome, PastRun
+from unjam.model.detail import MAX_RUNS
+from unjam.model.facts import Outcome, Run
 from unjam.schedulers.runlog.log import Log
 from unjam.schedulers.runlog.reader import as_duration
 from unjam.schedulers.runlog.snapshot import shown
 from unjam.stores.sql.expressions import LONGEST_TEXT, one_of
 
 
-def past_runs(connection: Connection, log: Log, name: str) -> Iterator[PastRun]:
+def past_runs(connection: Connection, log: Log, name: str) -> Iterator[Run]:
     """Each outcome has its own limit, so that a long streak hides neither the last success nor the last error."""
     layout, table = log.layout, log.table
     # Some databases give a JSON string as it is written.
@@ -34,10 +35,10 @@ def past_runs(connection: Connection, log: Log, name: str) -> Iterator[PastRun]:
     yield from (run_of(log, row, "failed") for row in connection.execute(query.where(log.is_at("failed"))))
 
 
-def run_of(log: Log, row: Any, outcome: Outcome) -> PastRun:
+def run_of(log: Log, row: Any, outcome: Outcome) -> Run:
     started, duration = log.moment(row.started), as_duration(row.duration)
     error = str(row.error or "failed, with no error recorded") if outcome == "failed" else ""
-    return PastRun(
+    return Run(
         id=shown(row.id),
         outcome=outcome,
         started=started,

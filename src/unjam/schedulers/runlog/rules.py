@@ -100,18 +100,18 @@ class RunLogRules(Rules[RunLogSnapshot]):
         return any(history and run.started == history.last_start and run.id in finding.ids for run in runs)
 
     def failed(self, finding: Finding, group: FailureGroup) -> Finding:
-        history = self.schedules[group.schedule].history
+        history = self.facts.extra.histories[group.key]
         summary = finding.summary
         if not is_later(history.last_error_at, history.last_success):
             summary = (
                 f"{group.job} has failed {group.count:,} times since its last success, at times that are not stored"
             )
-        return replace(finding, summary=summary, since=history.failing_since, next_step="Fix the cause of this error.")
+        return replace(finding, summary=summary, since=history.unmet_since(), next_step="Fix the cause of this error.")
 
     def missed(self, finding: Finding, missed: Missed) -> Finding:
         schedule, log = missed.schedule, self.facts.extra
         history, cadence = log.histories[schedule.name], schedule.cadence
-        is_silent = schedule.history.failing_since is None
+        is_silent = history.unmet_since([run.started for run in log.open_runs if run.job == schedule.name]) is None
         statuses, origin = excerpt(listed(sorted(history.unmapped))), None
         if cadence and cadence.is_learned and history.pace and is_silent:
             origin = (

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy import Connection
 
-from unjam.model.detail import JobQuery, PastRun
-from unjam.model.facts import Facts
+from unjam.model.detail import JobQuery
+from unjam.model.facts import Facts, Run
 from unjam.model.repair import Change, Repair, Result
 from unjam.schedulers.interface import ScanContext, Scheduler
 from unjam.schedulers.runlog import RUN_TABLES
@@ -39,7 +39,7 @@ class RunLogs(Scheduler[SqlStore, RunLogSnapshot]):
             reader = Reader(connection, self.source.shortest_grace, with_activity=context.watching)
             return facts_of(reader.read(found), self.source)
 
-    def past_runs(self, facts: Facts[RunLogSnapshot], job: JobQuery) -> list[PastRun]:
+    def past_runs(self, facts: Facts[RunLogSnapshot], job: JobQuery) -> list[Run]:
         with self.store.database.reading() as connection:
             return [run for log in self._logs.values() for run in past_runs(connection, log, job.name)]
 

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from math import inf
 from typing import Any
 
 from unjam.base.clock import earliest, is_later
 from unjam.cron import Cadence
-from unjam.model.facts import Durations, Gap, RunHistory, Tally
+from unjam.model.facts import ALWAYS, Durations, Gap, Retention, Run, RunHistory, Tally
 from unjam.schedulers.runlog.pace import Pace
 
 RUNS_TO_LEARN = 20
@@ -74,25 +75,43 @@ class History:
         if at and (self.last_error_at is None or at >= self.last_error_at):
             self.last_error_at, self.last_error = at, error or self.last_error or "failed, with no error recorded"
 
-    def as_facts(self, open_starts: Sequence[datetime] = ()) -> RunHistory:
-        usual, has_failed = self.usual_duration, is_later(self.last_error_at, self.last_success)
-        # A failure that a longer run outlasted with success is over, but one without a time may be the latest.
+    @property
+    def failure_streak(self) -> int:
+        """A failure that a longer run outlasted with success is over, but one without a time may be the latest."""
+        has_failed = is_later(self.last_error_at, self.last_success)
         is_over = self.failing_since is not None and not has_failed and not self.unmapped
-        failing_since = None if is_over else self.failing_since or (self.last_error_at if has_failed else None)
-        failing_since = earliest(failing_since, *(start for start in open_starts if is_later(start, self.last_success)))
+        return 0 if is_over else max(self.failures, int(has_failed))
+
+    def unmet_since(self, open_starts: Sequence[datetime] = ()) -> datetime | None:
+        """The start of its first run since the last success."""
+        has_failed = is_later(self.last_error_at, self.last_success)
+        failing = (
+            self.failing_since or self.last_error_at if has_failed else self.failing_since if self.unmapped else None
+        )
+        return earliest(failing, *(start for start in open_starts if is_later(start, self.last_success)))
+
+    def as_facts(
+        self, open_starts: Sequence[datetime] = (), owed: datetime | None = None, most_failures: float = inf
+    ) -> RunHistory:
+        """`owed` is when the first run was due that has not succeeded, which the log does not say."""
+        usual, streak = self.usual_duration, int(min(self.failure_streak, most_failures))
+        has_failed = is_later(self.last_error_at, self.last_success)
+        runs = [Run(outcome="running", started=start) for start in open_starts]
+        runs += [Run(outcome="sent", started=self.last_start)] * bool(self.last_start)
+        runs += [Run(outcome="succeeded", ended=self.last_success)] * bool(self.last_success)
+        runs += [Run(outcome="running", due=owed)] * bool(owed)
+        if self.last_error_at:
+            first, error = self.unmet_since() if has_failed else None, self.last_error
+            runs.append(
+                Run(outcome="failed", started=first, ended=self.last_error_at, error=error, count=max(streak, 1))
+            )
+        runs += [Run(outcome="failed", count=streak)] * bool(streak and not has_failed)
         return RunHistory(
-            keeps="outcomes",
-            last_start=self.last_start,
-            open_since=max(open_starts, default=None),
-            last_success=self.last_success,
-            last_error=self.last_error,
-            last_error_at=self.last_error_at,
-            failure_streak=0 if is_over else max(self.failures, int(has_failed)),
-            failing_since=failing_since,
+            runs=tuple(runs),
+            retention=Retention(starts_since=ALWAYS, successes_since=ALWAYS, failures_since=ALWAYS),
             durations=None if usual is None else Durations(sum(count for _, count in self.durations), usual),
             usual_gap=self.pace.usual if self.pace and self.pace.is_regular else self.mean_gap,
             activity=self.activity,
-            is_logged=True,
             listed_in=self.listed_in,
         )
 

@@ -1,15 +1,18 @@
 """The server's clock, memory and connections. A read-only user may be denied each of them."""
 
 import time
+from base64 import b64decode
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from unjam.base.errors import UnjamError
-from unjam.model.facts import Memory
+from unjam.model.facts import MemoryUse, StoreHealth
 from unjam.stores.redis.connection import Connection, text
 from unjam.stores.redis.pipeline import Node
 
 ASKED = (("TIME",), ("INFO", "memory"), ("INFO", "replication"), ("CLIENT", "LIST"), ("DBSIZE",), ("PING",))
+WRITES = ("brpop", "brpoplpush", "bzpopmin", "lpush", "sadd", "zadd", "zrem", "exec")
+DEMOTED = "It is a replica, and workers are still connected to it, as after a failover that they did not notice."
 
 
 class Client(NamedTuple):
@@ -18,16 +21,21 @@ class Client(NamedTuple):
     idle_seconds: int
     command: str  # Its last, or the one that it is blocked in. Empty on Dragonfly, which does not say.
     subscriptions: int = 0
+    is_server: bool = False  # A master, a replica or a sentinel.
+
+    @property
+    def needs_a_master(self) -> bool:
+        """Whether it is named as a worker, or its last command is one that a replica refuses."""
+        return not self.is_server and (self.command in WRITES or queue_in(self.name) is not None)
 
 
 @dataclass
 class ServerInfo:
     keys: int
     clock_lead_ms: float  # Over this machine's monotonic clock.
-    memory: list[Memory] = field(default_factory=list)
+    health: StoreHealth = field(default_factory=StoreHealth)
     clients: list[Client] | None = None  # None if they cannot be seen.
     is_replica: bool = False  # Its clients are then not those of the master.
-    write_refusal: str | None = None  # Of a master.
     notes: list[str] = field(default_factory=list)  # What could not be checked.
 
     def now(self) -> int:
@@ -53,8 +61,9 @@ def read_server(connection: Connection) -> ServerInfo:
     replication = info(replications[0])
     if connection.is_replica or (replication.get("role") == "slave" and not connection.is_cluster):
         server.is_replica = True
-        # A client that has named itself may be a worker that stayed through a failover, which is worth a finding.
-        if replication.get("master_link_status") == "down" and not any(":" in c.name for c in server.clients or ()):
+        if any(client.needs_a_master and client.database == connection.database for client in server.clients or ()):
+            server.health = StoreHealth(write_refusal=DEMOTED)
+        elif replication.get("master_link_status") == "down":
             raise UnjamError("this replica has lost its master, so what it holds is out of date")
         server.notes.append(
             "Workers and the master's memory: this is a replica, which sees neither, and takes no repairs."
@@ -62,15 +71,14 @@ def read_server(connection: Connection) -> ServerInfo:
         return server
 
     names = [node.name if connection.is_cluster else "" for node in connection.nodes]
-    server.memory = list(filter(None, map(memory_in, names, memories)))
-    if len(server.memory) < len(names):
+    memory, refusal = list(filter(None, map(memory_in, names, memories))), None
+    if len(memory) < len(names):
         server.notes.append("Memory and the eviction policy: INFO is denied or does not show them (grant +info).")
     if any(str(ping).startswith("MISCONF") for ping in pings):
-        server.write_refusal = "It cannot save to its disk, and is set to stop writes until it can (MISCONF)."
+        refusal = "It cannot save to its disk, and is set to stop writes until it can (MISCONF)."
     elif any(info(reply).get("min_slaves_good_slaves") == "0" for reply in replications):
-        server.write_refusal = (
-            "It has no replica that is up to date, and min-replicas-to-write asks for one (NOREPLICAS)."
-        )
+        refusal = "It has no replica that is up to date, and min-replicas-to-write asks for one (NOREPLICAS)."
+    server.health = StoreHealth(memory=memory, write_refusal=refusal)
     if server.clients is None:
         server.notes.append(
             "Workers: CLIENT LIST is denied, so a missing one looks like an idle one (grant +client|list)."
@@ -96,13 +104,13 @@ def info(reply: object) -> dict[str, str]:
     return dict(line.split(":", 1) for line in lines if ":" in line)
 
 
-def memory_in(node: str, reply: object) -> Memory | None:
+def memory_in(node: str, reply: object) -> MemoryUse | None:
     fields = info(reply)
     if not {"used_memory", "maxmemory", "maxmemory_policy"} <= fields.keys():
         return None
     # Replication and AOF buffers do not count against the cap.
     used = int(fields["used_memory"]) - int(fields.get("mem_not_counted_for_evict", 0))
-    return Memory(node=node, used=used, cap=int(fields["maxmemory"]), policy=fields["maxmemory_policy"])
+    return MemoryUse(node=node, used=used, cap=int(fields["maxmemory"]), policy=fields["maxmemory_policy"])
 
 
 def client_fields(line: str) -> dict[str, str]:
@@ -114,4 +122,15 @@ def client_in(line: str) -> Client:
     fields = client_fields(line)
     database, idle, subscriptions = (int(fields.get(name, 0)) for name in ("db", "idle", "sub"))
     subscriptions = subscriptions if "sub" in fields else int("P" in fields.get("flags", ""))
-    return Client(fields.get("name", ""), database, idle, fields.get("cmd", ""), subscriptions)
+    is_server = bool({"M", "S"} & set(fields.get("flags", ""))) or fields.get("name", "").startswith("sentinel-")
+    return Client(fields.get("name", ""), database, idle, fields.get("cmd", ""), subscriptions, is_server)
+
+
+def queue_in(name: str) -> str | None:
+    """A worker of Bull or BullMQ names its connection `prefix:queue`, with the queue in Base64."""
+    prefix, _, encoded = name.partition(":w:")[0].rpartition(":")
+    try:
+        queue = b64decode(encoded, validate=True).decode()
+    except ValueError:
+        return None
+    return f"{prefix}:{queue}" if prefix and queue.isprintable() and len(queue) > 2 else None

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from unjam.base.text import non_empty
 from unjam.health.rules import Halt, Overdue, StuckRuns
+from unjam.model import facts
 from unjam.model.facts import FailureGroup
 from unjam.model.repair import Repair
 from unjam.model.report import Finding
@@ -46,13 +47,17 @@ class BullRules(BullMQRules):
 
     def own_findings(self) -> Iterator[Finding]:
         for finding in super().own_findings():
-            context = self.contexts[finding.queue_key]
-            if finding.kind == "scheduler-not-armed" and finding.severity != "info":
-                yield unarmed(context, finding, context.queue.schedules[finding.ids[0]])
-            elif finding.kind == "blocked-job-id" and context.queue.events.duplicates[finding.ids[0]].is_inferred:
+            drops = self.contexts[finding.queue_key].queue.events.duplicates
+            if finding.kind == "blocked-job-id" and drops[finding.ids[0]].is_inferred:
                 yield replace(finding, details=(*finding.details[:1], INFERRED))
             else:
                 yield finding
+
+    def stopped(self, finding: Finding, schedule: facts.Schedule) -> Finding:
+        finding, context = super().stopped(finding, schedule), self.contexts[schedule.queue]
+        return (
+            unarmed(context, finding, context.queue.schedules[finding.ids[0]]) if finding.needs_attention else finding
+        )
 
     def stuck(self, finding: Finding, stuck: StuckRuns) -> Finding:
         finding, running = super().stuck(finding, stuck), self.contexts[finding.queue_key].running[stuck.runs[0].id]
@@ -72,10 +77,7 @@ class BullRules(BullMQRules):
 
     def halted(self, finding: Finding, halt: Halt) -> Finding:
         finding = super().halted(finding, halt)
-        if halt.reason == "no-worker":
-            first = finding.details[0].replace("No connection carries its worker's name", "No worker subscribes to it")
-            return replace(finding, details=(first, *finding.details[1:]))
-        if halt.reason == "limited":
+        if finding.kind == "rate-limited-too-long":
             step = "If no upstream quota calls for that, correct the limiter, and promote the delayed jobs."
             return replace(finding, next_step=step)
         return finding

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from unjam.base.clock import to_ms
 from unjam.base.text import listed, non_empty
-from unjam.health.queues import PICK_UP_TIME
+from unjam.health.places import PICK_UP_TIME
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.due import due_jobs
 from unjam.schedulers.bullmq.medusa.context import MedusaContext

@@ -6,13 +6,13 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from unjam.base.clock import from_ms, to_ms
-from unjam.model.facts import Expected, Facts, Gap, Schedule
+from unjam.model.facts import Expected, Facts, Gap, RunHistory, Schedule, Stop
 from unjam.model.report import OLD_NEWS
 from unjam.schedulers.bullmq.classifier import NOT_FOUND
-from unjam.schedulers.bullmq.keys import due_time_in
+from unjam.schedulers.bullmq.keys import QueueName, due_time_in
 from unjam.schedulers.bullmq.medusa.app_source import JobFile
 from unjam.schedulers.bullmq.medusa.context import JOB_PREFIX, MEMBER_PREFIX, MedusaContext
-from unjam.schedulers.bullmq.medusa.deployment import Deployment
+from unjam.schedulers.bullmq.medusa.deployment import CLEANER, Deployment
 from unjam.schedulers.bullmq.schedule_facts import schedule_of
 from unjam.schedulers.bullmq.snapshot import Run
 
@@ -21,6 +21,7 @@ Extra = TypeVar("Extra")
 
 def with_medusa(facts: Facts[Extra], deployment: Deployment) -> Facts[Extra]:
     schedules = [as_medusa_job(schedule, deployment) for schedule in facts.schedules]
+    stops = dict(nothing_registered(deployment))
     gaps = [
         *deployment.blind_spots(),
         *changed_in_code([s for s in schedules if s.queue in deployment.by_key], deployment),
@@ -29,6 +30,7 @@ def with_medusa(facts: Facts[Extra], deployment: Deployment) -> Facts[Extra]:
         facts,
         checked=[*facts.checked, f"Medusa {deployment.generation.value}"] if deployment.contexts else facts.checked,
         schedules=schedules,
+        queues=[replace(queue, stop=stops[queue.key]) if queue.key in stops else queue for queue in facts.queues],
         expected=[*facts.expected, *expected_jobs(deployment)],
         not_checked=[*facts.not_checked, *map(Gap, gaps)],
     )
@@ -38,10 +40,24 @@ def as_medusa_job(schedule: Schedule, deployment: Deployment) -> Schedule:
     context = deployment.by_key.get(schedule.queue)
     if context and deployment.successor_of(context):
         # Its ticks complete without running anything, and it is meant to disappear.
-        history = replace(schedule.history, last_success=None, activity={})
-        return replace(schedule, state="ended", history=history, is_permanent=False, can_run_now=False)
+        history = RunHistory(runs=tuple(schedule.history.failures))
+        return replace(schedule, stop=Stop(state="ended"), history=history, is_permanent=False, can_run_now=False)
     file = deployment.files.get(schedule.name) if context else None
     return replace(schedule, file=file.path) if file else schedule
+
+
+def nothing_registered(deployment: Deployment) -> Iterator[tuple[str, Stop]]:
+    """With no schedule at all nothing is ever late, so an emptied Redis or an absent worker would pass for healthy."""
+    if deployment.is_narrowed or not deployment.contexts or any(each.queue.schedules for each in deployment.contexts):
+        return
+    context = max(deployment.contexts, key=lambda context: context.queue.name.name)  # The job queue, if there is one.
+    queue, cleaner_name = context.queue, QueueName(context.queue.name.prefix, CLEANER)
+    cleaner = next((each for each in deployment.store.queues if each.name == cleaner_name), None)
+    if (queue.workers and not queue.has_meta) or (cleaner and cleaner.workers and not cleaner.schedules):
+        yield queue.name.base, Stop(state="broken", kind="missing-schedule")
+    # The cleaner's schedule is no sign of a worker: `medusa db:migrate` registers it too.
+    elif deployment.worker_instances == 0 and (not queue.workers or deployment.servers_on(context)):
+        yield queue.name.base, Stop(state="broken", kind="no-worker", is_sure=False)
 
 
 def changed_in_code(schedules: list[Schedule], deployment: Deployment) -> Iterator[str]:

@@ -9,9 +9,8 @@ from unjam.base.text import counted
 from unjam.model.facts import Expected
 from unjam.model.report import Finding, Severity
 from unjam.schedulers.bullmq.context import QueueContext
-from unjam.schedulers.bullmq.keys import QueueName
 from unjam.schedulers.bullmq.medusa.context import MedusaContext
-from unjam.schedulers.bullmq.medusa.deployment import CLEANER, Deployment
+from unjam.schedulers.bullmq.medusa.deployment import Deployment
 from unjam.schedulers.bullmq.targets import RemoveSchedule
 
 RESTORE = "Restart a worker that has the job's file: schedules are registered only at boot."
@@ -96,37 +95,20 @@ def missing(context: QueueContext | None, finding: Finding, expected: Expected, 
     )
 
 
-def nothing_registered(deployment: Deployment) -> Iterator[Finding]:
-    """With no schedule at all nothing is ever late, so an emptied Redis or an absent worker would pass for healthy."""
-    if (
-        deployment.is_narrowed
-        or not deployment.contexts
-        or any(context.queue.schedules for context in deployment.contexts)
-    ):
-        return
-    context = max(deployment.contexts, key=lambda context: context.queue.name.name)  # The job queue, if there is one.
-    cleaner_name = QueueName(context.queue.name.prefix, CLEANER)
-    cleaner = next((queue for queue in deployment.store.queues if queue.name == cleaner_name), None)
-    if (context.queue.workers and not context.queue.has_meta) or (
-        cleaner and cleaner.workers and not cleaner.schedules
-    ):
-        yield context.finding(
-            "missing-schedule",
-            "critical",
-            summary="Medusa's workers are connected and every schedule is gone",
-            details=("The keys that they wrote at boot are gone too, so Redis was emptied or replaced under them.",),
-            evidence={"known_from": "workers", "nothing_registered": True},
-            next_step="Restart a worker: schedules are registered only at boot.",
-            lasting_fix="Turn on persistence, and do not share this Redis database with a cache that is flushed.",
-        )
-    # The cleaner's schedule is no sign of a worker: `medusa db:migrate` registers it too.
-    elif deployment.worker_instances == 0 and (not context.queue.workers or deployment.servers_on(context)):
-        yield context.finding(
-            "no-worker",
-            "warning",
-            scope="never",
-            evidence={"nothing_registered": True},
+def nothing_registered(context: QueueContext, finding: Finding) -> Finding:
+    if finding.kind == "no-worker":
+        return context.advised(
+            finding,
+            "never",
+            {"nothing_registered": True},
             summary="No Medusa worker is connected, and none has registered a schedule",
             details=("Server instances never register scheduled jobs, and do not run them.",),
-            next_step="Start an instance with workerMode worker or shared.",
         )
+    return context.advised(
+        finding,
+        evidence={"known_from": "workers", "nothing_registered": True},
+        summary="Medusa's workers are connected and every schedule is gone",
+        details=("The keys that they wrote at boot are gone too, so Redis was emptied or replaced under them.",),
+        next_step="Restart a worker: schedules are registered only at boot.",
+        lasting_fix="Turn on persistence, and do not share this Redis database with a cache that is flushed.",
+    )

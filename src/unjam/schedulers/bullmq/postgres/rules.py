@@ -32,5 +32,5 @@ class PostgresContext(QueueContext):
 class PostgresRules(BullMQRules):
     layout = PostgresContext
 
-    def review(self, findings: list[Finding]) -> list[Finding]:
-        return [replace(f, lasting_fix=LASTING_FIXES.get(f.kind, f.lasting_fix)) for f in super().review(findings)]
+    def advice(self, finding: Finding) -> Finding:
+        return replace(super().advice(finding), lasting_fix=LASTING_FIXES.get(finding.kind, finding.lasting_fix))

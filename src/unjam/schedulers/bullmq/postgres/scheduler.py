@@ -5,14 +5,12 @@ from datetime import datetime
 from time import sleep
 from typing import cast
 
-from msgspec.structs import replace
-
-from unjam.base.clock import to_ms, utcnow
+from unjam.base.clock import to_ms
 from unjam.base.errors import NothingFound, UnjamError
 from unjam.base.stacks import stack_of
 from unjam.health.rules import Rules
-from unjam.model.detail import MAX_RUNS, JobQuery, Outcome, PastRun
-from unjam.model.facts import Facts
+from unjam.model.detail import MAX_RUNS, JobQuery
+from unjam.model.facts import Facts, Outcome, Run
 from unjam.model.repair import Change, Repair, Result
 from unjam.model.retry import FailedJob
 from unjam.schedulers.bullmq import OWN_TABLE
@@ -58,8 +56,7 @@ class BullMQOnPostgres(Scheduler[SqlStore, Application]):
                 raise NothingFound(gaps.all()[0].sentence.removesuffix("."))
             return None
         snapshot = StoreSnapshot(queues[-1].now, Server(), queues, frozenset(names), gaps.all())
-        facts = facts_of(Application(snapshot), self.source, PostgresContext)
-        return replace(facts, clock_lead=facts.now - self._asked_at)
+        return facts_of(Application(snapshot), self.source, PostgresContext)
 
     def look_at(self, schema: str, context: ScanContext, names: set[QueueName], gaps: Gaps) -> list[QueueSnapshot]:
         """Looks twice where a run's lock has lapsed, since a worker that was held up may be about to renew it."""
@@ -72,7 +69,7 @@ class BullMQOnPostgres(Scheduler[SqlStore, Application]):
     def read_schema(self, schema: str, context: ScanContext, names: set[QueueName], gaps: Gaps) -> list[QueueSnapshot]:
         with self.store.reading() as connection:
             connection.exec_driver_sql(ONE_SNAPSHOT)
-            tables, self._asked_at = Tables(connection, schema), utcnow()
+            tables = Tables(connection, schema)
             if tables.client > NEWEST_CLIENT:
                 gaps.add(f"The tables in {{}} are for a BullMQ after {NEWEST_CLIENT}, and may be misread.", schema)
             names |= (own := {QueueName(schema, row.queue) for row in tables.read("queues")})
@@ -80,7 +77,7 @@ class BullMQOnPostgres(Scheduler[SqlStore, Application]):
             reader = Reader(tables, wanted, self.source, gaps)
             return reader.read(context, is_replica=backend.is_replica(connection)) if wanted else []
 
-    def past_runs(self, facts: Facts[Application], job: JobQuery) -> list[PastRun]:
+    def past_runs(self, facts: Facts[Application], job: JobQuery) -> list[Run]:
         queue = next((queue for queue in facts.extra.store.queues if queue.name.base == job.queue), None)
         if queue is None:
             return []

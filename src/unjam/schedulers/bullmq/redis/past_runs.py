@@ -1,6 +1,7 @@
 """A job's recent runs with their stack traces. Of a job's hash, `data` and `returnvalue` are never asked for."""
 
-from unjam.model.detail import MAX_RUNS, JobQuery, PastRun
+from unjam.model.detail import MAX_RUNS, JobQuery
+from unjam.model.facts import Run
 from unjam.schedulers.bullmq.gaps import Gaps
 from unjam.schedulers.bullmq.keys import State, run_series_of
 from unjam.schedulers.bullmq.past_runs import kept_run, last_stack, logged_run
@@ -15,7 +16,7 @@ TICKS_SEARCHED, NAMES_SEARCHED = 50_000, 5_000
 MAX_STACK_BYTES = 256 * 1024
 
 
-def past_runs(url: str, queue: QueueSnapshot, job: JobQuery, reader: type[QueueReader]) -> list[PastRun]:
+def past_runs(url: str, queue: QueueSnapshot, job: JobQuery, reader: type[QueueReader]) -> list[Run]:
     with Connection(url) as connection:
         return connection.run([RunReader(reader(connection, queue.name, Gaps()), queue, job).read()])[0]
 
@@ -25,7 +26,7 @@ class RunReader:
         self.reader, self.queue, self.job, self.ticks = reader, queue, job, Ticks(queue)
         self.member = job.schedule and job.schedule.removeprefix(queue.name.base)
 
-    async def read(self) -> list[PastRun]:
+    async def read(self) -> list[Run]:
         seen = self.ticks.runs.get(self.member or "", [])[:MAX_RUNS]
         outcomes = dict.fromkeys(self.job.failed_ids, False) | {run.id: run.succeeded for run in seen}
         outcomes |= dict.fromkeys(await self.newest("completed"), True)

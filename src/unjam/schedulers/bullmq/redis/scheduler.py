@@ -5,13 +5,11 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
-from msgspec.structs import replace
-
-from unjam.base.clock import to_ms, utcnow
+from unjam.base.clock import to_ms
 from unjam.base.text import listed
 from unjam.health.rules import Rules
-from unjam.model.detail import JobQuery, PastRun
-from unjam.model.facts import Facts
+from unjam.model.detail import JobQuery
+from unjam.model.facts import Facts, Run
 from unjam.model.repair import Change, Repair, Result
 from unjam.model.retry import FailedJob
 from unjam.schedulers.bullmq import APP_DIR
@@ -48,17 +46,17 @@ class BullMQ(Scheduler[RedisStore, Application]):
         layout = self.rules.layout
         folder = None if layout.is_bull else self.source.option(APP_DIR)
         facts = facts_of(Application(snapshot, read_jobs(folder) if folder else None), self.source, layout)
-        facts = replace(facts, clock_lead=facts.now - utcnow())
+        has_fault = facts.expected or any(s.stop for s in facts.schedules) or any(q.stop for q in facts.queues)
         if (
             any(queue.is_used for queue in snapshot.queues)
-            or facts.expected
+            or has_fault
             or any(self.rules(facts, self.source).own_findings())
         ):
             return facts
         self._unused = [str(queue.name) for queue in snapshot.queues]
         return None
 
-    def past_runs(self, facts: Facts[Application], job: JobQuery) -> list[PastRun]:
+    def past_runs(self, facts: Facts[Application], job: JobQuery) -> list[Run]:
         queue = next((queue for queue in facts.extra.store.queues if queue.name.base == job.queue), None)
         return past_runs(self.store.url, queue, job, self.reader.queue_reader) if queue else []
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import ClassVar
 
 from unjam.base.grouping import grouped
-from unjam.health.rules import Halt, Missed, Overdue, Rules, StuckRuns
+from unjam.health.memory import Past
+from unjam.health.rules import NO_PAST, Halt, Missed, Overdue, Rules, StuckRuns
 from unjam.model.facts import Expected, Facts, FailureGroup, Queue, Schedule
 from unjam.model.repair import Repair
 from unjam.model.report import Finding
@@ -14,7 +15,7 @@ from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.facts import Application
 from unjam.schedulers.bullmq.failure_groups import Failed, failure_groups
 from unjam.schedulers.bullmq.keys import QueueName
-from unjam.schedulers.bullmq.medusa import review as medusa
+from unjam.schedulers.bullmq.medusa.advice import for_medusa
 from unjam.schedulers.bullmq.medusa.schedules import leftover_schedules, missing, nothing_registered
 from unjam.schedulers.bullmq.rules import failed, runs, standstill
 from unjam.schedulers.bullmq.rules.dropped_adds import blocked_ids, stale_dedup_keys
@@ -26,7 +27,7 @@ from unjam.schedulers.bullmq.rules.schedules import (
     doubled_chains,
     duplicate_schedules,
     ignored_repeats,
-    unarmed_schedules,
+    unarmed,
 )
 from unjam.settings.source import Source
 
@@ -47,8 +48,8 @@ RULES = (
 class BullMQRules(Rules[Application]):
     layout: ClassVar[type[QueueContext]] = QueueContext
 
-    def __init__(self, facts: Facts[Application], source: Source) -> None:
-        super().__init__(facts, source)
+    def __init__(self, facts: Facts[Application], source: Source, past: Past = NO_PAST) -> None:
+        super().__init__(facts, source, past)
         contexts = facts.extra.contexts(source, self.layout)
         self.contexts: dict[str | None, QueueContext] = {context.queue.name.base: context for context in contexts}
         self.deployments = facts.extra.deployments(contexts, source)
@@ -64,15 +65,25 @@ class BullMQRules(Rules[Application]):
 
     def own_findings(self) -> Iterator[Finding]:
         for context in self.contexts.values():
-            yield from unarmed_schedules(context, self)
             yield from (finding for rule in RULES for finding in rule(context))
         for deployment in self.deployments:
             yield from leftover_schedules(deployment)
-            yield from nothing_registered(deployment)
 
-    def review(self, findings: list[Finding]) -> list[Finding]:
-        findings = under_stall_loops(with_lost_ticks_linked(findings))
-        return reduce(medusa.review, self.deployments, findings)
+    def proof_step(self, schedule: Schedule) -> str:
+        return "Keep some completed jobs, as with removeOnComplete: { count: 100 }."
+
+    def advice(self, finding: Finding) -> Finding:
+        if finding.caused_by and finding.kind in ("pending-too-long", "scheduler-not-armed"):
+            finding = replace(finding, repair=None)  # It would cure nothing while its cause stands.
+        for deployment in self.deployments:
+            if context := deployment.by_key.get(finding.queue_key):
+                return for_medusa(finding, context, deployment)
+        return finding
+
+    def stopped(self, finding: Finding, schedule: Schedule) -> Finding:
+        context, since = self.contexts[schedule.queue], schedule.stop and schedule.stop.since
+        stored = context.queue.schedules[schedule.key.removeprefix(context.queue.name.base)]
+        return unarmed(context, finding, stored, self.missed_runs(schedule, since) if since else None)
 
     def stuck(self, finding: Finding, stuck: StuckRuns) -> Finding:
         return runs.stuck(self.contexts[finding.queue_key], finding, stuck)
@@ -85,7 +96,9 @@ class BullMQRules(Rules[Application]):
 
     def halted(self, finding: Finding, halt: Halt) -> Finding:
         context = self.contexts[finding.queue_key]
-        return standstill.halted(context, finding, halt, self.namesakes[context.queue.name.name])
+        if not halt.work:
+            return nothing_registered(context, finding)
+        return standstill.halted(context, finding, self.namesakes[context.queue.name.name])
 
     def failed(self, finding: Finding, group: FailureGroup) -> Finding:
         failures = self.failures.get((group.queue, group.kind, group.key), Failed(group))
@@ -93,7 +106,7 @@ class BullMQRules(Rules[Application]):
 
     def missed(self, finding: Finding, missed: Missed) -> Finding:
         context = self.contexts[finding.queue_key]
-        return missed_run(context, finding, missed)
+        return missed_run(context, finding, missed, has_failed=self.summary(missed.schedule).has_failed)
 
     def behind(self, finding: Finding, queue: Queue) -> Finding:
         return self.contexts[queue.key].advised(finding, finding.scope)
@@ -105,26 +118,3 @@ class BullMQRules(Rules[Application]):
     def extra_run(self, schedule: Schedule) -> Repair:
         context = self.contexts[schedule.queue]
         return extra_run(context, schedule.key.removeprefix(context.queue.name.base))
-
-
-def with_lost_ticks_linked(findings: list[Finding]) -> list[Finding]:
-    """A stranded tick and its unarmed schedule are one fault, whose cause is the one that can be repaired."""
-    unarmed = {(f.queue_key, f.job): f for f in findings if f.kind == "scheduler-not-armed"}
-    causes: dict[str, str] = {}
-    for tick in findings:
-        if tick.kind == "stranded-job" and (schedule := unarmed.get((tick.queue_key, tick.job))):
-            cause, victim = (schedule, tick) if schedule.repair else (tick, schedule)
-            causes[victim.id] = cause.id
-    return [replace(f, caused_by=causes[f.id]) if f.id in causes else f for f in findings] if causes else findings
-
-
-def under_stall_loops(findings: list[Finding]) -> list[Finding]:
-    """Between two starts a looping run has no lock, and its queue no worker. Queueing it again cures nothing."""
-    loops = {(f.queue_key, job): f.id for f in findings if f.kind == "stall-loop" for job in (f.job, None)}
-    effects = ("abandoned-active", "no-worker", "pending-too-long")
-    return [
-        replace(f, caused_by=loop, repair=None)
-        if f.kind in effects and (loop := loops.get((f.queue_key, f.job)))
-        else f
-        for f in findings
-    ]

@@ -14,9 +14,9 @@ DROPPED = (
 )
 
 
-def missed_run(context: QueueContext, finding: Finding, missed: Missed) -> Finding:
+def missed_run(context: QueueContext, finding: Finding, missed: Missed, *, has_failed: bool) -> Finding:
     member, owed = missed.schedule.key.removeprefix(context.queue.name.base), to_ms(missed.owed_since)
-    ticks, history = context.ticks, missed.schedule.history
+    ticks = context.ticks
     dropped = next((tick for tick in ticks.unstarted.get(member, ()) if tick.replaced and tick.due >= owed), None)
     put_off = next((job.record for job in ticks.retried(member) if not job.record.reason and job.due), None)
     is_armed_ahead = bool(ticks.armed(member)) and all((job.due or 0) > context.now for job in ticks.armed(member))
@@ -27,10 +27,12 @@ def missed_run(context: QueueContext, finding: Finding, missed: Missed) -> Findi
         cause, why = "delays-itself", f"Tick {put_off.id} has started, and keeps putting itself back with a delay."
     elif moved := next((job for job in ticks.armed(member) if first_skipped(job)), None):
         cause, why = "put-off", f"Tick {moved.record.id} was given a longer delay, and no other comes before it."
-    elif history.failure_streak or not is_armed_ahead or ticks.retried(member) or ticks.running.get(member):
+    elif has_failed or not is_armed_ahead or ticks.retried(member) or ticks.running.get(member):
         return context.advised(finding, member)
     elif missed.schedule.unchanged_since:
         cause, why = "dropped", "No record of that run is kept, and the schedule has been registered again since."
+    elif not any(run.outcome == "sent" and run.due for run in missed.schedule.history.runs):
+        cause, why = "seen-earlier", "An earlier scan saw that run overdue, and none has seen a success since."
     else:
         cause, why = "no-record", "That run left no record, as a success would have: it failed and removed itself."
     finding = replace(finding, details=(why, *finding.details), lasting_fix=DROPPED if cause == "dropped" else "")

@@ -43,6 +43,7 @@ def stuck(context: QueueContext, finding: Finding, stuck: StuckRuns) -> Finding:
 def abandoned(context: QueueContext, finding: Finding, stuck: StuckRuns) -> Finding:
     """A job without a lock is taken back only by some worker's stalled check."""
     records = [context.running[run.id].record for run in stuck.runs]
+    is_in_a_loop = any(is_looping(context, record) for record in records)  # Queueing it again cures nothing.
     return context.advised(
         finding,
         records[0].schedule or "",
@@ -54,7 +55,7 @@ def abandoned(context: QueueContext, finding: Finding, stuck: StuckRuns) -> Find
             else "No stalled check is about to take it back.",
         ),
         next_step="A worker with stalled checks on takes it back by itself, and runs it from the beginning.",
-        repair=offers.requeue_abandoned(context, records, finding.job),
+        repair=None if is_in_a_loop else offers.requeue_abandoned(context, records, finding.job),
     )
 
 

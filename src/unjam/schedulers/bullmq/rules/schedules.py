@@ -1,77 +1,58 @@
 """Schedules that will never fire, that fire twice, or that were never made."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from unjam.base.clock import from_ms, to_ms
 from unjam.base.errors import Refused
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed, non_empty
-from unjam.health.rules import Rules
-from unjam.health.runs import is_stuck
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext, moment
 from unjam.schedulers.bullmq.keys import is_bulls_interval
 from unjam.schedulers.bullmq.rules import offers
 from unjam.schedulers.bullmq.rules.migration import LEFT_BY_BULL, REGISTER_ANEW
-from unjam.schedulers.bullmq.schedule_facts import first_missed, why_it_may_have_ended, why_it_seems_ended
+from unjam.schedulers.bullmq.schedule_facts import doubt_about, why_it_seems_ended
 from unjam.schedulers.bullmq.snapshot import Schedule
 
 RESTART = "Restart the application that registers it."
 DROPS_ITSELF = "Its template has a deduplication id, so its running tick dropped the next one as a duplicate."
 
 
-def unarmed_schedules(context: QueueContext, rules: Rules[Any]) -> Iterator[Finding]:
-    """A tick is created only when the one before it is picked up, so a schedule without one is dead."""
-    for member in sorted(context.queue.unarmed):
-        schedule, name = context.queue.schedules[member], context.schedule_name(member)
-        has_last_tick = bool(context.ticks.live_ticks(member))
-        goes_on = has_last_tick and schedule.is_legacy and not context.ticks.has_lost_definition(schedule)
-        is_told_as_stuck = any(is_stuck(run, rules) for run in rules.runs_of.get(context.key_of(member), ()))
-        if goes_on or is_told_as_stuck or context.has_ended(schedule):
-            continue
-        if why := why_it_seems_ended(context, schedule):
-            summary = f"{name} has had its last run, and was probably meant to end"
-            place: dict[str, Any] = {"job": name, "member": member, "scope": member, "ids": [member]}
-            yield context.finding("scheduler-not-armed", "info", summary=summary, details=(why,), **place)
-            continue
-        due = None if has_last_tick else first_missed(context, schedule)
-        missed = rules.missed_runs(rules.schedules[context.key_of(member)], from_ms(due)) if due else None
-        details = [how_it_looks(schedule, has_last_tick=has_last_tick)]
-        drops_itself = context.ticks.deduplicates_itself(member)
-        is_lost = drops_itself or context.ticks.awaits_tick(schedule) or context.ticks.has_lost_tick(member)
-        may_have_ended = None if is_lost else why_it_may_have_ended(context, schedule)
-        details += non_empty(may_have_ended, DROPS_ITSELF if drops_itself else None)
-        is_bulls = not context.is_bull and is_bulls_interval(member)
-        details += non_empty(LEFT_BY_BULL if is_bulls else None)
-        try:
-            repair = offers.arm_schedule(context, schedule, may_have_ended=bool(may_have_ended))
-        except Refused as why_not:
-            repair = None
-            details += [] if context.is_bull else [f"unjam does not arm it: {why_not}."]
-        step = "Take deduplication out of its template, and register it again." if drops_itself else RESTART
-        step = REGISTER_ANEW if is_bulls else step
-        yield context.finding(
-            "scheduler-not-armed",
-            "warning" if may_have_ended or has_last_tick else "critical",
-            job=name,
-            member=member,
-            scope=member,
-            ids=[member],
-            since=due if due and due <= context.now else None,
-            summary=f"{name} will {'stop at its next tick' if has_last_tick else 'never run again'}"
-            + (", and may have been meant to end" if may_have_ended else "")
-            + (f": {counted(missed, 'run')} missed in {context.age(due)}" if missed and due else ""),
-            details=tuple(details),
-            evidence={
-                "schedule": str(context.cadence_of(member) or "unknown"),
-                "listed_next_run": moment(schedule.score),
-                "missed_runs": missed,
-                "legacy": schedule.is_legacy,
-            },
-            next_step="" if repair and repair.safety == "safe" else step,
-            repair=repair,
-        )
+def unarmed(context: QueueContext, finding: Finding, schedule: Schedule, missed: int | None) -> Finding:
+    member, name = schedule.member, finding.job
+    if why := why_it_seems_ended(context, schedule):
+        return context.advised(finding, member, ids=(member,), details=(why,))
+    has_last_tick, drops_itself = bool(context.ticks.live_ticks(member)), context.ticks.deduplicates_itself(member)
+    may_have_ended, is_bulls = doubt_about(context, schedule), not context.is_bull and is_bulls_interval(member)
+    details = [how_it_looks(schedule, has_last_tick=has_last_tick)]
+    details += non_empty(may_have_ended, DROPS_ITSELF if drops_itself else None, LEFT_BY_BULL if is_bulls else None)
+    try:
+        repair = offers.arm_schedule(context, schedule, may_have_ended=bool(may_have_ended))
+    except Refused as why_not:
+        repair = None
+        details += [] if context.is_bull else [f"unjam does not arm it: {why_not}."]
+    step = "Take deduplication out of its template, and register it again." if drops_itself else RESTART
+    return context.advised(
+        finding,
+        member,
+        {
+            "schedule": str(context.cadence_of(member) or "unknown"),
+            "listed_next_run": moment(schedule.score),
+            "missed_runs": missed,
+            "legacy": schedule.is_legacy,
+        },
+        ids=(member,),
+        summary=f"{name} will {'stop at its next tick' if has_last_tick else 'never run again'}"
+        + (", and may have been meant to end" if may_have_ended else "")
+        + (
+            f": {counted(missed, 'run')} missed in {context.age(to_ms(finding.since))}"
+            if missed and finding.since
+            else ""
+        ),
+        details=tuple(details),
+        next_step="" if repair and repair.safety == "safe" else REGISTER_ANEW if is_bulls else step,
+        repair=repair,
+    )
 
 
 def how_it_looks(schedule: Schedule, *, has_last_tick: bool) -> str:

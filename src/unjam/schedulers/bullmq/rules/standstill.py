@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from unjam.base.text import listed, non_empty
-from unjam.health.rules import Halt, Overdue
+from unjam.health.rules import Overdue
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.keys import QueueName
@@ -20,20 +20,20 @@ def overdue(context: QueueContext, finding: Finding, overdue: Overdue) -> Findin
         context.about(oldest.record) | {"state": oldest.state, "worker_connections": context.worker_count},
         details=finding.details if overdue.culprit else (silence,),
         next_step="" if overdue.culprit else "Look at the worker: it may be down, paused, or never started.",
-        repair=None if finding.caused_by else offers.wake_workers(context),
+        repair=offers.wake_workers(context),
     )
 
 
-def halted(context: QueueContext, finding: Finding, halt: Halt, namesakes: Sequence[QueueName]) -> Finding:
+def halted(context: QueueContext, finding: Finding, namesakes: Sequence[QueueName]) -> Finding:
     """`namesakes` are the store's queues of the same name, where a misdirected worker may be."""
     queue = context.queue
     finding = context.advised(finding, evidence={"worker_connections": context.worker_count})
-    match halt.reason:
+    match finding.kind:
         case "no-worker":
             return no_worker(context, finding, namesakes)
-        case "paused":
+        case "queue-paused":
             return context.advised(finding, repair=offers.resume(context))
-        case "capped":
+        case "concurrency-zero":
             return context.advised(
                 finding,
                 details=("No job may start, although the queue does not count as paused.", *finding.details),
@@ -54,7 +54,7 @@ def no_worker(context: QueueContext, finding: Finding, namesakes: Sequence[Queue
         finding,
         evidence={"workers_elsewhere": astray},
         details=non_empty(
-            "No connection carries its worker's name, and "
+            "No worker is connected, and "
             + (f"nothing has run for {context.age(moved)}." if moved else "there is no sign that anything ever ran."),
             f"A worker for a queue of this name is connected {listed(astray)}." if astray else None,
             *finding.details,

@@ -1,8 +1,7 @@
 """Finds the queues among the keys and the connections of a Redis."""
 
-from base64 import b64decode
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -12,14 +11,13 @@ from unjam.schedulers.bullmq.keys import QueueName
 from unjam.schedulers.bullmq.snapshot import Server, Worker
 from unjam.stores.redis.connection import Connection, pairs, raw, text
 from unjam.stores.redis.pipeline import Command, Node
-from unjam.stores.redis.server import ServerInfo
+from unjam.stores.redis.server import ServerInfo, queue_in
 from unjam.stores.redis.store import Keys, RedisStore
 
 SIGNS = tuple(raw(sign.removeprefix("*")) for sign in BULLMQ.signs)
 SIGNS_AT_ONCE = 2500
 STATE_KEYS = (b"wait", b"paused", b"active", b"delayed", b"completed", b"failed", b"repeat", b"prioritized")
 QUEUE_EVENTS = (b"drained", b"paused", b"resumed", b"cleaned")
-DEMOTED = "It is a replica, and workers are still connected to it, as after a failover that they did not notice."
 DATABASES = 16
 PAGES_ELSEWHERE = 40
 
@@ -90,13 +88,8 @@ def name_of(base: str, server: Server, prefixes: Sequence[str] = ()) -> QueueNam
 def bases_with_workers(server: Server) -> Iterator[str]:
     """After a flush, a worker's name is all that is left of its queue."""
     for name, workers in (server.clients or {}).items():
-        prefix, _, encoded = name.rpartition(":")
-        try:
-            queue = b64decode(encoded, validate=True).decode()
-        except ValueError:
-            continue
-        if queue.isprintable() and len(queue) > 2 and any(worker.database == server.database for worker in workers):
-            yield f"{prefix}:{queue}:"
+        if (queue := queue_in(name)) and any(worker.database == server.database for worker in workers):
+            yield f"{queue}:"
 
 
 def databases_with_queues(store: RedisStore, connection: Connection) -> list[int]:
@@ -120,7 +113,5 @@ def server_of(connection: Connection, info: ServerInfo) -> Server:
     """A worker names its connection after its queue, and may add a name of its own."""
     named = grouped((c for c in info.clients or () if ":" in c.name), lambda client: client.name.partition(":w:")[0])
     clients = {name: [Worker(c.database, c.idle_seconds, c.command) for c in each] for name, each in named.items()}
-    server = Server(connection.database, connection.is_cluster, info.memory, clients, info.write_refusal)
-    if info.is_replica and any(bases_with_workers(server)):
-        return replace(server, write_refusal=DEMOTED)
-    return replace(server, clients=None) if info.is_replica or info.clients is None else server
+    can_see = info.clients is not None and (not info.is_replica or info.health.write_refusal)
+    return Server(connection.database, connection.is_cluster, clients if can_see else None)

@@ -1,79 +1,60 @@
-"""What earlier rounds saw of each job, and what that adds to a scan."""
+"""What a scan takes from memory, and what it leaves there."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from typing import Self
 
 from unjam.base.clock import is_later
 from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
-from unjam.cron import Cadence
-from unjam.model.report import Job
-from unjam.watch.hours import Hour, hour_of, with_news
+from unjam.health.hours import hour_of, with_news
+from unjam.model.kinds import Catalogue
+from unjam.model.memory import Memory, PastRepair, Remembered
+from unjam.model.report import Coverage, Job
 
 FEWEST_LOST = 3  # For most of a store's schedules to count as lost, where a restart cannot be seen.
 
+Jobs = Mapping[str, Remembered]  # By the handle of the job's key.
+
 
 @dataclass(frozen=True, kw_only=True)
-class Remembered:
-    key: str
-    name: str
-    queue: str | None = None
-    system: str = ""
-    cadence: Cadence | None = None
-    is_scheduled: bool = False  # It had a schedule that was to go on, so it is missed if it goes.
-    permanent: bool = True
-    next_run: datetime | None = None
-    is_overdue: bool = False
-    last_success: datetime | None = None
-    last_error: str | None = None
-    last_error_at: datetime | None = None
-    hours: dict[datetime, Hour] = field(default_factory=dict)
-    gone_at: datetime | None = None  # The round that first missed it.
-    wiped_with: int = 0  # How many went in that round, if they were lost and not removed.
-    wipe: int = 0  # Tells apart the losses that are open at one time.
+class Past:
+    """One scheduler's share of the memory, by the keys in its facts and by its store's clock."""
 
-    @property
-    def is_surely_missed(self) -> bool:
-        return self.permanent or self.wiped_with > 0
+    clock_lead: timedelta = timedelta(0)  # Of the store's clock over this machine's.
+    jobs: Mapping[str, Remembered] = field(default_factory=dict)
+    repairs: Sequence[PastRepair] = ()  # Oldest first.
+    repaired: Mapping[str, datetime] = field(default_factory=dict)  # When a fault that had stopped each last was.
+    extra_runs: Mapping[str, datetime] = field(default_factory=dict)  # When the latest of each was ordered.
+    records: Mapping[str, datetime] = field(default_factory=dict)  # When each was repaired, if the store hides that.
 
-    def as_job(self, source: str, now: datetime) -> Job:
-        """Its row while the store does not show it."""
-        is_late = self.is_surely_missed and self.next_run and self.next_run < now if self.gone_at else self.is_overdue
-        due = self.next_run if is_late else None
-        return Job(
-            source=source,
-            key=self.key,
-            name=self.name,
-            queue=self.queue,
-            cadence=self.cadence,
-            system=self.system,
-            status="missing" if self.gone_at else "unknown",
-            last_success=self.last_success,
-            last_error=self.last_error,
-            last_error_at=self.last_error_at,
-            overdue_since=due,
-            missed_runs=self.cadence.count_due(due, now) if self.cadence and due else 0,
+    @classmethod
+    def of(cls, memory: Memory, system: str, kinds: Catalogue, clock_lead: timedelta) -> Self:
+        def own(key: str) -> str:
+            return key.removesuffix(f" ({system})")
+
+        repairs = [each._replace(at=each.at + clock_lead) for each in memory.repairs]
+        jobs = without_undone_errors(memory.jobs, repairs).values()
+        repairs = [each for each in repairs if each.system == system and each.action != "undo"]
+        of_jobs = [(own(each.job_key), each) for each in repairs if each.job_key]
+        return cls(
+            clock_lead=clock_lead,
+            jobs={own(known.key): known for known in jobs if known.system == system},
+            repairs=repairs,
+            repaired={
+                key: each.at for key, each in of_jobs if each.kind and each.kind in kinds and kinds[each.kind].status
+            },
+            extra_runs={key: each.at for key, each in of_jobs if each.action == "run-now"},
         )
 
 
-Memory = Mapping[str, Remembered]  # By the handle of the job's key.
-
-
 def remember(
-    memory: Memory,
-    jobs: Sequence[Job],
-    now: datetime,
-    keep: timedelta,
-    *,
-    is_partial: bool = False,
-    unread: Set[str] = frozenset(),
-    was_reset: bool | None = None,
-) -> Memory:
-    """The memory after a scan that reached the store. One that read only some schedules makes none missing.
+    memory: Jobs, jobs: Sequence[Job], coverage: Coverage, now: datetime, keep: timedelta, *, was_reset: bool | None
+) -> Jobs:
+    """The jobs after a scan. Only one that read all of a scheduler's schedules makes any of them missing.
 
-    Nor does any go missing whose scheduler is among the `unread`.
     `was_reset` says whether the store was restarted or flushed since the last whole scan, where that can be told.
     """
     present = {handle: job for job in jobs if not has_lost_its_schedule(job, memory.get(handle := handle_of(job.key)))}
@@ -81,16 +62,11 @@ def remember(
     absent = {handle: known for handle, known in memory.items() if handle not in present and known.is_scheduled}
     replaced = set(superseded(absent, memory, scheduled))
     gone = {handle: known for handle, known in absent.items() if handle not in replaced}
-    if not is_partial:
-        stayed = [job for handle, job in scheduled.items() if handle in memory and not memory[handle].gone_at]
-        went = [known for known in gone.values() if not known.gone_at and known.system not in unread]
-        lost, wipe = (
-            losses(went, stayed, was_reset),
-            max((k.wipe + 1 for k in gone.values() if k.wiped_with), default=0),
-        )
-        for handle, known in gone.items():
-            if not known.gone_at and known.system not in unread:
-                gone[handle] = replace(known, gone_at=now, wiped_with=lost[known.queue], wipe=wipe)
+    stayed = [job for handle, job in scheduled.items() if handle in memory and not memory[handle].gone_at]
+    went = {handle: known for handle, known in gone.items() if not known.gone_at and coverage.has_all_of(known.system)}
+    lost = losses(list(went.values()), stayed, was_reset)
+    wipe = max((known.wipe + 1 for known in gone.values() if known.wiped_with), default=0)
+    gone |= {h: replace(known, gone_at=now, wiped_with=lost[known.queue], wipe=wipe) for h, known in went.items()}
     after = {handle: seen_again(memory.get(handle), job, now) for handle, job in present.items()}
     for handle, known in gone.items():
         if not known.gone_at:
@@ -100,7 +76,7 @@ def remember(
     return after
 
 
-def superseded(absent: Memory, memory: Memory, scheduled: Mapping[str, Job]) -> Iterator[str]:
+def superseded(absent: Jobs, memory: Jobs, scheduled: Mapping[str, Job]) -> Iterator[str]:
     """Those that go on under a new key, as a legacy repeatable does with a new pattern, and Medusa's in an upgrade."""
     if not absent:
         return
@@ -131,23 +107,18 @@ def losses(went: Sequence[Remembered], stayed: Sequence[Job], was_reset: bool | 
     return Counter(dict.fromkeys(emptied, sum(counts[queue] for queue in emptied)))
 
 
-def without_undone_errors(memory: Memory, undos: Mapping[str | None, datetime]) -> Memory:
-    """Force close records an error, and its undo takes that back. `undos` are the latest, by the job's name."""
+def without_undone_errors(memory: Jobs, repairs: Sequence[PastRepair]) -> Jobs:
+    """Force close records an error, and its undo takes that back."""
+    undos = {each.job: each.at for each in repairs if each.action == "undo"}
 
     def cleared(known: Remembered) -> Remembered:
         if not known.last_error_at or not is_later(undos.get(known.name), known.last_error_at):
             return known
         start = hour_of(known.last_error_at)
         hours = {at: hour._replace(failed=0) if at == start else hour for at, hour in known.hours.items()}
-        return replace(known, last_error=None, last_error_at=None, hours=hours)
+        return replace(known, last_error=None, last_error_at=None, miss=None, hours=hours)
 
     return {handle: cleared(known) for handle, known in memory.items()} if undos else memory
-
-
-def has_new_absence(memory: Memory, jobs: Sequence[Job], unread: Set[str] = frozenset()) -> bool:
-    present = {job.key for job in jobs if job.cadence and job.status != "missing"}
-    expected = (known for known in memory.values() if known.is_scheduled and known.system not in unread)
-    return any(not known.gone_at and known.key not in present for known in expected)
 
 
 def has_lost_its_schedule(job: Job, known: Remembered | None) -> bool:
@@ -158,7 +129,8 @@ def has_lost_its_schedule(job: Job, known: Remembered | None) -> bool:
 
 
 def seen_again(known: Remembered | None, job: Job, now: datetime) -> Remembered:
-    job = with_past(job, known)
+    if known and job.status == "unknown":  # What could not be read has not recovered.
+        job = replace(job, miss=known.miss)
     # With no known times it may be a single run, which is deleted once it is over.
     may_be_one_off = not (job.permanent or (job.cadence and (job.cadence.pattern or job.cadence.every)))
     goes_on = not may_be_one_off or (known is not None and known.is_scheduled)
@@ -168,29 +140,22 @@ def seen_again(known: Remembered | None, job: Job, now: datetime) -> Remembered:
         queue=job.queue,
         system=job.system,
         cadence=job.cadence,
-        is_scheduled=job.cadence is not None and job.status != "ended" and goes_on,
+        changed_at=None if known is None else known.changed_at if known.cadence == job.cadence else now,
+        is_scheduled=job.cadence is not None and job.status not in ("ended", "paused") and goes_on,
         permanent=job.permanent,
         next_run=job.overdue_since or job.next_run,
         is_overdue=job.overdue_since is not None,
+        awaited=job.next_run if is_later(job.next_run, now) else None,
+        last_start=job.last_start,
         last_success=job.last_success,
         last_error=job.last_error,
         last_error_at=job.last_error_at,
+        miss=job.miss if job.cadence else None,  # A job that is run by hand may never run again.
         hours=with_news(known.hours if known else {}, job, now),
     )
 
 
-def with_past(job: Job, known: Remembered | None) -> Job:
-    """Gives back the last success and the last error once the store has trimmed them."""
-    if known and is_later(known.last_success, job.last_success):
-        job = replace(job, last_success=known.last_success)
-    if known and is_later(known.last_error_at, job.last_error_at) and (job.last_error_at or not job.last_error):
-        job = replace(job, last_error=known.last_error, last_error_at=known.last_error_at)
-    return job
-
-
 def returned(jobs: Sequence[Job], retired: Set[str]) -> set[str]:
     """The retired jobs that have a schedule again. One that `expect` lists was retired under its name."""
-    if not retired:
-        return set()
-    alive = [job for job in jobs if job.cadence and job.status != "missing"]
+    alive = [job for job in jobs if retired and job.cadence and job.status != "missing"]
     return {handle for job in alive for handle in map(handle_of, (job.key, job.name)) if handle in retired}

@@ -3,21 +3,13 @@
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import lru_cache
-from typing import NamedTuple
 
 from unjam.cron import Cadence
+from unjam.model.memory import Hour
 from unjam.model.report import Job
 
 HOUR = timedelta(hours=1)
 INSTANT = timedelta(microseconds=1)
-
-
-class Hour(NamedTuple):
-    """At least this many: a store may drop a run's record before any round has seen it."""
-
-    succeeded: int = 0
-    failed: int = 0
-    missed: int = 0
 
 
 def hour_of(moment: datetime) -> datetime:

@@ -1,42 +1,20 @@
-"""Whether an incident's schedules are really well again, and the words for its end."""
+"""The words for the end of an incident."""
 
 from collections.abc import Mapping, Sequence
 
 from unjam.base.clock import is_later
 from unjam.base.text import counted, listed
-from unjam.health.missing import MISSING
-from unjam.model.incident import Fault, Outcome, OwedRun
-from unjam.model.report import Job
-from unjam.watch.judged import EMPTY, UNREACHABLE
+from unjam.model.incident import Fault, Outcome
+from unjam.model.report import EMPTY, MISSING, UNREACHABLE, Job
 
 ENDINGS: dict[Outcome, tuple[str, str]] = {
-    "cleared": (
-        "ticks again, but the store keeps no trace of its runs",
-        "tick again, but the store keeps no trace of their runs",
-    ),
+    "cleared": ("starts again, and no success has been seen", "start again, and no success has been seen"),
+    "paused": ("has been switched off, and does not run", "have been switched off, and do not run"),
     "retired": ("has been retired, and does not run", "have been retired, and do not run"),
     "ignored": ("is now hidden by [[ignore]]", "are now hidden by [[ignore]]"),
     "removed": ("no longer has a schedule", "no longer have a schedule"),
     "unwatched": ("can no longer be checked", "can no longer be checked"),
 }
-
-
-def owed_run_of(job: Job, earlier: OwedRun | None) -> OwedRun:
-    failed = job.last_error_at if is_later(job.last_error_at, job.last_success) else None
-    since = job.owed_since or job.overdue_since or failed or (earlier.since if earlier else None)
-    return OwedRun(since=since, next_run=job.next_run)
-
-
-def is_proved(job: Job, owed: OwedRun) -> bool:
-    return job.status == "ended" or not owed.since or (job.last_success is not None and job.last_success >= owed.since)
-
-
-def has_caught_up(job: Job, owed: OwedRun) -> bool:
-    """A schedule that missed a run must have succeeded since. Where no success would show, its tick must have moved."""
-    if not job.is_well or not owed.since or is_proved(job, owed):
-        return job.is_well
-    still_owes = job.owed_since is not None and job.owed_since <= owed.since
-    return job.proof in ("start", "none") and job.status == "ok" and not still_owes and job.next_run != owed.next_run
 
 
 def ending_of(

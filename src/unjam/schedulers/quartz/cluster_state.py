@@ -1,22 +1,20 @@
 """How one scheduler stands: which triggers wait, which nodes live, and when it last started anything."""
 
 from datetime import datetime, timedelta
-from typing import Literal
 
 from unjam.base.clock import EPOCH, latest
 from unjam.base.grouping import grouped
+from unjam.model.facts import Liveness
 from unjam.schedulers.quartz.snapshot import Cluster, Fired, Name, Trigger
-from unjam.settings.source import Source
 
 NORMAL_LAG = timedelta(minutes=2)  # The misfire threshold, and one pass of the thread that handles misfires.
 SECOND = timedelta(seconds=1)
 
 
-class Standing:
-    def __init__(self, cluster: Cluster, source: Source, now: datetime) -> None:
-        self.cluster, self.source, self.now = cluster, source, now
+class ClusterState:
+    def __init__(self, cluster: Cluster, now: datetime) -> None:
+        self.cluster, self.now = cluster, now
         self.key, self.name = cluster.place.key(), cluster.place.scheduler
-        self.lag = source.lag_or(NORMAL_LAG)
         self.runs = grouped((fired for fired in cluster.fired if fired.job), lambda fired: fired.job)
         self.groups = grouped(cluster.triggers, lambda trigger: trigger.name[0])
         self.paused_groups = set(cluster.paused_groups)
@@ -39,9 +37,6 @@ class Standing:
 
     def job_name(self, job: Name) -> str:
         return job[1] if job[0] == "DEFAULT" or len(self._namesakes[job[1]]) == 1 else ".".join(job)
-
-    def grace(self, job: Name) -> timedelta:
-        return self.source.grace_for(self.job_name(job), self.name) + self.lag
 
     def is_behind_a_run(self, trigger: Trigger) -> bool:
         return trigger.job in self.runs and (trigger.state == "BLOCKED" or trigger.is_serial)
@@ -66,11 +61,34 @@ class Standing:
         is_agreed = not cadence.pattern or self.is_due(trigger) or cadence.next_after(next_due - SECOND) == next_due
         return tick if is_agreed and tick and tick < min(next_due - SECOND / 2, self.now) else None
 
-    def owner_of(self, fired: Fired) -> Literal["alive", "dead", "unknown"]:
-        """A node that is not clustered never checks in, and a silent one gets the grace to be cleared by its peers."""
+    def owner_of(self, fired: Fired) -> Liveness:
+        """A node that is not clustered never checks in. One that should, and does not, is dead since its last sign."""
         if fired.node in self.live_nodes:
             return "alive"
-        node, grace = self.cluster.nodes.get(fired.node), self.source.grace_for(None, self.name)
-        last_sign = max(self.last_seen[fired.node], node.alive_until if node else EPOCH)
-        should_check_in = self.live_nodes or (node and fired.at <= node.alive_until)
-        return "dead" if should_check_in and self.now - last_sign > grace else "unknown"
+        node = self.cluster.nodes.get(fired.node)
+        return "dead" if self.live_nodes or (node and fired.at <= node.alive_until) else "unknown"
+
+    def last_sign_of(self, name: str) -> datetime:
+        node = self.cluster.nodes.get(name)
+        return max(self.last_seen[name], node.alive_until if node else EPOCH)
+
+    def is_orphaned(self, trigger: Trigger) -> bool:
+        """Whether it is held, and no fired row would ever release it."""
+        is_held = trigger.name in self.claims or trigger.job in self.runs
+        return trigger.state in ("BLOCKED", "ACQUIRED") and not is_held
+
+    def paused_group_of(self, trigger: Trigger) -> str | None:
+        is_in_one = trigger.state.startswith("PAUSED") and trigger.name[0] in self.paused_groups
+        return self.cluster.place.key(trigger.name[0]) if is_in_one else None
+
+    def waits_since(self, trigger: Trigger) -> datetime | None:
+        """One tick that its misfire policy has skipped is over, and does not wait."""
+        next_due, cadence = trigger.next_due, trigger.cadence
+        if next_due is None or trigger.state == "COMPLETE" or self.is_behind_a_run(trigger):
+            return None
+        # A node that has claimed it is about to fire it, whatever it has missed.
+        passed = None if trigger.name in self.claims else self.passed_tick(trigger)
+        if self.is_due(trigger):
+            return passed or next_due
+        second = cadence.next_after(passed) if cadence and passed else None
+        return passed if second and second < next_due else None

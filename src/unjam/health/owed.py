@@ -1,0 +1,108 @@
+"""Which run each schedule owes a success for, and whether that is past its deadline."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from unjam.base.clock import earliest, latest
+from unjam.base.grouping import grouped
+from unjam.health.limits import is_usual, plain_limit
+from unjam.health.rules import Rules
+from unjam.model.facts import NO_LAG, ActiveRun, Schedule
+from unjam.model.report import Severity
+
+CRITICAL_AFTER_DEADLINES = 4
+CLOCK_CHANGE = timedelta(hours=1)
+SAME_TICK = timedelta(seconds=1)
+
+
+def owed_runs(rules: Rules[Any], at_work: Sequence[ActiveRun]) -> dict[str, datetime]:
+    """For each schedule that owes a run: when the oldest was due since which it has not succeeded."""
+    runs, owed = grouped(at_work, lambda run: run.schedule), {}
+    for schedule in rules.facts.schedules:
+        if schedule.is_read and (schedule.stop is None or schedule.stop.state == "broken"):
+            dues = (uncovered(due, schedule, runs.get(schedule.key, ()), rules) for due in unmet_ticks(schedule, rules))
+            if (due := earliest(*dues)) and due <= rules.now:
+                owed[schedule.key] = due
+    return owed
+
+
+def unmet_ticks(schedule: Schedule, rules: Rules[Any]) -> Iterator[datetime]:
+    """The due times that no success is known for. Some may lie ahead."""
+    summary, known = rules.summary(schedule), rules.known(schedule)
+    for due in (schedule.next_due, schedule.missed_from, schedule.stop and schedule.stop.since):
+        if due:  # It is still to run, so a success of another run only starts its wait again.
+            yield max(due, summary.last_run or due)
+    if summary.owed_since and (due := not_under_way(summary.owed_since, schedule, rules)):
+        yield due
+    if (kept_since := schedule.history.retention.successes_since) and schedule.unchanged_since:
+        # A scheduler whose clock is ahead of the store's has ended a run before it was due.
+        proved_until = summary.last_run and summary.last_run + rules.grace_of(schedule) + zone_doubt(schedule)
+        start = latest(proved_until, kept_since, schedule.unchanged_since, known.changed_at)
+        if start and (tick := rules.tick_after(schedule.key, start)):
+            yield tick
+
+
+def zone_doubt(schedule: Schedule) -> timedelta:
+    """Where only the offset of its zone is known, that may have changed since its last run."""
+    is_guessed = schedule.timetable and schedule.cadence and schedule.timetable.zone != schedule.cadence.zone
+    return CLOCK_CHANGE if is_guessed else NO_LAG
+
+
+def not_under_way(due: datetime, schedule: Schedule, rules: Rules[Any]) -> datetime | None:
+    """A run that may be under way unseen covers its own due time for as long as it may take."""
+    queue = rules.queue_name(schedule.queue)
+    is_young = rules.now - due <= plain_limit(rules.source, schedule.name, queue)
+    if not (schedule.may_be_running and is_young) or rules.summary(schedule).has_failed:
+        return due
+    return None if rules.source.max_runtime_for(schedule.name, queue) else rules.tick_after(schedule.key, due)
+
+
+def uncovered(due: datetime, schedule: Schedule, runs: Sequence[ActiveRun], rules: Rules[Any]) -> datetime | None:
+    """A run within its limit covers its own due time, and later ticks only if such a run is usual.
+
+    Where runs are known to have ended sooner, those that pile up behind the first are as late as it is.
+    """
+    for run in sorted(runs, key=lambda run: run.started):
+        following = rules.tick_after(schedule.key, due)
+        is_its_own = due >= (run.due or run.started) - SAME_TICK or (
+            not run.due and following and following > run.started
+        )
+        if not is_its_own or is_late_retry(run, rules):
+            continue
+        if rules.limit(run).origin == "configured" or is_usual(run, rules.now) or is_progressing(run, rules):
+            return None
+        if due <= run.started:
+            if (later := rules.tick_after(schedule.key, run.started)) is None:
+                return None
+            due = later
+            if rules.summary(schedule).last_success:
+                break
+    return due
+
+
+def is_late_retry(run: ActiveRun, rules: Rules[Any]) -> bool:
+    """A run that keeps failing or putting itself off is at work now and then, which proves nothing."""
+    began_late = run.due is not None and run.started - run.due > rules.deadline(run.job, run.queue)
+    return run.is_retry and began_late and rules.seen_at(run.queue) - run.started <= rules.grace(run, run.queue)
+
+
+def is_progressing(run: ActiveRun, rules: Rules[Any]) -> bool:
+    deadline = rules.deadline(run.job, run.queue)
+    if run.last_progress:
+        return rules.now - run.last_progress <= deadline
+    return run.progress_seen_since is not None and rules.now - run.progress_seen_since < deadline
+
+
+def lateness_of(schedule: Schedule, owed_since: datetime, rules: Rules[Any]) -> timedelta:
+    """Only a tick that is yet to start may have started without the store showing it."""
+    lag = rules.lag(schedule) if schedule.next_due and owed_since >= schedule.next_due else NO_LAG
+    if lag and schedule.is_serial:
+        lag += rules.source.max_runtime_for(schedule.name, rules.queue_name(schedule.queue)) or NO_LAG
+    return rules.seen_at(schedule.queue) - owed_since - lag
+
+
+def severity_of(schedule: Schedule, owed_since: datetime, rules: Rules[Any]) -> Severity | None:
+    """None within the deadline."""
+    lateness, deadline = lateness_of(schedule, owed_since, rules), rules.deadline(schedule.name, schedule.queue)
+    return "critical" if lateness > CRITICAL_AFTER_DEADLINES * deadline else "warning" if lateness > deadline else None

@@ -1,0 +1,51 @@
+"""Schedules that will not fire, and queues that have lost what they need."""
+
+from collections.abc import Iterator, Set
+from typing import Any
+
+from unjam.base.text import counted
+from unjam.health.rules import Halt, Rules, advised
+from unjam.model.facts import Schedule, Stop
+from unjam.model.report import PAUSED, Finding, Severity
+
+
+def stopped_schedules(rules: Rules[Any], stuck: Set[str | None]) -> Iterator[Finding]:
+    """`stuck` are the schedules with a stuck run, which says more than a doubt about their next one."""
+    for schedule in rules.facts.schedules:
+        stop = schedule.stop
+        if stop and (stop.kind or stop.state == "paused") and (stop.is_sure or schedule.key not in stuck):
+            finding = stopped(rules, schedule, stop)
+            yield advised(finding, rules.stopped(finding, schedule))
+
+
+def stopped(rules: Rules[Any], schedule: Schedule, stop: Stop) -> Finding:
+    since = stop.since if stop.since and stop.since <= rules.now else None
+    missed = since and rules.missed_runs(schedule, since)
+    severity: Severity = "critical" if stop.is_sure else "warning"
+    what, step = "will not run again", ""
+    if stop.state == "ended":
+        severity, what = "info", "has had its last run, and was probably meant to end"
+    elif stop.state == "paused" and schedule.name in rules.source.expect:
+        what, step = "must run, and is switched off", "Switch it on, or take it out of `expect` if that is meant."
+    elif stop.state == "paused":
+        severity, what = "info", "is switched off"
+    return rules.finding(
+        stop.kind or PAUSED,
+        severity,
+        queue=schedule.queue,
+        job=schedule.name,
+        job_key=schedule.key,
+        scope=schedule.key,
+        since=since,
+        summary=f"{schedule.name} {what}" + (f": {counted(missed, 'run')} missed" if missed else ""),
+        next_step=step,
+    )
+
+
+def broken_queues(rules: Rules[Any]) -> Iterator[Finding]:
+    """Whether or not any work is due there."""
+    for queue in rules.facts.queues:
+        if queue.stop and queue.stop.state == "broken":
+            severity: Severity = "critical" if queue.stop.is_sure else "warning"
+            finding = rules.finding(queue.stop.kind, severity, queue=queue.key, summary=f"{queue.name} starts nothing")
+            yield advised(finding, rules.halted(finding, Halt(queue=queue, work=[])))

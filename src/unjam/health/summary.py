@@ -1,0 +1,121 @@
+"""What a schedule's runs come to, in the store and in memory together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from unjam.base.clock import earliest, is_later, latest
+from unjam.model.facts import Retention, Run, Schedule
+from unjam.model.memory import KEEP, Remembered
+from unjam.model.report import Job, Miss
+
+NOTHING_KNOWN = Remembered(key="", name="")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Summary:
+    last_start: datetime | None
+    last_success: datetime | None
+    last_error: str | None
+    last_error_at: datetime | None
+    has_failed: bool  # Its latest run or attempt did.
+    failures: int  # At least this many of its latest runs have failed for good.
+    owed_since: datetime | None  # When the oldest run was due that is known not to have succeeded.
+    shows_success: bool  # If its latest start has led to a success, that is known.
+
+    @property
+    def last_run(self) -> datetime | None:
+        """Its last success or, where one would not show, its last start that is not known to have failed."""
+        is_start_enough = not (self.shows_success or self.has_failed)
+        return latest(self.last_success, self.last_start if is_start_enough else None)
+
+
+def recovery_of(job: Job | Summary, since: datetime) -> Literal["succeeded", "started"] | None:
+    """How far a schedule has come since a fault or a repair."""
+    if job.last_success and job.last_success >= since:
+        return "succeeded"
+    return "started" if job.last_start and job.last_start >= since else None
+
+
+def summary_of(
+    schedule: Schedule,
+    known: Remembered,
+    running: Sequence[datetime],
+    ordered: datetime | None,
+    now: datetime,
+    grace: timedelta,
+) -> Summary:
+    """`running` are the starts of its runs that are under way, and `ordered` is when an extra run last was."""
+    history, miss = schedule.history, known.miss or Miss()
+    success = latest(history.last_success, known.last_success)
+    start = latest(history.last_start, known.last_start, tick_that_passed(schedule, known, now), *running)
+    failures = history.failures
+    newest = next((run for run in failures if run.ended), None)
+    if newest is None or is_later(known.last_error_at, newest.ended):
+        newest = Run(outcome="failed", ended=known.last_error_at, error=known.last_error)
+    # An extra run that no longer waits has started, and may leave no trace.
+    if ordered and ordered <= now and not (schedule.extra_runs or is_later(newest.ended, ordered)):
+        start = start if would_show_success(history.retention, ordered, success) else latest(start, ordered)
+    shows_success = would_show_success(history.retention, start or now, success)
+
+    def is_over(failure: Run, before: datetime) -> bool:
+        """Only a later success ends a failure or, where failures alone are kept, a later run that left none."""
+        if failure.ended is None or is_later(success, failure.ended):
+            return failure.ended is not None
+        if shows_success or not is_later(start, failure.ended) or failure.outcome == "retrying":
+            return False
+        cadence, kept_since = schedule.timetable or schedule.cadence, history.retention.failures_since
+        next_run = (cadence and cadence.next_after(failure.ended)) or start
+        return bool(next_run and start and kept_since and kept_since <= start and before - next_run > grace)
+
+    def streak_in(failures: Sequence[Run]) -> list[Run]:
+        streak: list[Run] = []
+        for failure in failures:
+            if is_over(failure, (streak and streak[-1].ended) or min([now, *running])):
+                break
+            streak.append(failure)
+        return streak
+
+    stored, recalled = streak_in(failures), streak_in(failures_recalled(known, failures))
+    has_failed = bool(stored or recalled)
+    # A miss that was seen stays known. Where a success would not show, a new start is all that can end it.
+    has_run_again = not (shows_success or has_failed) and is_later(start, known.last_start) and start
+    is_still_missed = is_later(miss.since, latest(success, has_run_again or None)) and (recalled or not miss.has_failed)
+    unanswered = shows_success and is_later(history.last_start, success and success + grace)
+    owed = (
+        *(run.due for run in stored),
+        *(run.due for run in history.runs if run.outcome == "running" or (run.outcome == "sent" and unanswered)),
+        *(r.due for r in history.runs if r.outcome == "dropped" and (shows_success or is_later(r.due, start))),
+    )
+    return Summary(
+        last_start=start,
+        last_success=success,
+        last_error=newest.error,
+        last_error_at=newest.ended,
+        has_failed=has_failed,
+        failures=max(sum(run.count for run in streak if run.outcome == "failed") for streak in (stored, recalled)),
+        owed_since=earliest(*(due for due in owed if is_later(due, success)), miss.since if is_still_missed else None),
+        shows_success=shows_success,
+    )
+
+
+def failures_recalled(known: Remembered, stored: Sequence[Run]) -> list[Run]:
+    """The failures in memory, after the store's newest if that is new."""
+    if not (known.miss and known.miss.has_failed and known.last_error_at):
+        return []
+    new = [Run(outcome=run.outcome, ended=run.ended) for run in stored[:1] if is_later(run.ended, known.last_error_at)]
+    return [*new, Run(outcome="failed", ended=known.last_error_at, count=known.miss.failures)]
+
+
+def would_show_success(retention: Retention, start: datetime, last_success: datetime | None) -> bool:
+    """Where keeping successes is a job's choice, one that has shown none for long may have been set to keep none."""
+    is_opted_in = not retention.is_optional or (last_success is not None and start - last_success <= 2 * KEEP)
+    return is_opted_in and retention.successes_since is not None and retention.successes_since <= start
+
+
+def tick_that_passed(schedule: Schedule, known: Remembered, now: datetime) -> datetime | None:
+    """Where not even starts are kept, a tick that was awaited and has moved on without being late was one."""
+    has_passed = known.awaited and known.awaited <= now and is_later(schedule.next_due, known.awaited)
+    is_same = schedule.cadence == known.cadence and not schedule.stop
+    return known.awaited if has_passed and is_same and schedule.history.retention.starts_since is None else None

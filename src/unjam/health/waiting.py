@@ -1,0 +1,89 @@
+"""What queues and dispatchers share: their runs and late work sorted out, and the findings on work that waits."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from unjam.base.grouping import grouped
+from unjam.base.text import counted
+from unjam.health.rules import Overdue, Rules, advised
+from unjam.model.facts import ActiveRun, DueWork, Place, Queue
+from unjam.model.report import Finding
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    """Of one queue or dispatcher."""
+
+    runs: list[ActiveRun]
+    stuck: list[ActiveRun]
+    at_work: list[ActiveRun]  # Those that are alive and within their limits.
+    due: list[DueWork]  # Oldest first.
+    late: list[DueWork]  # Due for longer than the grace.
+
+    @property
+    def is_busy(self) -> bool:
+        return any(run.holds != "record" for run in self.at_work)
+
+    def culprit_among(self, hung: Sequence[Finding]) -> Finding | None:
+        """The finding on a stuck run that other work may wait behind."""
+        return next((f for f in hung if any(run.id in f.ids and run.holds != "record" for run in self.stuck)), None)
+
+
+def about(place: Place, work: Sequence[DueWork]) -> dict[str, Any]:
+    """The subject of a finding on some work of one job."""
+    first, count = work[0], sum(each.count for each in work)
+    subject = {"queue": place.key, "job": first.job, "job_key": first.schedule}
+    return subject | {"count": count, "ids": (each.id for each in work), "since": first.since}
+
+
+def by_job(late: Sequence[DueWork]) -> list[list[DueWork]]:
+    return list(grouped(late, lambda work: (work.job, work.schedule)).values())
+
+
+def schedules_in(work: Sequence[DueWork]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(each.job for each in work if each.schedule and each.job))
+
+
+def total_due(place: Place) -> int:
+    return sum(work.count for work in place.due) + place.unread
+
+
+def overdue(
+    rules: Rules[Any],
+    place: Place,
+    late: Sequence[DueWork],
+    culprit: Finding | None = None,
+    store_fault: Finding | None = None,
+    *,
+    may_be_down: bool = False,
+    is_passed_over: bool = False,
+) -> Iterator[Finding]:
+    """Without another cause the oldest work is the cause, since one idle worker holds it all up."""
+    plain_names = {work.job for work in late if not work.schedule}
+    is_lumped = len(plain_names) > (1 if place.unread else rules.max_job_names)
+    groups = grouped(late, lambda work: (None if is_lumped and not work.schedule else work.job, work.schedule))
+    cause = culprit or store_fault
+    for (job, schedule), work in groups.items():
+        since = work[0].since
+        count = sum(each.count for each in work) + (0 if schedule else place.unread)
+        missed = rules.missed_runs(rules.schedules.get(schedule), since)
+        subject: dict[str, Any] = about(place, work) | {"job": job, "count": count}
+        why = "Work that was due later has been started." if is_passed_over else "Nothing has started it."
+        finding = rules.finding(
+            "pending-too-long" if isinstance(place, Queue) else "overdue-task",
+            # Behind a live run that may just be slow, it is no worse than that run.
+            cause.severity if cause and not may_be_down else "critical",
+            **subject,
+            summary=f"{job or 'Work'} has been due for {rules.age(since)}"
+            + (f", {counted(missed, 'run')} missed" if missed else f", {counted(count, 'job')} waiting"),
+            details=(f"It waits behind {culprit.job or 'the runs that take every slot'}." if culprit else why,),
+            evidence={"due": since},
+            caused_by=cause.id if cause else None,
+            next_step="" if culprit else "Look at the process that should start it: it may be down or paused.",
+            lasting_fix=f"It runs again once {culprit.job or 'a run'} lets go of its slot." if culprit else "",
+        )
+        condition = Overdue(queue=place, work=work, culprit=culprit, is_passed_over=is_passed_over)
+        finding = advised(finding, rules.overdue(finding, condition))
+        cause = cause or (None if is_passed_over else finding)
+        yield finding

@@ -1,0 +1,137 @@
+"""One scan of a source: asks each scheduler that may be there, so that an error costs only its own part."""
+
+import logging
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from unjam.base.clock import utcnow
+from unjam.base.errors import ConnectionLost, NothingFound, UnjamError
+from unjam.base.text import excerpt
+from unjam.base.urls import without_hidden_options
+from unjam.health.judge import Reading
+from unjam.health.memory import Past
+from unjam.health.parts import WELL, Part, part_of
+from unjam.health.rules import Rules
+from unjam.model.memory import Memory
+from unjam.schedulers.interface import Declaration, ScanContext
+from unjam.schedulers.registry import kinds, plugins
+from unjam.service.containment import check_facts, check_part, contained, masked_facts, masked_findings
+from unjam.service.open_stores import OpenStores
+from unjam.service.recall import existing_journal, repaired_records, stored_memory, with_repairs
+from unjam.settings.source import Source
+from unjam.stores import StoreKind
+
+if TYPE_CHECKING:
+    from unjam.service.session import Session
+
+log = logging.getLogger("unjam")
+
+
+class Scan:
+    """Without a `memory`, it reads the one that a watcher has stored."""
+
+    def __init__(self, session: "Session", stores: OpenStores, memory: Memory | None, context: ScanContext) -> None:
+        self.session, self.source, self.stores, self.context = session, session.source, stores, context
+        self.rules: dict[str, Rules[Any]] = {}
+        self.parts: list[Part] = []
+        self.notes: list[str] = []
+        self.found: list[str] = []
+        self.understood: set[StoreKind] = set()
+        self.memory, self.journal = memory or Memory(), None
+        try:
+            if journal := session.journal or existing_journal():
+                self.memory = with_repairs(memory or stored_memory(self.source, journal), self.source, journal)
+                self.journal = journal
+        except UnjamError as error:
+            self.notes.append(f"What unjam has seen or repaired before is left out: {error}.")
+
+    def reading(self) -> Reading:
+        session, stores = self.session, self.stores
+        own = {kind: session.store(kind) for kind in session.own_kinds if stores.answers(kind)}
+        errors = {name: error for name, error in plugins().broken.items() if own}
+        lookalikes: list[str] = []
+        for declaration in session.candidates.values():
+            try:
+                if self._may_be_there(declaration):
+                    with contained(declaration.name):
+                        self._read(declaration)
+            except NothingFound as lookalike:
+                lookalikes.append(str(lookalike))
+            except Exception as error:
+                errors[declaration.name] = explained(error, self.source)
+                if isinstance(error, ConnectionLost):
+                    stores.errors[declaration.store] = error
+        silent = [kind for kind in session.own_kinds if kind in stores.errors]
+        failed = {*errors, *(n for n, each in session.candidates.items() if any(map(each.signs_in, silent)))}
+        problems = [*(explained(stores.errors[kind], self.source) for kind in silent), *errors.values()]
+        if not (self.parts or self.found):
+            absence = "" if problems else "; ".join(lookalikes or session.absences())
+            return Reading(now=utcnow(), errors=problems, failed=frozenset(failed), absence=absence)
+        unknown = [] if problems else [session.places[kind].shown_url for kind in own if kind not in self.understood]
+        built_in = [rules for name, rules in self.rules.items() if name not in plugins().usable]
+        clock = next(reversed([*self.rules.values(), *built_in]), None)
+        return Reading(
+            now=clock.now if clock else utcnow(),
+            clock_lead=clock.past.clock_lead if clock else timedelta(0),
+            parts=self.parts,
+            errors=[
+                *problems,
+                *(f"{url} holds nothing that unjam knows: correct it, or take it out" for url in unknown),
+            ],
+            failed=frozenset(failed),
+            notes=[*self.notes, *(n for store in own.values() for n in store.notes), *(f"{n}." for n in lookalikes)],
+            found=self.found,
+            generation="".join(store.generation for store in own.values()),
+        )
+
+    def _may_be_there(self, declaration: Declaration) -> bool:
+        if declaration.other_signs:
+            return any(self.stores.shows(declaration, kind) for kind in self.session.own_kinds)
+        is_configured = any(self.source.option(option) for option in declaration.options)
+        is_there = declaration.is_always_read or is_configured or self.stores.shows(declaration, declaration.store)
+        return is_there and self.stores.answers(declaration.store)
+
+    def _read(self, declaration: Declaration) -> None:
+        session, stores, name, used = self.session, self.stores, declaration.name, {declaration.store}
+        logs = {s.name: s.history for part in self.parts for s in part.facts.schedules if s.is_log}
+        context = replace(self.context, logs=logs)
+        if declaration.other_signs:
+            used = {kind for kind in session.places if stores.shows(declaration, kind)}
+            if (joined := self.source.joined) and declaration.store in used - set(session.own_kinds):
+                self.found.append(f"{declaration.title}, which is reported under {joined.name}")
+                self.understood |= used
+                return
+            context = replace(context, answering=frozenset(filter(stores.answers, session.places)))
+        is_plugin = name in plugins().usable
+        if is_plugin and (problem := kinds().problems.get(declaration.title)):
+            raise UnjamError(f"the plug-in {name} cannot be used: {excerpt(problem)}")
+        scheduler, began = session.scheduler(name), utcnow()
+        if (facts := scheduler.read(context)) is None:
+            return
+        if is_plugin:
+            check_facts(facts)
+            facts = masked_facts(facts)
+        lead = clock_lead(facts.now, began)
+        records = dict(repaired_records(facts, name, scheduler.source, self.journal, lead)) if self.journal else {}
+        rules = scheduler.rules(facts, self.source, replace(Past.of(self.memory, name, kinds(), lead), records=records))
+        redis: Any = session.store("redis") if "redis" in used else None
+        part = part_of(rules, kinds(), name, declaration.title, redis.server.health if redis else WELL)
+        if is_plugin:
+            check_part(part)
+            part = masked_findings(part)
+        self.rules[name] = rules
+        self.parts.append(part)
+        self.understood |= used
+
+
+def clock_lead(store_time: datetime, began: datetime) -> timedelta:
+    """A store's clock was read at some point since `began`, so only what lies outside that is a difference."""
+    return store_time - min(max(store_time, began), utcnow())
+
+
+def explained(error: Exception, source: Source) -> str:
+    log.debug("scanning %s", source.name, exc_info=error)
+    if isinstance(error, UnjamError):
+        return without_hidden_options(str(error), source.url)
+    return f"unjam failed on this store: {type(error).__name__}: {excerpt(str(error))} (--debug shows where)"

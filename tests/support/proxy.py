@@ -20,6 +20,7 @@ class Proxy:
     cut_after, silent_after: close a connection, or go silent, once it has carried that many bytes of replies.
     cut_on: close the connection as soon as a request with these bytes has reached the server, before its reply.
     max_cuts: cut only that many connections, so that a retry can succeed.
+    hold: a function that gets each piece of a request before the server does, and may take its time.
     It counts `connections`, `cuts`, `reply_bytes` and `round_trips`: the longest chain of requests on each connection
     of which each was sent after a reply, summed.
     """
@@ -27,7 +28,7 @@ class Proxy:
     def __init__(self, port, latency=0.0, silent=False, cut_after=None, silent_after=None, cut_on=None, max_cuts=None):
         self.latency, self.silent, self.silent_after = latency, silent, silent_after
         self.cut_after, self.cut_on, self.max_cuts = cut_after, cut_on, max_cuts
-        self.trickle = 0.0
+        self.trickle, self.hold = 0.0, None
         self.connections = self.cuts = self.reply_bytes = self.round_trips = 0
         self._target = ("127.0.0.1", port)
         self._links = []
@@ -88,6 +89,8 @@ class _Link:
                 if proxy.cut_on and proxy.cut_on in tail + data and proxy._takes_a_cut():
                     self.client.shutdown(socket.SHUT_WR)  # the rest of the request still gets through
                 tail = data[-len(proxy.cut_on) + 1 :] if proxy.cut_on else b""
+                if proxy.hold:
+                    proxy.hold(data)
                 self.server.sendall(data)
         finally:
             self.server.shutdown(socket.SHUT_WR)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from hashlib import md5
 from typing import Literal
 
 from unjam.base.clock import LATEST_MS
@@ -56,6 +57,22 @@ def series_of(job_id: str, prefix: str = TICK_PREFIX) -> str | None:
 def run_series_of(job_id: str) -> str | None:
     """For a tick or an extra run."""
     return series_of(job_id) or series_of(job_id, EXTRA_RUN_PREFIX)
+
+
+def possible_ticks(member: str, due: int | None) -> list[str]:
+    """The ids that a schedule's tick for that time may have.
+
+    A member of BullMQ 4's form, `name:jobId:endDate:tz:cadence`, is hashed with its name and its job id. Both may hold
+    colons, so there is an id for each colon at which the name may end.
+    """
+    head = member.rsplit(":", 3)[0] if member.count(":") > 3 else ""
+    ends = [colon.start() for colon in re.finditer(":", head)]
+    hashed = [digest(head[:end] + head[end + 1 :] + digest(member)) for end in ends]
+    return [f"{TICK_PREFIX}{series}:{due}" for series in (member, *hashed)]
+
+
+def digest(words: str) -> str:
+    return md5(words.encode(errors="surrogateescape"), usedforsecurity=False).hexdigest()
 
 
 def is_bulls_interval(member: str) -> bool:

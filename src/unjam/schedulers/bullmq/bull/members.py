@@ -1,9 +1,8 @@
 """Bull's members of `repeat`: `name:jobId:endDate:tz:cron`, or `name:jobId:endDate:every`."""
 
 import re
-from hashlib import md5
 
-from unjam.schedulers.bullmq.keys import TICK_PREFIX
+from unjam.schedulers.bullmq.keys import TICK_PREFIX, digest
 from unjam.schedulers.bullmq.record import repeat_from
 from unjam.schedulers.bullmq.snapshot import Schedule
 
@@ -27,10 +26,6 @@ def possible_series(member: str) -> list[str]:
 
 def possible_ticks(member: str, due: int | None) -> list[str]:
     return [f"{TICK_PREFIX}{series}:{due}" for series in possible_series(member)]
-
-
-def digest(words: str) -> str:
-    return md5(words.encode(errors="surrogateescape"), usedforsecurity=False).hexdigest()
 
 
 def schedule_from(member: str, score: int | None) -> Schedule | None:

@@ -34,6 +34,9 @@ class BullQueueReader(QueueReader):
     def job_name(self, stored: str) -> str:
         return self.name.name if stored == UNNAMED else stored
 
+    def possible_ticks(self, member: str, due: int | None) -> list[str]:
+        return possible_ticks(member, due)
+
     def pause_check(self) -> Command:
         return "EXISTS", self.key("meta-paused")
 
@@ -78,7 +81,6 @@ class BullReader(Reader):
             assert self.survey
             reading.queue.events = Events()  # A dashboard may have begun a log, in which Bull's runs are missing.
             reading.queue.workers = workers_of(reading, server, can_see=self.survey.libraries.subscribed is not None)
-            await read_ticks_that_moved(reader, reading.queue)
             await read_limited(reader, reading.queue, self.grace)
             await read_failure_streak(reader, reading.queue)
         return reading
@@ -104,17 +106,6 @@ def workers_of(reading: Reading, server: Server, *, can_see: bool) -> list[Worke
     if not can_see:
         reading.reader.note("Workers of {}: Bull's show by their subscription (grant +pubsub|channels, on a master).")
     return [] if can_see else None
-
-
-async def read_ticks_that_moved(reader: QueueReader, queue: QueueSnapshot) -> None:
-    """A tick that ran while its queue was read leaves no event, so the one that it armed is looked up by its score."""
-    known = {job.record.id for job in queue.queued}
-    members = list(queue.schedules.keys() - {job.record.member for job in queue.queued if not job.record.started})
-    scores = await reader.read([("ZSCORE", reader.key("repeat"), raw(member)) for member in members])
-    ticks = [tick for pair in zip(members, map(parse_int, scores), strict=True) for tick in possible_ticks(*pair)]
-    dues = await reader.read([("ZSCORE", reader.key("delayed"), raw(tick)) for tick in ticks])
-    delayed = {tick: due_time_of(due) for tick, due in zip(ticks, dues, strict=True) if due and tick not in known}
-    queue.queued += [Queued(tick, "delayed", delayed[tick.id]) async for tick in reader.each_record(delayed)]
 
 
 async def read_limited(reader: QueueReader, queue: QueueSnapshot, grace: int) -> None:

@@ -1,6 +1,7 @@
 """A queue's settings and its unfinished jobs."""
 
 from collections import deque
+from collections.abc import Iterable
 
 from unjam.schedulers.bullmq.classifier import number
 from unjam.schedulers.bullmq.keys import (
@@ -26,6 +27,7 @@ LINES: tuple[State, ...] = ("wait", "prioritized")
 PRIORITY_SCALE = 2**32
 MAX_RUNNING = 10_000
 MAX_TICKS = 150_000
+TRIES_FOR_A_TICK = 3
 
 
 async def read_header(reader: QueueReader, queue: QueueSnapshot) -> dict[str, State]:
@@ -104,9 +106,11 @@ async def ticks_and_active(reader: QueueReader, queue: QueueSnapshot, *, first_l
     """Goes through every unfinished state, even one that was empty a moment ago."""
     found: dict[str, State] = {}
     plain_active: deque[bytes] = deque(maxlen=MAX_RUNNING)  # The oldest come last, and they are the ones that hang.
+    # The first pages go out together: between round trips, a job that is tried again can dodge every listing.
+    replayed = reader.replay.kept if first_look else {}
+    first = {state: reader.ask_for_page(state) for state in LIVE_STATES if state not in replayed}
     for state in LIVE_STATES:
-        is_worth_asking = queue.counts[state] or state == "active" or not first_look
-        pages = reader.pages(state, max(queue.counts[state], 1) if is_worth_asking else 0)
+        pages = reader.pages(state, queue.counts[state], first=first.get(state))
         if first_look and state != "active":
             pages = reader.replay.pages(state, pages, runs_among)
         async for page in pages:
@@ -132,21 +136,55 @@ async def ticks_and_active(reader: QueueReader, queue: QueueSnapshot, *, first_l
 
 async def read_live(reader: QueueReader, queue: QueueSnapshot, in_line: dict[str, State]) -> None:
     found = await ticks_and_active(reader, queue, first_look=True)
-    states = in_line | found
+    # A run that is no longer listed has finished, or gone back to a state that had been read already.
+    states = {job_id: "delayed" if state == "active" else state for job_id, state in in_line.items()}
+    await read_jobs(reader, queue, states | found)
+    await read_new_ticks(reader, queue)
+
+
+async def read_new_ticks(reader: QueueReader, queue: QueueSnapshot) -> None:
+    """Follows each schedule whose tick ran while its queue was read to the tick that it armed."""
+    moved = await moved_schedules(reader, queue, queue.schedules)
+    for _ in range(TRIES_FOR_A_TICK):
+        known = {record.id for record in queue.live_records}
+        ticks = [tick for member, due in moved.items() for tick in reader.possible_ticks(member, due)]
+        await read_jobs(reader, queue, {tick: "delayed" for tick in ticks if tick not in known})
+        if not (moved := await moved_schedules(reader, queue, moved)):
+            return
+    reader.note("Schedules in {} that run faster than their next run can be read.", hides=("missed-run",))
+
+
+async def moved_schedules(reader: QueueReader, queue: QueueSnapshot, members: Iterable[str]) -> dict[str, int]:
+    """The new scores of those that have armed a tick since they were read, and have none among the queued jobs."""
+    armed = {job.record.member for job in queue.queued if not job.record.started}
+    unseen = [member for member in members if member not in armed]
+    scores = await reader.read([("ZSCORE", reader.key("repeat"), raw(member)) for member in unseen])
+    dues = zip(unseen, map(parse_int, scores), strict=True)
+    return {member: due for member, due in dues if due and due != queue.schedules[member].score}
+
+
+async def read_jobs(reader: QueueReader, queue: QueueSnapshot, states: dict[str, State]) -> None:
+    """Adds jobs to the snapshot, each in the state in which it was listed."""
     records = await reader.records(states)
-    # These have finished, or gone back to a state that had been read already.
-    states |= {job_id: "delayed" for job_id in records if states[job_id] == "active" and job_id not in found}
     delayed = [job_id for job_id in records if states[job_id] == "delayed"]
-    active = [record for record in records.values() if states[record.id] == "active"]
     scores = await reader.read([("ZSCORE", reader.key("delayed"), raw(job_id)) for job_id in delayed])
     due = {job_id: due_time_of(score) for job_id, score in zip(delayed, scores, strict=True) if score}
-    due |= {job_id: queue.now for job_id in delayed if job_id not in due and records[job_id].goes_round}
 
+    active = []
     for record in records.values():
-        state = states[record.id]
         take_note_of(record, queue)
-        if state != "active" and (state != "delayed" or record.id in due):
+        state = states[record.id]
+        # A replayed listing may name a tick that was taken out by hand long ago.
+        is_live_tick = record.member and not record.finished and not reader.replay.was_replayed
+        if state == "active":
+            active.append(record)
+        elif state != "delayed" or record.id in due:
             queue.queued.append(Queued(record, state, due.get(record.id)))
+        # The rest have left `delayed` since they were listed. A tick still shows how its schedule fares.
+        elif record.goes_round or (is_live_tick and not record.started):
+            queue.queued.append(Queued(record, state, queue.now))
+        elif is_live_tick:
+            active.append(record)
     signs = await reader.read([command for record in active for command in signs_of_life(reader, record.id)])
     for record, ttl, progress in zip(active, signs[::2], signs[1::2], strict=True):
         queue.running.append(Running(record, ttl != -2, bool(progress), ttl if ttl > 0 else None))

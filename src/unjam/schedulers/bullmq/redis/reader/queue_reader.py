@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any
 
 from unjam.schedulers.bullmq.gaps import Gaps
-from unjam.schedulers.bullmq.keys import LISTS, V4_MARKER, QueueName, State
+from unjam.schedulers.bullmq.keys import LISTS, V4_MARKER, QueueName, State, possible_ticks
 from unjam.schedulers.bullmq.record import FIELDS, Record, record_from
 from unjam.schedulers.bullmq.redis.reader.replay import Replay
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot
@@ -14,6 +14,8 @@ from unjam.stores.redis.pipeline import LARGEST_PAGE, Command, ErrorReply, Reque
 
 PAGE_BYTES = 1024 * 1024
 IDS_PER_ITEM = 4  # A bare id costs far less than a hash or an event.
+
+AskedPage = tuple[Request, int]  # With the number of ids that were asked for.
 
 
 class PageSizer:
@@ -44,6 +46,9 @@ class QueueReader:
 
     def job_name(self, stored: str) -> str:
         return stored
+
+    def possible_ticks(self, member: str, due: int | None) -> list[str]:
+        return possible_ticks(member, due)
 
     def pause_check(self) -> Command:
         return "HEXISTS", self.key("meta"), "paused"
@@ -83,25 +88,28 @@ class QueueReader:
             self.listed.add(keys)
         return keys
 
-    async def pages(self, state: State, size: int, sizer: PageSizer | None = None) -> AsyncIterator[list[bytes]]:
+    def ask_for_page(self, state: State, start: int = 0, sizer: PageSizer | None = None) -> AskedPage:
+        wanted = sizer.size if sizer else self.connection.pipeline.page * IDS_PER_ITEM
+        verb = "LRANGE" if state in LISTS else "ZREVRANGE"
+        return self.ask([(verb, self.key(state), start, start + wanted - 1)]), wanted
+
+    async def pages(
+        self, state: State, size: int, sizer: PageSizer | None = None, first: AskedPage | None = None
+    ) -> AsyncIterator[list[bytes]]:
         """A state's ids, newest first, with the next page on its way.
 
         Jobs arrive at this end and leave at the other, so movement repeats ids, which are dropped, and skips none.
         """
-        verb, start, last = "LRANGE" if state in LISTS else "ZREVRANGE", 0, None
-
-        def ask() -> tuple[Request, int]:
-            wanted = sizer.size if sizer else self.connection.pipeline.page * IDS_PER_ITEM
-            return self.ask([(verb, self.key(state), start, start + wanted - 1)]), wanted
-
-        upcoming = ask() if size else None
+        start, last = 0, None
+        upcoming = first or (self.ask_for_page(state, start, sizer) if size else None)
         while upcoming:
             (page,) = await upcoming[0]
             if isinstance(page, ErrorReply):
                 return
             start += len(page)
             # The bound ends the chase of a state that fills faster than it can be read.
-            upcoming = ask() if len(page) == upcoming[1] and start < 2 * size + 10_000 else None
+            has_more = len(page) == upcoming[1] and start < 2 * size + 10_000
+            upcoming = self.ask_for_page(state, start, sizer) if has_more else None
             fresh = page[page.index(last) + 1 :] if last in page else page
             if page:
                 last = page[-1]

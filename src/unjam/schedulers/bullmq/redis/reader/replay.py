@@ -17,10 +17,12 @@ class Replay:
 
     fingerprint: object = None  # None where nothing is to be kept.
     kept: dict[str, list[bytes]] = field(default_factory=dict)
+    was_replayed: bool = False
 
     async def pages(self, name: str, read: AsyncIterator[Any], needed: Callable[[Any], Any]) -> AsyncIterator[Any]:
         """The pages of `read` or, the next time, what is `needed` of each."""
         if name in self.kept:
+            self.was_replayed = True
             for packed in self.kept[name]:
                 yield msgpack.decode(zlib.decompress(packed))
             return

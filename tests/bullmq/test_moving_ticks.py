@@ -1,0 +1,136 @@
+"""A stopped schedule is reported however its ticks move between the reads of a scan, on BullMQ and on Bull."""
+
+import time
+
+import pytest
+
+from tests.support.proxy import Proxy
+from tests.support.scenes import BULL_RELEASES, RELEASES, Script
+from unjam import scan
+
+USUAL = ("bullmq5", "bull4")
+pytestmark = pytest.mark.parametrize(
+    "release", [pytest.param(r, marks=() if r in USUAL else pytest.mark.soak) for r in (*RELEASES, *BULL_RELEASES)]
+)
+
+# The application's clock starts two hours behind, so that what it does first is old by the time of the scan.
+PRELUDE = """
+const isBull = !process.env.BULL.startsWith('bullmq');
+const { queue, worker, schedule, until } = await import(isBull ? '../bull/lib.mjs' : './lib.mjs');
+const say = value => console.log(JSON.stringify(value));
+const orders = (await import('node:readline')).createInterface({ input: process.stdin });
+const q = queue('cron', { streams: { events: { maxLen: 1 } } }), realNow = Date.now;
+Date.now = () => realNow() - 2 * 3600_000;
+const register = (repeat, opts) => isBull
+  ? q.add('export', {}, { ...opts, repeat: repeat.pattern ? { cron: repeat.pattern, tz: 'UTC' } : repeat })
+  : schedule(q, 'export', repeat, { opts });
+const work = handler => worker(q, isBull ? { '*': handler } : handler);
+"""
+
+# It succeeds once. With $FAILS every later run fails, and leaves no record. An order waits for two more runs.
+FREQUENT = """
+let runs = 0;
+await register({ every: Number(process.env.EVERY) }, { removeOnFail: true });
+const first = work(async () => {});
+await until(async () => await q.getCompletedCount() > 0);
+await first.close();
+Date.now = realNow;
+work(async job => {
+  if (job.name === 'mail') return runs++;
+  await q.add('mail', {}, { removeOnComplete: true }); // Its events push the tick's out of the log.
+  if (process.env.FAILS) throw new Error('upstream is down');
+});
+const moreRuns = async count => { const before = runs; await until(() => runs >= before + count); };
+await moreRuns(3);
+say('ready');
+for await (const _ of orders) say(await moreRuns(2) ?? 'ran');
+"""
+
+# A daily tick that was due two hours ago backs off for an hour. Orders start its next attempt, and make that fail.
+RETRIED = """
+const due = new Date(Date.now() + 60_000);
+const pattern = `${due.getUTCMinutes()} ${due.getUTCHours()} * * *`;
+const { id } = await register({ pattern, tz: 'UTC' }, { attempts: 9, backoff: { type: 'fixed', delay: 3600_000 } });
+Date.now = realNow;
+let fail;
+work(() => new Promise((_, reject) => (fail = reject)));
+const actions = {
+  start: async () => { await (await q.getJob(id)).promote(); await until(() => fail); },
+  async fail() {
+    fail = void fail(new Error('upstream is down'));
+    await until(async () => (await q.getJob(id)).isDelayed());
+  },
+};
+await until(() => fail);
+await actions.fail();
+say('ready');
+for await (const order of orders) say(await actions[order]() ?? 'done');
+"""
+
+LIST_DELAYED = b"ZREVRANGE\r\n$17\r\nbull:cron:delayed"
+LIST_ACTIVE = b"LRANGE\r\n$16\r\nbull:cron:active"
+READ_COUNTS = b"bull:cron:stalled-check"
+READ_TICK = b"parentKey"
+READ_DUE_TIME = b"ZSCORE\r\n$17\r\nbull:cron:delayed"
+
+
+def application(source, server, release, **env):
+    server.client.config_set("stream-node-max-entries", 1)  # The event log is trimmed by whole nodes.
+    script = Script(PRELUDE + source, server.url, release, env)
+    assert script.read() == "ready"
+    return script
+
+
+def scan_holding(server, *holds, **thresholds):
+    """Each hold is some bytes and an action. In turn, the next request with those bytes waits for the action."""
+    left = list(holds)
+
+    def hold(request):
+        if left and left[0][0] in request:
+            left.pop(0)[1]()
+
+    with Proxy(server.port) as proxy:
+        proxy.hold = hold
+        report = scan(proxy.url, **thresholds).to_json()
+    assert not report["sources"][0]["error"]
+    return report, len(holds) - len(left)
+
+
+def critical_jobs(report):
+    critical = [finding for finding in report["findings"] if finding["severity"] == "critical"]
+    return {name for finding in critical for name in finding["schedules"]}
+
+
+def test_failing_schedule_is_reported_when_its_tick_runs_between_two_reads(redis_server, release):
+    cases = [READ_TICK], [READ_DUE_TIME], [READ_TICK, READ_DUE_TIME]
+    with application(FREQUENT, redis_server, release, EVERY="300", FAILS="yes") as app:
+        scans = [scan_holding(redis_server, *((each, lambda: app.send("wait")) for each in case)) for case in cases]
+    assert [(critical_jobs(report), held) for report, held in scans] == [({"export"}, len(case)) for case in cases]
+
+
+def test_healthy_schedule_raises_no_alarm_when_its_tick_runs_between_two_reads(redis_server, release):
+    with application(FREQUENT, redis_server, release, EVERY="200") as app:
+        for request in (READ_TICK, READ_DUE_TIME):
+            report, held = scan_holding(redis_server, (request, lambda: app.send("wait")))
+            assert (report["findings"], held, report["jobs"][0]["proof"]) == ([], 1, "success")
+
+
+def test_schedule_that_outruns_every_read_is_said_to_be_unchecked(redis_server, release):
+    with application(FREQUENT, redis_server, release, EVERY="100", FAILS="yes") as app:
+        report, _ = scan_holding(redis_server, *[(READ_TICK, lambda: app.send("wait"))] * 20)
+    assert "Schedules in cron that run faster than their next run can be read." in str(report["sources"])
+
+
+def test_retried_tick_is_seen_though_it_leaves_each_state_before_that_is_listed(redis_server, release):
+    with application(RETRIED, redis_server, release) as app:
+        moves = (LIST_DELAYED, lambda: app.send("start")), (LIST_ACTIVE, lambda: app.send("fail"))
+        report, held = scan_holding(redis_server, *moves)
+    assert held
+    assert critical_jobs(report) == {"export"}
+
+
+def test_late_retry_does_not_become_a_long_run_because_the_scan_is_slow(redis_server, release):
+    with application(RETRIED, redis_server, release) as app:
+        moves = (READ_COUNTS, lambda: app.send("start")), (READ_TICK, lambda: time.sleep(1.2))
+        report, held = scan_holding(redis_server, *moves, grace="1s", deadline="5m")
+    assert (critical_jobs(report), held) == ({"export"}, 2)

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 
+from unjam.base.error_codes import code_spans
 from unjam.base.masking import without_secrets
 
 Progress = Callable[[str], None]  # Is told what a long operation is doing.
@@ -36,8 +37,13 @@ def beginning(error: str) -> str:
 
 
 def without_identifiers(reason: str) -> str:
-    """What failures with one cause have in common: `Order 48151 was not found` is `Order # was not found`."""
-    return IDENTIFIER.sub("#", reason[:LONGEST_EXCERPT])
+    """What failures with one cause have in common: `Order 48151 was not found` is `Order # was not found`.
+
+    Status and error codes stay, since they tell causes apart.
+    """
+    reason = reason[:LONGEST_EXCERPT]
+    codes = set(code_spans(reason))
+    return IDENTIFIER.sub(lambda found: found[0] if found.span() in codes else "#", reason)
 
 
 def non_empty(*phrases: str | None) -> tuple[str, ...]:

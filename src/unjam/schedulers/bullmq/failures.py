@@ -3,22 +3,23 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+from unjam.base.error_codes import code_spans
 from unjam.base.masking import without_secrets
-from unjam.base.text import beginning, without_identifiers
+from unjam.base.text import LONGEST_EXCERPT, beginning, without_identifiers
 from unjam.schedulers.bullmq.classifier import classify_job
 from unjam.schedulers.bullmq.keys import run_series_of
 
 STALLED = "job stalled more than allowable limit"
 NO_HANDLER = "Missing process handler for job type"  # Bull's.
 WAITS_FOR_CHILDREN = "its children have not all succeeded; retry them first"
-ALIKE_DIGITS = bytes.maketrans(b"023456789", b"1" * 9)  # Spares masking each of a million numbered errors.
+ALIKE_DIGITS = bytes.maketrans(b"0123456789", b"4" * 10)
 
 
 class Group(NamedTuple):
     kind: str
     name: str
     series: str | None  # For the runs of a schedule.
-    reason: str  # Without secrets, ids and numbers.
+    reason: str  # Without secrets, ids and numbers, other than codes.
 
 
 def kind_of_failure(reason: str) -> str:
@@ -34,7 +35,20 @@ def group_of(job_id: str, name: bytes | None, reason: bytes | None) -> Group:
     series, said = run_series_of(job_id), (reason or b"")[:4000].decode(errors="replace")
     # A tick whose hash was lost has no name, and still belongs to its schedule.
     job = "" if series else (name or b"")[:400].decode(errors="replace")
-    return Group(kind_of_failure(said), job, series, general_form((reason or b"")[:4000].translate(ALIKE_DIGITS)))
+    return Group(kind_of_failure(said), job, series, general_form(with_alike_digits((reason or b"")[:4000])))
+
+
+def with_alike_digits(reason: bytes) -> bytes:
+    """Makes all digits the same but those of codes, which spares masking each of a million numbered errors."""
+    alike = reason.translate(ALIKE_DIGITS)
+    for start, end in possible_codes(alike[: 2 * LONGEST_EXCERPT]):
+        alike = alike[:start] + reason[start:end] + alike[end:]
+    return alike
+
+
+@lru_cache(maxsize=1024)
+def possible_codes(alike: bytes) -> tuple[tuple[int, int], ...]:
+    return tuple(code_spans(alike.decode("latin-1")))  # A character for each byte, so that the places agree.
 
 
 @lru_cache(maxsize=1024)

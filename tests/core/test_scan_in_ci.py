@@ -64,10 +64,15 @@ def test_init_writes_nothing_when_a_source_cannot_be_read(unjam):
     assert not (unjam.folder / "unjam.toml").exists()
 
 
-def test_a_config_without_sources_says_where_it_looks_instead(redis_server, unjam):
+def test_a_config_without_sources_is_an_error_unless_a_url_is_given(redis_server, unjam):
     (unjam.folder / "other.toml").write_text('grace = "2m"')
+
     result = unjam("scan", "--config", "other.toml", env={"REDIS_URL": redis_server.url})
-    assert "other.toml has no [sources.NAME], so unjam looks at REDIS_URL" in result.stderr
+
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "other.toml has no source: give a URL, or add [sources.NAME]" in result.stderr
+    [source] = unjam.in_process("scan", redis_server.url, "--config", "other.toml", "--json").json()["sources"]
+    assert source["url"] == redis_server.url
 
 
 @pytest.mark.parametrize("command", [[], *([name.replace("_", "-")] for name in COMMANDS)], ids="".join)

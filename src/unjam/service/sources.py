@@ -1,6 +1,5 @@
 """Decides which sources a command looks at: URLs given, else `unjam.toml`, else the environment."""
 
-import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -42,13 +41,12 @@ def load_settings(
     tables = [table_for(store_url(word), file, overrides.get("schema")) for word in wanted]
     if service_key:
         tables.append((None, SourceTable(service_key=service_key)))
+    if config and not tables and not file.sources:
+        raise UnjamError(f'{config} has no source: give a URL, or add [sources.NAME] with url_env = "REDIS_URL"')
     is_from_file = not tables and bool(file.sources)
     tables = tables or list(file.sources.items()) or list(tables_in_environment())
     if not tables:
         raise UnjamError("no store to look at: give a URL such as redis://localhost, or set REDIS_URL or DATABASE_URL")
-    if config and not (wanted or service_key or file.sources):
-        variables = " and ".join(table.url_env or "VCAP_SERVICES" for _, table in tables)
-        logging.getLogger("unjam").warning("%s has no [sources.NAME], so unjam looks at %s", config, variables)
     sources = distinct([resolved(name, table, file, overrides) for name, table in tables])
     return Settings(sources if is_from_file else joined(sources), file.serve)
 

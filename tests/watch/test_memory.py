@@ -14,7 +14,7 @@ from unjam.base.handles import handle_of
 from unjam.cron import Cadence
 from unjam.model.report import Tally
 from unjam.settings.ignore import Ignore
-from unjam.watch.watcher import store_handles
+from unjam.state.stores import source_handles
 
 WEEK = timedelta(days=7)
 A, B, C = (job(name, permanent=False) for name in "abc")
@@ -142,7 +142,7 @@ def test_last_success_and_error_outlive_the_stores_records(rounds):
 
 def test_narrowed_source_has_a_memory_of_its_own_and_a_renamed_one_does_not():
     changes = ({}, {"name": "renamed"}, {"queues": ("mail",)}, {"prefixes": ("other",)})
-    whole, renamed, *narrowed = (store_handles([msgspec.structs.replace(SHOP, **change)])[0] for change in changes)
+    whole, renamed, *narrowed = (source_handles([msgspec.structs.replace(SHOP, **change)])[0] for change in changes)
     assert whole == renamed
     assert len({whole, *narrowed}) == 3
 

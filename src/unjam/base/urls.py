@@ -1,12 +1,10 @@
 """Store URLs as they may be shown: only the parts known to be harmless, and none of one that does not parse."""
 
 import re
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 MASK = "***"
-DEFAULT_PORTS = {"redis": 6379, "rediss": 6379, "valkey": 6379, "valkeys": 6379, "postgres": 5432, "postgresql": 5432}
 HOST = r"(?:[\w.%~-]*|\[[\da-fA-F:.%]+\w*\])(?::\d{0,5})?"
 REDIS_PLACE = re.compile(rf"{HOST}(?:/\d*/?)?")
 SENTINEL_PLACE = re.compile(rf"{HOST}(?:, ?{HOST})*(?:/[\w.%-]*(?:/\d*/?)?)?")
@@ -112,25 +110,6 @@ def location(url: str) -> str:
     """The URL without scheme, credentials or options: `cache:6379/2`."""
     parts = parts_of(url)
     return parts.place.rstrip("/") if parts else ""
-
-
-def address(url: str) -> str:
-    """Where a store is, the same however its URL is spelled and whoever logs in."""
-    scheme, where = scheme_of(url), location(url)
-    if scheme == "sqlite":
-        return str(Path(where[1:]).expanduser().resolve())
-    host, _, database = where.partition("/")
-    host = re.sub(r"^localhost(?=:|$)", "127.0.0.1", host.lower())
-    if host and scheme in DEFAULT_PORTS and not re.search(r":\d+$", host):
-        host += f":{DEFAULT_PORTS[scheme]}"
-    options = parts.options if (parts := parts_of(url)) else []
-    selectors = sorted(option for option in options if re.match(r"(?:db|host|port|dbname|currentSchema)=", option))
-    return "/".join(part for part in (host, database, *selectors) if part not in ("", "0", "db=0"))
-
-
-def schema_in(url: str) -> str | None:
-    """The SQL schema that a URL names in Prisma's way."""
-    return next((unquote(name) for name in reversed(re.findall(r"[?&]schema=([^&]+)", url))), None)
 
 
 def unquoted(value: str) -> str:

@@ -4,6 +4,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Column, Connection, DateTime, Index, MetaData, Table, Text, Unicode
 
+from unjam.guard.short_patterns import complete_short_patterns, short_patterns
 from unjam.stores.sql import tables
 from unjam.stores.sql.database import Database
 from unjam.stores.sql.migrations import Migrations
@@ -67,8 +68,10 @@ def prepared(database: Database) -> tuple[tables.Table, tables.Table]:
     if database.backend.exists(database.url):
         with database.reading() as connection:
             catalog = tables.Catalog(connection, database.schema)
-            if MIGRATIONS.version(connection, catalog) == len(MIGRATIONS.steps):
+            is_latest = MIGRATIONS.version(connection, catalog) == len(MIGRATIONS.steps)
+            if is_latest and not short_patterns(connection, catalog.required(JOBS)):
                 return catalog.required(JOBS), catalog.required(RUNS)
     with database.writing() as connection:
         catalog = MIGRATIONS.run(connection, database.schema)
+        complete_short_patterns(connection, catalog.required(JOBS))
         return catalog.required(JOBS), catalog.required(RUNS)

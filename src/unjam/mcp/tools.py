@@ -102,8 +102,10 @@ class Tools:
     def log(self, source: SourceName = None, job: JobName = None, offset: Offset = 0) -> Answer[Page[answers.Entry]]:
         """Lists the journal, newest first: every repair that was made, skipped or refused, and by whom."""
         wanted = {"address": self._addresses(source)} | ({"job": (job,)} if job else {})
-        state = existing_state()
-        entries = Journal(state).latest(offset + MAX_ITEMS + 1, before=None, **wanted)[offset:] if state else []
+        entries = []
+        if existing_state():
+            with writable_journal() as journal:  # That gives the entries of an older state today's addresses.
+                entries = journal.latest(offset + MAX_ITEMS + 1, before=None, **wanted)[offset:]
         return answer(Page[answers.Entry], page(answers.Entry, (entry.to_json() for entry in entries), offset))
 
     def repair(

@@ -19,7 +19,7 @@ from unjam.service.recovery import settle_sessions
 from unjam.service.repairing import Repairer
 from unjam.service.session import Session, scan_sessions
 from unjam.settings.source import Source
-from unjam.state.database import open_state
+from unjam.state.database import existing_state, open_state
 from unjam.state.entry import Entry
 from unjam.state.journal import Journal
 
@@ -78,6 +78,8 @@ def fix(
         sessions = {source.name: stack.enter_context(Session(source)) for source in sources}
         settled = []
         with suppress(UnjamError):  # A journal that cannot be used stops the first repair, and not a scan.
+            if apply and existing_state():
+                open_state().dispose()  # Migrates it, so that the scan finds the earlier repairs at today's address.
             settled = settle_sessions(list(sessions.values()))
         before = after = scan_sessions(list(sessions.values()), progress)
         planned, entries = plan(before, also, only, jobs), {}

@@ -5,8 +5,8 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
+from unjam.base.address import address_of
 from unjam.base.clock import is_later, utcnow
-from unjam.base.urls import address
 from unjam.model.facts import Facts
 from unjam.model.memory import KEEP, Memory, PastRepair
 from unjam.settings.source import Source
@@ -31,10 +31,12 @@ def existing_journal() -> "Journal | None":
 
 def stored_memory(source: Source, journal: "Journal") -> Memory:
     """What a watcher of this source has left, unless that was too long ago to say anything of today."""
-    from unjam.state.history import History, handles_of
+    from unjam.state.history import History
+    from unjam.state.stores import watched_handle
 
-    memories = (History(journal.engine, handle).memory() for handle in handles_of(source))
-    return next((memory for memory in memories if is_later(memory.at, utcnow() - KEEP)), Memory())
+    handle = watched_handle(journal.engine, source)
+    memory = History(journal.engine, handle).memory() if handle else Memory()
+    return memory if is_later(memory.at, utcnow() - KEEP) else Memory()
 
 
 def with_repairs(memory: Memory, source: Source, journal: "Journal") -> Memory:
@@ -59,7 +61,8 @@ def repaired_records(
         return
     ids, jobs, times = map(set, zip(*open_records, strict=True))
     for entry in reversed(journal.since(min(times) - lead, system=system)):
-        if entry.kind and address(entry.url) == address(source.url) and (entry.job in jobs or ids & set(entry.ids)):
+        is_related = entry.kind and (entry.job in jobs or ids & set(entry.ids))
+        if is_related and address_of(entry.url).without_schema == address_of(source.url).without_schema:
             for batch in journal.batches_of(entry.id, pending=False):
                 if batch.change.archive.get("schema") == facts.schema:
                     yield from ((id, entry.at + lead) for id in batch.in_force if id in ids)

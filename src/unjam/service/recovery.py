@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from unjam.base import urls
+from unjam.base.address import address_of
 from unjam.base.errors import UnjamError
 from unjam.base.text import Progress, no_progress
 from unjam.service.repairing import Repairer
@@ -43,15 +44,15 @@ def known_sources(entry: Entry, config: Path | None) -> Iterator[Source]:
 
 
 def with_schema_of(entry: Entry, source: Source) -> Source:
-    schema = entry.address.removeprefix(urls.address(entry.url) + "/")
-    is_named = source.schema or urls.schema_in(source.url)
+    schema = entry.address.removeprefix(f"{address_of(entry.url).without_schema}/")
+    is_named = address_of(source.url, source.schema).schema
     return source if is_named or schema == entry.address else replace(source, schema=schema)
 
 
 def unsettled_entries() -> list[Entry]:
-    """Creates no state."""
+    """Creates no state, and migrates it only if there are any: their addresses must be today's."""
     engine = existing_state()
-    return Journal(engine).unsettled() if engine else []
+    return Journal(open_state()).unsettled() if engine and Journal(engine).unsettled() else []
 
 
 def settle_sessions(sessions: Sequence[Session]) -> list[Entry]:

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from unjam.base import urls
+from unjam.base.address import address_of
 from unjam.base.errors import UnjamError
 from unjam.base.urls import store_url
 from unjam.schedulers.registry import is_unusable_option, kinds, options
@@ -55,17 +56,22 @@ def table_for(word: str, file: ConfigFile, schema: str | None) -> tuple[str | No
     """The source that a name or a URL stands for. The URL of a configured one brings that one's settings."""
     if word in file.sources:
         return word, file.sources[word]
+    given = address_of(word)
+
+    def is_same_database(url: str) -> bool:
+        return address_of(url).without_schema == given.without_schema
+
     for name, table in file.sources.items():
-        if urls.address(word) in map(urls.address, urls_in(table)):
-            both = [word if urls.address(url) == urls.address(word) else url for url in urls_in(table)]
+        if any(map(is_same_database, urls_in(table))):
+            both = [word if is_same_database(url) else url for url in urls_in(table)]
             return name, replace(table, urls=tuple(filter(None, both)), url_envs=())
     same_store = {
-        name: (table, table.schema or urls.schema_in(url))
+        name: (table, address_of(url, table.schema).schema)
         for name, table in file.sources.items()
         if (url := store_url(os.environ.get(table.url_env, "") if table.url_env else table.url))
-        and urls.address(url) == urls.address(word)
+        and is_same_database(url)
     }
-    named = urls.schema_in(word)
+    named = given.schema
     for name, (table, own) in sorted(same_store.items(), key=lambda entry: entry[1][1] != (schema or named)):
         if named in (None, own) or own is None:
             return name, replace(table, url=word, url_env=None, schema=None if named else own)
@@ -135,14 +141,15 @@ def default_name(url: str) -> str:
 
 
 def distinct(sources: Sequence[Source]) -> tuple[Source, ...]:
-    """Drops a source that is given twice, and numbers different ones that share a name."""
+    """Drops a source that is given twice, in whatever spelling, and numbers different ones that share a name."""
     by_name: dict[str, Source] = {}
     seen: set[tuple[object, ...]] = set()
     for source in sources:
         # On SQL the user and the search path can each imply another schema.
         is_sql = urls.scheme_of(source.url) in SCHEMES["sql"]
         implied = re.findall(r"(?<=://)[^:@/]*(?=[^/]*@)|[?&](?:options|user)=[^&]*", source.url) if is_sql else ()
-        if (identity := (source.name, source.address, *implied)) not in seen:
+        own_name = None if source.name == default_name(source.url) else source.name
+        if (identity := (own_name, source.address, *implied)) not in seen:
             seen.add(identity)
             name = f"{source.name} ({len(by_name) + 1})" if source.name in by_name else source.name
             by_name[name] = replace(source, name=name)

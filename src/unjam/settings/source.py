@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from msgspec.structs import replace
 
 from unjam.base import urls
+from unjam.base.address import address_of
 from unjam.base.errors import UnjamError
 from unjam.cron import CRONTAB, Cadence
 from unjam.model.report import Finding
@@ -117,8 +118,7 @@ class Source(SourceTable, frozen=True, kw_only=True):
     @property
     def address(self) -> str:
         """Tells this store from others in the journal."""
-        schema = self.schema or urls.schema_in(self.url)
-        return urls.address(self.url) + (f"/{schema}" if schema else "")
+        return str(address_of(self.url, self.schema))
 
     def ignores(self, finding: Finding, now: datetime) -> bool:
         return any(rule.matches(finding) and not rule.has_run_out(now) for rule in self.ignore)

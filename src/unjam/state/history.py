@@ -7,15 +7,12 @@ from datetime import datetime, timedelta
 from sqlalchemy import Engine, Table, bindparam, select
 
 from unjam.base.clock import is_later, utcnow
-from unjam.base.handles import handle_of
 from unjam.model.memory import Memory, Remembered
 from unjam.model.report import jsonable
-from unjam.settings.source import Source
 from unjam.state.database import transaction
 from unjam.state.history_tables import (
     decoded,
     encoded,
-    incidents,
     jobs,
     last_seen,
     leases,
@@ -33,12 +30,6 @@ class History:
 
     def __init__(self, engine: Engine, store: str) -> None:
         self.engine, self.store = engine, store
-
-    def exists(self) -> bool:
-        with transaction(self.engine) as connection:
-            return any(
-                connection.scalar(select(t.c.store).filter_by(store=self.store)) for t in (jobs, incidents, told)
-            )
 
     def memory(self) -> Memory:
         with transaction(self.engine) as connection:
@@ -83,15 +74,6 @@ class History:
 
 def gist_of(memory: Memory) -> object:
     return memory.generation, {(each.id, each.severity, each.caused_by, each.last_seen) for each in memory.findings}
-
-
-def handles_of(source: Source) -> tuple[str, str]:
-    """A source that is narrowed has a memory of its own, in which the queues that it leaves out are not missing.
-
-    The first is for one that is watched beside another just like it.
-    """
-    handle = handle_of(source.address, sorted(source.queues), sorted(source.prefixes))
-    return handle_of(handle, source.name), handle
 
 
 def prune(engine: Engine, before: datetime, stores: Collection[str], destinations: Collection[str]) -> None:

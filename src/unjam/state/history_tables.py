@@ -1,20 +1,20 @@
 """The watcher's tables as they are today. A `record` is JSON, whose escapes keep any name without loss."""
 
 import json
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from sqlalchemy import Column, Connection, Integer, MetaData, Table, Text
 from sqlalchemy.dialects import postgresql, sqlite
 
-from unjam.base.masking import without_secrets_in
 from unjam.state.columns import Moment, Words
 
 T = TypeVar("T")
 
-QUOTING_FIELDS = frozenset(("last_error", "details", "evidence", "lines"))
-
 schema = MetaData()
+
+# Histories that began under another formula for a handle. `source` is the handle of the one that has taken it over.
+stores = Table("unjam_stores", schema, Column("store", Text, primary_key=True), Column("source", Text))
 
 jobs = Table(
     "unjam_jobs",
@@ -121,12 +121,4 @@ def encoded(value: object) -> str:
 
 
 def decoded(record: str, shape: type[T]) -> T:
-    """Masks what quotes an error, since the release that stored it may have known fewer forms of secret."""
-    return msgspec.convert(json.loads(record, object_hook=with_quotes_masked), shape, str_keys=True)
-
-
-def with_quotes_masked(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | {
-        name: without_secrets_in(fields[name], has_names=name != "last_error")
-        for name in QUOTING_FIELDS & fields.keys()
-    }
+    return msgspec.convert(json.loads(record), shape, str_keys=True)

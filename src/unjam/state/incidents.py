@@ -65,9 +65,7 @@ class Incidents:
             page = ids[start : start + PAGE]
             with transaction(self.engine) as connection:
                 found = {incident.id: incident for incident in selected(connection, incidents.c.id.in_(page))}
-            # The stored words may hold a secret that is masked now, which a search must not confirm.
-            shown = (found[each] for each in page if each in found)
-            yield from (each for each in shown if all(word.casefold() in words_of(each) for word in words))
+            yield from (found[each] for each in page if each in found)
 
     def deliveries_of(self, ids: Collection[str]) -> list[Delivery]:
         query = select(*(deliveries.c[name] for name in Delivery._fields)).where(deliveries.c.incident.in_(ids))

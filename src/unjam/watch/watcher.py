@@ -2,32 +2,28 @@
 
 import logging
 import time
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 from threading import Event, Thread
 from typing import Self
 
 from sqlalchemy import Engine
 
-from unjam.base import urls
 from unjam.base.clock import utcnow
-from unjam.base.handles import handle_of
 from unjam.base.text import counted
 from unjam.model.incident import Incident
 from unjam.service.incidents import IncidentLog
 from unjam.service.session import report_on_all
 from unjam.service.sources import Settings
-from unjam.settings.source import Source
 from unjam.state.database import StateError
 from unjam.state.decisions import Decisions
 from unjam.state.entry import Entry
-from unjam.state.history import History, prune
+from unjam.state.history import prune
 from unjam.state.journal import Journal
 from unjam.state.leases import Leases
+from unjam.state.stores import store_handles
 from unjam.watch.delivery import AlertSender
 from unjam.watch.heartbeat import Heartbeat
 from unjam.watch.rounds import SourceWatch
@@ -50,7 +46,7 @@ class Watcher:
         self.heartbeat = Heartbeat(self.settings.heartbeat_url) if self.settings.heartbeat_url else None
         self.watches = {
             source.name: SourceWatch(source, store, self.settings, self.leases, self.senders)
-            for source, store in zip(settings.sources, handles_in_use(settings.sources, engine), strict=True)
+            for source, store in zip(settings.sources, store_handles(engine, settings.sources), strict=True)
         }
         self._stopping, self._round_ended = Event(), Event()
         self._threads: list[Thread] = []
@@ -136,20 +132,3 @@ class Watcher:
             except StateError as error:
                 log.warning("%s", error)
             self._stopping.wait(PRUNE_SECONDS)
-
-
-def store_handles(sources: Sequence[Source], address: Callable[[Source], str] = attrgetter("address")) -> list[str]:
-    """A source that is narrowed has a memory of its own, in which the queues that it leaves out are not missing."""
-    handles = [handle_of(address(source), sorted(source.queues), sorted(source.prefixes)) for source in sources]
-    counts = Counter(handles)
-    return [h if counts[h] == 1 else handle_of(h, source.name) for h, source in zip(handles, sources, strict=True)]
-
-
-def handles_in_use(sources: Sequence[Source], engine: Engine) -> list[str]:
-    """Release 0.1 left the schema that a URL names out of a store's address. A history from then keeps its handle."""
-    former = store_handles(sources, lambda source: source.address if source.schema else urls.address(source.url))
-    current = store_handles(sources)
-    return [
-        old if old not in current and History(engine, old).exists() else new
-        for old, new in zip(former, current, strict=True)
-    ]

@@ -29,7 +29,7 @@ class Copy(msgspec.Struct, frozen=True):
     schema: str | None
     copy_of: str
     name: str
-    spent: tuple[str, ...] = ()  # The rows of earlier extra runs, which go.
+    spent: tuple[str, ...]  # The rows of earlier extra runs, which go.
 
     def as_change(self) -> Change:
         return Change((self.name,), msgspec.to_builtins(self))

@@ -122,7 +122,7 @@ class StaleCheckIn(Write):
 
     node: str
     entry: str
-    silent_since: int = 0  # A row that the node has fired since then shows that it is alive.
+    silent_since: int  # A row that the node has fired since then shows that it is alive.
 
     def apply(self, connection: Connection) -> bool:
         nodes, fired = self.tables.nodes, self.tables.fired

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from msgspec.structs import replace
 from sqlalchemy import Connection, Row, select
 
 from unjam.base.clock import LONGEST_DURATION, MILLISECOND, earliest, is_later, latest, to_ms
@@ -29,8 +28,6 @@ MAX_GROUPS = 200_000
 MAX_ERRORS = 5_000
 BUSY_RUNS = 5_000  # A job with more has its runs sorted only once it is quiet for longer than its mean gap.
 HOUR = timedelta(hours=1)
-# Format 1 may hold a pattern of fewer than five fields.
-STORED_CRON = replace(CRONTAB, min_fields=1)
 CLOCK_SKEW = timedelta(minutes=10)
 
 Groups = dict[str | None, list[Row[Any]]]  # By job.
@@ -238,7 +235,7 @@ class Reader:
         for row in self.connection.execute(select(*(table[name].label(name.lower()) for name in table.columns))):
             self.add_last_run(row.job, row.last_success_at, row.last_error_at, row.last_error)
             is_scheduled = row.cron or row.every_ms
-            cadence = Cadence(row.cron, as_duration(row.every_ms), row.timezone, STORED_CRON)
+            cadence = Cadence(row.cron, as_duration(row.every_ms), row.timezone, CRONTAB)
             self.guarded[row.job] = GuardedJob(
                 name=row.job,
                 cadence=cadence if is_scheduled else None,

@@ -4,7 +4,7 @@ import json
 
 from sqlalchemy import Connection, text
 
-from unjam.base.urls import address, schema_in
+from unjam.state.migrations.former_addresses import former_address, schema_in
 
 DIALECTS = {
     "bullmq": {"name": "cron-parser", "day_rule": "cron-parser", "min_fields": 1, "follows_clock_changes": True},
@@ -23,7 +23,7 @@ def upgrade(connection: Connection, _schema: str | None) -> None:
 
     for (url,) in connection.execute(text("SELECT DISTINCT url FROM unjam_entries")).all():
         if schema := schema_in(url):
-            values = {"url": url, "old": address(url), "new": f"{address(url)}/{schema}"}
+            values = {"url": url, "old": former_address(url), "new": f"{former_address(url)}/{schema}"}
             connection.execute(
                 text("UPDATE unjam_entries SET address = :new WHERE url = :url AND address = :old"), values
             )

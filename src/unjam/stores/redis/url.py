@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 from redis.connection import parse_url
 
+from unjam.base.address import SENTINEL_PORT
 from unjam.base.errors import UnjamError
 from unjam.stores import MALFORMED
 
-SENTINEL_PORT = 26379
 OPTIONS = frozenset(
     ("connection_class", "host", "port", "path", "db", "username", "password", "sentinel_username", "sentinel_password",
      "ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile", "ssl_password", "ssl_cert_reqs",

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from sqlalchemy import URL, Connection, Engine, Row, func, literal_column, make_url, select
 from sqlalchemy.exc import ArgumentError
 
+from unjam.base.address import SCHEMA_OPTIONS
 from unjam.base.clock import utcnow
 from unjam.base.errors import ConnectionLost, UnjamError
 from unjam.base.text import excerpt
@@ -19,7 +20,6 @@ from unjam.stores.sql.expressions import LONGEST_TEXT, NEVER, Expression, Query,
 from unjam.stores.sql.times import FIRST_UNIX_MS, read_moment, written_like
 
 # Prisma's and JDBC's options, which the drivers would refuse.
-SCHEMA_OPTIONS = ("schema", "currentSchema")
 POOL_OPTIONS = ("pgbouncer", "connection_limit", "pool_timeout")
 UNREADABLE = "the URL cannot be read: write it as SCHEME://USER:PASSWORD@HOST:PORT/DATABASE, with %40 for an @"
 LOCKED = "a table or row is locked by another transaction; try again when that is over"

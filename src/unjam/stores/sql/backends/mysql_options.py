@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from unjam.base.address import MYSQL_SOCKET_OPTIONS
 from unjam.base.errors import UnjamError
 
 YES, NO = ("true", "1", "yes"), ("false", "0", "no")
@@ -28,7 +29,6 @@ CHECKS = {
     "sslcheckhostname": "verify_identity",
 }
 PATHS = {"sslca": "ca", "serversslcert": "ca", "sslcert": "cert", "sslkey": "key", "sslcapath": "capath"}
-SOCKETS = ("socket", "unixsocket", "localsocket", "socketpath")
 # JDBC's lists of protocols and ciphers are left to Python's defaults.
 ABOUT_TLS = re.compile(r"(?!enabled|tlsversions).*(?:ssl|tls|cert|keystore|truststore)")
 
@@ -61,7 +61,7 @@ def driver_options(options: Mapping[str, str]) -> dict[str, Any]:
         key = plain(name)
         if key in PATHS:
             files[PATHS[key]] = value
-        elif key in SOCKETS:
+        elif key in MYSQL_SOCKET_OPTIONS:
             socket = value
         elif plain(value) in MODES.get(key, ()):
             modes.append(MODES[key][plain(value)])

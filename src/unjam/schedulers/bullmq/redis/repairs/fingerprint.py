@@ -5,7 +5,7 @@ stream until enough later ones have pushed it out.
 """
 
 import re
-from typing import Any, NotRequired, Self, TypedDict
+from typing import Any, Self, TypedDict
 
 from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.repairs.queue import PAGE, Queue
@@ -19,7 +19,7 @@ class QueueFingerprint(TypedDict):
     counter: int
     last_event: bytes | None
     events_added: int | None  # Redis 6 does not count them.
-    history: NotRequired[str | None]  # The server's replication id, and the database.
+    history: str | None  # The server's replication id, and the database.
 
 
 def stream_of(queue: Queue) -> dict[bytes, Any]:
@@ -47,7 +47,7 @@ def histories_of(queue: Queue) -> list[str]:
 def continues(queue: Queue, then: QueueFingerprint) -> bool:
     """At another address it takes proof: any busy queue of that name has a higher counter and a trimmed stream."""
     event = then["last_event"]
-    return bool(event and queue.ask("XRANGE", "events", event, event)) or then.get("history") in histories_of(queue)
+    return bool(event and queue.ask("XRANGE", "events", event, event)) or then["history"] in histories_of(queue)
 
 
 def is_the_same_queue(queue: Queue, then: QueueFingerprint) -> bool:

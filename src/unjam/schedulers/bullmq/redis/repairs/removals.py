@@ -40,7 +40,7 @@ class ReleaseDedupKey(Write):
     script, undo_script = "release_dedup_key", "restore_dedup_key"
 
     def arguments(self, item: Item) -> list[Argument]:
-        owner, *parked = item  # Release 0.1 archived the owner alone.
+        owner, *parked = item
         return [owner, *listing(parked)]
 
     def was_applied(self, about: str, item: Item) -> bool:

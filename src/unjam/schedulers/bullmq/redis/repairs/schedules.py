@@ -22,7 +22,7 @@ class Rearm(Write):
     script, undo_script = "rearm", "disarm"
 
     def arguments(self, item: Item) -> list[Argument]:
-        timing = [item.get("offset", 0), int(item.get("is_counted", True))]  # Release 0.1 archived neither.
+        timing = [item["offset"], int(item["is_counted"])]
         return [item["score"] or "", *flat(item["definition"]), item["due"], *flat(item["tick"]), *timing]
 
     def was_applied(self, about: str, item: Item) -> bool:

@@ -18,7 +18,7 @@ def test_recorded_scene(name, staged_with, tmp_path):
     ready, report = replay(name, staged_with, tmp_path)
     alarms = assert_as_expected(ready, report.to_json())
     EXACT.validate(report.to_json())
-    assert report.exit_status == bool(alarms)
+    assert report.exit_status == ready.get("exit", bool(alarms))
     assert not (alarms and verdict_on(report).tone == "ok")
 
     expected = [finding for finding in alarms if any(matches(wanted, finding) for wanted in ready["expect"])]

@@ -83,13 +83,14 @@ class Play:
     def run(self, command, *flags):
         urls, stores = urls_to_scan(self.ready, self.url), variables_of(self.url)
         result = self.unjam.in_process(command, *urls, "--json", *flags, *self.scene.thresholds, env=stores)
-        assert result.returncode in (0, 1), result.stderr
+        assert result.returncode in (0, 1, self.ready.get("exit")), result.stderr
         return result
 
     def scan_and_repair(self):
         for _ in range(self.ready.get("scans", 1)):
             result = self.run("scan")
-            assert result.returncode == bool(assert_as_expected(self.ready, result.json()))
+            alarms = assert_as_expected(self.ready, result.json())
+            assert result.returncode == self.ready.get("exit", bool(alarms))
 
         kinds = sorted({wanted["kind"] for wanted in self.ready["expect"]} - {"*"})
         also = [word for kind in kinds for word in ("--also", kind)]

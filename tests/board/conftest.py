@@ -10,8 +10,7 @@ from playwright.sync_api import sync_playwright
 from starlette.testclient import TestClient
 
 from tests.support import chromium_path
-from tests.watch.reports import SHOP, report
-from unjam.base.clock import utcnow
+from tests.watch.reports import SHOP, show
 from unjam.board.application import application
 from unjam.service.sources import Settings
 from unjam.settings.serve import ServeSettings
@@ -30,7 +29,7 @@ class Board:
         return TestClient(self.app, "http://localhost:8377", client=(peer, 50000), follow_redirects=False)
 
     def show(self, *parts, **source):
-        self.watch.session.scan = lambda watching: report(*parts, now=utcnow(), **source)
+        show(self.watch.session, *parts, **source)
         self.watch.round()
         assert self.watch.problem is None
         return self

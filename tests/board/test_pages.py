@@ -4,12 +4,12 @@ from datetime import timedelta
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from unjam.watch.hours import hour_of
 
 from tests.support.cadences import cron
 from tests.watch.reports import HOUR, NOON, entry, failure, finding, job, repair
 from unjam.base.clock import utcnow
 from unjam.board.overview import job_handle
+from unjam.health.hours import hour_of
 from unjam.model.report import Tally
 from unjam.schedulers.registry import kinds
 from unjam.watch import orders
@@ -37,7 +37,7 @@ def test_verdict_is_green_only_after_a_scan_that_found_nothing_loud(board):
     shown = board()
     assert verdict(shown) == ("unknown", "Waiting for the first scan")
     assert shown.http.get("/api/report").json()["sources"][0]["error"] == "not scanned yet"
-    assert verdict(shown.show(error="no queues", is_empty=True)) == ("critical", "shop holds no jobs")
+    assert verdict(shown.show(absence="no queues")) == ("critical", "shop holds no jobs")
     assert verdict(shown.show(job("feed"), finding(severity="info"))) == ("ok", "Nothing is stuck")
     failed = "No finding, but the latest run of 1 job failed"
     assert verdict(shown.show(job("feed", status="failing"))) == ("warning", failed)

@@ -28,14 +28,14 @@ def test_past_the_cap_on_schedules_the_rest_are_not_judged(redis_server, monkeyp
     stage(redis_server.url, TEN_SCHEDULES)
     monkeypatch.setattr(schedules, "MAX_SCHEDULES", 7)
     report = assert_no_dead_schedule_is_ok(redis_server.url)
-    assert report.sources[0].is_partial
+    assert report.sources[0].coverage.partial
     assert {finding.job for finding in report.findings} == DEAD & {job.name for job in report.jobs}
 
 
 def test_past_the_cap_on_ticks_a_schedule_without_one_is_unknown(redis_server, monkeypatch):
     stage(redis_server.url, TEN_SCHEDULES)
     monkeypatch.setattr(live, "MAX_TICKS", 3)
-    assert "scheduler-not-armed" in assert_no_dead_schedule_is_ok(redis_server.url).sources[0].unchecked_kinds
+    assert "scheduler-not-armed" in assert_no_dead_schedule_is_ok(redis_server.url).sources[0].coverage.kinds
 
 
 def test_past_the_cap_on_children_their_parents_are_not_judged(redis_server, monkeypatch):
@@ -45,7 +45,7 @@ def test_past_the_cap_on_children_their_parents_are_not_judged(redis_server, mon
         f"await flows().add({{ name: 'whole', queueName: 'wholes', children: {children} }}); await sleep(50)",
     )
     monkeypatch.setattr(flows, "MAX_CHILDREN", 10)
-    assert "parent-never-ready" in scan(redis_server.url, grace="10ms").sources[0].unchecked_kinds
+    assert "parent-never-ready" in scan(redis_server.url, grace="10ms").sources[0].coverage.kinds
 
 
 def test_a_child_id_that_two_flows_share_leaves_one_parent_waiting(redis_server, release):

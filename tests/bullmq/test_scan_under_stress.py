@@ -186,7 +186,7 @@ def test_a_watcher_reads_only_the_failures_that_are_new_and_notices_removals(red
         redis_server.client.zrem("bull:mail:failed", "500")
         assert sorted(finding.count for finding in session.scan(watching=True).findings) == [1, 60_000]
         redis_server.client.flushall()
-        assert session.scan(watching=True).sources[0].is_empty
+        assert session.scan(watching=True).sources[0].coverage.is_empty
 
 
 def test_a_watcher_sees_the_hours_in_which_a_schedule_ran(redis_server):

@@ -13,10 +13,13 @@ from tests.bullmq.snapshots import (
     add_schedule,
     add_waiting,
     findings_on,
+    rules_for,
     verdict_on,
     verdicts,
 )
-from unjam.model.facts import Memory
+from tests.support.cadences import cron
+from tests.support.judging import judged
+from unjam.model.facts import MemoryUse, StoreHealth
 from unjam.schedulers.bullmq.snapshot import Server, Worker
 from unjam.settings.source import JobSettings, QueueSettings
 
@@ -167,9 +170,8 @@ def test_a_backlog_that_was_only_sampled_is_counted_whole():
 def test_a_full_server_is_the_cause_of_a_queue_that_stands_still():
     queue = a_queue()
     add_waiting(queue, age=HOUR)
-    full, victim = findings_on(
-        queue, server=Server(memory=[Memory(used=101, cap=100, policy="noeviction")], clients={})
-    )
+    store = StoreHealth(memory=[MemoryUse(used=101, cap=100, policy="noeviction")])
+    full, victim = judged(rules_for(queue), store=store).findings
     assert (full.kind, victim.caused_by, victim.repair) == ("out-of-memory", full.id, None)
 
 
@@ -203,3 +205,25 @@ def test_two_findings_whose_ids_collide_are_both_reported():
     together = findings_for(first, second)
     assert set(together) == {first, second}
     assert together[first] != together[second]
+
+
+@pytest.mark.parametrize(
+    ("name", "severity"),
+    [
+        *((name, "info") for name in ("mail-dlq", "DLQ_mail", "ordersDeadLetter", "dead-letters", "{mail}.dead")),
+        *((name, "critical") for name in ("parking-reminders", "send-rejection-emails", "payment-failed", "deadlines")),
+        *((name, "critical") for name in ("dead-link-check", "poison-alerts", "error-reports", "file-quarantine")),
+    ],
+)
+def test_only_a_name_that_plainly_says_so_is_a_dead_letter_queue(name, severity):
+    queue = a_queue(name, workers=[])
+    add_waiting(queue, age=HOUR)
+    assert verdicts(queue) == [("no-worker", severity)]
+
+
+@pytest.mark.parametrize(("minutes", "severity"), [(9, None), (11, "warning"), (41, "critical")])
+def test_new_job_that_outlasts_many_intervals_and_its_known_runs_hangs(minutes, severity):
+    queue = a_queue(durations={"digest": (2, 50)})
+    add_schedule(queue, due=NOW - 2 * MINUTE, cadence=cron("*/2 * * * *"))
+    add_running(queue, "repeat:digest:1", "digest", age=minutes * MINUTE, member="digest")
+    assert [found for kind, found in verdicts(queue) if kind == "stuck-active"] == [severity] * bool(severity)

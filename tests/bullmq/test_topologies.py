@@ -100,7 +100,7 @@ def test_sentinel_with_a_password_of_its_own(redis_server):
     config = f"requirepass sesame\nsentinel monitor shop 127.0.0.1 {redis_server.port} 1\n"
     with RedisServer("--sentinel", config=config) as sentinel:
         url = f"redis+sentinel://127.0.0.1:{sentinel.port}/shop"
-        assert scan(f"{url}?sentinel_password=sesame").sources[0].is_empty
+        assert scan(f"{url}?sentinel_password=sesame").sources[0].coverage.is_empty
         assert all("their own password" in scan(url + login).sources[0].error for login in ("", "?sentinel_password=x"))
 
 

@@ -1,13 +1,14 @@
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.judging import a_source, judged
 from unjam.base.clock import parse_duration
+from unjam.health.memory import Past
+from unjam.health.missing import missing_schedules
 from unjam.schedulers.cap.facts import facts_of
 from unjam.schedulers.cap.outbox import Outbox
 from unjam.schedulers.cap.rules import CapRules
@@ -33,7 +34,7 @@ def rules_for(*rows, histories=None, open_since=None, now=NOW, released=None, fr
     facts = facts_of(
         Outbox(OutboxSnapshot(now=now, rows=list(rows), fronts=fronts or {}, logs=logs, release=release), source)
     )
-    return CapRules(msgspec.structs.replace(facts, repaired=released or {}), source)
+    return CapRules(facts, source, Past(records=released or {}))
 
 
 def judge(*rows, **more):
@@ -121,7 +122,7 @@ def test_backlog_that_moves_excuses_only_the_claims_at_its_front(front, is_wedge
 
 def test_expected_job_that_another_scheduler_keeps_starting_is_not_missing():
     hourly = History(last_success=ago("50m"), runs=25, first_start=ago("24h 50m"), last_start=ago("50m"))
-    assert rules_for(schedule("b", NOW), histories={"a": hourly}, expect=("a",)).facts.expected == []
+    assert list(missing_schedules(rules_for(schedule("b", NOW), histories={"a": hourly}, expect=("a",)), [])) == []
 
 
 def listed(last, **more):
@@ -131,7 +132,7 @@ def listed(last, **more):
 def test_job_in_the_last_run_table_without_a_row_is_missing():
     jobs, [finding] = judge(schedule("b", NOW), histories=listed("2m"))
     assert (finding.kind, finding.severity) == ("missing-schedule", "critical")
-    assert [(job.key, job.status) for job in jobs] == [("a", "missing"), ("b", "ok")]
+    assert [(job.key, job.status) for job in jobs] == [("a", "missing"), ("b", "unproved")]
 
 
 def test_task_that_is_named_after_its_event_is_the_job_that_the_log_knows_unless_another_task_is():
@@ -192,7 +193,11 @@ def test_locked_batch_is_one_run_and_what_waits_for_it_is_late_only_at_its_deadl
     rows.append(schedule("later", NOW + MINUTE, is_locked=True))
     assert verdicts(*rows, release=9) == []
     jobs, [late] = judge(*rows, release=9, deadline=15 * MINUTE)
-    assert [(job.name, job.status) for job in jobs] == [("later", "ok"), ("often", "overdue"), ("rare", "running")]
+    assert [(job.name, job.status) for job in jobs] == [
+        ("later", "unproved"),
+        ("often", "overdue"),
+        ("rare", "running"),
+    ]
     assert (late.kind, late.job, "waits behind rare" in late.details[0]) == ("missed-run", "often", True)
 
 

@@ -168,7 +168,7 @@ def test_groups_past_the_cap_are_the_newest_and_their_kinds_are_not_checked(stor
         store.queue(event, ago(f"{hours}h"), attempts=10)
     report = store.scan()
     assert {finding.job for finding in report.findings} == {"e", "c", "d"}
-    assert "dead-letter" in report.sources[0].unchecked_kinds
+    assert "dead-letter" in report.sources[0].coverage.kinds
 
 
 def test_marker_gets_its_hour_whatever_else_the_providers_table_holds(sqlite):
@@ -208,7 +208,7 @@ def test_messages_whose_data_reads_like_every_do_not_crowd_out_schedules_and_wed
     store.queue("pay", ago("3h"), status="processing")
     store.schedule("weekly", ahead("5d"))
     report = store.scan()
-    assert (verdicts(report), report.sources[0].is_partial) == ([("outbox-wedge", "pay", "critical")], False)
+    assert (verdicts(report), report.sources[0].coverage.partial) == ([("outbox-wedge", "pay", "critical")], set())
     assert [job.name for job in report.jobs] == ["weekly"]
 
 

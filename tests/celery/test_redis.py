@@ -173,7 +173,7 @@ def test_damaged_keys_cost_only_themselves(redis_server, session):
 def test_other_programs_keys_are_not_celery(redis_server, session):
     redis_server.client.zadd("sidekiq:schedule", {'{"class": "Mailer"}': 1})
     redis_server.client.set("qo_counter", 1)
-    assert session.scan().sources[0].is_empty
+    assert session.scan().sources[0].coverage.is_empty
 
 
 def test_celery_is_not_imported_where_it_has_no_sign(redis_server, unjam):

@@ -50,7 +50,7 @@ def broker(messages=(), workers=(), **fields):
 def alarms(*entries, beat=None, **fields):
     beat = Beat(last_sent=max(e.last_sent for e in entries), **(beat or {}))
     snapshot = Snapshot(now=NOW, entries=list(entries), beats=[beat], **fields)
-    report = judged(CeleryRules(facts_of(snapshot, a_source(), [], []), a_source()))
+    report = judged(CeleryRules(facts_of(snapshot), a_source()))
     return [(f.kind, f.job) for f in report.findings if f.needs_attention]
 
 
@@ -120,7 +120,7 @@ def test_several_messages_of_one_task_with_an_idle_worker_may_wait_for_a_rate_li
     messages = [taken(600), replace(taken(590), id="b", tag="u")]
     held = broker(messages, [WAITING], heartbeats={"w1": 0}, worker_names=("w1", "w2"))
     assert alarms(entry(), broker=held) == []
-    [gap] = facts_of(Snapshot(now=NOW, broker=held), a_source(), [], []).not_checked
+    [gap] = facts_of(Snapshot(now=NOW, broker=held)).not_checked
     assert "rate limit, or their worker is gone" in gap.sentence
 
 
@@ -165,7 +165,7 @@ def test_redbeats_lock_is_offered_only_if_no_live_beat_would_leave_the_entries_l
     times = cadence_of(("0", "10", "*", "*", "*"), "UTC") if cadence == "crontab" else Cadence(every=timedelta(days=1))
     late = [replace(entry(DAY, DAY + 2 * HOUR, name), prefix="redbeat:", cadence=times) for name in "ab"]
     beat = Beat(prefix="redbeat:", lock="token", **beat | {"lock_ends": timedelta(seconds=beat["lock_ends"])})
-    facts = facts_of(Snapshot(now=NOW, entries=late, beats=[beat]), a_source(), [], [])
+    facts = facts_of(Snapshot(now=NOW, entries=late, beats=[beat]))
     findings = judged(CeleryRules(facts, a_source())).findings
     assert findings[0].kind == found
     assert any(finding.repair for finding in findings) == (found == "stale-lock")
@@ -211,7 +211,7 @@ def test_bindings_are_read_with_any_separator(mark):
 
 def test_lag_replaces_beats_allowance():
     source = a_source(lag=timedelta(seconds=10))
-    facts = facts_of(Snapshot(now=NOW, entries=[entry(sent=85)], beats=[Beat()]), source, [], [])
+    facts = facts_of(Snapshot(now=NOW, entries=[entry(sent=85)], beats=[Beat()]))
     assert [finding.kind for finding in judged(CeleryRules(facts, source)).findings] == ["scheduler-down"]
 
 
@@ -247,7 +247,7 @@ def test_lock_is_released_unasked_only_if_its_run_is_proved_over(lock, fields, s
     snapshot = Snapshot(
         now=NOW, entries=[entry()], beats=[Beat()], locks=locks, broker=broker(workers=[WAITING], **fields)
     )
-    findings = CeleryRules(facts_of(snapshot, a_source(), [], []), a_source()).own_findings()
+    findings = CeleryRules(facts_of(snapshot), a_source()).own_findings()
     assert [finding.repair.safety for finding in findings] == ([safety] if safety else [])
 
 

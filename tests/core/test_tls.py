@@ -24,8 +24,8 @@ MYSQL_CHECKS_THE_SIGNER = ("ssl-mode=VERIFY_CA", "verifyServerCertificate=true",
 def logs_in(url):
     """Where it does not, the error must be about the certificate."""
     [source] = scan(url).sources
-    assert source.is_empty or "certificate" in source.error, source.error
-    return source.is_empty
+    assert source.coverage.is_empty or "certificate" in source.error, source.error
+    return source.coverage.is_empty
 
 
 @pytest.fixture

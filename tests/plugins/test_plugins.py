@@ -14,8 +14,7 @@ from tests.support.judging import a_source
 from tests.support.programs import CHECKOUT
 from unjam import scan
 from unjam.health.verdict import verdict_on
-from unjam.model.detail import Run
-from unjam.plugin import Cadence, FailureGroup, Gap, RunHistory
+from unjam.plugin import Cadence, FailureGroup, Gap, Run, RunHistory
 from unjam.schedulers.registry import kinds
 from unjam.service.fixing import fix
 from unjam.service.recovery import undo
@@ -228,7 +227,7 @@ def test_secrets_in_the_errors_that_it_reads_are_masked_for_it(install, app, mon
 
     def with_errors(self, context):
         facts = read(self, context)
-        history = RunHistory(last_error=error, last_error_at=facts.now, failure_streak=1)
+        history = RunHistory(runs=(Run(outcome="failed", ended=facts.now, error=error),))
         failure = FailureGroup(key="a", job="report", schedule="report", last=facts.now, reason=error)
         schedules = [structs.replace(schedule, history=history) for schedule in facts.schedules]
         return structs.replace(facts, schedules=schedules, failures=[failure], not_checked=[Gap(error)])

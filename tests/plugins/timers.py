@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from sqlalchemy import select
 
-from unjam.plugin import Cadence, Facts, Repair, Rules, Schedule, Scheduler
+from unjam.plugin import Cadence, Facts, Repair, Rules, Schedule, Scheduler, Stop
 from unjam.plugin.sql import Edit, Edits, SqlStore, now_of
 
 KINDS = """
@@ -24,7 +24,7 @@ lasting_fix = "Leave it on."
 class TimerRules(Rules[None]):
     def own_findings(self):
         for timer in self.facts.schedules:
-            if timer.state == "broken":
+            if timer.stop:
                 repair = Repair(action="switch-on", safety="safe", change="Switch on", stakes="None.", target=timer.key)
                 about = {"job": timer.name, "job_key": timer.key, "summary": f"{timer.name} is off"}
                 yield self.finding("timer-off", "critical", repair=repair, **about)
@@ -38,7 +38,9 @@ class Timers(Scheduler[SqlStore, None]):
             table, now = self.store.catalog.required("timers"), now_of(connection)
             rows = connection.execute(select(table["name"], table["is_on"])).all()
         usual = {"cadence": Cadence(every=timedelta(hours=1)), "next_due": now + timedelta(minutes=1)}
-        schedules = [Schedule(key=name, name=name, state="active" if on else "broken", **usual) for name, on in rows]
+        schedules = [
+            Schedule(key=name, name=name, stop=None if on else Stop(state="broken"), **usual) for name, on in rows
+        ]
         return Facts(now=now, checked=["timers"], schedules=schedules, extra=None)
 
     def changes(self, repair):

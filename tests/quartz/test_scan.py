@@ -119,7 +119,7 @@ def test_values_at_the_ends_of_their_range_are_read(sqlite):
 def test_more_triggers_than_are_read_is_said(sqlite, monkeypatch):
     for module in (reader, sys.modules["unjam.schedulers.quartz.scheduler"]):
         monkeypatch.setattr(module, "MAX_TRIGGERS", 1)
-    assert wedge(sqlite).scan().sources[0].is_partial
+    assert wedge(sqlite).scan().sources[0].coverage.partial
 
 
 def test_show_and_the_terminal_report(sqlite, unjam):

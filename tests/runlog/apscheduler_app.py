@@ -31,11 +31,17 @@ from django_apscheduler.jobstores import DjangoJobStore  # noqa: E402
 from django_apscheduler.models import DjangoJobExecution  # noqa: E402
 
 
+def wait_for(**row):
+    while not DjangoJobExecution.objects.filter(**row).exists():
+        time.sleep(0.05)
+
+
 def works():
-    pass
+    wait_for(job_id="works")
 
 
 def fails():
+    wait_for(job_id="fails")
     raise ConnectionError("upstream answered 503")
 
 
@@ -47,15 +53,11 @@ if command == "run":
     call_command("migrate", verbosity=0)
     scheduler = BackgroundScheduler(job_defaults={"misfire_grace_time": None})
     scheduler.add_jobstore(DjangoJobStore())
-    for job in (works, fails, hangs):
-        scheduler.add_job(job, "interval", days=1, id=job.__name__, next_run_time=django.utils.timezone.now())
     scheduler.start()
-    while sorted(DjangoJobExecution.objects.values_list("status", flat=True)) != [
-        "Error!",
-        "Executed",
-        "Started execution",
-    ]:
-        time.sleep(0.05)
+    # One at a time, since SQLite refuses the second of two writers, and django-apscheduler does not try again.
+    for job, status in ((works, "Executed"), (fails, "Error!"), (hangs, "Started execution")):
+        scheduler.add_job(job, "interval", days=1, id=job.__name__, next_run_time=django.utils.timezone.now())
+        wait_for(job_id=job.__name__, status=status)
     os._exit(0)
 runs = DjangoJobExecution.objects.all()
 print(json.dumps({run.job_id: [run.status, run.finished and float(run.finished), run.exception] for run in runs}))

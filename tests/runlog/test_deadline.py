@@ -147,7 +147,7 @@ def test_schedule_in_the_settings_needs_no_history(few):
     report = few.scan(jobs=jobs)
     assert verdicts(report) == [*MISSED, ("missed-run", "hourly", "warning")]
     assert (report.jobs[0].missed_runs, report.jobs[0].overdue_since) == (1, tick)
-    assert "no run of never" in notes(report)
+    assert {job.name: job.status for job in report.jobs}["never"] == "unproved"
 
 
 def test_orphan_that_is_the_last_run_is_why_its_job_is_late_and_closing_it_proves_nothing(few):
@@ -186,4 +186,4 @@ def test_jobs_past_the_cap_are_left_out_whole_and_none_is_called_missing(runs, m
         runs.add("SUCCESS", "2h", job=job).add("FAILED", "1h", job=job)
     report = runs.scan(expect=("c",))
     assert ([(job.name, job.status) for job in report.jobs], report.findings) == ([("a", "failing")], ())
-    assert report.sources[0].is_partial
+    assert report.sources[0].coverage.partial

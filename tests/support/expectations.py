@@ -20,7 +20,8 @@ def matches(wanted, finding):
 
 def assert_as_expected(ready, report):
     """Returns the findings that need attention."""
-    assert [source["error"] for source in report["sources"] if source["error"]] == []
+    errors = [source["error"] for source in report["sources"] if source["error"]]
+    assert bool(errors) == (ready.get("exit") == 2), errors
     expected, allowed = ready["expect"], ready.get("allow", [])
     alarms = [finding for finding in report["findings"] if finding["severity"] != "info"]
 
@@ -32,6 +33,10 @@ def assert_as_expected(ready, report):
         assert not re.search(ready["never_says"], " ".join(map(wording, alarms)), re.IGNORECASE)
     if "never_shows" in ready:
         assert not re.search(ready["never_shows"], json.dumps(report))
+    for name, wanted in ready.get("statuses", {}).items():
+        found = [job["status"] for job in report["jobs"] if job["name"] == name]
+        assert found, f"{name} is not listed"
+        assert all(re.fullmatch(wanted, status) for status in found), f"{name} is {found}, not {wanted}"
     return alarms
 
 

@@ -102,7 +102,8 @@ def replay(name, release, folder, rules=None, later=None):
     rules = {} if rules is None else rules
     recording = json.loads(gzip.decompress(path_of(name, release).read_bytes()))
     ready, now = recording["ready"], msgspec.convert(recording["now"], datetime)
-    source, parts = source_of(ready if later is None else ready | {"flags": []}, "redis://scene", folder), []
+    url = {"DATABASE_URL": "postgresql://scene/app", "REDIS_URL": "redis://scene"} if ready.get("scan") == [] else None
+    source, parts = source_of(ready if later is None else ready | {"flags": []}, url or "redis://scene", folder), []
     store = msgspec.convert(recording["store"] or {}, StoreHealth)
     for each in (each for each in declarations() if each.name in recording["snapshots"]):
         scheduler = resolve_name(each.scheduler)

@@ -2,9 +2,15 @@
 
 from datetime import UTC, datetime, timedelta
 
+from unjam.base.clock import utcnow
 from unjam.cron import Cadence
+from unjam.health.judge import Reading, judge
+from unjam.health.parts import Part
+from unjam.model.facts import Facts, Queue
 from unjam.model.repair import Repair
-from unjam.model.report import Finding, Job, Report, SourceReport, worst_first
+from unjam.model.report import Coverage, Finding, Job, Report, SourceReport, worst_first
+from unjam.schedulers.registry import kinds
+from unjam.service.recall import with_repairs
 from unjam.settings.source import Source
 from unjam.state.entry import Entry
 
@@ -38,14 +44,38 @@ def entry(at, **fields):
     return Entry(at=at, **(where | what | {"actor": "auto-fix", "outcome": "repaired"} | fields))
 
 
-def report(*parts, now=NOON, **source):
+def report(*parts, now=NOON, coverage=None, **source):
+    """`coverage` are the fields of `Coverage` in which it falls short of a whole scan."""
+    jobs = tuple(part for part in parts if isinstance(part, Job))
+    whole = {"was_read": not source.get("error"), "schedules": {each.key: each.status != "unknown" for each in jobs}}
+    source["coverage"] = Coverage(**whole | (coverage or {}))
     return Report(
         scanned_at=now,
         sources=(SourceReport(**({"name": "shop", "url": SHOP.url, "now": now} | source)),),
-        jobs=tuple(part for part in parts if isinstance(part, Job)),
+        jobs=jobs,
         findings=worst_first(part for part in parts if isinstance(part, Finding)),
     )
 
 
 UNREACHABLE = report(error="connection refused")
-EMPTY = report(error="no queues", is_empty=True)
+EMPTY = report(error="no queues", coverage={"was_read": True, "is_empty": True})
+PARTIAL = {"partial": frozenset({"bullmq"})}
+
+
+def show(session, *parts, error=None, absence="", checked=("cron",), not_checked=(), is_partial=False):
+    """Has the session read this from now on, in place of its store."""
+
+    def scan_with(memory, watching):
+        jobs, findings = ([part for part in parts if isinstance(part, kind)] for kind in (Job, Finding))
+        facts = Facts(now=utcnow(), checked=list(checked), queues=[Queue(key="")], extra=None)
+        reading = Reading(
+            now=facts.now,
+            parts=[] if error or absence else [Part("bullmq", facts, jobs, findings, [])],
+            errors=[error] if error else [],
+            failed=frozenset({"bullmq"} if is_partial else ()),
+            notes=not_checked,
+            absence=absence,
+        )
+        return judge(reading, with_repairs(memory, session.source, session.journal), session.source, kinds())
+
+    session.scan_with = scan_with

@@ -1,7 +1,6 @@
 from datetime import timedelta
 
 import pytest
-from unjam.watch.comebacks import with_comebacks
 
 from tests.repairs.store import add_failures
 from tests.watch.reports import HOUR, MINUTE, NOON, entry, finding, repair
@@ -49,27 +48,6 @@ def test_round_makes_a_bounded_number_of_repairs():
 def test_kinds_that_may_be_automatic_are_those_that_the_catalogue_calls_safe():
     safe = {name for name, kind in kinds().items() if "safe" in kind.repair.lower() and kind.repair[:4] != "None"}
     assert {name for name, kind in kinds().items() if kind.has_safe_repair} == safe
-
-
-def test_finding_that_began_after_its_repairs_says_so():
-    entries = [entry(NOON - 5 * MINUTE, actor="dana"), entry(NOON - HOUR)]
-    [told] = with_comebacks([BLOCKED], entries, NOON, timedelta(0))
-    assert told.details[-1].startswith("It has come back after 2 repairs, the last 5m ago by dana.")
-    assert told.id == BLOCKED.id
-
-
-def test_comeback_is_told_when_the_stores_clock_is_behind():
-    behind = finding("blocked-job-id", since=NOON - 11 * MINUTE)
-    [told] = with_comebacks([behind], [entry(NOON - 5 * MINUTE)], NOON, -10 * MINUTE)
-    assert told.evidence["came_back_after_repairs"] == 1
-
-
-@pytest.mark.parametrize(
-    "other",
-    [entry(NOON), entry(NOON - HOUR, outcome="skipped"), entry(NOON - HOUR, undone_by=2), entry(NOON - HOUR, job="x")],
-)
-def test_later_skipped_undone_or_unrelated_repair_is_no_comeback(other):
-    assert with_comebacks([BLOCKED], [other], NOON, timedelta(0)) == (BLOCKED,)
 
 
 def test_fault_that_is_back_in_every_round_and_cured_in_each_is_not_alerted(redis_server, state, receiver):

@@ -5,9 +5,10 @@ from datetime import timedelta
 import pytest
 
 from tests.watch.night import Night
-from tests.watch.reports import EMPTY, HOUR, MINUTE, NOON, UNREACHABLE, failure, finding, job, report
+from tests.watch.reports import EMPTY, HOUR, MINUTE, NOON, PARTIAL, UNREACHABLE, failure, finding, job, report
 from unjam.base.handles import handle_of
 from unjam.model.incident import Snooze, job_mark
+from unjam.model.report import Miss
 
 HUNG = finding()
 WELL, JAMMED = report(job("feed")), report(HUNG)
@@ -78,7 +79,9 @@ def test_source_that_stays_unread_is_alerted_and_clears_nothing(blind, words, we
 
 
 def test_emptied_store_with_missing_schedules_is_one_alert():
-    assert levels_for([report(finding("missing-schedule"), error="no queues", is_empty=True)] * 5) == [(2, "critical")]
+    assert levels_for(
+        [report(finding("missing-schedule"), error="no queues", coverage={"was_read": True, "is_empty": True})] * 5
+    ) == [(2, "critical")]
 
 
 def test_missing_job_is_one_incident_whether_memory_or_the_scan_misses_it():
@@ -123,7 +126,11 @@ def test_fault_that_goes_on_as_another_kind_is_not_called_recovered_before_that_
 
 def test_jam_that_is_flushed_away_with_its_schedule_is_not_called_recovered():
     gone = finding("missing-schedule", job_key="k")
-    rounds = [JAMMED] * 3 + [report(gone, error="no queues", is_empty=True)] * 5 + [report(gone)] * 5
+    rounds = (
+        [JAMMED] * 3
+        + [report(gone, error="no queues", coverage={"was_read": True, "is_empty": True})] * 5
+        + [report(gone)] * 5
+    )
     assert levels_for(rounds) == [(2, "critical"), (5, "critical")]
 
 
@@ -160,7 +167,7 @@ def test_failing_schedule_recovers_when_it_succeeds_and_not_when_its_failed_reco
 
 
 UNARMED = finding("scheduler-not-armed", job_key="cron:feed", since=NOON - HOUR)
-OWING = job("feed", status="stopped", owed_since=NOON - HOUR, proof="success", last_success=NOON - 2 * HOUR)
+OWING = job("feed", status="stopped", miss=Miss(since=NOON - HOUR), proof="success", last_success=NOON - 2 * HOUR)
 STOPPED = report(UNARMED, OWING)
 SUCCEEDED = job("feed", proof="success", last_success=NOON + MINUTE)
 ALERT = "Critical: feed has stopped (shop)"
@@ -186,10 +193,10 @@ def test_fault_that_returns_later_is_a_new_incident():
 @pytest.mark.parametrize(
     "blind",
     [
-        report(is_partial=True),
+        report(coverage=PARTIAL),
         report(job("feed", status="unknown")),
-        report(SUCCEEDED, unchecked_kinds=frozenset({UNARMED.kind})),
-        report(job("mail"), error="BullMQ failed", checked=("a table",), is_partial=True),
+        report(SUCCEEDED, coverage={"kinds": {UNARMED.kind}}),
+        report(job("mail"), error="BullMQ failed", coverage=PARTIAL | {"was_read": True, "failed": {"bullmq"}}),
     ],
     ids=["past-a-cap", "listed-but-unread", "kind-not-checked", "scheduler-failed"],
 )
@@ -201,16 +208,16 @@ def test_what_a_scan_did_not_judge_is_not_recovered(blind):
 
 @pytest.mark.parametrize("fault", [NO_WORKER, finding("dead-letter", queue=None)])
 def test_fault_without_a_schedule_is_not_recovered_by_a_scan_that_did_not_reach_it(fault):
-    night = Night().stay(report(fault)).stay(report(is_partial=True, queues=frozenset({"mail"})), 10)
+    night = Night().stay(report(fault)).stay(report(coverage=PARTIAL | {"queues": {"mail"}}), 10)
     assert len(night.titles) == 1
 
 
 def test_partial_scan_that_read_the_schedule_does_recover_it():
-    assert Night().stay(STOPPED).stay(report(SUCCEEDED, is_partial=True)).ended[0].outcome == "recovered"
+    assert Night().stay(STOPPED).stay(report(SUCCEEDED, coverage=PARTIAL)).ended[0].outcome == "recovered"
 
 
 def test_what_is_never_judged_again_is_closed_and_not_recovered():
-    night = Night(keep_history=5 * MINUTE).stay(STOPPED).stay(report(is_partial=True), 15)
+    night = Night(keep_history=5 * MINUTE).stay(STOPPED).stay(report(coverage=PARTIAL), 15)
     assert night.titles == [ALERT, "Closed: feed can no longer be checked (shop)"]
 
 
@@ -221,15 +228,15 @@ def test_job_of_a_run_log_that_is_no_longer_read_is_closed_and_not_recovered():
 
 
 def test_repaired_schedule_recovers_only_once_it_has_run_and_a_relapse_is_alerted():
-    repaired = report(replace(OWING, status="waiting"))
+    repaired = report(replace(OWING, status="unproved", miss=None))
     night = Night().stay(STOPPED).stay(repaired, 10)
     assert (night.titles, night.open[0].status) == ([ALERT], "Waiting for a successful run")
     assert night.stay(STOPPED).titles[1:] == ["Critical again: feed has stopped (shop)"]
 
 
 def test_schedule_whose_runs_leave_no_trace_is_cleared_and_not_recovered():
-    night = Night().stay(STOPPED).stay(report(job("feed", proof="none", next_run=NOON + HOUR)))
-    assert night.titles[1:] == ["Cleared: feed ticks again, but the store keeps no trace of its runs (shop)"]
+    night = Night().stay(STOPPED).stay(report(job("feed", status="unproved", last_start=NOON, to_prove="Log it.")))
+    assert night.titles[1:] == ["Cleared: feed starts again, and is not proved by a success (shop)"]
 
 
 def test_fault_that_goes_on_as_a_warning_is_not_called_well():
@@ -315,3 +322,8 @@ def test_recovery_goes_out_during_a_snooze_and_a_return_does_not():
 
 def test_snoozed_job_does_not_silence_an_outage_that_it_is_part_of():
     assert len(snoozed(Night(), job_mark("cron", "sync-0")).stay(report(*tenants(5))).titles) == 1
+
+
+def test_schedule_that_is_switched_off_has_not_recovered():
+    night = Night().stay(STOPPED).stay(report(job("feed", status="paused")))
+    assert night.titles[1:] == ["Paused: feed has been switched off, and does not run (shop)"]

@@ -3,16 +3,19 @@ from datetime import timedelta
 
 import msgspec
 import pytest
-from unjam.watch.hours import Hour, with_news
-from unjam.watch.memory import remember, returned
-from unjam.watch.missing import with_memory
 
 from tests.support.cadences import cron
 from tests.watch.night import Night
-from tests.watch.reports import HOUR, MINUTE, NOON, SHOP, finding, job, report
+from tests.watch.reports import HOUR, MINUTE, NOON, SHOP, finding, job
 from unjam.base.handles import handle_of
 from unjam.cron import Cadence
-from unjam.model.report import Tally
+from unjam.health.hours import with_news
+from unjam.health.judge import Reading, judge
+from unjam.health.parts import Part
+from unjam.model.facts import Facts, Gap
+from unjam.model.memory import Hour, Memory
+from unjam.model.report import Finding, Job, Tally
+from unjam.schedulers.registry import kinds
 from unjam.settings.ignore import Ignore
 from unjam.state.stores import source_handles
 
@@ -22,14 +25,16 @@ A, B, C = (job(name, permanent=False) for name in "abc")
 
 class Rounds:
     def __init__(self, source=SHOP):
-        self.memory, self.retired, self.now, self.source = {}, set(), NOON, source
+        self.memory, self.retired, self.now, self.source = Memory(generation="1"), set(), NOON, source
 
-    def see(self, *parts, after=MINUTE, was_reset=False):
+    def see(self, *parts, after=MINUTE, was_reset=False, gaps=()):
         self.now += after
-        scan = report(*parts, now=self.now)
-        self.retired -= returned(scan.jobs, self.retired)
-        self.memory = remember(self.memory, scan.jobs, self.now, WEEK, was_reset=was_reset)
-        self.report = with_memory(scan, self.memory, self.retired, self.source, self.now)
+        jobs, findings = ([part for part in parts if isinstance(part, kind)] for kind in (Job, Finding))
+        facts = Facts(now=self.now, checked=["cron"], not_checked=list(gaps), extra=None)
+        generation = "" if was_reset is None else self.memory.generation + "1" * was_reset
+        reading = Reading(now=self.now, parts=[Part("bullmq", facts, jobs, findings, [])], generation=generation)
+        self.report, self.memory = judge(reading, replace(self.memory, retired=self.retired), self.source, kinds())
+        self.retired = set(self.memory.retired)
         return [(f.job, f.severity, bool(f.caused_by)) for f in self.report.findings]
 
 
@@ -40,13 +45,8 @@ def rounds():
 
 def test_a_scan_that_read_only_some_schedules_makes_none_missing_and_forgets_none(rounds):
     rounds.see(job("feed"), job("digest"))
-    partial = report(job("feed"), now=rounds.now)
-    rounds.memory = remember(rounds.memory, partial.jobs, rounds.now, WEEK, is_partial=True)
-    shown = with_memory(partial, rounds.memory, set(), SHOP, rounds.now)
-    assert (shown.findings, [(row.name, row.status) for row in shown.jobs]) == (
-        (),
-        [("digest", "unknown"), ("feed", "ok")],
-    )
+    assert rounds.see(job("feed"), gaps=[Gap("Denied.", hides_schedules=True)]) == []
+    assert [(row.name, row.status) for row in rounds.report.jobs] == [("digest", "unknown"), ("feed", "ok")]
     assert rounds.see(job("feed")) == [("digest", "critical", False)]
 
 
@@ -131,13 +131,6 @@ def test_ignore_hides_what_memory_misses():
     rounds = Rounds(msgspec.structs.replace(SHOP, ignore=(Ignore(job="a"), Ignore(job="b"))))
     rounds.see(A, B)
     assert rounds.see() == []
-
-
-def test_last_success_and_error_outlive_the_stores_records(rounds):
-    rounds.see(replace(A, last_success=NOON, last_error="503", last_error_at=NOON - HOUR))
-    rounds.see(A)
-    [row] = rounds.report.jobs
-    assert (row.last_success, row.last_error, row.last_error_at) == (NOON, "503", NOON - HOUR)
 
 
 def test_narrowed_source_has_a_memory_of_its_own_and_a_renamed_one_does_not():

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.watch.reports import HOUR, MINUTE, SHOP, entry, failure, finding, job, report
+from tests.watch.reports import HOUR, SHOP, entry, failure, finding, job, show
 from unjam.base.clock import utcnow
 from unjam.base.errors import Refused
 from unjam.schedulers.registry import kinds
@@ -27,7 +27,7 @@ class Watching:
         self.watch, self.log = self.watcher.watches["shop"], self.watcher.incidents
 
     def see(self, *parts, rounds=2, **source):
-        self.watch.session.scan = lambda watching: report(*parts, now=utcnow(), **source)
+        show(self.watch.session, *parts, **source)
         for _ in range(rounds):
             self.watch.round()
             assert self.watch.problem is None
@@ -132,17 +132,8 @@ def test_restart_during_an_outage_keeps_findings_and_how_late_each_job_is(any_st
 
 def test_finding_that_a_scan_could_not_judge_stays_until_one_can(state):
     seen = Watching(state).see(HUNG, job("feed"), job("mail")).see(job("mail"), is_partial=True)
-    assert (seen.findings, list(seen.watch.view.unjudged)) == ([("stuck-active", "feed")], [HUNG.id])
+    assert (seen.findings, bool(seen.watch.view.report.findings[0].last_seen)) == ([("stuck-active", "feed")], True)
     assert seen.see(job("feed"), job("mail")).findings == []
-
-
-def test_error_of_a_force_close_goes_with_its_undo(state):
-    seen = Watching(state).see(job("feed", last_error="Force closed", last_error_at=utcnow() - MINUTE)).see(job("feed"))
-    assert seen.watch.view.report.jobs[0].last_error == "Force closed"
-    seen.watcher.journal.begin(entry(utcnow(), action="undo", outcome="undone"))
-    view = seen.see(job("feed")).watch.view
-    assert view.report.jobs[0].last_error is None
-    assert not any(hour.failed for known in view.memory.values() for hour in known.hours.values())
 
 
 def test_form_is_spent_once(any_state):

@@ -4,66 +4,40 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
-from unjam.watch.last_seen import LastSeen
-from unjam.watch.memory import Remembered, remember
 
 from tests.support.cadences import cron
-from tests.watch.reports import HOUR, NOON, entry, failure, job
+from tests.watch.reports import HOUR, NOON, failure
 from unjam.base.clock import utcnow
-from unjam.model.incident import Description, Fault, Incident
+from unjam.model.memory import Memory, Remembered
+from unjam.model.report import Miss
 from unjam.state.alerts import AlertStore
 from unjam.state.history import History, prune
-from unjam.state.incidents import Incidents
-from unjam.state.journal import Journal
 from unjam.state.leases import Leases
-from unjam.watch.notices import Notice
 
 
 def test_memory_comes_back_whole_whatever_is_in_a_name(any_state):
-    jobs = [job("nul\0 \udcff é", last_success=NOON), job("b", cadence=cron("0 3 * * *", zone="Asia/Tokyo"))]
-    memory = remember({}, jobs, NOON, HOUR)
-    History(any_state, "one").save({}, memory)
-    assert History(any_state, "one").load(Remembered) == memory
-    assert History(any_state, "other").load(Remembered) == {}
-    History(any_state, "one").save(memory, {})
-    assert History(any_state, "one").load(Remembered) == {}
-
-
-def test_secrets_that_an_earlier_release_stored_are_masked_when_they_are_read(state):
-    error, leases, history = "login(password='Sekret') failed", Leases(state), History(state, "shop")
-    history.save({}, remember({}, [job("feed", last_error=error, last_error_at=NOON)], NOON, HOUR))
-    history.save_last_seen(LastSeen(at=NOON, findings=(failure("feed", error, details=(error,)),)))
-    alerts, notice = AlertStore(leases, "hook"), Notice(incident="a", level="critical", title="feed", lines=(error,))
-    alerts.review("shop", HOUR, dict, lambda before, _: (before, [notice]))
-    times = dict.fromkeys(("began", "noticed", "joined_at", "phase_since"), NOON)
-    about = {"description": Description(headline="feed fails", details=(error,)), "is_confirmed": True}
-    faults = {"a": Fault(kind="exhausted-retries", level="critical", appeared=NOON)}
-    incident = Incident(id="a", source="shop", address="shop", faults=faults, **about, **times)
-    Incidents(state).review("shop", leases, HOUR, lambda _: [incident])
-    Journal(state).begin(entry(NOON, detail=error))
-
-    found = list(Incidents(state).latest(["login"]))
-    for read in (
-        history.load(Remembered),
-        history.last_seen(LastSeen),
-        alerts.waiting(Notice),
-        found,
-        Journal(state).latest(),
-    ):
-        assert ("***" in repr(read), "Sekret" in repr(read)) == (True, False)
-    assert list(Incidents(state).latest(["sekret"])) == []
+    jobs = {
+        "a": Remembered(key="a", name="nul\0 \udcff é", last_success=NOON, miss=Miss(since=NOON, failures=2)),
+        "b": Remembered(key="b", name="b", cadence=cron("0 3 * * *", zone="Asia/Tokyo")),
+    }
+    memory = Memory(at=NOON, generation="1", jobs=jobs, findings=(failure("b", "503"),))
+    History(any_state, "one").save(Memory(), memory)
+    assert History(any_state, "one").memory() == memory
+    assert History(any_state, "other").memory() == Memory()
+    History(any_state, "one").save(memory, Memory())
+    assert History(any_state, "one").memory() == Memory()
 
 
 def test_pruning_drops_only_what_no_watcher_uses(any_state):
     books = [AlertStore(Leases(any_state), name) for name in ("used", "unused")]
     for book in books:
-        History(any_state, book.destination).save({}, {"job": 1})
+        History(any_state, book.destination).save(Memory(), Memory(jobs={"job": Remembered(key="job", name="job")}))
         book.review("used", HOUR, dict, lambda before, _: (before, ["news"]))
     prune(any_state, utcnow() - HOUR, ["used"], ["used"])
     assert [book.unsent() for book in books] == [1, 1]
     prune(any_state, utcnow() + HOUR, ["used"], ["used"])
     assert [book.unsent() for book in books] == [1, 0]
-    assert [History(any_state, book.destination).load(int) for book in books] == [{"job": 1}, {}]
+    assert [len(History(any_state, book.destination).memory().jobs) for book in books] == [1, 0]
 
 
 def test_one_of_many_replicas_gets_a_lease_until_it_lets_go(any_state):

@@ -82,33 +82,33 @@ def test_declaration():
     check_declarations("apscheduler")
 
 
-def test_running_scheduler_is_well(url, start):
+def test_running_scheduler_has_no_fault(url, start):
     add(start(), "sync")
     report = check_store("apscheduler", url, private=[PAYLOAD])
-    assert (report.exit_status, statuses(report)) == (0, {"sync": "ok"})
+    assert (report.exit_status, statuses(report)) == (0, {"sync": "unproved"})
 
 
 def test_stopped_scheduler_is_one_fault_until_it_runs_again(url, start):
     scheduler = start(paused=True)
     add(scheduler, "sync", late_by=timedelta(hours=2))
     add(scheduler, "mail", late_by=timedelta(hours=1))
-    report = check_store("apscheduler", url, finds=["overdue-task"], private=[PAYLOAD])
-    assert [finding.job for finding in report.findings if not finding.caused_by] == ["sync"]
+    report = check_store("apscheduler", url, finds=["scheduler-down"], private=[PAYLOAD])
+    assert [set(finding.schedules) for finding in report.findings] == [{"sync", "mail"}]
     run(scheduler, scheduler.resume)
-    assert statuses(check_store("apscheduler", url)) == {"sync": "ok", "mail": "ok"}
+    assert statuses(check_store("apscheduler", url)) == {"sync": "unproved", "mail": "unproved"}
 
 
-def test_paused_job_is_stopped_until_it_is_resumed(url, start):
+def test_paused_job_is_paused_until_it_is_resumed(url, start):
     add(scheduler := start(), "sync")
     scheduler.pause_job("sync")
-    assert statuses(check_store("apscheduler", url, finds=["apscheduler-job-paused"])) == {"sync": "stopped"}
+    assert statuses(check_store("apscheduler", url)) == {"sync": "paused"}
     scheduler.resume_job("sync")
-    check_store("apscheduler", url)
+    assert statuses(check_store("apscheduler", url)) == {"sync": "unproved"}
 
 
 def test_table_of_another_name(url, start):
     add(start(paused=True, tablename="timers"), "sync", late_by=timedelta(hours=1))
-    check_store("apscheduler", url, finds=["overdue-task"], apscheduler_table="timers")
+    check_store("apscheduler", url, finds=["scheduler-down"], apscheduler_table="timers")
 
 
 def test_failed_run_shows_only_through_a_run_log(tmp_path, start, url):
@@ -123,7 +123,7 @@ def test_failed_run_shows_only_through_a_run_log(tmp_path, start, url):
     scheduler = start()
     scheduler.add_listener(log, EVENT_JOB_ERROR)
     run(scheduler, lambda: add(scheduler, "sync", timedelta(0), "builtins:int", ["not a number"]))
-    assert statuses(check_store("apscheduler", url)) == {"sync": "ok"}
+    assert statuses(check_store("apscheduler", url)) == {"sync": "unproved"}
     (config := tmp_path / "unjam.toml").write_text(f'[sources.app]\nurl = "{url}"\n{RUN_TABLE}')
     assert statuses(check_store("apscheduler", config=config)) == {"sync": "failing"}
 
@@ -133,5 +133,5 @@ def test_job_state_is_never_unpickled(tmp_path, url, start):
         pytest.skip("it writes to the file")
     add(start(paused=True), "sync")
     sql(tmp_path, "UPDATE apscheduler_jobs SET job_state = ?", f"cos\nmkdir\n(V{tmp_path}/ran\ntR.".encode())
-    assert statuses(check_store("apscheduler", url)) == {"sync": "ok"}
+    assert statuses(check_store("apscheduler", url)) == {"sync": "unproved"}
     assert not (tmp_path / "ran").exists()

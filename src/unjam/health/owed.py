@@ -38,7 +38,8 @@ def unmet_ticks(schedule: Schedule, rules: Rules[Any]) -> Iterator[datetime]:
     if (kept_since := schedule.history.retention.successes_since) and schedule.unchanged_since:
         # A scheduler whose clock is ahead of the store's has ended a run before it was due.
         proved_until = summary.last_run and summary.last_run + rules.grace_of(schedule) + zone_doubt(schedule)
-        start = latest(proved_until, kept_since, schedule.unchanged_since, known.changed_at)
+        changed = rules.now if known.cadence not in (None, schedule.cadence) else known.changed_at
+        start = latest(proved_until, kept_since, schedule.unchanged_since, changed)
         if start and (tick := rules.tick_after(schedule.key, start)):
             yield tick
 

@@ -8,7 +8,7 @@ from unjam.model.incident import Fault, Outcome
 from unjam.model.report import EMPTY, MISSING, UNREACHABLE, Job
 
 ENDINGS: dict[Outcome, tuple[str, str]] = {
-    "cleared": ("starts again, and no success has been seen", "start again, and no success has been seen"),
+    "cleared": ("starts again, and is not proved by a success", "start again, and are not proved by a success"),
     "paused": ("has been switched off, and does not run", "have been switched off, and do not run"),
     "retired": ("has been retired, and does not run", "have been retired, and do not run"),
     "ignored": ("is now hidden by [[ignore]]", "are now hidden by [[ignore]]"),

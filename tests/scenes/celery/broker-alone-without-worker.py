@@ -5,4 +5,4 @@ import lib
 app = lib.setup("redbeat")
 for _ in range(3):
     app.tasks["shop.plain"].delay("resize-image")
-lib.ready(lib.finding("no-worker", queue="celery"), scan=["REDIS_URL"], threshold="1m")
+lib.ready(lib.finding("no-worker", queue="celery"), scan=["REDIS_URL"], threshold="1m", exit=2)

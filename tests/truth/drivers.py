@@ -10,12 +10,17 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
+from urllib.parse import urlsplit
 
 import unjam
 from tests.support.programs import CHECKOUT, node_binary, python_of
+from tests.support.proxy import Proxy
 from tests.support.scenes import ANSWER_TIMEOUT, BULL_RELEASES, COMPILE_CACHE, RELEASES, SCENES
 from tests.support.servers import RedisServer
 from tests.truth.oracle import Period, Schedule, read_log
+
+Mode = Literal["varied", "defaults", "slow"]
+SLOW_ROUND_TRIP = 0.2
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,11 @@ class Driver:
     env: dict[str, str] = field(default_factory=dict)
     has_broker: bool = False  # It also gets a Redis, beside its database.
     lag: str | None = None  # Where the driver shortens the scheduler's own timers.
+    has_defaults: bool = True  # Whether it can use a library as that is shipped.
+
+    @property
+    def modes(self) -> list[Mode]:
+        return ["varied", *["defaults"] * self.has_defaults, *["slow"] * (self.store != "sqlite")]
 
     @property
     def command(self):
@@ -40,14 +50,14 @@ DRIVERS = {
     **{release: Driver("bullmq.mjs", "redis", {"LAYOUT": "bull", "BULL": release}) for release in BULL_RELEASES},
     "bullmq-postgres": Driver("bullmq.mjs", "postgres", {"LAYOUT": "postgres", "BULLMQ": "bullmq6"}),
     "cap-sqlite": Driver("cap.mjs", "sqlite"),
-    "cap-sqlite-log": Driver("cap.mjs", "sqlite", {"RUN_LOG": "1"}),
+    "cap-sqlite-log": Driver("cap.mjs", "sqlite", {"RUN_LOG": "1"}, has_defaults=False),
     "cap-postgres": Driver("cap.mjs", "postgres"),
-    "cap-postgres-log": Driver("cap.mjs", "postgres", {"RUN_LOG": "1"}),
+    "cap-postgres-log": Driver("cap.mjs", "postgres", {"RUN_LOG": "1"}, has_defaults=False),
     "celery-django": Driver("celery/truth.py", "postgres", {"SCHEDULER": "django"}, has_broker=True),
     "celery-redbeat": Driver("celery/truth.py", "redis", {"SCHEDULER": "redbeat"}),
     "quartz": Driver("tests.truth.quartz_driver", "postgres", lag="0s"),
-    "guard-sqlite": Driver("tests.truth.guard_driver", "sqlite"),
-    "guard-postgres": Driver("tests.truth.guard_driver", "postgres"),
+    "guard-sqlite": Driver("tests.truth.guard_driver", "sqlite", has_defaults=False),
+    "guard-postgres": Driver("tests.truth.guard_driver", "postgres", has_defaults=False),
 }
 
 
@@ -58,12 +68,13 @@ class DriverFailed(Exception):
 class Application:
     """A driver that runs on the store at `url` until the block ends, with its files in `folder`."""
 
-    def __init__(self, name, seed, url, folder, pace="fast"):
-        self.name, self.url = name, url
+    def __init__(self, name, seed, url, folder, pace="fast", mode: Mode = "varied"):
+        self.name, self._proxies = name, []
         self.log, self._errors = folder / f"{name}.log", folder / f"{name}.stderr"
         self._config = folder / f"{name}.toml"
         self.log.write_text("")
         env = {"TRUTH_SEED": f"{name} {seed}", "TRUTH_LOG": str(self.log), "TRUTH_PACE": pace}
+        env["TRUTH_SETTINGS"] = "default" if mode == "defaults" else "varied"
         self._broker = RedisServer() if DRIVERS[name].has_broker else None
         env |= {"REDIS_URL": self._broker.url} if self._broker else {}
         with self._errors.open("w") as errors:
@@ -83,8 +94,17 @@ class Application:
             self.stop()
             raise
         expect = [schedule.name for schedule in self.schedules if schedule.expect]
-        stores = f"urls = {json.dumps([url, self._broker.url])}" if self._broker else f"url = {json.dumps(url)}"
+        urls = [url, self._broker.url] if self._broker else [url]
+        urls = list(map(self._over_a_slow_link, urls)) if mode == "slow" else urls
+        self.url = urls[0]
+        stores = f"urls = {json.dumps(urls)}" if self._broker else f"url = {json.dumps(self.url)}"
         self._config.write_text(f"[sources.{name}]\n{stores}\nexpect = {json.dumps(expect)}\n")
+
+    def _over_a_slow_link(self, url):
+        """The URL for unjam. The application keeps its own fast one."""
+        port = urlsplit(url).port
+        self._proxies.append(proxy := Proxy(port, latency=SLOW_ROUND_TRIP))
+        return url.replace(f":{port}", f":{proxy.port}")
 
     def _failure(self, what):
         return DriverFailed(f"{self.name} {what}; its stderr ends:\n{self._errors.read_text()[-3000:]}")
@@ -117,6 +137,8 @@ class Application:
             os.killpg(self._process.pid, signal.SIGKILL)
         with suppress(BrokenPipeError), self._process:
             pass
+        for proxy in self._proxies:
+            proxy.stop()
         if self._broker:
             self._broker.stop()
 

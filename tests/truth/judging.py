@@ -83,6 +83,7 @@ def judge(scan, schedules, log, now):
             # What names no schedule is false if all is well in its queue, or in the whole store.
             alarms = naming + [f for f in unaddressed if not troubled or _is_in_queue(f, schedule, unless=troubled)]
             return Verdict("false alarm" if alarms else "quiet", schedule, scan, runs, alarms)
+        naming = naming or _about_its_waiting_message(schedule, scan.report)
         if state == "stopped" and not naming:
             nearby = [finding for finding in scan.report["findings"] if _is_in_queue(finding, schedule)]
             outcome = "unproved" if _is_fairly_unproved(schedule, runs, scan) else "missed"
@@ -96,8 +97,17 @@ def _is_in_queue(finding, schedule, unless=()):
     return schedule.queue is not None and schedule.queue == finding["queue"] and schedule.queue not in unless
 
 
+def _about_its_waiting_message(schedule, report):
+    """A lone message has no age to put its schedule past the deadline, so the finding about its queue must do."""
+    job = job_of(schedule, report)
+    if not (schedule.shows_only_sends and job.get("status") == "overdue"):
+        return []
+    return [f for f in needing_attention(report) if f["job"] is None and f["queue"] == job["queue"]]
+
+
 def _is_fairly_unproved(schedule, runs, scan):
     """Where no outcome is kept, the report must admit it. It may count a start only if the handler did start."""
     proof = job_of(schedule, scan.report).get("proof")
-    is_admitted = proof == "none" or (proof == "start" and started_lately(schedule, runs, scan.period))
+    has_started = schedule.shows_only_sends or started_lately(schedule, runs, scan.period)
+    is_admitted = proof == "none" or (proof == "start" and has_started)
     return schedule.leaves_no_trace and is_admitted

@@ -33,6 +33,7 @@ class Schedule:
     fault: str | None = None
     expect: bool = False
     leaves_no_trace: bool = False
+    shows_only_sends: bool = False
     background: bool = False
     setup: dict = field(default_factory=dict)
 

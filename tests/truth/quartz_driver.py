@@ -11,6 +11,7 @@ from pathlib import Path
 from tests.scenes.quartz import lib
 
 REAL_PACE = os.environ.get("TRUTH_PACE") == "real"
+AS_SHIPPED = os.environ.get("TRUTH_SETTINGS") == "default"  # No cluster, and the default misfire instruction.
 HEALTHY_JOBS = 10 if REAL_PACE else 6
 CADENCES = (
     [(30, None), (60, "0 * * * * ?"), (120, "0 0/2 * ? * 1-7"), (180, None)]
@@ -78,10 +79,10 @@ def draw_job(draw, number, fault):
         "cron": cron,
         "type": draw.choice(["Plain", "Serial"]),
         "millis": draw.choice(RUNTIMES),
-        "misfire": draw.choice(["smart", "skip"] if cron else ["smart"]),
+        "misfire": draw.choice(["smart", "skip"] if cron and not AS_SHIPPED else ["smart"]),
         "expect": fault == "unscheduled" or draw.random() < 0.2,
         "leaves_no_trace": fault in ("throws", "takes every thread"),
-        "clustered": draw.random() < 0.5,
+        "clustered": draw.random() < 0.5 and not AS_SHIPPED,
     }
 
 
@@ -106,8 +107,8 @@ def main():
     lib.listeners.append(write_log)
     faults = [None] * HEALTHY_JOBS + ([] if REAL_PACE else [*IN_THE_CLUSTER, *draw.sample(sorted(ALONE), 3)])
     jobs = [draw_job(draw, number, fault) for number, fault in enumerate(faults)]
-    cluster = [start_node(f"node-{number}") for number in range(2)]
-    single = start_node("NON_CLUSTERED", scheduler="single", clustered=False) if REAL_PACE else None
+    cluster = [] if AS_SHIPPED else [start_node(f"node-{number}") for number in range(2)]
+    single = start_node("NON_CLUSTERED", scheduler="single", clustered=False) if REAL_PACE or AS_SHIPPED else None
     nodes = {}
     for job in jobs:
         node = cluster[0] if job["clustered"] or not single else single

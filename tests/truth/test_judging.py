@@ -48,9 +48,10 @@ def test_oracle(schedule, runs, state):
     assert state_of(schedule, runs, SCAN, NOW) == state
 
 
-def outcomes(runs_by_schedule, *findings, proof="success"):
+def outcomes(runs_by_schedule, *findings, proof="success", status="running"):
     blank = {"severity": "warning", "queue": "reports", "job": None, "ids": [], "schedules": []}
-    report = {"findings": [blank | finding for finding in findings], "jobs": [{"name": "export", "proof": proof}]}
+    job = {"name": "export", "queue": "reports", "proof": proof, "status": status}
+    report = {"findings": [blank | finding for finding in findings], "jobs": [job]}
     log = defaultdict(list, {schedule.name: runs for schedule, runs in runs_by_schedule})
     verdicts = judge(Scan(report=report, period=SCAN), [schedule for schedule, _ in runs_by_schedule], log, NOW)
     return [verdict.outcome for verdict in verdicts]
@@ -75,10 +76,19 @@ def test_queue_is_not_healthy_while_its_other_traffic_waits():
     assert outcomes([(EACH_SECOND, STEADY), (traffic, STEADY)], {"job": "mail"}) == ["false alarm"]
 
 
+def test_finding_about_the_queue_is_enough_only_for_an_overdue_message_without_an_age():
+    sent = replace(EACH_SECOND, shows_only_sends=True)
+    assert outcomes([(sent, STOPPED)], {}, status="overdue") == ["reported"]
+    assert outcomes([(sent, STOPPED)], {"queue": "mail"}, status="overdue") == ["missed"]
+    assert outcomes([(sent, STOPPED)], {}) == ["missed"]
+    assert outcomes([(EACH_SECOND, STOPPED)], {}, status="overdue") == ["missed"]
+
+
 def test_unproved_is_allowed_only_where_no_trace_is_kept():
     traceless, failing = replace(EACH_SECOND, leaves_no_trace=True), runs_at(range(101, 124), "failure")
     assert outcomes([(EACH_SECOND, STOPPED)], proof="none") == ["missed"]
     assert outcomes([(traceless, STOPPED)], proof="none") == ["unproved"]
     assert outcomes([(traceless, STOPPED)], proof="start") == ["missed"]
+    assert outcomes([(replace(traceless, shows_only_sends=True), STOPPED)], proof="start") == ["unproved"]
     assert outcomes([(traceless, failing)], proof="start") == ["unproved"]
     assert outcomes([(traceless, failing)], proof="success") == ["missed"]

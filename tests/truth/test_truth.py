@@ -12,7 +12,7 @@ from tests.truth.judging import HEALTHY, STOPPED, WRONG, Scan, judge
 from tests.truth.oracle import DEADLINE, GRACE, SHORT_MAX_RUNTIME, time_to_confirm, time_to_stop
 
 DEFAULT_DRIVERS = (DEFAULT_RELEASE, "guard-sqlite")
-SEEDS = (1, 2, 3)
+SEEDS = {"varied": (1, 2, 3), "defaults": (1,), "slow": (1,)}
 MAX_RUNTIMES = (None, f"{SHORT_MAX_RUNTIME}s")
 WARM_UP = 1
 MIN_DECIDED = 0.6
@@ -20,18 +20,21 @@ MAX_ROUNDS = 10
 
 
 def pytest_generate_tests(metafunc):
-    everything = metafunc.config.getoption("--all-releases")
-    seeds = SEEDS if everything else SEEDS[:1]
-    if chosen := os.environ.get("TRUTH_SEEDS"):
-        first, _, last = chosen.partition("-")
-        seeds = range(int(first), int(last or first) + 1)
-    metafunc.parametrize("driver", DRIVERS if everything else DEFAULT_DRIVERS)
-    metafunc.parametrize("seed", seeds)
+    if metafunc.config.getoption("--all-releases"):
+        cases = [(name, mode, seed) for name in DRIVERS for mode in DRIVERS[name].modes for seed in seeds(SEEDS[mode])]
+    else:
+        cases = [(name, "varied", seed) for name in DEFAULT_DRIVERS for seed in seeds([1])]
+    metafunc.parametrize(("driver", "mode", "seed"), cases)
+
+
+def seeds(usual):
+    first, _, last = os.environ.get("TRUTH_SEEDS", "").partition("-")
+    return range(int(first), int(last or first) + 1) if first else usual
 
 
 @pytest.mark.live
-def test_report_agrees_with_the_handlers(driver, seed, request, tmp_path):
-    with Application(driver, seed, empty_store(DRIVERS[driver].store, request, tmp_path), tmp_path) as app:
+def test_report_agrees_with_the_handlers(driver, mode, seed, request, tmp_path):
+    with Application(driver, seed, empty_store(DRIVERS[driver].store, request, tmp_path), tmp_path, mode=mode) as app:
         time.sleep(WARM_UP)
         before = scan_until_decided(app, after_faults=False)
         app.cause_faults()
@@ -39,7 +42,7 @@ def test_report_agrees_with_the_handlers(driver, seed, request, tmp_path):
         after = scan_until_decided(app, after_faults=True)
 
     verdicts = before + after
-    print(f"{driver}, seed {seed}: {len({verdict.schedule.name for verdict in verdicts})} schedules")
+    print(f"{driver}, {mode}, seed {seed}: {len({verdict.schedule.name for verdict in verdicts})} schedules")
     for (after_faults, max_runtime), counts in count_outcomes(verdicts).items():
         print(f"  {'after' if after_faults else 'before'} the faults, max_runtime {max_runtime or 'default'}: {counts}")
 

@@ -14,6 +14,7 @@ from datetime import timedelta
 import lib
 
 IS_DJANGO, IS_REAL = os.environ["SCHEDULER"] == "django", os.environ["TRUTH_PACE"] == "real"
+AS_SHIPPED = os.environ["TRUTH_SETTINGS"] == "default"
 draw = random.Random(os.environ["TRUTH_SEED"])
 TASKS = ("shop.plain", "shop.late_ack", "shop.singleton", "shop.once")
 HEALTHY_JOBS, VICTIMS = (8, 0) if IS_REAL else (4, 6)
@@ -72,6 +73,16 @@ else:
         ),
     }
 
+# Beat goes on sending these, and only a result that names its task would show that they do not succeed.
+STILL_SENT = {
+    "throws",
+    "its process is killed in every run",
+    "hangs under its lock",
+    "its task is renamed",
+    "routed to an exchange without a queue",
+    "its messages expire at once",
+}
+
 
 def add_job(number, fault):
     name = f"job-{number}"
@@ -89,7 +100,8 @@ def add_job(number, fault):
 
         timing = crontab(minute=f"*/{every // 60}") if is_cron else every
         RedBeatSchedulerEntry(name, task, timing, args=[name, seconds], app=app).save()
-    return {"name": name, "since": time.time(), "every": every + 0.5, "fault": fault, "setup": {"task": task}}
+    unseen = {"leaves_no_trace": AS_SHIPPED and fault in STILL_SENT, "shows_only_sends": AS_SHIPPED}
+    return {"name": name, "since": time.time(), "every": every + 0.5, "fault": fault, "setup": {"task": task}} | unseen
 
 
 def deploy():
@@ -107,6 +119,8 @@ def keep_redeploying(worker, beat):
 
 timers = {"beat_max_loop_interval": 0, "redbeat_lock_timeout": None} if IS_REAL else {"beat_sync_every": 1}
 results = {} if IS_DJANGO else {"result_backend": lib.REDIS_URL, "result_extended": True}
+if AS_SHIPPED:  # Django has django-celery-results, and RedBeat has no result backend.
+    results = {"result_extended": False}
 app = lib.setup(os.environ["SCHEDULER"], **timers, **results)
 faults = [None] * HEALTHY_JOBS + draw.sample(sorted(FAULTS), VICTIMS)
 schedules = [add_job(number, fault) for number, fault in enumerate(faults)]

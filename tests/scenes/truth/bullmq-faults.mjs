@@ -5,6 +5,7 @@
 //   wholeQueue              every schedule of the queue is a victim
 //   redeploysGoOn           the queue's routine redeploys would not cure it, and continue
 //   ticksGo                 no tick stays behind as evidence: they go by 'failing', or are 'removed'
+//   keepsLess               it is another fault again, with less kept than the library keeps by default
 //   applies                 false if this release lacks the feature
 import { bullmq, connection, flows, has, outside } from '../bullmq/lib.mjs';
 import { repeatedly } from './bullmq-app.mjs';
@@ -40,8 +41,8 @@ const longBackOff = inHandler(fail, {
 
 export const FAULTS = {
   'throws': throws,
-  'throws, and no failure is kept': { ...throws, prepare: (_, victim) => (victim.opts.removeOnFail = true) },
-  'throws, and next to nothing is kept': { ...throws, prepare: keepLittle },
+  'throws, and no failure is kept': { ...throws, keepsLess: true, prepare: (_, victim) => (victim.opts.removeOnFail = true) },
+  'throws, and next to nothing is kept': { ...throws, keepsLess: true, prepare: keepLittle },
   'throws an unrecoverable error': inHandler(() => { throw new bullmq.UnrecoverableError('bad key'); }, { ticksGo: 'failing' }),
   'times out': inHandler(() => sleep(0.8).then(fail), { ticksGo: 'failing' }),
   'throws, with a long back-off': longBackOff,
@@ -71,6 +72,7 @@ export const FAULTS = {
   },
   'hangs': inHandler(never, { redeploysGoOn: false }),
   'hangs, and no run is kept': inHandler(never, {
+    keepsLess: true,
     redeploysGoOn: false,
     prepare: (_, victim) => (victim.opts.removeOnComplete = true),
   }),

@@ -1,6 +1,6 @@
 // The truth test's driver for BullMQ: one queue for each fault, and healthy ones, each with a random set-up.
 import { TOP_UP_EVERY } from './bullmq-app.mjs';
-import { chance, now, pick, realPace, serve, sleep } from './protocol.mjs';
+import { asShipped, chance, now, option, pick, realPace, serve, sleep } from './protocol.mjs';
 
 const { App, FAULTS, RARE_FAULTS, has } = await import(`./${process.env.LAYOUT ?? 'redis'}-layout.mjs`);
 
@@ -17,17 +17,17 @@ const PACE = realPace
     runtimes: [0, 0, 0.02, 0.15], backoff: 100, redeployEvery: [undefined, undefined, undefined, undefined, 3.1, 5.3], downtime: [0, 0.2],
   };
 
-const retention = () => pick(undefined, undefined, true, true, 2, { count: 1000 }, { age: 1 }, { age: 3600 });
-const workerRetention = () => pick(undefined, undefined, undefined, { count: 0 }, { count: 2 }, { age: 1 }, { age: 3600, count: 1000 });
+const retention = () => option(undefined, undefined, true, true, 2, { count: 1000 }, { age: 1 }, { age: 3600 });
+const workerRetention = () => option(undefined, undefined, undefined, { count: 0 }, { count: 2 }, { age: 1 }, { age: 3600, count: 1000 });
 const removesAtOnce = kept => kept === true || kept?.count === 0;
 const removesSoon = kept => kept === 2 || kept?.count === 2 || kept?.age === 1;
 
 function drawSchedule(name) {
-  const attempts = pick(undefined, undefined, 2, 3), cadence = pick(...PACE.cadences), runtime = pick(...PACE.runtimes);
+  const attempts = option(undefined, undefined, 2, 3), cadence = pick(...PACE.cadences), runtime = pick(...PACE.runtimes);
   return {
     name,
     ...cadence,
-    tz: pick(undefined, 'UTC', 'Asia/Tokyo'),
+    tz: option(undefined, 'UTC', 'Asia/Tokyo'),
     legacy: !has.schedulers || (has.legacyRepeat && chance(0.4)),
     runtime: runtime === 'long' ? cadence.every * 0.45 : runtime,
     flaky: attempts > 1 && chance(0.5),
@@ -35,7 +35,7 @@ function drawSchedule(name) {
     opts: {
       attempts,
       backoff: attempts && pick(undefined, { type: 'fixed', delay: PACE.backoff }, { type: 'exponential', delay: PACE.backoff }),
-      priority: pick(undefined, undefined, 1, 7),
+      priority: option(undefined, undefined, 1, 7),
       removeOnComplete: retention(),
       removeOnFail: retention(),
     },
@@ -46,15 +46,15 @@ function drawSchedule(name) {
 function drawQueue(number, fault, { prepare, wholeQueue, ...effects } = {}) {
   const setup = {
     name: `queue-${number}`,
-    prefix: pick('bull', 'bull', 'shop:jobs'),
-    maxEvents: pick(undefined, undefined, 2000, TINY_EVENT_LIMIT, 1),
-    traffic: chance(0.3) ? { priority: pick(undefined, 3), removeOnComplete: retention() } : undefined,
-    globalConcurrency: has.globalConcurrency ? pick(undefined, undefined, undefined, 2) : undefined,
+    prefix: option('bull', 'bull', 'shop:jobs'),
+    maxEvents: option(undefined, undefined, 2000, TINY_EVENT_LIMIT, 1),
+    traffic: chance(0.3) ? { priority: option(undefined, 3), removeOnComplete: retention() } : undefined,
+    globalConcurrency: has.globalConcurrency ? option(undefined, undefined, undefined, 2) : undefined,
     redeployEvery: pick(...PACE.redeployEvery),
     downtime: pick(...PACE.downtime),
     worker: {
-      concurrency: pick(1, 1, 2, 5),
-      limiter: pick(undefined, undefined, { max: 100, duration: 1000 }, { max: 4, duration: 200 }),
+      concurrency: option(1, 1, 2, 5),
+      limiter: option(undefined, undefined, { max: 100, duration: 1000 }, { max: 4, duration: 200 }),
       removeOnComplete: workerRetention(),
       removeOnFail: workerRetention(),
     },
@@ -133,7 +133,7 @@ const describeTraffic = ({ app: { setup } }) => ({
 const plans = Array.from({ length: HEALTHY_QUEUES }, () => []);
 if (!realPace) {
   plans.push(...LOOK_ALIKES.map(variant => [undefined, variant]));
-  plans.push(...Object.entries(FAULTS).filter(([, fault]) => fault.applies ?? true));
+  plans.push(...Object.entries(FAULTS).filter(([, fault]) => (fault.applies ?? true) && !(asShipped && fault.keepsLess)));
   plans.push(...Object.entries(RARE_FAULTS).map(([name, fault]) => [`rare tick: ${name}`, rare(fault)]));
 }
 const queues = plans.map((plan, number) => drawQueue(number, ...plan));

@@ -3,7 +3,7 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
-import { chance, now, pick, realPace, serve, sleep } from './protocol.mjs';
+import { asShipped, chance, now, pick, realPace, serve, sleep } from './protocol.mjs';
 
 const HEALTHY_JOBS = 4;
 const REDEPLOY_EVERY = 200;
@@ -71,7 +71,7 @@ const setup = {
   fault: realPace || chance(0.35) ? undefined : pick(...Object.keys(APP_FAULTS)),
   instances: realPace ? 1 : pick(1, 1, 2),
   redeploys: chance(0.4),
-  flushInterval: pick('1h', realPace ? '1min' : '1s'),
+  flushInterval: asShipped ? undefined : pick('1h', realPace ? '1min' : '1s'),
   logIn: hasRunLog ? pick('tick', 'own') : undefined,
 };
 const faults = [setup.fault, ...Array(HEALTHY_JOBS), ...(realPace ? [] : JOB_FAULTS)];

@@ -4,12 +4,12 @@ import json
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tests.truth.oracle import Period, Run, Schedule, started_lately, state_of
+from tests.truth.oracle import Period, Run, Schedule, may_be_ok, started_lately, state_of
 
-Outcome = Literal["reported", "unproved", "missed", "quiet", "false alarm", "undecided"]
+Outcome = Literal["reported", "unproved", "missed", "quiet", "false alarm", "false ok", "undecided"]
 STOPPED = ("reported", "unproved", "missed")
 HEALTHY = ("quiet", "false alarm")
-WRONG = ("missed", "false alarm")
+WRONG = ("missed", "false alarm", "false ok")
 RUNS_SHOWN = 6
 
 
@@ -79,12 +79,16 @@ def judge(scan, schedules, log, now):
     def verdict(schedule):
         runs, state = log[schedule.name], states[schedule.name]
         naming = [finding for finding in findings if names(finding, schedule)]
+        status = job_of(schedule, scan.report).get("status")
+        if status == "ok" and not may_be_ok(schedule, runs, scan.period):
+            return Verdict("false ok", schedule, scan, runs, naming)
         if state == "healthy":
             # What names no schedule is false if all is well in its queue, or in the whole store.
             alarms = naming + [f for f in unaddressed if not troubled or _is_in_queue(f, schedule, unless=troubled)]
             return Verdict("false alarm" if alarms else "quiet", schedule, scan, runs, alarms)
         naming = naming or _about_its_waiting_message(schedule, scan.report)
-        if state == "stopped" and not naming:
+        is_shown_as_paused = status == "paused" and schedule.fault_is_a_pause and not schedule.expect
+        if state == "stopped" and not naming and not is_shown_as_paused:
             nearby = [finding for finding in scan.report["findings"] if _is_in_queue(finding, schedule)]
             outcome = "unproved" if _is_fairly_unproved(schedule, runs, scan) else "missed"
             return Verdict(outcome, schedule, scan, runs, nearby)

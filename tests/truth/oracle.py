@@ -16,6 +16,7 @@ SHORT_MAX_RUNTIME = 2
 HEALTHY_DELAY = 1
 HEALTHY_RUNTIME = 1.5
 STOPPED_DELAY = DEADLINE + 1
+PAST_GRACE = GRACE + 1
 
 State = Literal["stopped", "healthy", "undecided"]
 
@@ -34,6 +35,7 @@ class Schedule:
     expect: bool = False
     leaves_no_trace: bool = False
     shows_only_sends: bool = False
+    fault_is_a_pause: bool = False
     background: bool = False
     setup: dict = field(default_factory=dict)
 
@@ -96,6 +98,17 @@ def started_lately(schedule, runs, scan):
     starts = [run.started for run in runs if run.started <= scan.ended]
     due = schedule.due_after(max(starts)) if starts else schedule.since
     return due is None or scan.began - due <= STOPPED_DELAY
+
+
+def may_be_ok(schedule, runs, scan):
+    """Whether its last due run succeeded, but for a newer one that was within its grace or running."""
+    successes = _successes(runs, scan.ended)
+    if not successes:
+        return False
+    due = schedule.due_after(successes[-1])
+    if due is None or scan.began - due <= PAST_GRACE or (schedule.limit and len(successes) >= schedule.limit):
+        return True
+    return any(run.started - due <= PAST_GRACE and (run.ended or scan.ended) >= scan.began for run in runs)
 
 
 def _successes(runs, until):

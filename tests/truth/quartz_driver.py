@@ -82,6 +82,7 @@ def draw_job(draw, number, fault):
         "misfire": draw.choice(["smart", "skip"] if cron and not AS_SHIPPED else ["smart"]),
         "expect": fault == "unscheduled" or draw.random() < 0.2,
         "leaves_no_trace": fault in ("throws", "takes every thread"),
+        "fault_is_a_pause": fault in ("job paused", "group paused"),
         "clustered": draw.random() < 0.5 and not AS_SHIPPED,
     }
 
@@ -125,7 +126,7 @@ def main():
     else:
         lib.until(lambda: all(lib.count(job["name"]) for job in jobs))
 
-    shown = ("name", "every", "fault", "expect", "leaves_no_trace")
+    shown = ("name", "every", "fault", "expect", "leaves_no_trace", "fault_is_a_pause")
     schedules = [{key: job[key] for key in shown} | {"since": time.time(), "setup": job} for job in jobs]
     print(json.dumps({"schedules": schedules}), flush=True)
     for line in sys.stdin:

@@ -92,3 +92,36 @@ def test_unproved_is_allowed_only_where_no_trace_is_kept():
     assert outcomes([(replace(traceless, shows_only_sends=True), STOPPED)], proof="start") == ["unproved"]
     assert outcomes([(traceless, failing)], proof="start") == ["unproved"]
     assert outcomes([(traceless, failing)], proof="success") == ["missed"]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "runs", "is_false"),
+    [
+        pytest.param(EACH_SECOND, STEADY, False, id="steady"),
+        pytest.param(RARE, runs_at([102, 110]), False, id="not due again"),
+        pytest.param(replace(EACH_SECOND, limit=2), runs_at([101, 102]), False, id="reached its limit"),
+        pytest.param(replace(RARE, due=[102, 119]), runs_at([102]), False, id="next run within its grace"),
+        pytest.param(RARE, [*runs_at([102]), Run(110)], False, id="next run is running"),
+        pytest.param(replace(RARE, due=[]), [], True, id="never due"),
+        pytest.param(EACH_SECOND, runs_at([122]), True, id="first success after the scan"),
+        pytest.param(RARE, runs_at([102]), True, id="last run lost"),
+        pytest.param(RARE, runs_at([102]) + runs_at([110], "failure"), True, id="last run failed"),
+        pytest.param(EACH_SECOND, STOPPED + runs_at(range(110, 124), "retry"), True, id="only starts"),
+        pytest.param(replace(EACH_SECOND, leaves_no_trace=True), STOPPED, True, id="no trace is no excuse"),
+    ],
+)
+def test_ok_needs_a_success_of_the_last_due_run(schedule, runs, is_false):
+    assert (outcomes([(schedule, runs)], status="ok", proof="none") == ["false ok"]) == is_false
+    assert outcomes([(schedule, runs)], status="unproved", proof="none") != ["false ok"]
+
+
+def test_unproved_is_neither_an_alarm_nor_a_report():
+    assert outcomes([(EACH_SECOND, STEADY)], status="unproved", proof="start") == ["quiet"]
+    assert outcomes([(EACH_SECOND, STOPPED)], status="unproved", proof="none") == ["missed"]
+
+
+def test_paused_is_enough_only_for_a_schedule_that_was_paused_and_is_not_expected():
+    paused = replace(EACH_SECOND, fault_is_a_pause=True)
+    assert outcomes([(paused, STOPPED)], status="paused") == ["reported"]
+    assert outcomes([(replace(paused, expect=True), STOPPED)], status="paused") == ["missed"]
+    assert outcomes([(EACH_SECOND, STOPPED)], status="paused") == ["missed"]

@@ -48,7 +48,8 @@ def on_cadence(
     if history.last_success and (owed or history.failure_streak):
         tick = tick_after(cadence, history.last_good_start, None, history.last_success)
         owed = tick if cadence.pattern else earliest(tick, owed)  # A run by hand between two ticks was not due.
-    return replace(schedule, next_due=next_due, history=history.as_facts(open_starts, owed))
+    is_read = schedule.is_read and bool(owed or not cadence.problem)  # Otherwise nothing shows that it is on time.
+    return replace(schedule, is_read=is_read, next_due=next_due, history=history.as_facts(open_starts, owed))
 
 
 def tick_after(

@@ -1,13 +1,14 @@
-"""Records what the released commit writes, for tests/released: `.venv/bin/python -m scripts.record_release`.
+"""Records what a released commit writes, for tests/released: `.venv/bin/python -m scripts.record_release COMMIT`.
 
 It installs that commit with its own pinned packages, jams real stores, lets it watch and repair them, and saves its
 state and the stores. It needs git history and `make tools`; the tests need neither the history nor Node. Run it only
-to add a case, since nothing in a later release changes what this one wrote.
+to add a release or a case, since nothing in a later release changes what an earlier one wrote.
 """
 
 import json
 import re
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -16,15 +17,16 @@ from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from tests.released.recording import COMMIT, FOLDER, Addresses, moved, shifted
-from tests.released.stores import PostgresStore, RedisStore, SqliteStore, unpacked
+from scripts.record_release_scenes import record_scenes
+from tests.released.recording import FIRST, FIRST_FAULTS, RECORDINGS, Addresses, handle_of, moved, shifted
+from tests.released.stores import PostgresStore, RedisStore, SqliteStore, changes_between, unpacked
 from tests.support.command import Unjam
 from tests.support.programs import CHECKOUT, postgres_folder
 from tests.support.scenes import node
 from tests.support.servers import PostgresServer, RedisServer
 from tests.support.waiting import wait_until
 from tests.watch.receiver import Receiver
-from tests.watch.serving import Served
+from tests.watch.serving import Served, form_at
 
 # The entry's name in the tests: the source, and the kind, queue and job of the finding.
 REPAIRS = {
@@ -52,20 +54,15 @@ STORE_OF = {"shop": "redis", "erp": "sqlite", "tenant-a": "postgres", "tenant-b"
 
 # Runs the release under a made-up user and host. KILL_AT ends it as a crash would, in the middle of a repair.
 LAUNCHER = """#!{python}
-import getpass, os, signal, socket, sys
+import getpass, importlib.metadata, os, pkgutil, signal, socket, sys
 
 getpass.getuser, socket.gethostname = lambda: "oncall", lambda: "app.invalid"
 if sys.argv[1] == "python":
     sys.exit(exec(sys.argv[2]))
 if moment := os.environ.get("KILL_AT"):
-    from unjam.cap.system import Outbox
-    from unjam.state.journal import Journal
-
-    owner, name = {{"before the write": (Outbox, "make"), "after the write": (Journal, "record")}}[moment]
-    setattr(owner, name, lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL))
-from unjam.cli import main
-
-main()
+    owner, name = {write!r} if moment == "before the write" else ("unjam.state.journal.Journal", "record")
+    setattr(pkgutil.resolve_name(owner), name, lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL))
+importlib.metadata.entry_points(group="console_scripts")["unjam"].load()()
 """
 
 GUARDED_JOBS = """
@@ -74,7 +71,7 @@ from unjam.runlog import guard
 
 where = {{"url": {url!r}, "schema": {schema!r}}}
 with guard("nightly-export", cron="0 3 * * *", timezone="Europe/Berlin", **where): pass
-with guard("four-fields", cron="0 3 * *", timezone="UTC", **where): pass
+with guard("four-fields", cron={four_fields!r}, timezone="UTC", **where): pass
 with suppress(OSError), guard("upload-backup", every="1h", **where): raise OSError("the disk is full")
 with guard("reindex", lease="1s", **where): os._exit(0)
 """
@@ -101,16 +98,17 @@ TASK_RUNS = """run_id integer PRIMARY KEY, kind text, task text, state text, beg
     took_ms integer, message text"""
 
 
-def install_release(folder):
+def install_release(commit, folder):
     """Returns the path of its `unjam`."""
     source, environment, program = folder / "source", folder / "venv", folder / "unjam"
     source.mkdir()
-    archive = subprocess.run(["git", "archive", COMMIT], cwd=CHECKOUT, check=True, capture_output=True).stdout
+    archive = subprocess.run(["git", "archive", commit], cwd=CHECKOUT, check=True, capture_output=True).stdout
     subprocess.run(["tar", "-x"], cwd=source, input=archive, check=True)
     subprocess.run([sys.executable, "-m", "venv", environment], check=True)
     pip = [environment / "bin" / "pip", "install", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*pip, "--constraint", "constraints.txt", ".[postgres]"], cwd=source, check=True)
-    program.write_text(LAUNCHER.format(python=environment / "bin" / "python"))
+    write = ("unjam.cap.system.Outbox", "make") if commit == FIRST else ("unjam.stores.sql.edits.Edits", "apply")
+    program.write_text(LAUNCHER.format(python=environment / "bin" / "python", write=write))
     program.chmod(0o755)
     return program
 
@@ -173,19 +171,14 @@ def schema_on_postgres(url):
     return [" ".join(statement.split()) for statement in statements]
 
 
-def schema_on_sqlite(store):
-    rows = store.sql("SELECT sql FROM sqlite_master WHERE name NOT LIKE 'sqlite_%'")
-    return [" ".join(row["sql"].split()) for row in rows]
-
-
 def finding_among(findings, kind, queue, job):
     matches = (f for f in findings if f["kind"] == kind and queue in (None, f["queue"]) and job in (None, f["job"]))
     return next(matches, None)
 
 
 class Recorder:
-    def __init__(self, unjam, redis, postgres_url, receiver):
-        self.unjam, self.receiver = unjam, receiver
+    def __init__(self, commit, unjam, redis, postgres_url, receiver):
+        self.commit, self.unjam, self.receiver = commit, unjam, receiver
         self.redis_url, self.postgres_url = redis.url, postgres_url
         self.state = SqliteStore(unjam.state)
         self.redis, self.sqlite = RedisStore(redis.client), SqliteStore(unjam.folder / "erp.db")
@@ -202,12 +195,13 @@ class Recorder:
         return done
 
     def stage(self):
-        self.addresses.write_application(self.unjam.folder)
+        self.addresses.write_application(self.commit, self.unjam.folder)
         stage_sqlite(self.sqlite)
         stage_postgres(self.postgres)
-        self.run("python", GUARDED_JOBS.format(url=f"sqlite:///{self.sqlite.path}", schema=None))
-        self.run("python", GUARDED_JOBS.format(url=self.postgres_url, schema="b"))
-        node((FOLDER.parent / "stage.mjs").read_text(encoding="utf-8"), self.redis_url)
+        four_fields = "0 3 * *" if self.commit == FIRST else "* 0 3 * *"  # Only the first release takes four.
+        for url, schema in ((f"sqlite:///{self.sqlite.path}", None), (self.postgres_url, "b")):
+            self.run("python", GUARDED_JOBS.format(url=url, schema=schema, four_fields=four_fields))
+        node((RECORDINGS / "stage.mjs").read_text(encoding="utf-8"), self.redis_url)
         client = self.redis.client
         client.delete(*(key for key in client.scan_iter() if client.ttl(key) >= 0), "nothing")
         self.redis.connect_workers()
@@ -223,7 +217,38 @@ class Recorder:
             finding = finding_among(served.findings(), "missing-schedule", None, job)
             served.press(f"findings/{finding['id']}/retire").raise_for_status()
             self.note(name)
+        if self.commit != FIRST:
+            self.snooze(served, "snooze-queue", "shop", "queue-paused")
+            self.snooze(served, "snooze-in-schema-of-url", "tenant-a", "orphaned-run")
         assert served.stop() == 0
+
+    def incidents(self):
+        return [json.loads(row["record"]) for row in self.state.sql("SELECT record FROM unjam_incidents")]
+
+    def snooze(self, served, name, source, kind):
+        def snoozable():
+            own = (each for each in self.incidents() if each["source"] == source and each.get("is_confirmed"))
+            return [each["id"] for each in own if any(fault["kind"] == kind for fault in each["faults"].values())]
+
+        path = f"incidents/{wait_until(snoozable)[0]}/snooze"
+        answer = form_at(served.http, path) | {"length": "7d", "reason": f"{kind} can wait"}
+        assert served.http.post(path, data=answer).status_code < 400
+        self.note(name)
+
+    def faults(self):
+        """For each source, what the identities of its incidents' faults are digests of."""
+        if self.commit == FIRST:
+            return FIRST_FAULTS
+        seen = [json.loads(row["record"]) for row in self.state.sql("SELECT record FROM unjam_last_seen")]
+        scopes = {finding["scope"] for each in seen for finding in each["findings"]}
+        stores, faults = self.addresses.stores(self.commit), {}
+        for incident in self.incidents():
+            for identity, fault in incident["faults"].items():
+                kind, queue, job, key = map(fault.get, ("kind", "queue", "job", "job_key"))
+                guesses = [(kind, key), *((kind, queue, job, scope) for scope in scopes)]
+                [parts] = [each for each in guesses if handle_of(stores[incident["source"]], *each) == identity]
+                faults.setdefault(incident["source"], []).append(parts)
+        return faults
 
     def alert(self):
         """Four faults are alerted. A fifth begins while the destination is down."""
@@ -244,9 +269,7 @@ class Recorder:
         store = self.stores[STORE_OF[source]]
         before = store.contents()
         self.run(*arguments, **options)
-        after = store.contents()
-        changed = sorted(key for key in before | after if before.get(key) != after.get(key))
-        self.note(name, store=STORE_OF[source], changed=changed)
+        self.note(name, store=STORE_OF[source], changed=sorted(changes_between(before, store.contents())))
 
     def repair(self, name, source, *about, kill_at=""):
         finding = finding_among(self.findings[source], *about)
@@ -265,6 +288,8 @@ class Recorder:
             self.repair(name, *about)
         self.change("run-now", "shop", "run-now", "shop", "nightly-report", "--yes")
         self.change("extra-run", "erp", "run-now", "erp", "fetch-rates", "--yes")
+        if self.commit != FIRST:
+            self.change("retry", "shop", "retry", "shop", "--queue", "letters", "--yes")
         self.log = self.run("log", "--json").json()["entries"]
         # Last, since any later command would settle them.
         self.repair("killed-after-write", "shop", "exhausted-retries", "webhooks", None, kill_at="after the write")
@@ -275,6 +300,7 @@ class Recorder:
         self.stage()
         self.watch()
         self.alert()
+        faults = self.faults()
         jammed = {name: store.contents() for name, store in self.stores.items()}
         report = self.unjam("scan", "--json").json()
         self.repair_everything()
@@ -286,36 +312,42 @@ class Recorder:
 
         schemas = {
             "redis": [],
-            "sqlite": schema_on_sqlite(self.sqlite),
+            "sqlite": self.sqlite.schema(),
             "postgres": schema_on_postgres(self.postgres_url),
         }
         files = {
-            "index": {"recorded_ms": time.time_ns() // 10**6, "entries": self.entries, "log": self.log},
+            "index": {
+                "recorded_ms": time.time_ns() // 10**6,
+                "entries": self.entries,
+                "log": self.log,
+                "faults": faults,
+            },
             "report": report,
             "state": {
-                "schema": schema_on_sqlite(self.state),
+                "schema": self.state.schema(),
                 "schema_on_postgres": schema_on_postgres(empty_postgres_url),
                 "rows": self.state.contents(),
             },
         }
         for name, store in self.stores.items():
-            before, after = jammed[name], store.contents()
-            changes = {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
-            files[name] = {"schema": schemas[name], "before_repairs": before, "changes": changes}
-        return moved(files, self.addresses, Addresses())
+            changes = changes_between(jammed[name], store.contents())
+            files[name] = {"schema": schemas[name], "before_repairs": jammed[name], "changes": changes}
+        return moved(files, *(each.spellings(self.commit, faults) for each in (self.addresses, Addresses())))
 
 
-def check(files):
+def check(commit, files):
     """Fails if an address was left in, or if opening an archive to shift its times would alter it."""
-    known, rows = Addresses().spellings(), files["state"]["rows"]
+    known, rows = Addresses().spellings(commit, files["index"]["faults"]), files["state"]["rows"]
     for name, row in rows.items():
-        incidents = json.loads(row["record"]) if name.startswith("unjam_incidents") else ()
-        handles = [row[column] for column in ("store", "destination") if column in row]
+        incidents = json.loads(row["record"]) if commit == FIRST and name.startswith("unjam_incidents") else ()
+        columns = () if name.startswith("unjam_deliveries") else ("store", "destination")  # Those name it in words.
+        handles = [row[column] for column in columns if column in row]
         assert set(known) >= {*handles, *incidents}, f"a handle of unknown origin in {row}"
-    text = json.dumps(files) + str([unpacked(row["archive"]) for row in rows.values() if "archive" in row])
-    for local in ("127.0.0.1", f"{tempfile.gettempdir()}/", str(CHECKOUT)):
+    text = json.dumps(files)
+    text += str([unpacked({"base64": each}) for each in re.findall(r'"base64": "(.*?)"', text)])
+    for local in ("127.0.0.1", f"{tempfile.gettempdir()}/", str(CHECKOUT), f"@{socket.gethostname()}"):
         assert local not in text, f"the recording names {local}"
-    assert shifted(files, files["index"]["recorded_ms"], 0) == files
+    assert shifted(files["state"], files["index"]["recorded_ms"], 0) == files["state"]
 
 
 def as_text(value, depth=0):
@@ -330,19 +362,22 @@ def as_text(value, depth=0):
     return f"{brackets[0]}\n" + ",\n".join(f"{indent}  {line}" for line in lines) + f"\n{indent}{brackets[1]}"
 
 
-def main():
+def main(commit):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
-        unjam = Unjam(folder, install_release(folder))
+        unjam = Unjam(folder, install_release(commit, folder))
         redis, postgres, receiver = (stack.enter_context(make()) for make in (RedisServer, PostgresServer, Receiver))
         tenants, empty = (stack.enter_context(postgres.database()) for _ in range(2))
         stack.callback(unjam.kill_started)
-        files = Recorder(unjam, redis, tenants, receiver).record(empty)
-    check(files)
-    FOLDER.mkdir(exist_ok=True)
+        files = Recorder(commit, unjam, redis, tenants, receiver).record(empty)
+        if commit != FIRST:
+            files |= record_scenes(unjam.program, folder)
+    check(commit, files)
     for name, content in files.items():
-        (FOLDER / f"{name}.json").write_text(as_text(content) + "\n", encoding="utf-8")
+        file = RECORDINGS / commit / f"{name}.json"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(as_text(content) + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

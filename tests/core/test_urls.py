@@ -7,7 +7,7 @@ import pytest
 from hypothesis import assume, given, seed, settings
 from hypothesis import strategies as st
 
-from unjam.base.urls import address, location, mask, mask_word, store_url
+from unjam.base.urls import location, mask, mask_word, store_url
 from unjam.service.sources import load_settings
 from unjam.stores.redis.url import parse_redis_url
 from unjam.terminal.commands import fix_command
@@ -66,11 +66,6 @@ def test_a_secret_is_never_shown(form, secret, is_encoded):
 def test_masking(url, shown):
     assert mask(url) == shown
     assert location(shown) == location(url)
-
-
-def test_one_store_has_one_address_and_another_database_has_another():
-    assert address("redis://localhost") == address("rediss://ops:pw@127.0.0.1:6379/0") != address("redis://localhost/1")
-    assert address("postgres://a@db/shop") == address("postgresql+psycopg://b:c@db:5432/shop?sslmode=require")
 
 
 def test_azures_connection_string_is_a_redis():

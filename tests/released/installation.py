@@ -1,9 +1,9 @@
-"""An installation that the released commit has used, as a later release finds it."""
+"""An installation that a released commit has used, as a later release finds it."""
 
 import time
 from functools import cache
 
-from tests.released.recording import DAY_MS, Addresses, moved, read, shifted
+from tests.released.recording import DAY_MS, Addresses, faults_of, moved, read, shifted
 from tests.released.stores import PostgresStore, RedisStore, SqliteStore
 
 # Whatever the date, the recording is two to three days old: past every short threshold, and within every long one.
@@ -11,8 +11,12 @@ AGE_IN_DAYS = 2
 
 
 @cache
-def read_shifted(name, days):
-    return shifted(read(name), read("index")["recorded_ms"], days)
+def read_shifted(commit, name, days):
+    return shifted(read(commit, name), read(commit, "index")["recorded_ms"], days)
+
+
+def without_removed(contents):
+    return {key: value for key, value in contents.items() if value}
 
 
 class Installation:
@@ -22,7 +26,8 @@ class Installation:
     and the keys or rows that it `changed`.
     """
 
-    def __init__(self, unjam, redis_server, postgres_url=None, alert_url=Addresses.alert_url):
+    def __init__(self, commit, unjam, redis_server, postgres_url=None, alert_url=Addresses.alert_url):
+        self.commit = commit
         self.unjam, self.redis_url, self.postgres_url = unjam, redis_server.url, postgres_url
         self.redis, self.sqlite = RedisStore(redis_server.client), SqliteStore(unjam.folder.resolve() / "erp.db")
         self.postgres = PostgresStore(postgres_url) if postgres_url else None
@@ -35,14 +40,15 @@ class Installation:
             postgres=postgres_url.partition("@")[2] if postgres_url else Addresses.postgres,
             alert_url=alert_url,
         )
-        self._days = (time.time_ns() // 10**6 - read("index")["recorded_ms"]) // DAY_MS - AGE_IN_DAYS
+        self._spellings = [each.spellings(commit, faults_of(commit)) for each in (Addresses(), self.addresses)]
+        self._days = (time.time_ns() // 10**6 - read(commit, "index")["recorded_ms"]) // DAY_MS - AGE_IN_DAYS
         index = self._read("index")
         self.entries, self.log = index["entries"], index["log"]
         self._dumps = {name: self._read(name) for name in self.stores}
-        self.addresses.write_application(unjam.folder, with_tenants=bool(postgres_url))
+        self.addresses.write_application(commit, unjam.folder, with_tenants=bool(postgres_url))
 
     def _read(self, name):
-        return moved(read_shifted(name, self._days), Addresses(), self.addresses)
+        return moved(read_shifted(self.commit, name, self._days), *self._spellings)
 
     def allow_closing_runs(self, folder):
         """The changelog's upgrade step for a mapped run table."""
@@ -63,7 +69,7 @@ class Installation:
         """With `state_url` the state is on PostgreSQL: the tables that the release makes there, with the same rows."""
         for name, store in self.stores.items():
             contents = self.before_repairs(name) | self._dumps[name]["changes"]
-            store.fill(self._dumps[name]["schema"], {key: value for key, value in contents.items() if value})
+            store.fill(self._dumps[name]["schema"], without_removed(contents))
         state = self._read("state")
         if state_url:
             self.unjam.state = state_url

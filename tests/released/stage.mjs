@@ -37,6 +37,7 @@ await failures('mail', 'receipt', 2);
 await failures('flows', 'import-prices', 1, { error: 'Workflow with id "import-prices" not found' });
 await failures('sms', 'send-code', 1);
 await failures('push', 'notify', 1);
+await failures('letters', 'post', 2);
 await failures('webhooks', 'deliver', 2);
 
 const reminders = queue('reminders');

@@ -92,6 +92,10 @@ class SqliteStore:
         with self._connect() as connection:
             return [dict(row) for row in connection.execute(statement)]
 
+    def schema(self):
+        rows = self.sql("SELECT sql FROM sqlite_master WHERE name NOT LIKE 'sqlite_%' AND sql IS NOT NULL")
+        return [" ".join(row["sql"].split()) for row in rows]
+
     def contents(self):
         rows = {}
         tables = self.sql("SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'")
@@ -143,6 +147,11 @@ class PostgresStore:
                 connection.execute(f"INSERT INTO {table} SELECT * FROM json_populate_record(NULL::{table}, %s)", [text])
             for (sequence,) in connection.execute("SELECT sequencename FROM pg_sequences").fetchall():
                 connection.execute(f"SELECT setval('{sequence}', max(id)) FROM {sequence.removesuffix('_id_seq')}")
+
+
+def changes_between(before, after):
+    """The new value of each key or row that differs, and None for one that is gone."""
+    return {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
 
 
 def packed(data):

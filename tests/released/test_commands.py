@@ -7,7 +7,6 @@ import re
 import pytest
 
 from tests.released.fields import FIX, LOG, REPORT, mismatches
-from tests.released.installation import Installation
 
 THRESHOLDS = ("--grace", "1s", "--max-runtime", "1h30m", "--timezone", "Europe/Berlin")
 
@@ -35,8 +34,8 @@ def test_options_for_redis_narrow_what_is_read(jammed, unjam, command):
 
 
 @pytest.mark.parametrize("command", ["scan", "fix"])
-def test_options_for_sql_choose_the_database_and_its_schema(unjam, redis_server, postgres_url, config, command):
-    Installation(unjam, redis_server, postgres_url).load_jammed_stores()
+def test_options_for_sql_choose_the_database_and_its_schema(install, unjam, postgres_url, config, command):
+    install(postgres_url).load_jammed_stores()
     (unjam.folder / "key.json").write_text(json.dumps({"uri": postgres_url}))
 
     options = ("--service-key", "key.json", "--schema", "b", "--max-attempts", 5, *config(), *THRESHOLDS)
@@ -135,7 +134,7 @@ def test_log_is_narrowed_and_pruned_by_its_options(upgraded, unjam, config):
     assert [entry["action"] for entry in of_job["entries"]] == ["undo", "remove-failures"]
     assert mismatches(pruned, {"schema": 1, "pruned": int}) == []
     assert len(after["entries"]) == len(upgraded.entries)
-    assert not any(entry["can_undo"] for entry in after["entries"] if entry["action"] != "retire")
+    assert not any(entry["can_undo"] for entry in after["entries"] if entry["action"] not in ("retire", "snooze"))
 
 
 def test_undo_takes_a_service_key_and_a_configuration(upgraded_with_tenants, unjam, config):
@@ -158,8 +157,8 @@ def test_run_now_queues_one_run_under_the_released_id(jammed, unjam, config):
     assert re.fullmatch(r"run-now:nightly-report:\d+", job_id)
 
 
-def test_run_now_queues_a_row_in_the_schema_that_it_is_given(unjam, redis_server, postgres_url):
-    postgres = Installation(unjam, redis_server, postgres_url).load_jammed_stores().postgres
+def test_run_now_queues_a_row_in_the_schema_that_it_is_given(install, unjam, postgres_url):
+    postgres = install(postgres_url).load_jammed_stores().postgres
     (unjam.folder / "unjam.toml").unlink()
     before = postgres.contents()
 

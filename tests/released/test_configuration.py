@@ -2,8 +2,6 @@
 
 import json
 
-from tests.released.installation import Installation
-
 CONFIG = """
 grace = "2m"
 max_runtime = "90m"
@@ -52,8 +50,8 @@ queue = "labels"
 """
 
 
-def test_every_key_of_a_source_a_job_and_an_ignore_takes_effect(unjam, redis_server, postgres_url):
-    Installation(unjam, redis_server, postgres_url).load_jammed_stores()
+def test_every_key_of_a_source_a_job_and_an_ignore_takes_effect(install, unjam, redis_server, postgres_url):
+    install(postgres_url).load_jammed_stores()
     (unjam.folder / "unjam.toml").write_text(CONFIG)
     (unjam.folder / "key.json").write_text(json.dumps({"uri": postgres_url}))
     services = {"postgresql-db": [{"name": "tenants", "credentials": {"uri": postgres_url}}]}

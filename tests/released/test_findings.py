@@ -3,7 +3,6 @@
 import re
 
 from tests.released.fields import JOB_EVIDENCE, REPORT, mismatches
-from tests.released.installation import Installation
 
 # For each id: the source, kind, queue and job, and the action that repairs it.
 FINDINGS = {
@@ -58,8 +57,8 @@ KINDS = (
 )  # fmt: skip
 
 
-def test_scan_gives_the_released_ids_actions_and_fields(unjam, redis_server, postgres_url):
-    Installation(unjam, redis_server, postgres_url).load_jammed_stores()
+def test_scan_gives_the_released_ids_actions_and_fields(install, unjam, redis_server, postgres_url):
+    install(postgres_url).load_jammed_stores()
     redis_server.client.set("bull:exports:1:lock", "token", ex=600)
     redis_server.client.config_set("maxmemory-policy", "allkeys-lru", "maxmemory", "1gb")
 

@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.released.installation import Installation
+from tests.released.recording import FIRST
+from tests.released.stores import PostgresStore, SqliteStore
 from unjam.runlog import guard
 
 
@@ -14,10 +15,10 @@ def source(request):
 
 
 @pytest.fixture
-def where(request, source, unjam, redis_server):
+def where(install, request, source):
     """The guard's `url` and `schema` for that source."""
     postgres_url = request.getfixturevalue("postgres_url") if source == "tenant-b" else None
-    installation = Installation(unjam, redis_server, postgres_url).load_jammed_stores()
+    installation = install(postgres_url).load_jammed_stores()
     return {"url": postgres_url, "schema": "b"} if postgres_url else {"url": f"sqlite:///{installation.sqlite.path}"}
 
 
@@ -37,18 +38,29 @@ def test_scan_reads_schedules_outcomes_and_leases(unjam, source, where):
     assert ("orphaned-run", "reindex") in findings
 
 
-def test_stored_pattern_of_four_fields_is_still_read(unjam, source, where):
+@pytest.mark.parametrize("commit", [FIRST])
+def test_stored_pattern_of_four_fields_is_unknown_until_any_guard_completes_it(unjam, source, where):
     """As in BullMQ, the missing fields are the first ones: this is the hour after midnight on the third day."""
+    report = unjam.in_process("scan", source, "--json").json()
+
+    assert [job["status"] for job in report["jobs"] if job["name"] == "four-fields"] == ["unknown"]
+    assert "four-fields (the cron pattern '0 3 * *' does not have 5 or 6 fields)" in str(report["sources"])
+
+    with guard("another", **where):
+        pass
     job = scan(unjam, source)[0]["four-fields"]
 
-    assert job["schedule"] == "0 3 * *"
+    assert job["schedule"] == "* 0 3 * *"
     assert job["next_run"].endswith("-03T00:00:00Z")
     assert job["missed_runs"] is not None
+    store = PostgresStore(where["url"]) if source == "tenant-b" else SqliteStore(unjam.folder / "erp.db")
+    formats = [row["version"] for key, row in store.contents().items() if "unjam_guard_version" in key]
+    assert formats == [1], "the guards of earlier releases would refuse to run their jobs"
 
 
 def test_new_runs_keep_the_stored_schedule_and_close_the_orphan(unjam, source, where):
     began = datetime.now(UTC).replace(microsecond=0)
-    schedules = {"nightly-export": "0 3 * * *", "four-fields": "0 3 * *", "reindex": None}
+    schedules = {"nightly-export": "0 3 * * *", "four-fields": "* 0 3 * *", "reindex": None}
     for name in schedules:
         with guard(name, **where):
             pass

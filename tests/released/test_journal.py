@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.released.installation import Installation
+from tests.released.recording import SECOND
 
 REPAIRS = (
     "free-ids", "remove-failures", "remove-not-found", "remove-dangling-ids", "release-dedup-key",
@@ -35,8 +35,8 @@ def entries_by_id(done):
     return {entry["id"]: entry for entry in done.json()["entries"]}
 
 
-def test_log_lists_every_entry_as_the_release_did(unjam, redis_server, state_url):
-    installation = Installation(unjam, redis_server).load_repaired_stores_and_state(state_url)
+def test_log_lists_every_entry_as_the_release_did(install, unjam, state_url):
+    installation = install().load_repaired_stores_and_state(state_url)
 
     listed = entries_by_id(unjam.in_process("log", "--json"))
 
@@ -52,8 +52,13 @@ def test_repair_is_undone(upgraded, unjam, name):
     assert_undoes(upgraded, name, unjam.in_process)
 
 
-def test_undo_is_journalled_after_the_old_entries(unjam, redis_server, state_url):
-    installation = Installation(unjam, redis_server).load_repaired_stores_and_state(state_url)
+@pytest.mark.parametrize("commit", [SECOND])
+def test_retry_is_undone(upgraded, unjam):
+    assert_undoes(upgraded, "retry", unjam.in_process)
+
+
+def test_undo_is_journalled_after_the_old_entries(install, unjam, state_url):
+    installation = install().load_repaired_stores_and_state(state_url)
     repair = installation.entries["remove-failures"]["id"]
 
     assert_undoes(installation, "remove-failures", unjam)

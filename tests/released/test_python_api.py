@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 import pytest
 
 from tests.released import fields
-from tests.released.installation import Installation
 from unjam import Finding, Job, Repair, Report, SourceReport, UnjamError, classify_job, scan
 from unjam.runlog import guard, reconcile
 
@@ -37,8 +36,8 @@ def test_report_has_the_fields_of_the_json_as_attributes(jammed, unjam):
     assert wedge.since < job.last_success < job.next_run < report.scanned_at
 
 
-def test_scan_takes_every_released_keyword(unjam, redis_server, postgres_url):
-    Installation(unjam, redis_server, postgres_url).load_jammed_stores()
+def test_scan_takes_every_released_keyword(install, unjam, redis_server, postgres_url):
+    install(postgres_url).load_jammed_stores()
     limits = {"grace": "2m", "max_runtime": timedelta(hours=1), "timezone": "UTC"}
     queues = ["invoices", "medusa-workflows-jobs"]
 
@@ -76,8 +75,8 @@ def test_classify_job_gives_the_released_outcomes(job, outcome):
     assert classify_job(job=job, now=100_000, step_timeout_ms=60_000) == outcome
 
 
-def test_reconcile_returns_how_many_runs_it_closed(unjam, redis_server, postgres_url):
-    postgres = Installation(unjam, redis_server, postgres_url).load_jammed_stores().postgres
+def test_reconcile_returns_how_many_runs_it_closed(install, unjam, postgres_url):
+    postgres = install(postgres_url).load_jammed_stores().postgres
 
     assert reconcile(postgres_url, schema="a", max_runtime="30d") == 0
     assert reconcile(url="tenant-a", config=unjam.folder / "unjam.toml") == 1

@@ -2,9 +2,14 @@
 
 from datetime import UTC, datetime, timedelta
 
-from tests.released.installation import Installation
+import pytest
+
+from tests.released.recording import SECOND
 from tests.support.waiting import wait_until
 from tests.watch.serving import Served
+from unjam.service.sources import load_settings
+from unjam.state.database import open_state
+from unjam.watch.watcher import Watcher
 
 # The schedules that go while no watcher runs: the source, name, schedule and zone.
 LOST = [
@@ -68,12 +73,47 @@ def test_memory_of_schedules_and_retirements_is_kept(upgraded_with_tenants, unja
         assert (source, other) in missing
 
 
+@pytest.mark.parametrize("commit", [SECOND])
+def test_incidents_and_snoozes_go_on_under_another_spelling_of_the_url(upgraded_with_tenants, unjam):
+    installation, config = upgraded_with_tenants, unjam.folder / "unjam.toml"
+    snooze = installation.entries["snooze-in-schema-of-url"]["id"]
+
+    def open_incidents():
+        incidents = unjam.in_process("incidents", "--json", "--limit", 200).json()["incidents"]
+        return {each["id"]: each for each in incidents if each["source"] == "tenant-a" and not each["ended"]}
+
+    before = open_incidents()
+    assert {each["kind"] for each in before.values()} == {"outbox-wedge", "orphaned-run"}
+    assert unjam.in_process("undo", installation.entries["close-run-in-schema-of-url"]["id"]).returncode == 0
+    Watcher(load_settings(["tenant-a"], config), open_state())
+    config.write_text(config.read_text().replace("?currentSchema=a", "?schema=a"))
+
+    served = Served(unjam, "tenant-a", "--allow-repairs", interval="0.1s")
+    served.wait_for_rounds(3)
+
+    assert open_incidents().keys() == before.keys()
+    assert "orphaned-run can wait" in served.http.get("").text
+    assert served.press(f"audit/{snooze}/undo").status_code < 400
+    assert "orphaned-run can wait" not in served.http.get("").text
+
+
+@pytest.mark.parametrize("commit", [SECOND])
+def test_last_findings_and_their_snooze_are_shown_while_the_store_is_down(upgraded, unjam, redis_server):
+    redis_server.kill()
+
+    served = Served(unjam, "shop", interval="1m")
+
+    page = served.http.get("findings/c582b0e0").text
+    assert "uploads" in page
+    assert "queue-paused can wait" in page
+
+
 def alerts_about(receiver, name, alert_type):
     return [alert for alert in receiver.alerts if name in alert["title"] and alert["type"] == alert_type]
 
 
-def test_alerts_go_on_without_a_repeat_or_a_loss(unjam, redis_server, postgres_url, state_url, receiver):
-    installation = Installation(unjam, redis_server, postgres_url, receiver.url)
+def test_alerts_go_on_without_a_repeat_or_a_loss(install, unjam, postgres_url, state_url, receiver):
+    installation = install(postgres_url, receiver.url)
     installation.load_repaired_stores_and_state(state_url)
     redis, postgres = installation.redis, installation.postgres
 

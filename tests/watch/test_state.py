@@ -6,12 +6,13 @@ from datetime import timedelta
 import pytest
 
 from tests.support.cadences import cron
-from tests.watch.reports import HOUR, NOON, failure
+from tests.watch.reports import HOUR, NOON, entry, failure
 from unjam.base.clock import utcnow
 from unjam.model.memory import Memory, Remembered
 from unjam.model.report import Miss
 from unjam.state.alerts import AlertStore
 from unjam.state.history import History, prune
+from unjam.state.journal import Journal
 from unjam.state.leases import Leases
 
 
@@ -71,3 +72,9 @@ def test_incident_is_not_marked_as_told_unless_its_notice_is_queued(any_state):
         book.review("store", HOUR, dict, lambda *_: ({"told": True}, [object()]))
     book.review("store", HOUR, dict, lambda before, _: (before, seen.append(before)))
     assert seen == [{}]
+
+
+def test_secret_in_an_entrys_detail_is_masked_when_it_is_read(state):
+    Journal(state).begin(entry(NOON, detail="login(password='Sekret') failed"))
+    [read] = Journal(state).latest()
+    assert ("***" in read.detail, "Sekret" in read.detail) == (True, False)

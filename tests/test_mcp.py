@@ -119,7 +119,7 @@ def test_it_is_read_only_unless_repairs_are_allowed(store, tmp_path):
 
 def test_the_reading_tools(agent):
     scan = agent("scan")
-    assert (scan["is_clear"], scan["jobs_by_status"]) == (False, {"stopped": 1, "ok": 1, "stuck": 1})
+    assert (scan["is_clear"], scan["jobs_by_status"]) == (False, {"stopped": 1, "unproved": 1, "stuck": 1})
     assert [job["name"] for job in agent("jobs")["jobs"]["items"]] == ["export", "sync", "heartbeat"]
     shown = agent("show", job_or_finding="sync")
     assert (shown["job"]["status"], shown["findings"][0]["evidence"]["state"]) == ("stuck", "BLOCKED")

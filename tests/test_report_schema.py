@@ -19,7 +19,7 @@ def test_it_is_a_schema_with_the_values_of_the_model():
 
 
 def test_report_that_the_first_release_printed_is_valid():
-    PUBLISHED.validate(read("report"))
+    PUBLISHED.validate(read("b29a886", "report"))
 
 
 def test_report_on_a_store_that_cannot_be_checked_is_valid(tmp_path):
@@ -31,6 +31,6 @@ def test_report_on_a_store_that_cannot_be_checked_is_valid(tmp_path):
     [({"added_later": 1}, True), ({"severity": "fatal"}, False), ({"since": "today"}, False), ({"id": None}, False)],
 )
 def test_it_takes_a_new_field_and_no_wrong_value(change, is_valid):
-    report = read("report")
+    report = read("b29a886", "report")
     report["findings"][0] |= change
     assert PUBLISHED.is_valid(report) == is_valid

@@ -100,7 +100,7 @@ def test_blocked_id_is_freed_on_a_phone_and_says_so_when_it_comes_back(browser, 
             card = page.locator(".group")
             expect(card.locator(".badge")).to_have_text("Blocked id")
             press(page, card, "Free ids", "compute", "Safe.")
-            expect(page.get_by_role("heading", level=1)).to_have_text("Nothing is stuck")
+            expect(page.get_by_role("heading", level=1)).to_have_text("1 queue is moving. There are no schedules")
             assert scene.check()
             expect(card).to_contain_text("Came back after a repair")
             card.get_by_role("link").first.click()
@@ -130,7 +130,7 @@ def test_open_page_follows_the_store_and_says_when_unjam_itself_is_gone(browser,
     add_daily_schedules(redis_server.url, "nightly")
     served = Served(unjam, redis_server.url)
     with visit(browser, served) as page:
-        expect(page).to_have_title("Nothing is stuck · unjam")
+        expect(page).to_have_title("Nothing is stuck. 1 schedule is watched · unjam")
         redis_server.kill()
         expect(page.locator("#unread")).to_contain_text("Unreachable")
         expect(row_of(page, "nightly").locator(".badge")).to_have_text("Unknown")

@@ -6,8 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.board.browsing import press, row_of, visit
-from tests.watch.reports import finding, job, repair, report
-from unjam.base.clock import utcnow
+from tests.watch.reports import finding, job, repair, show
 from unjam.base.errors import Refused
 from unjam.settings.source import Source
 
@@ -67,7 +66,7 @@ def test_on_a_phone_the_stopped_job_and_the_result_of_a_shared_search_are_on_scr
     shown = board(others=others)
     for source in others:
         watch = shown.watcher.watches[source.name]
-        watch.session.scan = lambda watching, name=source.name: report(name=name, now=utcnow())
+        show(watch.session)
         watch.round()
     shown.show(job("nightly"), *(finding(kind, job=kind) for kind in ("stuck-active", "blocked-job-id", "no-worker")))
     with shown.listening(), visit(browser, shown, **PHONE) as page:

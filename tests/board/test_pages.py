@@ -38,8 +38,11 @@ def test_verdict_is_green_only_after_a_scan_that_found_nothing_loud(board):
     assert verdict(shown) == ("unknown", "Waiting for the first scan")
     assert shown.http.get("/api/report").json()["sources"][0]["error"] == "not scanned yet"
     assert verdict(shown.show(absence="no queues")) == ("critical", "shop holds no jobs")
-    assert verdict(shown.show(job("feed"), finding(severity="info"))) == ("ok", "Nothing is stuck")
-    failed = "No finding, but the latest run of 1 job failed"
+    assert verdict(shown.show(job("feed"), finding(severity="info"))) == (
+        "ok",
+        "Nothing is stuck. 1 schedule is watched",
+    )
+    failed = "feed failed its last run"
     assert verdict(shown.show(job("feed", status="failing"))) == ("warning", failed)
     assert verdict(shown.show(job("feed"), finding(severity="warning"))) == ("warning", "1 warning")
     victim = finding("pending-too-long", job="mail", caused_by=HUNG.id)
@@ -197,3 +200,12 @@ def test_like_findings_are_one_card_and_each_still_has_its_page(board):
 def test_exact_times_are_in_the_text(board):
     page = board().show(job("feed", last_success=NOON), finding(since=NOON + HOUR)).http.get("/").text
     assert re.findall(r">\(?5 Jan (?:2026 )?(\S+) UTC", page) == ["13:00:00", "12:00:00"]
+
+
+def test_unproved_job_is_grey_everywhere_and_has_its_step(board):
+    shown = board().show(job("feed", status="running", to_prove="Keep its results."), job("mail"))
+    assert verdict(shown) == ("unknown", "No fault found. 1 of 2 schedules is unproved")
+    listed = shown.http.get("/?show=unproved").text
+    assert (">feed<" in listed, ">mail<" in listed) == (True, False)
+    assert "Keep its results." in shown.http.get(re.search(r"jobs/\w+", listed)[0]).text
+    assert 'unjam_jobs{source="shop",status="unproved"} 1.0' in shown.http.get("/metrics").text

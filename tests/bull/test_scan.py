@@ -68,7 +68,11 @@ def test_healthy_queues_beside_bullmq_raise_no_alarm_for_any_user_and_nothing_is
             assert alarms_in(report) == []
             assert report.sources[0].checked == ("1 BullMQ queue", "3 Bull queues")
             jobs = {(job.name, job.system, job.status) for job in report.jobs}
-            assert jobs == {("nightly", "bull", "ok"), ("opened", "bull", "ok"), ("modern", "bullmq", "ok")}
+            assert jobs == {
+                ("nightly", "bull", "unproved"),
+                ("opened", "bull", "unproved"),
+                ("modern", "bullmq", "waiting"),
+            }
         with session_on(redis_server.url, queues=("opened",)) as session:
             source = session.scan().sources[0]
         assert source.checked == ("1 Bull queue",)

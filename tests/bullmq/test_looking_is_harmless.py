@@ -64,7 +64,7 @@ def test_a_job_that_must_exist_is_not_called_missing_while_a_queue_is_denied(red
     config.write_text(f'[sources.shop]\nurl = "{url}"\nexpect = ["nightly"]')
     report = scan(config=config)
     assert report.findings == ()
-    assert report.sources[0].not_checked[-1].endswith("among the schedules not read: nightly.")
+    assert report.sources[0].error.startswith("could not check nightly under `expect`")
 
 
 @pytest.mark.parametrize("denied", ["-scan", "-hmget", "-zrevrange", "-xrevrange"])

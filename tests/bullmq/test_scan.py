@@ -210,7 +210,7 @@ def test_schedules_with_one_name_and_different_data_or_removed_on_purpose_are_he
         release,
     )
     report = scan(redis_server)
-    assert (report.findings, [job.status for job in report.jobs]) == ((), ["ok", "ok"])
+    assert (report.findings, [job.status for job in report.jobs]) == ((), ["waiting", "waiting"])
 
 
 def test_a_python_worker_is_seen(redis_server):

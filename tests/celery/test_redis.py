@@ -167,7 +167,7 @@ def test_damaged_keys_cost_only_themselves(redis_server, session):
     client.zadd("unacked_index", {"tag": 1})
     report = session.scan()
     assert report.sources[0].error is None
-    assert {job.name: job.status for job in report.jobs} == {"sync": "ok", "odd": "stopped", "garbage": "stopped"}
+    assert {job.name: job.status for job in report.jobs} == {"sync": "unproved", "odd": "stopped", "garbage": "stopped"}
 
 
 def test_other_programs_keys_are_not_celery(redis_server, session):

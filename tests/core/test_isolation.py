@@ -43,7 +43,7 @@ def test_scan_ends_whatever_is_raised_outside_a_scheduler(sqlite, monkeypatch, e
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr(session, "report_on", fail)
+    monkeypatch.setattr(session, "Scan", fail)
     assert scan(sqlite.url).exit_status == 2
 
 

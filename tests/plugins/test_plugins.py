@@ -198,7 +198,7 @@ def test_repair_beside_a_broken_one_counts_as_fixed(install, app):
 
 def test_watcher_does_not_miss_what_may_have_been_a_single_run(install, app, monkeypatch):
     install()
-    read, of_unknown_times = Timers.read, with_schedule(cadence=Cadence(), is_permanent=False, state="active")
+    read, of_unknown_times = Timers.read, with_schedule(cadence=Cadence(), is_permanent=False, stop=None)
     monkeypatch.setattr(Timers, "read", lambda *arguments: of_unknown_times(read(*arguments)))
     watch = SourceWatch(a_source(app.url), "app", ServeSettings(), Leases(open_state()))
     watch.round()
@@ -218,7 +218,7 @@ def test_watcher_misses_others_schedules_and_keeps_the_incident_of_one_that_brok
     app.sql(f"DELETE FROM {OUTBOX} WHERE task = 'import'")
     watch.round()
     statuses = {job.name: job.status for job in watch.view.report.jobs}
-    assert statuses == {"import": "missing", "export": "ok", "backup": "unknown", "report": "unknown"}
+    assert statuses == {"import": "missing", "export": "unproved", "backup": "unknown", "report": "unknown"}
     assert {finding.kind for finding in watch.view.report.findings} == {"missing-schedule", "timer-off"}
 
 

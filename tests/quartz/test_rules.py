@@ -48,8 +48,8 @@ def test_a_scheduler_that_is_gone_is_the_cause_of_its_late_triggers(sqlite, chec
         sqlite.node(checked_in=checked_in)
     sqlite.trigger("sync", "9m", "10m")
     sqlite.trigger("other", "-50s", "10s", sched_name="billing")
-    down, victim = sqlite.scan().findings
-    assert (down.kind, down.queue, victim.job, victim.caused_by) == ("scheduler-down", "shop", "sync", down.id)
+    [down] = sqlite.scan().findings
+    assert (down.kind, down.queue, down.schedules, down.ids) == ("scheduler-down", "shop", ("sync",), ())
     assert says in down.details[0]
 
 
@@ -79,7 +79,7 @@ def test_one_skipped_tick_is_a_missed_run_and_no_outage(sqlite):
 
 def test_an_extra_run_makes_up_for_it_once_it_has_fired_and_not_if_it_was_taken_back(sqlite, monkeypatch):
     monkeypatch.setattr("unjam.service.repairing.utcnow", lambda: NOW)
-    monkeypatch.setattr("unjam.schedulers.quartz.scheduler.utcnow", lambda: NOW)
+    monkeypatch.setattr("unjam.service.scan.utcnow", lambda: NOW)
     sqlite.trigger("nightly", "-14h", "34h", cron="0 0 2 * * ?")
     sqlite.undo(sqlite.repair("missed-run"))
     sqlite.repair("missed-run")
@@ -174,8 +174,8 @@ def test_a_paused_group_is_one_cause_and_does_not_explain_other_groups(sqlite):
     for job in ("sales", "stock"):
         sqlite.trigger(job, "2h", "121m", state="PAUSED", trigger_group="reports")
     sqlite.trigger("sync", "2h", "121m", state="BLOCKED")
-    paused, victim = (finding for finding in sqlite.scan().findings if finding.kind == "queue-paused")
-    assert (paused.schedules, victim.caused_by, victim.repair) == (("sales", "stock"), paused.id, None)
+    [paused] = (finding for finding in sqlite.scan().findings if finding.kind == "queue-paused")
+    assert (paused.schedules, paused.repair.action) == (("sales", "stock"), "resume")
 
 
 def test_releasing_a_trigger_that_makes_up_every_tick_needs_confirming(sqlite):
@@ -204,7 +204,7 @@ def test_a_job_that_unscheduled_itself_has_stopped_and_one_past_its_end_has_ende
     sqlite.trigger("finished", "20m", "21m", state="COMPLETE", next_fire_time=-1)
     report = sqlite.scan()
     assert {job.name: job.status for job in report.jobs} == {
-        "heartbeat": "ok",
+        "heartbeat": "unproved",
         "gave-up": "stopped",
         "finished": "ended",
     }

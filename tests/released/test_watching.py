@@ -117,7 +117,7 @@ def test_alerts_go_on_without_a_repeat_or_a_loss(install, unjam, postgres_url, s
     installation.load_repaired_stores_and_state(state_url)
     redis, postgres = installation.redis, installation.postgres
 
-    Served(unjam, "billing", "tenant-a", "--alert", receiver.url, interval="0.2s")
+    served = Served(unjam, "billing", "tenant-a", "--alert", receiver.url, interval="0.2s")
     wait_until(lambda: alerts_about(receiver, UNSENT, "failure"))
     # A new fault in each source. Alerts go in order, so a repeat of an old one would come before these.
     redis.remove_tick("billing:timers:", "send-statements")
@@ -136,5 +136,5 @@ def test_alerts_go_on_without_a_repeat_or_a_loss(install, unjam, postgres_url, s
 
     cured = ("invoices", UNSENT, "charge-cards")
     wait_until(lambda: all(alerts_about(receiver, name, "success") for name in cured))
-    wait_until(lambda: alerts_about(receiver, "Cleared: post-ledger", "info"))  # Its row has moved, and it has not run.
+    wait_until(lambda: served.findings("missed-run"))  # The row of post-ledger has moved, and it has not run.
     assert receiver.types.count("success") == len(cured)

@@ -60,8 +60,8 @@ def test_learned_schedule_is_late_only_past_its_longest_gap(runs):
     report = runs.add("SUCCESS", "9d", "5m", 19, job="too few").scan()
     assert verdicts(report) == [*MISSED, ("missed-run", "late", "warning")]
     assert "30 kept runs came about every 5m, and at most 5m apart" in wording(report)
-    assert {job.name: job.status for job in report.jobs if job.status != "ok"} == {"a": "overdue", "late": "overdue"}
-    assert notes(report).startswith("No schedule is stored for too few,")
+    statuses = {job.name: job.status for job in report.jobs if job.status != "ok"}
+    assert statuses == {"a": "overdue", "late": "overdue", "too few": "unproved"}
 
 
 @pytest.mark.parametrize(("silence", "found"), [("30s", []), ("9d", MISSED)])
@@ -110,7 +110,7 @@ def test_failures_without_a_start_count_if_they_came_after_the_last_success(runs
     runs.add("SUCCESS", "5h").add("FAILED", "1m", times=3, started_at=None, error="no connection", **ending)
     report = runs.scan()
     assert verdicts(report) == [("exhausted-retries", "a", "critical")]
-    assert [job.status for job in report.jobs] == ["failing", "ok"]
+    assert [job.status for job in report.jobs] == ["failing", "unproved"]
 
 
 def test_failure_that_nothing_places_in_time_leaves_its_job_unknown(few):
@@ -184,6 +184,6 @@ def test_jobs_past_the_cap_are_left_out_whole_and_none_is_called_missing(runs, m
     monkeypatch.setattr(reader, "MAX_GROUPS", 3)
     for job in "cba":
         runs.add("SUCCESS", "2h", job=job).add("FAILED", "1h", job=job)
-    report = runs.scan(expect=("c",))
+    report = runs.session(expect=("c",)).scan()
     assert ([(job.name, job.status) for job in report.jobs], report.findings) == ([("a", "failing")], ())
-    assert report.sources[0].coverage.partial
+    assert report.sources[0].error.startswith("could not check c")

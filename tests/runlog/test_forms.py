@@ -93,7 +93,7 @@ def test_numeric_finish_gets_a_number_or_nothing_and_a_numeric_error_is_left(emp
     [(status, ended, error)] = empty.sql(CLOSED)
     assert (status, error) == ("FAILED", None)
     assert abs(float(ended) - ago("0s").timestamp()) < 60 if has_ended_before else ended is None
-    assert empty.scan(run_tables=(RUNS,)).jobs[0].status == ("ok" if has_ended_before else "failing")
+    assert empty.scan(run_tables=(RUNS,)).jobs[0].status == ("unproved" if has_ended_before else "failing")
     assert (empty.undo(entry).outcome, empty.dump("runs")) == ("undone", before)
 
 

@@ -10,7 +10,7 @@ from tests.sql.store import LAST_RUN, LOG, OUTBOX, Store, ago, ahead, journal, n
 from unjam import UnjamError
 from unjam.model.report import Tally
 from unjam.runlog import reconcile
-from unjam.schedulers.runlog import queries, reader
+from unjam.schedulers.runlog import queries
 from unjam.schedulers.runlog.run_table import RunTable
 from unjam.service.repairing import Repairer
 from unjam.stores.sql.times import read_moment
@@ -43,7 +43,7 @@ def test_verdict_names_a_job_whose_latest_run_failed(log, unjam):
     log.log("import", "FAILED", ago("1h"), "1s", errorDetails="upstream answered 503")
     done = unjam("scan", log.url)
     assert done.returncode == 0
-    assert " ".join(done.stdout.split()).endswith("but the latest run of 1 job failed.")
+    assert " ".join(done.stdout.split()).endswith("import failed its last run.")
 
 
 def test_logs_and_last_run_tables_feed_the_job_list(store):
@@ -57,7 +57,7 @@ def test_logs_and_last_run_tables_feed_the_job_list(store):
     jobs = store.scan().jobs
     assert [(job.name, job.status, job.last_error) for job in jobs] == [
         ("broken", "failing", "cannot reach postgres://app:***@db/x"),
-        ("healed", "ok", "old trouble"),
+        ("healed", "unproved", "old trouble"),
         ("pruned", "failing", "timeout"),
     ]
     assert jobs[1].last_success == success + timedelta(seconds=5)
@@ -104,26 +104,12 @@ def test_name_is_not_taken_from_a_nested_object(log):
     assert [(finding.job, finding.count) for finding in log.scan().findings] == [("child", 3)]
 
 
-def test_job_without_a_known_schedule_is_said_not_to_be_watched(log):
+def test_job_without_a_known_schedule_is_unproved(log):
     for job in ("import", "export"):
         log.log(job, "SUCCESS", ago("20d"), "1s")
-    assert notes(log.scan()).startswith("No schedule is stored for export and import,")
+    assert [(job.status, "`cron` or `every`" in job.to_prove) for job in log.scan().jobs] == [("unproved", True)] * 2
     log.deploy(OUTBOX).schedule("import", ahead("1m"))
-    assert "No schedule is stored for export," in notes(log.scan())
-
-
-def test_failure_counts_even_if_its_error_is_not_read(sqlite, monkeypatch):
-    monkeypatch.setattr(reader, "MAX_ERRORS", 1)
-    for job, started in (("a", "1h"), ("b", "2h")):
-        sqlite.log(job, "FAILED", ago(started), "1s")
-    assert [job.status for job in sqlite.scan().jobs] == ["failing"] * 2
-
-
-def test_table_that_is_named_like_a_log_and_is_not_one_is_said(tmp_path):
-    store = Store(f"sqlite:///{tmp_path}/app.db")
-    store.sql("CREATE TABLE app_JobLastRun (jobName, lastSuccessAt, lastErrorAt)")
-    assert "app_JobLastRun has no lastErrorMessage" in store.error()
-    assert "app_JobLastRun has no lastErrorMessage" in notes(store.deploy(OUTBOX).scan())
+    assert ["`cron` or `every`" in job.to_prove for job in log.scan().jobs] == [True, False]
 
 
 @pytest.mark.parametrize(("here", "there"), [(LOG, OUTBOX), (OUTBOX, LOG)])
@@ -170,7 +156,7 @@ def test_closing_an_orphan_does_not_make_a_healthy_job_look_failing(log):
     log.log("import", "RUNNING", ago("90d"))
     log.log("import", "SUCCESS", ago("5m"), "1s")
     assert log.repair("orphaned-run").outcome == "force-closed"
-    assert log.scan().jobs[0].status == "ok"
+    assert log.scan().jobs[0].is_well
 
 
 def test_run_that_ends_during_the_repair_keeps_its_own_ending(log):

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from unjam.base.grouping import grouped
-from unjam.base.handles import handle_of
 from unjam.base.text import counted, listed
 from unjam.health.memory import remember, returned, without_undone_errors
 from unjam.health.missing import Configured
@@ -15,7 +14,7 @@ from unjam.health.vanished import with_vanished
 from unjam.model.facts import NO_LAG
 from unjam.model.kinds import Catalogue
 from unjam.model.memory import Memory
-from unjam.model.report import MISSING, Coverage, Finding, Job, Report, SourceReport, keyed_by_id, worst_first
+from unjam.model.report import Coverage, Finding, Job, Report, SourceReport, keyed_by_id, worst_first
 from unjam.settings.source import Source
 
 NO_SCHEDULES = "no schedule is to be seen, so none is watched. {} If it has none, set schedules = false in unjam.toml"
@@ -50,10 +49,7 @@ def judge(reading: Reading, memory: Memory, source: Source, kinds: Catalogue) ->
     shown = worst_first(finding for finding in findings if not source.ignores(finding, now))
     jobs = with_statuses((job for part in parts for job in part.jobs), shown, kinds)
     after = memory_after(reading, memory, jobs, coverage)
-    jobs, findings = with_vanished(jobs, findings, (k for k in after.jobs.values() if k.gone_at), source, kinds, now)
-    retired = {job.key for job in jobs if job.status == "missing" and handle_of(job.key) in after.retired}
-    jobs = [job for job in jobs if job.key not in retired]
-    findings = [f for f in findings if not (f.kind == MISSING and f.job_key in retired)]
+    jobs, findings = with_vanished(jobs, findings, after, source, kinds, now)
     findings += unjudged(memory, findings, coverage, source, kinds, now)
     keys = {job.key for job in jobs}
     jobs += (k.as_job(source.name, now) for k in after.jobs.values() if not k.gone_at and k.key not in keys)
@@ -98,7 +94,7 @@ def coverage_of(reading: Reading, parts: Sequence[Part], source: Source) -> Cove
         failed=reading.failed - {part.system for part in parts},
         partial=reading.failed | {system for system, gap in gaps if gap.hides_schedules},
         kinds=frozenset(kind for _, gap in gaps for kind in gap.hides_kinds),
-        queues=frozenset(p.name for part in parts for p in (*part.facts.queues, *part.facts.dispatchers) if p.name),
+        queues=frozenset(p.name or "" for part in parts for p in (*part.facts.queues, *part.facts.dispatchers)),
         schedules={job.key: job.status != "unknown" for part in parts for job in part.jobs},
     )
 
@@ -140,9 +136,7 @@ def errors_of_absence(
 ) -> Iterator[str]:
     """What is not watched must not pass for healthy. `unchecked` are jobs that must exist and may be unread."""
     if not jobs and source.schedules:
-        steps = [part.facts.if_empty for part in parts if part.facts.if_empty]
-        if steps or (parts and not any(part.facts.queues or part.facts.dispatchers for part in parts)):
-            yield NO_SCHEDULES.format(" ".join(steps) or "See whether the application uses this store.")
+        yield from (NO_SCHEDULES.format(part.facts.if_empty) for part in parts if part.facts.if_empty)
     if unchecked:
         yield f"could not check {listed(unchecked)} under `expect`, since not every schedule could be read"
 

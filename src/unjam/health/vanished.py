@@ -6,9 +6,10 @@ from datetime import datetime
 
 from unjam.base.clock import format_moment
 from unjam.base.grouping import grouped
+from unjam.base.handles import handle_of
 from unjam.base.text import counted, listed
 from unjam.model.kinds import Catalogue
-from unjam.model.memory import Remembered
+from unjam.model.memory import Memory, Remembered
 from unjam.model.report import MAX_IDS, MISSING, Finding, Job
 from unjam.settings.source import Source
 
@@ -18,7 +19,7 @@ NEXT_STEP = "Restart the application that registers {0}, or retire {0} on the bo
 def with_vanished(
     jobs: Iterable[Job],
     findings: Iterable[Finding],
-    gone: Iterable[Remembered],
+    memory: Memory,
     source: Source,
     kinds: Catalogue,
     now: datetime,
@@ -27,7 +28,7 @@ def with_vanished(
     by_key, found = {job.key: job for job in jobs}, list(findings)
     reported = {(job.queue, job.name): job.key for job in by_key.values() if job.status == "missing"}
     recalled: dict[str | None, Remembered] = {}
-    for known in gone:
+    for known in (known for known in memory.jobs.values() if known.gone_at):
         key = reported.get((known.queue, known.name)) or reported.get((None, known.name))
         if key is None:
             key = known.key
@@ -36,6 +37,8 @@ def with_vanished(
                 continue
         by_key[key], recalled[key] = replace(known.as_job(source.name, now), key=key), known
 
+    retired = {key for key, job in by_key.items() if job.status == "missing" and handle_of(key) in memory.retired}
+    found = [finding for finding in found if not (finding.kind == MISSING and finding.job_key in retired)]
     told = {f.id: recalled[f.job_key] for f in found if f.kind == MISSING and f.job_key in recalled}
     causes: dict[str, str] = {}
     for ids in grouped((id for id, known in told.items() if known.wiped_with > 1), lambda id: told[id].wipe).values():
@@ -45,7 +48,8 @@ def with_vanished(
     def sure(finding: Finding) -> Finding:
         return replace(finding, severity="critical", caused_by=causes.get(finding.id, finding.caused_by))
 
-    return list(by_key.values()), [sure(f) if f.id in told and told[f.id].is_surely_missed else f for f in found]
+    rows = [job for key, job in by_key.items() if key not in retired]
+    return rows, [sure(f) if f.id in told and told[f.id].is_surely_missed else f for f in found]
 
 
 def vanished(known: Remembered, source: str, kinds: Catalogue) -> Finding:

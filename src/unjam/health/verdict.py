@@ -43,8 +43,9 @@ def verdict_on(report: Report) -> Verdict:
     if report.jobs:
         return Verdict("ok", f"Nothing is stuck. {total} {'is' if len(report.jobs) == 1 else 'are'} watched")
     queues = sum(len(source.coverage.queues) for source in report.sources)
-    moving = f"{counted(queues, 'queue is', 'queues are')} moving" if queues else "Nothing is stuck"
-    return Verdict("ok", f"{moving}. There are no schedules")
+    if queues:
+        return Verdict("ok", f"{counted(queues, 'queue is', 'queues are')} moving. There are no schedules")
+    return Verdict("unknown", "Nothing is watched: there are no schedules and no queues")
 
 
 def lateness_of(jobs: list[Job], report: Report) -> str:

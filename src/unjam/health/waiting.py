@@ -7,7 +7,7 @@ from typing import Any
 from unjam.base.grouping import grouped
 from unjam.base.text import counted
 from unjam.health.rules import Overdue, Rules, advised
-from unjam.model.facts import ActiveRun, DueWork, Place, Queue
+from unjam.model.facts import ActiveRun, Dispatcher, DueWork, Place, Queue
 from unjam.model.report import Finding
 
 
@@ -64,6 +64,7 @@ def overdue(
     is_lumped = len(plain_names) > (1 if place.unread else rules.max_job_names)
     groups = grouped(late, lambda work: (None if is_lumped and not work.schedule else work.job, work.schedule))
     cause = culprit or store_fault
+    is_one_fault = not is_passed_over or (isinstance(place, Dispatcher) and place.is_held_by_oldest)
     for (job, schedule), work in groups.items():
         since = work[0].since
         count = sum(each.count for each in work) + (0 if schedule else place.unread)
@@ -85,5 +86,5 @@ def overdue(
         )
         condition = Overdue(queue=place, work=work, culprit=culprit, is_passed_over=is_passed_over)
         finding = advised(finding, rules.overdue(finding, condition))
-        cause = cause or (None if is_passed_over else finding)
+        cause = cause or (finding if is_one_fault else None)
         yield finding

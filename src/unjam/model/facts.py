@@ -220,6 +220,7 @@ class Dispatcher(Place, frozen=True, kw_only=True):
     is_moving: bool = False  # It was seen to, during the scan.
     restarted: datetime | None = None  # When it last booted or woke, if it takes its lag to show what it did then.
     may_be_full: bool = True  # False if the store shows that runs which take all its slots are not the reason.
+    is_held_by_oldest: bool = False  # The oldest work that it passes over holds up the rest of that.
     may_idle: bool = False  # It can be up and start nothing, so late work does not show that it is down.
 
 

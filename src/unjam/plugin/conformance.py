@@ -137,7 +137,7 @@ def check_rules(rules: Rules[Any], declaration: Declaration, scheduler: type[Sch
     try:
         check_facts(facts)
         check_part(first)
-        check_unique("findings, which need a scope, have the id", (finding.id for finding in first.findings))
+        check_unique("findings, which need a scope, have the id", (finding.id for finding in rules.own_findings()))
         msgspec.to_builtins(facts.extra, str_keys=True)
     except (TypeError, ValueError, msgspec.ValidationError) as error:
         raise AssertionError(f"its facts or findings are malformed: {error}") from None

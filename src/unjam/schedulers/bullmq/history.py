@@ -59,8 +59,10 @@ def unfinished_runs(ticks: Ticks, member: str) -> Iterator[facts.Run]:
         # The run that armed the next tick left no record, where a success would have: it failed, and removed itself.
         latest = next(iter(ticks.runs.get(member, ())), None)
         is_unseen = latest and latest.finished < picked_up - SLACK and not ticks.is_logged_since(picked_up)
-        owed = picked_up if is_unseen and ticks.successes_kept_since(member) else None
-        yield facts.Run(outcome="sent", due=moment(owed), started=from_ms(picked_up))
+        if is_unseen and ticks.successes_kept_since(member):
+            yield facts.Run(outcome="running", due=from_ms(picked_up), started=from_ms(picked_up))
+        else:
+            yield facts.Run(outcome="sent", started=from_ms(picked_up))
 
 
 def started(record: Record) -> int:

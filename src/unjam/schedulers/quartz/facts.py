@@ -94,6 +94,7 @@ def dispatcher_of(state: ClusterState, name: str) -> Dispatcher:
         liveness="dead" if state.has_lost_its_nodes else "alive" if state.live_nodes else "unknown",
         last_seen=state.last_start if state.last_start > EPOCH else None,
         is_moving=bool(cluster.moving),
+        is_held_by_oldest=True,  # The pass over the misfired triggers stops at one that it cannot load.
         may_be_full=not any(due and is_later(state.now - NORMAL_LAG, due) for due in left),
     )
 

@@ -31,7 +31,7 @@ def missed_run(context: QueueContext, finding: Finding, missed: Missed, *, has_f
         return context.advised(finding, member)
     elif missed.schedule.unchanged_since:
         cause, why = "dropped", "No record of that run is kept, and the schedule has been registered again since."
-    elif not any(run.outcome == "sent" and run.due for run in missed.schedule.history.runs):
+    elif not missed.schedule.history.open_since:
         cause, why = "seen-earlier", "An earlier scan saw that run overdue, and none has seen a success since."
     else:
         cause, why = "no-record", "That run left no record, as a success would have: it failed and removed itself."

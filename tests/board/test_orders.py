@@ -67,7 +67,7 @@ def test_finding_that_was_cured_behind_the_dialog_or_cannot_be_rechecked_is_not_
     assert "cannot be checked, so nothing was changed" in message_in(served.http.post(path, data=forms[1]))
     redis_server.restart(keep_data=True)
     node("import { queue } from './lib.mjs'; await queue('mail').remove('1')", redis_server.url)
-    assert "no longer has a repair. Nothing was changed" in message_in(served.http.post(path, data=forms[2]))
+    assert re.fullmatch("Skipped: .* The finding has gone.", message_in(served.http.post(path, data=forms[2])))
 
 
 def test_form_that_is_sent_twice_runs_the_job_once(unjam, redis_server):

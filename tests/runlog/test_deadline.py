@@ -184,6 +184,6 @@ def test_jobs_past_the_cap_are_left_out_whole_and_none_is_called_missing(runs, m
     monkeypatch.setattr(reader, "MAX_GROUPS", 3)
     for job in "cba":
         runs.add("SUCCESS", "2h", job=job).add("FAILED", "1h", job=job)
-    report = runs.session(expect=("c",)).scan()
+    report = runs.store.session(run_tables=(RUNS,), expect=("c",)).scan()
     assert ([(job.name, job.status) for job in report.jobs], report.findings) == ([("a", "failing")], ())
     assert report.sources[0].error.startswith("could not check c")

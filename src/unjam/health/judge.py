@@ -122,9 +122,11 @@ def unjudged(
     """The earlier findings that this scan could not have shown, under the name that the source has now."""
     told = {(f.kind, f.job_key or f.id) for f in present}
     earlier = {f.id: f for f in memory.findings if f.kind in kinds and not coverage.is_empty}
+    if coverage.was_read:  # A repair is made only from what a scan has just seen.
+        earlier = {id: replace(finding, repair=None) for id, finding in earlier.items()}
     ids = {id: replace(finding, source=source.name).id for id, finding in earlier.items()}
     return [
-        replace(f, source=source.name, caused_by=ids.get(f.caused_by or ""), repair=None, last_seen=seen)
+        replace(f, source=source.name, caused_by=ids.get(f.caused_by or ""), last_seen=seen)
         for f in earlier.values()
         if (f.kind, f.job_key or ids[f.id]) not in told and not coverage.covers(f)
         if (seen := f.last_seen or memory.at) and (now - seen < memory.keep or not coverage.was_read)

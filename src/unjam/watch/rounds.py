@@ -174,7 +174,7 @@ class SourceWatch:
             sender.has_news.set()
 
     def _repair(self) -> bool:
-        findings = [finding for finding in self.view.report.findings if finding.kind in self.settings.auto_fix]
+        findings = [f for f in self.view.report.findings if f.kind in self.settings.auto_fix and not f.last_seen]
         entries = self.journal.since(utcnow() - auto_fix.WINDOW, address=self.source.reach) if findings else []
         is_changed = False
         for finding in auto_fix.due_repairs(findings, entries, self.settings, utcnow()):

@@ -4,6 +4,7 @@ import json
 import threading
 from datetime import timedelta
 
+import psycopg
 import pytest
 
 from tests.celery.application import Application
@@ -296,3 +297,15 @@ def test_releasing_singleton_locks_never_lets_two_runs_overlap(redis_server, unj
         assert len(app.send("lib.runs('index', 'held')")) == 4
         (key,) = redis_server.client.keys("SINGLETONLOCK_*")
         assert key == app.send("app.tasks['shop.singleton'].generate_lock('shop.singleton', ['index'], {})")
+
+
+def test_empty_tables_and_results_that_cannot_be_read_do_not_pass(postgres_url, redis_server, unjam):
+    with Application('lib.setup("django")', redis_server.url, postgres_url) as app:
+        empty = unjam("scan", postgres_url)
+        assert (empty.returncode, "tables are empty" in " ".join(empty.stderr.split())) == (2, True)
+        app.send("lib.row('nightly', every=86400) and None")
+        assert unjam("scan", postgres_url).returncode == 0
+        with psycopg.connect(postgres_url) as holder:
+            holder.execute("LOCK TABLE django_celery_results_taskresult")
+            locked = unjam("scan", postgres_url, "--json")
+        assert (locked.returncode, [job["name"] for job in locked.json()["jobs"]]) == (2, ["nightly"])

@@ -4,9 +4,13 @@ import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from redis import ReadOnlyError
 
 from tests.sql.store import journal
 from tests.support.judging import a_source
+from tests.support.servers import RedisServer
+from tests.support.waiting import wait_until
+from unjam.schedulers.celery import reader
 from unjam.schedulers.celery.snapshot import digest
 from unjam.service.repairing import Repairer
 from unjam.service.session import Session
@@ -183,3 +187,39 @@ def test_celery_is_not_imported_where_it_has_no_sign(redis_server, unjam):
     assert "unjam.schedulers.celery." not in imports
     save(redis_server.client)
     assert "sqlalchemy" not in unjam("scan", redis_server.url, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+
+
+def test_redis_that_refuses_writes_is_a_finding(redis_server, unjam):
+    save(redis_server.client)
+    redis_server.client.config_set("min-replicas-to-write", 1)
+    done = unjam.in_process("scan", redis_server.url, "--json")
+    assert (done.returncode, [finding["kind"] for finding in done.json()["findings"]]) == (1, ["writes-refused"])
+
+
+def test_replica_is_a_finding_only_while_something_tries_to_write_to_it(redis_server, unjam):
+    save(redis_server.client)
+    with RedisServer("--replicaof", "127.0.0.1", redis_server.port) as replica:
+        wait_until(lambda: replica.client.exists(ENTRY))
+        assert unjam.in_process("scan", replica.url).returncode == 0
+        with pytest.raises(ReadOnlyError):
+            replica.client.brpop(["celery"], 1)
+        assert "refuses the application's writes" in unjam.in_process("scan", replica.url).stdout
+
+
+@pytest.mark.parametrize(("most", "exit_status"), [(reader.MAX_RESULT_KEYS, 1), (10_000, 2)])
+def test_results_are_read_in_a_large_database_or_their_number_is_an_error(redis_server, monkeypatch, most, exit_status):
+    monkeypatch.setattr(reader, "MAX_RESULT_KEYS", most)
+    save(redis_server.client)
+    failure = {"status": "FAILURE", "name": "shop.sync", "result": {"exc_type": "KeyError"}}
+    redis_server.client.set("celery-task-meta-a", json.dumps(failure | {"date_done": datetime.now(UTC).isoformat()}))
+    redis_server.client.mset({f"celery-task-meta-{number}": '{"status": "SUCCESS"}' for number in range(10_001)})
+    assert Session(a_source(redis_server.url)).scan().exit_status == exit_status
+
+
+def test_broker_alone_is_no_all_clear_and_nothing_to_expect(redis_server, unjam):
+    redis_server.client.sadd("_kombu.binding.celery", "celery\x06\x16\x06\x16celery")
+    done = unjam.in_process("scan", redis_server.url)
+    assert (done.returncode, "schedules = false" in done.stderr) == (2, True)
+    assert (unjam.in_process("init", redis_server.url).returncode, (unjam.folder / "unjam.toml").exists()) == (2, False)
+    (unjam.folder / "unjam.toml").write_text(f'[sources.web]\nurl = "{redis_server.url}"\njobs.feed.every = "1h"')
+    assert [unjam.in_process("scan", *flags).returncode for flags in ((), ("--fail-on", "unproved"))] == [0, 1]

@@ -7,6 +7,7 @@ import pytest
 
 import unjam
 from tests.support.servers import free_port
+from tests.watch.serving import add_daily_schedules
 from unjam.base.errors import UnjamError
 from unjam.service.sources import load_settings
 
@@ -73,3 +74,13 @@ def test_store_that_does_not_answer_leaves_the_other_judged(configure, tmp_path)
     assert report.exit_status == 2
     assert "refused" in report.sources[0].error
     assert [finding.job for finding in report.findings] == ["export"]
+
+
+def test_store_that_holds_nothing_known_beside_one_that_does_is_an_error(configure, tmp_path, redis_server):
+    with closing(sqlite3.connect(tmp_path / "app.db")) as database:
+        database.execute("create table orders (id)")
+    add_daily_schedules(redis_server.url, "nightly")
+    configure(f'urls = ["{redis_server.url}", "sqlite:///app.db"]')
+    report = unjam.scan()
+    assert (report.exit_status, [job.name for job in report.jobs]) == (2, ["nightly"])
+    assert "app.db holds nothing that unjam knows" in report.sources[0].error

@@ -70,7 +70,12 @@ class BullMQRules(Rules[Application]):
             yield from leftover_schedules(deployment)
 
     def proof_step(self, schedule: Schedule) -> str:
-        return "Keep some completed jobs, as with removeOnComplete: { count: 100 }."
+        context = self.contexts[schedule.queue]
+        if any(
+            tick.removes_itself for tick in context.ticks.live_ticks(schedule.key.removeprefix(context.queue.name.base))
+        ):
+            return "Keep some completed jobs, as with `removeOnComplete: 100`."
+        return "Wait for its next success. If other jobs push its record out, `unjam serve` remembers it."
 
     def advice(self, finding: Finding) -> Finding:
         if finding.caused_by and finding.kind in ("pending-too-long", "scheduler-not-armed"):

@@ -259,3 +259,13 @@ def test_earlier_ticks_of_an_uneven_crontab():
         NOW.replace(hour=9),
         ten - timedelta(days=1),
     ]
+
+
+def test_tick_is_not_missed_for_a_result_that_came_after_the_results_were_read():
+    assert (
+        alarms(entry(), results=[result(1000)], results_at=ago(995), broker=broker([], [WAITING], heartbeats={"w": 0}))
+        == []
+    )
+    assert alarms(
+        entry(), results=[result(1000)], results_at=ago(500), broker=broker([], [WAITING], heartbeats={"w": 0})
+    ) == [("missed-run", "sync")]

@@ -263,3 +263,49 @@ def test_finding_that_began_after_its_repairs_says_so(began, is_back):
     store.at(11 * MINUTE, failed(10 * MINUTE), facts={"failures": [structs.replace(failure, since=NOON + began)]})
     said = "It has come back after 2 repairs, the last 6m ago by dana. Only the lasting fix will end it."
     assert (said in store.report.findings[0].details) == is_back
+
+
+def test_retry_that_goes_without_a_failure_is_over_where_failures_are_kept():
+    attempt = Run(outcome="retrying", ended=NOON + SECOND, error="503")
+    for keeps, status in ((Retention(failures_since=ALWAYS), "unproved"), (STARTS, "failing")):
+        assert (store := Store()).at(5 * SECOND, attempt, keeps=keeps)[0] == ["failing"]
+        assert store.at(35 * SECOND, keeps=keeps)[0] == [status]
+
+
+def test_job_that_fails_slowly_every_time_keeps_failing_while_its_next_run_may_be_under_way():
+    runs = [failed(hours * HOUR + 9 * MINUTE) for hours in range(3)]
+    more = {"cadence": cron("0 * * * *"), "keeps": FAILURES, "may_be_running": True}
+    seen = Store(HOUR).at(3 * HOUR + 5 * MINUTE, *runs, sent(3 * HOUR), **more)
+    assert seen == (["failing"], [("exhausted-retries", "critical")])
+    assert Store(HOUR).at(3 * HOUR + 58 * MINUTE, *runs, sent(3 * HOUR), **more) == (["unproved"], [])
+
+
+def test_tick_that_waited_its_turn_and_moved_on_is_not_missed():
+    store, other = Store(), ActiveRun(id="1", job="other", queue="beat", started=NOON - MINUTE, owner="alive")
+    assert store.at(4 * MINUTE, keeps=NOTHING, due=0 * HOUR, facts={"runs": [other]}) == (["overdue"], [])
+    assert store.at(5 * MINUTE, keeps=NOTHING) == store.at(5 * HOUR, keeps=NOTHING) == (["unproved"], [])
+
+
+def test_success_that_lies_ahead_is_not_remembered():
+    (store := Store(HOUR)).at(MINUTE, succeeded(9 * HOUR), keeps=EVERYTHING)
+    assert store.at(3 * HOUR, failed(HOUR), keeps=EVERYTHING) == (["failing"], [("missed-run", "critical")])
+
+
+def test_remembered_schedules_do_not_make_a_store_that_shows_none_pass():
+    (store := Store()).at(HOUR, succeeded(MINUTE))
+    store.see(NOON + 2 * HOUR, if_empty="Start it.", not_checked=[Gap("None is here.", hides_schedules=True)])
+    assert store.report.exit_status == 2
+
+
+def test_miss_outlasts_a_round_that_could_not_read_the_schedule():
+    store = Store()
+    store.at(2 * HOUR, succeeded(-DAY), sent(0 * HOUR), keeps=EVERYTHING)
+    store.at(DAY + HOUR, sent(DAY), is_read=False)
+    assert store.at(DAY + 2 * HOUR, sent(DAY))[1] == [("missed-run", "critical")]
+
+
+@pytest.mark.parametrize(("proof", "status"), [(None, "overdue"), ("start", "ok")])
+def test_job_whose_results_stop_is_missed_unless_a_start_is_said_to_be_enough(proof, status):
+    store, keeps = Store(proof=proof), structs.replace(EVERYTHING, is_optional=True)
+    store.at(HOUR, sent(0 * HOUR), succeeded(MINUTE), keeps=keeps)
+    assert store.at(DAY + 2 * HOUR, sent(DAY), keeps=keeps)[0] == [status]

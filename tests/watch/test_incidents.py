@@ -327,3 +327,8 @@ def test_snoozed_job_does_not_silence_an_outage_that_it_is_part_of():
 def test_schedule_that_is_switched_off_has_not_recovered():
     night = Night().stay(STOPPED).stay(report(job("feed", status="paused")))
     assert night.titles[1:] == ["Paused: feed has been switched off, and does not run (shop)"]
+
+
+def test_schedule_that_ends_without_a_success_has_not_recovered():
+    night = Night().stay(STOPPED).stay(report(job("feed", status="ended")))
+    assert night.titles[1:] == ["Removed: feed no longer has a schedule (shop)"]

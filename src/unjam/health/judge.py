@@ -63,7 +63,12 @@ def judge(reading: Reading, memory: Memory, source: Source, kinds: Catalogue) ->
     if reading.absence:
         (errors if coverage.is_empty else notes).append(reading.absence)
     elif coverage.was_read:
-        errors += errors_of_absence(parts, jobs, [n for n in unseen if n not in (*missing, *declared)], source)
+        errors += errors_of_absence(
+            parts,
+            [job for job in jobs if job.key in keys],
+            [n for n in unseen if n not in (*missing, *declared)],
+            source,
+        )
     if hidden:
         notes.append(f"{counted(len(hidden), 'finding')} hidden by [[ignore]] in the configuration.")
     result = SourceReport(

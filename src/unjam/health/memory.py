@@ -14,6 +14,7 @@ from unjam.model.kinds import Catalogue
 from unjam.model.memory import Memory, PastRepair, Remembered
 from unjam.model.report import Coverage, Job
 
+CLOCK_SKEW = timedelta(minutes=5)  # It includes the time that a scan takes.
 FEWEST_LOST = 3  # For most of a store's schedules to count as lost, where a restart cannot be seen.
 
 Jobs = Mapping[str, Remembered]  # By the handle of the job's key.
@@ -129,8 +130,10 @@ def has_lost_its_schedule(job: Job, known: Remembered | None) -> bool:
 
 
 def seen_again(known: Remembered | None, job: Job, now: datetime) -> Remembered:
-    if known and job.status == "unknown":  # What could not be read has not recovered.
-        job = replace(job, miss=known.miss)
+    def believed(moment: datetime | None, before: datetime | None) -> datetime | None:
+        """A time that lies ahead is wrong, and would prove the job until it has come."""
+        return next((each for each in (moment, before) if each and each <= now + CLOCK_SKEW), None)
+
     # With no known times it may be a single run, which is deleted once it is over.
     may_be_one_off = not (job.permanent or (job.cadence and (job.cadence.pattern or job.cadence.every)))
     goes_on = not may_be_one_off or (known is not None and known.is_scheduled)
@@ -145,11 +148,11 @@ def seen_again(known: Remembered | None, job: Job, now: datetime) -> Remembered:
         permanent=job.permanent,
         next_run=job.overdue_since or job.next_run,
         is_overdue=job.overdue_since is not None,
-        awaited=job.next_run if is_later(job.next_run, now) else None,
-        last_start=job.last_start,
-        last_success=job.last_success,
+        awaited=job.awaited,
+        last_start=believed(job.last_start, known.last_start if known else None),
+        last_success=believed(job.last_success, known.last_success if known else None),
         last_error=job.last_error,
-        last_error_at=job.last_error_at,
+        last_error_at=believed(job.last_error_at, known.last_error_at if known else None),
         miss=job.miss if job.cadence else None,  # A job that is run by hand may never run again.
         hours=with_news(known.hours if known else {}, job, now),
     )

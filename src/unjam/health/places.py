@@ -28,6 +28,7 @@ class QueueHealth:
     late_since: dict[str | None, datetime] = field(default_factory=dict)
     at_work: list[ActiveRun] = field(default_factory=list)  # The runs that are within their limits.
     stuck: list[ActiveRun] = field(default_factory=list)
+    unattended: set[str | None] = field(default_factory=set)  # Their ticks are due, and do not just wait their turn.
 
 
 def judge_places(rules: Rules[Any], store_fault: Finding | None) -> QueueHealth:
@@ -41,6 +42,8 @@ def judge_places(rules: Rules[Any], store_fault: Finding | None) -> QueueHealth:
         health.findings += findings
         health.at_work += work.at_work
         health.stuck += work.stuck
+        health.unattended |= {finding.job_key for finding in findings if finding.needs_attention}
+        health.unattended |= {each.schedule for each in work.due if stands_still}
         # Where nothing starts, what is due will not be picked up within the grace either.
         now = rules.seen_at(place.key)
         for each in (w for w in work.due if now - w.since > PICK_UP_TIME + rules.lag(w)) if stands_still else work.late:

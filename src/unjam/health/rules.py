@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from unjam.base.clock import format_duration, format_relative
 from unjam.base.errors import Refused
 from unjam.base.grouping import grouped
-from unjam.health.limits import Limit, limit_for
+from unjam.health.limits import Limit, limit_for, plain_limit
 from unjam.health.memory import Past
-from unjam.health.summary import NOTHING_KNOWN, Summary, summary_of
+from unjam.health.summary import NOTHING_KNOWN, Summary, Terms, summary_of
 from unjam.model.facts import ActiveRun, DueWork, Expected, Extra, Facts, FailureGroup, Place, Queue, Schedule
 from unjam.model.memory import Remembered
 from unjam.model.repair import Repair
@@ -148,8 +148,9 @@ class Rules(Generic[Extra]):
         if schedule.key not in self._summaries:
             known, ordered = self.known(schedule), self.past.extra_runs.get(schedule.key)
             running = [run.started for run in self.runs_of.get(schedule.key, ())]
-            summary = summary_of(schedule, known, running, ordered, self.now, self.grace_of(schedule))
-            self._summaries[schedule.key] = summary
+            place = schedule.name, self.queue_name(schedule.queue)
+            terms = Terms(self.grace_of(schedule), plain_limit(self.source, *place), self.source.accepts_start(*place))
+            self._summaries[schedule.key] = summary_of(schedule, known, running, ordered, self.now, terms)
         return self._summaries[schedule.key]
 
     def seen_at(self, queue: str | None) -> datetime:

@@ -42,13 +42,17 @@ def jobs_of(rules: Rules[Any], health: QueueHealth, owed: Mapping[str, datetime]
             failures=summary.failures,
             kind=failed_as.get(schedule.key) or (known.miss.kind if known.miss and summary.failures else None),
         )
+        is_short = (miss.since or miss.has_failed) and status not in ("ended", "paused")
         yield job_of(
             schedule,
             rules,
             status or ("unproved" if to_prove else "waiting" if proof == "not-due" else "ok"),
             first_missed if first_missed and first_missed <= rules.now else None,
             next_run=None if schedule.key in blocked else schedule.next_due,
-            miss=miss if (miss.since or miss.has_failed) and status not in ("ended", "paused") else None,
+            awaited=None if schedule.key in health.unattended else schedule.next_due,
+            miss=(miss if is_short else None)
+            if schedule.is_read
+            else known.miss,  # What is not read has not recovered.
             deadline_at=rules.now + rules.deadline(schedule.name, schedule.queue) - lateness if lateness else None,
             proof=proof,
             to_prove=to_prove,

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from unjam.base.clock import earliest, is_later, latest
 from unjam.model.facts import Retention, Run, Schedule
 from unjam.model.memory import KEEP, Remembered
 from unjam.model.report import Job, Miss
 
+MOST = 0.9
 NOTHING_KNOWN = Remembered(key="", name="")
 
 
@@ -38,13 +39,21 @@ def recovery_of(job: Job | Summary, since: datetime) -> Literal["succeeded", "st
     return "started" if job.last_start and job.last_start >= since else None
 
 
+class Terms(NamedTuple):
+    """What the settings say of one schedule."""
+
+    grace: timedelta
+    limit: timedelta
+    accepts_start: bool
+
+
 def summary_of(
     schedule: Schedule,
     known: Remembered,
     running: Sequence[datetime],
     ordered: datetime | None,
     now: datetime,
-    grace: timedelta,
+    terms: Terms,
 ) -> Summary:
     """`running` are the starts of its runs that are under way, and `ordered` is when an extra run last was."""
     history, miss = schedule.history, known.miss or Miss()
@@ -54,35 +63,39 @@ def summary_of(
     newest = next((run for run in failures if run.ended), None)
     if newest is None or is_later(known.last_error_at, newest.ended):
         newest = Run(outcome="failed", ended=known.last_error_at, error=known.last_error)
+    shown = history.last_success if terms.accepts_start else success
     # An extra run that no longer waits has started, and may leave no trace.
     if ordered and ordered <= now and not (schedule.extra_runs or is_later(newest.ended, ordered)):
-        start = start if would_show_success(history.retention, ordered, success) else latest(start, ordered)
-    shows_success = would_show_success(history.retention, start or now, success)
-
-    def is_over(failure: Run, before: datetime) -> bool:
-        """Only a later success ends a failure or, where failures alone are kept, a later run that left none."""
-        if failure.ended is None or is_later(success, failure.ended):
-            return failure.ended is not None
-        if shows_success or not is_later(start, failure.ended) or failure.outcome == "retrying":
-            return False
-        cadence, kept_since = schedule.timetable or schedule.cadence, history.retention.failures_since
-        next_run = (cadence and cadence.next_after(failure.ended)) or start
-        return bool(next_run and start and kept_since and kept_since <= start and before - next_run > grace)
+        start = start if would_show_success(history.retention, ordered, shown) else latest(start, ordered)
+    shows_success = would_show_success(history.retention, start or now, shown)
+    shows_failure = history.retention.failures_since is not None and history.retention.failures_since <= (start or now)
 
     def streak_in(failures: Sequence[Run]) -> list[Run]:
+        """Only a later success ends a failure or, where failures alone are kept, a later run that left none."""
         streak: list[Run] = []
         for failure in failures:
-            if is_over(failure, (streak and streak[-1].ended) or min([now, *running])):
+            if failure.ended and is_later(success, failure.ended):
                 break
+            if failure.ended and failure.outcome == "failed" and shows_failure and not shows_success:
+                before = (streak and streak[-1].ended) or min([now, *running])
+                may_be_slow = schedule.may_be_running or bool(streak)
+                if (
+                    start
+                    and start > failure.ended
+                    and has_run_between(failure.ended, before, start, schedule, terms, may_be_slow=may_be_slow)
+                ):
+                    break
             streak.append(failure)
         return streak
 
-    stored, recalled = streak_in(failures), streak_in(failures_recalled(known, failures))
+    # A retry that has gone, and left no failure where one would show, is over.
+    is_retry_over = not (miss.failures or shows_success) and shows_failure
+    stored, recalled = streak_in(failures), streak_in([] if is_retry_over else failures_recalled(known, failures))
     has_failed = bool(stored or recalled)
     # A miss that was seen stays known. Where a success would not show, a new start is all that can end it.
     has_run_again = not (shows_success or has_failed) and is_later(start, known.last_start) and start
     is_still_missed = is_later(miss.since, latest(success, has_run_again or None)) and (recalled or not miss.has_failed)
-    unanswered = shows_success and is_later(history.last_start, success and success + grace)
+    unanswered = shows_success and is_later(history.last_start, success and success + terms.grace)
     owed = (
         *(run.due for run in stored),
         *(run.due for run in history.runs if run.outcome == "running" or (run.outcome == "sent" and unanswered)),
@@ -98,6 +111,16 @@ def summary_of(
         owed_since=earliest(*(due for due in owed if is_later(due, success)), miss.since if is_still_missed else None),
         shows_success=shows_success,
     )
+
+
+def has_run_between(
+    failed: datetime, before: datetime, last_start: datetime, schedule: Schedule, terms: Terms, *, may_be_slow: bool
+) -> bool:
+    """Whether the run after a failure has had the time to fail too. One that cannot be seen gets most of its period."""
+    cadence = schedule.timetable or schedule.cadence
+    tick = (cadence and cadence.next_after(failed)) or last_start
+    following = cadence.next_after(tick) if cadence and may_be_slow else None
+    return before - tick > max(terms.grace, min((following - tick) * MOST, terms.limit) if following else terms.grace)
 
 
 def failures_recalled(known: Remembered, stored: Sequence[Run]) -> list[Run]:

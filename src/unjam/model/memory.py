@@ -33,7 +33,7 @@ class Remembered:
     permanent: bool = True
     next_run: datetime | None = None  # Or the first that it missed.
     is_overdue: bool = False
-    awaited: datetime | None = None  # Its next run, if that lay ahead.
+    awaited: datetime | None = None
     last_start: datetime | None = None
     last_success: datetime | None = None
     last_error: str | None = None

@@ -121,6 +121,7 @@ class Job:
     last_error: str | None = None
     last_error_at: datetime | None = None
     next_run: datetime | None = None
+    awaited: datetime | None = None  # Its next run, unless a fault keeps that from starting.
     overdue_since: datetime | None = None  # When the first missed run was due.
     miss: Miss | None = None
     deadline_at: datetime | None = None  # When that miss becomes a finding.

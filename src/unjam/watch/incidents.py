@@ -249,10 +249,12 @@ class Review:
             # Memory would know of a schedule that was removed. A job that leaves no line may only be out of sight.
             return "removed" if lost <= jobs.keys() else "unwatched"
         kept = [(jobs[key], owed) for key, owed in owed_runs.items() if key not in lost]
+        owing = [job for job, owed in kept if owed.since and recovery_of(job, owed.since) != "succeeded"]
         if kept and all(job.status == "paused" for job, _ in kept):
             return "paused"
-        owing = (job for job, owed in kept if owed.since and recovery_of(job, owed.since) != "succeeded")
-        return "cleared" if any(job.shown_status not in ("ok", "running", "ended") for job in owing) else "recovered"
+        if owing and all(job.status == "ended" for job in owing):
+            return "removed"
+        return "cleared" if any(job.shown_status not in ("ok", "running") for job in owing) else "recovered"
 
     def ended(self, incident: Incident, outcome: Outcome) -> Incident | None:
         faults = list(incident.faults.values())

@@ -10,13 +10,27 @@ from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed
 from unjam.cron import Cadence
 from unjam.cron.offsets import fitted
-from unjam.model.facts import ActiveRun, Dispatcher, DueWork, Expected, Facts, Gap, Run, RunHistory, Schedule, Stop
+from unjam.model.facts import (
+    ALWAYS,
+    ActiveRun,
+    Dispatcher,
+    DueWork,
+    Expected,
+    Facts,
+    Gap,
+    Retention,
+    Run,
+    RunHistory,
+    Schedule,
+    Stop,
+)
 from unjam.schedulers.cap import ATTEMPTS
 from unjam.schedulers.cap.outbox import Outbox
 from unjam.schedulers.cap.snapshot import OutboxSnapshot, Row, backoff
 
 HOUR = timedelta(hours=1)
 SHARE_OF_GAP = 0.9
+KEEPS_FAILURES = Retention(failures_since=ALWAYS)  # A row counts its attempts until one succeeds.
 
 
 def facts_of(outbox: Outbox) -> Facts[OutboxSnapshot]:
@@ -56,7 +70,7 @@ def schedule_of(row: Row, key: str, outbox: Outbox) -> Schedule:
         next_due=None if is_broken else following if is_running else row.due,
         missed_from=row.first_due,
         stop=Stop(state="broken") if is_broken else None,
-        history=replace(log or RunHistory(), runs=tuple(runs_of(row, log, outbox))),
+        history=replace(log or RunHistory(retention=KEEPS_FAILURES), runs=tuple(runs_of(row, log, outbox))),
         retry_at=row.due if row.attempts and not is_running else None,
         extra_runs=sum(id.endswith(row.mark) for id in outbox.snapshot.extra_runs),
         lag=outbox.lag(row),

@@ -39,6 +39,8 @@ NO_SCHEDULES = (
 )
 SOME_TASK = "a task"
 LONGEST_WATCH = timedelta(seconds=5)  # A message that was taken before it would show in a heartbeat.
+LONGEST_READ = timedelta(seconds=20)
+RESULT_EXPIRES = timedelta(days=1)  # By default.
 LONGEST_WAIT_MINUTES = 366 * 24 * 60
 
 
@@ -204,10 +206,14 @@ class Application:
         yield from (
             Run(outcome="failed", due=each.at, ended=each.at, error=each.error) for each in self.failures(entry)
         )
-        if entry.last_sent and entry.key not in self.waiting:
+        # Without results, only a message that has left its list counts as a start.
+        is_listed = any(message.tag is None for message in self.messages.get(entry.key, ()))
+        if entry.last_sent and entry.key not in self.waiting and (success or not is_listed):
             start = latest(success, self.beats[entry.prefix].changed) if success else None
             due = earliest(entry.last_sent, cadence.next_after(start) if cadence and start else None)
-            yield Run(outcome="sent", due=due, started=entry.last_sent)
+            read_at = self.snapshot.results_at or self.now
+            may_be_unread = self.now - read_at > LONGEST_READ and is_later(due, read_at - LONGEST_READ)
+            yield Run(outcome="sent", due=None if may_be_unread else due, started=entry.last_sent)
 
     def stop_of(self, entry: Entry) -> Stop | None:
         if entry.flaw:
@@ -232,6 +238,7 @@ class Application:
             extra_runs=self.copies.waiting[entry.key],
             # Only beat's own record is late. A message that waits is not.
             lag=NO_LAG if work and not is_later(work.since, entry.due or self.now) else entry.lag,
+            is_read=not any(gap.is_error for gap in self.snapshot.gaps),
             is_new=entry.last_sent is None and is_later(entry.due, self.now),
             is_permanent=entry.prefix is None and entry.cadence is not None,
             may_be_running=not (self.broker.is_idle or work),  # A running task is in no key.
@@ -242,7 +249,10 @@ class Application:
     def retention(self) -> Retention:
         """Results expire oldest first, and a task with `ignore_result` leaves no successes."""
         oldest = earliest(*(result.at for result in self.snapshot.results))
-        return Retention(starts_since=ALWAYS, successes_since=oldest, failures_since=oldest, is_optional=True)
+        kept = self.snapshot.results_at and self.snapshot.results_at - RESULT_EXPIRES
+        return Retention(
+            starts_since=ALWAYS, successes_since=oldest, failures_since=earliest(oldest, kept), is_optional=True
+        )
 
     def failure_group(self, entry: Entry) -> Iterator[FailureGroup]:
         if entry.is_on and (failed := self.failures(entry)):

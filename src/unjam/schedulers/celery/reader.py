@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from unjam.base.clock import earliest, from_ms, is_later, utcnow
+from unjam.base.clock import EPOCH, earliest, from_ms, is_later, utcnow
 from unjam.base.errors import UnjamError
 from unjam.base.text import counted
 from unjam.cron.zones import read_zone
@@ -56,6 +56,8 @@ class Memory:
     def __init__(self) -> None:
         self.first_seen: dict[str, datetime] = {}
         self.entry_keys: dict[bytes, list[bytes]] = {}
+        # Those in Redis, and when they were read. That is None if they were too many.
+        self.results: tuple[list[Result], datetime | None] = [], EPOCH
         self.lock_watches: dict[bytes, LockWatch] = {}
 
 
@@ -66,6 +68,7 @@ class Reader:
         self.entries: list[Entry] = []
         self.beats: list[Beat] = []
         self.results: list[Result] = []
+        self.results_at: datetime | None = None
         self.locks: list[Lock] = []
         self.broker: Broker | None = None
         self.arguments: dict[str, Arguments] = {}
@@ -98,6 +101,7 @@ class Reader:
             entries=entries,
             beats=self.beats,
             results=sorted(self.results, key=lambda result: result.at, reverse=True),
+            results_at=self.results_at,
             broker=broker,
             locks=[lock for lock in self.locks if lock.entry in keys],
             is_watching=self.is_watching,
@@ -125,6 +129,7 @@ class Reader:
                     failures = list(results.failures())
                     self.results = [*results.successes(), *(f for f in failures if f.name or f.task)]
                     self.checked.append(table.name)
+                    self.results_at = self.now
                     if len(failures) >= MAX_FAILURES:
                         self.gaps.append(Gap(f"Celery's failures beyond the newest {MAX_FAILURES:,}."))
         except UnjamError as error:
@@ -177,14 +182,18 @@ class Reader:
         return application.awaits_result(entry) and is_later(self.now - grace, tick)
 
     def _read_results(self, store: RedisStore, redis: Connection) -> None:
-        """A watcher goes through the keys of a large store only now and then, and remembers in between."""
-        keys = list(islice((key for key in store.keys.all or () if RESULT_KEY in key), MAX_RESULT_KEYS + 1))
-        if len(keys) > MAX_RESULT_KEYS:
+        """A watcher goes through the keys of a large store only now and then, and keeps what it has read."""
+        if store.keys.all is not None:
+            keys = list(islice((key for key in store.keys.all if RESULT_KEY in key), MAX_RESULT_KEYS + 1))
+            tasks, now = {entry.task for entry in self.entries}, from_ms(store.server.now())
+            read = results_in(stored_results(redis, keys)) if len(keys) <= MAX_RESULT_KEYS else None
+            self.memory.results = ([], None) if read is None else ([r for r in read if r.task in tasks], now)
+        results, read_at = self.memory.results
+        self.results += results
+        self.results_at = self.results_at or (read_at if read_at != EPOCH else None)
+        if read_at is None:
             sentence = f"Celery has over {MAX_RESULT_KEYS:,} results in Redis, and none was read: lower result_expires."
             self.gaps.append(Gap(sentence, hides_kinds=RESULT_KINDS, is_error=True))
-        else:
-            tasks = {entry.task for entry in self.entries}
-            self.results += (result for result in results_in(stored_results(redis, keys)) if result.task in tasks)
 
     def _place_locks(self, database: "SqlStore | None", redis: Connection) -> None:
         """A singleton's lock holds its run's id, whose result may show that it is over, and whose it is."""

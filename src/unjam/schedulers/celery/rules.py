@@ -22,6 +22,10 @@ from unjam.schedulers.celery.snapshot import Beat, Entry, Flaw, Lock, Snapshot
 FURTHEST_ZONE = timedelta(hours=13)
 MAKE_UP = "`unjam run-now` makes up the run."
 LOCAL_TIMES = "The times are read as UTC. If Django has USE_TZ = False, set use_tz and timezone in unjam.toml."
+NO_MORE_RESULTS = (
+    "Its results have stopped. If its task was given ignore_result, it may run well: "
+    'set proof = "start" for the job in unjam.toml.'
+)
 LEFT_OUT = (
     "Beat loads a crontab with one fixed hour only within two hours of it, and did not send it then. "
     "It will run about two hours before its next time."
@@ -248,7 +252,9 @@ class CeleryRules(Rules[Snapshot]):
     def missed(self, finding: Finding, missed: Missed) -> Finding:
         entry = self.application.entries[missed.schedule.key]
         if not self.application.awaits_result(entry):
-            return finding
+            summary = self.summary(missed.schedule)
+            is_silent = summary.last_success and not (self.application.last_success(entry) or summary.has_failed)
+            return replace(finding, details=(*finding.details, NO_MORE_RESULTS)) if is_silent else finding
         why = (
             "Its task lock is held, so beat drops its ticks. The run that holds it may be alive."
             if any(lock.entry == entry.key for lock in self.facts.extra.locks)

@@ -157,6 +157,7 @@ class Snapshot(Fact, frozen=True, kw_only=True):
     entries: list[Entry] = field(default_factory=list)
     beats: list[Beat] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)  # Newest first.
+    results_at: datetime | None = None  # When they were read. None if no backend was.
     broker: Broker | None = None
     locks: list[Lock] = field(default_factory=list)
     is_watching: bool = False

@@ -5,38 +5,40 @@ from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
+from unjam.base.clock import to_ms
 from unjam.base.grouping import grouped
+from unjam.base.text import listed, non_empty, without_identifiers
+from unjam.health.limits import describe_limit
 from unjam.health.memory import Past
 from unjam.health.rules import NO_PAST, Halt, Missed, Overdue, Rules, StuckRuns
 from unjam.model.facts import Expected, Facts, FailureGroup, Queue, Schedule
 from unjam.model.repair import Repair
 from unjam.model.report import Finding
-from unjam.schedulers.bullmq.context import QueueContext
+from unjam.schedulers.bullmq.context import QueueContext, span
 from unjam.schedulers.bullmq.facts import Application
-from unjam.schedulers.bullmq.failure_groups import Failed, failure_groups
+from unjam.schedulers.bullmq.failure_groups import failure_groups
+from unjam.schedulers.bullmq.failures import retry_group
 from unjam.schedulers.bullmq.keys import QueueName
 from unjam.schedulers.bullmq.medusa.advice import for_medusa
 from unjam.schedulers.bullmq.medusa.schedules import leftover_schedules, missing, nothing_registered
-from unjam.schedulers.bullmq.rules import failed, runs, standstill
+from unjam.schedulers.bullmq.rules import offers
 from unjam.schedulers.bullmq.rules.dropped_adds import blocked_ids, stale_dedup_keys
-from unjam.schedulers.bullmq.rules.extra_run import extra_run
 from unjam.schedulers.bullmq.rules.integrity import dangling_ids, stranded_jobs, stuck_parents
 from unjam.schedulers.bullmq.rules.migration import mixed_libraries
 from unjam.schedulers.bullmq.rules.missed import missed_run
-from unjam.schedulers.bullmq.rules.schedules import (
-    doubled_chains,
-    duplicate_schedules,
-    ignored_repeats,
-    unarmed,
-)
+from unjam.schedulers.bullmq.rules.schedules import doubled_chains, duplicate_schedules, ignored_repeats, unarmed
+from unjam.schedulers.bullmq.rules.stalls import is_looping, stall_loops, why_it_stalls
+from unjam.schedulers.bullmq.snapshot import Failures
 from unjam.settings.source import Source
 
+LOST_DEFINITION = "Its schedule's definition is gone: the worker cannot arm a next tick, and never calls the handler."
+TWO_CADENCES = "The tick has both `every` and `pattern`, which makes the worker throw before it calls the handler."
 RULES = (
     blocked_ids,
     stale_dedup_keys,
     duplicate_schedules,
     doubled_chains,
-    runs.stall_loops,
+    stall_loops,
     ignored_repeats,
     dangling_ids,
     stranded_jobs,
@@ -59,9 +61,9 @@ class BullMQRules(Rules[Application]):
         return grouped(sorted(self.facts.extra.store.names), lambda queue: queue.name)
 
     @cached_property
-    def failures(self) -> dict[tuple[str | None, str, str], Failed]:
+    def failures(self) -> dict[tuple[str | None, str, str], Failures | None]:
         groups = (group for context in self.contexts.values() for group in failure_groups(context))
-        return {(group.facts.queue, group.facts.kind, group.facts.key): group for group in groups}
+        return {(group.queue, group.kind, group.key): kept for group, kept in groups}
 
     def own_findings(self) -> Iterator[Finding]:
         for context in self.contexts.values():
@@ -91,23 +93,122 @@ class BullMQRules(Rules[Application]):
         return unarmed(context, finding, stored, self.missed_runs(schedule, since) if since else None)
 
     def stuck(self, finding: Finding, stuck: StuckRuns) -> Finding:
-        return runs.stuck(self.contexts[finding.queue_key], finding, stuck)
+        """A hung handler's worker goes on renewing the lock, so BullMQ never sees a stall."""
+        context = self.contexts[finding.queue_key]
+        running = context.running[stuck.runs[0].id]
+        record, lapses = running.record, f" for another {span(running.lock_ttl)}" if running.lock_ttl else ""
+        schedule = context.queue.schedules.get(record.schedule or "")
+        attempt = f"{record.attempts_made + (context.is_bull or not record.is_v4)} of {record.attempts_allowed}"
+        progress = "Its progress reports have left the event log." if stuck.is_in_doubt else "It reports no progress."
+        return context.advised(
+            finding,
+            record.schedule or "",
+            context.about(record) | {"lock_held": True},
+            details=non_empty(
+                f"Job {record.id}, attempt {attempt}, is past {describe_limit(stuck.limit, stuck.runs[0])}.",
+                LOST_DEFINITION if schedule and context.ticks.has_lost_definition(schedule) else None,
+                TWO_CADENCES if record.repeat and record.repeat.is_ambiguous else None,
+                f"Its lock is held{lapses}. {context.library} will not take it back while its worker renews that. "
+                + progress,
+            ),
+            next_step="If it does hang, restart its worker; the run then starts again from the beginning. "
+            "Do not delete the lock.",
+        )
 
     def abandoned(self, finding: Finding, stuck: StuckRuns) -> Finding:
-        return runs.abandoned(self.contexts[finding.queue_key], finding, stuck)
+        """A job without a lock is taken back only by some worker's stalled check."""
+        context = self.contexts[finding.queue_key]
+        records = [context.running[run.id].record for run in stuck.runs]
+        age = context.age(records[0].started or context.now)
+        is_in_a_loop = any(is_looping(context, record) for record in records)  # Queueing it again cures nothing.
+        return context.advised(
+            finding,
+            records[0].schedule or "",
+            context.about(records[0]) | {"lock_held": False},
+            details=(
+                f"Job {records[0].id} has been active for {age}, with no lock.",
+                "A worker's stalled check should take it back shortly."
+                if stuck.is_recovering
+                else "No stalled check is about to take it back.",
+            ),
+            next_step="A worker with stalled checks on takes it back by itself, and runs it from the beginning.",
+            repair=None if is_in_a_loop else offers.requeue_abandoned(context, records, finding.job),
+        )
 
     def overdue(self, finding: Finding, overdue: Overdue) -> Finding:
-        return standstill.overdue(self.contexts[finding.queue_key], finding, overdue)
+        context = self.contexts[finding.queue_key]
+        oldest, workers, moved = context.queued[overdue.work[0].id], context.queue.workers, context.queue.last_moved
+        who = "A worker is connected" if workers else "Workers cannot be seen"
+        silence = f"{who}, and nothing has started " + (f"for {context.age(moved)}." if moved else "that left a trace.")
+        return context.advised(
+            finding,
+            oldest.record.member or "",
+            context.about(oldest.record) | {"state": oldest.state, "worker_connections": context.worker_count},
+            details=finding.details if overdue.culprit else (silence,),
+            next_step="" if overdue.culprit else "Look at the worker: it may be down, paused, or never started.",
+            repair=offers.wake_workers(context),
+        )
 
     def halted(self, finding: Finding, halt: Halt) -> Finding:
         context = self.contexts[finding.queue_key]
         if not halt.work:
             return nothing_registered(context, finding)
-        return standstill.halted(context, finding, self.namesakes[context.queue.name.name])
+        finding = context.advised(finding, evidence={"worker_connections": context.worker_count})
+        match finding.kind:
+            case "no-worker":
+                return self.no_worker(context, finding)
+            case "queue-paused":
+                return replace(finding, repair=offers.resume(context))
+            case "concurrency-zero":
+                why = "No job may start, although the queue does not count as paused."
+                return replace(finding, details=(why, *finding.details), repair=offers.lift_cap(context))
+        return context.advised(
+            finding,
+            evidence={"limited_for_seconds": context.queue.limited_for // 1000},
+            next_step="If no upstream quota calls for that, call queue.removeRateLimitKey() and restart the workers.",
+        )
+
+    def no_worker(self, context: QueueContext, finding: Finding) -> Finding:
+        """Looks for a misdirected worker at the store's other queues of that name."""
+        name, server, moved = context.queue.name, context.server, context.queue.last_moved
+        astray = [f"under the prefix {other.prefix}" for other in self.namesakes[name.name] if server.workers_of(other)]
+        astray += [f"on database {number}" for number in sorted({w.database for w in server.clients_named_for(name)})]
+        silence = f"nothing has run for {context.age(moved)}" if moved else "there is no sign that anything ever ran"
+        return context.advised(
+            finding,
+            evidence={"workers_elsewhere": astray},
+            details=non_empty(
+                f"No worker is connected, and {silence}.",
+                f"A worker for a queue of this name is connected {listed(astray)}." if astray else None,
+                *finding.details,
+            ),
+            next_step=f"Give the worker the prefix {name.prefix} and database {server.database}, as the producer has."
+            if astray and not context.queue.has_been_worked
+            else finding.next_step,
+        )
 
     def failed(self, finding: Finding, group: FailureGroup) -> Finding:
-        failures = self.failures.get((group.queue, group.kind, group.key), Failed(group))
-        return failed.failed(self.contexts[group.queue], finding, failures)
+        context, kept = self.contexts[group.queue], self.failures.get((group.queue, group.kind, group.key))
+        if kept is None or kept.newest is None:
+            details = [*finding.details, "Only the event log shows it: the failed record is not kept."]
+            return context.advised(finding, group.key, {"job_id": next(iter(group.ids), None)}, details=tuple(details))
+        newest, last = kept.newest, to_ms(group.last)
+        attempt = f"attempt {max(newest.attempts_made, 1)} of {newest.attempts_allowed}"
+        details = [f"{newest.reason or 'No reason was stored'} (job {newest.id}, {attempt})"]
+        if kept.kind == "stalled-past-limit" and newest.own_backoff:
+            details.append(why_it_stalls(newest))
+        success = context.ticks.last_run(newest.schedule or "", succeeded=True) if kept.group else None
+        if success and success.finished > last:
+            details.append(f"It has succeeded since, {context.age(success.finished)} ago.")
+        is_removable = kept.kind != "stalled-past-limit" and not context.queue.in_flows.issuperset(group.ids)
+        return context.advised(
+            finding,
+            group.key,
+            context.about(newest) | {"reason": kept.group and without_identifiers(newest.reason or "")},
+            details=tuple(details),
+            retry_group=retry_group(kept.kind, kept.group),
+            repair=offers.remove_failures(context, kept, last) if is_removable else None,
+        )
 
     def missed(self, finding: Finding, missed: Missed) -> Finding:
         context = self.contexts[finding.queue_key]
@@ -122,4 +223,4 @@ class BullMQRules(Rules[Application]):
 
     def extra_run(self, schedule: Schedule) -> Repair:
         context = self.contexts[schedule.queue]
-        return extra_run(context, schedule.key.removeprefix(context.queue.name.base))
+        return offers.extra_run(context, schedule.key.removeprefix(context.queue.name.base))

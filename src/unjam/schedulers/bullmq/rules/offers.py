@@ -1,24 +1,19 @@
 """The repairs that findings offer, and how safe each is."""
 
+from dataclasses import replace
+from typing import Any
+
 from unjam.base.clock import format_moment, from_ms
 from unjam.base.errors import Refused
 from unjam.base.text import counted, non_empty
 from unjam.model.repair import Repair
+from unjam.schedulers.bullmq import targets
 from unjam.schedulers.bullmq.arming import Break, arming_of
 from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.keys import due_time_in
 from unjam.schedulers.bullmq.record import Record
-from unjam.schedulers.bullmq.snapshot import Schedule, StaleKey
-from unjam.schedulers.bullmq.targets import (
-    FreeIds,
-    LiftCap,
-    Rearm,
-    ReleaseDedupKeys,
-    RemoveDanglingIds,
-    Requeue,
-    Resume,
-    WakeWorkers,
-)
+from unjam.schedulers.bullmq.schedule_facts import kept_ticks
+from unjam.schedulers.bullmq.snapshot import Failures, Schedule, StaleKey
 
 PARKED = " The payload that `keepLastIfActive` held back goes too, as BullMQ would delete it; the journal keeps it."
 NEXT_ADD = "The application's next add will run."
@@ -47,7 +42,7 @@ def arm_schedule(context: QueueContext, schedule: Schedule, *, may_have_ended: b
         "confirm" if doubts else "safe",
         f"Arm the next tick of {name}",
         " ".join(doubts) or "It arms one future tick as the schedule had it; missed runs are not made up.",
-        Rearm,
+        targets.Rearm,
         afterwards=f"Its next run is at {format_moment(from_ms(next(arming.slots(context.now)) + arming.offset))}.",
         searches=2,
         member=member,
@@ -74,7 +69,7 @@ def free_ids(context: QueueContext, blocking: list[tuple[Record, bool]], have_fa
         f"Free {counted(len(freed), 'id')} by removing the finished {'record' if len(freed) == 1 else 'records'}"
         + ("" if have_failed else ", which buys one run"),
         stakes,
-        FreeIds,
+        targets.FreeIds,
         afterwards=NEXT_ADD,
         finished_on={record.id: record.finished or 0 for record in freed},
     )
@@ -87,7 +82,7 @@ def release_keys(context: QueueContext, stale: dict[str, StaleKey]) -> Repair:
         f"Delete {counted(len(stale), 'deduplication key')}",
         "Its job is finished or gone, so the next add repeats nothing."
         + (PARKED if stale.keys() & context.queue.parked else ""),
-        ReleaseDedupKeys,
+        targets.ReleaseDedupKeys,
         afterwards=NEXT_ADD,
         searches=any(key.record for key in stale.values()),
         owners={key: owner.owner for key, owner in stale.items()},
@@ -103,7 +98,7 @@ def remove_ids(context: QueueContext) -> Repair | None:
         "safe",
         f"Remove {counted(len(dangling), 'dangling id')} from {context.queue.name}",
         "The jobs are gone already; only their ids are left.",
-        RemoveDanglingIds,
+        targets.RemoveDanglingIds,
         searches=1,
         states=dangling,
     )
@@ -123,7 +118,7 @@ def requeue_stranded(
         "confirm",
         f"Queue {counted(len(records), 'job')}{f' of {name}' if name else ''} again",
         "The work may be out of date." + (f" {begun:,} had started before and may be half done." if begun else ""),
-        Requeue,
+        targets.Requeue,
         afterwards=when_it_starts(context),
         searches=2 if in_paused else 1,
         origin="paused" if in_paused else None,
@@ -139,7 +134,7 @@ def requeue_abandoned(context: QueueContext, records: list[Record], job: str | N
         "confirm",
         f"Queue {counted(len(records), 'job')} of {job} again",
         "The run may be half done, and it starts again from the beginning.",
-        Requeue,
+        targets.Requeue,
         afterwards=when_it_starts(context),
         searches=1,
         origin="active",
@@ -152,13 +147,14 @@ def wake_workers(context: QueueContext) -> Repair | None:
     if not context.workers_may_sleep or context.queue.is_wake_pending:
         return None
     stakes = "It only tells the workers to look at the queue, as every add does."
-    return context.repair("wake-workers", "safe", f"Wake the workers of {context.queue.name}", stakes, WakeWorkers)
+    change = f"Wake the workers of {context.queue.name}"
+    return context.repair("wake-workers", "safe", change, stakes, targets.WakeWorkers)
 
 
 def resume(context: QueueContext) -> Repair:
     stakes = "Someone may have paused it on purpose. Everything that waits runs at once."
     return context.repair(
-        "resume", "confirm", f"Resume {context.queue.name}", stakes, Resume, afterwards=when_it_starts(context)
+        "resume", "confirm", f"Resume {context.queue.name}", stakes, targets.Resume, afterwards=when_it_starts(context)
     )
 
 
@@ -169,7 +165,7 @@ def lift_cap(context: QueueContext) -> Repair:
         "confirm",
         f"Lift the cap of {context.queue.name}",
         stakes,
-        LiftCap,
+        targets.LiftCap,
         afterwards=when_it_starts(context),
     )
 
@@ -178,3 +174,36 @@ def when_it_starts(context: QueueContext) -> str:
     if context.queue.workers == []:
         return "The work starts when a worker connects: none is listed now."
     return "The work starts when it is due and a worker is free."
+
+
+def remove_failures(context: QueueContext, failures: Failures, last: int) -> Repair:
+    aim: dict[str, Any] = {"groups": frozenset([failures.group])}
+    if failures.group is None:
+        aim = {"groups": None, "excluded": frozenset(filter(None, (each.group for each in context.queue.failures)))}
+    return context.repair(
+        "remove-failures",
+        "confirm",
+        f"Archive and remove {counted(failures.count, 'failed record')}, without running any again",
+        f"That fixes nothing: the evidence leaves {context.store}, and the ids are free for new adds. "
+        "Flows are left alone.",
+        targets.RemoveFailures,
+        kind=failures.kind,
+        until=last,
+        **aim,
+    )
+
+
+def extra_run(context: QueueContext, member: str) -> Repair:
+    name, schedule = context.schedule_name(member), context.queue.schedules.get(member)
+    ticks = kept_ticks(context, member)
+    if not ticks and (schedule is None or schedule.is_legacy):
+        raise Refused(f"{name} has no stored template and no kept tick to copy; {context.other_way_to_run}")
+    stakes = "The handler runs once more, with all its side effects. The schedule is left alone."
+    if running := context.ticks.running.get(member):
+        started = context.age(running[0].record.started or context.now)
+        stakes = f"It is running now, for {started} so far, and the two runs may overlap. {stakes}"
+    if context.queue.is_paused or context.queue.workers == []:
+        stakes += f" It will wait: the queue {'is paused' if context.queue.is_paused else 'has no worker listed'}."
+    change = f"Queue one extra run of {name}"
+    repair = context.repair("run-now", "confirm", change, stakes, targets.ExtraRun, member=member, kept_ticks=ticks)
+    return replace(repair, outcome="queued")

@@ -196,17 +196,14 @@ class BrokerReader:
         return Line(key=key, prefix=text(prefix), length=length, has_moved=has_moved), list(messages.values())
 
     def _unacked(self, prefixes: set[bytes], bindings: dict[bytes, list[Route]]) -> Iterator[Message]:
+        """Under each prefix, those that were taken first."""
         for prefix in sorted(prefixes):
-            yield from self._unacked_under(prefix, bindings)
-
-    def _unacked_under(self, prefix: bytes, bindings: dict[bytes, list[Route]]) -> Iterator[Message]:
-        """Those that were taken first."""
-        flat = one(self.redis, "ZRANGE", prefix + b"unacked_index", 0, MAX_IN_A_LIST, "WITHSCORES") or []
-        self.is_whole &= len(flat) <= 2 * MAX_IN_A_LIST
-        stored = each(self.redis, (("HGET", prefix + b"unacked", tag) for tag in flat[::2]))
-        for tag, score, value in zip(flat[::2], flat[1::2], stored, strict=True):
-            match json_of(value):
-                case [dict() as envelope, str() as exchange, str() as routing_key]:
-                    routes = bindings.get(prefix + raw(BINDING + exchange), []) if exchange else []
-                    queue = text(prefix) + (queue_of(routes, routing_key) or routing_key)
-                    yield message_of(envelope, queue, from_ms(int(float(score) * 1000)), text(tag))
+            flat = one(self.redis, "ZRANGE", prefix + b"unacked_index", 0, MAX_IN_A_LIST, "WITHSCORES") or []
+            self.is_whole &= len(flat) <= 2 * MAX_IN_A_LIST
+            stored = each(self.redis, (("HGET", prefix + b"unacked", tag) for tag in flat[::2]))
+            for tag, score, value in zip(flat[::2], flat[1::2], stored, strict=True):
+                match json_of(value):
+                    case [dict() as envelope, str() as exchange, str() as routing_key]:
+                        routes = bindings.get(prefix + raw(BINDING + exchange), []) if exchange else []
+                        queue = text(prefix) + (queue_of(routes, routing_key) or routing_key)
+                        yield message_of(envelope, queue, from_ms(int(float(score) * 1000)), text(tag))

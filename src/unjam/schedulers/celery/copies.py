@@ -40,9 +40,6 @@ class Copies:
 
 def tick_after(copy: Entry, original: Entry) -> datetime | None:
     """The crontab's first tick since the copy was sent. An interval that is late is sent by any beat that runs."""
-    cadence = original.cadence
-    return (
-        cadence.next_after(copy.last_sent)
-        if copy.last_sent and cadence and cadence.pattern and not original.flaw
-        else None
-    )
+    if copy.last_sent and original.cadence and original.cadence.pattern and not original.flaw:
+        return original.cadence.next_after(copy.last_sent)
+    return None

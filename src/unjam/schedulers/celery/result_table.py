@@ -10,11 +10,11 @@ from unjam.base.stacks import stack_of
 from unjam.model.detail import MAX_RUNS
 from unjam.model.facts import Outcome, Run
 from unjam.schedulers.celery.results import error_in, failure
-from unjam.schedulers.celery.rows import moment_of
 from unjam.schedulers.celery.snapshot import Entry, Result, original_name
 from unjam.stores.sql.backends import backend_of
 from unjam.stores.sql.expressions import LONGEST_TEXT, Expression, one_of
 from unjam.stores.sql.tables import Table
+from unjam.stores.sql.times import read_moment
 
 MAX_FAILURES = 5000
 OUTCOMES: dict[str, Outcome] = {"SUCCESS": "succeeded", "FAILURE": "failed", "REVOKED": "failed", "RETRY": "retrying"}
@@ -29,7 +29,7 @@ class ResultTable:
         names = [self.table[name] for name in ("task_name", "periodic_task_name") if name in self.table]
         newest = select(func.max(self.table["date_done"]), self.name, self.table["task_name"])
         for done, name, task in self.connection.execute(newest.where(self._has("SUCCESS")).group_by(*names)):
-            if (name or task) and (at := moment_of(done, self.zone)):
+            if (name or task) and (at := read_moment(done, self.zone)):
                 yield Result(name=name and original_name(name), task=task, at=at)
 
     def failures(self, ids: Sequence[str] | None = None) -> Iterator[Result]:
@@ -39,7 +39,7 @@ class ResultTable:
         query = query if ids is None else query.where(one_of(table["task_id"], ids))
         newest = query.order_by(table["date_done"].desc()).limit(MAX_FAILURES)
         for status, result, id, name, task, done in self.connection.execute(newest):
-            at = moment_of(done, self.zone)
+            at = read_moment(done, self.zone)
             yield from failure(status, result, id=id, name=name and original_name(name), task=task, at=at)
 
     def past_runs(self, entry: Entry, *, is_only_one: bool) -> Iterator[Run]:
@@ -56,8 +56,8 @@ class ResultTable:
             yield Run(
                 id=id,
                 outcome=OUTCOMES[status],
-                started=moment_of(start, self.zone),
-                ended=moment_of(done, self.zone),
+                started=read_moment(start, self.zone),
+                ended=read_moment(done, self.zone),
                 error=None if status == "SUCCESS" else error_in(stored),
                 stack=stack_of(traceback or "", LONGEST_TEXT),
                 is_extra=name not in (None, entry.name),

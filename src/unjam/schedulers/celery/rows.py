@@ -24,7 +24,7 @@ from unjam.schedulers.celery.snapshot import (
     digest,
 )
 from unjam.stores.sql.tables import Catalog, Table
-from unjam.stores.sql.times import from_text, read_moment
+from unjam.stores.sql.times import read_moment
 
 CHANGES = f"{TASKS}s"  # One row. Beat reloads when its last_update rises.
 SCHEDULES = {
@@ -49,18 +49,6 @@ IS_POLLING = text(
 Row = dict[str, Any]
 
 
-def schedule_table(catalog: Catalog, kind: str) -> Table | None:
-    return catalog.named(f"django_celery_beat_{kind}schedule")
-
-
-def moment_of(value: object, zone: tzinfo) -> datetime | None:
-    """`zone` is that of a time that has none."""
-    if (moment := read_moment(value)) is None:
-        return None
-    written = from_text(value) if isinstance(value, str) else value
-    return moment if getattr(written, "tzinfo", None) else moment.replace(tzinfo=zone).astimezone(UTC)
-
-
 class RowReader:
     def __init__(self, connection: Connection, catalog: Catalog, now: datetime, zone: tzinfo) -> None:
         self.connection, self.catalog, self.now, self.zone = connection, catalog, now, zone
@@ -78,7 +66,7 @@ class RowReader:
         beat = Beat(
             last_sent=latest(*sent),
             is_polling=self.has_zones and bool(self.connection.scalar(IS_POLLING)),
-            changed=moment_of(stamp, self.zone),
+            changed=read_moment(stamp, self.zone),
             may_be_local_time=not self.has_zones and self.zone is UTC,
         )
         booted = next((row["date_changed"] for row in rows if row["name"] == CLEANUP), None)
@@ -88,13 +76,13 @@ class RowReader:
         """Old releases lack some columns and tables."""
         columns, joined = {name: tasks[name] for name in COLUMNS if name in tasks}, tasks.clause
         for kind, names in SCHEDULES.items():
-            if table := schedule_table(self.catalog, kind):
+            if table := self.catalog.named(f"django_celery_beat_{kind}schedule"):
                 columns |= {name: table[name] for name in names if name in table}
                 joined = joined.outerjoin(table.clause, table["id"] == tasks[f"{kind}_id"])  # type: ignore[assignment]
         missing = dict.fromkeys([*COLUMNS, *(name for names in SCHEDULES.values() for name in names)])
         for values in self.connection.execute(select(*columns.values()).select_from(joined)):
             row = missing | dict(zip(columns, values, strict=True))
-            yield row | {name: moment_of(row[name], self.zone) for name in TIMES if row[name] is not None}
+            yield row | {name: read_moment(row[name], self.zone) for name in TIMES if row[name] is not None}
 
     def _correct_offset(self, rows: list[Row]) -> None:
         """With USE_TZ and TZ_AWARE off, west of UTC, every last_run_at is the zone's offset ahead of date_changed."""

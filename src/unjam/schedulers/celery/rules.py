@@ -210,10 +210,8 @@ class CeleryRules(Rules[Snapshot]):
         elif entry.prefix is None:
             why = "Beat is alive. East of UTC, with USE_TZ = False, it stops sending at a reload."
         elif entry.cadence and entry.cadence.pattern:
-            why, step = (
-                "Beat has run since. With beat_cron_starting_deadline, it skips a tick that it finds late.",
-                MAKE_UP,
-            )
+            why = "Beat has run since. With beat_cron_starting_deadline, it skips a tick that it finds late."
+            step = MAKE_UP
         return replace(
             finding,
             queue=entry.queue,

@@ -1,4 +1,4 @@
-"""Reads the outbox into a snapshot."""
+"""Reads the outbox."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,20 +6,23 @@ from dataclasses import replace
 from time import monotonic, sleep
 from typing import Any
 
-from sqlalchemy import Connection, and_, or_
+from sqlalchemy import Connection, and_, or_, select
 
 from unjam.base.errors import UnjamError
 from unjam.base.handles import handle_of
+from unjam.base.stacks import message_of, stack_of
 from unjam.base.text import excerpt, listed
-from unjam.model.facts import Gap, RunHistory
+from unjam.model.detail import MAX_RUNS, JobQuery
+from unjam.model.facts import Gap, Run, RunHistory
 from unjam.schedulers.cap import ATTEMPTS, OUTBOX, queries
 from unjam.schedulers.cap.message import read_envelope
+from unjam.schedulers.cap.outbox import Outbox
 from unjam.schedulers.cap.releases import writer_of
 from unjam.schedulers.cap.snapshot import MAX_ATTEMPTS, OutboxSnapshot, Row, lane_of
 from unjam.settings.source import Source
 from unjam.stores.sql.backends import Backend
 from unjam.stores.sql.database import now_of
-from unjam.stores.sql.expressions import NEVER, constant, one_of
+from unjam.stores.sql.expressions import LONGEST_TEXT, NEVER, constant, one_of
 from unjam.stores.sql.tables import Catalog
 from unjam.stores.sql.times import read_moment
 
@@ -135,9 +138,8 @@ class Reader:
     def row_groups(self, known: Sequence[str]) -> Iterator[Row]:
         is_another = and_(self.is_troubled, ~one_of(self.messages.table["ID"], known))
         records = self.messages.backend.groups(self.connection, self.messages.row_groups(is_another))
-        if (
-            len(records) == queries.MAX_GROUPS
-        ):  # Sorting is slow, so only now: the same ones must be left out each time.
+        if len(records) == queries.MAX_GROUPS:
+            # Sorting is slow, so only now: the same ones must be left out each time.
             query = self.messages.row_groups(is_another)
             records = self.connection.execute(query.order_by("first_due", "id")).all()
             sentence = f"Only {queries.MAX_GROUPS:,} kinds of late or dead messages are counted."
@@ -169,3 +171,21 @@ def without_countless_names(rows: Sequence[Row]) -> Sequence[Row]:
 def headline(error: object) -> str | None:
     """CAP stores a printed error. What follows its message is the stack and its properties, which may hold data."""
     return excerpt(STACK.sub("", str(error))) if error else None
+
+
+def past_runs(connection: Connection, messages: queries.Messages, outbox: Outbox, job: JobQuery) -> Iterator[Run]:
+    """A job's failed attempts. The outbox keeps no other trace of a run: a row that succeeds goes or is moved on."""
+    own = (row for row in outbox.snapshot.rows if outbox.key(row) == job.schedule and outbox.name(row) == job.name)
+    failed = sorted((row for row in own if row.attempts), key=lambda row: row.last_attempt or row.timestamp)
+    rows, table = {row.id: row for row in failed[-MAX_RUNS:]}, messages.table
+    query = select(table["ID"], messages.backend.beginning(table["lastError"])).where(one_of(table["ID"], rows))
+    for id, error in connection.execute(query) if rows else ():
+        row = rows[str(id)]
+        yield Run(
+            id=row.id,
+            outcome="failed" if outbox.is_dead(row) else "retrying",
+            ended=row.last_attempt,
+            attempts=row.attempts,
+            error=message_of(str(error)) if error else "No reason was stored",
+            stack=stack_of(str(error), LONGEST_TEXT),
+        )

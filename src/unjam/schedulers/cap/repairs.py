@@ -1,4 +1,4 @@
-"""Releases and revives outbox rows. Neither deletes one: the row is the schedule.
+"""Releases, revives and copies outbox rows. None of these deletes one: the row is the schedule.
 
 A schedule's row has the same ID on every tick, so each write is also guarded by the timestamp that was read.
 """
@@ -6,24 +6,28 @@ A schedule's row has the same ID on every tick, so each write is also guarded by
 from collections.abc import Callable, Container, Iterator, Sequence
 from datetime import datetime
 from typing import Any
+from uuid import uuid4
 
-from sqlalchemy import select
+import msgspec
+from sqlalchemy import delete, insert, select
 
-from unjam.model.repair import Change
+from unjam.model.repair import Change, Result
+from unjam.schedulers.cap import OUTBOX
+from unjam.schedulers.cap.message import once_only
 from unjam.schedulers.cap.queries import Messages
-from unjam.schedulers.cap.snapshot import Row, backoff, lane_of
+from unjam.schedulers.cap.snapshot import EXTRA_RUN_PREFIX, Row, backoff, lane_of
 from unjam.stores.sql.database import Database, now_of
 from unjam.stores.sql.edits import ROWS_AT_ONCE, Edit, SeparateEdits, encode_values
-from unjam.stores.sql.expressions import one_of
+from unjam.stores.sql.expressions import one_of, raw
+from unjam.stores.sql.tables import Catalog
 from unjam.stores.sql.times import read_moment, written_like
 
+COPIED = ("target", "partition", "appid")
 KEYS = ("ID", "timestamp")
 STATE = ("status", "attempts", "lastAttemptTimestamp")
 
 Record = dict[str, Any]
-NewValues = Callable[
-    [Record, datetime], Record | None
-]  # The new values, or None if the row is no longer as it was seen.
+NewValues = Callable[[Record, datetime], Record | None]  # None if the row is no longer as it was seen.
 
 
 def releases(database: Database, messages: Messages, rows: Sequence[Row]) -> Iterator[Change]:
@@ -94,3 +98,57 @@ def edits(database: Database, messages: Messages, ids: Sequence[str], change: Ne
         ]
         if rows:
             yield SeparateEdits(table.schema, table.name, rows).as_change()
+
+
+class Copy(msgspec.Struct, frozen=True):
+    """One more run of a schedule: its row with a new ID, no task and no `queue`. The journal holds this struct.
+
+    The message is read only when the copy is made. The row itself is not touched, since moving the timestamp of one
+    that is in flight would wedge it.
+    """
+
+    schema: str | None
+    copy_of: str
+    id: str
+
+    def apply(self, database: Database) -> Result:
+        table = self._messages(database).table
+        copied = [table[name] for name in COPIED if name in table]
+        with database.writing() as connection:
+            original = connection.execute(select(table["msg"], *copied).where(table["ID"] == raw(self.copy_of))).first()
+            if original is None:
+                return Result(skipped={self.id: "the schedule's row is gone"})
+            now = database.backend.stored(now_of(connection))
+            own = {"ID": self.id, "timestamp": now, "msg": once_only(original[0]), "attempts": 0}
+            values = {table[name]: value for name, value in own.items()} | dict(zip(copied, original[1:], strict=True))
+            connection.execute(insert(table.clause).values({column: raw(value) for column, value in values.items()}))
+        return Result((self.id,))
+
+    def was_applied(self, database: Database) -> Result:
+        table = self._messages(database).table
+        with database.reading() as connection:
+            is_there = connection.scalar(select(table["ID"]).where(table["ID"] == raw(self.id)))
+        return Result((self.id,)) if is_there else Result(skipped={self.id: "it was never queued, or has already run"})
+
+    def undo(self, database: Database, ids: Sequence[str]) -> Result:
+        messages = self._messages(database)
+        key = messages.table["ID"]
+        is_untouched = key == raw(self.id), messages.is_unclaimed, messages.table["attempts"] == raw(0)
+        with database.writing() as connection:
+            if connection.scalar(select(key).where(*is_untouched).with_for_update()) is None:
+                return Result(skipped={self.id: "the run has already started"})
+            connection.execute(delete(messages.table.clause).where(*is_untouched))
+        return Result((self.id,))
+
+    def _messages(self, database: Database) -> Messages:
+        with database.reading() as connection:
+            return Messages(Catalog(connection, self.schema).required(OUTBOX), database.backend)
+
+
+def extra_run(schema: str | None, row: Row) -> Change:
+    id = EXTRA_RUN_PREFIX + str(uuid4())[len(EXTRA_RUN_PREFIX) : -len(row.mark)] + row.mark
+    return Change((id,), msgspec.to_builtins(Copy(schema, row.id, id)))
+
+
+def write_of(change: Change) -> Copy | SeparateEdits:
+    return msgspec.convert(change.archive, Copy) if "copy_of" in change.archive else SeparateEdits.of(change)

@@ -159,10 +159,8 @@ class CapRules(Rules[OutboxSnapshot]):
         outbox = self.outbox
         for rows in self.alike(filter(outbox.is_dead, self.rows.values())):
             first, error, readable = rows[0], rows[-1].last_error, [row for row in rows if row.is_readable]
-            died, fate = (
-                first.last_attempt or first.timestamp,
-                "its schedule has ended" if first.is_schedule else "not delivered",
-            )
+            died = first.last_attempt or first.timestamp
+            fate = "its schedule has ended" if first.is_schedule else "not delivered"
             change = f"Reset the attempts of {self.subject(readable or rows)}"
             yield self.finding(
                 "dead-letter",

@@ -8,15 +8,12 @@ from unjam.model.detail import JobQuery
 from unjam.model.facts import Facts, Run
 from unjam.model.repair import Change, Repair, Result
 from unjam.schedulers.cap import repairs
-from unjam.schedulers.cap.extra_run import Copy
 from unjam.schedulers.cap.facts import facts_of
 from unjam.schedulers.cap.outbox import Outbox
-from unjam.schedulers.cap.past_runs import past_runs
-from unjam.schedulers.cap.reader import Reader, find_outbox
+from unjam.schedulers.cap.reader import Reader, find_outbox, past_runs
 from unjam.schedulers.cap.rules import CapRules
 from unjam.schedulers.cap.snapshot import OutboxSnapshot
 from unjam.schedulers.interface import ScanContext, Scheduler
-from unjam.stores.sql.edits import SeparateEdits
 from unjam.stores.sql.store import SqlStore
 
 
@@ -41,17 +38,17 @@ class Cap(Scheduler[SqlStore, OutboxSnapshot]):
     def changes(self, repair: Repair) -> Iterator[Change]:
         """The target is the rows."""
         if repair.action == "run-now":
-            return iter([Copy.of_row(self._messages.table.schema, repair.target[0]).as_change()])
+            return iter([repairs.extra_run(self._messages.table.schema, repair.target[0])])
         if repair.action == "force-unwedge":
             return repairs.releases(self.store.database, self._messages, repair.target)
         judged_apart = {row.id for row in self._rows if not row.is_group}
         return repairs.revivals(self.store.database, self._messages, repair.target, judged_apart)
 
     def apply(self, change: Change) -> Result:
-        return (Copy.of(change) or SeparateEdits.of(change)).apply(self.store.database)
+        return repairs.write_of(change).apply(self.store.database)
 
     def was_applied(self, change: Change) -> Result:
-        return (Copy.of(change) or SeparateEdits.of(change)).was_applied(self.store.database)
+        return repairs.write_of(change).was_applied(self.store.database)
 
     def undo(self, change: Change, ids: Sequence[str]) -> Result:
-        return (Copy.of(change) or SeparateEdits.of(change)).undo(self.store.database, ids)
+        return repairs.write_of(change).undo(self.store.database, ids)

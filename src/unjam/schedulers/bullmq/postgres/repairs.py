@@ -137,18 +137,10 @@ def job_from(fields: Mapping[str, bytes]) -> dict[str, Any]:
     return {"opts": fields["opts"].decode(), "priority": parse_int(fields["priority"]) or 0, "attempts": attempts}
 
 
-def apply(database: Database, change: Change) -> Result:
-    return write(database, change, change.ids, is_undo=False)
-
-
-def undo(database: Database, change: Change, ids: Sequence[str]) -> Result:
-    if f"undo {change.archive['write']}" not in statements("writes.sql"):
-        raise Refused("it changed nothing that can be put back")
-    return write(database, change, ids, is_undo=True)
-
-
 def write(database: Database, change: Change, ids: Sequence[str], *, is_undo: bool) -> Result:
     name, items = change.archive["write"], dict(zip(change.ids, change.archive["items"], strict=True))
+    if is_undo and f"undo {name}" not in statements("writes.sql"):
+        raise Refused("it changed nothing that can be put back")
     skipped = {about: item for about in ids if isinstance(item := items[about], str)}
     with database.writing() as connection:
         tables = Tables(connection, change.archive["schema"])

@@ -15,18 +15,12 @@ LASTING_FIXES = {
 
 class PostgresContext(QueueContext):
     store = "the database"
-
-    @property
-    def workers_may_sleep(self) -> bool:
-        return True  # For up to an hour, while the queue holds a delayed job.
+    workers_may_sleep = True  # For up to an hour, while the queue holds a delayed job.
+    ids_to_search = 0
 
     @property
     def release(self) -> Release:
         return super().release or (6,)
-
-    @property
-    def ids_to_search(self) -> int:
-        return 0
 
 
 class PostgresRules(BullMQRules):

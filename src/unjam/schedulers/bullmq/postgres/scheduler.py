@@ -113,10 +113,10 @@ class BullMQOnPostgres(Scheduler[SqlStore, Application]):
         return repairs.changes(self.store.database, repair.target)
 
     def apply(self, change: Change) -> Result:
-        return repairs.apply(self.store.database, change)
+        return repairs.write(self.store.database, change, change.ids, is_undo=False)
 
     def was_applied(self, change: Change) -> Result:
         return repairs.was_applied(self.store.database, change)
 
     def undo(self, change: Change, ids: Sequence[str]) -> Result:
-        return repairs.undo(self.store.database, change, ids)
+        return repairs.write(self.store.database, change, ids, is_undo=True)

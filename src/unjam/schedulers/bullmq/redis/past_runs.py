@@ -56,11 +56,8 @@ class RunReader:
                 found += filter(self.is_run_of_schedule, ids)
             else:
                 names = await self.reader.read([("HGET", self.reader.key(job_id), "name") for job_id in ids])
-                found += (
-                    id
-                    for id, name in zip(ids, names, strict=True)
-                    if self.reader.job_name(text(name or b"")) == self.job.name
-                )
+                jobs = (self.reader.job_name(text(name or b"")) for name in names)
+                found += (id for id, job in zip(ids, jobs, strict=True) if job == self.job.name)
             if left <= 0 or len(found) >= MAX_RUNS:
                 break
         return found[:MAX_RUNS]

@@ -47,11 +47,8 @@ class BullMQ(Scheduler[RedisStore, Application]):
         folder = None if layout.is_bull else self.source.option(APP_DIR)
         facts = facts_of(Application(snapshot, read_jobs(folder) if folder else None), self.source, layout)
         has_fault = facts.expected or any(s.stop for s in facts.schedules) or any(q.stop for q in facts.queues)
-        if (
-            any(queue.is_used for queue in snapshot.queues)
-            or has_fault
-            or any(self.rules(facts, self.source).own_findings())
-        ):
+        is_used = any(queue.is_used for queue in snapshot.queues)
+        if is_used or has_fault or any(self.rules(facts, self.source).own_findings()):
             return facts
         self._unused = [str(queue.name) for queue in snapshot.queues]
         return None

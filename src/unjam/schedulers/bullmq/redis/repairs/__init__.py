@@ -72,10 +72,7 @@ class Repairs:
             write, items = self._write_of(queue, change), items_of(change)
             obstacles = {i: item if isinstance(item, str) else write.obstacle(i, item) for i, item in items.items()}
             steps = [(about, write.arguments(item)) for about, item in items.items() if not obstacles[about]]
-            result = run(queue, write.script, steps)
-            return Result(
-                result.applied, {about: why for about, why in obstacles.items() if why} | dict(result.skipped)
-            )
+            return run(queue, write.script, steps, {about: why for about, why in obstacles.items() if why})
 
     def was_applied(self, change: Change) -> Result:
         with self._reaching(change.archive, probe=True) as queue:
@@ -93,8 +90,7 @@ class Repairs:
                 raise Refused("this is another store, or it was emptied: the queue does not have the history it had")
             used = self._used_again(write, items, ids) if isinstance(write, removals.RemoveRecord) else {}
             steps = [(i, write.undo_arguments(items[i])) for i in reversed(ids) if i not in used]
-            result = run(queue, write.undo_script, steps)
-            return Result(result.applied, used | dict(result.skipped))
+            return run(queue, write.undo_script, steps, used)
 
     def _write_of(self, queue: Queue, change: Change) -> Write:
         writes = {write.script: write for _, write in self.repairs.values()}
@@ -136,12 +132,14 @@ def items_of(change: Change) -> Batch:
     return dict(zip(change.ids, change.archive["items"], strict=True))
 
 
-def run(queue: Queue, script: str, steps: Sequence[tuple[str, Sequence[Argument]]]) -> Result:
+def run(
+    queue: Queue, script: str, steps: Sequence[tuple[str, Sequence[Argument]]], left_alone: dict[str, str]
+) -> Result:
     replies = queue.run(script, steps)
     while replies == [AGAIN]:
         replies = queue.run(script, steps)
     told = {about: reply for (about, _), reply in zip(steps, replies, strict=True)}
     return Result(
         applied=tuple(about for about, reply in told.items() if reply == DONE),
-        skipped={about: reply for about, reply in told.items() if reply != DONE},
+        skipped=left_alone | {about: reply for about, reply in told.items() if reply != DONE},
     )

@@ -39,7 +39,9 @@ def load_plugins(built_in: Sequence[Declaration]) -> Plugins:
     plugins = Plugins()
     for (name, package), entry in sorted(dict(entry_points()).items()):
         try:
-            declaration = (entry or unreadable_entry()).load()
+            if entry is None:
+                raise UnjamError("its entry_points.txt is malformed")
+            declaration = entry.load()
             check(declaration, name, [*built_in, *plugins.usable.values()])
         except (Exception, SystemExit) as error:
             log.debug("loading the plug-in %s", name, exc_info=error)
@@ -64,10 +66,6 @@ def entry_points() -> Iterator[tuple[tuple[str, str], EntryPoint | None]]:
             yield (package.name, package.name), None
         else:
             yield from (((entry.name, package.name), entry) for entry in entries)
-
-
-def unreadable_entry() -> EntryPoint:
-    raise UnjamError("its entry_points.txt is malformed")
 
 
 def described(error: BaseException) -> str:

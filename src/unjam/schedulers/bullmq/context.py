@@ -59,10 +59,8 @@ class QueueContext:
             return None
         schedule = self.queue.schedules.get(member)
         repeat = self.ticks.repeat_of(schedule) if schedule else self.ticks.last_tick_options(member)
-        cadence, zone = (
-            repeat.cadence if repeat else None,
-            self.source.zone_for(self.schedule_name(member), self.queue.name.name),
-        )
+        cadence = repeat.cadence if repeat else None
+        zone = self.source.zone_for(self.schedule_name(member), self.queue.name.name)
         return replace(cadence, zone=zone) if cadence and cadence.pattern and zone and not cadence.zone else cadence
 
     def has_ended(self, schedule: Schedule) -> bool:

@@ -79,18 +79,9 @@ class Record:
         return not self.finished and bool(self.stalls or (self.member and self.is_started_again))
 
     def as_job(self, state: str, due: int | None = None) -> dict[str, Any]:
-        """For `classify_job`."""
-        return {
-            "state": state,
-            "timestamp": self.created,
-            "processedOn": self.started,
-            "finishedOn": self.finished,
-            "failedReason": self.reason,
-            "attemptsMade": self.attempts_made,
-            "delay": self.delay,
-            "dueOn": due,
-            "opts": {"attempts": self.attempts_allowed},
-        }
+        """What `classify_job` reads of a job that is queued or active."""
+        times = {"timestamp": self.created, "processedOn": self.started, "delay": self.delay, "dueOn": due}
+        return {"state": state, **times}
 
 
 def record_from(job_id: str, row: Sequence[bytes | None]) -> Record | None:

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from unjam.base.clock import from_ms, to_ms
+from unjam.base.grouping import grouped
 from unjam.schedulers.bullmq.keys import MD5, due_time_in, series_of
 from unjam.schedulers.bullmq.record import Record, Repeat
-from unjam.schedulers.bullmq.snapshot import ONE_STEP, Planned, Queued, QueueSnapshot, Run, Running, Schedule
+from unjam.schedulers.bullmq.snapshot import ONE_STEP, Planned, Queued, QueueSnapshot, Run, Schedule
 
 STREAK = 3
 
@@ -15,14 +16,8 @@ class Ticks:
 
     def __init__(self, queue: QueueSnapshot) -> None:
         self.queue = queue
-        self.queued: dict[str, list[Queued]] = {}
-        self.running: dict[str, list[Running]] = {}
-        for job in queue.queued:
-            if job.record.member:
-                self.queued.setdefault(job.record.member, []).append(job)
-        for run in queue.running:
-            if run.record.member:
-                self.running.setdefault(run.record.member, []).append(run)
+        self.queued = grouped((job for job in queue.queued if job.record.member), lambda job: job.record.member or "")
+        self.running = grouped((run for run in queue.running if run.record.member), lambda run: run.record.member or "")
 
         live = {job.record.id for job in queue.queued} | {run.record.id for run in queue.running}
         self.runs: dict[str, list[Run]] = {}  # Newest first.

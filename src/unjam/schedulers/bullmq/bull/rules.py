@@ -55,9 +55,7 @@ class BullRules(BullMQRules):
 
     def stopped(self, finding: Finding, schedule: facts.Schedule) -> Finding:
         finding, context = super().stopped(finding, schedule), self.contexts[schedule.queue]
-        return (
-            unarmed(context, finding, context.queue.schedules[finding.ids[0]]) if finding.needs_attention else finding
-        )
+        return unarmed(context, finding) if finding.needs_attention else finding
 
     def stuck(self, finding: Finding, stuck: StuckRuns) -> Finding:
         finding, running = super().stuck(finding, stuck), self.contexts[finding.queue_key].running[stuck.runs[0].id]
@@ -89,8 +87,9 @@ class BullRules(BullMQRules):
         return replace(finding, next_step="Give every worker of the queue a handler of that name; then `unjam retry`.")
 
 
-def unarmed(context: QueueContext, finding: Finding, schedule: Schedule) -> Finding:
-    member = schedule.member
+def unarmed(context: QueueContext, finding: Finding) -> Finding:
+    member = finding.ids[0]
+    schedule = context.queue.schedules[member]
     ghosts = (tick for tick in context.queue.ghosts if context.ticks.member_of(series_of(tick) or "") == member)
     was_picked_up = context.ticks.has_run(schedule) or schedule.score in {due_time_in(tick) for tick in ghosts}
     why = EMPTIED if member in context.queue.unlisted_ticks else None if was_picked_up else REMOVED

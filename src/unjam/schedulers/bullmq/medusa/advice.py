@@ -53,12 +53,8 @@ def not_found(finding: Finding, context: MedusaContext, deployment: Deployment) 
     """A stolen tick and a deleted job fail with the same words."""
     signs = signs_that_it_exists(finding, context, deployment)
     if deployment.is_not_in_code(finding.job):
-        cause, why, step, fix = (
-            "deleted-job",
-            "No file in src/jobs defines it: it was deleted or renamed.",
-            "",
-            CLEAN_UP,
-        )
+        cause, why = "deleted-job", "No file in src/jobs defines it: it was deleted or renamed."
+        step, fix = "", CLEAN_UP
     elif not signs:
         cause, why = "deleted-job", "No process has run it since, so the job was probably deleted or renamed."
         step, fix = "If so, give --app-dir to have its leftover schedule removed.", CLEAN_UP

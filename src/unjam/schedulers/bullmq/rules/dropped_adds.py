@@ -24,21 +24,14 @@ class Block:
     drops: Drops
     retention: int | None
     is_persistent: bool  # Enough drops, over enough time, for a producer on a timer.
-    is_expired: bool
     is_redelivery: bool  # Each piece of work has an id of its own, and the others run.
+    is_safe_to_free: bool
     severity: Severity
-
-    @property
-    def is_safe_to_free(self) -> bool:
-        return self.severity == "critical" and self.is_expired and not self.drops.is_inferred
 
 
 def block_of(context: QueueContext, record: Record, *, has_failed: bool) -> Block | None:
-    drops, finished, grace = (
-        context.queue.events.duplicates[record.id],
-        record.finished or 0,
-        context.grace(record.name),
-    )
+    drops = context.queue.events.duplicates[record.id]
+    finished, grace = record.finished or 0, context.grace(record.name)
     retention = record.kept_if_failed if has_failed else record.kept_if_completed
     is_expired = retention is not None and context.now - finished > retention
     # A flood of drops can push everything older out of the event log.
@@ -53,7 +46,8 @@ def block_of(context: QueueContext, record: Record, *, has_failed: bool) -> Bloc
     is_redelivery = not has_failed and not is_expired and other_ids_run(context, record)
     if has_stopped or is_trimmed_on_time or is_redelivery:
         severity = "info"
-    return Block(record, finished, has_failed, drops, retention, is_persistent, is_expired, is_redelivery, severity)
+    is_safe = severity == "critical" and is_expired and not drops.is_inferred
+    return Block(record, finished, has_failed, drops, retention, is_persistent, is_redelivery, is_safe, severity)
 
 
 def other_ids_run(context: QueueContext, record: Record) -> bool:

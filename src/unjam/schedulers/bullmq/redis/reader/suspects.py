@@ -36,9 +36,6 @@ class Suspects:
     dedup_ids: set[str] = field(default_factory=set)
     definitions: set[str] = field(default_factory=set)
 
-    def __len__(self) -> int:
-        return len(self.dangling) + len(self.unlisted) + len(self.dedup_ids) + len(self.definitions)
-
 
 @dataclass
 class Reading:

@@ -11,13 +11,13 @@ import typer
 from unjam.base.errors import UnjamError
 from unjam.base.text import counted
 from unjam.base.urls import scheme_of, unquoted
-from unjam.classify.unhealthy import Verdict, find_unhealthy
+from unjam.classify.unhealthy import find_unhealthy
 from unjam.model.repair import Repair
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq import BULLMQ
 from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.keys import QueueName
-from unjam.schedulers.bullmq.record import parse_int
+from unjam.schedulers.bullmq.record import Record, parse_int
 from unjam.schedulers.bullmq.rules import BullMQRules
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot
 from unjam.schedulers.bullmq.targets import RemoveFailures
@@ -87,12 +87,12 @@ def log_jobs(context: QueueContext, all_findings: Sequence[Finding], timeout: in
     counts: Counter[str] = Counter()
     newest = 0
 
-    def tell(verdict: Verdict) -> None:
+    def tell(record: Record, outcome: str) -> None:
         nonlocal newest
-        counts[verdict.outcome] += 1
-        if verdict.outcome in REMOVABLE:
-            newest = max(newest, verdict.record.finished or 0)
-        say(line_for(verdict, context))
+        counts[outcome] += 1
+        if outcome in REMOVABLE:
+            newest = max(newest, record.finished or 0)
+        say(line_for(record, outcome, context))
 
     with Connection(context.source.url) as connection:
         find_unhealthy(connection, queue, findings, timeout, tell)
@@ -108,11 +108,10 @@ def is_about(finding: Finding, queue: QueueName) -> bool:
     return finding.queue in (queue.name, None) and finding.evidence.get("prefix", queue.prefix) == queue.prefix
 
 
-def line_for(verdict: Verdict, context: QueueContext) -> str:
-    record = verdict.record
+def line_for(record: Record, outcome: str, context: QueueContext) -> str:
     cadence = record.repeat.cadence if record.repeat else context.cadence_of(record.member)
     return (
-        f"id={record.id} outcome={verdict.outcome} reason={quoted(record.reason)} "
+        f"id={record.id} outcome={outcome} reason={quoted(record.reason)} "
         f"attempts={record.attempts_made}/{record.attempts_allowed} schedule={quoted(cadence)} "
         f"job={quoted(context.name_of(record))}"
     )

@@ -1,7 +1,6 @@
 """Every unhealthy job of a queue, one by one, where a scan tells groups. The scan's findings confirm each sort."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from unjam.health import queues
 from unjam.model.report import Finding
@@ -19,25 +18,20 @@ HUNG = ("stuck-active", "abandoned-active")
 QUEUED: tuple[State, ...] = ("wait", "paused", "prioritized", "delayed")
 
 
-class Verdict(NamedTuple):
-    record: Record
-    outcome: str
-
-
 def find_unhealthy(
     connection: Connection,
     queue: QueueSnapshot,
     findings: Sequence[Finding],
     timeout: int,
-    tell: Callable[[Verdict], None],
+    tell: Callable[[Record, str], None],
 ) -> None:
-    """`findings` are this queue's, from a scan with `timeout` as both of its thresholds."""
+    """`findings` are this queue's, from a scan with `timeout` as both of its thresholds. `tell` gets each outcome."""
     reader = QueueReader(connection, queue.name, Gaps())
 
     async def failed() -> None:
         async for page in reader.pages("failed", queue.counts["failed"]):
             async for record in reader.each_record(map(text, page)):
-                tell(Verdict(record, kind_of_failure(record.reason or "")))
+                tell(record, kind_of_failure(record.reason or ""))
 
     async def overdue(state: State) -> None:
         async for page in reader.pages(state, queue.counts[state]):
@@ -46,11 +40,11 @@ def find_unhealthy(
                 # A job that has only just become due, as a parent does, has not waited since it was made.
                 since = due[record.id] or queue.events.enqueued.get(record.id)
                 if classify_job(record.as_job(state, since), queue.now, timeout) != "healthy":
-                    tell(Verdict(record, "pending-too-long"))
+                    tell(record, "pending-too-long")
 
     connection.run([failed()])
     for record in hung(queue, [finding for finding in findings if finding.kind in HUNG], timeout):
-        tell(Verdict(record, "stuck-active"))
+        tell(record, "stuck-active")
     if any(finding.kind in HALTS for finding in findings):
         for state in QUEUED:
             connection.run([overdue(state)])

@@ -39,10 +39,6 @@ def changes(database: Database, repair: Repair, zone: tzinfo) -> Iterator[Change
         yield Edits(tasks.schema, tasks.name, [Edit(name, {"name": name}, before, after)]).as_change()
 
 
-def write_of(change: Change) -> "Reset | Copy":
-    return msgspec.convert(change.archive, Copy) if "copy_of" in change.archive else Reset.of(change)
-
-
 class Reset(Edits, frozen=True):
     def apply(self, database: Database) -> Result:  # type: ignore[override]
         return super().apply(
@@ -161,3 +157,7 @@ def prompt_reload(connection: Connection, catalog: Catalog) -> Expression:
         value = later.strftime("%F %T.%f") if isinstance(stamp, str) else written_like(stamp, later)
         connection.execute(update(table.clause).values({table["last_update"]: raw(value)}))
     return true()
+
+
+def write_of(change: Change) -> Reset | Copy:
+    return msgspec.convert(change.archive, Copy) if "copy_of" in change.archive else Reset.of(change)

@@ -18,6 +18,7 @@ from unjam.schedulers.bullmq.context import QueueContext, span
 from unjam.schedulers.bullmq.facts import Application
 from unjam.schedulers.bullmq.failure_groups import failure_groups
 from unjam.schedulers.bullmq.failures import retry_group
+from unjam.schedulers.bullmq.history import first_skipped
 from unjam.schedulers.bullmq.keys import QueueName
 from unjam.schedulers.bullmq.medusa.advice import for_medusa
 from unjam.schedulers.bullmq.medusa.schedules import leftover_schedules, missing, nothing_registered
@@ -25,7 +26,6 @@ from unjam.schedulers.bullmq.rules import offers
 from unjam.schedulers.bullmq.rules.dropped_adds import blocked_ids, stale_dedup_keys
 from unjam.schedulers.bullmq.rules.integrity import dangling_ids, stranded_jobs, stuck_parents
 from unjam.schedulers.bullmq.rules.migration import mixed_libraries
-from unjam.schedulers.bullmq.rules.missed import missed_run
 from unjam.schedulers.bullmq.rules.schedules import doubled_chains, duplicate_schedules, ignored_repeats, unarmed
 from unjam.schedulers.bullmq.rules.stalls import is_looping, stall_loops, why_it_stalls
 from unjam.schedulers.bullmq.snapshot import Failures
@@ -33,6 +33,10 @@ from unjam.settings.source import Source
 
 LOST_DEFINITION = "Its schedule's definition is gone: the worker cannot arm a next tick, and never calls the handler."
 TWO_CADENCES = "The tick has both `every` and `pattern`, which makes the worker throw before it calls the handler."
+DROPPED = (
+    "Registering a schedule drops its overdue tick. Let workers run through a deployment, or register a schedule "
+    "only when it has changed."
+)
 RULES = (
     blocked_ids,
     stale_dedup_keys,
@@ -211,8 +215,32 @@ class BullMQRules(Rules[Application]):
         )
 
     def missed(self, finding: Finding, missed: Missed) -> Finding:
+        """Adds what its ticks and events show of the run that was missed."""
         context = self.contexts[finding.queue_key]
-        return missed_run(context, finding, missed, has_failed=self.summary(missed.schedule).has_failed)
+        member, owed = missed.schedule.key.removeprefix(context.queue.name.base), to_ms(missed.owed_since)
+        ticks, has_failed = context.ticks, self.summary(missed.schedule).has_failed
+        dropped = next((tick for tick in ticks.unstarted.get(member, ()) if tick.replaced and tick.due >= owed), None)
+        put_off = next((job.record for job in ticks.retried(member) if not job.record.reason and job.due), None)
+        is_armed_ahead = bool(ticks.armed(member)) and all((job.due or 0) > context.now for job in ticks.armed(member))
+        if dropped:
+            cause, when = "dropped", context.age(dropped.replaced or owed)
+            why = (
+                f"Tick {dropped.id} never started: the schedule was registered again, or the tick removed, {when} ago."
+            )
+        elif put_off:
+            cause, why = "delays-itself", f"Tick {put_off.id} has started, and keeps putting itself back with a delay."
+        elif moved := next((job for job in ticks.armed(member) if first_skipped(job)), None):
+            cause, why = "put-off", f"Tick {moved.record.id} was given a longer delay, and no other comes before it."
+        elif has_failed or not is_armed_ahead or ticks.retried(member) or ticks.running.get(member):
+            return context.advised(finding, member)
+        elif missed.schedule.unchanged_since:
+            cause, why = "dropped", "No record of that run is kept, and the schedule has been registered again since."
+        elif not missed.schedule.history.open_since:
+            cause, why = "seen-earlier", "An earlier scan saw that run overdue, and none has seen a success since."
+        else:
+            cause, why = "no-record", "That run left no record, as a success would have: it failed and removed itself."
+        finding = replace(finding, details=(why, *finding.details), lasting_fix=DROPPED if cause == "dropped" else "")
+        return context.advised(finding, member, {"cause": cause})
 
     def behind(self, finding: Finding, queue: Queue) -> Finding:
         return self.contexts[queue.key].advised(finding, finding.scope)

@@ -66,7 +66,8 @@ def test_entries_are_paged_and_narrowed_and_hold_any_text(anywhere):
     old = begun(journal, at=utcnow() - timedelta(hours=2), job="a\0\udcff", ids=("a\0\udcff",))
     auto, new = begun(journal, actor="auto"), begun(journal)
     assert [entry.id for entry in journal.latest(2)] == [new.id, auto.id]
-    assert [(entry.job, entry.ids) for entry in journal.latest(before=auto.id)] == [("a\\x00\\udcff", old.ids)]
+    older = journal.search((), None, 50, before=auto.id)
+    assert [(entry.job, entry.ids) for entry in older] == [("a\\x00\\udcff", old.ids)]
     assert [entry.id for entry in journal.since(utcnow() - timedelta(hours=1), actor="me")] == [new.id]
     assert journal.entry(10**30) is None
 

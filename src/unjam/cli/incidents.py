@@ -22,7 +22,8 @@ def incidents(
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many to show.")] = 50,
 ) -> None:
     """What `unjam serve` saw, open incidents first: begin, end, cause, alerts and repairs."""
-    found, has_more = past_incidents(limit, job, None if since is None else utcnow() - since)
+    found = past_incidents(0, limit + 1, job, None if since is None else utcnow() - since)
+    has_more, found = len(found) > limit, found[:limit]
     if as_json:
         print_json({"schema": SCHEMA, "incidents": [each.to_json() for each in found], "has_more": has_more})
         return

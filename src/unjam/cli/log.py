@@ -36,7 +36,7 @@ def log(
             say(f"Pruned the archives of {counted(count, 'entry', 'entries')} older than {format_duration(prune)}.")
         return
     wanted = {"job": job} if job else {}
-    entries = Journal(engine).latest(limit + 1, before=None, **wanted) if engine else []
+    entries = Journal(engine).latest(limit + 1, **wanted) if engine else []
     has_more, entries = len(entries) > limit, entries[:limit]
     if as_json:
         print_json({"schema": SCHEMA, "entries": [entry.to_json() for entry in entries], "has_more": has_more})

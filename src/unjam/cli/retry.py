@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
 from datetime import timedelta
 from difflib import get_close_matches
 from typing import Annotated, Any
@@ -16,7 +15,7 @@ from unjam.cli.sources import takes_sources
 from unjam.model.report import SCHEMA, Finding, Report, pick
 from unjam.service.repairing import Repairer
 from unjam.service.retrying import JOBS_PER_SECOND, Retry, plan_retry
-from unjam.service.session import Session, scan_sessions
+from unjam.service.session import open_sessions, scan_sessions
 from unjam.service.sources import Settings
 from unjam.state.entry import Entry
 from unjam.terminal.output import paragraph, print_json
@@ -46,11 +45,10 @@ def retry(
     """
     if not (jobs or findings or limit or since is not None or all(source.queues for source in settings.sources)):
         raise UnjamError("say which failed jobs to run again, with --job, --finding, --since, --limit or --queue")
-    with ExitStack() as stack:
-        sessions = {source.name: stack.enter_context(Session(source)) for source in settings.sources}
+    with open_sessions(settings.sources) as sessions:
         retries: list[Retry] = []
         with progress_on_stderr() as progress:
-            report = scan_sessions(list(sessions.values()), progress)
+            report = scan_sessions(sessions, progress)
             for source in report.sources:
                 if source.error and (len(sessions) == 1 or not source.coverage.is_empty):
                     raise UnjamError(f"{source.name}: {source.error}")

@@ -1,9 +1,6 @@
 """The tools. Each docstring is what the agent is told, and each call reads the stores afresh."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import islice
 from threading import Lock
 from typing import Annotated, Any
 
@@ -21,13 +18,13 @@ from unjam.mcp.tickets import Tickets
 from unjam.model.report import FINDING_FIELDS, Finding, Report, groups_in, pick
 from unjam.schedulers.registry import kinds
 from unjam.service import planning, showing
-from unjam.service.incidents import IncidentLog
+from unjam.service.incidents import past_incidents
 from unjam.service.repairing import Repairer
 from unjam.service.session import Session, scan_sources
 from unjam.settings.source import Source
-from unjam.state.database import existing_state, open_state
+from unjam.state.database import existing_state
 from unjam.state.entry import Entry
-from unjam.state.journal import Journal
+from unjam.state.journal import open_journal
 from unjam.state.process import local_actor
 from unjam.watch.orders import ShownFinding, finding_in
 
@@ -83,13 +80,7 @@ class Tools:
     ) -> Answer[Page[answers.Incident]]:
         """Lists what `unjam serve` has seen, open incidents first. With no watcher there are none: use `scan`."""
         addresses, start = self._addresses(source), utcnow() - parse_duration(since)
-        reports = []
-        if existing_state():
-            with writable_journal() as journal:  # That brings an older state up to the schema that has incidents.
-                log = IncidentLog(journal)
-                found = log.of_job(job, since=start) if job else log.latest(since=start)
-                own = (incident for incident in found if incident.address in addresses)
-                reports = log.reports_on(list(islice(own, offset, offset + MAX_ITEMS + 1)))
+        reports = past_incidents(offset, offset + MAX_ITEMS + 1, job, start, addresses)
         return answer(Page[answers.Incident], page(answers.Incident, (each.to_json() for each in reports), offset))
 
     def plan(self, source: SourceName = None, offset: Offset = 0) -> Answer[answers.Plan]:
@@ -104,8 +95,8 @@ class Tools:
         wanted = {"address": self._addresses(source)} | ({"job": (job,)} if job else {})
         entries = []
         if existing_state():
-            with writable_journal() as journal:  # That gives the entries of an older state today's addresses.
-                entries = journal.latest(offset + MAX_ITEMS + 1, before=None, **wanted)[offset:]
+            with open_journal() as journal:  # That gives the entries of an older state today's addresses.
+                entries = journal.latest(offset + MAX_ITEMS + 1, **wanted)[offset:]
         return answer(Page[answers.Entry], page(answers.Entry, (entry.to_json() for entry in entries), offset))
 
     def repair(
@@ -116,7 +107,7 @@ class Tools:
     ) -> Answer[answers.Done]:
         """Makes one repair that `plan` showed, if a fresh scan still offers that very one. Scan again to verify it."""
         shown = self._tickets.redeem(ticket, accepts_risk=accept_risk)
-        with self._one_write_at_a_time, writable_journal() as journal, Session(self.sources[shown.source]) as session:
+        with self._one_write_at_a_time, open_journal() as journal, Session(self.sources[shown.source]) as session:
             repairer = Repairer(session, journal, actor_of(context))
             report = session.scan()
             fresh, error = finding_in(report, shown.id), report.sources[0].error
@@ -129,7 +120,7 @@ class Tools:
         self, context: Context, entry: Annotated[int, Field(description="An entry's id in `log`.", ge=1, lt=2**31)]
     ) -> Answer[answers.Done]:
         """Puts back what an agent's repair changed, as far as the store has not moved on."""
-        with self._one_write_at_a_time, writable_journal() as journal:
+        with self._one_write_at_a_time, open_journal() as journal:
             made = journal.entry(entry)
             source = next((s for s in self.sources.values() if made and made.address in s.addresses), None)
             if made is None or source is None:
@@ -172,12 +163,3 @@ def done(entry: Entry) -> Answer[answers.Done]:
 def actor_of(context: Context) -> str:
     client = context.session.client_params
     return f"{AGENT}{visible(client.client_info.name)[:40] if client else 'unnamed'}, for {local_actor()}"
-
-
-@contextmanager
-def writable_journal() -> Iterator[Journal]:
-    journal = Journal(open_state())
-    try:
-        yield journal
-    finally:
-        journal.engine.dispose()

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -17,11 +17,11 @@ from unjam.schedulers.registry import kinds
 from unjam.service.planning import Plan, plan
 from unjam.service.recovery import settle_sessions
 from unjam.service.repairing import Repairer
-from unjam.service.session import Session, scan_sessions
+from unjam.service.session import Session, open_sessions, scan_sessions
 from unjam.settings.source import Source
 from unjam.state.database import existing_state, open_state
 from unjam.state.entry import Entry
-from unjam.state.journal import Journal
+from unjam.state.journal import open_journal
 
 # Workers need a moment to take up what a repair gave them.
 PAUSES_BEFORE_SCANNING_AGAIN = (0.3, 1.5)
@@ -74,29 +74,27 @@ def fix(
 ) -> FixResult:
     """Makes the safe repairs and those that `also` names or, without `apply`, only plans them."""
     only = [kinds().named(word).name for word in only]
-    with ExitStack() as stack:
-        sessions = {source.name: stack.enter_context(Session(source)) for source in sources}
+    with open_sessions(sources) as sessions:
         settled = []
         with suppress(UnjamError):  # A journal that cannot be used stops the first repair, and not a scan.
             if apply and existing_state():
                 open_state().dispose()  # Migrates it, so that the scan finds the earlier repairs at today's address.
             settled = settle_sessions(list(sessions.values()))
-        before = after = scan_sessions(list(sessions.values()), progress)
+        before = after = scan_sessions(sessions, progress)
         planned, entries = plan(before, also, only, jobs), {}
         if apply and planned.steps:
-            journal = Journal(open_state())
-            stack.callback(journal.engine.dispose)
-            concerned = {finding.source for finding in planned.steps}
-            repairers = {name: Repairer(sessions[name], journal, actor, progress) for name in concerned}
-            for finding in planned.steps:
-                entries[finding.id] = repairers[finding.source].apply(finding)
-                on_entry(entries[finding.id])
+            with open_journal() as journal:
+                concerned = {finding.source for finding in planned.steps}
+                repairers = {name: Repairer(sessions[name], journal, actor, progress) for name in concerned}
+                for finding in planned.steps:
+                    entries[finding.id] = repairers[finding.source].apply(finding)
+                    on_entry(entries[finding.id])
 
         repaired = {finding_id for finding_id, entry in entries.items() if entry.is_applied}
         lingering = repaired | {finding.id for finding in before.findings if finding.caused_by in repaired}
         for pause in pauses if entries else ():
             time.sleep(pause)
-            after = scan_sessions(list(sessions.values()), progress)
+            after = scan_sessions(sessions, progress)
             if not any(finding.needs_attention and finding.id in lingering for finding in after.findings):
                 break
     began = {source.name: source.now or before.scanned_at for source in before.sources}

@@ -1,6 +1,6 @@
 """The incidents that `unjam serve` has seen, each with what was done about it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice
@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from unjam.base.clock import utcnow
 from unjam.model.incident import Incident, Snooze, snooze_of
 from unjam.model.report import jsonable, pick
-from unjam.state.database import existing_state, open_state
+from unjam.state.database import existing_state
 from unjam.state.decisions import Decisions
 from unjam.state.entry import Entry
 from unjam.state.incidents import Delivery, Incidents
-from unjam.state.journal import Journal
+from unjam.state.journal import Journal, open_journal
 
 SLACK = timedelta(seconds=1)
 FIELDS = "id", "source", "kind", "jobs", "queues", "findings", "began", "noticed", "ended", "outcome"
@@ -138,11 +138,13 @@ def entries_about(incident: Incident, entries: Sequence[Entry]) -> Iterator[Entr
 
 
 def past_incidents(
-    limit: int, job: str | None = None, since: datetime | None = None
-) -> tuple[list[IncidentReport], bool]:
-    """Also says whether there are more. It creates no state."""
+    start: int, stop: int, job: str | None, since: datetime | None, addresses: Collection[str] | None = None
+) -> list[IncidentReport]:
+    """Gives a slice of the incidents, of all stores or of those at `addresses`. It creates no state."""
     if existing_state() is None:
-        return [], False
-    log = IncidentLog(Journal(open_state()))
-    found = list(islice(log.of_job(job, since=since) if job else log.latest(since=since), limit + 1))
-    return log.reports_on(found[:limit]), len(found) > limit
+        return []
+    with open_journal() as journal:  # That brings an older state up to the schema that has incidents.
+        log = IncidentLog(journal)
+        found = log.of_job(job, since=since) if job else log.latest(since=since)
+        own = (incident for incident in found if addresses is None or incident.address in addresses)
+        return log.reports_on(list(islice(own, start, stop)))

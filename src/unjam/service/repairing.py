@@ -46,8 +46,7 @@ class Repairer:
             raise Refused(f"{finding.kind} {finding.id} has no repair")
         if self._was_repaired_since_scan(finding):
             return self.skip(finding, "Someone else has repaired it since the scan.")
-        entry = self.begin(**about(finding), **wording(finding.repair))
-        return self._make(entry, finding.repair)
+        return self._make(finding.repair, about(finding))
 
     def skip(self, finding: Finding, why: str) -> Entry:
         """Journals that a repair was ordered and not tried."""
@@ -62,8 +61,7 @@ class Repairer:
         except Refused as refusal:
             order = {"action": "run-now", "change": f"Run {job.name} once more"}
             return self.begin(**subject, **order, outcome="refused", detail=sentence(str(refusal)))
-        entry = self.begin(**subject, **wording(repair))
-        return self._make(entry, repair)
+        return self._make(repair, subject)
 
     def retry(self, retry: Retry, per_second: int = JOBS_PER_SECOND) -> Entry:
         """`retry` was planned on the session's last scan."""
@@ -90,12 +88,9 @@ class Repairer:
 
     def begin(self, **fields: Any) -> Entry:
         """An entry has the address of the one store that it writes to, so that store's URL is enough to undo it."""
-        name, written = (
-            self.session.source.name,
-            self.session.written_by(fields.get("system", ""), fields.pop("store", None)),
-        )
-        place: dict[str, Any] = {"source": name, "url": written.shown_url, "address": written.address}
-        return self.journal.begin(Entry(at=utcnow(), actor=self.actor, **place, **fields))
+        written = self.session.written_by(fields.get("system", ""), fields.pop("store", None))
+        fields |= {"source": self.session.source.name, "url": written.shown_url, "address": written.address}
+        return self.journal.begin(Entry(at=utcnow(), actor=self.actor, **fields))
 
     def _restorations(self, done: Entry, undo: Entry) -> Iterator[Result]:
         journal, address = self.journal, self.session.source.address
@@ -163,7 +158,8 @@ class Repairer:
         )
         return any(is_later(now.get(record_id), rules.past.records.get(record_id)) for record_id in finding.ids)
 
-    def _make(self, entry: Entry, repair: Repair) -> Entry:
+    def _make(self, repair: Repair, subject: dict[str, Any]) -> Entry:
+        entry = self.begin(**subject, **wording(repair))
         return self._carry_out(entry, self._writes(entry, lambda scheduler: scheduler.changes(repair)), repair.outcome)
 
     def _writes(self, entry: Entry, changes: Callable[[Scheduler[Any, Any]], Iterator[Change]]) -> Iterator[Result]:

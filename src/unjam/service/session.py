@@ -2,7 +2,8 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pkgutil import resolve_name
 from queue import SimpleQueue
@@ -148,33 +149,36 @@ class Session:
         return repair
 
 
+@contextmanager
+def open_sessions(sources: Sequence[Source]) -> Iterator[dict[str, Session]]:
+    """Gives a session for each source, by its name."""
+    with ExitStack() as stack:
+        yield {source.name: stack.enter_context(Session(source)) for source in sources}
+
+
 def scan_sources(sources: Sequence[Source], progress: Progress = no_progress) -> Report:
-    sessions = [Session(source) for source in sources]
-    try:
+    with open_sessions(sources) as sessions:
         return scan_sessions(sessions, progress)
-    finally:
-        for session in sessions:
-            session.close()
 
 
-def scan_sessions(sessions: Sequence[Session], progress: Progress = no_progress) -> Report:
+def scan_sessions(sessions: Mapping[str, Session], progress: Progress = no_progress) -> Report:
     """Side by side, so that several silent servers cost one timeout. The threads are daemons for Ctrl-C's sake."""
-    done: SimpleQueue[tuple[int, Report]] = SimpleQueue()
+    done: SimpleQueue[tuple[str, Report]] = SimpleQueue()
     turns = Semaphore(SOURCES_AT_ONCE)
 
-    def scan_one(number: int, session: Session) -> None:
+    def scan_one(name: str, session: Session) -> None:
         report = unchecked(session.source, "its scan ended without a result")
         try:
             with turns:
-                report = session.scan(lambda activity: progress(f"{session.source.name}: {activity}"))
+                report = session.scan(lambda activity: progress(f"{name}: {activity}"))
         except BaseException as error:  # Whatever it is, nobody else would ever put this source's report.
-            log.debug("scanning %s", session.source.name, exc_info=error)
-        done.put((number, report))
+            log.debug("scanning %s", name, exc_info=error)
+        done.put((name, report))
 
-    for numbered in enumerate(sessions):
-        Thread(target=scan_one, args=numbered, daemon=True).start()
+    for named in sessions.items():
+        Thread(target=scan_one, args=named, daemon=True).start()
     reports = dict(done.get() for _ in sessions)
-    return report_on_all([reports[number] for number in range(len(sessions))], [each.source for each in sessions])
+    return report_on_all([reports[name] for name in sessions], [each.source for each in sessions.values()])
 
 
 def report_on_all(reports: Sequence[Report], sources: Sequence[Source]) -> Report:

@@ -1,7 +1,6 @@
 """`unjam show`: scans, and gives one job or finding in full."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from difflib import get_close_matches
 
@@ -11,15 +10,14 @@ from unjam.model.detail import Shown
 from unjam.model.report import Finding, Job, Report, worst_first
 from unjam.service.details import detail_of
 from unjam.service.impact import Impact
-from unjam.service.session import Session, scan_sessions
+from unjam.service.session import open_sessions, scan_sessions
 from unjam.settings.source import Source
 
 
 def show(sources: Sequence[Source], wanted: str, progress: Progress = no_progress) -> Shown:
     """`wanted` is a finding's id, or a job's name or key. `UnjamError` says why it names nothing, or several."""
-    with ExitStack() as stack:
-        sessions = {source.name: stack.enter_context(Session(source)) for source in sources}
-        report = scan_sessions(list(sessions.values()), progress)
+    with open_sessions(sources) as sessions:
+        report = scan_sessions(sessions, progress)
         impacts = {name: Impact(part_of(report, name)) for name in sessions}
         finding = next((finding for finding in report.findings if finding.id == wanted), None)
         job = job_about(finding, impacts[finding.source]) if finding else job_named(wanted, impacts, report)

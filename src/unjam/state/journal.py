@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Any
@@ -14,7 +15,7 @@ from unjam.base.clock import utcnow
 from unjam.base.masking import without_secrets
 from unjam.model.repair import Change
 from unjam.model.report import MAX_IDS
-from unjam.state.database import transaction
+from unjam.state.database import open_state, transaction
 from unjam.state.entry import SHORTFALLS, UNDER_WAY, Entry
 from unjam.state.process import is_gone
 from unjam.state.tables import archives, batches, entries
@@ -117,13 +118,12 @@ class Journal:
     def entry(self, entry_id: int) -> Entry | None:
         return next(iter(self._select(entries.c.id == entry_id)), None) if 0 < entry_id <= LARGEST_ID else None
 
-    def latest(self, limit: int = 50, *, before: int | None = None, **wanted: Wanted) -> list[Entry]:
-        """Newest first; `before` is the last id of the page before. Any field narrows it: `job_key="x"`."""
-        page = [] if before is None else [entries.c.id < min(max(before, 0), LARGEST_ID)]
-        return self._select(*page, *having(wanted), limit=min(limit, LARGEST_ID))
+    def latest(self, limit: int = 50, **wanted: Wanted) -> list[Entry]:
+        """Newest first. Any field narrows it: `job_key="x"`."""
+        return self._select(*having(wanted), limit=min(limit, LARGEST_ID))
 
     def search(self, words: Sequence[str], is_applied: bool | None, limit: int, before: int | None) -> list[Entry]:
-        """Like `latest`, of the entries that have all these words."""
+        """Those that have all these words, newest first. `before` is the last id of the page before."""
         wanted = [or_(*(entries.c[name].icontains(word, autoescape=True) for name in SEARCHED)) for word in words]
         if is_applied is not None:
             wanted.append(entries.c.outcome.not_in(SHORTFALLS) if is_applied else entries.c.outcome.in_(SHORTFALLS))
@@ -170,6 +170,16 @@ class Journal:
         with transaction(self.engine) as connection:
             rows = connection.execute(query.limit(limit)).mappings()
             return [Entry(**{**row, "detail": without_secrets(row["detail"], has_names=True)}) for row in rows]
+
+
+@contextmanager
+def open_journal() -> Iterator[Journal]:
+    """Creates the state or brings it up to date, and closes its connections afterwards."""
+    journal = Journal(open_state())
+    try:
+        yield journal
+    finally:
+        journal.engine.dispose()
 
 
 def decoded(archive: Any) -> dict[str, Any]:

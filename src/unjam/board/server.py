@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import uvicorn
-from msgspec.structs import replace
 
 from unjam.base.clock import format_duration
 from unjam.base.errors import UnjamError
@@ -26,20 +25,13 @@ SECONDS_FOR_REQUESTS = 5
 USUAL_GC_THRESHOLD = 700
 
 
-def serve(
-    settings: Settings, *, port: int | None = None, allow_repairs: bool = False, scan_options: Sequence[Option] = ()
-) -> None:
+def serve(settings: Settings, scan_options: Sequence[Option] = ()) -> None:
     """Call it on the main thread. Port 0 is any free port. `scan_options` go into the commands that the board shows."""
-    own = replace(
-        settings.serve,
-        port=settings.serve.port if port is None else port,
-        allow_repairs=allow_repairs or settings.serve.allow_repairs,
-    )
-    check_exposure(own)
+    check_exposure(settings.serve)
     log_to_stderr(logging.INFO)
     gc.set_threshold(USUAL_GC_THRESHOLD)  # Memory would creep between the rarer collections of a short command.
-    with listening(own) as listener:
-        watcher = Watcher(Settings(settings.sources, own), open_state())
+    with listening(settings.serve) as listener:
+        watcher = Watcher(settings, open_state())
         config = uvicorn.Config(
             application(watcher, scan_options),
             lifespan="off",

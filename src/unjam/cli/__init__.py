@@ -15,8 +15,8 @@ from unjam.base.errors import UnjamError
 from unjam.base.masking import mask_urls
 from unjam.base.text import excerpt, printable
 from unjam.base.urls import mask_word
-from unjam.cli.debug import with_debug
 from unjam.cli.help import PlainCommand
+from unjam.cli.signatures import with_debug
 
 # Each is the function of that name in its module.
 COMMANDS = {

@@ -1,5 +1,6 @@
 """The arguments and options that several commands take."""
 
+import sys
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,7 @@ import typer
 
 from unjam.base.clock import parse_duration
 from unjam.base.errors import UnjamError
+from unjam.terminal.output import paragraph
 
 
 def duration(text: str) -> timedelta:
@@ -31,6 +33,7 @@ Urls = Annotated[
 ]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="The configuration. Default: ./unjam.toml, if any.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Grace = Annotated[timedelta | None, duration_option("How late due work may be. Default: 60s.")]
 MaxRuntime = Annotated[
     timedelta | None,
@@ -51,3 +54,12 @@ Prefixes = Annotated[
 ]
 Schema = Annotated[str | None, typer.Option(metavar="NAME", help="The SQL schema that holds the tables.")]
 ServiceKey = Annotated[Path | None, typer.Option(metavar="FILE", help="A HANA or PostgreSQL service key, as a source.")]
+
+
+def ask(question: str, done: str) -> None:
+    """Ends a command that has no `--yes`, unless the user agrees. `done` is such as "queued"."""
+    if not sys.stdin.isatty():
+        raise UnjamError(f"nothing was {done}: there is no terminal to ask on, so add --yes")
+    if not typer.confirm(question):
+        paragraph(f"Nothing was {done}.")
+        raise typer.Exit(1)

@@ -1,6 +1,5 @@
 """`unjam retry`."""
 
-import sys
 from collections.abc import Sequence
 from datetime import timedelta
 from difflib import get_close_matches
@@ -36,7 +35,7 @@ def retry(
     since: Annotated[timedelta | None, options.duration_option("Only jobs that failed within this time.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the oldest N.")] = None,
     rate: Annotated[int, typer.Option(min=1, metavar="N", help="Queue at most N jobs a second.")] = JOBS_PER_SECOND,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: options.Yes = False,
     as_json: options.Json = False,
 ) -> None:
     """Run failed jobs again. It shows how many there are and why they failed, and asks first.
@@ -65,7 +64,7 @@ def retry(
             if not count_of(retries):
                 paragraph(f"No failed job {'can be retried' if retries else 'matches'}. {hint(jobs or (), report)}")
             elif not yes:
-                ask(count_of(retries))
+                options.ask(f"Run {counted(count_of(retries), 'job')} again?", "retried")
         entries: dict[int, Entry] = {}
         for number, each in enumerate(retries if yes or not as_json else ()):
             if each.failed_at:
@@ -97,14 +96,6 @@ def hint(jobs: Sequence[str], report: Report) -> str:
     names = sorted({finding.job for finding in report.findings if finding.job})
     close = (match for job in jobs if job not in names for match in get_close_matches(job, names, 1))
     return next((f"Did you mean {match}?" for match in close), "")
-
-
-def ask(count: int) -> None:
-    if not sys.stdin.isatty():
-        raise UnjamError("nothing was retried: there is no terminal to ask on, so add --yes")
-    if not typer.confirm(f"Run {counted(count, 'job')} again?"):
-        paragraph("Nothing was retried.")
-        raise typer.Exit(1)
 
 
 def retry_json(retry: Retry, entry: Entry | None) -> dict[str, Any]:

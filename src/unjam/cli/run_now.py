@@ -1,6 +1,5 @@
 """`unjam run-now`."""
 
-import sys
 from contextlib import suppress
 from difflib import get_close_matches
 from typing import Annotated
@@ -22,7 +21,7 @@ from unjam.terminal.progress import progress_on_stderr
 def run_now(
     url: Annotated[str, typer.Argument(metavar="URL", help="The store, or the name of a source in unjam.toml.")],
     name: Annotated[str, typer.Argument(metavar="JOB", help="The job's name, as `unjam scan` lists it.")],
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: options.Yes = False,
     queue: options.Queues = None,
     prefix: options.Prefixes = None,
     schema: options.Schema = None,
@@ -41,7 +40,7 @@ def run_now(
             paragraph(f"{repair.change.rstrip('.')}.", style="bold")
             paragraph(repair.stakes)
             if not yes:
-                ask()
+                options.ask("Run it now?", "queued")
         entry = Repairer(session).run_now(job)
     if not entry.is_applied:
         raise UnjamError(entry.message)
@@ -50,9 +49,9 @@ def run_now(
 
 def job_named(name: str, report: Report) -> Job:
     (source,) = report.sources
-    if source.error and not any(name in (job.name, job.key) for job in report.jobs):
-        raise UnjamError(f"{source.name}: {source.error}")
     named = [job for job in report.jobs if name in (job.name, job.key)]
+    if source.error and not named:
+        raise UnjamError(f"{source.name}: {source.error}")
     matches = [job for job in named if job.can_run_now] or named
     if len(matches) > 1:
         keys = listed([job.key for job in matches], 10)
@@ -61,11 +60,3 @@ def job_named(name: str, report: Report) -> Job:
         hint = "".join(f"did you mean {close}? " for close in get_close_matches(name, [j.name for j in report.jobs], 1))
         raise UnjamError(f"{source.name} has no scheduled job named {name}; {hint}`unjam scan` lists them")
     return matches[0]
-
-
-def ask() -> None:
-    if not sys.stdin.isatty():
-        raise UnjamError("nothing was queued: there is no terminal to ask on, so add --yes")
-    if not typer.confirm("Run it now?"):
-        paragraph("Nothing was queued.")
-        raise typer.Exit(1)

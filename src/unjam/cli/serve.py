@@ -49,6 +49,8 @@ def serve(
     """Keep watch: scan in rounds, remember, alert, and serve the Cron health board."""
     given: dict[str, Any] = {
         "host": host,
+        "port": port,
+        "allow_repairs": allow_repairs or None,
         "interval": interval,
         "public_url": public_url,
         "auto_fix": tuple(auto_fix or ()),
@@ -57,9 +59,4 @@ def serve(
         "password": os.environ.get("UNJAM_PASSWORD", "").strip(),
     }
     own = replace(settings.serve, **{key: value for key, value in given.items() if value not in (None, "", ())})
-    server.serve(
-        Settings(settings.sources, own.with_known_kinds(kinds())),
-        port=port,
-        allow_repairs=allow_repairs,
-        scan_options=source_options(sys.argv[2:]),
-    )
+    server.serve(Settings(settings.sources, own.with_known_kinds(kinds())), source_options(sys.argv[2:]))

@@ -1,10 +1,16 @@
 """Gives a command options that its function does not spell out."""
 
 import inspect
+import logging
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Annotated, Any
+
+import typer
+
+from unjam.terminal.logs import log_to_stderr
 
 Command = Callable[..., None]
+Debug = Annotated[bool, typer.Option("--debug", help="Show the traceback of each error, with passwords masked.")]
 
 
 def option(name: str, annotation: Any, default: Any = None) -> inspect.Parameter:
@@ -21,3 +27,14 @@ def as_command(run: Command, command: Command, parameters: Iterable[inspect.Para
     run.__signature__ = signature = inspect.Signature(list(parameters))  # type: ignore[attr-defined]
     run.__annotations__ = {name: parameter.annotation for name, parameter in signature.parameters.items()}
     return run
+
+
+def with_debug(command: Command) -> Command:
+    """Adds `--debug`."""
+
+    def run(debug: bool, **given: Any) -> None:
+        if debug:
+            log_to_stderr(logging.DEBUG)
+        command(**given)
+
+    return as_command(run, command, [*parameters_of(command), option("debug", Debug, False)])

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
 from unjam.service.sources import Settings
 from unjam.settings.serve import ServeSettings
@@ -23,7 +24,7 @@ def demo(
         if serve:
             from unjam.board import server
 
-            lively = ServeSettings(interval=Duration(seconds=2))
-            server.serve(Settings(stage.sources, lively), port=port, allow_repairs=True)
+            lively = ServeSettings(interval=Duration(seconds=2), allow_repairs=True)
+            server.serve(Settings(stage.sources, lively if port is None else replace(lively, port=port)))
         else:
             give_tour(stage)

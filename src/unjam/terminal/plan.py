@@ -25,12 +25,7 @@ def print_plan(plan: Plan, report: Report, applying: str) -> None:
     print_list("No repair from outside; `unjam scan` says what to do", report, leave_out=repairable)
     if plan.steps:
         paragraph(f"Nothing was changed. --apply makes {counted(len(plan.steps), 'repair')}.", style="bold")
-    else:
-        print_nothing_done(plan, report)
-
-
-def print_nothing_done(plan: Plan, report: Report) -> None:
-    if plan.held:
+    elif plan.held:
         paragraph("Nothing was changed: a repair that needs confirming is made only when it is named.", style="bold")
     elif report.exit_status:
         paragraph("Nothing was changed: there is no repair to make.", style="bold")
@@ -83,8 +78,9 @@ def print_entry(entry: Entry) -> None:
 
 def print_outcome(result: FixResult, applying: str) -> None:
     after, fixed = result.after, result.fixed
-    print_findings_briefly("Fixed", fixed, with_severity=False)
-    print_released(result.released)
+    print_briefly("Fixed", [(finding, finding.summary) for finding in fixed])
+    released = [(f, f"{f.job or f.queue or f.source}: {f.repair.afterwards}") for f in result.released if f.repair]
+    print_briefly("Released, and not yet seen to run", released)
     print_list("Remains", after)
     held = {finding.id for finding in result.plan.held}
     print_held([finding for finding in after.findings if finding.id in held and finding.repair], applying, after)
@@ -92,35 +88,20 @@ def print_outcome(result: FixResult, applying: str) -> None:
     print_verdict(after, f"{', '.join(counts) or '0 fixed'}. ")
 
 
-def print_released(findings: Sequence[Finding]) -> None:
-    if not findings:
-        return
-    say(("Released, and not yet seen to run", "bold"))
-    for finding in findings[:MAX_LISTED]:
-        assert finding.repair
-        subject = finding.job or finding.queue or finding.source
-        paragraph(f"{subject}: {finding.repair.afterwards}  ({finding.kind} {finding.id})", 2, "- ")
-    if len(findings) > MAX_LISTED:
-        say(f"  ... and {len(findings) - MAX_LISTED:,} more")
-    say()
-
-
 def print_list(heading: str, report: Report, leave_out: Collection[str] = ()) -> None:
-    findings = [
-        f for f in report.findings if f.needs_attention and f.id not in leave_out and f.caused_by not in leave_out
-    ]
-    print_findings_briefly(heading, findings, with_severity=True)
+    left = (f for f in report.findings if f.needs_attention and f.id not in leave_out and f.caused_by not in leave_out)
+    print_briefly(heading, [(finding, finding.summary) for finding in left], with_severity=True)
 
 
-def print_findings_briefly(heading: str, findings: Sequence[Finding], *, with_severity: bool) -> None:
-    if not findings:
+def print_briefly(heading: str, lines: Sequence[tuple[Finding, str]], *, with_severity: bool = False) -> None:
+    """Prints a sentence about each finding, with its kind and id."""
+    if not lines:
         return
     say((heading, "bold"))
-    for finding in findings[:MAX_LISTED]:
-        label, style = (
-            (finding.severity.upper().ljust(LABEL_WIDTH), STYLES[finding.severity]) if with_severity else ("- ", "")
-        )
-        paragraph(f"{finding.summary}  ({finding.kind} {finding.id})", 2, label, style)
-    if len(findings) > MAX_LISTED:
-        say(f"  ... and {len(findings) - MAX_LISTED:,} more")
+    for finding, sentence in lines[:MAX_LISTED]:
+        label = finding.severity.upper().ljust(LABEL_WIDTH) if with_severity else "- "
+        style = STYLES[finding.severity] if with_severity else ""
+        paragraph(f"{sentence}  ({finding.kind} {finding.id})", 2, label, style)
+    if len(lines) > MAX_LISTED:
+        say(f"  ... and {len(lines) - MAX_LISTED:,} more")
     say()

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from unjam.base.clock import EPOCH, format_duration
-from unjam.cron.dialect import CRONTAB, Dialect
-from unjam.cron.pattern import Unreadable, read_pattern
+from unjam.cron.pattern import CRONTAB, Dialect, Unreadable
+from unjam.cron.syntax import read_pattern
 from unjam.cron.timetable import Timetable
 from unjam.cron.zones import read_zone
 

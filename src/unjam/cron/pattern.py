@@ -1,41 +1,37 @@
-"""Reads a cron pattern in a dialect.
+"""A cron pattern that has been read: its dialect, its times of day and its days."""
 
-Releases 4 and 5 of cron-parser disagree on a few patterns, such as `0 0 */1 * MON`. There only the days on which
-both fire count, so that no tick is ever invented.
-"""
-
-import re
 from bisect import bisect_left
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple, cast
+from typing import Literal, NamedTuple
 
-from unjam.cron.dialect import Dialect
+from msgspec import Struct
 
-MAX_LENGTH = 1024
 DAY = 86400
-
-_ALIASES = {
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-    "@monthly": "0 0 1 * *",
-    "@weekly": "0 0 * * 0",
-    "@daily": "0 0 * * *",
-    "@hourly": "0 * * * *",
-    "@minutely": "* * * * *",
-    "@secondly": "* * * * * *",
-    "@weekdays": "0 0 * * 1-5",
-    "@weekends": "0 0 * * 0,6",
-}
-WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 _MONTH_LENGTHS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
-_FIELDS = {"second": (0, 59), "minute": (0, 59), "hour": (0, 23), "day": (1, 31), "month": (1, 12), "weekday": (0, 7)}
-_DIGITS_TERM = re.compile(r"(?:\*|(?P<low>[0-9]+)(?:-(?P<high>[0-9]+))?)(?:/(?P<step>0*[1-9][0-9]*))?")
 LAST = -1
 
 
 class Unreadable(Exception):
     """A pattern or a zone that cannot be read; the message says why."""
+
+
+class Dialect(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a scheduler reads patterns; each brings its own. A stored format: the watcher's memory holds it."""
+
+    name: str
+    # With day of month and weekday both given: `both` must match; `crontab` takes either, unless one starts with a
+    # star; `cron-parser` takes either, as that library does.
+    day_rule: Literal["both", "crontab", "cron-parser"]
+    min_fields: int = 5  # Fields that are left out are the first of `0 * * * *`.
+    digits_only: bool = False  # No names, aliases, `?`, `L` or `#`. Values outside a field's range are passed over.
+    follows_clock_changes: bool = False  # It makes up a skipped tick, and an hourly job runs in a repeated hour.
+    repeated_hour: Literal["first", "second"] = "first"  # Otherwise it runs in only this pass of that hour.
+    syntax: Literal["crontab", "quartz"] = "crontab"
+    horizon_days: int = 41 * 366  # How far it looks for a tick. A fifth Monday in February can be forty years away.
+
+
+CRONTAB = Dialect(name="cron", day_rule="crontab")
 
 
 class Days(NamedTuple):
@@ -115,86 +111,3 @@ class Pattern:
         minutes, second = divmod(index, len(self.seconds))
         hour, minute = divmod(minutes, len(self.minutes))
         return self.hours[hour] * 3600 + self.minutes[minute] * 60 + self.seconds[second]
-
-
-@lru_cache(maxsize=4096)
-def read_pattern(text: str, dialect: Dialect) -> Pattern:
-    if len(text) > MAX_LENGTH:
-        raise Unreadable(f"the cron pattern is longer than {MAX_LENGTH} characters")
-    try:
-        if dialect.syntax == "quartz":
-            from unjam.cron.quartz import read_quartz
-
-            pattern = read_quartz(text, dialect)
-        else:
-            pattern = _read_digits(text, dialect) if dialect.digits_only else _read_with_names(text, dialect)
-        if not (pattern.ticks_a_day and _ever_fires(pattern.days)):
-            raise Unreadable("never fires")
-    except Unreadable as error:
-        raise Unreadable(f"the cron pattern {text!r} {error}") from None
-    return pattern
-
-
-@lru_cache(maxsize=4096)
-def _ever_fires(days: Days) -> bool:
-    return bool(days.weekdays) and any(matching for _, matching in days.by_kind_of_month())
-
-
-def _six_fields(text: str, fewest: int) -> list[str]:
-    fields = text.split()
-    if not fewest <= len(fields) <= 6:
-        raise Unreadable("does not have 5 or 6 fields")
-    return ["0", "*", "*", "*", "*"][: 6 - len(fields)] + fields
-
-
-def _read_with_names(text: str, dialect: Dialect) -> Pattern:
-    from cronsim.cronsim import CronSim, CronSimError, Field
-
-    fields = _six_fields(_ALIASES.get(text, text).upper().replace("?", "*"), dialect.min_fields)
-    for number, name in enumerate(WEEKDAYS):
-        fields[5] = fields[5].replace(name, str(number))
-    values = []
-    for field, name, written in zip(Field, _FIELDS, fields, strict=True):
-        if re.search(r"\bH\b", written):
-            raise Unreadable("uses H, which is filled in at random")
-        try:
-            if re.search(r"W|L/|L.*/", written) or ("#" in written and not re.fullmatch(r"\d+#\d+", written)):
-                raise CronSimError  # cronsim takes these, and no dialect here does
-            values.append(field.parse(written))
-        except CronSimError:
-            raise Unreadable(f"has a bad {name} field") from None
-    seconds, minutes, hours, of_month, months = cast("list[set[int]]", values[:5])
-    weekdays = [value if isinstance(value, tuple) else (value, 0) for value in values[5]]
-    any_weekday = values[5] >= set(range(1, 8)) and "," not in fields[5]
-    takes_either = {
-        "both": False,
-        "crontab": not (fields[3].startswith("*") or fields[5].startswith("*")),
-        "cron-parser": not any_weekday and fields[3] != "*",
-    }
-    days = Days(
-        of_month=frozenset(max(day, LAST) for day in of_month),
-        months=frozenset(months),
-        weekdays=frozenset((day % 7, LAST if which == CronSim.LAST else which) for day, which in weekdays),
-        either=takes_either[dialect.day_rule],
-    )
-    return Pattern(tuple(fields), dialect, tuple(sorted(seconds)), tuple(sorted(minutes)), tuple(sorted(hours)), days)
-
-
-def _read_digits(text: str, dialect: Dialect) -> Pattern:
-    fields = _six_fields(text, dialect.min_fields)
-    seconds, minutes, hours, of_month, months, weekdays = map(_digit_values, _FIELDS, fields)
-    days = Days(frozenset(of_month), frozenset(months), frozenset((day % 7, 0) for day in weekdays), either=False)
-    return Pattern(tuple(fields), dialect, seconds, minutes, hours, days)
-
-
-def _digit_values(name: str, written: str) -> tuple[int, ...]:
-    """Passes over values outside a field's range, as in `0-24`, which cronsim would refuse."""
-    least, most = _FIELDS[name]
-    values: set[int] = set()
-    for text in written.split(","):
-        if not (term := _DIGITS_TERM.fullmatch(text)):
-            raise Unreadable(f"has a bad {name} field: its scheduler knows only digits and * , - /")
-        low = int(term["low"] or least)
-        high = int(term["high"] or (low if term["low"] and not term["step"] else most))
-        values.update(range(low, min(high, most) + 1, int(term["step"] or 1)))
-    return tuple(sorted(value for value in values if value >= least))

@@ -1,22 +1,25 @@
-"""The buttons that change a store."""
+"""What each button's dialog says, and which order it gives."""
 
 from collections.abc import Sequence
 from datetime import datetime
 
-from msgspec.json import decode
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from unjam.base.clock import format_relative
+from unjam.base.clock import format_relative, parse_duration
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed, without_identifiers
 from unjam.board.button import Button, Order, whereabouts
-from unjam.board.lookup import finding_named, job_named
+from unjam.board.lookup import finding_named, incident_named, job_named
 from unjam.board.rendering import as_label, undo_label, views_of, watcher_of
+from unjam.model.incident import Incident
+from unjam.model.report import MISSING, Job
 from unjam.service.retrying import Reason
 from unjam.watch import orders, retries
+from unjam.watch.rounds import SourceWatch
 
 MAX_REASONS = 5
+SNOOZE_LENGTHS = ("1h", "4h", "12h", "1d", "3d", "7d")
 # For what people have decided: the change, and what follows.
 TAKING_BACK = {
     "snooze": ("End the snooze now", "What is still wrong is alerted again."),
@@ -39,9 +42,7 @@ class Repair(Button):
             stakes=finding.repair.stakes,
             is_safe=finding.repair.safety == "safe",
             seen=orders.ShownFinding.of(finding),
-            give=lambda answer: orders.repair(
-                watched.watch, finding, decode(answer["seen"], type=orders.ShownFinding), answer.user
-            ),
+            give=lambda answer: orders.repair(watched.watch, finding, answer.seen(orders.ShownFinding), answer.user),
         )
 
 
@@ -68,9 +69,7 @@ class Retry(Button):
             change=f"Run {counted(shown.count, 'failed job')} of {subject} again",
             stakes=retries.stakes_of(plan),
             seen=shown,
-            give=lambda answer: retries.retry(
-                watched.watch, findings, decode(answer["seen"], type=retries.ShownRetry), answer.user
-            ),
+            give=lambda answer: retries.retry(watched.watch, findings, answer.seen(retries.ShownRetry), answer.user),
         )
 
 
@@ -101,9 +100,7 @@ class RunNow(Button):
             change=repair.change,
             stakes=repair.stakes,
             seen=(job.status, job.extra_runs),
-            give=lambda answer: orders.run_now(
-                watched.watch, job, *decode(answer["seen"], type=tuple[str, int]), answer.user
-            ),
+            give=lambda answer: orders.run_now(watched.watch, job, *answer.seen(tuple[str, int]), answer.user),
         )
 
 
@@ -128,3 +125,56 @@ class Undo(Button):
             is_safe=entry.action in TAKING_BACK,
             give=lambda answer: orders.undo(watch, entry.id, answer.user),
         )
+
+
+class Retire(Button):
+    def order(self, request: Request) -> Order:
+        watched, finding = finding_named(request, views_of(request))
+        if finding.kind != MISSING:
+            raise HTTPException(409, "Only a missing schedule can be retired.")
+        gone = orders.retirees(watched.view.report, finding)
+        names = [each.job or "" for each in gone]
+        return Order(
+            action="Retire",
+            subject=listed(names),
+            where=whereabouts(watched.name, finding.queue),
+            situation=finding.summary,
+            change=f"Stop expecting {listed(names, most=20)}",
+            stakes="Nothing in the store changes. A retired job is no longer reported as missing, though it does not "
+            "run; it is watched again as soon as it has a schedule.",
+            seen=orders.fingerprint(gone),
+            give=lambda answer: orders.retire(watched.watch, finding, answer.seen(str), answer.user),
+        )
+
+
+class SnoozeIncident(Button):
+    def order(self, request: Request) -> Order:
+        incident = incident_named(request).incident
+        if incident.ended or (watch := watcher_of(request).watch_of(incident)) is None:
+            raise HTTPException(409, "This incident has ended or is not watched here, so there is nothing to snooze.")
+        name, queue = listed(incident.jobs or incident.queues or [incident.source]), listed(incident.queues)
+        return snoozing(watch, incident, name, queue, incident.description.headline, "this incident")
+
+
+class SnoozeJob(Button):
+    def order(self, request: Request) -> Order:
+        watched, job = job_named(request, views_of(request))
+        return snoozing(watched.watch, job, job.name, job.queue, "", f"any fault of {job.name} itself")
+
+
+def snoozing(
+    watch: SourceWatch, subject: Incident | Job, name: str, queue: str | None, situation: str, covered: str
+) -> Order:
+    return Order(
+        action="Snooze",
+        subject=name,
+        where=whereabouts(watch.source.name, queue),
+        situation=situation,
+        change=f"Hold back the alerts about {covered}",
+        stakes="Nothing is repaired, and the board still shows it. What is still wrong at the end is alerted then.",
+        is_safe=True,
+        lengths=SNOOZE_LENGTHS,
+        give=lambda answer: orders.snooze(
+            watch, subject, parse_duration(answer["length"]), answer["reason"], answer.user
+        ),
+    )

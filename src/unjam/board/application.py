@@ -12,7 +12,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from unjam.board import actions, decisions, history, pages
+from unjam.board import actions, history, pages
 from unjam.board.auth import AuthMiddleware
 from unjam.board.commands import Commands, Option
 from unjam.board.details import Details
@@ -33,14 +33,14 @@ def application(watcher: Watcher, scan_options: Sequence[Option] = ()) -> Starle
         Route("/audit/{id:int}/undo", actions.Undo),
         Route("/findings/{id}", pages.finding),
         Route("/findings/{id}/repair", actions.Repair),
-        Route("/findings/{id}/retire", decisions.Retire),
+        Route("/findings/{id}/retire", actions.Retire),
         Route("/findings/{id}/retry", actions.Retry),
         Route("/incidents", history.incidents),
         Route("/incidents/{id}", history.incident),
-        Route("/incidents/{id}/snooze", decisions.SnoozeIncident),
+        Route("/incidents/{id}/snooze", actions.SnoozeIncident),
         Route("/jobs/{id}", pages.job),
         Route("/jobs/{id}/run", actions.RunNow),
-        Route("/jobs/{id}/snooze", decisions.SnoozeJob),
+        Route("/jobs/{id}/snooze", actions.SnoozeJob),
         Route("/muted", history.muted),
         Route("/api/report", report),
         Route("/metrics", metrics),

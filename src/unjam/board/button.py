@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import msgspec
 from starlette.concurrency import run_in_threadpool
@@ -18,6 +19,8 @@ from unjam.board.rendering import COOKIE, page, views_of, watcher_of
 from unjam.state import forms
 from unjam.state.entry import Entry
 
+T = TypeVar("T")
+
 MAX_MESSAGES = 3
 EXPIRED = "The form has expired. Nothing was changed; open it again."
 
@@ -31,6 +34,10 @@ class Answer:
 
     def __getitem__(self, name: str) -> str:
         return self.fields.get(name, "")
+
+    def seen(self, shape: type[T]) -> T:
+        """The `Order.seen` of its dialog."""
+        return msgspec.json.decode(self["seen"], type=shape)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,15 +59,13 @@ class Button(HTTPEndpoint):
     def order(self, request: Request) -> Order:
         raise NotImplementedError
 
-    def order_or_refusal(self, request: Request) -> Order:
-        try:
-            return self.order(request)
-        except UnjamError as error:
-            raise HTTPException(409, str(error)) from None
-
     def get(self, request: Request) -> Response:
         require_repairs(request)
-        order, once = self.order_or_refusal(request), f"{time.time():.0f}.{secrets.token_urlsafe()}"
+        try:
+            order = self.order(request)
+        except UnjamError as error:
+            raise HTTPException(409, str(error)) from None
+        once = f"{time.time():.0f}.{secrets.token_urlsafe()}"
         seen = msgspec.json.encode(order.seen).decode()
         return page(request, "confirm.html", views_of(request), order=order, once=once, seen=seen)
 
@@ -84,9 +89,8 @@ class Button(HTTPEndpoint):
             raise HTTPException(400, "The form is incomplete. Nothing was changed; open it again.") from None
         except UnjamError as error:
             raise HTTPException(409, str(error)) from None
-        entries = (
-            [outcome] if isinstance(outcome, Entry) else sorted(outcome, key=lambda e: (e.is_applied, not e.is_error))
-        )
+        entries = [outcome] if isinstance(outcome, Entry) else list(outcome)
+        entries.sort(key=lambda entry: (entry.is_applied, not entry.is_error))
         tone = "ok" if entries[0].is_applied else "critical" if entries[0].is_error else "warning"
         message = " ".join(entry.message for entry in entries[:MAX_MESSAGES])
         if more := len(entries[MAX_MESSAGES:]):

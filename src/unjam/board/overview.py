@@ -1,6 +1,6 @@
 """What the board says at the top: the verdict, each source, and the findings with their victims."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -11,7 +11,7 @@ from unjam.base.text import counted
 from unjam.health.verdict import Tone, Verdict, verdict_on
 from unjam.model.incident import Incident
 from unjam.model.problems import Problem, problems_in
-from unjam.model.report import MISSING, Finding, FindingGroup, Job, Report, SourceReport, merged, worst_first
+from unjam.model.report import MISSING, Finding, FindingGroup, Job, Report, SourceReport, merged
 from unjam.schedulers.registry import kinds
 from unjam.service.impact import Impact
 from unjam.service.showing import related
@@ -61,11 +61,9 @@ class SourceView:
             return "Scan overdue"
         if self.view.at is None:
             return "Scanning"
-        return (
-            ("Nothing found" if source.coverage.is_empty else "Partly checked" if source.checked else "Unreachable")
-            if source.error
-            else None
-        )
+        if not source.error:
+            return None
+        return "Nothing found" if source.coverage.is_empty else "Partly checked" if source.checked else "Unreachable"
 
     @property
     def is_unread(self) -> bool:
@@ -113,10 +111,6 @@ class SourceView:
 
 def job_handle(job: Job) -> str:
     return handle_of(job.source, job.key)
-
-
-def problems_of(sources: Iterable[SourceView]) -> list[Problem]:
-    return problems_in(worst_first(finding for watched in sources for finding in watched.view.report.findings))
 
 
 def current_verdict(sources: Sequence[SourceView]) -> Verdict:

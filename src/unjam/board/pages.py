@@ -11,10 +11,12 @@ from unjam.board.chart import chart_of
 from unjam.board.details import details_of
 from unjam.board.history import incident_page
 from unjam.board.lookup import finding_named, job_named, number_in
-from unjam.board.overview import current_verdict, problems_of
+from unjam.board.overview import current_verdict
 from unjam.board.rendering import page, views_of, watcher_of
 from unjam.board.rows import FILTERS, row_of, table_of
 from unjam.model.incident import Incident, job_mark
+from unjam.model.problems import problems_in
+from unjam.model.report import worst_first
 from unjam.service.impact import plain_key
 from unjam.service.showing import job_about
 from unjam.state.database import StateError
@@ -30,7 +32,7 @@ IN_PLACE = "X-Unjam-In-Place"
 
 def board(request: Request) -> Response:
     sources, asked = views_of(request), request.query_params
-    problems = problems_of(sources.values())
+    problems = problems_in(worst_first(finding for each in sources.values() for finding in each.view.report.findings))
     source = asked.get("source", "") if asked.get("source") in sources else ""
     show = asked.get("show", "") if asked.get("show") in FILTERS else ""
     chosen = [watched for name, watched in sources.items() if source in ("", name)]

@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 
 from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
-from unjam.board.overview import SourceView, action_on, job_handle
+from unjam.board.overview import SourceView, action_on
 from unjam.cron import Cadence
 from unjam.health.hours import last_day
 from unjam.health.verdict import Tone
@@ -50,10 +50,6 @@ class Row:
     watched: SourceView
     findings: Sequence[Finding]
     badges: Sequence[Badge]
-
-    @property
-    def handle(self) -> str:
-        return job_handle(self.job)
 
     @property
     def is_unscheduled(self) -> bool:
@@ -161,7 +157,5 @@ def look_of(hour: Hour) -> str:
 
 
 def spelled(hour: Hour) -> str:
-    return (
-        ", ".join(f"{count:,} {word}" for word, count in zip(Hour._fields, hour, strict=True) if count)
-        or "no runs seen"
-    )
+    counts = (f"{count:,} {word}" for word, count in zip(Hour._fields, hour, strict=True) if count)
+    return ", ".join(counts) or "no runs seen"

@@ -58,10 +58,6 @@ def finding_in(report: Report, finding_id: str) -> Finding | None:
     return next((finding for finding in report.findings if finding.id == finding_id), None)
 
 
-def job_in(report: Report, handle: str) -> Job | None:
-    return next((job for job in report.jobs if handle_of(job.source, job.key) == handle), None)
-
-
 def retirees(report: Report, finding: Finding) -> Sequence[Finding]:
     """The missing schedules that retiring this finding gives up."""
     return [f for f in report.findings if f.kind == MISSING and f.job_key and finding.id in (f.id, f.caused_by)]
@@ -103,7 +99,7 @@ def repair(watch: SourceWatch, shown: Finding, seen: ShownFinding, actor: str) -
 
 def run_now(watch: SourceWatch, shown: Job, seen_status: str, seen_extra_runs: int, actor: str) -> Entry:
     with turn_at(watch) as report:
-        job = job_in(report, handle_of(shown.source, shown.key))
+        job = next((job for job in report.jobs if (job.source, job.key) == (shown.source, shown.key)), None)
         if job is None:
             raise Refused(f"{shown.name} no longer has a schedule. Nothing was run.")
         if job.status != seen_status and job.status in ("running", "stuck"):

@@ -21,6 +21,7 @@ from unjam.state.database import StateError
 from unjam.state.decisions import Decisions
 from unjam.state.entry import Entry
 from unjam.state.history import prune
+from unjam.state.incidents import Incidents
 from unjam.state.journal import Journal
 from unjam.state.leases import Leases
 from unjam.state.stores import store_handles
@@ -124,11 +125,10 @@ class Watcher:
         while not self._stopping.is_set():
             try:
                 now = utcnow()
+                unused_before = now - self.settings.keep_history
                 Decisions(self.journal).close_lapsed()
-                prune(self.engine, now - self.settings.keep_history, stores, destinations)
-                self.incidents.incidents.prune(
-                    now - self.settings.keep_incidents, now - self.settings.keep_history, stores
-                )
+                prune(self.engine, unused_before, stores, destinations)
+                Incidents(self.engine).prune(now - self.settings.keep_incidents, unused_before, stores)
             except StateError as error:
                 log.warning("%s", error)
             self._stopping.wait(PRUNE_SECONDS)

@@ -12,7 +12,7 @@ from unjam.base.errors import Refused
 from unjam.schedulers.registry import kinds
 from unjam.service.sources import Settings
 from unjam.settings.serve import ServeSettings
-from unjam.state.forms import spend
+from unjam.state.leases import spend_form
 from unjam.watch import orders
 from unjam.watch.watcher import Watcher
 
@@ -137,7 +137,7 @@ def test_finding_that_a_scan_could_not_judge_stays_until_one_can(state):
 
 
 def test_form_is_spent_once(any_state):
-    assert [spend(any_state, form) for form in ("a\0", "b", "a\0")] == [True, True, False]
+    assert [spend_form(any_state, form) for form in ("a\0", "b", "a\0")] == [True, True, False]
 
 
 def steps_in(work):

@@ -16,8 +16,8 @@ from starlette.responses import Response
 from unjam.base.errors import UnjamError
 from unjam.base.handles import handle_of
 from unjam.board.rendering import COOKIE, page, views_of, watcher_of
-from unjam.state import forms
 from unjam.state.entry import Entry
+from unjam.state.leases import FORM_LIFETIME, spend_form
 
 T = TypeVar("T")
 
@@ -82,7 +82,7 @@ class Button(HTTPEndpoint):
 
     def carry_out(self, request: Request, answer: Answer) -> Response:
         try:
-            if not forms.spend(watcher_of(request).engine, handle_of(answer["once"])):
+            if not spend_form(watcher_of(request).engine, handle_of(answer["once"])):
                 raise HTTPException(409, "This form has already been sent. The audit trail has its outcome.")
             outcome = self.order(request).give(answer)
         except msgspec.DecodeError:
@@ -100,7 +100,7 @@ class Button(HTTPEndpoint):
 
 def is_recent(once: str) -> bool:
     try:
-        return abs(time.time() - int(once.partition(".")[0])) < forms.LIFETIME.total_seconds()
+        return abs(time.time() - int(once.partition(".")[0])) < FORM_LIFETIME.total_seconds()
     except (ValueError, OverflowError):
         return False
 

@@ -45,6 +45,14 @@ def without_keys(document: dict[str, Any], is_unusable: Callable[[str], bool]) -
     return document
 
 
+def read_small_file(path: Path) -> bytes:
+    with path.open("rb") as file:
+        content = file.read(LARGEST_FILE + 1)
+    if len(content) > LARGEST_FILE:
+        raise UnjamError("larger than the limit of 1 MiB")
+    return content
+
+
 def read_config(
     path: Path, options: Sequence[Option[Any]], kinds: Catalogue, is_unusable: Callable[[str], bool] = lambda key: False
 ) -> ConfigFile:
@@ -58,12 +66,8 @@ def read_config(
         return path.parent / Path(value).expanduser()
 
     try:
-        with path.open("rb") as file:
-            content = file.read(LARGEST_FILE + 1)
-        if len(content) > LARGEST_FILE:
-            raise UnjamError("larger than the limit of 1 MiB")
         config: ConfigFile = converted(
-            without_keys(tomllib.loads(content.decode("utf-8-sig")), is_unusable),
+            without_keys(tomllib.loads(read_small_file(path).decode("utf-8-sig")), is_unusable),
             partial(msgspec.convert, type=with_options(options), dec_hook=decode),
         )
         if len(config.sources) > MAX_SOURCES:

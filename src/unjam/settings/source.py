@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
@@ -124,35 +124,30 @@ class Source(SourceTable, frozen=True, kw_only=True):
         return any(rule.matches(finding) and not rule.has_run_out(now) for rule in self.ignore)
 
     def option(self, option: Option[T]) -> T | None:
-        value: T | None = self.options.get(option.name)
-        return value
+        return self.options.get(option.name)
 
     def grace_for(self, job: str | None = None, queue: str | None = None) -> timedelta:
-        grace: timedelta = self._nearest("grace", job, queue, DEFAULT_GRACE)
-        return grace
+        return self._nearest("grace", job, queue, DEFAULT_GRACE)
 
     def deadline_for(self, job: str | None = None, queue: str | None = None) -> timedelta:
-        deadline: timedelta = self._nearest("deadline", job, queue, DEFAULT_DEADLINE)
-        return deadline
+        return self._nearest("deadline", job, queue, DEFAULT_DEADLINE)
 
     def max_runtime_for(self, job: str | None = None, queue: str | None = None) -> timedelta | None:
         """None when nobody has set one, so that the core works one out."""
-        limit: timedelta | None = self._nearest("max_runtime", job, queue, None)
-        return limit
+        return self._nearest("max_runtime", job, queue, None)
 
     def lag_or(self, schedulers_own: timedelta) -> timedelta:
         return schedulers_own if self.lag is None else self.lag
 
     def zone_for(self, job: str | None = None, queue: str | None = None) -> str | None:
-        zone: str | None = self._nearest("timezone", job, queue, None)
-        return zone
+        return self._nearest("timezone", job, queue, None)
 
     def cadence_for(self, job: str) -> Cadence | None:
         """The schedule that the job's settings give."""
         return self.jobs[job].cadence(self.zone_for(job)) if job in self.jobs else None
 
     def accepts_start(self, job: str, queue: str | None) -> bool:
-        return bool(self._nearest("proof", job, queue, None) == "start")
+        return self._nearest("proof", job, queue, "success") == "start"
 
     def is_on_demand(self, queue: str | None) -> bool:
         return queue in self.queue and self.queue[queue].on_demand
@@ -162,9 +157,9 @@ class Source(SourceTable, frozen=True, kw_only=True):
         own = (settings.grace for settings in (*self.jobs.values(), *self.queue.values()))
         return min([self.grace_for(), *(grace for grace in own if grace is not None)])
 
-    def _nearest(self, key: str, job: str | None, queue: str | None, default: Any) -> Any:
+    def _nearest(self, key: str, job: str | None, queue: str | None, default: T) -> T:
         """The job's own value, else its queue's, else the source's."""
         for settings in (self.jobs.get(job or ""), self.queue.get(queue or ""), self):
             if (value := getattr(settings, key, None)) is not None:
-                return value
+                return cast("T", value)
         return default

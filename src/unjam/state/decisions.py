@@ -54,8 +54,7 @@ class Decisions:
         about = {name: getattr(done, name) for name in ("source", "url", "address", "kind", "queue", "job", "ids")}
         entry = Entry(at=now, actor=actor, system="", action="undo", change=change, undoes=done.id, **about)
         entry = self.journal.begin(entry)
-        if is_snooze:
-            ending = snoozes.update().where(snoozes.c.entry_id == done.id, snoozes.c.ends > now).values(ends=now)
+        ending = snoozes.update().where(snoozes.c.entry_id == done.id, snoozes.c.ends > now).values(ends=now)
         removal = retirements.delete().where(retirements.c.entry_id == done.id)
         with transaction(self.engine) as connection:
             if count := connection.execute(ending if is_snooze else removal).rowcount:

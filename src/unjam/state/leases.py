@@ -8,10 +8,14 @@ from uuid import uuid4
 from sqlalchemy import Connection, Engine, select
 
 from unjam.base.clock import utcnow
+from unjam.base.handles import handle_of
 from unjam.state.database import transaction
-from unjam.state.history_tables import insert_into, leases
+from unjam.state.history_tables import insert_into, leases, spent_forms
 from unjam.state.process import is_gone
 from unjam.stores.sql.database import now_of
+
+# That a form was spent is kept for longer, since replicas' clocks may differ.
+FORM_LIFETIME = timedelta(hours=12)
 
 
 class Leases:
@@ -39,3 +43,12 @@ class Leases:
     def release_all(self) -> None:
         with transaction(self.engine) as connection:
             connection.execute(leases.delete().where(leases.c.holder == self.owner["holder"]))
+
+
+def spend_form(engine: Engine, form: str) -> bool:
+    """Says whether a form of the board is sent for the first time, so that no restart or replica takes it twice."""
+    form = handle_of(form)
+    with transaction(engine) as connection:
+        connection.execute(spent_forms.delete().where(spent_forms.c.at < utcnow() - 4 * FORM_LIFETIME))
+        insert = insert_into(spent_forms, connection).values(form=form, at=utcnow()).on_conflict_do_nothing()
+        return connection.execute(insert.returning(spent_forms.c.form)).first() is not None

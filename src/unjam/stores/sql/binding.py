@@ -10,8 +10,8 @@ from sqlalchemy import URL
 from unjam.base.errors import UnjamError
 from unjam.base.text import listed
 from unjam.base.urls import scheme_of
+from unjam.settings.file import read_small_file
 
-LARGEST_KEY = 1024 * 1024
 HANA_OPTIONS = {
     "encrypt": "encrypt",
     "validate_certificate": "sslValidateCertificate",
@@ -35,14 +35,10 @@ def bound(service_key: Path | None, binding: str | None) -> tuple[str, str | Non
 
 def read_key(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            content = file.read(LARGEST_KEY + 1)
+        content = read_small_file(path)
+        return content.decode(json.detect_encoding(content))
     except OSError as error:
         raise UnjamError(error.strerror) from None
-    if len(content) > LARGEST_KEY:
-        raise UnjamError("larger than the limit of 1 MiB")
-    try:
-        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
         raise UnjamError("not UTF-8 or UTF-16 text; save it as UTF-8") from None
 

@@ -103,9 +103,8 @@ def test_last_findings_and_their_snooze_are_shown_while_the_store_is_down(upgrad
 
     served = Served(unjam, "shop", interval="1m")
 
-    page = served.http.get("findings/c582b0e0").text
-    assert "uploads" in page
-    assert "queue-paused can wait" in page
+    assert "uploads" in served.http.get("findings/c582b0e0").text
+    wait_until(lambda: "queue-paused can wait" in served.http.get("findings/c582b0e0").text)  # When the round ends.
 
 
 def alerts_about(receiver, name, alert_type):

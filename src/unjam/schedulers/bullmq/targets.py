@@ -27,7 +27,7 @@ class RemoveFailures(Target):
     """orphaned-not-found, exhausted-retries: remove a group of failed records, which may be millions.
 
     They are the members of `failed` that finished no later than `until` and for which
-    `unjam.bullmq.failures.group_of` gives one of `groups` or, if that is None, gives `kind` and none of `excluded`.
+    `failures.group_of` gives one of `groups` or, if that is None, gives `kind` and none of `excluded`.
     """
 
     kind: str

@@ -114,8 +114,8 @@ class Application:
         is_recorded = entry.last_sent and (entry.prefix is not None or is_later(entry.due, self.now))
         return earlier_tick(entry.cadence, entry.last_sent if is_recorded and entry.last_sent else self.now, ticks - 1)
 
-    def work_in(self, line: Line, messages: Sequence[Message]) -> Iterator[DueWork]:
-        """`messages` wait in it."""
+    def work_in(self, messages: Sequence[Message]) -> Iterator[DueWork]:
+        """The due work among the messages that wait in a queue."""
         due = (message for message in messages if not is_later(message.eta, self.now))
         for (entry, job), same in grouped(due, lambda m: (e := self.entry_of(m), e.name if e else job_of(m))).items():
             seen = min(message.ready_since for message in same)
@@ -183,7 +183,7 @@ class Application:
         queue = Queue(
             key=line.key,
             name=line.key.removeprefix(line.prefix),
-            due=list(self.work_in(line, waiting)),
+            due=list(self.work_in(waiting)),
             unread=max(line.length - len(waiting), 0),
             has_no_worker=has_no_worker,
             last_moved=self.now if line.has_moved else None,

@@ -16,5 +16,5 @@ ready(
     [{"kind": "orphaned-run", "id": "report"}],
     is_closed,
     repair="safe",
-    config=mapped('table = "runs"\nfinished = "finished"'),
+    config=mapped('table = "runs"\nfinished = "finished"\nrepair = true'),
 )

@@ -74,7 +74,10 @@ export const FAULTS = {
   'hangs, and no run is kept': inHandler(never, {
     keepsLess: true,
     redeploysGoOn: false,
-    prepare: (_, victim) => (victim.opts.removeOnComplete = true),
+    prepare(setup, victim) {
+      victim.opts.removeOnComplete = true;
+      setup.worker.concurrency = 1; // More would be slots to spare.
+    },
   }),
   'hangs, with slots to spare': inHandler(never, {
     ticksGo: 'on', // With no success kept, nothing tells these from long runs that overlap by design.

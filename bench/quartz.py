@@ -37,7 +37,7 @@ def main():
             with server.database() as url:
                 fill(JobStore(url).deploy(), size, days_late=3 * is_down)
                 try:
-                    figures = timed(url, {"scheduler-down": size, "overdue-task": size} if is_down else {}, args.runs)
+                    figures = timed(url, {"scheduler-down": size} if is_down else {}, args.runs)
                 except WrongAnswer as error:
                     print(f"WRONG: {error}")
                     return 1

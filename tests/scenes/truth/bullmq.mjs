@@ -105,7 +105,9 @@ function leavesNoTrace(queue, schedule, isVictim) {
   const isDropped = setup.redeployEvery && queue.redeploysGoOn && (queue.wholeQueue || !isVictim);
   const ticksGo = isDropped ? 'removed' : isVictim && queue.ticksGo;
   const allJobs = [...setup.schedules.map(({ opts }) => opts), ...(setup.traffic ? [setup.traffic] : [])];
-  const keepsSuccesses = !removesAtOnce(kept(schedule.opts, 'removeOnComplete'))
+  // A boot starts the count of ticks again. The gap before it then looks like a pattern that was changed and changed back.
+  const isRenumbered = ticksGo === 'failing' && setup.redeployEvery && queue.redeploysGoOn;
+  const keepsSuccesses = !isRenumbered && !removesAtOnce(kept(schedule.opts, 'removeOnComplete'))
     && !allJobs.some(opts => removesSoon(kept(opts, 'removeOnComplete')));
   const keepsFailures = ticksGo === 'failing' && !removesAtOnce(kept(schedule.opts, 'removeOnFail'));
   return Boolean(ticksGo) && setup.maxEvents <= TINY_EVENT_LIMIT && !keepsSuccesses && !keepsFailures;

@@ -40,10 +40,14 @@ def sightings(job: Job, counted_until: datetime, now: datetime) -> Iterator[tupl
         yield job.last_error_at, Hour(failed=1)
     if job.overdue_since and job.missed_runs and not job.is_well:
         yield job.overdue_since, Hour(missed=1)
-        for start in last_day(now):
+        start = hour_of(max(job.overdue_since, counted_until))
+        while job.cadence and start <= now:
             end = min(start + HOUR - INSTANT, now)
-            if job.cadence and end >= max(job.overdue_since, counted_until):
-                yield start, Hour(missed=min(due_between(job.cadence, job.overdue_since, start, end), job.missed_runs))
+            due = due_between(job.cadence, job.overdue_since, start, end)
+            yield start, Hour(missed=min(due, job.missed_runs))
+            # Most hours of a daily job are empty, so go straight to the next that is not.
+            tick = job.cadence.next_after(start + HOUR - INSTANT) if job.cadence.pattern and not due else None
+            start = hour_of(tick) if tick else start + HOUR
 
 
 def due_between(cadence: Cadence, first: datetime, start: datetime, end: datetime) -> int:

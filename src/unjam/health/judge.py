@@ -109,8 +109,7 @@ def memory_after(reading: Reading, memory: Memory, jobs: Sequence[Job], coverage
     if not coverage.was_read:
         return memory
     was_reset = reading.generation != memory.generation if reading.generation and memory.generation else None
-    repairs = [each._replace(at=each.at + reading.clock_lead) for each in memory.repairs]
-    known = without_undone_errors(memory.jobs, repairs)
+    known = without_undone_errors(memory, reading.clock_lead)
     stored = [job for job in jobs if job.system or job.status == "missing"]  # A job may be declared for a while only.
     return replace(
         memory,

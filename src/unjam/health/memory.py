@@ -36,9 +36,9 @@ class Past:
         def own(key: str) -> str:
             return key.removesuffix(f" ({system})")
 
-        repairs = [each._replace(at=each.at + clock_lead) for each in memory.repairs]
-        jobs = without_undone_errors(memory.jobs, repairs).values()
-        repairs = [each for each in repairs if each.system == system and each.action != "undo"]
+        jobs = without_undone_errors(memory, clock_lead).values()
+        made = (each for each in memory.repairs if each.system == system and each.action != "undo")
+        repairs = [each._replace(at=each.at + clock_lead) for each in made]
         of_jobs = [(own(each.job_key), each) for each in repairs if each.job_key]
         return cls(
             clock_lead=clock_lead,
@@ -108,9 +108,9 @@ def losses(went: Sequence[Remembered], stayed: Sequence[Job], was_reset: bool | 
     return Counter(dict.fromkeys(emptied, sum(counts[queue] for queue in emptied)))
 
 
-def without_undone_errors(memory: Jobs, repairs: Sequence[PastRepair]) -> Jobs:
+def without_undone_errors(memory: Memory, clock_lead: timedelta) -> Jobs:
     """Force close records an error, and its undo takes that back."""
-    undos = {each.job: each.at for each in repairs if each.action == "undo"}
+    undos = {each.job: each.at + clock_lead for each in memory.repairs if each.action == "undo"}
 
     def cleared(known: Remembered) -> Remembered:
         if not known.last_error_at or not is_later(undos.get(known.name), known.last_error_at):
@@ -119,7 +119,7 @@ def without_undone_errors(memory: Jobs, repairs: Sequence[PastRepair]) -> Jobs:
         hours = {at: hour._replace(failed=0) if at == start else hour for at, hour in known.hours.items()}
         return replace(known, last_error=None, last_error_at=None, miss=None, hours=hours)
 
-    return {handle: cleared(known) for handle, known in memory.items()} if undos else memory
+    return {handle: cleared(known) for handle, known in memory.jobs.items()} if undos else memory.jobs
 
 
 def has_lost_its_schedule(job: Job, known: Remembered | None) -> bool:

@@ -60,9 +60,10 @@ def repaired_records(
     if not (open_records and facts.hides_repairs):
         return
     ids, jobs, times = map(set, zip(*open_records, strict=True))
+    database = address_of(source.url).without_schema
     for entry in reversed(journal.since(min(times) - lead, system=system)):
         is_related = entry.kind and (entry.job in jobs or ids & set(entry.ids))
-        if is_related and address_of(entry.url).without_schema == address_of(source.url).without_schema:
+        if is_related and address_of(entry.url).without_schema == database:
             for batch in journal.batches_of(entry.id, pending=False):
                 if batch.change.archive.get("schema") == facts.schema:
                     yield from ((id, entry.at + lead) for id in batch.in_force if id in ids)

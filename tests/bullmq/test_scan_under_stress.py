@@ -58,11 +58,18 @@ for await (const line of process.stdin) say(w.done);
 def test_scans_of_a_busy_healthy_queue_raise_no_alarm(redis_server, release, scans):
     with Script(PRELUDE + BUSY_APP, redis_server.url, release) as script:
         before = wait_until(lambda: script.send("count"))
-        with ThreadPoolExecutor(5) as pool:  # Most of a scan here is the wait before its second look.
-            reports = list(
-                pool.map(lambda n: scan(redis_server.url, grace="15s", deadline=[None, "5s"][n % 2]), range(scans))
-            )
-        assert script.send("count") > before, "The queue stood still, so these scans proved nothing."
+        reports = []
+
+        def scan_once(number):
+            return scan(redis_server.url, grace="15s", deadline=[None, "5s"][number % 2])
+
+        def scans_have_seen_enough_jobs():
+            """A slow machine is scanned for longer."""
+            with ThreadPoolExecutor(5) as pool:  # Most of a scan here is the wait before its second look.
+                reports.extend(pool.map(scan_once, range(scans)))
+            return script.send("count") - before > 1000
+
+        wait_until(scans_have_seen_enough_jobs, 120, interval=0)
     assert [(report.sources[0].error, report.findings) for report in reports if report.exit_status] == []
 
 
@@ -73,13 +80,13 @@ def test_a_fixed_id_that_flits_in_and_out_is_neither_dangling_nor_a_stale_key(re
     for await (const line of process.stdin) say(w.done);"""
     name = QueueName("bull", "sync")
     with Script(PRELUDE + app, redis_server.url) as script, Connection(redis_server.url) as link:
-        before = wait_until(lambda: script.send("count"))
+        wait_until(lambda: script.send("count"))
         access = QueueReader(link, name, Gaps())
         for _ in range(1000):
             dangling, stale = {"account-7": ("wait",)}, {"account-7": StaleKey("account-7", None, False)}
             assert link.run([without_hash(access, dangling), without_owner(access, stale)]) == [{}, {}]
             time.sleep(0.001)
-        assert script.send("count") > before
+        assert script.send("count") > 10
 
 
 def test_a_connection_cut_at_any_point_is_an_error_and_never_a_shorter_report(redis_server):

@@ -59,6 +59,14 @@ class Cadence:
         except OverflowError:  # at the ends of the calendar, where only a corrupt timestamp leads
             return None
 
+    def unless_started_early(self, tick: datetime, start: datetime, most: timedelta) -> datetime:
+        """`tick`, or the one after it if the run that began at `start` was already its run.
+
+        A scheduler whose clock is ahead of the store's starts a pattern's tick up to `most` before it is due.
+        """
+        following = self.next_after(tick) if self.pattern else None
+        return following if following and tick - start < min(most, (following - tick) / 2) else tick
+
     def count_due(self, first: datetime, until: datetime) -> int | None:
         """The tick that was due at `first`, on the pattern or not, and all later ones up to and including `until`."""
         if isinstance(self._reading, str):

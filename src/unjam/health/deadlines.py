@@ -40,7 +40,7 @@ def with_deadlines(
     causes: dict[str, list[Finding]] = {}
     holder_of: dict[str, ActiveRun] = {}
     for schedule, severity in late:
-        is_waiting = schedule.next_due is not None and schedule.next_due <= rules.now
+        is_waiting = schedule.is_due(rules.now)
         halt = (halts.get(None) or halts.get(schedule.queue)) if is_waiting else None
         causes[schedule.key] = [*own.get(schedule.key, ())[:1], *([halt] if halt else ())]
         holder = holders.get(schedule.queue) if is_waiting and schedule.queue in rules.queues else None
@@ -120,7 +120,7 @@ def what_the_store_shows(schedule: Schedule, holder: ActiveRun | None, rules: Ru
     if holder:
         who = "its own earlier run" if holder.schedule == schedule.key else holder.job
         yield f"Its tick waits behind {who}, which has been running for {rules.age(holder.started)}."
-    elif queue and schedule.next_due and schedule.next_due <= rules.now:
+    elif queue and schedule.is_due(rules.now):
         if isinstance(queue, Queue) and queue.stop and queue.stop.until:
             yield f"Its tick waits for the queue's rate limit, which ends {rules.ago(queue.stop.until)}."
         elif isinstance(queue, Queue) and queue.has_no_worker:

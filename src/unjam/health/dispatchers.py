@@ -61,8 +61,7 @@ def judge_dispatcher(rules: Rules[Any], dispatcher: Dispatcher, work: Work) -> t
     hung = list(stuck_runs(rules, dispatcher, work.stuck, stalled[0].since if stalled else None))
     findings = list(overdue(rules, dispatcher, passed_over, is_passed_over=True))
     if dispatcher.may_idle:
-        may_be_down = any(run.owner == "unknown" for run in work.stuck)
-        findings += overdue(rules, dispatcher, stalled, work.culprit_among(hung), may_be_down=may_be_down)
+        findings += overdue(rules, dispatcher, stalled, work.culprit_among(hung), may_be_down=work.may_be_down)
     elif stalled:
         findings.append(down(rules, dispatcher, stalled))
     if dispatcher.is_moving:

@@ -22,7 +22,7 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
         if schedule and not rules.summary(schedule).has_failed:
             continue
         is_streak = (
-            schedule is not None and is_meant_to_run(schedule) and rules.summary(schedule).failures >= CRITICAL_STREAK
+            schedule is not None and schedule.is_meant_to_run and rules.summary(schedule).failures >= CRITICAL_STREAK
         )
         is_old = rules.now - group.last > OLD_NEWS
         in_a_row = group.in_a_row if group.in_a_row >= STOPPED_QUEUE_STREAK else 0
@@ -50,16 +50,12 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
         yield advised(finding, rules.failed(finding, group))
 
 
-def is_meant_to_run(schedule: Schedule) -> bool:
-    return schedule.stop is None or schedule.stop.state == "broken"
-
-
 def streak_of(schedule: Schedule, rules: Rules[Any]) -> FailureGroup | None:
     """Failures that had a finding keep it when the store forgets them, unless a repair has removed them."""
     summary, known = rules.summary(schedule), rules.known(schedule)
     is_removed = is_later(rules.past.repaired.get(schedule.key), summary.last_error_at)
     kind = known.miss.kind if known.miss and summary.failures and not is_removed else None
-    if not is_meant_to_run(schedule) or not (kind or summary.failures >= CRITICAL_STREAK):
+    if not schedule.is_meant_to_run or not (kind or summary.failures >= CRITICAL_STREAK):
         return None
     return FailureGroup(
         key=schedule.key,

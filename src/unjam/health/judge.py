@@ -99,7 +99,7 @@ def coverage_of(reading: Reading, parts: Sequence[Part], source: Source) -> Cove
         failed=reading.failed - {part.system for part in parts},
         partial=reading.failed | {system for system, gap in gaps if gap.hides_schedules},
         kinds=frozenset(kind for _, gap in gaps for kind in gap.hides_kinds),
-        queues=frozenset(p.name or "" for part in parts for p in (*part.facts.queues, *part.facts.dispatchers)),
+        queues=frozenset(place.name or "" for part in parts for place in part.facts.places),
         schedules={job.key: job.status != "unknown" for part in parts for job in part.jobs},
     )
 

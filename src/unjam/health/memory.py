@@ -12,7 +12,7 @@ from unjam.base.handles import handle_of
 from unjam.health.hours import hour_of, with_news
 from unjam.model.kinds import Catalogue
 from unjam.model.memory import Memory, PastRepair, Remembered
-from unjam.model.report import Coverage, Job
+from unjam.model.report import Coverage, Job, key_without_system
 
 CLOCK_SKEW = timedelta(minutes=5)  # It includes the time that a scan takes.
 FEWEST_LOST = 3  # For most of a store's schedules to count as lost, where a restart cannot be seen.
@@ -33,16 +33,13 @@ class Past:
 
     @classmethod
     def of(cls, memory: Memory, system: str, kinds: Catalogue, clock_lead: timedelta) -> Self:
-        def own(key: str) -> str:
-            return key.removesuffix(f" ({system})")
-
         jobs = without_undone_errors(memory, clock_lead).values()
         made = (each for each in memory.repairs if each.system == system and each.action != "undo")
         repairs = [each._replace(at=each.at + clock_lead) for each in made]
-        of_jobs = [(own(each.job_key), each) for each in repairs if each.job_key]
+        of_jobs = [(key_without_system(each.job_key, system), each) for each in repairs if each.job_key]
         return cls(
             clock_lead=clock_lead,
-            jobs={own(known.key): known for known in jobs if known.system == system},
+            jobs={key_without_system(known.key, system): known for known in jobs if known.system == system},
             repairs=repairs,
             repaired={
                 key: each.at for key, each in of_jobs if each.kind and each.kind in kinds and kinds[each.kind].status

@@ -18,7 +18,6 @@ MISSED_GAPS = 2
 def missing_schedules(rules: Rules[Any], broken_queues: Sequence[Finding]) -> Iterator[tuple[Job, Finding]]:
     for expected in (each for each in rules.facts.expected if not still_runs(each, rules)):
         schedule = expected.schedule
-        is_late = schedule.next_due is not None and schedule.next_due <= rules.now
         finding = rules.finding(
             MISSING,
             "critical" if expected.certainty == "sure" else "warning",
@@ -35,7 +34,7 @@ def missing_schedules(rules: Rules[Any], broken_queues: Sequence[Finding]) -> It
             schedule,
             rules,
             "missing",
-            schedule.next_due if is_late else None,
+            schedule.next_due if schedule.is_due(rules.now) else None,
             proof=proof_of(schedule, rules, is_well=False),
         )
         yield job, advised(finding, rules.missing(finding, expected))

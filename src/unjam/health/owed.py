@@ -20,7 +20,7 @@ def owed_runs(rules: Rules[Any], at_work: Sequence[ActiveRun]) -> dict[str, date
     """For each schedule that owes a run: when the oldest was due since which it has not succeeded."""
     runs, owed = grouped(at_work, lambda run: run.schedule), {}
     for schedule in rules.facts.schedules:
-        if schedule.is_read and (schedule.stop is None or schedule.stop.state == "broken"):
+        if schedule.is_read and schedule.is_meant_to_run:
             dues = (uncovered(due, schedule, runs.get(schedule.key, ()), rules) for due in unmet_ticks(schedule, rules))
             if (due := earliest(*dues)) and due <= rules.now:
                 owed[schedule.key] = due

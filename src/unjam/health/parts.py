@@ -17,7 +17,7 @@ from unjam.health.stops import broken_queues, stopped_schedules
 from unjam.health.store import store_findings
 from unjam.model.facts import Facts, StoreHealth
 from unjam.model.kinds import Catalogue
-from unjam.model.report import MISSED, Finding, Job
+from unjam.model.report import MISSED, Finding, Job, key_with_system
 
 WELL = StoreHealth()
 
@@ -70,7 +70,7 @@ def joined(parts: Sequence[Part]) -> Iterator[Part]:
     # A key stays with the scheduler that starts the job, and else with the first.
     owners = {s.key: part for part, s in reversed(sorted(schedules, key=lambda pair: pair[1].is_log))}  # noqa: C413
     for part in parts:
-        keys = {job.key: f"{job.key} ({job.system})" for job in part.jobs if owners[job.key] is not part}
+        keys = {job.key: key_with_system(job.key, job.system) for job in part.jobs if owners[job.key] is not part}
         taken_over = {s.key: users[s.name] for s in part.facts.schedules if s.is_log and s.name in users}
         keys |= taken_over
 

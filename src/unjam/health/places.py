@@ -54,8 +54,7 @@ def judge_places(rules: Rules[Any], store_fault: Finding | None) -> QueueHealth:
 def places_of(rules: Rules[Any]) -> Iterator[tuple[Queue | Dispatcher, Work]]:
     """Those of the facts, then one for each due schedule that has none, then one for the remaining runs."""
     runs = grouped(rules.facts.runs, lambda run: run.queue if run.queue in rules.queues else None)
-    places: list[Queue | Dispatcher] = [*rules.facts.queues, *rules.facts.dispatchers]
-    yield from ((place, work_of(place, runs.get(place.key, []), rules)) for place in places)
+    yield from ((place, work_of(place, runs.get(place.key, []), rules)) for place in rules.facts.places)
     alone = grouped(runs.get(None, ()), lambda run: run.schedule)
     for schedule in rules.facts.schedules:
         if schedule.queue not in rules.queues and not schedule.is_log and (due := due_ticks([schedule], rules.now)):

@@ -46,8 +46,7 @@ def judge_queue(rules: Rules[Any], queue: Queue, work: Work, store_fault: Findin
         findings = [halted(rules, queue, "no-worker", starving)]
     elif starving:
         culprit = full or work.culprit_among(hung) or (abandoned[0] if abandoned and is_taken else None)
-        may_be_down = any(run.owner == "unknown" for run in work.stuck)
-        findings = list(overdue(rules, queue, starving, culprit, store_fault, may_be_down=may_be_down))
+        findings = list(overdue(rules, queue, starving, culprit, store_fault, may_be_down=work.may_be_down))
     elif waiting and hold and is_held_too_long(hold, queue, rules):
         findings = [halted(rules, queue, hold.kind, waiting)]
     stands_still = bool(findings)

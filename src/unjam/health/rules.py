@@ -134,7 +134,7 @@ class Rules(Generic[Extra]):
     @cached_property
     def queues(self) -> dict[str | None, Place]:
         """Its dispatchers too."""
-        return {queue.key: queue for queue in (*self.facts.queues, *self.facts.dispatchers)}
+        return {queue.key: queue for queue in self.facts.places}
 
     @cached_property
     def runs_of(self) -> dict[str | None, list[ActiveRun]]:

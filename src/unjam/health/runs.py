@@ -96,7 +96,7 @@ def severity_of(stuck: StuckRuns, starving_since: datetime | None, rules: Rules[
 def stops_its_schedule(run: ActiveRun, rules: Rules[Any]) -> bool:
     """Whether it has far outlasted its known runs and many of its intervals, and its next tick waits."""
     schedule, limit = rules.schedules.get(run.schedule), rules.limit(run)
-    if not (schedule and schedule.next_due and schedule.next_due <= rules.now and limit.origin == "learned"):
+    if not (schedule and schedule.is_due(rules.now) and limit.origin == "learned"):
         return False
     is_long = rules.now - run.started > CRITICAL_AFTER_LIMITS * limit.duration
     return is_long and (rules.missed_runs(schedule, run.started) or 0) > MANY_INTERVALS

@@ -99,10 +99,7 @@ def is_latest(run: datetime, schedule: Schedule, rules: Rules[Any]) -> bool:
         return False
     if cadence is None or (tick := cadence.next_after(run)) is None:
         return schedule.next_due is not None or is_running
-    following = cadence.next_after(tick)
-    # A scheduler whose clock is ahead of the store's starts a tick just before it is due.
-    if following and cadence.pattern and tick - run < min(grace, (following - tick) / 2):
-        tick = following
+    tick = cadence.unless_started_early(tick, run, grace)
     if schedule.next_due and cadence.pattern and not (cadence.zone or cadence.zone_free) and tick < schedule.next_due:
         # Only its next time shows its zone's offset, which may have changed since.
         tick = fitted(cadence, schedule.next_due.replace(microsecond=0)).next_after(run + CLOCK_CHANGE) or tick

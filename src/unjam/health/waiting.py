@@ -25,6 +25,11 @@ class Work:
     def is_busy(self) -> bool:
         return any(run.holds != "record" for run in self.at_work)
 
+    @property
+    def may_be_down(self) -> bool:
+        """Whether a stuck run's process may be gone."""
+        return any(run.owner == "unknown" for run in self.stuck)
+
     def culprit_among(self, hung: Sequence[Finding]) -> Finding | None:
         """The finding on a stuck run that other work may wait behind."""
         return next((f for f in hung if any(run.id in f.ids and run.holds != "record" for run in self.stuck)), None)

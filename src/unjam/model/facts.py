@@ -144,6 +144,13 @@ class Schedule(Fact, frozen=True, kw_only=True):
     may_be_running: bool = False  # A run that was sent may be under way, which the store would not show.
     can_run_now: bool = False
 
+    @property
+    def is_meant_to_run(self) -> bool:
+        return self.stop is None or self.stop.state == "broken"
+
+    def is_due(self, now: datetime) -> bool:
+        return self.next_due is not None and self.next_due <= now
+
 
 class ActiveRun(Fact, frozen=True, kw_only=True):
     """A run that is under way, and what it holds."""
@@ -290,6 +297,10 @@ class Facts(Fact, Generic[Extra], frozen=True, kw_only=True):
     hides_repairs: bool = False
     schema: str | None = None
     extra: Extra  # For the scheduler's own rules.
+
+    @property
+    def places(self) -> list[Queue | Dispatcher]:
+        return [*self.queues, *self.dispatchers]
 
 
 def due_ticks(schedules: Iterable[Schedule], now: datetime) -> list[DueWork]:

@@ -159,6 +159,15 @@ class Job:
         return self.cadence.zone if self.cadence else None
 
 
+def key_with_system(key: str, system: str) -> str:
+    """The `Job.key` of a schedule whose own key another scheduler of its source has too."""
+    return f"{key} ({system})"
+
+
+def key_without_system(job_key: str, system: str) -> str:
+    return job_key.removesuffix(key_with_system("", system))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Coverage:
     """What a scan could judge. A fault that it could not have seen has not gone."""

@@ -14,7 +14,7 @@ from unjam.health.queues import HALTS
 from unjam.health.rules import Rules
 from unjam.model.detail import MAX_RUNS, JobDetail, JobQuery, Work
 from unjam.model.facts import ActiveRun, DueWork, FailureGroup, Place, Queue, Run, Schedule
-from unjam.model.report import Job
+from unjam.model.report import Job, key_without_system
 from unjam.service.impact import Impact
 from unjam.service.session import Session
 
@@ -61,7 +61,7 @@ def detail_of(job: Job, impact: Impact, session: Session) -> JobDetail:
 def schedule_of(job: Job, rules: Rules[Any]) -> Schedule | None:
     """Also of a job that is missing."""
     known = {each.key: each for each in (*(e.schedule for e in rules.facts.expected), *rules.facts.schedules)}
-    return known.get(job.key) or known.get(job.key.removesuffix(f" ({job.system})"))
+    return known.get(job.key) or known.get(key_without_system(job.key, job.system))
 
 
 def read_past_runs(

@@ -54,7 +54,7 @@ def repaired_records(
 
     Tenants have equal ids, and a URL or a user can imply the schema, so the one that was written to counts.
     """
-    due = [(w.id, w.job, w.since) for place in (*facts.queues, *facts.dispatchers) for w in place.due]
+    due = [(w.id, w.job, w.since) for place in facts.places for w in place.due]
     open_records = [*((run.id, run.job, run.started) for run in facts.runs), *due]
     open_records += [(s.key, s.name, s.next_due) for s in facts.schedules if s.next_due and s.next_due <= facts.now]
     if not (open_records and facts.hides_repairs):

@@ -17,7 +17,7 @@ from unjam.health.judge import Reading, judge
 from unjam.health.rules import Rules
 from unjam.model.memory import Memory
 from unjam.model.repair import Repair
-from unjam.model.report import Job, Report, merged
+from unjam.model.report import Job, Report, key_without_system, merged
 from unjam.schedulers.interface import Declaration, ScanContext, Scheduler
 from unjam.schedulers.registry import declarations, kinds, plugins
 from unjam.service.containment import contain, contained
@@ -138,7 +138,7 @@ class Session:
     def extra_run(self, job: Job) -> Repair:
         """The repair that runs a job of the last scan once more, or `Refused`."""
         schedules = self.rules[job.system].schedules if job.system in self.rules else {}
-        schedule = schedules.get(job.key) or schedules.get(job.key.removesuffix(f" ({job.system})"))
+        schedule = schedules.get(job.key) or schedules.get(key_without_system(job.key, job.system))
         if schedule is None:
             raise Refused(f"{job.name} has no schedule to run")
         with contained(job.system):

@@ -54,6 +54,9 @@ class QueueContext:
     def key_of(self, member: str | None) -> str | None:
         return self.queue.name.base + member if member else None
 
+    def member_in(self, key: str) -> str:
+        return key.removeprefix(self.queue.name.base)
+
     def cadence_of(self, member: str | None) -> Cadence | None:
         if member is None:
             return None

@@ -14,7 +14,7 @@ from unjam.schedulers.celery import BINDING
 from unjam.schedulers.celery.connections import clients_of, hides_a_worker, process_age, subscribers_in
 from unjam.schedulers.celery.keys import as_object, each, json_object, json_of, one
 from unjam.schedulers.celery.routes import Route, priority_endings, queue_of, routes_in, routing_key_of, separators_in
-from unjam.schedulers.celery.snapshot import DEFAULT_QUEUE, Broker, Line, Lock, Message, Worker, digest
+from unjam.schedulers.celery.snapshot import DEFAULT_QUEUE, LONGEST_WATCH, Broker, Line, Lock, Message, Worker, digest
 from unjam.stores.redis.connection import Connection, raw, text
 from unjam.stores.redis.store import RedisStore
 from unjam.stores.sql.times import read_moment
@@ -22,7 +22,7 @@ from unjam.stores.sql.times import read_moment
 PIDBOX, EVENTS = b".pidbox", b"celeryev"
 PAGE, MAX_IN_A_LIST, MAX_BYTES = 250, 5000, 64 * 1024 * 1024
 PAUSE = 0.25
-SHORTEST_WATCH, LONGEST_WATCH = 2.5, 5.0  # A worker's heartbeat comes every two seconds.
+SHORTEST_WATCH = 2.5  # A worker's heartbeat comes every two seconds.
 
 
 def body_of(envelope: dict[str, Any]) -> Any:
@@ -153,7 +153,7 @@ class BrokerReader:
                     return None
                 heartbeats.catch_up()
                 is_awaited = heartbeats.heard is not None and len(heartbeats.heard) < workers()
-                if time.monotonic() - started >= (LONGEST_WATCH if is_awaited else SHORTEST_WATCH):
+                if time.monotonic() - started >= (LONGEST_WATCH.total_seconds() if is_awaited else SHORTEST_WATCH):
                     return heartbeats.heard
 
     def _heads(self, keys: list[bytes]) -> dict[bytes, int]:

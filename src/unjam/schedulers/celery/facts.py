@@ -29,7 +29,16 @@ from unjam.model.facts import (
 from unjam.model.report import MAX_IDS
 from unjam.schedulers.celery.beat import dispatcher_of
 from unjam.schedulers.celery.copies import Copies
-from unjam.schedulers.celery.snapshot import Broker, Entry, Line, Message, Result, Snapshot, original_name
+from unjam.schedulers.celery.snapshot import (
+    LONGEST_WATCH,
+    Broker,
+    Entry,
+    Line,
+    Message,
+    Result,
+    Snapshot,
+    original_name,
+)
 
 ROUTED = ""  # The queue of a schedule whose routes are not stored.
 NO_ROWS = "django-celery-beat's tables are empty: see that beat runs with --scheduler django."
@@ -38,7 +47,6 @@ NO_SCHEDULES = (
     "which unjam cannot see: give each of its jobs `cron` or `every` in unjam.toml."
 )
 SOME_TASK = "a task"
-LONGEST_WATCH = timedelta(seconds=5)  # A message that was taken before it would show in a heartbeat.
 LONGEST_READ = timedelta(seconds=20)
 RESULT_EXPIRES = timedelta(days=1)  # By default.
 LONGEST_WAIT_MINUTES = 366 * 24 * 60

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from unjam.base.clock import EPOCH, earliest, from_ms, is_later, utcnow
+from unjam.base.clock import earliest, from_ms, is_later, utcnow
 from unjam.base.errors import UnjamError
 from unjam.base.text import counted
 from unjam.cron.zones import read_zone
@@ -19,7 +19,17 @@ from unjam.schedulers.celery.facts import Application, facts_of
 from unjam.schedulers.celery.locks import SINGLETON, read_locks
 from unjam.schedulers.celery.redbeat import RedBeatReader, prefixes_in
 from unjam.schedulers.celery.results import RESULT_KEY, results_in, stored_results
-from unjam.schedulers.celery.snapshot import DEFAULT_QUEUE, Arguments, Beat, Broker, Entry, Lock, Result, Snapshot
+from unjam.schedulers.celery.snapshot import (
+    DEFAULT_QUEUE,
+    Arguments,
+    Beat,
+    Broker,
+    Entry,
+    Lock,
+    Result,
+    Snapshot,
+    has_result_table,
+)
 from unjam.settings.source import Source
 from unjam.stores.redis.connection import Connection, raw
 from unjam.stores.redis.store import RedisStore
@@ -56,8 +66,8 @@ class Memory:
     def __init__(self) -> None:
         self.first_seen: dict[str, datetime] = {}
         self.entry_keys: dict[bytes, list[bytes]] = {}
-        # Those in Redis, and when they were read. That is None if they were too many.
-        self.results: tuple[list[Result], datetime | None] = [], EPOCH
+        self.results: list[Result] | None = []  # Those in Redis. None if they were too many to read.
+        self.results_at: datetime | None = None
         self.lock_watches: dict[bytes, LockWatch] = {}
 
 
@@ -186,12 +196,14 @@ class Reader:
         if store.keys.all is not None:
             keys = list(islice((key for key in store.keys.all if RESULT_KEY in key), MAX_RESULT_KEYS + 1))
             tasks, now = {entry.task for entry in self.entries}, from_ms(store.server.now())
-            read = results_in(stored_results(redis, keys)) if len(keys) <= MAX_RESULT_KEYS else None
-            self.memory.results = ([], None) if read is None else ([r for r in read if r.task in tasks], now)
-        results, read_at = self.memory.results
-        self.results += results
-        self.results_at = self.results_at or (read_at if read_at != EPOCH else None)
-        if read_at is None:
+            if len(keys) <= MAX_RESULT_KEYS:
+                own = [result for result in results_in(stored_results(redis, keys)) if result.task in tasks]
+                self.memory.results, self.memory.results_at = own, now
+            else:
+                self.memory.results = self.memory.results_at = None
+        self.results += self.memory.results or ()
+        self.results_at = self.results_at or self.memory.results_at
+        if self.memory.results is None:
             sentence = f"Celery has over {MAX_RESULT_KEYS:,} results in Redis, and none was read: lower result_expires."
             self.gaps.append(Gap(sentence, hides_kinds=RESULT_KINDS, is_error=True))
 
@@ -207,7 +219,7 @@ class Reader:
 
     def _failures(self, database: "SqlStore | None", redis: Connection, ids: Sequence[str]) -> list[Result]:
         found = list(results_in(stored_results(redis, (RESULT_KEY + raw(id) for id in ids))))
-        if ids and database and any(name.lower() == RESULTS for name in self.checked):
+        if ids and database and has_result_table(self.checked):
             from unjam.schedulers.celery.result_table import ResultTable
 
             with database.reading() as connection:

@@ -13,11 +13,11 @@ from unjam.health.rules import Halt, Missed, Overdue, Rules, StuckRuns
 from unjam.model.facts import Dispatcher, Expected, FailureGroup, Schedule
 from unjam.model.repair import Repair
 from unjam.model.report import Finding, Severity
-from unjam.schedulers.celery import RESULTS, offers
+from unjam.schedulers.celery import offers
 from unjam.schedulers.celery.beat import is_surely_dead, key_of_beat
 from unjam.schedulers.celery.facts import ROUTED, Application
 from unjam.schedulers.celery.once_keys import may_be_of, may_be_of_another_task
-from unjam.schedulers.celery.snapshot import Beat, Entry, Flaw, Lock, Snapshot
+from unjam.schedulers.celery.snapshot import Beat, Entry, Flaw, Lock, Snapshot, has_result_table
 
 FURTHEST_ZONE = timedelta(hours=13)
 MAKE_UP = "`unjam run-now` makes up the run."
@@ -57,7 +57,7 @@ class CeleryRules(Rules[Snapshot]):
             yield from self.stale_task_lock(lock, self.application.entries[lock.entry])
 
     def proof_step(self, schedule: Schedule) -> str:
-        if any(name.lower() == RESULTS for name in self.facts.checked) or self.application.entries[schedule.key].prefix:
+        if has_result_table(self.facts.checked) or self.application.entries[schedule.key].prefix:
             return "Keep its results, with result_extended = True and without ignore_result."
         return "Keep its results in this database, with django-celery-results and result_extended = True."
 

@@ -14,7 +14,7 @@ from unjam.schedulers.celery import RESULTS, redis_repairs
 from unjam.schedulers.celery.facts import Application
 from unjam.schedulers.celery.reader import Memory, Reader, zone_of
 from unjam.schedulers.celery.rules import CeleryRules
-from unjam.schedulers.celery.snapshot import Snapshot
+from unjam.schedulers.celery.snapshot import Snapshot, has_result_table
 from unjam.schedulers.interface import ScanContext, Scheduler
 from unjam.settings.source import Source
 from unjam.stores import StoreKind
@@ -46,7 +46,7 @@ class Celery(Scheduler[dict[StoreKind, Any], Snapshot]):
         application = Application(facts.extra)
         if (entry := application.entries.get(job.schedule or "")) is None:
             return ()
-        if not any(name.lower() == RESULTS for name in facts.checked):
+        if not has_result_table(facts.checked):
             own = (result for result in facts.extra.results if entry in application.entries_of(result))
             return [Run(id=r.id, outcome="failed" if r.error else "succeeded", ended=r.at, error=r.error) for r in own]
         from unjam.schedulers.celery.result_table import ResultTable

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
@@ -10,12 +11,14 @@ from msgspec import field
 
 from unjam.cron import Cadence
 from unjam.model.facts import Fact, Gap
+from unjam.schedulers.celery import RESULTS
 from unjam.settings.source import Source
 
 DEFAULT_QUEUE = "celery"
 LOOP = timedelta(seconds=5)  # Between two looks of django-celery-beat at its tables.
 SYNC_LAG = timedelta(seconds=190)  # It writes last_run_at every 180 s and a loop.
 LONGEST_SLEEP = timedelta(seconds=300)  # Of RedBeat, and between two unprompted reloads of django-celery-beat.
+LONGEST_WATCH = timedelta(seconds=5)  # Of the broker. A message that was taken before it would show in a heartbeat.
 EXTRA_RUN = re.compile(r" \(run-now [0-9a-f]{8}\)$")  # Ends the name of the copy that `run-now` adds.
 
 Arguments = tuple[list[Any], dict[str, Any]]
@@ -169,6 +172,10 @@ def digest(task: str, args: Any, kwargs: Any) -> str:
     """Tells one call of a task from another. It is also how celery-singleton names its lock."""
     call = task + json.dumps(args or [], sort_keys=True) + json.dumps(kwargs or {}, sort_keys=True)
     return hashlib.md5(call.encode(errors="replace"), usedforsecurity=False).hexdigest()
+
+
+def has_result_table(checked: Iterable[str]) -> bool:
+    return any(name.lower() == RESULTS for name in checked)
 
 
 def original_name(name: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 
-from unjam.base.clock import format_duration, format_relative, is_later
+from unjam.base.clock import format_duration, format_relative
 from unjam.base.errors import Refused
 from unjam.base.text import counted, excerpt, listed, non_empty
 from unjam.health.limits import describe_limit
@@ -102,7 +102,7 @@ class RunLogRules(Rules[RunLogSnapshot]):
     def failed(self, finding: Finding, group: FailureGroup) -> Finding:
         history = self.facts.extra.histories[group.key]
         summary = finding.summary
-        if not is_later(history.last_error_at, history.last_success):
+        if not history.has_failed:
             summary = (
                 f"{group.job} has failed {group.count:,} times since its last success, at times that are not stored"
             )

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from unjam.base.clock import MILLISECOND, earliest, latest
 from unjam.cron import Cadence
 from unjam.health.failures import CRITICAL_STREAK
+from unjam.health.owed import CLOCK_CHANGE
 from unjam.model.facts import Schedule
 from unjam.schedulers.runlog.snapshot import GuardedJob, History, RunLogSnapshot
 from unjam.settings.source import Source
 
-CLOCK_CHANGE = timedelta(hours=1)
 CLOCK_SKEW = timedelta(minutes=1)
 SHORTEST_NIGHT = timedelta(hours=6)
 DAY, OVER_A_WEEK = timedelta(days=1), timedelta(days=8)
@@ -57,12 +57,8 @@ def tick_after(
 ) -> datetime | None:
     """The tick that follows a run."""
     busy_until = latest(start, held_until, end)
-    due = busy_until and cadence.next_after(busy_until)
-    following, start = due and cadence.next_after(due), start or end
-    if not (cadence.pattern and start and due and following):
-        return due
-    # A scheduler whose clock is ahead of the database's starts a tick just before it is due.
-    return following if due - start < min(CLOCK_SKEW, (following - due) / 2) else due
+    due, start = busy_until and cadence.next_after(busy_until), start or end
+    return cadence.unless_started_early(due, start, CLOCK_SKEW) if due and start else due
 
 
 def learned(schedule: Schedule, history: History, now: datetime, zone: str | None) -> Schedule:

@@ -76,18 +76,20 @@ class History:
             self.last_error_at, self.last_error = at, error or self.last_error or "failed, with no error recorded"
 
     @property
+    def has_failed(self) -> bool:
+        """Since its last success, as far as the times show."""
+        return is_later(self.last_error_at, self.last_success)
+
+    @property
     def failure_streak(self) -> int:
         """A failure that a longer run outlasted with success is over, but one without a time may be the latest."""
-        has_failed = is_later(self.last_error_at, self.last_success)
-        is_over = self.failing_since is not None and not has_failed and not self.unmapped
-        return 0 if is_over else max(self.failures, int(has_failed))
+        is_over = self.failing_since is not None and not self.has_failed and not self.unmapped
+        return 0 if is_over else max(self.failures, int(self.has_failed))
 
     def unmet_since(self, open_starts: Sequence[datetime] = ()) -> datetime | None:
         """The start of its first run since the last success."""
-        has_failed = is_later(self.last_error_at, self.last_success)
-        failing = (
-            self.failing_since or self.last_error_at if has_failed else self.failing_since if self.unmapped else None
-        )
+        unclear = self.failing_since if self.unmapped else None
+        failing = (self.failing_since or self.last_error_at) if self.has_failed else unclear
         return earliest(failing, *(start for start in open_starts if is_later(start, self.last_success)))
 
     def as_facts(
@@ -95,17 +97,16 @@ class History:
     ) -> RunHistory:
         """`owed` is when the first run was due that has not succeeded, which the log does not say."""
         usual, streak = self.usual_duration, int(min(self.failure_streak, most_failures))
-        has_failed = is_later(self.last_error_at, self.last_success)
         runs = [Run(outcome="running", started=start) for start in open_starts]
         runs += [Run(outcome="sent", started=self.last_start)] * bool(self.last_start)
         runs += [Run(outcome="succeeded", ended=self.last_success)] * bool(self.last_success)
         runs += [Run(outcome="running", due=owed)] * bool(owed)
         if self.last_error_at:
-            first, error = self.unmet_since() if has_failed else None, self.last_error
+            first, error = self.unmet_since() if self.has_failed else None, self.last_error
             runs.append(
                 Run(outcome="failed", started=first, ended=self.last_error_at, error=error, count=max(streak, 1))
             )
-        runs += [Run(outcome="failed", count=streak)] * bool(streak and not has_failed)
+        runs += [Run(outcome="failed", count=streak)] * bool(streak and not self.has_failed)
         return RunHistory(
             runs=tuple(runs),
             retention=Retention(starts_since=ALWAYS, successes_since=ALWAYS, failures_since=ALWAYS),

@@ -82,7 +82,7 @@ def missing(context: QueueContext | None, finding: Finding, expected: Expected, 
         detail = f"{file} defines it. No worker has booted with that file, or its schedule was lost since."
         finding = replace(finding, summary=f"{name} is in the code and has no schedule", details=(detail,))
         return context.advised(finding) if context else finding
-    member = expected.schedule.key.removeprefix(context.queue.name.base)
+    member = context.member_in(expected.schedule.key)
     return context.advised(
         finding,
         evidence={"last_tick": context.ticks.runs[member][0].id},

@@ -77,9 +77,7 @@ class BullMQRules(Rules[Application]):
 
     def proof_step(self, schedule: Schedule) -> str:
         context = self.contexts[schedule.queue]
-        if any(
-            tick.removes_itself for tick in context.ticks.live_ticks(schedule.key.removeprefix(context.queue.name.base))
-        ):
+        if any(tick.removes_itself for tick in context.ticks.live_ticks(context.member_in(schedule.key))):
             return "Keep some completed jobs, as with `removeOnComplete: 100`."
         return "Wait for its next success. If other jobs push its record out, `unjam serve` remembers it."
 
@@ -93,7 +91,7 @@ class BullMQRules(Rules[Application]):
 
     def stopped(self, finding: Finding, schedule: Schedule) -> Finding:
         context, since = self.contexts[schedule.queue], schedule.stop and schedule.stop.since
-        stored = context.queue.schedules[schedule.key.removeprefix(context.queue.name.base)]
+        stored = context.queue.schedules[context.member_in(schedule.key)]
         return unarmed(context, finding, stored, self.missed_runs(schedule, since) if since else None)
 
     def stuck(self, finding: Finding, stuck: StuckRuns) -> Finding:
@@ -217,7 +215,7 @@ class BullMQRules(Rules[Application]):
     def missed(self, finding: Finding, missed: Missed) -> Finding:
         """Adds what its ticks and events show of the run that was missed."""
         context = self.contexts[finding.queue_key]
-        member, owed = missed.schedule.key.removeprefix(context.queue.name.base), to_ms(missed.owed_since)
+        member, owed = context.member_in(missed.schedule.key), to_ms(missed.owed_since)
         ticks, has_failed = context.ticks, self.summary(missed.schedule).has_failed
         dropped = next((tick for tick in ticks.unstarted.get(member, ()) if tick.replaced and tick.due >= owed), None)
         put_off = next((job.record for job in ticks.retried(member) if not job.record.reason and job.due), None)
@@ -251,4 +249,4 @@ class BullMQRules(Rules[Application]):
 
     def extra_run(self, schedule: Schedule) -> Repair:
         context = self.contexts[schedule.queue]
-        return offers.extra_run(context, schedule.key.removeprefix(context.queue.name.base))
+        return offers.extra_run(context, context.member_in(schedule.key))

@@ -10,6 +10,7 @@ from tests.support.cadences import cron
 from tests.support.judging import a_source
 from tests.watch.night import Night
 from tests.watch.reports import HOUR, MINUTE, NOON, repair
+from unjam.base.stored import decoded, encoded
 from unjam.cron import Cadence
 from unjam.health.judge import Reading, judge
 from unjam.health.memory import Past
@@ -34,7 +35,6 @@ from unjam.model.facts import (
 from unjam.model.memory import Memory, PastRepair, Remembered
 from unjam.schedulers.registry import kinds
 from unjam.settings.source import JobSettings
-from unjam.state.history_tables import decoded, encoded
 
 DAY, SECOND = 24 * HOUR, timedelta(seconds=1)
 EVERYTHING = Retention(starts_since=ALWAYS, successes_since=ALWAYS, failures_since=ALWAYS)

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from tests.support.cadences import cron
-from unjam.schedulers.runlog.pace import pace_of
+from unjam.health.pace import pace_of
 
 MONDAY = datetime.fromisoformat("2026-03-02T00:00Z")
 

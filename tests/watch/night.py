@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 from tests.watch.reports import NOON
+from unjam.base.stored import decoded, encoded
 from unjam.model.incident import Incident
 from unjam.settings.serve import ServeSettings
-from unjam.state.history_tables import decoded, encoded
 from unjam.watch.incidents import Round, review
 from unjam.watch.notices import LastAlert, news
 

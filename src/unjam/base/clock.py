@@ -49,6 +49,23 @@ def format_duration(duration: timedelta) -> str:
     return f"{seconds}s" if seconds or not duration else f"{abs(duration) // MILLISECOND}ms"
 
 
+def format_runtime(duration: timedelta) -> str:
+    """How long a run took: `57ms`, `1.9s`, `4m 12s`."""
+    seconds = round(duration.total_seconds(), 1)
+    return f"{seconds:g}s" if duration >= timedelta(seconds=1) and seconds < 60 else format_duration(duration)
+
+
+def format_interval(interval: timedelta) -> str:
+    """Exactly, to the millisecond: `2.5s`, `1h 30s`."""
+    parts, rest = [], to_ms(interval)
+    if rest < 1000:
+        return format_duration(interval)
+    for unit, seconds in UNITS[:-1]:
+        count, rest = divmod(rest, 1000 * seconds)
+        parts += [f"{count}{unit}"] * bool(count)
+    return " ".join([*parts, *[f"{rest / 1000:g}s"] * bool(rest)])
+
+
 def format_relative(moment: datetime, now: datetime) -> str:
     """`5m 3s ago` or `in 2h`."""
     if abs(moment - now) < timedelta(seconds=1):

@@ -20,7 +20,12 @@ def stack_of(printed: str, read_up_to: int = LONGEST_STACK) -> tuple[str, ...]:
         text = text.rpartition("\n")[0] + "\n..."
     if not (FRAME.search(text) or PYTHON in text):
         return ()
-    text = without_secrets(PROPERTIES.sub(r"\1", text.replace("\r\n", "\n")))
+    return lines_of(text)
+
+
+def lines_of(printed: str) -> tuple[str, ...]:
+    """A program's output, masked and cut to a size that can be shown."""
+    text = without_secrets(PROPERTIES.sub(r"\1", printed.replace("\r\n", "\n")))
     lines = [line.expandtabs(4).rstrip() for line in text.split("\n") if line.strip()]
     if (more := len(lines) - MAX_LINES) > 1:
         lines[MAX_LINES // 2 : -MAX_LINES // 2] = [f"    ... {more:,} more lines"]

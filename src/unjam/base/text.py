@@ -11,6 +11,7 @@ Progress = Callable[[str], None]  # Is told what a long operation is doing.
 
 LONGEST_EXCERPT, LONGEST_ERROR = 300, 3000
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 # A word with a digit in it is a number, a UUID, a ULID, a hash or an address.
 IDENTIFIER = re.compile(
     r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b|\b[A-Za-z_]*+\d\w*|[\w.+-]++@[\w.-]+"
@@ -20,6 +21,11 @@ IDENTIFIER = re.compile(
 def printable(text: str) -> str:
     """Spells out the characters that would steer a terminal or reorder a line."""
     return CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def storable(text: str) -> str:
+    """Spells out NUL and the bytes that are not UTF-8, which a database or JSON would refuse."""
+    return UNSTORABLE.sub(lambda found: printable(found[0]), text)
 
 
 def excerpt(error: str) -> str:

@@ -1,6 +1,7 @@
 """The routes, and the three that are for programs."""
 
 import json
+import sys
 from collections.abc import Sequence
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -17,6 +18,7 @@ from unjam.board.auth import AuthMiddleware
 from unjam.board.commands import Commands, Option
 from unjam.board.details import Details
 from unjam.board.metrics import MetricsCollector
+from unjam.board.pings import PINGS, ping
 from unjam.board.rendering import STATIC, views_of, watcher_of
 from unjam.board.sub_path import SubPathMiddleware
 from unjam.service.session import report_on_all
@@ -42,6 +44,7 @@ def application(watcher: Watcher, scan_options: Sequence[Option] = ()) -> Starle
         Route("/jobs/{id}/run", actions.RunNow),
         Route("/jobs/{id}/snooze", actions.SnoozeJob),
         Route("/muted", history.muted),
+        Route(PINGS + "{rest:path}", ping, methods=["GET", "POST"], max_body_size=sys.maxsize),
         Route("/api/report", report),
         Route("/metrics", metrics),
         Route("/healthz", health),

@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from unjam.base.errors import UnjamError
 from unjam.base.text import printable
+from unjam.board.pings import PINGS
 from unjam.settings.serve import ServeSettings
 from unjam.state.process import local_actor
 
@@ -99,7 +100,8 @@ class AuthMiddleware:
 
         answer = self.app
         try:
-            if scope["path"] != "/healthz":  # Probes have no password, and it tells nothing of any store.
+            # Probes and jobs have no password. These tell nothing of any store, and a ping has its own key.
+            if scope["path"] != "/healthz" and not scope["path"].startswith(PINGS):
                 scope["user"] = self.admit(Request(scope))
         except HTTPException as refusal:
             answer = PlainTextResponse(f"{refusal.detail}\n", refusal.status_code, refusal.headers)

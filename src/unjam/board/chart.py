@@ -1,39 +1,57 @@
-"""Runs as bars, oldest first, whose heights are their durations. Lengths are in hundredths of the chart."""
+"""Runs and periods as bars, oldest first, whose heights are durations. Lengths are in hundredths of the chart."""
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
-from unjam.model.detail import MAX_RUNS
+from unjam.model.detail import MAX_RUNS, Period, Trend
 from unjam.model.facts import Run
 
-FEWEST_PLACES = 20  # So that two runs are not two slabs.
+T = TypeVar("T")
+
+FEWEST_PLACES = 20  # So that two bars are not two slabs.
 SHORTEST_BAR = 2
 
 
-class Bar(NamedTuple):
-    run: Run
+class Bar(NamedTuple, Generic[T]):
+    of: T
     x: float
     width: float
     height: float
 
 
-class Chart(NamedTuple):
-    bars: list[Bar]
+class Chart(NamedTuple, Generic[T]):
+    bars: list[Bar[T]]
     longest: timedelta
-    usual: timedelta  # The median.
 
 
-def chart_of(newest_first: Sequence[Run]) -> Chart | None:
+def chart_of(newest_first: Sequence[Run]) -> Chart[Run] | None:
     """None unless there are durations to compare."""
     runs = newest_first[:MAX_RUNS]
-    durations = sorted(run.duration for run in runs if run.duration is not None)
-    if len(durations) < 2 or not durations[-1]:
+    if sum(run.duration is not None for run in runs) < 2 or not any(run.duration for run in runs):
         return None
-    step = 100 / max(len(runs), FEWEST_PLACES)
-    heights = (max(100 * ((run.duration or timedelta(0)) / durations[-1]), SHORTEST_BAR) for run in runs)
+    return drawn([(run, place, run.duration) for place, run in enumerate(runs)])
+
+
+def chart_of_trend(trend: Trend | None) -> Chart[Period] | None:
+    """A period without runs keeps its place. None until there are two to compare."""
+    if trend is None or len(trend.periods) < 2:
+        return None
+    length, last = timedelta(**{f"{trend.unit}s": 1}), trend.periods[-1].start
+    return drawn([(each, (last - each.start) // length, each.totals.mean_duration) for each in reversed(trend.periods)])
+
+
+def drawn(newest_first: Sequence[tuple[T, int, timedelta | None]]) -> Chart[T]:
+    """Each has its place, counted from the right, and its duration."""
+    longest = max(duration or timedelta(0) for _, _, duration in newest_first)
+    step = 100 / max(newest_first[-1][1] + 1, FEWEST_PLACES)
     bars = [
-        Bar(run, round(100 - (place + 0.9) * step, 2), round(0.8 * step, 2), round(height, 1))
-        for place, (run, height) in enumerate(zip(runs, heights, strict=True))
+        Bar(
+            of,
+            round(100 - (place + 0.9) * step, 2),
+            round(0.8 * step, 2),
+            round(max(100 * (duration / longest) if duration else 0, SHORTEST_BAR), 1),
+        )
+        for of, place, duration in reversed(newest_first)
     ]
-    return Chart(bars[::-1], durations[-1], durations[len(durations) // 2])
+    return Chart(bars, longest)

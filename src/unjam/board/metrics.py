@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from unjam.base.grouping import grouped
 from unjam.base.text import printable
 from unjam.board.overview import SourceView
+from unjam.model.record import PlainJob, Recorded
+from unjam.model.recording import NO_RUNS
 from unjam.watch.watcher import Watcher
 
 Sample = tuple[Sequence[str | None], float]
@@ -62,8 +65,42 @@ class MetricsCollector(Collector):
             JOB,
             ((labels, max((now - (job.overdue_since or now)).total_seconds(), 0)) for labels, job, now in jobs),
         )
+        yield from metrics_of_runs([each for watched in sources for each in recorded_jobs(watched)])
+        yield gauge(
+            "listener_up",
+            "Whether runs between scans are heard. No series for a scheduler that tells none.",
+            ["source", "scheduler"],
+            (
+                ([watched.name, system], not (hearing.problem or watched.is_late) and hearing.is_current(rules.now))
+                for watched in sources
+                for system, rules in watched.watch.session.last_rules.items()
+                if (hearing := rules.past.record.hearing)
+            ),
+        )
         unsent = sum(sender.unsent for sender in self.watcher.senders if sender.failures)
         yield gauge("alerts_undelivered", "Alerts that wait for a destination that has failed.", [], [([], unsent)])
+
+
+def recorded_jobs(watched: SourceView) -> Iterator[tuple[tuple[str, ...], Recorded]]:
+    """Each with its labels. The plain jobs whose names are not known have an empty one."""
+    for job in watched.view.report.jobs:
+        if job.recorded.id:
+            yield (printable(job.source), printable(job.queue or ""), printable(job.name)), job.recorded
+    for rules in watched.watch.session.last_rules.values():
+        for plain, recorded in rules.past.record.jobs.items():
+            if isinstance(plain, PlainJob):
+                yield tuple(map(printable, (watched.name, rules.queue_name(plain.queue) or "", plain.name))), recorded
+
+
+def metrics_of_runs(jobs: Sequence[tuple[tuple[str, ...], Recorded]]) -> Iterator[Metric]:
+    runs = CounterMetricFamily("unjam_job_runs", "Recorded runs that have ended.", labels=[*JOB, "outcome"])
+    for labels, alike in grouped(jobs, lambda job: job[0]).items():
+        ever = sum((recorded.ever for _, recorded in alike), NO_RUNS)
+        runs.add_metric([*labels, "succeeded"], ever.succeeded)
+        runs.add_metric([*labels, "failed"], ever.failed)
+    yield runs
+    durations = ((labels, job.last_duration.total_seconds()) for labels, job in jobs if job.last_duration is not None)
+    yield gauge("job_last_duration_seconds", "How long the job's last success took.", JOB, durations)
 
 
 def gauge(name: str, meaning: str, labels: Sequence[str], samples: Iterable[Sample]) -> Metric:

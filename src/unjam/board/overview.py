@@ -69,6 +69,11 @@ class SourceView:
     def is_unread(self) -> bool:
         return self.trouble not in (None, "Scanning")
 
+    @property
+    def is_spare(self) -> bool:
+        """It is only there for the checks that pings may yet create."""
+        return self.watch.source.takes_check_ins and not self.view.report.jobs and not self.is_unread
+
     @cached_property
     def tone(self) -> Tone:
         if self.trouble:

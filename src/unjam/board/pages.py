@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from unjam.base.handles import handle_of
-from unjam.board.chart import chart_of
+from unjam.board.chart import chart_of, chart_of_trend
 from unjam.board.details import details_of
 from unjam.board.history import incident_page
 from unjam.board.lookup import finding_named, job_named, number_in
@@ -104,6 +104,7 @@ def job(request: Request) -> Response:
         row=row_of(found, watched),
         detail=detail,
         chart=chart_of(detail.runs),
+        trend_chart=chart_of_trend(detail.trend),
         incidents=incidents,
         snoozes=[snooze for snooze in watched.watch.snoozes if mark in snooze.marks],
     )

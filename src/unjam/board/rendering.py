@@ -14,9 +14,10 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from unjam.base.clock import format_duration, format_moment, format_relative, utcnow
+from unjam.base.clock import format_duration, format_moment, format_relative, format_runtime, utcnow
 from unjam.base.text import counted, listed, printable
 from unjam.board.overview import SourceView, action_on, job_handle
+from unjam.model.detail import percent
 from unjam.model.incident import Incident, Snooze
 from unjam.model.report import jsonable
 from unjam.schedulers.registry import kinds
@@ -87,7 +88,7 @@ def templates() -> Environment:
     environment.filters |= {"code": with_code, "label": as_label, "evidence": as_evidence, "counted": counted}
     environment.filters |= {"relative": format_relative, "moment": format_moment, "duration": format_duration}
     environment.filters |= {"exact": as_exact, "lines": as_lines, "listed": listed, "number": "{:,}".format}
-    environment.filters |= {"printable": printable}
+    environment.filters |= {"printable": printable, "runtime": format_runtime, "percent": percent}
     build = sha256(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))).hexdigest()[:8]
     environment.globals |= {"kinds": kinds(), "action_on": action_on, "build": build}
     environment.globals |= {"job_handle": job_handle, "undo_label": undo_label}

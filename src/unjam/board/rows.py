@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, get_args
 
+from unjam.base.clock import to_ms
 from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
 from unjam.board.overview import SourceView, action_on
@@ -14,6 +15,7 @@ from unjam.health.hours import last_day
 from unjam.health.verdict import Tone
 from unjam.model.memory import Hour
 from unjam.model.problems import error_of
+from unjam.model.recording import HOUR_MS, NO_RUNS
 from unjam.model.report import Finding, Job
 from unjam.schedulers.registry import kinds
 
@@ -79,7 +81,11 @@ class Row:
     def strip(self) -> tuple[list[Cell], str]:
         """A cell for each hour, and the whole day in words."""
         known = self.watched.view.memory.jobs.get(handle_of(self.job.key))
-        hours = {start: known.hours.get(start, Hour()) if known else Hour() for start in last_day(self.watched.now)}
+        hours = {}
+        for start in last_day(self.watched.now):
+            seen = known.hours.get(start, Hour()) if known else Hour()
+            counted = self.job.recorded.hours.get(to_ms(start) // HOUR_MS, NO_RUNS)
+            hours[start] = Hour(max(seen.succeeded, counted.succeeded), max(seen.failed, counted.failed), seen.missed)
         cells = [Cell(look_of(hour), f"{start.hour:02}:00 UTC: {spelled(hour)}") for start, hour in hours.items()]
         return cells, spelled(Hour(*map(sum, zip(*hours.values(), strict=True))))
 

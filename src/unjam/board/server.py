@@ -45,7 +45,7 @@ def serve(settings: Settings, scan_options: Sequence[Option] = ()) -> None:
         server = uvicorn.Server(config)
         with stopped_by_signals(server), watcher:
             print(f"Cron health board: {address_of(listener)}", flush=True)
-            logging.getLogger("unjam").info("%s", summary(watcher))
+            logging.getLogger("unjam").info("%s", summary(watcher, has_checks=bool(settings.slugs)))
             server.run([listener])
 
 
@@ -63,12 +63,13 @@ def address_of(listener: socket.socket) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/"
 
 
-def summary(watcher: Watcher) -> str:
+def summary(watcher: Watcher, *, has_checks: bool) -> str:
     settings = watcher.settings
     parts = non_empty(
         f"watching {listed(list(watcher.watches))} every {format_duration(settings.interval)}",
         "buttons on" if settings.allow_repairs else "read-only (see --allow-repairs)",
         counted(len(watcher.senders), "alert URL") if watcher.senders else "no alerts (see --alert)",
+        "taking check-ins" if watcher.check_ins else "no check-ins (set UNJAM_PING_KEY)" if has_checks else None,
         f"repairing {listed(settings.auto_fix, most=10)} automatically" if settings.auto_fix else None,
     )
     return "; ".join(parts)

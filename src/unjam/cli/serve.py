@@ -3,6 +3,7 @@
 import os
 import sys
 from datetime import timedelta
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -34,7 +35,7 @@ AutoFix = Annotated[
 PublicUrl = Annotated[str | None, typer.Option(metavar="URL", help="Where people open the board, behind a proxy.")]
 
 
-@takes_sources
+@partial(takes_sources, is_serving=True)
 def serve(
     settings: Settings,
     host: Host = None,
@@ -59,4 +60,6 @@ def serve(
         "password": os.environ.get("UNJAM_PASSWORD", "").strip(),
     }
     own = replace(settings.serve, **{key: value for key, value in given.items() if value not in (None, "", ())})
-    server.serve(Settings(settings.sources, own.with_known_kinds(kinds())), source_options(sys.argv[2:]))
+    server.serve(
+        Settings(settings.sources, own.with_known_kinds(kinds()), settings.slugs), source_options(sys.argv[2:])
+    )

@@ -30,8 +30,14 @@ def settings_from(
     **own: Any,
 ) -> Settings:
     """`own` are the options that schedulers bring."""
-    thresholds = {"grace": grace, "max_runtime": max_runtime, "deadline": deadline, "lag": lag, "timezone": timezone}
-    narrowing = {"queues": tuple(queue or ()), "prefixes": tuple(prefix or ()), "schema": schema}
+    thresholds: dict[str, Any] = {
+        "grace": grace,
+        "max_runtime": max_runtime,
+        "deadline": deadline,
+        "lag": lag,
+        "timezone": timezone,
+    }
+    narrowing: dict[str, Any] = {"queues": tuple(queue or ()), "prefixes": tuple(prefix or ()), "schema": schema}
     return load_settings(urls or (), config, service_key, **thresholds, **narrowing, **own)
 
 
@@ -59,7 +65,7 @@ def unusable_flags() -> set[str]:
     return {name for name in names if name.isidentifier() and registry.is_unusable_option(name)}
 
 
-def takes_sources(command: Command) -> Command:
+def takes_sources(command: Command, *, is_serving: bool = False) -> Command:
     """Puts the options of `settings_from` in place of the command's first parameter, which gets their result."""
     own = {parameter.name for parameter in parameters_of(command)}
     shared = [parameter for parameter in shared_parameters() if parameter.name not in own]  # A plug-in's flag yields.
@@ -68,6 +74,7 @@ def takes_sources(command: Command) -> Command:
     def run(**given: Any) -> None:
         for parameter in unusable:
             del given[parameter.name]
-        command(settings_from(**{parameter.name: given.pop(parameter.name) for parameter in shared}), **given)
+        chosen = {parameter.name: given.pop(parameter.name) for parameter in shared}
+        command(settings_from(**chosen, is_serving=is_serving), **given)
 
     return as_command(run, command, [*parameters_of(command)[1:], *shared, *unusable])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
-from unjam.base.clock import EPOCH, format_duration
+from unjam.base.clock import EPOCH, format_duration, format_interval
 from unjam.cron.pattern import CRONTAB, Dialect, Unreadable
 from unjam.cron.syntax import read_pattern
 from unjam.cron.timetable import Timetable
@@ -30,7 +30,11 @@ class Cadence:
     def __str__(self) -> str:
         if self.pattern:
             return self._with_zone(self.pattern)
-        return "unknown" if self.every is None else f"{'about ' * self.is_learned}every {format_duration(self.every)}"
+        if self.every is None:
+            return "unknown"
+        return (
+            f"about every {format_duration(self.every)}" if self.is_learned else f"every {format_interval(self.every)}"
+        )
 
     @property
     def problem(self) -> str | None:

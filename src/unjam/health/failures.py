@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from unjam.base.clock import is_later
-from unjam.base.text import counted
+from unjam.base.text import counted, without_identifiers
 from unjam.health.rules import Rules, advised
 from unjam.model.facts import FailureGroup, Schedule
+from unjam.model.record import NOTHING_RECORDED, PlainJob
 from unjam.model.report import OLD_NEWS, Finding
 
 CRITICAL_STREAK = 3
@@ -36,7 +37,7 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
             count=group.count,
             ids=group.ids,
             since=group.since,
-            summary=summary_of(group, rules.age(group.last))
+            summary=summary_of(group, times_failed(group, rules), rules.age(group.last))
             + (
                 "; its last three runs failed"
                 if is_streak
@@ -51,10 +52,14 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
 
 
 def streak_of(schedule: Schedule, rules: Rules[Any]) -> FailureGroup | None:
-    """Failures that had a finding keep it when the store forgets them, unless a repair has removed them."""
+    """Failures that were heard, or had a finding, need no record in the store, unless a repair has removed that."""
     summary, known = rules.summary(schedule), rules.known(schedule)
     is_removed = is_later(rules.past.repaired.get(schedule.key), summary.last_error_at)
-    kind = known.miss.kind if known.miss and summary.failures and not is_removed else None
+    heard = rules.heard(schedule)
+    kind = (known.miss and known.miss.kind) or (
+        "exhausted-retries" if heard.has_listener and heard.recorded.has_failed else None
+    )
+    kind = kind if summary.failures and not is_removed else None
     if not schedule.is_meant_to_run or not (kind or summary.failures >= CRITICAL_STREAK):
         return None
     return FailureGroup(
@@ -69,9 +74,14 @@ def streak_of(schedule: Schedule, rules: Rules[Any]) -> FailureGroup | None:
     )
 
 
-def summary_of(group: FailureGroup, age: str) -> str:
+def times_failed(group: FailureGroup, rules: Rules[Any]) -> int:
+    """The store may have kept fewer of them than the record has counted."""
+    schedule, plain = rules.schedules.get(group.schedule), PlainJob(group.queue or "", group.job or "")
+    recorded = rules.heard(schedule).recorded if schedule else rules.past.record.jobs.get(plain, NOTHING_RECORDED)
+    return max(group.count, recorded.repeats.get(without_identifiers(group.reason or ""), 0))
+
+
+def summary_of(group: FailureGroup, count: int, age: str) -> str:
     if group.job is None:
         return f"{counted(group.count, 'more job')} failed for other reasons, last {age} ago"
-    return f"{group.job} {group.verb} " + (
-        f"{age} ago" if group.count == 1 else f"{group.count:,} times, last {age} ago"
-    )
+    return f"{group.job} {group.verb} " + (f"{age} ago" if count == 1 else f"{count:,} times, last {age} ago")

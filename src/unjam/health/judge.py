@@ -1,19 +1,20 @@
 """The one judge: from what was read of a source and what is remembered of it, a report and the next memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed
-from unjam.health.memory import remember, returned, without_undone_errors
-from unjam.health.missing import Configured
+from unjam.health.declared import Declared
+from unjam.health.memory import Past, remember, returned, without_undone_errors
 from unjam.health.parts import Part, joined, part_of
 from unjam.health.status import with_statuses
 from unjam.health.vanished import with_vanished
 from unjam.model.facts import NO_LAG
 from unjam.model.kinds import Catalogue
 from unjam.model.memory import Memory
+from unjam.model.record import Heard
 from unjam.model.report import Coverage, Finding, Job, Report, SourceReport, keyed_by_id, worst_first
 from unjam.settings.source import Source
 
@@ -32,6 +33,7 @@ class Reading:
     notes: Sequence[str] = ()  # About the stores themselves.
     found: Sequence[str] = ()  # What else is there, and is reported under another source.
     absence: str = ""  # Set if the stores answered, and hold nothing that is known.
+    heard_by_name: Mapping[str, Heard] = field(default_factory=dict)  # For the jobs that only the settings know.
     generation: str = ""  # It changes when the stores may have lost their data. Empty where that cannot be told.
 
 
@@ -43,7 +45,10 @@ def judge(reading: Reading, memory: Memory, source: Source, kinds: Catalogue) ->
     unseen = [name for name in dict.fromkeys(source.expect) if name not in present]
     missing = unseen if coverage.has_all_of() else []
     if coverage.was_read and not coverage.is_empty and (missing or declared):
-        parts.append(part_of(Configured(missing, [n for n in declared if n not in missing], source, now), kinds))
+        past = replace(Past.of(memory, "", kinds, reading.clock_lead), told_elsewhere=reading.heard_by_name)
+        parts.append(
+            part_of(Declared([name for name in declared if name not in missing], missing, source, now, past), kinds)
+        )
 
     findings = list(keyed_by_id(finding for part in reversed(parts) for finding in part.findings).values())
     shown = worst_first(finding for finding in findings if not source.ignores(finding, now))
@@ -69,6 +74,10 @@ def judge(reading: Reading, memory: Memory, source: Source, kinds: Catalogue) ->
             [n for n in unseen if n not in (*missing, *declared)],
             source,
         )
+    if coverage.has_all_of() and (
+        unmatched := [name for name in source.check_ins if name not in {*present, *declared}]
+    ):
+        notes.append(f"The check-ins for {listed(unmatched)}: no schedule here has that name.")
     if hidden:
         notes.append(f"{counted(len(hidden), 'finding')} hidden by [[ignore]] in the configuration.")
     result = SourceReport(
@@ -110,12 +119,11 @@ def memory_after(reading: Reading, memory: Memory, jobs: Sequence[Job], coverage
         return memory
     was_reset = reading.generation != memory.generation if reading.generation and memory.generation else None
     known = without_undone_errors(memory, reading.clock_lead)
-    stored = [job for job in jobs if job.system or job.status == "missing"]  # A job may be declared for a while only.
     return replace(
         memory,
         at=reading.now,
         generation=reading.generation if coverage.has_all_of() else memory.generation,
-        jobs=remember(known, stored, coverage, reading.now, memory.keep, was_reset=was_reset),
+        jobs=remember(known, jobs, coverage, reading.now, memory.keep, was_reset=was_reset),
         retired=frozenset(memory.retired) - returned(jobs, memory.retired),
     )
 

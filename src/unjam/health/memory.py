@@ -12,6 +12,7 @@ from unjam.base.handles import handle_of
 from unjam.health.hours import hour_of, with_news
 from unjam.model.kinds import Catalogue
 from unjam.model.memory import Memory, PastRepair, Remembered
+from unjam.model.record import NO_RECORD, Heard, Record
 from unjam.model.report import Coverage, Job, key_without_system
 
 CLOCK_SKEW = timedelta(minutes=5)  # It includes the time that a scan takes.
@@ -30,6 +31,8 @@ class Past:
     repaired: Mapping[str, datetime] = field(default_factory=dict)  # When a fault that had stopped each last was.
     extra_runs: Mapping[str, datetime] = field(default_factory=dict)  # When the latest of each was ordered.
     records: Mapping[str, datetime] = field(default_factory=dict)  # When each was repaired, if the store hides that.
+    record: Record = NO_RECORD  # Of its runs.
+    told_elsewhere: Mapping[str, Heard] = field(default_factory=dict)  # By name: the jobs whose outcomes others tell.
 
     @classmethod
     def of(cls, memory: Memory, system: str, kinds: Catalogue, clock_lead: timedelta) -> Self:
@@ -123,7 +126,8 @@ def has_lost_its_schedule(job: Job, known: Remembered | None) -> bool:
     """A run log still lists a job whose outbox row has been deleted."""
     if job.status == "missing":
         return True
-    return known is not None and known.is_scheduled and job.cadence is None and job.system != known.system
+    is_only_a_name = job.is_declared or (job.cadence is None and known is not None and job.system != known.system)
+    return known is not None and known.is_scheduled and is_only_a_name
 
 
 def seen_again(known: Remembered | None, job: Job, now: datetime) -> Remembered:
@@ -133,7 +137,7 @@ def seen_again(known: Remembered | None, job: Job, now: datetime) -> Remembered:
 
     # With no known times it may be a single run, which is deleted once it is over.
     may_be_one_off = not (job.permanent or (job.cadence and (job.cadence.pattern or job.cadence.every)))
-    goes_on = not may_be_one_off or (known is not None and known.is_scheduled)
+    goes_on = not job.is_declared and (not may_be_one_off or (known is not None and known.is_scheduled))
     return Remembered(
         key=job.key,
         name=job.name,
@@ -148,6 +152,7 @@ def seen_again(known: Remembered | None, job: Job, now: datetime) -> Remembered:
         awaited=job.awaited,
         last_start=believed(job.last_start, known.last_start if known else None),
         last_success=believed(job.last_success, known.last_success if known else None),
+        kept_success=believed(job.kept_success, known.kept_success if known else None),
         last_error=job.last_error,
         last_error_at=believed(job.last_error_at, known.last_error_at if known else None),
         miss=job.miss if job.cadence else None,  # A job that is run by hand may never run again.

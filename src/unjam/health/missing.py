@@ -1,16 +1,13 @@
 """Jobs that should have a schedule and have none, whoever knows of them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from datetime import datetime
 from typing import Any
 
 from unjam.health.limits import plain_limit
 from unjam.health.rules import Rules, advised
 from unjam.health.status import job_of, proof_of
-from unjam.model.facts import Expected, Facts, Schedule
+from unjam.model.facts import Expected
 from unjam.model.report import MISSING, Finding, Job
-from unjam.settings.source import Source
 
 MISSED_GAPS = 2
 
@@ -49,19 +46,3 @@ def still_runs(expected: Expected, rules: Rules[Any]) -> bool:
     silence = rules.now - history.last_sign - rules.source.grace_for(name)
     keeps_its_pace = history.usual_gap is not None and silence <= history.usual_gap * MISSED_GAPS
     return is_running or silence.total_seconds() <= 0 or (expected.may_run_otherwise and keeps_its_pace)
-
-
-class Configured(Rules[None]):
-    """The jobs that the configuration knows and no scheduler has: under `expect`, or with a schedule of their own."""
-
-    def __init__(self, missing: list[str], declared: list[str], source: Source, now: datetime) -> None:
-        expected = [Expected(schedule=Schedule(key=name, name=name), known_from="configuration") for name in missing]
-        own = [Schedule(key=n, name=n, cadence=source.cadence_for(n), is_permanent=False) for n in declared]
-        super().__init__(Facts(now=now, checked=[], schedules=own, expected=expected, extra=None), source)
-
-    def missing(self, finding: Finding, expected: Expected) -> Finding:
-        return replace(
-            finding,
-            details=("The configuration lists it under `expect`, and the store has no schedule of that name.",),
-            next_step="Restart the application that registers it, or take it out of `expect` if it is retired.",
-        )

@@ -35,7 +35,8 @@ def unmet_ticks(schedule: Schedule, rules: Rules[Any]) -> Iterator[datetime]:
             yield max(due, summary.last_run or due)
     if summary.owed_since and (due := not_under_way(summary.owed_since, schedule, rules)):
         yield due
-    if (kept_since := schedule.history.retention.successes_since) and schedule.unchanged_since:
+    kept_since = earliest(schedule.history.retention.successes_since, rules.heard(schedule).since)
+    if kept_since and schedule.unchanged_since:
         # A scheduler whose clock is ahead of the store's has ended a run before it was due.
         proved_until = summary.last_run and summary.last_run + rules.grace_of(schedule) + zone_doubt(schedule)
         changed = rules.now if known.cadence not in (None, schedule.cadence) else known.changed_at

@@ -69,6 +69,8 @@ def joined(parts: Sequence[Part]) -> Iterator[Part]:
     users = {s.name: s.key for _, s in schedules if s.uses_log}
     # A key stays with the scheduler that starts the job, and else with the first.
     owners = {s.key: part for part, s in reversed(sorted(schedules, key=lambda pair: pair[1].is_log))}  # noqa: C413
+    logs = {(part.system, s.key): users[s.name] for part, s in schedules if s.is_log and s.name in users}
+    records = {logs[j.system, j.key]: j.recorded for part in parts for j in part.jobs if (j.system, j.key) in logs}
     for part in parts:
         keys = {job.key: key_with_system(job.key, job.system) for job in part.jobs if owners[job.key] is not part}
         taken_over = {s.key: users[s.name] for s in part.facts.schedules if s.is_log and s.name in users}
@@ -78,6 +80,10 @@ def joined(parts: Sequence[Part]) -> Iterator[Part]:
             return [replace(f, job_key=keys[f.job_key]) if f.job_key in keys else f for f in findings]
 
         jobs = [replace(job, key=keys.get(job.key, job.key)) for job in part.jobs if job.key not in taken_over]
+        jobs = [
+            replace(job, recorded=records[job.key]) if job.key in records and not job.recorded.id else job
+            for job in jobs
+        ]
         told_twice = [f for f in part.findings if f.job_key in taken_over and f.kind in ("exhausted-retries", MISSED)]
         findings = [finding for finding in part.findings if finding not in told_twice]
         yield Part(part.system, part.facts, jobs, rekeyed(findings), rekeyed(part.optional_repairs))

@@ -15,8 +15,21 @@ from unjam.base.grouping import grouped
 from unjam.health.limits import Limit, limit_for, plain_limit
 from unjam.health.memory import Past
 from unjam.health.summary import NOTHING_KNOWN, Summary, Terms, summary_of
-from unjam.model.facts import ActiveRun, DueWork, Expected, Extra, Facts, FailureGroup, Place, Queue, Schedule
+from unjam.model.facts import (
+    ActiveRun,
+    DueWork,
+    Expected,
+    Extra,
+    Facts,
+    FailureGroup,
+    Place,
+    Queue,
+    Retention,
+    Run,
+    Schedule,
+)
 from unjam.model.memory import Remembered
+from unjam.model.record import Heard
 from unjam.model.repair import Repair
 from unjam.model.report import MAX_IDS, Finding, Severity
 from unjam.settings.source import Source
@@ -73,6 +86,8 @@ class Rules(Generic[Extra]):
         self.source, self.past, self.now = source, past, facts.now
         self.facts = self._counted_from_repairs(facts) if past.records else facts
         self._summaries: dict[str, Summary] = {}
+        if past.record.hearing or past.told_elsewhere:
+            self.facts = self._with_record(self.facts)
 
     def own_findings(self) -> Iterable[Finding]:
         """The faults of its own kinds, which no other scheduler has. The core links them to their victims."""
@@ -84,7 +99,7 @@ class Rules(Generic[Extra]):
 
     def proof_step(self, schedule: Schedule) -> str:
         """What would make the store show whether its runs succeed."""
-        return "Have the job write a run log, which shows how each run ends."
+        return "Have the job check in or write a run log, which shows how each run ends."
 
     def advice(self, finding: Finding) -> Finding:
         """For advice that many kinds share. It gets every finding, once its severity and its cause are known."""
@@ -144,13 +159,19 @@ class Rules(Generic[Extra]):
     def known(self, schedule: Schedule) -> Remembered:
         return self.past.jobs.get(schedule.key, NOTHING_KNOWN)
 
+    def heard(self, schedule: Schedule) -> Heard:
+        told = self.past.told_elsewhere.get(schedule.name)
+        return told or self.past.record.heard(schedule.key, schedule.queue, self.now, self.grace_of(schedule))
+
     def summary(self, schedule: Schedule) -> Summary:
         if schedule.key not in self._summaries:
             known, ordered = self.known(schedule), self.past.extra_runs.get(schedule.key)
             running = [run.started for run in self.runs_of.get(schedule.key, ())]
             place = schedule.name, self.queue_name(schedule.queue)
             terms = Terms(self.grace_of(schedule), plain_limit(self.source, *place), self.source.accepts_start(*place))
-            self._summaries[schedule.key] = summary_of(schedule, known, running, ordered, self.now, terms)
+            self._summaries[schedule.key] = summary_of(
+                schedule, known, self.heard(schedule), running, ordered, self.now, terms
+            )
         return self._summaries[schedule.key]
 
     def seen_at(self, queue: str | None) -> datetime:
@@ -201,6 +222,28 @@ class Rules(Generic[Extra]):
         since = self.not_before_repair
         runs = [replace(run, started=since(run.id, run.started)) for run in facts.runs]
         return replace(facts, runs=runs, queues=renewed(facts.queues), dispatchers=renewed(facts.dispatchers))
+
+    def _with_record(self, facts: Facts[Extra]) -> Facts[Extra]:
+        """Where check-ins tell how runs end, the store's successes are only starts: a handler may hide its errors."""
+        told, jobs = self.past.told_elsewhere, self.past.record.jobs
+
+        def told_by_others(schedule: Schedule) -> Schedule:
+            runs = (
+                Run(outcome="sent", started=r.started) if r.outcome == "succeeded" else r for r in schedule.history.runs
+            )
+            retention = Retention(starts_since=schedule.history.retention.starts_since)
+            history = replace(schedule.history, runs=tuple(runs), retention=retention, activity={})
+            return replace(schedule, history=history, doubt="")
+
+        def with_durations(run: ActiveRun) -> ActiveRun:
+            recorded = told[run.job].recorded if run.job and run.job in told else jobs.get(run.schedule or "")
+            return replace(run, durations=recorded.durations) if recorded and recorded.durations else run
+
+        return replace(
+            facts,
+            schedules=[told_by_others(each) if each.name in told else each for each in facts.schedules],
+            runs=[run if run.durations else with_durations(run) for run in facts.runs],
+        )
 
     def tick_after(self, key: str | None, moment: datetime) -> datetime | None:
         schedule = self.schedules.get(key)

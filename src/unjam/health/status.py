@@ -16,6 +16,7 @@ from unjam.model.report import Finding, Job, Miss, Proof
 
 NO_CADENCE = "Give it `cron` or `every` in its settings, so that a missed run shows."
 NEXT_RUN = "Wait for its next success."
+TAKE_CHECK_INS = "Run `unjam serve` with UNJAM_PING_KEY set, so that it takes the job's check-ins."
 
 
 def jobs_of(rules: Rules[Any], health: QueueHealth, owed: Mapping[str, datetime]) -> Iterator[Job]:
@@ -27,7 +28,8 @@ def jobs_of(rules: Rules[Any], health: QueueHealth, owed: Mapping[str, datetime]
         summary, known = rules.summary(schedule), rules.known(schedule)
         lateness = owed_since and lateness_of(schedule, owed_since, rules)
         is_late = bool(late_since or (lateness and lateness > rules.grace_of(schedule)))
-        is_running = schedule.key in running and not (owed_since and severity_of(schedule, owed_since, rules))
+        is_past_deadline = bool(owed_since and severity_of(schedule, owed_since, rules))
+        is_running = schedule.key in running and not is_past_deadline
         status = fault_of(schedule, rules, is_running=is_running, is_late=is_late, is_waiting=bool(late_since))
         proof = proof_of(schedule, rules, is_well=status in (None, "running"))
         to_prove = step_to_prove(schedule, proof, rules) if status in (None, "running") else None
@@ -37,10 +39,11 @@ def jobs_of(rules: Rules[Any], health: QueueHealth, owed: Mapping[str, datetime]
         else:
             first_missed = owed_since if status == "overdue" else None
         miss = Miss(
-            since=owed_since if is_late or summary.has_failed else None,
+            since=owed_since if is_late or summary.has_failed or summary.is_unanswered else None,
             has_failed=summary.has_failed,
             failures=summary.failures,
             kind=failed_as.get(schedule.key) or (known.miss.kind if known.miss and summary.failures else None),
+            is_past_deadline=is_past_deadline,
         )
         is_short = (miss.since or miss.has_failed) and status not in ("ended", "paused")
         yield job_of(
@@ -48,7 +51,7 @@ def jobs_of(rules: Rules[Any], health: QueueHealth, owed: Mapping[str, datetime]
             rules,
             status or ("unproved" if to_prove else "waiting" if proof == "not-due" else "ok"),
             first_missed if first_missed and first_missed <= rules.now else None,
-            next_run=None if schedule.key in blocked else schedule.next_due,
+            next_run=None if schedule.key in blocked else next_run_of(schedule, is_late=is_late),
             awaited=None if schedule.key in health.unattended else schedule.next_due,
             miss=(miss if is_short else None)
             if schedule.is_read
@@ -57,6 +60,10 @@ def jobs_of(rules: Rules[Any], health: QueueHealth, owed: Mapping[str, datetime]
             proof=proof,
             to_prove=to_prove,
         )
+
+
+def next_run_of(schedule: Schedule, *, is_late: bool) -> datetime | None:
+    return (schedule.next_due or schedule.upcoming) if is_late else (schedule.upcoming or schedule.next_due)
 
 
 def fault_of(
@@ -80,6 +87,8 @@ def proof_of(schedule: Schedule, rules: Rules[Any], *, is_well: bool) -> Proof:
     summary, repaired = rules.summary(schedule), rules.past.repaired.get(schedule.key)
     if not (summary.last_success or summary.last_start):
         return "not-due" if schedule.is_new else "none"
+    if schedule.doubt:
+        return "none"
     if not is_well:
         return "success" if summary.last_success else "start"
     recovery = recovery_of(summary, repaired) if repaired else "succeeded"
@@ -114,14 +123,22 @@ def step_to_prove(schedule: Schedule, proof: Proof, rules: Rules[Any]) -> str | 
         return None
     if not (schedule.next_due or (schedule.cadence and not schedule.cadence.problem)):
         return NO_CADENCE
-    return NEXT_RUN if rules.summary(schedule).shows_success else rules.proof_step(schedule)
+    heard = rules.heard(schedule)
+    if heard.problem and not (heard.since or rules.summary(schedule).shows_success):
+        return f"Let unjam listen: {heard.problem}."
+    if schedule.doubt:
+        return schedule.doubt
+    if heard.since or rules.summary(schedule).shows_success:
+        return NEXT_RUN
+    checks_in = rules.source.takes_check_ins or schedule.name in rules.source.check_ins
+    return TAKE_CHECK_INS if checks_in else rules.proof_step(schedule)
 
 
 def job_of(
     schedule: Schedule, rules: Rules[Any], status: JobStatus, overdue_since: datetime | None, **more: Any
 ) -> Job:
     """`more` are fields of `Job`."""
-    summary, cadence = rules.summary(schedule), schedule.cadence
+    summary, cadence, heard = rules.summary(schedule), schedule.cadence, rules.heard(schedule)
     is_untimed = (status == "missing" and schedule.next_due is None) or (schedule.is_log and not cadence)
     if not schedule.is_read or (cadence and cadence.problem) or is_untimed:
         missed = None
@@ -136,6 +153,7 @@ def job_of(
         status=status,
         last_start=summary.last_start,
         last_success=summary.last_success,
+        kept_success=summary.kept_success,
         last_error=summary.last_error,
         last_error_at=summary.last_error_at,
         overdue_since=overdue_since,
@@ -144,7 +162,10 @@ def job_of(
         file=schedule.file,
         activity=schedule.history.activity,
         permanent=schedule.is_permanent,
+        is_declared=schedule.is_declared,
         can_run_now=schedule.can_run_now,
+        recorded=heard.recorded,
+        heard_since=heard.since,
         **more,
     )
 

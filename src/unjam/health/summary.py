@@ -1,4 +1,4 @@
-"""What a schedule's runs come to, in the store and in memory together."""
+"""What a schedule's runs come to: in the store, in the record of runs and in memory together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from unjam.base.clock import earliest, is_later, latest
 from unjam.model.facts import Retention, Run, Schedule
 from unjam.model.memory import KEEP, Remembered
+from unjam.model.record import NOTHING_RECORDED, Heard, Recorded
 from unjam.model.report import Job, Miss
 
 MOST = 0.9
@@ -18,12 +19,14 @@ NOTHING_KNOWN = Remembered(key="", name="")
 class Summary:
     last_start: datetime | None
     last_success: datetime | None
+    kept_success: datetime | None  # The last that the store itself has shown.
     last_error: str | None
     last_error_at: datetime | None
     has_failed: bool  # Its latest run or attempt did.
     failures: int  # At least this many of its latest runs have failed for good.
     owed_since: datetime | None  # When the oldest run was due that is known not to have succeeded.
     shows_success: bool  # If its latest start has led to a success, that is known.
+    is_unanswered: bool  # The store shows a start, and a listener that would have heard its success has not.
 
     @property
     def last_run(self) -> datetime | None:
@@ -50,6 +53,7 @@ class Terms(NamedTuple):
 def summary_of(
     schedule: Schedule,
     known: Remembered,
+    heard: Heard,
     running: Sequence[datetime],
     ordered: datetime | None,
     now: datetime,
@@ -57,17 +61,22 @@ def summary_of(
 ) -> Summary:
     """`running` are the starts of its runs that are under way, and `ordered` is when an extra run last was."""
     history, miss = schedule.history, known.miss or Miss()
-    success = latest(history.last_success, known.last_success)
-    start = latest(history.last_start, known.last_start, tick_that_passed(schedule, known, now), *running)
+    recorded = heard.recorded if heard.has_listener else NOTHING_RECORDED
+    success = latest(history.last_success, known.last_success, recorded.last_success)
+    passed = tick_that_passed(schedule, known, now)
+    start = latest(history.last_start, known.last_start, recorded.last_start, passed, *running)
     failures = history.failures
-    newest = next((run for run in failures if run.ended), None)
-    if newest is None or is_later(known.last_error_at, newest.ended):
-        newest = Run(outcome="failed", ended=known.last_error_at, error=known.last_error)
-    shown = history.last_success if terms.accepts_start else success
+    newest = next((run for run in failures if run.ended), Run(outcome="failed"))
+    for witness in (known, recorded):
+        if is_later(witness.last_error_at, newest.ended):
+            newest = Run(outcome="failed", ended=witness.last_error_at, error=witness.last_error)
+    kept = latest(history.last_success, known.kept_success)
+    shown = history.last_success if terms.accepts_start else kept
     # An extra run that no longer waits has started, and may leave no trace.
     if ordered and ordered <= now and not (schedule.extra_runs or is_later(newest.ended, ordered)):
         start = start if would_show_success(history.retention, ordered, shown) else latest(start, ordered)
-    shows_success = would_show_success(history.retention, start or now, shown)
+    is_success_kept = would_show_success(history.retention, start or now, shown)
+    shows_success = is_success_kept or heard.covers(start or now)
     shows_failure = history.retention.failures_since is not None and history.retention.failures_since <= (start or now)
 
     def streak_in(failures: Sequence[Run]) -> list[Run]:
@@ -91,25 +100,42 @@ def summary_of(
     # A retry that has gone, and left no failure where one would show, is over.
     is_retry_over = not (miss.failures or shows_success) and shows_failure
     stored, recalled = streak_in(failures), streak_in([] if is_retry_over else failures_recalled(known, failures))
-    has_failed = bool(stored or recalled)
+    told = failures_heard(recorded, success)
+    has_failed = bool(stored or recalled or told)
     # A miss that was seen stays known. Where a success would not show, a new start is all that can end it.
     has_run_again = not (shows_success or has_failed) and is_later(start, known.last_start) and start
     is_still_missed = is_later(miss.since, latest(success, has_run_again or None)) and (recalled or not miss.has_failed)
-    unanswered = shows_success and is_later(history.last_start, success and success + terms.grace)
+    unanswered = is_later(history.last_start, success and success + terms.grace)
+    sent = [run for run in history.runs if run.outcome == "sent" and unanswered]
+    unheard = [run.due if heard.covers(run.due) else run.started for run in sent if heard.covers(run.started)]
+    # The run that was awaited may have come while nobody listened.
+    is_unwitnessed = heard.has_listener and not (is_success_kept or heard.covers(miss.since))
+    may_have_run = not (is_later(miss.since, start) and is_later(miss.since, history.retention.starts_since or now))
+    if is_unwitnessed and may_have_run and not (miss.is_past_deadline or miss.has_failed):
+        is_still_missed = False
     owed = (
-        *(run.due for run in stored),
-        *(run.due for run in history.runs if run.outcome == "running" or (run.outcome == "sent" and unanswered)),
+        *(run.due for run in (*stored, *told)),
+        *(run.due for run in history.runs if run.outcome == "running"),
+        *(run.due for run in sent if is_success_kept),
+        *unheard,
+        *(
+            run.due or run.started
+            for run in recorded.unfinished
+            if not run.is_extra and heard.covers(run.due or run.started)
+        ),
         *(r.due for r in history.runs if r.outcome == "dropped" and (shows_success or is_later(r.due, start))),
     )
     return Summary(
         last_start=start,
         last_success=success,
+        kept_success=kept,
         last_error=newest.error,
         last_error_at=newest.ended,
         has_failed=has_failed,
-        failures=max(sum(run.count for run in streak if run.outcome == "failed") for streak in (stored, recalled)),
+        failures=max(sum(run.count for run in runs if run.outcome == "failed") for runs in (stored, told or recalled)),
         owed_since=earliest(*(due for due in owed if is_later(due, success)), miss.since if is_still_missed else None),
         shows_success=shows_success,
+        is_unanswered=bool(unheard),
     )
 
 
@@ -121,6 +147,15 @@ def has_run_between(
     tick = (cadence and cadence.next_after(failed)) or last_start
     following = cadence.next_after(tick) if cadence and may_be_slow else None
     return before - tick > max(terms.grace, min((following - tick) * MOST, terms.limit) if following else terms.grace)
+
+
+def failures_heard(recorded: Recorded, success: datetime | None) -> list[Run]:
+    """Those since the last success, as one. If the listener missed that success, only the last is sure."""
+    if not is_later(recorded.last_error_at, success):
+        return []
+    if is_later(success, recorded.failing_since):
+        return [Run(outcome="failed", due=recorded.last_error_at)]
+    return [Run(outcome="failed", due=recorded.failing_since, count=recorded.failures)]
 
 
 def failures_recalled(known: Remembered, stored: Sequence[Run]) -> list[Run]:

@@ -91,6 +91,7 @@ class Run(BaseModel):
     outcome: str
     started: str | None
     ended: str | None
+    duration: float | None = Field(description="In seconds.")
     attempts: int | None
     error: str | None
 
@@ -102,12 +103,32 @@ class Error(BaseModel):
     stack: list[str]
 
 
+class Totals(BaseModel):
+    succeeded: int
+    failed: int
+    mean_duration: float | None = Field(description="Of a success, in seconds.")
+
+
+class Period(Totals):
+    start: str
+
+
+class Trend(Totals):
+    since: str
+    complete_since: str | None = Field(description="Before then, runs may have come while nobody listened.")
+    unit: str
+    periods: list[Period]
+
+
 class FullJob(Job):
     next_runs: list[str]
     current: list[Work]
     ahead: list[Work]
     queue_notes: list[str]
     runs: list[Run]
+    left_out: list[str] = Field(description="Which runs the list lacks.")
+    usual_duration: float | None = Field(description="Of a success, in seconds.")
+    trend: Trend | None = Field(description="What `unjam serve` has recorded.")
     errors: list[Error]
     not_checked: list[str]
 

@@ -1,14 +1,13 @@
 """One job in full: what `unjam show` prints and the job's page draws. `Shown.to_json` is the contract."""
 
 from dataclasses import dataclass
-from datetime import datetime
-from functools import cached_property
+from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
-from unjam.base.clock import format_moment
-from unjam.base.grouping import grouped
-from unjam.base.text import without_identifiers
+from unjam.base.clock import format_moment, format_runtime
+from unjam.base.text import counted
 from unjam.model.facts import Fact, Run
+from unjam.model.record import Totals
 from unjam.model.report import FINDING_FIELDS, JOB_FIELDS, SCHEMA, Finding, Job, Report, pick
 
 MAX_RUNS = 50
@@ -42,6 +41,38 @@ class Error(NamedTuple):
     stack: tuple[str, ...]  # The newest that is kept.
 
 
+class Period(NamedTuple):
+    start: datetime
+    totals: Totals
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trend:
+    """A job's recorded runs over the kept time."""
+
+    since: datetime
+    complete_since: datetime | None  # Before then, runs may have come while nobody listened.
+    total: Totals
+    unit: str  # Of each period: an hour or a day.
+    periods: tuple[Period, ...]  # Those with runs, oldest first.
+
+    @property
+    def in_words(self) -> str:
+        total, mean = self.total, self.total.mean_duration
+        took = f" A success takes {format_runtime(mean)} on average." if mean is not None else ""
+        return f"{total.succeeded:,} of {counted(total.runs, 'run')} succeeded ({percent(total.success_rate)}).{took}"
+
+    def to_json(self) -> dict[str, Any]:
+        fields = ("succeeded", "failed", "success_rate", "mean_duration", "longest_duration")
+        periods = [{"start": format_moment(start), **pick(totals, fields)} for start, totals in self.periods]
+        return {**pick(self, ("since", "complete_since", "unit")), **pick(self.total, fields), "periods": periods}
+
+
+def percent(share: float | None) -> str:
+    """Rounded down, so that one failure never reads as 100%."""
+    return "" if share is None else f"{int(share * 1000) / 10:g}%"
+
+
 @dataclass(frozen=True, kw_only=True)
 class JobDetail:
     job: Job
@@ -52,22 +83,23 @@ class JobDetail:
     ahead: tuple[Work, ...] = ()  # Of other jobs, while it has work that waits.
     queue_notes: tuple[str, ...] = ()  # What else decides when its work starts.
     runs: tuple[Run, ...] = ()  # Newest first.
+    left_out: tuple[str, ...] = ()  # Which runs the list lacks.
+    errors: tuple[Error, ...] = ()  # Newest first.
+    trend: Trend | None = None
     not_checked: tuple[str, ...] = ()
 
-    @cached_property
-    def errors(self) -> list[Error]:
-        """Newest first."""
-        failed = (run for run in self.runs if run.outcome != "succeeded" and run.error)
-        return [
-            Error(runs[0].error or "", len(runs), runs[0].at, next((run.stack for run in runs if run.stack), ()))
-            for runs in grouped(failed, lambda run: without_identifiers(run.error or "")).values()
-        ]
+    @property
+    def usual_duration(self) -> timedelta | None:
+        """The median of its listed successes. A failure may come at once, or only at a timeout."""
+        durations = [run.duration for run in self.runs if run.outcome == "succeeded" and run.duration is not None]
+        return sorted(durations)[len(durations) // 2] if durations else None
 
     def to_json(self) -> dict[str, Any]:
         run_fields = ("id", "outcome", "started", "ended", "duration", "attempts", "error", "is_extra")
         return {
             **pick(self.job, (*JOB_FIELDS, "key", "extra_runs")),
-            **pick(self, ("next_runs", "queue_notes", "not_checked")),
+            **pick(self, ("next_runs", "queue_notes", "not_checked", "left_out", "usual_duration")),
+            "trend": self.trend and self.trend.to_json(),
             "current": [pick(work, Work._fields) for work in self.current],
             "ahead": [pick(work, Work._fields) for work in self.ahead],
             "runs": [pick(run, run_fields) for run in self.runs],

@@ -126,6 +126,9 @@ class Schedule(Fact, frozen=True, kw_only=True):
     cadence: Cadence | None = None  # An empty one says that it recurs, at times that are not known.
     timetable: Cadence | None = None  # The cadence to count by, where more is known than the store says.
     next_due: datetime | None = None  # Of the oldest run that has not started.
+    upcoming: datetime | None = None  # Its next run, if `next_due` is none or has probably started unrecorded.
+    runs_left: int | None = None  # With the next, if it has a limit.
+    ends: datetime | None = None  # No run is due after that.
     missed_from: datetime | None = None  # When a run is owed from, if that is not `next_due`.
     stop: Stop | None = None
     history: RunHistory = RunHistory()
@@ -139,6 +142,8 @@ class Schedule(Fact, frozen=True, kw_only=True):
     is_new: bool = False  # It has not been due since it was made.
     is_log: bool = False  # It is known only from a log of its runs, and something else starts them.
     uses_log: bool = False  # Its history is that of the log of its name, whose place it takes.
+    is_declared: bool = False  # No store has it, so it goes only when the settings change.
+    doubt: str = ""  # Set if the runs that are known may not be its own: the step that would tell.
     is_permanent: bool = True  # False where removing a schedule is a routine call.
     is_serial: bool = False  # Its next run waits for the one before, and the store forgets that once it has ended.
     may_be_running: bool = False  # A run that was sent may be under way, which the store would not show.

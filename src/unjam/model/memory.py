@@ -36,6 +36,7 @@ class Remembered:
     awaited: datetime | None = None
     last_start: datetime | None = None
     last_success: datetime | None = None
+    kept_success: datetime | None = None  # The last that the store itself has shown.
     last_error: str | None = None
     last_error_at: datetime | None = None
     miss: Miss | None = None

@@ -12,6 +12,7 @@ from unjam.cron import Cadence
 from unjam.model.facts import Fact, Tally
 from unjam.model.incident import Fault
 from unjam.model.kinds import JobStatus
+from unjam.model.record import NOTHING_RECORDED, Recorded
 from unjam.model.repair import Repair
 
 Severity = Literal["critical", "warning", "info"]
@@ -105,6 +106,7 @@ class Miss(Fact, frozen=True, kw_only=True):
     has_failed: bool = False  # If only in an attempt.
     failures: int = 0  # At least this many runs have failed for good.
     kind: str | None = None  # Of the finding about them.
+    is_past_deadline: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +120,7 @@ class Job:
     status: JobStatus = "ok"
     last_start: datetime | None = None
     last_success: datetime | None = None
+    kept_success: datetime | None = None  # The last that the store itself has shown.
     last_error: str | None = None
     last_error_at: datetime | None = None
     next_run: datetime | None = None
@@ -134,7 +137,10 @@ class Job:
     activity: Mapping[datetime, Tally] = field(default_factory=dict, repr=False)  # The last day's runs, by hour.
     # Whether a schedule that disappears was surely not meant to: false where removing one is a routine call.
     permanent: bool = True
+    is_declared: bool = False
     can_run_now: bool = False
+    recorded: Recorded = field(default=NOTHING_RECORDED, repr=False)
+    heard_since: datetime | None = None  # Every run since then is recorded.
 
     @property
     def schedule(self) -> str | None:

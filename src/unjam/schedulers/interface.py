@@ -1,10 +1,11 @@
 """What a scheduler declares, and what it implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from threading import Event
 from typing import Any, Generic, TypeVar
 
 from unjam.base.errors import Refused
@@ -12,6 +13,8 @@ from unjam.base.text import Progress, no_progress
 from unjam.health.rules import Rules
 from unjam.model.detail import JobQuery
 from unjam.model.facts import Extra, Facts, Run, RunHistory
+from unjam.model.news import News
+from unjam.model.record import Hearing
 from unjam.model.repair import Change, Repair, Result
 from unjam.model.retry import FailedJob
 from unjam.settings.source import Source
@@ -49,7 +52,28 @@ class ScanContext:
     # A watcher's round: histories carry their `activity`, and what is large and unchanged need not be read again.
     watching: bool = False
     logs: Mapping[str, RunHistory] = field(default_factory=dict)  # What the source's run logs show, by job.
+    listed: Mapping[str, Set[str]] = field(default_factory=dict)  # The names of the jobs of the schedulers before it.
     answering: frozenset[StoreKind] = frozenset()  # For one that spans stores: those that can be read now.
+
+
+class Listener(ABC, Generic[Extra]):
+    """Hears runs between scans, on connections of its own. It is built without connecting, and has one thread."""
+
+    @abstractmethod
+    def follow(self, facts: Facts[Extra], news: News) -> None:
+        """Learns from a scan what there is to listen to."""
+
+    @abstractmethod
+    def listen(self, news: News, hurry: Event) -> None:
+        """Connects if it must, and adds all that has happened. It waits for up to a second, unless `hurry` is set."""
+
+    @abstractmethod
+    def hearing(self) -> Hearing:
+        """What it can vouch for, once the news so far is stored."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Disconnects, as after an error. It may be asked to listen again."""
 
 
 class Scheduler(ABC, Generic[Store, Extra]):
@@ -61,6 +85,7 @@ class Scheduler(ABC, Generic[Store, Extra]):
 
     rules: type[Rules[Extra]] = Rules
     can_retry = False  # Whether it has `failed_jobs` and `retries`.
+    can_listen = False  # Whether it has a `listener`.
 
     def __init__(self, source: Source, store: Store) -> None:
         self.source, self.store = source, store
@@ -79,6 +104,14 @@ class Scheduler(ABC, Generic[Store, Extra]):
         It never writes. It opens a connection of its own, since a watcher's next scan may be using the shared one.
         """
         return ()
+
+    def listener(self, notes: str) -> Listener[Extra]:
+        """`notes` are those of the last `Hearing` that was stored, or empty."""
+        raise Refused("this scheduler tells nothing between scans")
+
+    def with_hearing(self, facts: Facts[Extra], hearing: Hearing) -> Facts[Extra]:
+        """The facts with what only its listener knows, apart from the runs."""
+        return facts
 
     def changes(self, repair: Repair) -> Iterator[Change]:
         """Reads what the repair would change, in small batches. Each is applied before the next is asked for."""

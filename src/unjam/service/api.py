@@ -47,6 +47,7 @@ def scan(
         prefixes=as_names(prefixes),
         schema=schema,
         timezone=timezone,
+        is_serving=False,
         **{
             name: Path(value) if value and known[name].type is Path else value or None
             for name, value in options.items()

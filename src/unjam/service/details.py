@@ -1,35 +1,39 @@
 """Puts a job's detail together: from the facts of the last scan, and from one more read of its past runs."""
 
-import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
-from unjam.base.clock import EPOCH, is_later
-from unjam.base.errors import UnjamError
-from unjam.base.grouping import grouped
-from unjam.base.text import counted, without_identifiers
+from unjam.base.text import counted
 from unjam.health.queues import HALTS
 from unjam.health.rules import Rules
 from unjam.model.detail import MAX_RUNS, JobDetail, JobQuery, Work
 from unjam.model.facts import ActiveRun, DueWork, FailureGroup, Place, Queue, Run, Schedule
+from unjam.model.record import NOTHING_RECORDED, PlainJob, Recorded
 from unjam.model.report import Job, key_without_system
 from unjam.service.impact import Impact
+from unjam.service.past_runs import (
+    errors_of,
+    in_the_facts,
+    in_the_record,
+    in_the_store,
+    left_out,
+    newest_first,
+    trend_of,
+)
 from unjam.service.session import Session
 
 NEXT_RUNS = 5
 MAX_WORK = 10
-
-log = logging.getLogger("unjam")
 
 
 def detail_of(job: Job, impact: Impact, session: Session) -> JobDetail:
     """`impact` is of the session's last scan. Another thread may be scanning meanwhile. Never raises."""
     findings, judged = tuple(impact.findings_of(job)), session.last_rules
     if (rules := judged.get(job.system)) is None:
-        runs = newest_first(list(runs_in(job, ())))
-        return JobDetail(job=job, now=impact.report.scanned_at, findings=findings, runs=runs)
+        return with_runs(JobDetail(job=job, now=impact.report.scanned_at, findings=findings), session, job.recorded)
 
     schedule = schedule_of(job, rules)
     queue = schedule.queue if schedule else next((f.queue_key for f in findings if f.queue == job.queue), None)
@@ -40,12 +44,11 @@ def detail_of(job: Job, impact: Impact, session: Session) -> JobDetail:
     if schedule and schedule.uses_log:
         logs = ((name, s) for name, each in judged.items() for s in each.facts.schedules if s.is_log)
         asked |= {name: JobQuery(name=s.name, schedule=s.key) for name, s in logs if s.name == job.name}
-    past, gaps = read_past_runs(session, judged, asked)
-    if not past:
-        past = list(runs_in(job, failures))
+    is_in_store = job.system in session.candidates and job.name not in session.source.check_ins
+    stored, gaps = in_the_store(session, judged, asked if is_in_store else {})
 
     current, ahead = work_around(query, rules)
-    return JobDetail(
+    detail = JobDetail(
         job=job,
         now=rules.now,
         findings=findings,
@@ -53,8 +56,35 @@ def detail_of(job: Job, impact: Impact, session: Session) -> JobDetail:
         current=tuple(current[:MAX_WORK]),
         ahead=tuple(ahead[:MAX_WORK]),
         queue_notes=tuple(notes_on(rules.queues.get(queue), rules.facts.runs, ahead[MAX_WORK:], current)),
-        runs=newest_first(past),
         not_checked=tuple(gaps),
+    )
+    plain = rules.past.record.jobs.get(PlainJob(queue or "", job.name), NOTHING_RECORDED)
+    detail = with_runs(detail, session, job.recorded if schedule else plain, stored, failures)
+    if schedule and stored:
+        return replace(detail, left_out=tuple(left_out(detail.runs, schedule.history.retention, job.heard_since)))
+    if plain.id and not schedule:
+        return replace(
+            detail, left_out=("A job without a schedule is only counted. The list has what the store keeps.",)
+        )
+    return detail
+
+
+def with_runs(
+    detail: JobDetail,
+    session: Session,
+    recorded: Recorded,
+    stored: Sequence[Run] = (),
+    failures: Sequence[FailureGroup] = (),
+) -> JobDetail:
+    """Where neither the store nor the record lists any, the facts tell of a few."""
+    rows, details, gaps = in_the_record(session, recorded)
+    runs = newest_first(stored if stored or rows else list(in_the_facts(detail.job, failures)), rows)
+    return replace(
+        detail,
+        runs=runs,
+        errors=errors_of(runs, details),
+        trend=trend_of(recorded, details, detail.job.heard_since),
+        not_checked=(*detail.not_checked, *gaps),
     )
 
 
@@ -64,43 +94,13 @@ def schedule_of(job: Job, rules: Rules[Any]) -> Schedule | None:
     return known.get(job.key) or known.get(key_without_system(job.key, job.system))
 
 
-def read_past_runs(
-    session: Session, judged: dict[str, Rules[Any]], asked: dict[str, JobQuery]
-) -> tuple[list[Run], list[str]]:
-    runs: list[Run] = []
-    gaps = []
-    for system, query in asked.items():
-        try:
-            runs += session.scheduler(system).past_runs(judged[system].facts, query)
-        except Exception as error:  # What the scan saw is still worth showing.
-            log.debug("reading the runs of %s", query.name, exc_info=error)
-            why = error if isinstance(error, UnjamError) else f"unjam failed with {type(error).__name__}"
-            gaps.append(f"Its recent runs could not be read: {why}")
-    return runs, gaps
-
-
-def runs_in(job: Job, failures: Sequence[FailureGroup]) -> Iterator[Run]:
-    """What the facts alone tell."""
-    if job.last_success:
-        yield Run(outcome="succeeded", ended=job.last_success)
-    for group in failures:
-        yield Run(id="".join(group.ids[:1]), outcome="failed", ended=group.last, error=group.reason)
-    if job.last_error and all(is_later(job.last_error_at, group.last) for group in failures):
-        yield Run(outcome="failed", ended=job.last_error_at, error=job.last_error)
-
-
-def newest_first(runs: list[Run]) -> tuple[Run, ...]:
-    """The latest, and beyond those the last success and each error's last run."""
-    runs = sorted(runs, key=lambda run: run.at or EPOCH, reverse=True)
-    told = {without_identifiers(run.error or "") for run in runs[:MAX_RUNS]}
-    older = grouped(runs[MAX_RUNS:], lambda run: without_identifiers(run.error or ""))
-    return (*runs[:MAX_RUNS], *islice((alike[0] for error, alike in older.items() if error not in told), MAX_WORK))
-
-
 def next_runs(job: Job, schedule: Schedule | None, now: datetime) -> Iterator[datetime]:
     """Of one that is late, only the run that is due: when the next comes depends on when that starts."""
     cadence, moment = schedule and (schedule.timetable or schedule.cadence), job.next_run
-    while moment:
+    left, end = (schedule.runs_left, schedule.ends) if schedule else (None, None)
+    for number in count(1):
+        if moment is None or (number > 1 and end and moment > end) or number > (left or number):
+            return
         yield moment
         moment = cadence.next_after(moment) if cadence and moment > now else None
 

@@ -1,14 +1,23 @@
 """What the state adds to a scan: what `unjam serve` has seen, and what has been repaired."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from unjam.base.address import address_of
 from unjam.base.clock import is_later, utcnow
-from unjam.model.facts import Facts
+from unjam.base.errors import UnjamError
+from unjam.health.declared import Declared
+from unjam.health.memory import Past
+from unjam.health.rules import Rules
+from unjam.model.facts import NO_LAG, Facts
 from unjam.model.memory import KEEP, Memory, PastRepair
+from unjam.model.record import CHECK_INS, LONGEST_SILENCE, NO_RECORD, Heard, Hearing
+from unjam.schedulers.interface import Scheduler
+from unjam.schedulers.registry import kinds
+from unjam.service.record import SourceRecord
 from unjam.settings.source import Source
 from unjam.state.location import may_have_state
 
@@ -16,6 +25,79 @@ if TYPE_CHECKING:
     from unjam.state.journal import Journal
 
 MAX_ENTRIES = 500
+
+
+class Recall:
+    """For one scan. Without a `memory` or a `record` it takes those that a watcher has stored, if there is a state."""
+
+    def __init__(
+        self, source: Source, journal: "Journal | None", memory: Memory | None, record: SourceRecord | None
+    ) -> None:
+        self.source, self.memory, self.record = source, memory or Memory(), record
+        self.problem = ""  # Why the state cannot be read.
+        self._journal: Journal | None = None
+        self._check_ins = NO_RECORD
+        self._hearings: list[Hearing] = []
+        with self._noting_errors():
+            if journal := journal or existing_journal():
+                self.memory = with_repairs(memory or stored_memory(source, journal), source, journal)
+                self._journal, self.record = journal, record or stored_record(source, journal)
+            if self.record and (source.takes_check_ins or source.check_ins):
+                self._check_ins = self.record.of_check_ins()
+
+    @property
+    def notes(self) -> list[str]:
+        recent = (each for each in self._hearings if each.problem and is_later(each.at, utcnow() - 4 * LONGEST_SILENCE))
+        return [
+            *([f"What unjam has seen or repaired before is left out: {self.problem}."] if self.problem else ()),
+            *(f"Runs between scans: {hearing.problem}." for hearing in recent),
+        ]
+
+    def past(self, system: str, scheduler: Scheduler[Any, Any], facts: Facts[Any], lead: timedelta) -> Past:
+        """One scheduler's share. `lead` is that of its store's clock."""
+        record, journal = NO_RECORD, self._journal
+        with self._noting_errors():
+            record = self.record.after_read(system, scheduler, facts) if self.record else record
+        self._hearings += [record.hearing] if record.hearing else []
+        return replace(
+            Past.of(self.memory, system, kinds(), lead),
+            records=dict(repaired_records(facts, system, scheduler.source, journal, lead)) if journal else {},
+            record=record,
+            told_elsewhere=self._checked_in(self.source.check_ins),
+        )
+
+    def heard_by_name(self, rules: Iterable[Rules[Any]], now: datetime) -> dict[str, Heard]:
+        """For the jobs that only the settings know. A listener vouches for one only once it has heard of it."""
+        heard = {
+            name: each.past.record.heard(name, name, now, self.source.grace_for(name))
+            for each in rules
+            for name in self.source.jobs
+            if each.past.record.hearing and name in each.past.record.jobs
+        }
+        return heard | self._checked_in(self.source.check_ins)
+
+    def checks(self) -> Declared:
+        """Those in the settings, and those that pings have made."""
+        source, record, jobs = self.source, self.record, self._check_ins.jobs
+        created = (slug for slug, check in jobs.items() if isinstance(slug, str) and check.is_created)
+        slugs = list(dict.fromkeys((*source.jobs, *created)))
+        untimed = (slug for slug in slugs if slug in jobs and not source.cadence_for(slug))
+        paces = {slug: pace for slug in untimed if record and (pace := record.pace_of(jobs[slug]))}
+        told = self._checked_in({slug: slug for slug in slugs})
+        past = replace(Past.of(self.memory, CHECK_INS, kinds(), NO_LAG), told_elsewhere=told)
+        return Declared(slugs, (), source, utcnow(), past, paces)
+
+    def _checked_in(self, slugs: Mapping[str, str]) -> dict[str, Heard]:
+        """By job."""
+        now, grace_for = utcnow(), self.source.grace_for
+        return {job: self._check_ins.heard(slug, None, now, grace_for(job)) for job, slug in slugs.items()}
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except UnjamError as error:
+            self.problem = str(error)
 
 
 def existing_journal() -> "Journal | None":
@@ -37,6 +119,14 @@ def stored_memory(source: Source, journal: "Journal") -> Memory:
     handle = watched_handle(journal.engine, source)
     memory = History(journal.engine, handle).memory() if handle else Memory()
     return memory if is_later(memory.at, utcnow() - KEEP) else Memory()
+
+
+def stored_record(source: Source, journal: "Journal") -> SourceRecord | None:
+    from unjam.state.runs import has_record
+    from unjam.state.stores import watched_handle
+
+    handle = watched_handle(journal.engine, source) if has_record(journal.engine) else None
+    return SourceRecord(journal.engine, handle) if handle else None
 
 
 def with_repairs(memory: Memory, source: Source, journal: "Journal") -> Memory:

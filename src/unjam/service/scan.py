@@ -10,15 +10,16 @@ from unjam.base.errors import ConnectionLost, NothingFound, UnjamError
 from unjam.base.text import excerpt
 from unjam.base.urls import without_hidden_options
 from unjam.health.judge import Reading
-from unjam.health.memory import Past
 from unjam.health.parts import WELL, Part, part_of
 from unjam.health.rules import Rules
+from unjam.model.facts import Facts
 from unjam.model.memory import Memory
+from unjam.model.record import CHECK_INS
 from unjam.schedulers.interface import Declaration, ScanContext
 from unjam.schedulers.registry import kinds, plugins
 from unjam.service.containment import check_facts, check_part, contained, masked_facts, masked_findings
 from unjam.service.open_stores import OpenStores
-from unjam.service.recall import existing_journal, repaired_records, stored_memory, with_repairs
+from unjam.service.recall import Recall
 from unjam.settings.source import Source
 from unjam.stores import StoreKind
 
@@ -33,20 +34,21 @@ class Scan:
 
     def __init__(self, session: "Session", stores: OpenStores, memory: Memory | None, context: ScanContext) -> None:
         self.session, self.source, self.stores, self.context = session, session.source, stores, context
+        self.recall = Recall(self.source, session.journal, memory, session.record)
         self.rules: dict[str, Rules[Any]] = {}
         self.parts: list[Part] = []
-        self.notes: list[str] = []
         self.found: list[str] = []
         self.understood: set[StoreKind] = set()
-        self.memory, self.journal = memory or Memory(), None
-        try:
-            if journal := session.journal or existing_journal():
-                self.memory = with_repairs(memory or stored_memory(self.source, journal), self.source, journal)
-                self.journal = journal
-        except UnjamError as error:
-            self.notes.append(f"What unjam has seen or repaired before is left out: {error}.")
 
     def reading(self) -> Reading:
+        if not self.source.takes_check_ins:
+            return self._of_stores()
+        if self.recall.problem:  # The state is their only store.
+            return Reading(now=utcnow(), errors=[self.recall.problem])
+        rules = self.rules[CHECK_INS] = self.recall.checks()
+        return Reading(now=rules.now, parts=[part_of(rules, kinds(), CHECK_INS)], notes=self.recall.notes)
+
+    def _of_stores(self) -> Reading:
         session, stores = self.session, self.stores
         own = {kind: session.store(kind) for kind in session.own_kinds if stores.answers(kind)}
         errors = {name: error for name, error in plugins().broken.items() if own}
@@ -71,8 +73,9 @@ class Scan:
         unknown = [] if problems else [session.places[kind].shown_url for kind in own if kind not in self.understood]
         built_in = [rules for name, rules in self.rules.items() if name not in plugins().usable]
         clock = next(reversed([*self.rules.values(), *built_in]), None)
+        now, store_notes = clock.now if clock else utcnow(), (note for store in own.values() for note in store.notes)
         return Reading(
-            now=clock.now if clock else utcnow(),
+            now=now,
             clock_lead=clock.past.clock_lead if clock else timedelta(0),
             parts=self.parts,
             errors=[
@@ -80,7 +83,8 @@ class Scan:
                 *(f"{url} holds nothing that unjam knows: correct it, or take it out" for url in unknown),
             ],
             failed=frozenset(failed),
-            notes=[*self.notes, *(n for store in own.values() for n in store.notes), *(f"{n}." for n in lookalikes)],
+            heard_by_name=self.recall.heard_by_name(self.rules.values(), now),
+            notes=[*self.recall.notes, *store_notes, *(f"{note}." for note in lookalikes)],
             found=self.found,
             generation="".join(store.generation for store in own.values()),
         )
@@ -95,7 +99,8 @@ class Scan:
     def _read(self, declaration: Declaration) -> None:
         session, stores, name, used = self.session, self.stores, declaration.name, {declaration.store}
         logs = {s.name: s.history for part in self.parts for s in part.facts.schedules if s.is_log}
-        context = replace(self.context, logs=logs)
+        listed = {part.system: {job.name for job in part.jobs} for part in self.parts}
+        context = replace(self.context, logs=logs, listed=listed)
         if declaration.other_signs:
             used = {kind for kind in session.places if stores.shows(declaration, kind)}
             if (joined := self.source.joined) and declaration.store in used - set(session.own_kinds):
@@ -103,26 +108,29 @@ class Scan:
                 self.understood |= used
                 return
             context = replace(context, answering=frozenset(filter(stores.answers, session.places)))
-        is_plugin = name in plugins().usable
-        if is_plugin and (problem := kinds().problems.get(declaration.title)):
+        if name in plugins().usable and (problem := kinds().problems.get(declaration.title)):
             raise UnjamError(f"the plug-in {name} cannot be used: {excerpt(problem)}")
         scheduler, began = session.scheduler(name), utcnow()
-        if (facts := scheduler.read(context)) is None:
-            return
-        if is_plugin:
+        if (facts := scheduler.read(context)) is not None:
+            self._judge(declaration, facts, began, uses_redis="redis" in used)
+            self.understood |= used
+
+    def _judge(self, declaration: Declaration, facts: Facts[Any], began: datetime, *, uses_redis: bool) -> None:
+        name, scheduler = declaration.name, self.session.scheduler(declaration.name)
+        if is_plugin := name in plugins().usable:
             check_facts(facts)
             facts = masked_facts(facts)
-        lead = clock_lead(facts.now, began)
-        records = dict(repaired_records(facts, name, scheduler.source, self.journal, lead)) if self.journal else {}
-        rules = scheduler.rules(facts, self.source, replace(Past.of(self.memory, name, kinds(), lead), records=records))
-        redis: Any = session.store("redis") if "redis" in used else None
+        past = self.recall.past(name, scheduler, facts, clock_lead(facts.now, began))
+        if past.record.hearing:
+            facts = scheduler.with_hearing(facts, past.record.hearing)
+        rules = scheduler.rules(facts, self.source, past)
+        redis: Any = self.session.store("redis") if uses_redis else None
         part = part_of(rules, kinds(), name, declaration.title, redis.server.health if redis else WELL)
         if is_plugin:
             check_part(part)
             part = masked_findings(part)
         self.rules[name] = rules
         self.parts.append(part)
-        self.understood |= used
 
 
 def clock_lead(store_time: datetime, began: datetime) -> timedelta:

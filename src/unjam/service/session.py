@@ -22,6 +22,7 @@ from unjam.schedulers.interface import Declaration, ScanContext, Scheduler
 from unjam.schedulers.registry import declarations, kinds, plugins
 from unjam.service.containment import contain, contained
 from unjam.service.open_stores import OpenStores
+from unjam.service.record import SourceRecord
 from unjam.service.scan import Scan, explained
 from unjam.settings.ignore import idle_rules
 from unjam.settings.source import Source
@@ -40,8 +41,9 @@ log = logging.getLogger("unjam")
 class Session:
     """One source and its schedulers, kept from a scan to its repairs or from round to round. Not thread-safe."""
 
-    def __init__(self, source: Source, journal: "Journal | None" = None) -> None:
+    def __init__(self, source: Source, journal: "Journal | None" = None, record: SourceRecord | None = None) -> None:
         self.source, self.journal = source, journal
+        self.record = record  # Without one, a scan looks for a watcher's.
         self.rules: dict[str, Rules[Any]] = {}  # Of the last scan, by scheduler.
         self.last_rules = self.rules  # Of the last scan that has ended, which any thread may read.
         self._schedulers: dict[str, Scheduler[Any, Any]] = {}
@@ -60,11 +62,15 @@ class Session:
     @cached_property
     def places(self) -> dict[StoreKind, Source]:
         """Its own stores, and the one that it is joined with."""
-        return {store_kind(each.url): each for each in (*self.source.stores, self.source.joined) if each}
+        return {store_kind(each.url): each for each in (*self._own_stores, self.source.joined) if each}
 
     @cached_property
     def own_kinds(self) -> list[StoreKind]:
-        return [store_kind(each.url) for each in self.source.stores]
+        return [store_kind(each.url) for each in self._own_stores]
+
+    @property
+    def _own_stores(self) -> list[Source]:
+        return [] if self.source.takes_check_ins else self.source.stores
 
     @property
     def candidates(self) -> dict[str, Declaration]:
@@ -120,8 +126,8 @@ class Session:
         try:
             with OpenStores(self.store, progress, watching) as stores:
                 scan = Scan(self, stores, memory, ScanContext(progress=progress, watching=watching))
-                self.rules = scan.rules
-                return judge(scan.reading(), scan.memory, self.source, kinds())
+                self.rules, self.record = scan.rules, scan.recall.record
+                return judge(scan.reading(), scan.recall.memory, self.source, kinds())
         except Exception as error:  # A fault in unjam must not hide the other sources, or end a watcher.
             self.rules = {}
             return unchecked(self.source, explained(error, self.source), memory), memory or Memory()

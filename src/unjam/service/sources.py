@@ -14,9 +14,10 @@ from unjam.base.address import address_of
 from unjam.base.errors import UnjamError
 from unjam.base.urls import store_url
 from unjam.schedulers.registry import is_unusable_option, kinds, options
+from unjam.settings.checks import CHECKS, ping_key
 from unjam.settings.file import ConfigFile, read_config
 from unjam.settings.serve import ServeSettings
-from unjam.settings.source import Source, SourceTable, Thresholds, check_zone
+from unjam.settings.source import JobSettings, Source, SourceTable, Thresholds, check_zone
 from unjam.stores import SCHEMES, store_kind
 
 DEFAULT_FILE = Path("unjam.toml")
@@ -27,10 +28,16 @@ URL_VARIABLES = ("REDIS_URL", "DATABASE_URL")
 class Settings:
     sources: tuple[Source, ...]
     serve: ServeSettings = field(default_factory=ServeSettings)
+    slugs: tuple[str, ...] = ()  # Of all the checks in the file.
 
 
 def load_settings(
-    wanted: Sequence[str] = (), config: Path | None = None, service_key: Path | None = None, **overrides: Any
+    wanted: Sequence[str] = (),
+    config: Path | None = None,
+    service_key: Path | None = None,
+    *,
+    is_serving: bool = False,
+    **overrides: Any,
 ) -> Settings:
     """`wanted` holds URLs and the names of configured sources.
 
@@ -39,17 +46,33 @@ def load_settings(
     check_zone(overrides.get("timezone"))
     path = config or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
     file = read_config(path, options(), kinds(), is_unusable_option) if path else ConfigFile()
-    tables = [table_for(store_url(word), file, overrides.get("schema")) for word in wanted]
+    serve = replace(file.serve, ping_key=ping_key() or file.serve.ping_key)
+    stores = [word for word in wanted if word != CHECKS or word in file.sources]
+    tables = [table_for(store_url(word), file, overrides.get("schema")) for word in stores]
     if service_key:
         tables.append((None, SourceTable(service_key=service_key)))
-    if config and not tables and not file.sources:
+    is_chosen, has_checks = bool(wanted or service_key), any(check.job is None for check in file.checks.values())
+    is_from_file = not is_chosen and bool(file.sources)
+    if not is_chosen:
+        tables = list(file.sources.items()) or list(() if config else tables_in_environment())
+    # A ping can create a check, so the key alone may stand for some.
+    takes_checks = (has_checks and (is_serving or not is_chosen)) or len(stores) < len(wanted)
+    takes_checks |= bool(serve.ping_key) and (is_serving or bool(tables and not is_chosen))
+    if not (tables or takes_checks) and config:
         raise UnjamError(f'{config} has no source: give a URL, or add [sources.NAME] with url_env = "REDIS_URL"')
-    is_from_file = not tables and bool(file.sources)
-    tables = tables or list(file.sources.items()) or list(tables_in_environment())
-    if not tables:
+    if not (tables or takes_checks):
         raise UnjamError("no store to look at: give a URL such as redis://localhost, or set REDIS_URL or DATABASE_URL")
     sources = distinct([resolved(name, table, file, overrides) for name, table in tables])
-    return Settings(sources if is_from_file else joined(sources), file.serve)
+    sources = sources if is_from_file else joined(sources)
+    sources = distinct([*sources, source_of_checks(file, overrides)]) if takes_checks else sources
+    return Settings(sources, serve, tuple(file.checks))
+
+
+def source_of_checks(file: ConfigFile, overrides: dict[str, Any]) -> Source:
+    given = {key: overrides.get(key) for key in Thresholds.__struct_fields__}
+    thresholds = {key: getattr(file, key) if value is None else value for key, value in given.items()}
+    jobs: dict[str, JobSettings] = {slug: check for slug, check in file.checks.items() if check.job is None}
+    return Source(name=CHECKS, takes_check_ins=True, jobs=jobs, ignore=file.ignore, **thresholds)
 
 
 def table_for(word: str, file: ConfigFile, schema: str | None) -> tuple[str | None, SourceTable]:
@@ -126,7 +149,8 @@ def resolved(name: str | None, table: SourceTable, file: ConfigFile, overrides: 
     is_narrowed = overrides.get("queues") or overrides.get("prefixes")
     if is_narrowed and (spans_stores or urls.scheme_of(url) in SCHEMES["redis"]):
         values["expect"] = ()  # They may be in the queues that were left out.
-    source = Source(name=name or "", options=own, **values)
+    check_ins = {check.job: slug for slug, check in file.checks.items() if check.job and check.source == name}
+    source = Source(name=name or "", options=own, check_ins=check_ins, **values)
     if is_bound:
         from unjam.stores.sql.binding import bound
 

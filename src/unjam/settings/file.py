@@ -13,6 +13,7 @@ from unjam.base.clock import parse_duration
 from unjam.base.errors import UnjamError
 from unjam.base.masking import mask_urls
 from unjam.model.kinds import Catalogue
+from unjam.settings.checks import Check, check_slugs
 from unjam.settings.ignore import Ignore
 from unjam.settings.mistakes import converted
 from unjam.settings.serve import ServeSettings
@@ -25,6 +26,7 @@ MAX_SOURCES = 100
 
 class ConfigFile(Thresholds, frozen=True, kw_only=True):
     sources: dict[str, SourceTable] = {}  # noqa: RUF012
+    checks: dict[str, Check] = {}  # noqa: RUF012
     ignore: tuple[Ignore, ...] = ()
     serve: ServeSettings = msgspec.field(default_factory=ServeSettings)
 
@@ -72,6 +74,7 @@ def read_config(
         )
         if len(config.sources) > MAX_SOURCES:
             raise UnjamError(f"more than the limit of {MAX_SOURCES} sources")
+        check_slugs(config.checks, set(config.sources))
         ignore = tuple(
             replace(rule, kind=kinds.named(rule.kind).name) if rule.kind and not kinds.may_lack(rule.kind) else rule
             for rule in config.ignore

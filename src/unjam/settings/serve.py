@@ -1,5 +1,6 @@
 """`[serve]`: the watcher and its board."""
 
+import re
 from datetime import timedelta
 from ipaddress import ip_network
 from typing import Annotated, Literal, Self
@@ -13,12 +14,14 @@ from unjam.model.kinds import Catalogue
 from unjam.settings.table import Duration, Table
 
 SHORTEST_INTERVAL = timedelta(milliseconds=100)
+SHORTEST_KEPT = timedelta(minutes=1)
 
 
 class ServeSettings(Table, frozen=True, kw_only=True):
     interval: Duration = Duration(seconds=30)
     keep_history: Duration = Duration(days=7)
     keep_incidents: Duration = Duration(days=90)
+    keep_runs: Duration = Duration(days=30)
     # Access
     host: str = "127.0.0.1"
     port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 8377
@@ -28,6 +31,7 @@ class ServeSettings(Table, frozen=True, kw_only=True):
     trusted_proxies: tuple[str, ...] = ("127.0.0.1", "::1")
     public_url: str = ""
     allowed_hosts: tuple[str, ...] = ()
+    ping_key: str = ""
     # Alerts
     alert_urls: tuple[str, ...] = ()
     alert_on: Literal["critical", "warning"] = "critical"
@@ -40,6 +44,10 @@ class ServeSettings(Table, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.interval < SHORTEST_INTERVAL:
             raise UnjamError("the interval must be at least 0.1s")
+        if self.keep_runs < SHORTEST_KEPT:
+            raise UnjamError("keep_runs must be at least 1m")
+        if not re.fullmatch(r"[\w.~+=-]*", self.ping_key, re.ASCII):
+            raise UnjamError("the ping key is part of a URL, so it takes only letters, digits and . _ ~ + = -")
         for key in ("public_url", "heartbeat_url"):
             if getattr(self, key) and not is_web_address(getattr(self, key)):
                 raise UnjamError(f"{key} must be an http:// or https:// URL without a user or password")

@@ -11,6 +11,7 @@ from unjam.base import urls
 from unjam.base.address import address_of
 from unjam.base.errors import UnjamError
 from unjam.cron import CRONTAB, Cadence
+from unjam.model.record import CHECK_INS
 from unjam.model.report import Finding
 from unjam.settings.ignore import Ignore
 from unjam.settings.table import Duration, Option, Table
@@ -90,6 +91,8 @@ class Source(SourceTable, frozen=True, kw_only=True):
     name: str
     ignore: tuple[Ignore, ...] = ()
     options: dict[str, Any] = {}  # noqa: RUF012
+    takes_check_ins: bool = False  # It is the source of the checks, which are its `jobs`. It has no store.
+    check_ins: dict[str, str] = {}  # noqa: RUF012  # By job: the slug of the check that tells its outcomes.
     joined: "Source | None" = None  # The other of a lone database and a lone Redis that were given together.
 
     def __repr__(self) -> str:
@@ -97,6 +100,8 @@ class Source(SourceTable, frozen=True, kw_only=True):
 
     @property
     def shown_url(self) -> str:
+        if self.takes_check_ins:
+            return CHECK_INS
         return " and ".join(map(urls.mask, self.urls or [self.url]))
 
     @property
@@ -118,7 +123,7 @@ class Source(SourceTable, frozen=True, kw_only=True):
     @property
     def address(self) -> str:
         """Tells this store from others in the journal."""
-        return str(address_of(self.url, self.schema))
+        return CHECK_INS if self.takes_check_ins else str(address_of(self.url, self.schema))
 
     def ignores(self, finding: Finding, now: datetime) -> bool:
         return any(rule.matches(finding) and not rule.has_run_out(now) for rule in self.ignore)

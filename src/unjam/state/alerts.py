@@ -7,9 +7,10 @@ from typing import TypeVar
 from sqlalchemy import bindparam, func, select
 
 from unjam.base.clock import utcnow
+from unjam.base.stored import decoded, encoded
 from unjam.model.incident import Incident
 from unjam.state.database import transaction
-from unjam.state.history_tables import decoded, deliveries, encoded, notices, told, upsert_into
+from unjam.state.history_tables import deliveries, notices, told, upsert_into
 from unjam.state.incidents import Delivery, open_in
 from unjam.state.leases import Leases
 

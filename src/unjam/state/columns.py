@@ -1,16 +1,13 @@
 """Column types that hold the same values on SQLite and PostgreSQL."""
 
 import json
-import re
 from collections.abc import Sequence
 from datetime import datetime
 
 from sqlalchemy import BigInteger, Dialect, Text, TypeDecorator
 
 from unjam.base.clock import from_ms, to_ms
-from unjam.base.text import printable
-
-UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+from unjam.base.text import storable
 
 
 class Moment(TypeDecorator[datetime]):
@@ -31,7 +28,7 @@ class Words(TypeDecorator[str]):
     impl, cache_ok = Text, True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and UNSTORABLE.sub(lambda found: printable(found[0]), value)
+        return value and storable(value)
 
 
 class Ids(TypeDecorator[tuple[str, ...]]):

@@ -12,10 +12,11 @@ from msgspec import structs
 from sqlalchemy import Connection, select
 
 from unjam.base.clock import utcnow
+from unjam.base.stored import decoded, encoded
 from unjam.model.incident import Snooze
 from unjam.state.database import transaction
 from unjam.state.entry import Entry
-from unjam.state.history_tables import decoded, encoded, retirements, snoozes, upsert_into
+from unjam.state.history_tables import retirements, snoozes, upsert_into
 from unjam.state.journal import Journal, update_entry
 from unjam.state.tables import entries
 

@@ -7,20 +7,11 @@ from datetime import datetime, timedelta
 from sqlalchemy import Engine, Table, bindparam, select
 
 from unjam.base.clock import is_later, utcnow
+from unjam.base.stored import decoded, encoded
 from unjam.model.memory import Memory, Remembered
 from unjam.model.report import jsonable
 from unjam.state.database import transaction
-from unjam.state.history_tables import (
-    decoded,
-    encoded,
-    jobs,
-    last_seen,
-    leases,
-    notices,
-    retirements,
-    told,
-    upsert_into,
-)
+from unjam.state.history_tables import jobs, last_seen, leases, notices, retirements, told, upsert_into
 
 RESAVE_AFTER = timedelta(minutes=5)  # The wording of findings ages, though they stay the same ones.
 

@@ -1,15 +1,9 @@
-"""The watcher's tables as they are today. A `record` is JSON, whose escapes keep any name without loss."""
+"""The watcher's tables as they are today. A `record` is JSON."""
 
-import json
-from typing import TypeVar
-
-import msgspec
 from sqlalchemy import Column, Connection, Integer, MetaData, Table, Text
 from sqlalchemy.dialects import postgresql, sqlite
 
 from unjam.state.columns import Moment, Words
-
-T = TypeVar("T")
 
 schema = MetaData()
 
@@ -114,11 +108,3 @@ def upsert_into(table: Table, connection: Connection) -> postgresql.Insert | sql
     insert = insert_into(table, connection)
     news = {column.name: insert.excluded[column.name] for column in table.columns if not column.primary_key}
     return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=news)
-
-
-def encoded(value: object) -> str:
-    return json.dumps(msgspec.to_builtins(value, str_keys=True), separators=(",", ":"))
-
-
-def decoded(record: str, shape: type[T]) -> T:
-    return msgspec.convert(json.loads(record), shape, str_keys=True)

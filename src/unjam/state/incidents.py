@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, Engine, or_, select
 
 from unjam.base.clock import utcnow
+from unjam.base.stored import decoded, encoded
 from unjam.model.incident import Incident
 from unjam.state.database import transaction
-from unjam.state.history_tables import decoded, deliveries, encoded, incidents, snoozes, upsert_into
+from unjam.state.history_tables import deliveries, incidents, snoozes, upsert_into
 from unjam.state.leases import Leases
 
 PAGE = 100

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from unjam.base.clock import format_duration, format_moment, format_relative
+from unjam.base.clock import format_duration, format_moment, format_relative, format_runtime
 from unjam.base.text import counted, non_empty
-from unjam.model.detail import JobDetail, Shown, Work
+from unjam.model.detail import JobDetail, Shown, Trend, Work, percent
 from unjam.terminal.findings import print_cause, print_victims
 from unjam.terminal.jobs import style_of
 from unjam.terminal.output import paragraph, say
@@ -31,6 +31,8 @@ def print_shown(shown: Shown, fix: str) -> None:
         print_work("Ahead of it", detail.ahead, detail.now)
         print_notes("Its queue", detail.queue_notes)
         print_runs(detail)
+        if detail.trend:
+            print_trend(detail.trend)
         print_errors(detail)
         print_notes("Not checked", detail.not_checked)
 
@@ -44,6 +46,7 @@ def print_summary(detail: JobDetail) -> None:
         "Source:": [", ".join(non_empty(job.source, job.queue and f"queue {job.queue}", job.file))],
         "Schedule:": [f"{words}{pattern}" if words else "none is stored"],
         "Last success:": [when(job.last_success, now)] if job.last_success else [],
+        "Usually takes:": [] if detail.usual_duration is None else [format_runtime(detail.usual_duration)],
         "To prove it:": list(non_empty(job.to_prove)),
         "Missed:": [counted(job.missed_runs, "run")] if job.missed_runs else [],
         "Next runs:": [when(moment, now) for moment in detail.next_runs],
@@ -51,7 +54,7 @@ def print_summary(detail: JobDetail) -> None:
     }
     for label, values in lines.items():
         for number, value in enumerate(values):
-            paragraph(value, 2, ("" if number else label).ljust(14))
+            paragraph(value, 2, ("" if number else label).ljust(15))
     say()
 
 
@@ -72,7 +75,7 @@ def print_runs(detail: JobDetail) -> None:
     say(("Recent runs", "bold"))
     longest = max((run.duration for run in runs if run.duration), default=timedelta.max)
     for run in runs:
-        took = "" if run.duration is None else format_duration(run.duration)
+        took = "" if run.duration is None else format_runtime(run.duration)
         bar = "" if run.duration is None else "#" * max(1, round(BAR_WIDTH * (run.duration / longest)))
         notes = non_empty(f"{run.attempts} attempts" if (run.attempts or 0) > 1 else "", "extra run" * run.is_extra)
         say(
@@ -83,9 +86,26 @@ def print_runs(detail: JobDetail) -> None:
             ", ".join(notes),
         )
     if not runs:
-        say("  The store shows none.")
+        say("  None is known.")
     elif len(detail.runs) > len(runs):
         say(f"  ... and {len(detail.runs) - len(runs):,} more; --json lists them.")
+    for note in detail.left_out:
+        paragraph(note, 2, style="yellow")
+    say()
+
+
+def print_trend(trend: Trend) -> None:
+    say((f"Recorded since {format_moment(trend.since)}", "bold"))
+    paragraph(trend.in_words, 2)
+    longest = max(totals.mean_duration or timedelta(0) for _, totals in trend.periods) or timedelta.max
+    for start, totals in trend.periods if trend.periods[1:] else ():
+        mean = totals.mean_duration
+        say(
+            f"  {start:%Y-%m-%d}{f' {start:%H:%M}' * (trend.unit == 'hour')}{counted(totals.runs, 'run'):>14}",
+            (f"{percent(totals.success_rate):>7}", "red" if totals.failed else "green"),
+            "" if mean is None else f"{format_runtime(mean):>9} ",
+            ("" if mean is None else "#" * max(1, round(BAR_WIDTH * (mean / longest))), "dim"),
+        )
     say()
 
 

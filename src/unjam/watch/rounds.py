@@ -25,6 +25,7 @@ from unjam.watch import auto_fix
 from unjam.watch.delivery import AlertSender
 from unjam.watch.incidents import Round, review
 from unjam.watch.notices import LastAlert, news
+from unjam.watch.recorder import Recorder
 
 log = logging.getLogger("unjam")
 
@@ -68,7 +69,8 @@ class SourceWatch:
         self.journal, self.history = Journal(leases.engine), History(leases.engine, store)
         self.decisions = Decisions(self.journal)
         self._snoozes = self.decisions.snoozes_in_force(store, utcnow())
-        self.session = Session(source, self.journal)
+        self.recorder = Recorder(source, store, settings, leases)
+        self.session = Session(source, self.journal, self.recorder)
         self.lock = Lock()
         self.rounds = 0  # Those that were recorded in full.
         self.problem: str | None = None  # Why the last one was not.
@@ -122,6 +124,7 @@ class SourceWatch:
                         self.scan()
                 finally:
                     self._review()  # Last, so that what has just been fixed is not alerted, however often it returns.
+                self.recorder.copy_from(self.session)
                 self.rounds += 1
             except StateError as error:
                 problem = str(error)

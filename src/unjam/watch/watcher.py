@@ -24,9 +24,12 @@ from unjam.state.history import prune
 from unjam.state.incidents import Incidents
 from unjam.state.journal import Journal
 from unjam.state.leases import Leases
+from unjam.state.run_writing import prune_runs
 from unjam.state.stores import store_handles
+from unjam.watch.check_ins import CheckIns
 from unjam.watch.delivery import AlertSender
 from unjam.watch.heartbeat import Heartbeat
+from unjam.watch.recorder import storing_interval
 from unjam.watch.rounds import SourceWatch
 
 log = logging.getLogger("unjam")
@@ -49,6 +52,8 @@ class Watcher:
             source.name: SourceWatch(source, store, self.settings, self.leases, self.senders)
             for source, store in zip(settings.sources, store_handles(engine, settings.sources), strict=True)
         }
+        every = min(storing_interval(source, self.settings) for source in settings.sources)
+        self.check_ins = CheckIns(engine, settings.slugs, every) if self.settings.ping_key else None
         self._stopping, self._round_ended = Event(), Event()
         self._threads: list[Thread] = []
         self._logged: set[str] = set()
@@ -56,6 +61,9 @@ class Watcher:
     def __enter__(self) -> Self:
         tasks: list[Callable[[], None]] = [partial(self._make_rounds, watch) for watch in self.watches.values()]
         tasks += [partial(sender.run, self._stopping) for sender in self.senders]
+        tasks += [partial(self.check_ins.run, self._stopping)] if self.check_ins else []
+        for watch in self.watches.values():
+            watch.recorder.start()
         # Daemons, so that a store that has gone silent cannot hold up the exit.
         self._threads = [Thread(target=task, daemon=True) for task in (*tasks, self._beat, self._prune)]
         for thread in self._threads:
@@ -65,8 +73,11 @@ class Watcher:
     def __exit__(self, *_: object) -> None:
         for event in (self._stopping, self._round_ended, *(sender.has_news for sender in self.senders)):
             event.set()
+        if self.check_ins:
+            self.check_ins.has_news.set()
+        listeners = [thread for watch in self.watches.values() for thread in watch.recorder.stop()]
         deadline = time.monotonic() + SECONDS_TO_FINISH
-        for thread in self._threads:
+        for thread in (*listeners, *self._threads):
             thread.join(max(deadline - time.monotonic(), 0))
         with suppress(StateError):
             self.leases.release_all()
@@ -129,6 +140,12 @@ class Watcher:
                 Decisions(self.journal).close_lapsed()
                 prune(self.engine, unused_before, stores, destinations)
                 Incidents(self.engine).prune(now - self.settings.keep_incidents, unused_before, stores)
+                prune_runs(self.engine, now, self.settings.keep_runs, self._recorded_jobs())
             except StateError as error:
                 log.warning("%s", error)
-            self._stopping.wait(PRUNE_SECONDS)
+            self._stopping.wait(min(PRUNE_SECONDS, self.settings.keep_runs.total_seconds() / 2))
+
+    def _recorded_jobs(self) -> set[int]:
+        """Those that are still listed. A check that a ping has made is forgotten with its last run."""
+        jobs = (job for watch in self.watches.values() for job in watch.view.report.jobs)
+        return {job.recorded.id for job in jobs if not job.recorded.is_created}

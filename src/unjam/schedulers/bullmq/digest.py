@@ -1,12 +1,12 @@
 """Digests a queue's events: the only trace of dropped adds, of progress, and of runs whose records are not kept."""
 
 from unjam.base.text import excerpt
+from unjam.model.detail import MAX_RUNS
 from unjam.schedulers.bullmq.keys import TICK_PREFIX, run_series_of, series_of
 from unjam.schedulers.bullmq.record import exact, parse_int
 from unjam.schedulers.bullmq.snapshot import ONE_STEP, Drops, Planned, QueueSnapshot, Run, count_run
 
 MAX_EVENTS = 50_000
-RUNS_EACH = 3
 UNSTARTED_EACH = 20
 LAST_STARTED = 20
 
@@ -19,6 +19,7 @@ class Digest:
         self.events.counted_since = queue.now - deadline
         self.last_started: set[str] = set()
         self.started_ticks: set[str] = set()
+        self.awaiting_start: dict[str, tuple[list[Run], int]] = {}  # Where each run is whose end has been seen.
         self.tick_dues: dict[str, int] = {}
         self.next_added: dict[str, tuple[str, int]] = {}  # By series: the tick that was added after the event at hand.
         self.has_succeeded = False
@@ -39,6 +40,9 @@ class Digest:
                 events.left += at >= events.counted_since
                 if len(self.last_started) < LAST_STARTED:
                     self.last_started.add(job_id)
+                if place := self.awaiting_start.pop(job_id, None):
+                    runs, index = place
+                    runs[index] = runs[index]._replace(started=at)
                 if series := series_of(job_id):
                     self.started_ticks.add(job_id)
                     if not any(run.succeeded for run in events.runs.get(series, ())):
@@ -111,7 +115,8 @@ class Digest:
         elif series := run_series_of(job_id):
             count_run(events.activity, series, job_id, succeeded, self.now)
             runs = events.runs.setdefault(series, [])
-            if len(runs) < RUNS_EACH or (succeeded and not any(run.succeeded for run in runs)):
+            if len(runs) < MAX_RUNS or (succeeded and not any(run.succeeded for run in runs)):
+                self.awaiting_start[job_id] = runs, len(runs)
                 runs.append(Run(job_id, at, succeeded, None if succeeded else reason_in(fields), is_kept=False))
 
 

@@ -35,4 +35,5 @@ def logged_run(run: snapshot.Run) -> Run:
     """One whose record is gone, and that the event log still shows."""
     outcome: Outcome = "succeeded" if run.succeeded else "failed"
     is_extra = run.id.startswith(EXTRA_RUN_PREFIX)
-    return Run(id=run.id, outcome=outcome, ended=moment(run.finished), error=run.reason, is_extra=is_extra)
+    started, ended = moment(run.started), moment(run.finished)
+    return Run(id=run.id, outcome=outcome, started=started, ended=ended, error=run.reason, is_extra=is_extra)

@@ -25,6 +25,7 @@ def schedules_of(context: QueueContext) -> Iterator[facts.Schedule]:
         upcoming, cadence = next_run(context, schedule), context.cadence_of(member)
         stop, since = stop_of(context, schedule, upcoming), unchanged_since(context, member)
         tick = moment(upcoming) or (stop and stop.since)
+        repeat = ticks.repeat_of(schedule)
         is_counted = since or (upcoming and upcoming <= context.now)
         yield schedule_of(
             context,
@@ -33,6 +34,8 @@ def schedules_of(context: QueueContext) -> Iterator[facts.Schedule]:
             stop=stop,
             is_read=bool(stop) or member in context.queue.unarmed or is_read(context, member),
             next_due=moment(upcoming),
+            runs_left=repeat.limit and max(repeat.limit - (repeat.count or 1) + 1, 1),
+            ends=moment(repeat.end),
             timetable=fitted(cadence, tick.replace(microsecond=0)) if cadence and tick and is_counted else None,
             unchanged_since=moment(since),
             is_new=is_new(context, member),

@@ -63,6 +63,7 @@ class Run(NamedTuple):
     created: int | None = None  # These too come only from a kept record.
     due: int | None = None
     dedup_id: str | None = None
+    started: int | None = None  # Only from an event.
 
     @classmethod
     def of(cls, record: Record, *, succeeded: bool) -> "Run":

@@ -87,7 +87,7 @@ class CapRules(Rules[OutboxSnapshot]):
         return self.repair("force-unwedge", "unwedged", change, stakes, free) if free else None
 
     def proof_step(self, schedule: Schedule) -> str:
-        return "The outbox keeps no finished runs. Have the job write a run log."
+        return "The outbox keeps no finished runs. Have the job write a run log, or check in."
 
     def optional_repairs(self) -> Iterator[Finding]:
         """A young claim can be released by name, unless that name is also a wedge's: the order is then meant for it."""

@@ -13,6 +13,7 @@ REDBEAT_SIGNS = ("redbeat:*", "*:schedule", "*:statics")
 LOCK_SIGNS = ("qo_*", "SINGLETONLOCK_*")
 
 USE_TZ = Option[bool]("use_tz", bool)  # Django's setting. Where it is off, SQLite and MySQL hold local times.
+ASK_WORKERS = Option[bool]("ask_workers", bool, "Let `serve` ask Celery's workers for their schedule and events.")
 
 CELERY = Declaration(
     name="celery",
@@ -21,7 +22,7 @@ CELERY = Declaration(
     signs=(TASKS, RESULTS),
     other_signs=(*BROKER_SIGNS, *REDBEAT_SIGNS, *LOCK_SIGNS),
     looks_for="django-celery-beat table",
-    options=(USE_TZ,),
+    options=(USE_TZ, ASK_WORKERS),
     kinds=Path(__file__).with_name("kinds.toml"),
     scheduler="unjam.schedulers.celery.scheduler:Celery",
 )

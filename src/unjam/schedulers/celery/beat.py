@@ -20,7 +20,10 @@ def dispatcher_of(beat: Beat, entries: list[Entry], now: datetime) -> Dispatcher
     skipping = woke if all(may_be_skipped(entry, now) for entry, _ in due) else None
     return Dispatcher(
         key=key_of_beat(beat),
-        due=[DueWork(id=e.key, job=e.name, schedule=e.key, since=since, lag=e.lag) for e, since in due],
+        due=[
+            DueWork(id=e.key, job=e.name, schedule=e.key, since=since, lag=e.lag + e.restart_allowance)
+            for e, since in due
+        ],
         liveness="dead" if any(entry.flaw == "fatal" for entry in entries) else "alive" if is_seen else "unknown",
         last_seen=now if is_seen else latest(beat.last_sent, beat.lock_renewed, skipping),
         # It may have yet to see a single entry that was just switched on.

@@ -3,7 +3,7 @@
 import time
 from base64 import b64decode
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -16,7 +16,9 @@ from unjam.schedulers.celery.keys import as_object, each, json_object, json_of, 
 from unjam.schedulers.celery.routes import Route, priority_endings, queue_of, routes_in, routing_key_of, separators_in
 from unjam.schedulers.celery.snapshot import DEFAULT_QUEUE, LONGEST_WATCH, Broker, Line, Lock, Message, Worker, digest
 from unjam.stores.redis.connection import Connection, raw, text
+from unjam.stores.redis.pipeline import Denied
 from unjam.stores.redis.store import RedisStore
+from unjam.stores.redis.subscription import Subscription
 from unjam.stores.sql.times import read_moment
 
 PIDBOX, EVENTS = b".pidbox", b"celeryev"
@@ -50,25 +52,18 @@ def message_of(envelope: dict[str, Any], queue: str, since: datetime, tag: str |
     )
 
 
-class Heartbeats:
-    """Listens to what workers publish anyway, on a connection of its own."""
+def add_heartbeats(subscription: Subscription, heard: dict[str, int]) -> None:
+    """Notes for each worker the most runs that it has had in flight."""
+    for message in subscription.messages():
+        beat = as_object(body_of(json_object(message.data)))
+        if isinstance(name := beat.get("hostname"), str) and isinstance(active := beat.get("active"), int):
+            heard[name] = max(active, heard.get(name, 0))
 
-    def __init__(self, redis: Connection) -> None:
-        self.redis, self.node = redis, redis.nodes[0]
-        (reply,) = redis.call(("PSUBSCRIBE", f"*/{redis.database}.celeryev/worker.heartbeat"), optional=True)
-        self.heard: dict[str, int] | None = {} if isinstance(reply, list) else None
 
-    def catch_up(self) -> None:
-        request = self.heard is not None and self.redis.pipeline.ask(self.node, [("PING",)], optional=True)
-        while request and self.heard is not None:
-            self.redis.run(())
-            (reply,) = request.result()
-            if not isinstance(reply, list) or reply[0] != b"pmessage":
-                return
-            beat = as_object(body_of(json_object(reply[3])))
-            if isinstance(name := beat.get("hostname"), str) and isinstance(active := beat.get("active"), int):
-                self.heard[name] = max(active, self.heard.get(name, 0))
-            request = self.redis.pipeline.ask_packed(self.node, b"", 1, True)
+def separator_of_mailboxes(bound: dict[bytes, list[bytes]], separators: list[bytes]) -> bytes:
+    """The one that the workers use. A mailbox is bound with no key and no pattern."""
+    boxes = [box for key, members in bound.items() if key.endswith(b".celery" + PIDBOX) for box in members]
+    return next((mark for mark in separators if any(box.startswith(2 * mark) for box in boxes)), separators[0])
 
 
 class BrokerReader:
@@ -139,22 +134,28 @@ class BrokerReader:
             heartbeats=heard,
             worker_names=tuple(text(box).removesuffix(".celery.pidbox") for box in sorted(boxes) if b"@" in box),
             hides_a_worker=self.hides_a_worker,
+            prefixes=tuple(map(text, sorted(prefixes))),
+            separator=text(separator_of_mailboxes(bound, separators)),
             is_whole=self.is_whole,
         ), locks
 
     def _watch(self, is_in_doubt: Callable[[], bool], workers: Callable[[], int]) -> dict[str, int] | None:
         """Ends as soon as all has moved. Gives the heartbeats if it listened for long enough."""
-        with Connection(self.store.url) as listener:
-            heartbeats, started = Heartbeats(listener), time.monotonic()
-            self.is_deaf = heartbeats.heard is None
+        with ExitStack() as stack:
+            subscription, started, heard = None, time.monotonic(), dict[str, int]()
+            with suppress(Denied):
+                pattern = b"*/%d.celeryev/worker.heartbeat" % self.redis.database
+                subscription = stack.enter_context(Subscription(self.store.url, [pattern]))
+            self.is_deaf = subscription is None
             while True:
                 time.sleep(PAUSE)
                 if not is_in_doubt():
                     return None
-                heartbeats.catch_up()
-                is_awaited = heartbeats.heard is not None and len(heartbeats.heard) < workers()
+                if subscription:
+                    add_heartbeats(subscription, heard)
+                is_awaited = subscription and len(heard) < workers()
                 if time.monotonic() - started >= (LONGEST_WATCH.total_seconds() if is_awaited else SHORTEST_WATCH):
-                    return heartbeats.heard
+                    return heard if subscription else None
 
     def _heads(self, keys: list[bytes]) -> dict[bytes, int]:
         """A hash of each list's oldest message."""

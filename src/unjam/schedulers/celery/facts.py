@@ -43,8 +43,14 @@ from unjam.schedulers.celery.snapshot import (
 ROUTED = ""  # The queue of a schedule whose routes are not stored.
 NO_ROWS = "django-celery-beat's tables are empty: see that beat runs with --scheduler django."
 NO_SCHEDULES = (
-    "Give the database of django-celery-beat too, or RedBeat's Redis. Beat's default scheduler keeps a local file, "
-    "which unjam cannot see: give each of its jobs `cron` or `every` in unjam.toml."
+    "If beat uses django-celery-beat or RedBeat, give that store too. Its default scheduler keeps a local file: {}."
+)
+ASK = "set ask_workers = true for this source in unjam.toml, or add --ask-workers, and run `unjam serve`"
+DECLARE = "give each of its tasks `cron` or `every` in unjam.toml, start the workers with -E, and run `unjam serve`"
+NOT_TOLD = "`unjam serve` asks the workers for beat's schedule, and none has told it one."
+UNSTORED = Gap("Celery's schedules: none is stored here.", hides_schedules=True)
+OTHER_TIMES = (
+    "Its task has also run at other times, so no run is known to be its own. If that is usual, have it check in."
 )
 SOME_TASK = "a task"
 LONGEST_READ = timedelta(seconds=20)
@@ -69,7 +75,9 @@ class Application:
     def entry_of(self, message: Message) -> Entry | None:
         if message.name:
             return self._by_name.get(original_name(message.name))
-        alike = self._by_call.get(message.call or "?", [])
+        alike = self._by_call.get(message.call or "?") or [
+            e for e in self.by_task.get(message.task or "", ()) if e.is_in_file
+        ]
         return alike[0] if len(alike) == 1 else None
 
     def entries_of(self, result: Result) -> list[Entry]:
@@ -81,7 +89,7 @@ class Application:
         if result.call:
             return self._by_call.get(result.call, [])
         same_task = self.by_task.get(result.task or "", [])
-        if len(same_task) != 1:
+        if len(same_task) != 1 or same_task[0].is_in_file:
             return []
         return same_task if not result.error or same_task[0].prefix is not None else []
 
@@ -119,7 +127,7 @@ class Application:
         ticks = sum(message.is_tick and message.name in (None, entry.name) for message in messages)
         if not ticks or entry.cadence is None:
             return None
-        is_recorded = entry.last_sent and (entry.prefix is not None or is_later(entry.due, self.now))
+        is_recorded = not entry.is_in_file and (entry.prefix is not None or is_later(entry.due, self.now))
         return earlier_tick(entry.cadence, entry.last_sent if is_recorded and entry.last_sent else self.now, ticks - 1)
 
     def work_in(self, messages: Sequence[Message]) -> Iterator[DueWork]:
@@ -214,6 +222,8 @@ class Application:
         yield from (
             Run(outcome="failed", due=each.at, ended=each.at, error=each.error) for each in self.failures(entry)
         )
+        if entry.result_due and entry.result_due <= self.now:
+            yield Run(outcome="running", due=entry.result_due)
         # Without results, only a message that has left its list counts as a start.
         is_listed = any(message.tag is None for message in self.messages.get(entry.key, ()))
         if entry.last_sent and entry.key not in self.waiting and (success or not is_listed):
@@ -235,23 +245,57 @@ class Application:
 
     def schedule(self, entry: Entry) -> Schedule:
         queue, work = self.waiting.get(entry.key, (None, None))
+        due = None if entry.is_in_file and self.may_wait(entry) and not work else entry.due
+        retention = Retention(starts_since=entry.heard_since or self.now) if entry.is_in_file else self.retention
         return Schedule(
             key=entry.key,
             name=entry.name,
             queue=queue.key if queue else entry.queue or ROUTED,
             cadence=entry.cadence,
-            next_due=None if entry.flaw else earliest(entry.due, work.since if work else None),
+            next_due=None if entry.flaw else earliest(due, work.since if work else None),
+            upcoming=None if work or entry.flaw else self.upcoming(entry),
+            runs_left=1 if entry.is_one_off else None,
+            ends=entry.ends,
             stop=self.stop_of(entry),
-            history=RunHistory(runs=tuple(self.runs_of(entry)), retention=self.retention),
+            history=RunHistory(runs=tuple(self.runs_of(entry)), retention=retention),
             extra_runs=self.copies.waiting[entry.key],
             # Only beat's own record is late. A message that waits is not.
             lag=NO_LAG if work and not is_later(work.since, entry.due or self.now) else entry.lag,
             is_read=not any(gap.is_error for gap in self.snapshot.gaps),
-            is_new=entry.last_sent is None and is_later(entry.due, self.now),
+            is_new=entry.last_sent is None and is_later(entry.due, self.now) and not entry.is_in_file,
+            is_declared=entry.is_declared,
+            doubt=OTHER_TIMES if entry.is_in_doubt else "",
             is_permanent=entry.prefix is None and entry.cadence is not None,
             may_be_running=not (self.broker.is_idle or work),  # A running task is in no key.
-            can_run_now=entry.flaw not in ("arguments", "unsendable", "fatal"),
+            can_run_now=not entry.is_in_file and entry.flaw not in ("arguments", "unsendable", "fatal"),
         )
+
+    def may_wait(self, entry: Entry) -> bool:
+        """Whether a tick of one in the file may have been sent, and no worker has received it yet."""
+        return entry.task in self.listed_tasks or not self.broker.is_whole
+
+    @cached_property
+    def listed_tasks(self) -> set[str | None]:
+        return {message.task for message in self.broker.messages if message.tag is None}
+
+    def upcoming(self, entry: Entry) -> datetime | None:
+        """Beat records a tick late, so one that was due a moment ago has probably been sent."""
+        cadence, due = entry.cadence, entry.due or (entry.last_sent if entry.is_in_file else None)
+        if cadence is None or not entry.is_on or entry.is_one_off or is_later(entry.due, self.now):
+            return None
+        if cadence.every:
+            return due and due + ((self.now - due) // cadence.every + 1) * cadence.every
+        return cadence.next_after(self.now)
+
+    def runs_heard(self) -> Iterator[ActiveRun]:
+        """But for those that the broker shows too."""
+        shown = {run.id for _, runs in self.queues.values() for run in runs}
+        for run in self.snapshot.running:
+            if (entry := self.entries.get(run.entry)) and run.id not in shown:
+                queue = entry.queue or ROUTED
+                yield ActiveRun(
+                    id=run.id, job=entry.name, schedule=entry.key, queue=queue, started=run.started, owner="alive"
+                )
 
     @cached_property
     def retention(self) -> Retention:
@@ -297,14 +341,23 @@ def earlier_tick(cadence: Cadence, tick: datetime, steps: int) -> datetime:
     return tick - timedelta(minutes=max(bisect_left(range(LONGEST_WAIT_MINUTES), True, key=reaches) - 1, 0))
 
 
+def step_without_schedules(snapshot: Snapshot) -> str:
+    """Workers can be asked only if they have mailboxes."""
+    if snapshot.may_ask:
+        return NOT_TOLD
+    step = ASK if snapshot.broker is None or snapshot.broker.worker_names or not snapshot.broker.workers else DECLARE
+    return f"{NO_ROWS} If it uses its default file instead, {step}." if snapshot.beats else NO_SCHEDULES.format(step)
+
+
 def facts_of(snapshot: Snapshot) -> Facts[Snapshot]:
     application = Application(snapshot)
     entries, gaps = list(application.entries.values()), snapshot.gaps
-    by_beat = grouped(entries, lambda entry: entry.prefix)
+    by_beat = grouped((e for e in entries if not (e.is_in_file and application.may_wait(e))), lambda e: e.prefix)
+    gaps = gaps if snapshot.beats or not snapshot.has_schedules else [*gaps, UNSTORED]
     schedules = list(map(application.schedule, entries))
     queues = {s.queue or ROUTED: Queue(key=s.queue or ROUTED, name=s.queue or None) for s in schedules}
     queues |= {key: queue for key, (queue, _) in application.queues.items()}
-    if untimed := [e.name for e in entries if e.is_on and not (e.flaw or e.due)]:
+    if untimed := [e.name for e in entries if e.is_on and not (e.flaw or e.due or (e.is_in_file and e.cadence))]:
         gaps = [*gaps, Gap(f"The due times of {listed(untimed, 5)}: solar and rrule schedules are not worked out.")]
     if held := sorted(set(map(job_of, application.in_doubt()))):
         sentence = (
@@ -318,11 +371,11 @@ def facts_of(snapshot: Snapshot) -> Facts[Snapshot]:
         checked=snapshot.checked,
         schedules=schedules,
         dispatchers=[dispatcher_of(beat, by_beat.get(beat.prefix, []), snapshot.now) for beat in snapshot.beats],
-        runs=[run for _, runs in application.queues.values() for run in runs],
+        runs=[*(run for _, runs in application.queues.values() for run in runs), *application.runs_heard()],
         queues=list(queues.values()),
         failures=[group for entry in entries for group in application.failure_group(entry)],
         expected=[Expected(schedule=Schedule(key=p + name, name=name), known_from=f"{p}:statics") for p, name in lost],
         not_checked=gaps,
-        if_empty=NO_ROWS if snapshot.beats else NO_SCHEDULES,
+        if_empty=step_without_schedules(snapshot),
         extra=snapshot,
     )

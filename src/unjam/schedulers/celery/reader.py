@@ -12,10 +12,11 @@ from unjam.base.errors import UnjamError
 from unjam.base.text import counted
 from unjam.cron.zones import read_zone
 from unjam.model.facts import Facts, Gap
-from unjam.schedulers.celery import RESULTS, TASKS, USE_TZ
+from unjam.schedulers.celery import ASK_WORKERS, RESULTS, TASKS, USE_TZ
 from unjam.schedulers.celery.beat_lock import LockWatch
 from unjam.schedulers.celery.broker import MAX_IN_A_LIST, BrokerReader
 from unjam.schedulers.celery.facts import Application, facts_of
+from unjam.schedulers.celery.heard import declared_entries, file_beat
 from unjam.schedulers.celery.locks import SINGLETON, read_locks
 from unjam.schedulers.celery.redbeat import RedBeatReader, prefixes_in
 from unjam.schedulers.celery.results import RESULT_KEY, results_in, stored_results
@@ -30,8 +31,9 @@ from unjam.schedulers.celery.snapshot import (
     Snapshot,
     has_result_table,
 )
+from unjam.schedulers.interface import ScanContext
 from unjam.settings.source import Source
-from unjam.stores.redis.connection import Connection, raw
+from unjam.stores.redis.connection import Connection, raw, text
 from unjam.stores.redis.store import RedisStore
 
 if TYPE_CHECKING:
@@ -43,7 +45,6 @@ NO_BROKER = Gap(
     "Celery's queues, workers and task locks: no Redis broker was seen. If it is one, give its URL too.",
     hides_kinds=BROKER_KINDS,
 )
-NO_SCHEDULES = Gap("Celery's schedules: none is stored here.", hides_schedules=True)
 MAX_RESULT_KEYS = 500_000
 LOCAL_TIMES = (
     "django-celery-beat's times lie in the future, so they are probably local (USE_TZ = False): "
@@ -68,12 +69,13 @@ class Memory:
         self.entry_keys: dict[bytes, list[bytes]] = {}
         self.results: list[Result] | None = []  # Those in Redis. None if they were too many to read.
         self.results_at: datetime | None = None
+        self.result_prefixes: tuple[str, ...] = ()
         self.lock_watches: dict[bytes, LockWatch] = {}
 
 
 class Reader:
-    def __init__(self, source: Source, memory: Memory, *, is_watching: bool) -> None:
-        self.source, self.memory, self.is_watching = source, memory, is_watching
+    def __init__(self, source: Source, memory: Memory, context: ScanContext) -> None:
+        self.source, self.memory, self.context = source, memory, context
         self.now = utcnow()
         self.entries: list[Entry] = []
         self.beats: list[Beat] = []
@@ -95,7 +97,9 @@ class Reader:
         if not self.checked:
             return None
         self.gaps += [] if self.broker else [NO_BROKER]
-        self.gaps += [NO_SCHEDULES] if not self.beats and self.source.schedules else []
+        others = {name for names in self.context.listed.values() for name in names} if self.context.listed else None
+        self.entries += declared_entries(self.source, self.entries, others)
+        self.beats += file_beat(self.entries)
         return facts_of(self._snapshot())
 
     def _snapshot(self) -> Snapshot:
@@ -114,7 +118,10 @@ class Reader:
             results_at=self.results_at,
             broker=broker,
             locks=[lock for lock in self.locks if lock.entry in keys],
-            is_watching=self.is_watching,
+            result_prefixes=self.memory.result_prefixes,
+            may_ask=bool(self.source.option(ASK_WORKERS)),
+            has_schedules=self.source.schedules,
+            is_watching=self.context.watching,
             checked=self.checked,
             gaps=self.gaps,
         )
@@ -199,6 +206,7 @@ class Reader:
             if len(keys) <= MAX_RESULT_KEYS:
                 own = [result for result in results_in(stored_results(redis, keys)) if result.task in tasks]
                 self.memory.results, self.memory.results_at = own, now
+                self.memory.result_prefixes = tuple({text(key.partition(RESULT_KEY)[0]) for key in keys})
             else:
                 self.memory.results = self.memory.results_at = None
         self.results += self.memory.results or ()

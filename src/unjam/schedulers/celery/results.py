@@ -1,18 +1,19 @@
 """Celery's results, and the Redis backend that keeps them. Only JSON is decoded, never a pickle."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from unjam.base.stacks import stack_of
 from unjam.base.text import excerpt
 from unjam.schedulers.celery.keys import each, json_object
-from unjam.schedulers.celery.snapshot import Result, digest
+from unjam.schedulers.celery.snapshot import EXPIRED, UNREGISTERED, Result, digest
 from unjam.stores.redis.connection import Connection as Redis
+from unjam.stores.redis.connection import raw
 from unjam.stores.sql.times import read_moment
 
 RESULT_KEY = b"celery-task-meta-"
 LONGEST_RESULT = 64 * 1024
-UNREGISTERED, EXPIRED = "NotRegistered: ", "TaskRevokedError: expired"
 ERROR_TYPE = re.compile(r'"exc_type": ?"([^"]+)"')
 
 
@@ -50,3 +51,9 @@ def results_in(records: Iterable[dict[str, Any]]) -> Iterator[Result]:
             yield Result(id=str(record.get("task_id")), task=task, call=call, at=at)
         elif status != "SUCCESS":
             yield from failure(status, record.get("result"), id=str(record.get("task_id")), task=task, call=call, at=at)
+
+
+def stacks_of(redis: Redis, ids: Sequence[str], prefixes: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    """The tracebacks of these failures in the Redis backend."""
+    records = stored_results(redis, (raw(prefix) + RESULT_KEY + raw(id) for prefix in prefixes for id in ids))
+    return {str(record.get("task_id")): stack_of(str(record.get("traceback") or "")) for record in records if record}

@@ -154,6 +154,8 @@ class RowReader:
             last_sent=row["last_run_at"] or switched_off,
             lag=SYNC_LAG if row["last_run_at"] else SYNC_LAG + LONGEST_SLEEP,  # Plain SQL prompts no reload.
             is_left_out=is_left_out,
+            ends=row["expires"],
+            is_one_off=bool(row["one_off"]),
         )
 
     def _due(self, row: Row, cadence: Cadence | None) -> datetime | None:

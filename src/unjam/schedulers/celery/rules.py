@@ -10,6 +10,7 @@ from unjam.base.text import counted, listed, non_empty
 from unjam.health.dispatchers import lateness_of
 from unjam.health.places import work_of
 from unjam.health.rules import Halt, Missed, Overdue, Rules, StuckRuns
+from unjam.health.status import NEXT_RUN
 from unjam.model.facts import Dispatcher, Expected, FailureGroup, Schedule
 from unjam.model.repair import Repair
 from unjam.model.report import Finding, Severity
@@ -17,7 +18,7 @@ from unjam.schedulers.celery import offers
 from unjam.schedulers.celery.beat import is_surely_dead, key_of_beat
 from unjam.schedulers.celery.facts import ROUTED, Application
 from unjam.schedulers.celery.once_keys import may_be_of, may_be_of_another_task
-from unjam.schedulers.celery.snapshot import Beat, Entry, Flaw, Lock, Snapshot, has_result_table
+from unjam.schedulers.celery.snapshot import IN_FILE, UNREGISTERED, Beat, Entry, Flaw, Lock, Snapshot, has_result_table
 
 FURTHEST_ZONE = timedelta(hours=13)
 MAKE_UP = "`unjam run-now` makes up the run."
@@ -57,7 +58,18 @@ class CeleryRules(Rules[Snapshot]):
             yield from self.stale_task_lock(lock, self.application.entries[lock.entry])
 
     def proof_step(self, schedule: Schedule) -> str:
-        if has_result_table(self.facts.checked) or self.application.entries[schedule.key].prefix:
+        snapshot, entry = self.facts.extra, self.application.entries[schedule.key]
+        if snapshot.broker and snapshot.deaf is not None:
+            workers = f"{listed(snapshot.deaf)} sends" if len(snapshot.deaf) == 1 else f"{listed(snapshot.deaf)} send"
+            if snapshot.deaf:
+                asking = "" if snapshot.may_ask else ", or set ask_workers = true"
+                return f"{workers} no task events. Start every worker with -E{asking}."
+            return NEXT_RUN if snapshot.may_ask else f"{NEXT_RUN} That needs -E on every worker, or ask_workers = true."
+        if entry.is_in_file:
+            return f"Run `unjam serve`{'' if snapshot.may_ask else ', with -E on every worker or ask_workers = true'}."
+        if snapshot.broker:
+            return "Run `unjam serve` with -E on every worker, or keep results with result_extended = True."
+        if has_result_table(self.facts.checked) or entry.prefix:
             return "Keep its results, with result_extended = True and without ignore_result."
         return "Keep its results in this database, with django-celery-results and result_extended = True."
 
@@ -167,6 +179,8 @@ class CeleryRules(Rules[Snapshot]):
         if beat.lock and not fatal and not is_surely_dead(beat, late, self.now):
             doubt = f"RedBeat's lock is held, by a beat that was killed or by one that sleeps. {lapse_of(beat)}"
             step = "See whether a beat is running. If the lock is renewed within five minutes, one is."
+        if beat.prefix == IN_FILE:
+            doubt = "No worker has received these ticks, and none of them waits in the broker."
         may_be_local = beat.may_be_local_time and self.now - (beat.last_sent or since) < FURTHEST_ZONE
         return replace(
             finding,
@@ -185,6 +199,8 @@ class CeleryRules(Rules[Snapshot]):
 
     def stuck(self, finding: Finding, stuck: StuckRuns) -> Finding:
         run, limit = stuck.runs[0], format_duration(stuck.limit.duration)
+        if run.is_start_exact:
+            return replace(finding, next_step="If it does hang, restart its worker, and give the task a time_limit.")
         why = f"It runs, or waits behind a task that does, and is past the limit of {limit}."
         summary = f"{run.job} has been with a worker for {self.age(run.started)}"
         return self.with_busy_workers(replace(finding, summary=summary, details=(why,)))
@@ -205,7 +221,10 @@ class CeleryRules(Rules[Snapshot]):
 
     def passed_over(self, finding: Finding, entry: Entry) -> Finding:
         why, step = "Beat has run since it was due.", "Read beat's log, and restart it."
-        if entry.is_left_out:
+        if entry.is_in_file:
+            why = "Workers receive other ticks. None has received this task, and no message of it waits."
+            step = "See that beat has this task, at these times and in this time zone, and read beat's log."
+        elif entry.is_left_out:
             why, step = LEFT_OUT, MAKE_UP
         elif entry.prefix is None:
             why = "Beat is alive. East of UTC, with USE_TZ = False, it stops sending at a reload."
@@ -220,7 +239,7 @@ class CeleryRules(Rules[Snapshot]):
             details=(why,),
             evidence={**finding.evidence, "last_sent": entry.last_sent},
             next_step=step,
-            lasting_fix="" if entry.prefix is None else "Keep beat running across each job's time.",
+            lasting_fix="" if entry.prefix in (None, IN_FILE) else "Keep beat running across each job's time.",
         )
 
     def abandoned(self, finding: Finding, stuck: StuckRuns) -> Finding:
@@ -237,11 +256,12 @@ class CeleryRules(Rules[Snapshot]):
         )
 
     def failed(self, finding: Finding, group: FailureGroup) -> Finding:
-        if group.kind != "task-not-registered":
+        if not (group.reason or "").startswith(UNREGISTERED):
             return finding
         task = self.application.entries[group.key].task
         return replace(
             finding,
+            kind="task-not-registered",
             summary=f"{group.job} does not run: the worker does not know the task {task}",
             details=(f"It has discarded {counted(group.count, 'tick')}, the last {self.ago(group.last)}.",),
             next_step="Deploy the task and restart the workers, or correct the task's name in the schedule.",
@@ -251,7 +271,7 @@ class CeleryRules(Rules[Snapshot]):
         entry = self.application.entries[missed.schedule.key]
         if not self.application.awaits_result(entry):
             summary = self.summary(missed.schedule)
-            is_silent = summary.last_success and not (self.application.last_success(entry) or summary.has_failed)
+            is_silent = summary.kept_success and not (self.application.last_success(entry) or summary.has_failed)
             return replace(finding, details=(*finding.details, NO_MORE_RESULTS)) if is_silent else finding
         why = (
             "Its task lock is held, so beat drops its ticks. The run that holds it may be alive."

@@ -2,20 +2,23 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from unjam.base.errors import NotNeeded, Refused
-from unjam.model.detail import JobQuery
+from unjam.model.detail import MAX_RUNS, JobQuery
 from unjam.model.facts import Facts, Run
+from unjam.model.record import Hearing
 from unjam.model.repair import Change, Repair, Result
 from unjam.schedulers.celery import RESULTS, redis_repairs
-from unjam.schedulers.celery.facts import Application
+from unjam.schedulers.celery.facts import Application, facts_of
+from unjam.schedulers.celery.heard import with_hearing
 from unjam.schedulers.celery.reader import Memory, Reader, zone_of
+from unjam.schedulers.celery.results import stacks_of
 from unjam.schedulers.celery.rules import CeleryRules
 from unjam.schedulers.celery.snapshot import Snapshot, has_result_table
-from unjam.schedulers.interface import ScanContext, Scheduler
+from unjam.schedulers.interface import Listener, ScanContext, Scheduler
 from unjam.settings.source import Source
 from unjam.stores import StoreKind
 from unjam.stores.redis.connection import Connection
@@ -38,17 +41,39 @@ class Celery(Scheduler[dict[StoreKind, Any], Snapshot]):
         context.progress("reading Celery")
         self._context, self._last_look = context, None
         stores = {kind: self.store[kind] for kind in context.answering}
-        return Reader(self.source, self._memory, is_watching=context.watching).read(
-            stores.get("sql"), stores.get("redis")
-        )
+        return Reader(self.source, self._memory, context).read(stores.get("sql"), stores.get("redis"))
+
+    @property
+    def can_listen(self) -> bool:  # type: ignore[override]
+        return "redis" in self._context.answering
+
+    def listener(self, notes: str) -> Listener[Snapshot]:
+        from unjam.schedulers.celery.listening.listener import EventListener
+
+        return EventListener(self.source, self.store["redis"], notes)
+
+    def with_hearing(self, facts: Facts[Snapshot], hearing: Hearing) -> Facts[Snapshot]:
+        return facts_of(with_hearing(facts.extra, hearing, self.source))
 
     def past_runs(self, facts: Facts[Snapshot], job: JobQuery) -> Iterable[Run]:
         application = Application(facts.extra)
-        if (entry := application.entries.get(job.schedule or "")) is None:
+        if (entry := application.entries.get(job.schedule or "")) is None or entry.is_in_file:
             return ()
         if not has_result_table(facts.checked):
-            own = (result for result in facts.extra.results if entry in application.entries_of(result))
-            return [Run(id=r.id, outcome="failed" if r.error else "succeeded", ended=r.at, error=r.error) for r in own]
+            own = [result for result in facts.extra.results if entry in application.entries_of(result)]
+            failed = [result.id for result in own if result.error][:MAX_RUNS]
+            with self._redis() if failed else nullcontext() as redis:
+                stacks = stacks_of(redis, failed, facts.extra.result_prefixes) if redis else {}
+            return [
+                Run(
+                    id=r.id,
+                    outcome="failed" if r.error else "succeeded",
+                    ended=r.at,
+                    error=r.error,
+                    stack=stacks.get(r.id, ()),
+                )
+                for r in own
+            ]
         from unjam.schedulers.celery.result_table import ResultTable
         from unjam.stores.sql.tables import Catalog
 

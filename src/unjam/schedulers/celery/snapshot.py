@@ -19,6 +19,8 @@ LOOP = timedelta(seconds=5)  # Between two looks of django-celery-beat at its ta
 SYNC_LAG = timedelta(seconds=190)  # It writes last_run_at every 180 s and a loop.
 LONGEST_SLEEP = timedelta(seconds=300)  # Of RedBeat, and between two unprompted reloads of django-celery-beat.
 LONGEST_WATCH = timedelta(seconds=5)  # Of the broker. A message that was taken before it would show in a heartbeat.
+UNREGISTERED, EXPIRED = "NotRegistered: ", "TaskRevokedError: expired"
+IN_FILE = "file"  # In place of a prefix, for an entry of beat's default scheduler.
 EXTRA_RUN = re.compile(r" \(run-now [0-9a-f]{8}\)$")  # Ends the name of the copy that `run-now` adds.
 
 Arguments = tuple[list[Any], dict[str, Any]]
@@ -26,7 +28,7 @@ Flaw = Literal["arguments", "skipped", "fatal", "unsendable", "future", "unindex
 
 
 class Entry(Fact, frozen=True, kw_only=True):
-    """A row of django-celery-beat or a hash of RedBeat."""
+    """A row of django-celery-beat, a hash of RedBeat, or what is known of an entry in beat's own file."""
 
     name: str
     task: str
@@ -43,10 +45,27 @@ class Entry(Fact, frozen=True, kw_only=True):
     is_left_out: bool = False  # It has one fixed hour, and beat loads it only near that hour.
     flaw: Flaw | None = None
     problem: str = ""  # The flaw in words.
+    ends: datetime | None = None
+    is_one_off: bool = False
+    # Only for one in the file, whose `last_sent` is when a worker last received its task:
+    variant: str = ""  # Tells it from others of its task.
+    is_declared: bool = False  # In the settings. Otherwise the workers have told of it.
+    is_in_doubt: bool = False  # Its task also runs at other times.
+    heard_since: datetime | None = None  # No call of its task has gone unnoticed since then.
+    result_due: datetime | None = None  # Where only results are heard: the first tick that has none.
 
     @property
     def key(self) -> str:
-        return (self.prefix or "") + self.name
+        return self.name + self.variant if self.is_in_file else (self.prefix or "") + self.name
+
+    @property
+    def is_in_file(self) -> bool:
+        return self.prefix == IN_FILE
+
+    @property
+    def restart_allowance(self) -> timedelta:
+        """A beat that starts without its file counts an interval anew."""
+        return (self.cadence and self.is_in_file and self.cadence.every) or timedelta(0)
 
     def is_late(self, source: Source, now: datetime) -> bool:
         allowance = source.lag_or(self.lag) + source.grace_for(self.name, self.queue)
@@ -136,6 +155,8 @@ class Broker(Fact, frozen=True, kw_only=True):
     worker_names: tuple[str, ...] = ()  # Those of killed workers too.
     hides_a_worker: bool = False  # One is subscribed, and is not among the `workers`.
     is_whole: bool = True  # Every message was read.
+    prefixes: tuple[str, ...] = ("",)  # Each `global_keyprefix`.
+    separator: str = "\x06\x16"  # In its bindings.
 
     @property
     def sees_every_worker(self) -> bool:
@@ -155,6 +176,14 @@ class Broker(Fact, frozen=True, kw_only=True):
         return len(self.heartbeats) >= len(self.workers) + self.hides_a_worker and not any(self.heartbeats.values())
 
 
+class Running(Fact, frozen=True, kw_only=True):
+    """A run whose start was heard, on a worker that still sends heartbeats."""
+
+    id: str
+    entry: str  # An `Entry.key`.
+    started: datetime
+
+
 class Snapshot(Fact, frozen=True, kw_only=True):
     now: datetime
     entries: list[Entry] = field(default_factory=list)
@@ -163,6 +192,11 @@ class Snapshot(Fact, frozen=True, kw_only=True):
     results_at: datetime | None = None  # When they were read. None if no backend was.
     broker: Broker | None = None
     locks: list[Lock] = field(default_factory=list)
+    result_prefixes: tuple[str, ...] = ()  # What the keys of the results in Redis begin with.
+    running: list[Running] = field(default_factory=list)
+    deaf: tuple[str, ...] | None = None  # The workers that send no task events. None if nobody listens.
+    may_ask: bool = False  # The source has `ask_workers`.
+    has_schedules: bool = True  # As far as the source says.
     is_watching: bool = False
     checked: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)

@@ -60,6 +60,8 @@ def schedules_of(state: ClusterState) -> Iterator[Schedule]:
             queue=state.paused_group_of(trigger) or state.key,
             cadence=trigger.cadence,
             next_due=None if stop else trigger.next_due,
+            runs_left=trigger.runs_left,
+            ends=trigger.end,
             stop=stop,
             history=RunHistory(runs=tuple(runs), retention=Retention(starts_since=ALWAYS)),
             extra_runs=extra_runs[trigger.job],

@@ -48,7 +48,7 @@ def triggers_query(tables: Tables, now: datetime) -> Query:
         joined = joined.outerjoin(detail, tables.same(detail, TRIGGER))
     joined = joined.outerjoin(tables.calendars, tables.same(tables.calendars, "calendar_name"))
     detail_name = func.coalesce(*(detail.c.trigger_name for detail in tables.details))
-    columns = [column for column in own if column.name not in ("job_data", "priority", "end_time")]
+    columns = [column for column in own if column.name not in ("job_data", "priority")]
     columns += [column for other in (tables.jobs, *tables.details) for column in other.c if column.name not in own]
     is_due = (own.next_fire_time <= to_ms(now)) | own.next_fire_time.between(FIRST_TICKS, stored(now, is_dotnet=True))
     matters = or_(func.coalesce(tables.simple.c.repeat_count, -1) != 0, own.trigger_state != "WAITING", is_due)
@@ -71,6 +71,8 @@ def trigger_of(row: Row[Any]) -> Trigger:
         last_due=moment(row.prev_fire_time),
         start=moment(row.start_time) or EPOCH,
         cadence=cadence_of(row.cron_expression, row.time_zone_id, int(every_ms)),
+        end=moment(row.end_time),
+        runs_left=max(row.repeat_count + 1 - row.times_triggered, 1) if (row.repeat_count or 0) > 0 else None,
         is_regular=is_even and not row.calendar_name,
         is_one_shot=row.repeat_count == 0,
         is_serial=row.is_nonconcurrent in (True, "1", "true", b"\1"),

@@ -73,7 +73,7 @@ class QuartzRules(Rules[list[Cluster]]):
         return self.now - due > grace and trigger.name not in state.cluster.moving
 
     def proof_step(self, schedule: Schedule) -> str:
-        return 'Quartz keeps no outcomes. Have the job write a run log, or set proof = "start" to accept a start.'
+        return 'Quartz keeps no outcomes. Have a JobListener check in, or set proof = "start" to accept a start.'
 
     def about(
         self, kind: str, state: ClusterState, triggers: list[Trigger], what: str, severity: Severity, **fields: Any

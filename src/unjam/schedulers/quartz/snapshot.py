@@ -36,6 +36,8 @@ class Trigger(Fact, frozen=True, kw_only=True):
     last_due: datetime | None  # When its last run was due, not when it began.
     start: datetime
     cadence: Cadence | None = None
+    end: datetime | None = None
+    runs_left: int | None = None
     is_regular: bool = False  # Its cadence gives every tick, and nothing else leaves one out.
     is_one_shot: bool = False
     is_serial: bool = False  # Its job has @DisallowConcurrentExecution.

@@ -12,11 +12,11 @@ from unjam.base.grouping import grouped
 from unjam.base.text import counted, excerpt, listed
 from unjam.cron import CRONTAB, Cadence
 from unjam.guard.tables import INTERRUPTED
+from unjam.health.pace import Pace, pace_of
 from unjam.model.facts import Gap, Tally
 from unjam.schedulers.runlog import queries
 from unjam.schedulers.runlog.finding_logs import LAST_RUN_COLUMNS, Found
 from unjam.schedulers.runlog.log import Log, word
-from unjam.schedulers.runlog.pace import Pace, pace_of
 from unjam.schedulers.runlog.snapshot import GuardedJob, History, OpenRun, RunLogSnapshot, shown
 from unjam.stores.sql.database import now_of
 from unjam.stores.sql.edits import encode_value

@@ -2,20 +2,17 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
-from unjam.base.clock import MILLISECOND, earliest, latest
+from unjam.base.clock import earliest, latest
 from unjam.cron import Cadence
 from unjam.health.failures import CRITICAL_STREAK
-from unjam.health.owed import CLOCK_CHANGE
+from unjam.health.pace import at_its_pace, tick_after
 from unjam.model.facts import Schedule
 from unjam.schedulers.runlog.snapshot import GuardedJob, History, RunLogSnapshot
 from unjam.settings.source import Source
 
-CLOCK_SKEW = timedelta(minutes=1)
-SHORTEST_NIGHT = timedelta(hours=6)
 DAY, OVER_A_WEEK = timedelta(days=1), timedelta(days=8)
 FEW_RUNS = 3
 GAPS_OF_SILENCE = 3
@@ -33,8 +30,8 @@ def schedule_of(name: str, open_starts: Sequence[datetime], log: RunLogSnapshot,
     )
     if cadence := job.cadence or source.cadence_for(name):
         return on_cadence(replace(schedule, cadence=cadence), cadence, open_starts, job, log)
-    if history.is_steady:
-        return learned(schedule, history, log.now, source.zone_for(name))
+    if history.pace and history.last_start and history.pace.is_steady(history.runs):
+        return at_its_pace(schedule, history.pace, history.last_start, log.now, source.zone_for(name))
     return unscheduled(schedule, history, open_starts, log.now, is_expected=name in source.expect)
 
 
@@ -50,35 +47,6 @@ def on_cadence(
         owed = tick if cadence.pattern else earliest(tick, owed)  # A run by hand between two ticks was not due.
     is_read = schedule.is_read and bool(owed or not cadence.problem)  # Otherwise nothing shows that it is on time.
     return replace(schedule, is_read=is_read, next_due=next_due, history=history.as_facts(open_starts, owed))
-
-
-def tick_after(
-    cadence: Cadence, start: datetime | None, held_until: datetime | None, end: datetime | None
-) -> datetime | None:
-    """The tick that follows a run."""
-    busy_until = latest(start, held_until, end)
-    due, start = busy_until and cadence.next_after(busy_until), start or end
-    return cadence.unless_started_early(due, start, CLOCK_SKEW) if due and start else due
-
-
-def learned(schedule: Schedule, history: History, now: datetime, zone: str | None) -> Schedule:
-    """It is late only past its longest kept gap, or once a run has failed."""
-    assert history.pace is not None
-    assert history.last_start is not None
-    usual, longest, _ = history.pace
-    due = history.last_start + longest
-    if zone:
-        before, after = (moment.astimezone(ZoneInfo(zone)).utcoffset() for moment in (history.last_start, due))
-        due += CLOCK_CHANGE * (before != after)
-    elif longest >= SHORTEST_NIGHT:
-        due += CLOCK_CHANGE  # The night in which clocks go back is longer than any that the log has kept.
-    return replace(
-        schedule,
-        cadence=Cadence(every=usual, is_learned=True),
-        timetable=Cadence(every=longest),
-        next_due=history.last_start + usual if history.last_start + usual > now else None,
-        missed_from=latest(due, history.last_success and history.last_success + MILLISECOND),
-    )
 
 
 def unscheduled(

@@ -8,10 +8,8 @@ from typing import Any
 
 from unjam.base.clock import earliest, is_later
 from unjam.cron import Cadence
+from unjam.health.pace import Pace
 from unjam.model.facts import ALWAYS, Durations, Gap, Retention, Run, RunHistory, Tally
-from unjam.schedulers.runlog.pace import Pace
-
-RUNS_TO_LEARN = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,11 +53,6 @@ class History:
     def mean_gap(self) -> timedelta | None:
         span = self.first_start and self.last_start and self.last_start - self.first_start
         return span / (self.runs - 1) if span and self.runs > 1 else None
-
-    @property
-    def is_steady(self) -> bool:
-        """Whether its runs are many and regular enough to stand for a schedule."""
-        return bool(self.runs >= RUNS_TO_LEARN and self.pace and self.pace.is_regular and self.last_start)
 
     @property
     def usual_duration(self) -> timedelta | None:

@@ -1,7 +1,6 @@
 """A Redis as the schedulers of one scan share it: one connection, and one SCAN of its keys."""
 
 import math
-import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from unjam.stores.redis.connection import Connection, raw
 from unjam.stores.redis.key_set import KeySet
 from unjam.stores.redis.pipeline import Command, Node
 from unjam.stores.redis.server import ServerInfo, read_generation, read_server
+from unjam.stores.redis.subscription import literally
 
 SCAN_COUNT = 2500
 SMALL_STORE_KEYS = 10_000
@@ -41,7 +41,7 @@ class RedisStore:
         self.url, self._signs = url, signs
         self._options: Command = ("COUNT", SCAN_COUNT)
         if len(prefixes) == 1:
-            self._options += ("MATCH", re.sub(rb"([][*?\\])", rb"\\\1", raw(prefixes[0].removesuffix(":"))) + b":*")
+            self._options += ("MATCH", literally(raw(prefixes[0].removesuffix(":"))) + b":*")
         self._connection: Connection | None = None
         self._last: Keys | None = None
 

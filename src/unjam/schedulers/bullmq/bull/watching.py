@@ -11,7 +11,7 @@ from hashlib import blake2b
 
 from unjam.base.clock import to_ms
 from unjam.base.errors import UnjamError
-from unjam.schedulers.bullmq.bull.listening import Heard, Listener
+from unjam.schedulers.bullmq.bull.adds import Adds, Heard
 from unjam.schedulers.bullmq.keys import LIVE_STATES, QueueName, run_series_of
 from unjam.schedulers.bullmq.record import Record
 from unjam.schedulers.bullmq.redis.reader.suspects import Reading
@@ -31,7 +31,7 @@ Run = tuple[QueueName, str, int | None]  # With its id and its start.
 class Watcher:
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.listener: Listener | None = None
+        self.listener: Adds | None = None
         self.drops: dict[QueueName, dict[str, Drops]] = {}
         self.since: dict[QueueName, int] = {}  # When each was first listened to.
         self.progress: dict[Run, tuple[bytes, int | None]] = {}  # A digest, and when it last changed.
@@ -85,7 +85,7 @@ class Watcher:
     def listen(self, connection: Connection, queues: list[QueueName]) -> None:
         self.close()
         with suppress(UnjamError):  # The user may not subscribe, which `report` says.
-            self.listener = Listener(self.source.url, connection, queues) if queues else None
+            self.listener = Adds(self.source.url, connection, queues) if queues else None
 
     def may_block(self, queue: QueueSnapshot, finished: list[Record]) -> Iterator[Record]:
         """Those of jobs that have done nothing for the grace, and the failed, which block while others run."""

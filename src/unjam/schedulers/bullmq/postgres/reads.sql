@@ -50,6 +50,17 @@ SELECT each AS queue, newest.* FROM unnest(%(queues)s::text[]) AS each, LATERAL 
     data ->> 'deduplicationId' AS "deduplicationId"
   FROM event WHERE queue = each ORDER BY id DESC LIMIT %(most)s) AS newest
 
+-- name: newest events
+SELECT each AS queue, (SELECT max(id) FROM event WHERE queue = each) AS id FROM unnest(%(queues)s::text[]) AS each
+
+-- name: next events
+-- For the listener: of each queue, those from one id to another.
+SELECT each, next.* FROM unnest(%(queues)s::text[], %(firsts)s::bigint[], %(lasts)s::bigint[]) AS wanted (each, first, last),
+LATERAL (
+  SELECT id, created_at_ms, event, data ->> 'jobId', left(coalesce(data ->> 'name', data ->> 'failedReason'), 4000)
+  FROM event WHERE queue = each AND id BETWEEN first AND last ORDER BY id LIMIT %(most)s) AS next
+ORDER BY id
+
 -- name: completed
 -- A queue's newest, and each schedule's.
 WITH wanted AS (

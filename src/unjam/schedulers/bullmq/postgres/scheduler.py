@@ -20,6 +20,7 @@ from unjam.schedulers.bullmq.gaps import Gaps, choose
 from unjam.schedulers.bullmq.keys import QueueName
 from unjam.schedulers.bullmq.past_runs import kept_run, logged_run
 from unjam.schedulers.bullmq.postgres import repairs
+from unjam.schedulers.bullmq.postgres.listener import TableListener
 from unjam.schedulers.bullmq.postgres.reader import Reader
 from unjam.schedulers.bullmq.postgres.rules import PostgresContext, PostgresRules
 from unjam.schedulers.bullmq.postgres.tables import NEWEST_CLIENT, Tables, record_in
@@ -36,7 +37,7 @@ OUTCOMES: dict[str, Outcome] = {"completed": "succeeded", "failed": "failed"}
 
 
 class BullMQOnPostgres(Scheduler[SqlStore, Application]):
-    rules, can_retry = PostgresRules, True
+    rules, can_retry, can_listen = PostgresRules, True, True
 
     def read(self, context: ScanContext) -> Facts[Application] | None:
         if "postgresql" not in self.store.database.backend.schemes:
@@ -88,6 +89,9 @@ class BullMQOnPostgres(Scheduler[SqlStore, Application]):
             stacks = {row.id: stack_of(row.stack or "")}
             runs[row.id] = kept_run(record_in(row), OUTCOMES.get(row.state, "retrying"), stacks)
         return list(runs.values())
+
+    def listener(self, notes: str) -> TableListener:
+        return TableListener(self.source, self.store.database, notes)
 
     def failed_jobs(self, rules: Rules[Application], queue: str, since: datetime | None) -> Iterator[FailedJob]:
         context = cast(PostgresRules, rules).contexts[queue]

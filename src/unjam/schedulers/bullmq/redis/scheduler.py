@@ -19,7 +19,7 @@ from unjam.schedulers.bullmq.redis.past_runs import past_runs
 from unjam.schedulers.bullmq.redis.reader import Reader
 from unjam.schedulers.bullmq.rules import BullMQRules
 from unjam.schedulers.bullmq.targets import RetryJobs
-from unjam.schedulers.interface import ScanContext, Scheduler
+from unjam.schedulers.interface import Listener, ScanContext, Scheduler
 from unjam.settings.source import Source
 from unjam.stores.redis.store import RedisStore
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 class BullMQ(Scheduler[RedisStore, Application]):
     rules: type[BullMQRules] = BullMQRules
     reader_type: type[Reader] = Reader
-    can_retry = True
+    can_retry = can_listen = True
 
     def __init__(self, source: Source, store: RedisStore) -> None:
         super().__init__(source, store)
@@ -56,6 +56,11 @@ class BullMQ(Scheduler[RedisStore, Application]):
     def past_runs(self, facts: Facts[Application], job: JobQuery) -> list[Run]:
         queue = next((queue for queue in facts.extra.store.queues if queue.name.base == job.queue), None)
         return past_runs(self.store.url, queue, job, self.reader.queue_reader) if queue else []
+
+    def listener(self, notes: str) -> Listener[Application]:
+        from unjam.schedulers.bullmq.redis.listener import StreamListener
+
+        return StreamListener(self.source, self.store, notes)
 
     def absence(self) -> str:
         if self._unused:

@@ -78,8 +78,8 @@ class BullMQRules(Rules[Application]):
     def proof_step(self, schedule: Schedule) -> str:
         context = self.contexts[schedule.queue]
         if any(tick.removes_itself for tick in context.ticks.live_ticks(context.member_in(schedule.key))):
-            return "Keep some completed jobs, as with `removeOnComplete: 100`."
-        return "Wait for its next success. If other jobs push its record out, `unjam serve` remembers it."
+            return "Run `unjam serve`, which hears every run, or keep some completed jobs: `removeOnComplete: 100`."
+        return "Wait for its next success. If other jobs push its record out, `unjam serve` hears it."
 
     def advice(self, finding: Finding) -> Finding:
         if finding.caused_by and finding.kind in ("pending-too-long", "scheduler-not-armed"):
@@ -192,7 +192,7 @@ class BullMQRules(Rules[Application]):
     def failed(self, finding: Finding, group: FailureGroup) -> Finding:
         context, kept = self.contexts[group.queue], self.failures.get((group.queue, group.kind, group.key))
         if kept is None or kept.newest is None:
-            details = [*finding.details, "Only the event log shows it: the failed record is not kept."]
+            details = [*finding.details, "Only the queue's events show it: the failed record is not kept."]
             return context.advised(finding, group.key, {"job_id": next(iter(group.ids), None)}, details=tuple(details))
         newest, last = kept.newest, to_ms(group.last)
         attempt = f"attempt {max(newest.attempts_made, 1)} of {newest.attempts_allowed}"

@@ -1,14 +1,14 @@
 """Hears the adds to some queues, on a connection of its own."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import islice
 
 from unjam.base.errors import UnjamError
 from unjam.schedulers.bullmq.keys import QueueName
 from unjam.schedulers.bullmq.record import parse_int
 from unjam.stores.redis.connection import Connection, raw, text
-from unjam.stores.redis.pipeline import Command, pack_command
+from unjam.stores.redis.subscription import Subscription, literally
 
 MAX_MESSAGES = 100_000
 EVENTS = (b"duplicated", b"waiting", b"debounced")
@@ -21,25 +21,19 @@ class Heard:
     has_other_adds: bool = False
 
 
-class Listener:
-    """It subscribes by pattern, which Bull does not count as a worker."""
-
+class Adds:
     def __init__(self, url: str, reading: Connection, queues: list[QueueName]) -> None:
-        self.queues, self.connection = queues, Connection(url)
-        self.patterns = {
-            re.sub(rb"([][*?\\])", rb"\\\1", raw(queue.base)) + event + b"@*": (queue, event)
-            for queue in queues
-            for event in EVENTS
-        }
+        self.queues = queues
+        self.patterns = {literally(raw(q.base)) + event + b"@*": (q, event) for q in queues for event in EVENTS}
+        self.subscription = Subscription(url, list(self.patterns))
         try:
-            self.messages_after(("PSUBSCRIBE", *self.patterns))
             self.counts = self.read_counts(reading)
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        self.connection.close()
+        self.subscription.close()
 
     def hear(self, reading: Connection) -> dict[QueueName, Heard]:
         """What has happened since the last call. Nothing, if the connection was lost or flooded."""
@@ -49,11 +43,13 @@ class Listener:
             for queue, (counter, delayed) in self.counts.items()
         }
         try:
-            messages = self.messages_after()
+            messages = list(islice(self.subscription.messages(), MAX_MESSAGES)) if self.queues else []
         except UnjamError:
+            messages = None
+        if messages is None or len(messages) == MAX_MESSAGES:
             self.queues, self.counts = [], {}
             return {}
-        for _, pattern, _, job_id in messages:
+        for pattern, _, job_id in messages:
             queue, event = self.patterns[pattern]
             if event == b"duplicated":
                 heard[queue].duplicated[text(job_id)] += 1
@@ -70,19 +66,3 @@ class Listener:
             return parse_int(counter) or 0, parse_int(delayed) or 0
 
         return dict(zip(self.queues, reading.run(map(read, self.queues)), strict=True))
-
-    def messages_after(self, *commands: Command) -> list[list[bytes]]:
-        """Sends the commands, and reads up to the answer to a PING behind them."""
-        pipeline, node, messages = self.connection.pipeline, self.connection.nodes[0], []
-        packed = b"".join(map(pack_command, (*commands, ("PING",))))
-        while self.queues:
-            request = pipeline.ask_packed(node, packed, 1, optional=False)
-            self.connection.run(())
-            (reply,), packed = request.result(), b""
-            if reply[0] == b"pong":
-                break
-            if reply[0] == b"pmessage":
-                messages.append(reply)
-            if len(messages) > MAX_MESSAGES:
-                raise UnjamError("too many messages")
-        return messages

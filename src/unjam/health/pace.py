@@ -1,12 +1,23 @@
-"""What the gaps between a job's runs say of its schedule."""
+"""When a job is next due that is known only by its runs, and what the gaps between them say of its schedule."""
 
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from msgspec.structs import replace
+
+from unjam.base.clock import MILLISECOND, is_later, latest
+from unjam.cron import Cadence
+from unjam.health.owed import CLOCK_CHANGE
+from unjam.model.facts import Schedule
 
 # Gaps within such a factor count as the same. The loose one is for an interval that counts from the end of a run.
 LOOSE, EXACT = 1.4, 1.05
 REPEATS = 3
+RUNS_TO_LEARN = 20
+CLOCK_SKEW = timedelta(minutes=1)
+SHORTEST_NIGHT = timedelta(hours=6)
 REGULAR_SHARE = 0.7
 RUNS_PER_OUTAGE, MAX_OUTAGES = 20, 3
 
@@ -15,6 +26,45 @@ class Pace(NamedTuple):
     usual: timedelta  # The median gap.
     longest: timedelta
     is_regular: bool
+
+    def is_steady(self, runs: int) -> bool:
+        """Whether so many runs at this pace can stand for a schedule."""
+        return self.is_regular and runs >= RUNS_TO_LEARN
+
+
+def at_its_pace(schedule: Schedule, pace: Pace, last_start: datetime, now: datetime, zone: str | None) -> Schedule:
+    """With a learned schedule. It is late only past its longest kept gap, or once a run has failed."""
+    usual, longest, _ = pace
+    due, success = last_start + longest, schedule.history.last_success
+    if zone:
+        before, after = (moment.astimezone(ZoneInfo(zone)).utcoffset() for moment in (last_start, due))
+        due += CLOCK_CHANGE * (before != after)
+    elif longest >= SHORTEST_NIGHT:
+        due += CLOCK_CHANGE  # The night in which clocks go back is longer than any that was kept.
+    return replace(
+        schedule,
+        cadence=Cadence(every=usual, is_learned=True),
+        timetable=Cadence(every=longest),
+        next_due=last_start + usual if last_start + usual > now else None,
+        missed_from=latest(due, success and success + MILLISECOND),
+    )
+
+
+def first_owed(
+    cadence: Cadence, start: datetime | None, end: datetime | None, since: datetime | None
+) -> datetime | None:
+    """The first tick after a job's last run that would have been heard, if all runs have been `since` then."""
+    tick = tick_after(cadence, start, None, end)
+    return since and (latest(tick, cadence.next_after(since)) if is_later(since, latest(start, end)) else tick)
+
+
+def tick_after(
+    cadence: Cadence, start: datetime | None, held_until: datetime | None, end: datetime | None
+) -> datetime | None:
+    """The tick that follows a run."""
+    busy_until = latest(start, held_until, end)
+    due, start = busy_until and cadence.next_after(busy_until), start or end
+    return cadence.unless_started_early(due, start, CLOCK_SKEW) if due and start else due
 
 
 def pace_of(gaps: Mapping[int, int]) -> Pace | None:

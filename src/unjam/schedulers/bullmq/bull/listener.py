@@ -1,0 +1,86 @@
+"""Hears the starts and ends that Bull publishes. Nothing is replayed, so each new connection begins anew."""
+
+from contextlib import suppress
+from threading import Event
+
+import msgspec
+
+from unjam.model.facts import Facts
+from unjam.model.news import News
+from unjam.model.record import Hearing
+from unjam.schedulers.bullmq.event_runs import EventRuns, about_queues
+from unjam.schedulers.bullmq.facts import Application
+from unjam.schedulers.interface import Listener
+from unjam.settings.source import Source
+from unjam.stores.redis.connection import raw, text
+from unjam.stores.redis.store import RedisStore
+from unjam.stores.redis.subscription import Message, Subscription, literally
+
+CHANNELS = (b":*:active@*", b":*:completed", b":*:failed")
+
+
+class Completed(msgspec.Struct, rename="camel"):
+    """Its return value is passed over."""
+
+    job_id: str | int
+
+
+class Failed(Completed):
+    val: object = None
+
+
+class ChannelListener(Listener[Application]):
+    def __init__(self, source: Source, store: RedisStore, notes: str) -> None:
+        self.store, self.runs = store, EventRuns(source, notes)
+        self._subscription: Subscription | None = None
+        self._wanted: tuple[str, list[bytes]] = "", []  # The store's generation, and the patterns.
+        self._since: dict[str, int | None] = {}  # For each queue, by its base.
+        self._shared: list[str] = []
+        self._until: int | None = None
+
+    def follow(self, facts: Facts[Application], news: News) -> None:
+        """Channels have no database number, so a namesake in another database would pass for the queue."""
+        self.runs.follow(facts, news)
+        server, queues = facts.extra.store.server, [queue.name for queue in facts.extra.store.queues]
+        self._shared = [
+            q.base for q in queues if any(c.database != server.database for c in server.clients_named_for(q))
+        ]
+        self._since = {queue.base: self._since.get(queue.base) for queue in queues if queue.base not in self._shared}
+        patterns = sorted({literally(raw(queue.prefix)) + channel for queue in queues for channel in CHANNELS})
+        if self._wanted != (self.store.generation, patterns):
+            self._wanted = self.store.generation, patterns
+            self.close()
+
+    def listen(self, news: News, hurry: Event) -> None:
+        self._subscription = self._subscription or Subscription(self.store.url, self._wanted[1])
+        if not self._subscription.connection.is_replica:  # It would not say if it had lost its master for a while.
+            self._since = {queue: since or self.store.server.now() for queue, since in self._since.items()}
+        for message in self._subscription.awaited(hurry):
+            self._add(message, news)
+        now = self.store.server.now()
+        for message in self._subscription.messages():
+            self._add(message, news)
+        self._until = now
+
+    def hearing(self) -> Hearing:
+        problem = f"another database also has {about_queues(self._shared)}, and Bull's events do not say whose they are"
+        return self.runs.hearing(self._since, self._until, problem if self._shared else "")
+
+    def close(self) -> None:
+        if self._subscription:
+            self._subscription.close()
+        self._subscription, self._until, self._since = None, None, dict.fromkeys(self._since)
+
+    def _add(self, message: Message, news: News) -> None:
+        head, colon, event = message.channel.rpartition(b":")
+        if (queue := text(head + colon)) not in self._since:
+            return
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):  # Someone else's message.
+            if event.startswith(b"active@"):
+                event, job_id, reason = b"active", text(message.data), ""
+            elif event == b"failed":
+                failed = msgspec.json.decode(message.data, type=Failed)
+                job_id, reason = str(failed.job_id), str(failed.val or "")
+            else:
+                job_id, reason = str(msgspec.json.decode(message.data, type=Completed).job_id), ""
+            self.runs.add(news, queue, self.store.server.now(), event, job_id, reason)

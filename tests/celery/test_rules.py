@@ -120,7 +120,7 @@ def test_several_messages_of_one_task_with_an_idle_worker_may_wait_for_a_rate_li
     messages = [taken(600), replace(taken(590), id="b", tag="u")]
     held = broker(messages, [WAITING], heartbeats={"w1": 0}, worker_names=("w1", "w2"))
     assert alarms(entry(), broker=held) == []
-    [gap] = facts_of(Snapshot(now=NOW, broker=held)).not_checked
+    [gap] = facts_of(Snapshot(now=NOW, broker=held, has_schedules=False)).not_checked
     assert "rate limit, or their worker is gone" in gap.sentence
 
 

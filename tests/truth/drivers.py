@@ -19,7 +19,8 @@ from tests.support.scenes import ANSWER_TIMEOUT, BULL_RELEASES, COMPILE_CACHE, R
 from tests.support.servers import RedisServer
 from tests.truth.oracle import Period, Schedule, read_log
 
-Mode = Literal["varied", "defaults", "slow"]
+Mode = Literal["varied", "defaults", "slow", "serve"]
+DURABLE = ("--appendonly", "yes")  # A Redis that a kill costs nothing.
 SLOW_ROUND_TRIP = 0.2
 
 
@@ -31,9 +32,16 @@ class Driver:
     has_broker: bool = False  # It also gets a Redis, beside its database.
     lag: str | None = None  # Where the driver shortens the scheduler's own timers.
     has_defaults: bool = True  # Whether it can use a library as that is shipped.
+    is_heard: bool = False  # Under `serve`, every run is.
+    needs_serve: bool = False  # No scan shows what it is for.
+    settings: str = ""  # More keys for its source.
+    declares: bool = False  # Its jobs are given their intervals in the settings.
 
     @property
     def modes(self) -> list[Mode]:
+        """Of the test that scans."""
+        if self.needs_serve:
+            return []
         return ["varied", *["defaults"] * self.has_defaults, *["slow"] * (self.store != "sqlite")]
 
     @property
@@ -45,16 +53,30 @@ class Driver:
         return [sys.executable, "-m", self.script]
 
 
+BY_EVENTS = {"is_heard": True, "needs_serve": True}
 DRIVERS = {
-    **{release: Driver("bullmq.mjs", "redis", {"BULLMQ": release}) for release in RELEASES},
-    **{release: Driver("bullmq.mjs", "redis", {"LAYOUT": "bull", "BULL": release}) for release in BULL_RELEASES},
-    "bullmq-postgres": Driver("bullmq.mjs", "postgres", {"LAYOUT": "postgres", "BULLMQ": "bullmq6"}),
+    **{release: Driver("bullmq.mjs", "redis", {"BULLMQ": release}, is_heard=True) for release in RELEASES},
+    **{
+        release: Driver("bullmq.mjs", "redis", {"LAYOUT": "bull", "BULL": release}, is_heard=True)
+        for release in BULL_RELEASES
+    },
+    "bullmq-postgres": Driver("bullmq.mjs", "postgres", {"LAYOUT": "postgres", "BULLMQ": "bullmq6"}, is_heard=True),
     "cap-sqlite": Driver("cap.mjs", "sqlite"),
     "cap-sqlite-log": Driver("cap.mjs", "sqlite", {"RUN_LOG": "1"}, has_defaults=False),
     "cap-postgres": Driver("cap.mjs", "postgres"),
     "cap-postgres-log": Driver("cap.mjs", "postgres", {"RUN_LOG": "1"}, has_defaults=False),
     "celery-django": Driver("celery/truth.py", "postgres", {"SCHEDULER": "django"}, has_broker=True),
     "celery-redbeat": Driver("celery/truth.py", "redis", {"SCHEDULER": "redbeat"}),
+    "celery-django-events": Driver(
+        "celery/truth.py", "postgres", {"SCHEDULER": "django", "EVENTS": "1"}, has_broker=True, **BY_EVENTS
+    ),
+    "celery-redbeat-events": Driver("celery/truth.py", "redis", {"SCHEDULER": "redbeat", "EVENTS": "1"}, **BY_EVENTS),
+    "celery-file-declared": Driver(
+        "celery/truth.py", "redis", {"SCHEDULER": "file", "EVENTS": "1"}, declares=True, **BY_EVENTS
+    ),
+    "celery-file-asked": Driver(
+        "celery/truth.py", "redis", {"SCHEDULER": "file"}, settings="ask_workers = true", **BY_EVENTS
+    ),
     "quartz": Driver("tests.truth.quartz_driver", "postgres", lag="0s"),
     "guard-sqlite": Driver("tests.truth.guard_driver", "sqlite", has_defaults=False),
     "guard-postgres": Driver("tests.truth.guard_driver", "postgres", has_defaults=False),
@@ -71,12 +93,12 @@ class Application:
     def __init__(self, name, seed, url, folder, pace="fast", mode: Mode = "varied"):
         self.name, self._proxies = name, []
         self.log, self._errors = folder / f"{name}.log", folder / f"{name}.stderr"
-        self._config = folder / f"{name}.toml"
+        self.config = folder / f"{name}.toml"
         self.log.write_text("")
         env = {"TRUTH_SEED": f"{name} {seed}", "TRUTH_LOG": str(self.log), "TRUTH_PACE": pace}
-        env["TRUTH_SETTINGS"] = "default" if mode == "defaults" else "varied"
-        self._broker = RedisServer() if DRIVERS[name].has_broker else None
-        env |= {"REDIS_URL": self._broker.url} if self._broker else {}
+        env["TRUTH_SETTINGS"] = "default" if mode in ("defaults", "serve") else "varied"
+        self.broker = RedisServer(*DURABLE) if DRIVERS[name].has_broker else None
+        env |= {"REDIS_URL": self.broker.url} if self.broker else {}
         with self._errors.open("w") as errors:
             self._process = subprocess.Popen(
                 DRIVERS[name].command,
@@ -94,11 +116,14 @@ class Application:
             self.stop()
             raise
         expect = [schedule.name for schedule in self.schedules if schedule.expect]
-        urls = [url, self._broker.url] if self._broker else [url]
+        urls = [url, self.broker.url] if self.broker else [url]
         urls = list(map(self._over_a_slow_link, urls)) if mode == "slow" else urls
         self.url = urls[0]
-        stores = f"urls = {json.dumps(urls)}" if self._broker else f"url = {json.dumps(self.url)}"
-        self._config.write_text(f"[sources.{name}]\n{stores}\nexpect = {json.dumps(expect)}\n")
+        stores = f"urls = {json.dumps(urls)}" if self.broker else f"url = {json.dumps(self.url)}"
+        lines = [f"[sources.{name}]", stores, f"expect = {json.dumps(expect)}", DRIVERS[name].settings]
+        if DRIVERS[name].declares:
+            lines += (f'jobs."{each.name}".every = "{each.setup["every"]}s"' for each in self.schedules)
+        self.config.write_text("\n".join(lines))
 
     def _over_a_slow_link(self, url):
         """The URL for unjam. The application keeps its own fast one."""
@@ -129,7 +154,7 @@ class Application:
     def scan(self, **thresholds):
         """The report as JSON, and the period in which the store was read."""
         began = time.time()
-        report = unjam.scan(self.url, config=self._config, **thresholds).to_json()
+        report = unjam.scan(self.url, config=self.config, **thresholds).to_json()
         return report, Period(began, time.time())
 
     def stop(self):
@@ -139,8 +164,8 @@ class Application:
             pass
         for proxy in self._proxies:
             proxy.stop()
-        if self._broker:
-            self._broker.stop()
+        if self.broker:
+            self.broker.stop()
 
     def __enter__(self):
         return self

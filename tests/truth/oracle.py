@@ -51,6 +51,7 @@ class Run:
     started: float
     ended: float | None = None
     outcome: Literal["success", "retry", "failure"] | None = None
+    id: str | None = None  # The scheduler's own, which the attempts of one run share.
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def read_log(path):
     for line in path.read_text().split("\n")[:-1]:  # The last line may be half written.
         entry = json.loads(line)
         if entry["event"] == "start":
-            runs[entry["schedule"]][entry["run"]] = Run(entry["at"])
+            runs[entry["schedule"]][entry["run"]] = Run(entry["at"], id=entry.get("id"))
         else:
             run = runs[entry["schedule"]][entry["run"]]
             run.ended, run.outcome = entry["at"], entry["event"]

@@ -26,7 +26,11 @@ pymysql.install_as_MySQLdb()
 
 REDIS_URL = os.environ["REDIS_URL"]
 BOTH = ("REDIS_URL", "DATABASE_URL")
-SCHEDULERS = {"django": "django_celery_beat.schedulers:DatabaseScheduler", "redbeat": "redbeat.RedBeatScheduler"}
+SCHEDULERS = {
+    "file": "celery.beat:PersistentScheduler",
+    "django": "django_celery_beat.schedulers:DatabaseScheduler",
+    "redbeat": "redbeat.RedBeatScheduler",
+}
 STAGING_LIMIT_S = 90
 CHECK_LIMIT_S = 8
 TRUTH_EVENTS = {"start": "start", "end": "success", "threw": "failure"}
@@ -54,6 +58,7 @@ def work(task, job, seconds=0):
             print(json.dumps({"job": job, "event": event, "id": task.request.id, "pid": os.getpid()}), file=runs)
         if "TRUTH_LOG" in os.environ and event in TRUTH_EVENTS:
             line = {"at": time.time(), "schedule": job, "run": task.request.id, "event": TRUTH_EVENTS[event]}
+            line["id"] = task.request.id
             with Path(os.environ["TRUTH_LOG"]).open("a") as log:
                 log.write(json.dumps(line) + "\n")
 
@@ -81,6 +86,8 @@ def build_app():
 
     for name, options in {
         "shop.plain": {},
+        **{f"jobs.n{number}": {} for number in range(12)},
+        "shop.quiet": {"ignore_result": True},
         "shop.late_ack": {"acks_late": True},
         "shop.singleton": {"base": Singleton},
         "shop.once": {"base": QueueOnce, "once": {"graceful": True}},
@@ -114,7 +121,7 @@ def database() -> dict:
 
 
 def setup(scheduler: str, settings: dict | None = None, **conf):
-    """Configure the application for "django" or "redbeat". Beat wakes every second, to keep scenes short."""
+    """Configure the application for "django", "redbeat" or "file". Beat wakes every second, to keep scenes short."""
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[name]
     # Beside the test's own files, which are removed even if the scene is killed.
@@ -133,7 +140,7 @@ def setup(scheduler: str, settings: dict | None = None, **conf):
     if scheduler == "redbeat":
         # 1500 s is what the default loop interval gives.
         defaults |= {"redbeat_redis_url": REDIS_URL, "redbeat_lock_timeout": 1500}
-    else:
+    elif scheduler == "django":
         defaults |= {"result_backend": "django-db", "result_extended": True}
         start_django(settings or {})
     (folder() / "celery.json").write_text(json.dumps(defaults | conf))
@@ -180,9 +187,15 @@ def results(**where):
     return TaskResult.objects.filter(**where)
 
 
-def static(name: str, every: float) -> dict:
+def static(name: str, every: float, task: str = "shop.plain") -> dict:
     """One item of `beat_schedule`."""
-    return {name: {"task": "shop.plain", "schedule": every, "args": [name]}}
+    return {name: {"task": task, "schedule": every, "args": [name]}}
+
+
+def configure(**conf) -> None:
+    """For the processes that start from now on."""
+    file = folder() / "celery.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | conf))
 
 
 def entry(app, name: str, schedule, **fields) -> None:

@@ -1,4 +1,4 @@
-"""The truth test's driver: see docs/truth-test.md. $SCHEDULER is "django" or "redbeat".
+"""The truth test's driver: see docs/truth-test.md. $SCHEDULER is "django", "redbeat" or "file"; $EVENTS gives -E.
 
 At the real pace every timer of Celery has its default, and beat and the worker are redeployed now and then.
 """
@@ -14,6 +14,7 @@ from datetime import timedelta
 import lib
 
 IS_DJANGO, IS_REAL = os.environ["SCHEDULER"] == "django", os.environ["TRUTH_PACE"] == "real"
+IN_A_FILE, HAS_EVENTS = os.environ["SCHEDULER"] == "file", "EVENTS" in os.environ
 AS_SHIPPED = os.environ["TRUTH_SETTINGS"] == "default"
 draw = random.Random(os.environ["TRUTH_SEED"])
 TASKS = ("shop.plain", "shop.late_ack", "shop.singleton", "shop.once")
@@ -56,7 +57,16 @@ FAULTS = {
     "its task is renamed": lambda name: edit(name, task=f"shop.{name}"),
     "routed to a queue without a worker": lambda name: edit(name, queue="nobody"),
 }
-if IS_DJANGO:
+if IN_A_FILE:
+    FAULTS = {
+        "throws": FAULTS["throws"],
+        "its process is killed in every run": FAULTS["its process is killed in every run"],
+        "routed to a queue without a worker": lambda name: entries[name].update(options={"queue": "nobody"}),
+        "its messages expire at once": lambda name: entries[name].update(options={"expires": -1}),
+        "beat no longer has it": lambda name: entries.pop(name),
+        "beat sends it once an hour": lambda name: entries[name].update(schedule=3600),
+    }
+elif IS_DJANGO:
     FAULTS |= {
         "routed to an exchange without a queue": lambda name: edit(name, exchange="nowhere", routing_key="lost"),
         "kwargs stored as Python text": lambda name: edit(name, kwargs={"seconds": 0}),
@@ -84,6 +94,13 @@ STILL_SENT = {
 }
 
 
+def add_to_the_file(number, fault):
+    name, every = f"jobs.n{number}", 30 if IS_REAL else 2
+    entries.update(lib.static(name, every, task=name))
+    lib.configure(beat_schedule=entries)
+    return {"name": name, "since": time.time(), "every": every + 0.5, "fault": fault, "setup": {"every": every}}
+
+
 def add_job(number, fault):
     name = f"job-{number}"
     task = draw.choice(TASKS[2:] if fault == "hangs under its lock" else TASKS)
@@ -100,12 +117,13 @@ def add_job(number, fault):
 
         timing = crontab(minute=f"*/{every // 60}") if is_cron else every
         RedBeatSchedulerEntry(name, task, timing, args=[name, seconds], app=app).save()
-    unseen = {"leaves_no_trace": AS_SHIPPED and fault in STILL_SENT, "shows_only_sends": AS_SHIPPED}
+    is_unseen = AS_SHIPPED and not HAS_EVENTS
+    unseen = {"leaves_no_trace": is_unseen and fault in STILL_SENT, "shows_only_sends": is_unseen}
     return {"name": name, "since": time.time(), "every": every + 0.5, "fault": fault, "setup": {"task": task}} | unseen
 
 
 def deploy():
-    return lib.booted(lib.worker(slots=5 if IS_REAL else 4)), lib.booted(lib.beat())
+    return lib.booted(lib.worker(*["-E"] * HAS_EVENTS, slots=5 if IS_REAL else 4)), lib.booted(lib.beat())
 
 
 def keep_redeploying(worker, beat):
@@ -123,7 +141,8 @@ if AS_SHIPPED:  # Django has django-celery-results, and RedBeat has no result ba
     results = {"result_extended": False}
 app = lib.setup(os.environ["SCHEDULER"], **timers, **results)
 faults = [None] * HEALTHY_JOBS + draw.sample(sorted(FAULTS), VICTIMS)
-schedules = [add_job(number, fault) for number, fault in enumerate(faults)]
+entries = {}
+schedules = [(add_to_the_file if IN_A_FILE else add_job)(number, fault) for number, fault in enumerate(faults)]
 processes = deploy()
 if IS_REAL:
     threading.Thread(target=keep_redeploying, args=processes, daemon=True).start()
@@ -135,4 +154,8 @@ for line in sys.stdin:
         for schedule in schedules:
             if schedule["fault"]:
                 FAULTS[schedule["fault"]](schedule["name"])
+        if IN_A_FILE:
+            lib.configure(beat_schedule=entries)
+            lib.stop(processes[1])
+            lib.booted(lib.beat())
         print(json.dumps({"broken": True}), flush=True)

@@ -67,7 +67,7 @@ export const FAULTS = {
     ticksGo: 'failing',
     cause(app) {
       app.worker.handlers = { other: () => {} };
-      app.worker.on('failed', job => startRun(job.name)('failure')); // Bull did start it.
+      app.worker.on('failed', job => startRun(job.name, job.id)('failure')); // Bull did start it.
     },
   },
   'queue emptied': inQueue(app => app.withArmedTick(app.setup.schedules[0], () => app.queue.empty())),

@@ -166,7 +166,7 @@ export class App {
     if (!schedule) return OTHER_JOBS[job.name]?.(job);
     // BullMQ 4 counts an attempt when it starts, and later releases when it ends.
     const attempt = job.attemptsStarted === undefined ? job.attemptsMade : job.attemptsMade + 1;
-    const end = startRun(schedule.name);
+    const end = startRun(schedule.name, job.id);
     try {
       await this.behaviours.get(schedule.name)?.(job, token);
       if (schedule.flaky && attempt === 1) throw new Error('connection reset');

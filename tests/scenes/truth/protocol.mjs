@@ -26,9 +26,9 @@ export const option = (...choices) => (asShipped ? choices[0] : pick(...choices)
 export const chance = probability => random() < probability;
 
 // Logs the start of a run, and returns the function that logs its end: 'success', 'retry' or 'failure'.
-export function startRun(schedule) {
+export function startRun(schedule, id) {
   const run = randomUUID();
-  const write = event => appendFileSync(log, JSON.stringify({ at: now(), schedule, run, event }) + '\n');
+  const write = event => appendFileSync(log, JSON.stringify({ at: now(), schedule, run, id, event }) + '\n');
   write('start');
   return write;
 }

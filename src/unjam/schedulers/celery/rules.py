@@ -8,6 +8,7 @@ from functools import cached_property
 from unjam.base.clock import format_duration, is_later
 from unjam.base.text import counted, listed, non_empty
 from unjam.health.dispatchers import lateness_of
+from unjam.health.owed import CRITICAL_AFTER_DEADLINES
 from unjam.health.places import work_of
 from unjam.health.rules import Halt, Missed, Overdue, Rules, StuckRuns
 from unjam.health.status import NEXT_RUN
@@ -127,7 +128,8 @@ class CeleryRules(Rules[Snapshot]):
         if self.shows_life(lock, entry):
             return
         is_proved = bool(lock.run_error and self.facts.extra.broker and broker.is_whole)
-        severity: Severity = "critical" if lock.run_error or not lock.ends else "warning"
+        lasts_long = not lock.ends or lock.ends > CRITICAL_AFTER_DEADLINES * self.deadline(entry.name, entry.queue)
+        severity: Severity = "critical" if lock.run_error or lasts_long else "warning"
         yield self.finding(
             "stale-lock",
             severity if lock.run_error or broker.workers else "warning",

@@ -61,7 +61,7 @@ docs: .venv/dev-installed
 	$(BIN)/python -m scripts.kinds_page
 
 tools: $(NODE_MODULES)
-	@$(INSTALL) valkey redis postgres mysql node chromium nginx celery
+	@$(INSTALL) valkey redis postgres mysql node chromium nginx celery healthchecks
 
 # Pins the newest releases that pyproject.toml allows.
 constraints:

@@ -11,7 +11,8 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.command import Unjam  # noqa: E402
 from tests.support.scenes import DEFAULT_RELEASE, RELEASES  # noqa: E402
-from tests.support.servers import MySQLServer, PostgresServer, RedisServer  # noqa: E402
+from tests.support.servers import SLOTS, MySQLServer, PostgresServer, RedisServer  # noqa: E402
+from tests.support.waiting import wait_until  # noqa: E402
 
 SERVERS = {"redis_server", "postgres_server", "postgres", "postgresql", "mysql_server", "mysql", "mariadb", "receiver"}
 DATABASES = {"empty", "sqlite", "store", "state", "any_state", "board"}
@@ -83,6 +84,28 @@ def redis_server():
     """An empty Valkey with `.url`, `.port`, `.client`, `.kill()` and `.restart()`: see RedisServer."""
     with RedisServer() as server:
         yield server
+
+
+@pytest.fixture
+def cluster():
+    with ExitStack() as stack:
+        options = ("--cluster-enabled", "yes", "--cluster-port", "{spare_port}")
+        nodes = [stack.enter_context(RedisServer(*options)) for _ in SLOTS]
+        for node, slots in zip(nodes, SLOTS, strict=True):
+            node.client.execute_command("CLUSTER ADDSLOTSRANGE", slots[0], slots[-1])
+            node.client.execute_command("CLUSTER MEET", "127.0.0.1", nodes[0].port, nodes[0].spare_port)
+        wait_until(lambda: all(node.client.cluster("info")["cluster_state"] == "ok" for node in nodes), 60)
+        yield nodes
+
+
+@pytest.fixture
+def replicated():
+    with (
+        RedisServer("--repl-diskless-sync-delay", "0") as master,
+        RedisServer("--replicaof", "127.0.0.1", master.port) as replica,
+    ):
+        wait_until(lambda: replica.client.info("replication")["master_link_status"] == "up")
+        yield master, replica
 
 
 @pytest.fixture(scope="session")

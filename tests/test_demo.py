@@ -98,7 +98,7 @@ def board_report(port):
     except httpx2.TransportError:
         return None
     scanned = {job["source"] for job in answer.json()["jobs"]} if answer.status_code == 200 else ()
-    return answer.json() if len(scanned) == 2 else None
+    return answer.json() if len(scanned) == 3 else None
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -120,6 +120,7 @@ def test_board_shows_live_jams_and_the_server_ends_with_the_demo(unjam, machine,
     assert {finding["kind"] for finding in report["findings"]} >= {*REDIS_KINDS, *SQL_KINDS}
     (url,) = (source["url"] for source in report["sources"] if source["name"] == "shop")
     assert is_listening(url)
+    wait_until(lambda: any(job["name"] == "backup" and job["last_success"] for job in board_report(port)["jobs"]))
     demo.send_signal(ending)
     demo.wait(60)
     wait_until(lambda: not is_listening(url))

@@ -1,31 +1,16 @@
 """The Redis that people really run."""
 
-from contextlib import ExitStack
-
 import pytest
 from redis.crc import key_slot
 
 from tests.bullmq.staging import PRELUDE, kinds_in, stage, stage_one_failure
 from tests.support.programs import redis_binary, valkey_binary
 from tests.support.scenes import Script
-from tests.support.servers import RedisServer, free_port
+from tests.support.servers import SLOTS, RedisServer, free_port
 from tests.support.waiting import wait_until
 from unjam import scan
 
 pytestmark = pytest.mark.live
-SLOTS = (range(5461), range(5461, 10923), range(10923, 16384))
-
-
-@pytest.fixture
-def cluster():
-    with ExitStack() as stack:
-        options = ("--cluster-enabled", "yes", "--cluster-port", "{spare_port}")
-        nodes = [stack.enter_context(RedisServer(*options)) for _ in SLOTS]
-        for node, slots in zip(nodes, SLOTS, strict=True):
-            node.client.execute_command("CLUSTER ADDSLOTSRANGE", slots[0], slots[-1])
-            node.client.execute_command("CLUSTER MEET", "127.0.0.1", nodes[0].port, nodes[0].spare_port)
-        wait_until(lambda: all(node.client.cluster("info")["cluster_state"] == "ok" for node in nodes), 60)
-        yield nodes
 
 
 def test_a_cluster_is_scanned_and_repaired_on_every_master(cluster, unjam):
@@ -67,16 +52,6 @@ def test_a_cluster_with_a_master_down_is_an_error_and_not_a_partial_all_clear(cl
     assert scan(cluster[0].url).exit_status == 0
     cluster[2].kill()
     assert str(cluster[2].port) in scan(cluster[0].url).sources[0].error
-
-
-@pytest.fixture
-def replicated():
-    with (
-        RedisServer("--repl-diskless-sync-delay", "0") as master,
-        RedisServer("--replicaof", "127.0.0.1", master.port) as replica,
-    ):
-        wait_until(lambda: replica.client.info("replication")["master_link_status"] == "up")
-        yield master, replica
 
 
 def test_sentinel_is_followed_through_a_failover(replicated):

@@ -19,6 +19,7 @@ from tests.support.programs import TOOLS, mariadb_binary, mysql_binary, postgres
 from tests.support.waiting import wait_until
 
 PORT_ATTEMPTS = 5
+SLOTS = (range(5461), range(5461, 10923), range(10923, 16384))  # Of the masters of a cluster.
 
 
 class ServerDidNotStart(Exception):

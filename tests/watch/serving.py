@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import httpx2
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.scenes import node
 from tests.support.waiting import wait_until
@@ -30,6 +31,26 @@ class Served:
 
     def report(self):
         return self.http.get("api/report").json()
+
+    def job(self, name):
+        return next((job for job in self.report()["jobs"] if job["name"] == name), {})
+
+    def source(self):
+        return self.report()["sources"][0]
+
+    def metric(self, name, **labels):
+        """The value of the series that has these labels, or None."""
+        families = text_string_to_metric_families(self.http.get("metrics").text)
+        samples = (sample for family in families for sample in family.samples if sample.name == f"unjam_{name}")
+        return next((sample.value for sample in samples if labels.items() <= sample.labels.items()), None)
+
+    def runs_of(self, job, outcome="succeeded"):
+        return self.metric("job_runs_total", job_name=job, outcome=outcome) or 0
+
+    def page_of(self, job):
+        """Its text."""
+        path = re.search(rf'href="\./(jobs/\w+)"[^>]*>{re.escape(job)}<', self.http.get("").text)[1]
+        return " ".join(html.unescape(re.sub(r"<[^>]+>", "", self.http.get(path).text)).split())
 
     def findings(self, kind=None):
         return [finding for finding in self.report()["findings"] if kind in (None, finding["kind"])]

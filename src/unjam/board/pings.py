@@ -9,8 +9,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 
 from unjam.base.clock import utcnow
-from unjam.base.stacks import PYTHON, lines_of, message_of
-from unjam.base.text import non_empty
+from unjam.base.stacks import PYTHON, lines_of, message_of, stack_of
+from unjam.base.text import LONGEST_EXCERPT, non_empty
 from unjam.board.rendering import watcher_of
 from unjam.model.facts import Run
 from unjam.settings.checks import SLUG
@@ -77,13 +77,14 @@ async def beginning_of(request: Request) -> str:
 
 
 def error_in(body: str, status: int | None) -> str:
-    """The exception of a traceback, or else the beginning of the body."""
+    """The exception of a stack trace. Of other output, what a program prints last usually says the most."""
     _, traceback, frames = body.rpartition(PYTHON)
-    message = message_of(traceback + frames) if body.strip() else ""
-    return (
-        ": ".join(non_empty(f"Exit status {status}" if status else None, message))
-        or "It reported a failure, and no reason"
-    )
+    if stack_of(traceback + frames):
+        message = message_of(traceback + frames)
+    else:
+        words = " ".join(" ".join(lines_of(body)).split())
+        message = words if len(words) <= LONGEST_EXCERPT else f"...{words[3 - LONGEST_EXCERPT :]}"
+    return ": ".join(non_empty(f"Exit status {status}" if status else None, message)) or "It reported a failure"
 
 
 def output_in(body: str) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import gc
 import logging
 import signal
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import uvicorn
@@ -25,8 +25,13 @@ SECONDS_FOR_REQUESTS = 5
 USUAL_GC_THRESHOLD = 700
 
 
-def serve(settings: Settings, scan_options: Sequence[Option] = ()) -> None:
-    """Call it on the main thread. Port 0 is any free port. `scan_options` go into the commands that the board shows."""
+def serve(
+    settings: Settings, scan_options: Sequence[Option] = (), on_start: Callable[[str], None] | None = None
+) -> None:
+    """Call it on the main thread. Port 0 is any free port.
+
+    `scan_options` go into the commands that the board shows. `on_start` gets the board's URL.
+    """
     check_exposure(settings.serve)
     log_to_stderr(logging.INFO)
     gc.set_threshold(USUAL_GC_THRESHOLD)  # Memory would creep between the rarer collections of a short command.
@@ -46,6 +51,8 @@ def serve(settings: Settings, scan_options: Sequence[Option] = ()) -> None:
         with stopped_by_signals(server), watcher:
             print(f"Cron health board: {address_of(listener)}", flush=True)
             logging.getLogger("unjam").info("%s", summary(watcher, has_checks=bool(settings.slugs)))
+            if on_start:
+                on_start(address_of(listener))
             server.run([listener])
 
 

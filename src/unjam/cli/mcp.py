@@ -19,9 +19,8 @@ def mcp(settings: Settings, allow_repairs: AllowRepairs = False) -> None:
     """Serve these sources to an agent, by the Model Context Protocol over stdio. Read-only by default."""
     if not find_spec("mcp"):
         raise UnjamError("the MCP SDK is not installed: pip install 'unjam[mcp]'")
-    if (
-        len(settings.sources) == 1 and not settings.sources[0].takes_check_ins
-    ):  # With a mistyped name it could only ever answer with that mistake.
+    if len(settings.sources) == 1 and not settings.sources[0].takes_check_ins:
+        # With a mistyped name it could only ever answer with that mistake.
         store_kind(settings.sources[0].url)
     from unjam.mcp.server import server_for
 

@@ -23,8 +23,11 @@ def demo(
     with jammed_stores() as stage:
         if serve:
             from unjam.board import server
+            from unjam.demo import backup
 
-            lively = ServeSettings(interval=Duration(seconds=2), allow_repairs=True)
-            server.serve(Settings(stage.sources, lively if port is None else replace(lively, port=port)))
+            lively = ServeSettings(interval=Duration(seconds=2), allow_repairs=True, ping_key=backup.KEY)
+            lively = lively if port is None else replace(lively, port=port)
+            settings = Settings((*stage.sources, backup.SOURCE), lively, (backup.SLUG,))
+            server.serve(settings, on_start=backup.start_checking_in)
         else:
             give_tour(stage)

@@ -72,6 +72,9 @@ class JobRecord:
     def unfinished(self) -> tuple[Run, ...]:
         return self._summary.unfinished
 
+    def has(self, run: Run) -> bool:
+        return row_id(run) in self._rows
+
     def note(self, **fields: object) -> None:
         """Sets fields of its summary."""
         self._summary = replace(self._summary, **fields)

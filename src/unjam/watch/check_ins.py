@@ -109,7 +109,10 @@ class CheckIns:
         for slug, check in changes.open(runs).items():
             check.note(is_created=slug not in self.slugs)
             for run in runs[slug]:
-                check.add([run if run.id else with_an_id(run, check)])
+                if not run.id:
+                    check.add([with_an_id(run, check)])
+                elif run.ended or not check.has(run):  # A start that is sent again is no new attempt.
+                    check.add([run])
         return answers
 
     def _hearing(self, stored: Hearing, now: datetime) -> Hearing:

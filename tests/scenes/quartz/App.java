@@ -116,6 +116,9 @@ public class App {
             case "pause_all" -> scheduler.pauseAll();
             case "resume_all" -> scheduler.resumeAll();
             case "failing_listener" -> scheduler.getListenerManager().addJobListener(new FailingListener());
+            case "listener" -> scheduler.getListenerManager().addJobListener((JobListener) new java.net.URLClassLoader(
+                new java.net.URL[] {new java.io.File(args.get("folder")).toURI().toURL()})
+                .loadClass(args.get("name")).getConstructor().newInstance());
             case "start" -> scheduler.start();
             case "standby" -> scheduler.standby();
             case "shutdown" -> scheduler.shutdown(true);

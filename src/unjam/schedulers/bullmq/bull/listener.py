@@ -8,11 +8,12 @@ import msgspec
 from unjam.model.facts import Facts
 from unjam.model.news import News
 from unjam.model.record import Hearing
-from unjam.schedulers.bullmq.event_runs import EventRuns, about_queues
+from unjam.schedulers.bullmq.event_runs import LONGEST_REASON, EventRuns, about_queues
 from unjam.schedulers.bullmq.facts import Application
+from unjam.schedulers.bullmq.redis.ghosts import QueueEvent, without_ghosts
 from unjam.schedulers.interface import Listener
 from unjam.settings.source import Source
-from unjam.stores.redis.connection import raw, text
+from unjam.stores.redis.connection import Connection, raw, text
 from unjam.stores.redis.store import RedisStore
 from unjam.stores.redis.subscription import Message, Subscription, literally
 
@@ -33,6 +34,7 @@ class ChannelListener(Listener[Application]):
     def __init__(self, source: Source, store: RedisStore, notes: str) -> None:
         self.store, self.runs = store, EventRuns(source, notes)
         self._subscription: Subscription | None = None
+        self._reading: Connection | None = None
         self._wanted: tuple[str, list[bytes]] = "", []  # The store's generation, and the patterns.
         self._since: dict[str, int | None] = {}  # For each queue, by its base.
         self._shared: list[str] = []
@@ -55,11 +57,18 @@ class ChannelListener(Listener[Application]):
         self._subscription = self._subscription or Subscription(self.store.url, self._wanted[1])
         if not self._subscription.connection.is_replica:  # It would not say if it had lost its master for a while.
             self._since = {queue: since or self.store.server.now() for queue, since in self._since.items()}
+        self._reading = self._reading or Connection(self.store.url)
+        heard: dict[str, list[QueueEvent]] = {}
         for message in self._subscription.awaited(hurry):
-            self._add(message, news)
+            self._add(message, heard)
         now = self.store.server.now()
         for message in self._subscription.messages():
-            self._add(message, news)
+            self._add(message, heard)
+        self._reading.call(("PING",), optional=True)  # A server may close a connection that is idle.
+        real = self._reading.run(without_ghosts(self._reading, queue, events) for queue, events in heard.items())
+        for queue, events in zip(heard, real, strict=True):
+            for event in events:
+                self.runs.add(news, queue, *event)
         self._until = now
 
     def hearing(self) -> Hearing:
@@ -67,11 +76,13 @@ class ChannelListener(Listener[Application]):
         return self.runs.hearing(self._since, self._until, problem if self._shared else "")
 
     def close(self) -> None:
-        if self._subscription:
-            self._subscription.close()
-        self._subscription, self._until, self._since = None, None, dict.fromkeys(self._since)
+        for connection in (self._subscription, self._reading):
+            if connection:
+                connection.close()
+        self._subscription = self._reading = self._until = None
+        self._since = dict.fromkeys(self._since)
 
-    def _add(self, message: Message, news: News) -> None:
+    def _add(self, message: Message, heard: dict[str, list[QueueEvent]]) -> None:
         head, colon, event = message.channel.rpartition(b":")
         if (queue := text(head + colon)) not in self._since:
             return
@@ -83,4 +94,4 @@ class ChannelListener(Listener[Application]):
                 job_id, reason = str(failed.job_id), str(failed.val or "")
             else:
                 job_id, reason = str(msgspec.json.decode(message.data, type=Completed).job_id), ""
-            self.runs.add(news, queue, self.store.server.now(), event, job_id, reason)
+            heard.setdefault(queue, []).append((self.store.server.now(), event, job_id, reason[:LONGEST_REASON]))

@@ -1,7 +1,7 @@
 """Follows BullMQ's event streams from saved cursors."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from threading import Event
 from typing import Any
 
@@ -14,7 +14,7 @@ from unjam.model.news import News
 from unjam.model.record import LONGEST_SILENCE, Hearing
 from unjam.schedulers.bullmq.event_runs import LONGEST_REASON, WANTED, Cursor, EventRuns, about_queues
 from unjam.schedulers.bullmq.facts import Application
-from unjam.schedulers.bullmq.keys import series_of
+from unjam.schedulers.bullmq.redis.ghosts import QueueEvent, without_ghosts
 from unjam.schedulers.interface import Listener
 from unjam.settings.source import Source
 from unjam.stores.redis.connection import Connection, pairs, raw, text
@@ -119,11 +119,9 @@ class StreamListener(Listener[Application]):
             since = cursor.since if is_unbroken and cursor.since else time_of(entries[is_unbroken][0])
             last, events = text(entries[-1][0]), events_in(entries[is_unbroken:])
             del entries  # Other queues read meanwhile, and these may be large.
-            ticks = [job_id for _, event, job_id, _ in events if event == b"completed" and series_of(job_id)]
-            ghosts = await self._ghosts(queue, ticks) if ticks else ()
-            for at, event, job_id, detail in events:
-                if job_id not in ghosts:
-                    self.runs.add(news, queue, at, event, job_id, detail)
+            assert self._connection
+            for event in await without_ghosts(self._connection, queue, events):
+                self.runs.add(news, queue, *event)
             self.runs.cursors[queue] = Cursor(last, since)
             self._busy.add(queue)
             if count < EVENTS_AT_ONCE:
@@ -131,15 +129,6 @@ class StreamListener(Listener[Application]):
             if time.monotonic() > deadline:
                 self._behind[queue] = time.monotonic()
                 return
-
-    async def _ghosts(self, queue: str, ticks: list[str]) -> Collection[str]:
-        """A worker that takes an id whose hash was lost completes an empty job, and leaves a hash with only an end."""
-        assert self._connection
-        commands = [("HMGET", raw(queue + tick), "timestamp", "finishedOn") for tick in ticks]
-        times = await self._connection.pipeline.ask(self._connection.node_for(key_of(queue)), commands, optional=True)
-        return {
-            tick for tick, each in zip(ticks, times, strict=True) if isinstance(each, list) and each[1] and not each[0]
-        }
 
     async def _entries(self, queue: str, command: Command) -> Any:
         """None if the user may not read the stream, or its key holds something else."""
@@ -154,8 +143,8 @@ class StreamListener(Listener[Application]):
         return entries
 
 
-def events_in(entries: list[Any]) -> list[tuple[int, bytes, str, str]]:
-    """Of those that tell of runs: the time, the event, the job's id, and its name or reason."""
+def events_in(entries: list[Any]) -> list[QueueEvent]:
+    """Those that tell of runs."""
     events = []
     for entry_id, fields in entries:
         if len(fields) > 3 and fields[1] in WANTED:

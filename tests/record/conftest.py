@@ -1,0 +1,1 @@
+from tests.watch.conftest import any_state, receiver, state  # noqa: F401

@@ -62,10 +62,9 @@ def processor_seconds(process):
 
 
 def recorded_successes(served):
-    series = re.findall(
-        r'^unjam_job_runs_total\{.*outcome="succeeded".*\} (\S+)', served.http.get("metrics").text, re.M
-    )
-    return round(sum(map(float, series)))
+    """Of the schedules. The plain jobs are named `task`."""
+    series = r'^unjam_job_runs_total\{job_name="(?!task).*outcome="succeeded".*\} (\S+)'
+    return round(sum(map(float, re.findall(series, served.http.get("metrics").text, re.M))))
 
 
 def start_workers(app, served):
@@ -92,7 +91,7 @@ def following(queues, rate, seconds):
         )
         in_batches(server, copy, 50, queues - 1)
         with serving(server.url, interval="30s") as (served, _):
-            require(served.source()["checked"][0], f"{queues:,} queues", "what was found")
+            require(served.source()["checked"][0], f"{queues:,} BullMQ queues", "what was found")
             start_workers(app, served)
             began, used, jobs = time.monotonic(), processor_seconds(served.process), 0
             while (took := time.monotonic() - began) < seconds:

@@ -37,7 +37,8 @@ import { queue, sleep } from '../bull/lib.mjs';
 const q = queue('cron');
 q.process('*', job => handle(job));
 await q.add('sync', {}, { repeat: { every: 200 }, removeOnComplete: true, removeOnFail: 3 });
-const rest = async () => (await q.pause(), await until(async () => !(await q.getActiveCount())), done), resume = () => q.resume();
+const rest = async () => (await q.pause(), await until(async () => !(await q.getActiveCount())), done);
+const resume = () => q.resume();
 """
 ON_POSTGRES = """
 import { queue, sleep, worker } from '../bullmq-postgres/lib.mjs';

@@ -34,7 +34,7 @@ def test_two_findings_other_advice_other_sources_and_notes_stay_apart():
 
 def test_problem_names_queues_and_tells_namesakes_apart():
     assert headlines(*(finding("no-worker", job=None, queue=name) for name in "abc"))[0].startswith(
-        "3 queues have the same fault, no-worker: "
+        "3 queues have no worker: "
     )
     assert "sync in eu" in headlines(*(failure("sync", "down", queue=name) for name in ("eu", "us", "asia")))[0]
 

@@ -288,3 +288,17 @@ def test_job_known_only_from_its_log_cannot_be_run(sqlite):
     sqlite.log("import", "SUCCESS", ago("1m"), "1s")
     session = sqlite.session()
     assert Repairer(session, journal(), "tester").run_now(session.scan().jobs[0]).outcome == "refused"
+
+
+@pytest.mark.parametrize("frames", [3, 60, 300])
+def test_last_error_is_the_exception_at_the_end_of_a_python_traceback(log, unjam, frames):
+    stack = "".join(f'  File "/app/module_{n}.py", line {n}, in step\n    step(ü)\n' for n in range(frames))
+    error = f"Job failed\nTraceback (most recent call last):\n{stack}KeyError: 'sku'\n"
+    log.log("import", "FAILED", ago("1h"), "1s", errorDetails=error)
+    assert log.scan().jobs[0].last_error == "KeyError: 'sku'"
+    [shown] = unjam.in_process("show", "import", log.url, "--json").json()["job"]["errors"]
+    assert (shown["message"], shown["stack"][0], shown["stack"][-1]) == (
+        "KeyError: 'sku'",
+        "Job failed",
+        "KeyError: 'sku'",
+    )

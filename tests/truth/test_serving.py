@@ -96,28 +96,32 @@ def wrong_alerts(alerts, schedules, log, now):
     """An alert about a queue is false if all in that queue was healthy."""
     for alert in alerts:
         incident = alert.incident
-        began, seen = incident.began.timestamp(), Period(incident.noticed.timestamp() - 2 * INTERVAL, alert.at)
+        seen = Period(incident.noticed.timestamp() - 2 * INTERVAL, alert.at)
         for fault in (fault for fault in incident.faults.values() if fault.appeared.timestamp() <= alert.at):
             own = [s for s in schedules if (s.name == fault.job if fault.job else (s.queue or "?") == fault.queue)]
             if alert.is_recovery:
-                for each in own:
+                began = fault.since.timestamp() - 1
+                for each in own if fault.job and fault.outcome == "recovered" else ():
                     if not any(run.outcome == "success" and began <= run.ended <= alert.at for run in log[each.name]):
                         yield f"FALSE RECOVERY: {each.name}, {each.fault}: {alert.title}"
-            elif own and all(not s.fault and state_of(s, log[s.name], seen, now) == "healthy" for s in own):
+            elif (
+                own
+                and not fault.is_victim
+                and all(not s.fault and state_of(s, log[s.name], seen, now) == "healthy" for s in own)
+            ):
                 yield f"FALSE ALARM: {[each.name for each in own]}: {alert.title}"
 
 
 def alerted_twice(schedule, alerts):
-    """An alert whose answer was lost in a kill is sent again, and so is one that has grown tenfold."""
-    own = (alert for alert in alerts if alert.is_about(schedule) and alert.incident.phase == "standing")
-    titles = {
-        alert.title
-        for alert in own
-        if "spreading" not in alert.title
-        if any(not f.gone_at and (schedule.name in (f.job, *f.stopped)) for f in alert.incident.faults.values())
+    """For a fault of its own, in one outage. An alert whose answer was lost in a kill is sent again."""
+    own = (alert.incident for alert in alerts if not (alert.is_recovery or alert.incident.ended))
+    incidents = {
+        incident.id: incident.description.headline
+        for incident in own
+        if any(fault.job == schedule.name and not fault.is_closed for fault in incident.causes)
     }
-    if len(titles) > 1:
-        yield f"ALERTED TWICE: {schedule.name}, {schedule.fault}: {sorted(titles)}"
+    if len(incidents) > 1:
+        yield f"ALERTED TWICE: {schedule.name}, {schedule.fault}: {sorted(incidents.values())}"
 
 
 def wrong_runs(schedule, runs, recorded, covered, checked):

@@ -6,8 +6,9 @@ from tests.watch.reports import NOON
 from unjam.base.stored import decoded, encoded
 from unjam.model.incident import Incident
 from unjam.settings.serve import ServeSettings
-from unjam.watch.incidents import Round, review
+from unjam.watch.incidents import review
 from unjam.watch.notices import LastAlert, news
+from unjam.watch.observation import Round
 
 
 class Night:
@@ -15,7 +16,7 @@ class Night:
 
     def __init__(self, **settings):
         self.settings, self.rounds, self.snoozes, self.retired = ServeSettings(**settings), 0, [], set()
-        self.open, self.ended, self.told, self.notices = [], [], {}, []
+        self.open, self.ended, self.told, self.notices, self.repairs = [], [], {}, [], []
 
     @property
     def now(self):
@@ -23,13 +24,12 @@ class Night:
 
     def see(self, *reports):
         for each in reports:
-            seen = Round(
-                report=each, store="store", address="", settings=self.settings, now=self.now, retired=self.retired
-            )
+            snoozes = [snooze for snooze in self.snoozes if snooze.until > self.now]
+            decided = {"retired": self.retired, "repairs": self.repairs, "snoozes": snoozes}
+            seen = Round(report=each, store="store", address="", settings=self.settings, now=self.now, **decided)
             incidents = decoded(encoded(review(self.open, seen)), list[Incident])
             self.open = [incident for incident in incidents if not incident.ended]
             self.ended += [incident for incident in incidents if incident.ended]
-            snoozes = [snooze for snooze in self.snoozes if snooze.until > self.now]
             told, notices = news(self.told, incidents, snoozes, self.settings)
             self.told = decoded(encoded(told), dict[str, LastAlert])
             self.notices += [(self.rounds, notice) for notice in notices]

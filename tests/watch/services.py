@@ -37,6 +37,13 @@ class Services:
             "opsgenie": "opsgenie://key/@ada/@grace",
             "jira": "jira://key",
             "splunk": "splunk://route@key",
+            "incidentio": "incidentio://01GW2G3V0S59R238FAHPDS1R66/token",
+            "ilert": "ilert://il1api0123456789",
+            "squadcast": "squadcast://0123456789abcdef0123456789abcdef01234567",
+            "firehydrant": "firehydrant://0123456789abcdef",
+            "signl4": "signl4://secret",
+            "goalert": "goalerts://goalert.example/ab8b4c1e-1c5b-4e0a-9d0e-0123456789ab",
+            "pagertree": "pagertree://int_0123456789",
             "discord": f"discord://{'1' * 18}/{'t' * 68}",
             "pushover": f"pover://{'u' * 30}@{'a' * 30}",
             "zulip": f"zulip://unjam@shop/{'z' * 32}",
@@ -135,7 +142,28 @@ class Services:
         return 200, "{}"
 
 
+def pager(key, text, closing):
+    """One that closes the alert of the same key when a field has a certain value."""
+
+    def take(services, _, event):
+        if closing.items() <= event.items():
+            services.open.pop(event.get(key), None)
+        else:
+            services.accept(*(event[field] for field in text))
+            services.open[event.get(key, str(uuid4()))] = event
+        return 200, "{}"
+
+    return take
+
+
 HOSTS = {
+    "api.incident.io": pager("deduplication_key", ("title", "description"), {"status": "resolved"}),
+    "api.ilert.com": pager("alertKey", ("summary", "details"), {"eventType": "RESOLVE"}),
+    "api.squadcast.com": pager("event_id", ("message", "description"), {"status": "resolve"}),
+    "signals.firehydrant.com": pager("idempotency_key", ("summary", "body"), {"status": "CLOSED"}),
+    "connect.signl4.com": pager("X-S4-ExternalID", ("title", "body"), {"X-S4-Status": "resolved"}),
+    "goalert.example": pager("dedup", ("summary", "details"), {"action": "close"}),
+    "api.pagertree.com": pager("id", ("title", "description"), {"event_type": "resolve"}),
     "hooks.slack.com": Services.slack,
     "events.pagerduty.com": Services.pagerduty,
     "api.opsgenie.com": Services.opsgenie,
@@ -154,6 +182,7 @@ def web_handler(services):
             url, raw = urlsplit(self.path), self.rfile.read(int(self.headers["Content-Length"])).decode()
             body = json.loads(raw) if raw.startswith("{") else dict(parse_qsl(raw))
             try:
+                require(not url.path.endswith("/close") or self.headers["Authorization"] == "GenieKey key", 401)
                 status, answer = HOSTS[url.path.split("/")[1]](services, url, body)
             except Refusal as refusal:
                 services.refusals += 1

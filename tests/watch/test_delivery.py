@@ -16,6 +16,7 @@ from unjam.watch.notices import Notice
 
 BOARD = "https://ops.example/unjam"
 PAGERS = ["pagerduty", "opsgenie", "jira", "splunk"]
+PAGERS += ["incidentio", "ilert", "squadcast", "firehydrant", "signl4", "goalert", "pagertree"]
 CHATS = ["slack", "slack-blocks", "discord", "pushover", "email"]
 
 
@@ -176,7 +177,7 @@ def test_slack_markup_in_a_name_stays_text(state, services):
 def test_long_alert_is_taken_at_once_with_its_subject_and_its_link(state, services, service, filler):
     long = notice(f"Critical: feed {filler * 200}", "critical", filler * 9000, "Now: restart it.", *[filler * 50] * 20)
     sender_with(services.urls[service], state, long).deliver()
-    [text] = services.texts()
+    [text] = (each.replace("\\.", ".") for each in services.texts())  # Some take Markdown.
     assert "Critical: feed" in text
     assert f"{BOARD}/incidents/abc" in text
     assert "Now: restart it." in text or service == "splunk"
@@ -199,6 +200,14 @@ def test_end_resolves_its_own_alert_and_no_other_also_after_a_restart(state, ser
     sender_with(services.urls[service], state, *(notice("down", incident=name) for name in "abcdefg")).deliver()
     sender_with(services.urls[service], state, notice("up", end, incident="b")).deliver()
     assert list(services.open) == [f"unjam-{name}" for name in "acdefg"]
+
+
+@pytest.mark.parametrize("options", ["?dedup=mine&action=trigger", "?action=map"])
+@pytest.mark.parametrize("service", ["pagerduty", "incidentio", "signl4"])
+def test_options_in_the_url_do_not_keep_an_alert_open(state, services, service, options):
+    sender = sender_with(services.urls[service] + options, state, notice("down"), notice("down", incident="b"))
+    queue(sender, notice("up", "recovered")).deliver()
+    assert list(services.open) == ["unjam-b"]
 
 
 def test_opsgenie_alert_has_all_its_responders(state, services):

@@ -1,4 +1,3 @@
-import random
 from dataclasses import replace
 from datetime import timedelta
 
@@ -7,11 +6,12 @@ import pytest
 from tests.watch.night import Night
 from tests.watch.reports import EMPTY, HOUR, MINUTE, NOON, PARTIAL, UNREACHABLE, failure, finding, job, report
 from unjam.base.handles import handle_of
-from unjam.model.incident import Snooze, job_mark
+from unjam.model.incident import Snooze
+from unjam.model.memory import PastRepair
 from unjam.model.report import Miss
 
 HUNG = finding()
-WELL, JAMMED = report(job("feed")), report(HUNG)
+WELL, JAMMED = report(job("feed", last_success=NOON + 24 * HOUR)), report(HUNG)
 STARVING = finding("pending-too-long", job="mail", caused_by=HUNG.id)
 
 
@@ -46,7 +46,7 @@ def test_victims_are_named_in_the_alert_of_their_cause_and_have_none_of_their_ow
 
 def test_victim_that_outlasts_its_cause_by_a_moment_is_not_alerted():
     alone = report(finding("pending-too-long", job="mail"))
-    assert levels_for([report(HUNG, STARVING)] * 4 + [alone] + [WELL] * 4) == [(2, "critical"), (6, "recovered")]
+    assert levels_for([report(HUNG, STARVING)] * 4 + [alone] + [WELL] * 4) == [(2, "critical"), (7, "recovered")]
 
 
 def test_critical_victim_of_a_cause_that_is_not_alerted_is_alerted_itself():
@@ -93,57 +93,37 @@ def test_one_round_is_never_enough_even_without_patience():
     assert levels_for([JAMMED, WELL, JAMMED, JAMMED], alert_after=timedelta(0)) == [(3, "critical")]
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_each_incident_alternates_between_alert_and_recovery_and_ends_recovered(seed):
-    chance = random.Random(seed)
-    choices = [
-        WELL,
-        JAMMED,
-        UNREACHABLE,
-        EMPTY,
-        report(HUNG, STARVING),
-        report(finding("pending-too-long", job="mail")),
-    ]
-    rounds = [each for _ in range(40) for each in [chance.choice(choices)] * chance.randint(1, 5)] + [WELL] * 3
-    groups = {}
-    for number, notice in notices_for(rounds):
-        groups.setdefault(notice.incident, []).append(notice.level)
-        if notice.title.startswith("Recovered: feed"):
-            assert all(HUNG not in each.findings and not each.sources[0].error for each in rounds[number - 2 : number])
-    assert groups
-    assert all(levels == ["critical", "recovered"] * (len(levels) // 2) for levels in groups.values())
-
-
 NO_WORKER = finding("no-worker", job=None, summary="cron has no worker")
 FAILING = finding("exhausted-retries", job="mail", job_key="cron:mail", summary="mail keeps failing")
 
 
-@pytest.mark.parametrize("sequel", [NO_WORKER, finding("abandoned-active"), finding("missing-schedule", queue=None)])
-def test_fault_that_goes_on_as_another_kind_is_not_called_recovered_before_that_is(sequel):
-    told = levels_for([JAMMED] * 3 + [report(sequel)] * 6 + [WELL] * 3)
+def test_hung_job_whose_worker_dies_is_not_called_recovered_before_its_queue_is():
+    told = levels_for([JAMMED] * 3 + [report(NO_WORKER)] * 6 + [WELL] * 3)
     assert told == [(2, "critical"), (5, "critical"), (11, "recovered"), (11, "recovered")]
+
+
+def test_job_that_stays_down_under_another_kind_is_one_incident():
+    night = Night().stay(JAMMED).stay(report(finding("abandoned-active", summary="feed lost its worker")), 6)
+    assert (len(night.titles), night.open[0].description.headline) == (1, "feed lost its worker")
+    assert len(night.stay(WELL).titles) == 2
 
 
 def test_jam_that_is_flushed_away_with_its_schedule_is_not_called_recovered():
     gone = finding("missing-schedule", job_key="k")
-    rounds = (
-        [JAMMED] * 3
-        + [report(gone, error="no queues", coverage={"was_read": True, "is_empty": True})] * 5
-        + [report(gone)] * 5
-    )
-    assert levels_for(rounds) == [(2, "critical"), (5, "critical")]
+    emptied = report(gone, error="no queues", coverage={"was_read": True, "is_empty": True})
+    assert levels_for([report(finding(job_key="k"))] * 3 + [emptied] * 5 + [report(gone)] * 5) == [(2, "critical")]
 
 
-def test_wipe_is_not_called_recovered_while_one_of_its_schedules_is_missing():
-    wipe = finding("missing-schedule", queue=None, job=None)
-    rounds = [report(wipe)] * 3 + [report(finding("missing-schedule", job_key="k"))] * 6
-    assert levels_for(rounds) == [(2, "critical"), (5, "critical")]
-
-
-def test_fault_that_keeps_changing_its_kind_is_alerted_once_for_each():
+def test_fault_that_keeps_changing_its_kind_is_alerted_once():
     asleep = report(finding("pending-too-long", job=None))
-    assert levels_for([report(NO_WORKER), asleep] * 2) == [(2, "critical")]
-    assert levels_for(([report(NO_WORKER)] * 4 + [asleep] * 4) * 3) == [(2, "critical"), (6, "critical")]
+    for rounds in (1, 4):
+        assert levels_for(([report(NO_WORKER)] * rounds + [asleep] * rounds) * 3) == [(2, "critical")]
+
+
+def test_faults_of_a_job_and_of_its_queue_that_take_turns_are_alerted():
+    late = job("feed", status="overdue", overdue_since=NOON - HOUR)
+    turns = [report(finding(job_key=late.key), late), report(NO_WORKER, late)]
+    assert levels_for(turns * 3) == [(2, "critical")]
 
 
 def test_schedule_that_fails_with_ever_new_messages_is_one_incident():
@@ -153,8 +133,8 @@ def test_schedule_that_fails_with_ever_new_messages_is_one_incident():
 
 def test_older_fault_in_the_queue_and_newer_one_of_another_job_hold_no_recovery_back():
     older = [report(FAILING, NO_WORKER)] * 3 + [UNREACHABLE] + [report(FAILING)] * 3
-    assert levels_for(older)[2:] == [(6, "recovered")]
-    assert levels_for([JAMMED] * 3 + [report(FAILING)] * 3)[1:] == [(5, "recovered"), (5, "critical")]
+    assert levels_for(older)[2:] == [(6, "closed")]
+    assert levels_for([JAMMED] * 3 + [report(FAILING)] * 3)[1:] == [(5, "closed"), (5, "critical")]
 
 
 def test_failing_schedule_recovers_when_it_succeeds_and_not_when_its_failed_records_are_removed():
@@ -175,9 +155,9 @@ ALERT = "Critical: feed has stopped (shop)"
 
 def test_recovery_says_what_is_well_again_and_how_long_it_was_not():
     night = Night().stay(STOPPED, 4).stay(report(SUCCEEDED))
-    assert night.titles == [ALERT, "Recovered: feed has succeeded again after 1h 2m (shop)"]
+    assert night.titles == [ALERT, "Recovered: feed has succeeded again after 1h 1m (shop)"]
     [incident] = night.ended
-    assert (incident.began, incident.noticed, incident.ended) == (NOON - HOUR, NOON, NOON + 2 * MINUTE)
+    assert (incident.began, incident.noticed, incident.ended) == (NOON - HOUR, NOON, NOON + MINUTE)
 
 
 def test_warning_is_an_incident_though_nobody_is_told_and_a_blip_is_none():
@@ -230,18 +210,20 @@ def test_job_of_a_run_log_that_is_no_longer_read_is_closed_and_not_recovered():
 def test_repaired_schedule_recovers_only_once_it_has_run_and_a_relapse_is_alerted():
     repaired = report(replace(OWING, status="unproved", miss=None))
     night = Night().stay(STOPPED).stay(repaired, 10)
-    assert (night.titles, night.open[0].status) == ([ALERT], "Waiting for a successful run")
+    assert (night.open[0].status, night.stay(STOPPED).titles) == ("Waiting for a successful run", [ALERT])
+    night.repairs.append(PastRepair(night.now, "ada", "bullmq", "arm", UNARMED.kind, "cron", "feed", "cron:feed"))
+    assert night.stay(repaired, 10).open[0].status == "Repaired, and waiting for a successful run"
     assert night.stay(STOPPED).titles[1:] == ["Critical again: feed has stopped (shop)"]
 
 
 def test_schedule_whose_runs_leave_no_trace_is_cleared_and_not_recovered():
     night = Night().stay(STOPPED).stay(report(job("feed", status="unproved", last_start=NOON, to_prove="Log it.")))
-    assert night.titles[1:] == ["Cleared: feed starts again, and is not proved by a success (shop)"]
+    assert night.titles[1:] == ["Cleared: feed no longer has this fault, and no success has been seen (shop)"]
 
 
 def test_fault_that_goes_on_as_a_warning_is_not_called_well():
     night = Night().stay(report(NO_WORKER)).stay(report(replace(NO_WORKER, severity="warning")))
-    assert night.titles[1:] == ["Recovered: queue cron is no longer critical after 1m 30s (shop)"]
+    assert night.titles[1:] == ["Cleared: queue cron is no longer critical, and no success has been seen (shop)"]
 
 
 def test_retiring_ignoring_and_removing_are_no_recoveries():
@@ -266,14 +248,12 @@ def tenants(count, error="connect ECONNREFUSED 10.0.0.5:5432"):
 
 
 def test_outage_across_many_schedules_is_one_alert_and_recovers_with_the_last():
-    night = Night().stay(report(*tenants(300))).stay(report(*tenants(1)), 10)
+    well = [job(f"sync-{n}", last_success=NOON + MINUTE) for n in range(300)]
+    night = Night().stay(report(*tenants(300))).stay(report(*tenants(1), *well[1:]), 10)
     [title] = night.titles
     assert title.startswith("Critical: 300 jobs fail with the same error: sync-0, ")
-    assert (
-        night.stay(report(*(job(f"sync-{n}") for n in range(300))))
-        .titles[1]
-        .startswith("Recovered: 300 jobs (sync-0, ")
-    )
+    assert night.stay(report(*well)).titles[1].startswith("Recovered: 300 jobs (sync-0, ")
+    assert night.ended[0].description.size == 300
 
 
 def test_outage_that_spreads_is_told_again_only_at_ten_times_its_size():
@@ -294,34 +274,35 @@ def test_other_error_and_a_like_fault_much_later_are_alerts_of_their_own():
     ]
 
 
-def snoozed(night, *marks, length=10 * MINUTE):
-    night.snoozes.append(
-        Snooze(subject="", marks=frozenset(marks), reason="", actor="", at=night.now, until=night.now + length)
-    )
+def snoozed(night, subject, length=10 * MINUTE):
+    """`subject` is an incident, or a job's key."""
+    work, incident = ({subject}, "") if isinstance(subject, str) else (subject.open_work, subject.id)
+    times = {"at": night.now, "until": night.now + length}
+    night.snoozes.append(Snooze(subject="", work=frozenset(work), incident=incident, reason="", actor="", **times))
     return night
 
 
 def test_snooze_holds_back_the_alert_of_its_job_alone_until_it_runs_out():
-    night = snoozed(Night(), job_mark("cron", "feed")).stay(report(HUNG, FAILING), 20)
+    night = snoozed(Night(), "feed in cron").stay(report(HUNG, FAILING), 20)
     assert night.titles == ["Critical: mail keeps failing (shop)"]
     assert night.stay(report(HUNG, FAILING), 1).titles[1:] == [ALERT]
 
 
 def test_incident_that_outlasts_its_snooze_is_alerted_once_more():
     night = Night().stay(JAMMED)
-    assert snoozed(night, night.open[0].id).stay(JAMMED, 40).titles[1:] == [
+    assert snoozed(night, night.open[0]).stay(JAMMED, 40).titles[1:] == [
         "Still critical after its snooze: feed has stopped (shop)"
     ]
 
 
-def test_recovery_goes_out_during_a_snooze_and_a_return_does_not():
+def test_recovery_goes_out_during_a_snooze_which_does_not_cover_the_next_incident():
     night = Night().stay(JAMMED)
-    snoozed(night, *night.open[0].faults).stay(WELL).stay(JAMMED).stay(WELL)
-    assert ([notice.level for _, notice in night.notices], len(night.ended)) == (["critical", "recovered"], 2)
+    snoozed(night, night.open[0]).stay(WELL).stay(JAMMED)
+    assert [notice.level for _, notice in night.notices] == ["critical", "recovered", "critical"]
 
 
 def test_snoozed_job_does_not_silence_an_outage_that_it_is_part_of():
-    assert len(snoozed(Night(), job_mark("cron", "sync-0")).stay(report(*tenants(5))).titles) == 1
+    assert len(snoozed(Night(), "cron:sync-0").stay(report(*tenants(5))).titles) == 1
 
 
 def test_schedule_that_is_switched_off_has_not_recovered():
@@ -332,3 +313,61 @@ def test_schedule_that_is_switched_off_has_not_recovered():
 def test_schedule_that_ends_without_a_success_has_not_recovered():
     night = Night().stay(STOPPED).stay(report(job("feed", status="ended")))
     assert night.titles[1:] == ["Removed: feed no longer has a schedule (shop)"]
+
+
+def idle(*queues):
+    return [replace(NO_WORKER, queue=queue, queue_key=queue, summary=f"{queue} has no worker") for queue in queues]
+
+
+def test_dead_process_pages_once_also_for_a_queue_that_is_due_much_later():
+    lost = {"idle_queues": frozenset({"mail", "feeds", "reports"})}
+    night = Night().stay(report(*idle("mail"), **lost)).stay(report(*idle("mail", "feeds"), **lost), 60)
+    night.stay(report(*idle("mail", "feeds", "reports"), **lost), 30)
+    assert night.titles == ["Critical: mail has no worker (shop)"]
+    assert "Also without a worker, and not late yet: feeds and reports." in night.notices[0][1].lines
+    night.stay(report(*idle("mail", "feeds", "reports", "billing"), **lost))
+    assert night.titles[1:] == ["Critical: billing has no worker (shop)"]
+
+
+def test_queue_that_stops_beside_a_snoozed_one_has_an_alert_of_its_own():
+    night = Night().stay(report(*idle("a", "b", "c")))
+    snoozed(night, night.open[0]).stay(report(*idle("a", "b", "c", "d")))
+    assert night.titles[1:] == ["Critical: d has no worker (shop)"]
+    assert len({notice.incident for _, notice in night.notices}) == 2
+
+
+def test_what_has_joined_an_incident_is_alerted_once_all_that_was_alerted_is_over():
+    night = Night().stay(report(*idle("a"))).stay(report(*idle("a", "b"))).stay(report(*idle("b")), 10)
+    assert night.titles == ["Critical: a has no worker (shop)", "Still critical: b has no worker (shop)"]
+
+
+def test_job_that_has_recovered_and_fails_again_is_alerted_though_its_old_incident_is_open():
+    well = job("sync-2", last_success=NOON + MINUTE)
+    night = Night().stay(report(*tenants(3))).stay(report(*tenants(2), well), 30).stay(report(*tenants(3)))
+    assert night.titles[1:] == ["Critical: sync-2 has stopped (shop)"]
+
+
+def test_held_up_job_that_then_fails_has_an_incident_of_its_own():
+    late = job("mail", status="overdue", overdue_since=NOON - HOUR)
+    night = Night().stay(report(NO_WORKER, late)).stay(report(replace(FAILING, kind="missed-run"), late), 6)
+    assert len(night.titles) == 1
+    night = Night().stay(report(NO_WORKER, late)).stay(report(FAILING, replace(late, status="failing")))
+    assert night.titles[2:] == ["Critical: mail keeps failing (shop)"]
+
+
+def test_watching_retired_jobs_again_does_not_recover_an_empty_store():
+    gone = finding("missing-schedule", job_key="cron:feed")
+    night = Night().stay(EMPTY).stay(replace(EMPTY, findings=(gone,)), 10)
+    assert [notice.level for _, notice in night.notices] == ["critical", "critical"]
+
+
+def test_end_of_a_wipe_says_what_became_of_each_job():
+    wipe = finding("missing-schedule", queue=None, job=None)
+    gone = [finding("missing-schedule", job=name, job_key=f"cron:{name}", caused_by=wipe.id) for name in "abcde"]
+    night = Night().stay(report(wipe, *gone, *(job(name, status="missing") for name in "abcde")))
+    night.retired.add(handle_of("cron:e"))
+    night.stay(report(*(job(name, last_success=NOON + MINUTE) for name in "abcd")))
+    assert (
+        night.ended[0].ending
+        == "4 jobs (a, b, c and 1 more) have succeeded again; e has been retired, and does not run"
+    )

@@ -1,10 +1,12 @@
 """A watcher in this process, on a real state. Its source shows what the test says."""
 
+import errno
 import sys
 from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from sqlalchemy import event
 
 from tests.watch.reports import HOUR, SHOP, entry, failure, finding, job, show
 from unjam.base.clock import utcnow
@@ -12,6 +14,8 @@ from unjam.base.errors import Refused
 from unjam.schedulers.registry import kinds
 from unjam.service.sources import Settings
 from unjam.settings.serve import ServeSettings
+from unjam.state.database import open_state
+from unjam.state.journal import Journal
 from unjam.state.leases import spend_form
 from unjam.watch import orders
 from unjam.watch.watcher import Watcher
@@ -47,7 +51,7 @@ def test_incident_is_kept_with_its_alerts_repairs_and_snoozes(any_state, receive
     for name in ("feed", "other"):
         seen.watcher.journal.begin(entry(utcnow(), job=name, actor="grace"))
     orders.undo(seen.watch, snooze.id, "ada")
-    seen.see(job("feed"))
+    seen.see(job("feed", last_success=utcnow()))
 
     kept = Watching(any_state).log.with_id(incident.id)
     assert [event.text.partition(" after")[0] for event in kept.timeline if event.sort != "repair"] == [
@@ -55,8 +59,8 @@ def test_incident_is_kept_with_its_alerts_repairs_and_snoozes(any_state, receive
         "Sent to alert URL 1 (JSON): Critical: feed has stopped (shop)",
         "ada: Snooze feed for 1h: Grace is on it",
         "The snooze was ended by hand.",
-        "Recovered: feed is well again.",
-        "Sent to alert URL 1 (JSON): Recovered: feed is well again",
+        "Recovered: feed has succeeded again.",
+        "Sent to alert URL 1 (JSON): Recovered: feed has succeeded again",
     ]
     assert [(repair.job, repair.actor) for repair in kept.repairs] == [("feed", "grace")]
     assert seen.log.of_finding(HUNG.id).id == incident.id
@@ -202,7 +206,7 @@ def test_unjam_incidents_lists_what_the_watcher_kept(state, receiver, unjam):
     seen = Watching(state, receiver.url).see(HUNG, job("feed"))
     orders.snooze(seen.watch, next(seen.log.latest()), HOUR, "Grace is on it", "ada")
     seen.watcher.journal.begin(entry(utcnow(), job="feed", actor="grace"))
-    seen.see(job("feed"), finding(job="mail", queue="post"), rounds=3)
+    seen.see(job("feed", last_success=utcnow()), finding(job="mail", queue="post"), rounds=3)
 
     still_open, ended = incidents("--json").json()["incidents"]
     assert (still_open["jobs"], still_open["ended"], ended["outcome"]) == (["mail"], None, "recovered")
@@ -214,3 +218,60 @@ def test_unjam_incidents_lists_what_the_watcher_kept(state, receiver, unjam):
     text = incidents("--job", "feed").stdout
     assert all(words in text for words in ("feed has stopped", "Recovered after", "Grace is on it", "Sent to"))
     assert "No incident is recorded for other" in incidents("--job", "other").stdout
+
+
+def test_second_snooze_of_an_incident_is_skipped_and_a_snooze_ends_with_its_incident(any_state):
+    seen = Watching(any_state).see(HUNG, job("feed"))
+    [incident] = seen.log.latest()
+    first, second = (orders.snooze(seen.watch, incident, HOUR, "on it", name) for name in ("ada", "grace"))
+    assert (second.is_applied, "ada has already snoozed it" in second.message) == (False, True)
+    assert [snooze.entry for snooze in seen.watch.snoozes] == [first.id]
+    seen.see(job("feed", last_success=utcnow()))
+    assert (seen.watch.snoozes, seen.watcher.journal.entry(first.id).can_undo) == ([], False)
+
+
+@pytest.mark.parametrize("is_readable", [True, False])
+def test_alerts_go_on_while_the_state_cannot_be_written_and_it_catches_up(state, receiver, is_readable):
+    def refuse(connection, cursor, statement, *_):
+        if is_broken and not (is_readable and statement.startswith("SELECT")):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    def see(*parts):
+        show(seen.watch.session, *parts)
+        for _ in range(3):
+            seen.watch.round()
+            seen.watcher.senders[0].deliver()
+        titles, receiver.alerts[:] = [alert["title"].partition(" after")[0] for alert in receiver.alerts], []
+        return sorted(titles)
+
+    is_broken, seen = False, Watching(state, receiver.url)
+    seen.watch.session.journal = Journal(open_state())  # A real scan notes an unreadable journal, and goes on.
+    event.listen(state, "before_cursor_execute", refuse)
+    assert see(HUNG, job("feed")) == ["Critical: feed has stopped (shop)"]
+    is_broken, mail = True, finding(job="mail", job_key="cron:mail")
+    assert see(HUNG, job("feed"), mail, job("mail")) == [
+        "Critical: mail has stopped (shop)",
+        "Critical: unjam cannot use its state",
+    ]
+    assert "No space left" in seen.watch.problem
+    well = job("feed", last_success=utcnow())
+    assert see(well, mail, job("mail")) == ["Recovered: feed has succeeded again"]
+    is_broken = False
+    assert see(well, mail, job("mail")) == ["Recovered: unjam can use its state again"]
+
+    after_restart = Watching(state, receiver.url).see(well, mail, job("mail"))
+    reports = after_restart.log.reports_on(list(after_restart.log.latest()))
+    assert {(each.incident.subjects[0], each.incident.outcome, len(each.alerts)) for each in reports} == {
+        ("feed", "recovered", 2),
+        ("mail", None, 1),
+        ("shop", "recovered", 2),
+    }
+    assert not receiver.alerts
+
+
+def test_audit_search_knows_any_case_and_entry_numbers(any_state):
+    journal = Watching(any_state).watcher.journal
+    zoe, other = (journal.begin(entry(utcnow(), actor=name, change="Free")) for name in ("Zoë", "ada"))
+    for words in (["ZOË"], ["zoe\u0308"], [str(zoe.id)], ["entry", f"#{zoe.id}"]):
+        assert [each.id for each in journal.search(words, None, 10, None)] == [zoe.id]
+    assert [each.id for each in journal.search([], None, 1, None)] == [other.id]

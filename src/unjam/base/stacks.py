@@ -11,6 +11,7 @@ FRAME = re.compile(r"^\s+at \S", re.MULTILINE)  # Of Node, Java and .NET.
 # Node prints an error's properties after its last frame, and they may hold a request or a record.
 PROPERTIES = re.compile(r"^(\s+at .*) \{$[\s\S]*", re.MULTILINE)
 PYTHON = "Traceback (most recent call last):"
+EXCEPTION = re.compile(r"\n(\S[\s\S]*)")  # It follows the last frame, and may have several lines.
 
 
 def stack_of(printed: str, read_up_to: int = LONGEST_STACK) -> tuple[str, ...]:
@@ -34,6 +35,8 @@ def lines_of(printed: str) -> tuple[str, ...]:
 
 def message_of(printed: str) -> str:
     """A printed error without its frames."""
-    if printed.startswith(PYTHON):
-        return excerpt(next(line for line in reversed(printed.splitlines()) if line[:1].strip()))
+    if PYTHON in printed and (
+        exception := EXCEPTION.search(printed, max(printed.rfind('\n  File "'), printed.rfind(PYTHON)) + 1)
+    ):
+        return excerpt(exception[1])
     return excerpt(FRAME.split(printed, 1)[0]) or excerpt(printed)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 
 from unjam.base.error_codes import code_spans
@@ -50,6 +51,11 @@ def without_identifiers(reason: str) -> str:
     reason = reason[:LONGEST_EXCERPT]
     codes = set(code_spans(reason))
     return IDENTIFIER.sub(lambda found: found[0] if found.span() in codes else "#", reason)
+
+
+def folded(text: str) -> str:
+    """For a search, in which neither case nor the way a letter is composed counts."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def non_empty(*phrases: str | None) -> tuple[str, ...]:

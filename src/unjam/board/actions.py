@@ -7,18 +7,23 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from unjam.base.clock import format_relative, parse_duration
+from unjam.base.errors import Refused
 from unjam.base.grouping import grouped
+from unjam.base.handles import handle_of
 from unjam.base.text import counted, listed, without_identifiers
-from unjam.board.button import Button, Order, whereabouts
+from unjam.board.button import Answer, Button, Order, whereabouts
 from unjam.board.lookup import finding_named, incident_named, job_named
+from unjam.board.overview import SourceView
 from unjam.board.rendering import as_label, undo_label, views_of, watcher_of
 from unjam.model.incident import Incident
-from unjam.model.report import MISSING, Job
+from unjam.model.report import MISSING, Finding, Job
 from unjam.service.retrying import Reason
+from unjam.state.entry import Entry
 from unjam.watch import orders, retries
 from unjam.watch.rounds import SourceWatch
 
 MAX_REASONS = 5
+MAX_AT_ONCE = 1000  # The source's rounds wait while they are repaired.
 SNOOZE_LENGTHS = ("1h", "4h", "12h", "1d", "3d", "7d")
 # For what people have decided: the change, and what follows.
 TAKING_BACK = {
@@ -28,13 +33,17 @@ TAKING_BACK = {
 
 
 class Repair(Button):
+    """With `?alike`, also the like repairs of the findings that the board groups with this one."""
+
     def order(self, request: Request) -> Order:
         watched, finding = finding_named(request, views_of(request))
         if finding.repair is None:
             raise HTTPException(409, "This finding has no repair. Its page says what to do.")
+        if "alike" in request.query_params and (alike := watched.repairable_with(finding))[1:]:
+            return repair_of_all(watched, alike)
         return Order(
             action=as_label(finding.repair.action),
-            subject=finding.job or finding.queue or watched.name,
+            subject=finding.label or finding.queue or watched.name,
             where=whereabouts(watched.name, finding.queue),
             situation=finding.summary,
             details=finding.details,
@@ -42,8 +51,30 @@ class Repair(Button):
             stakes=finding.repair.stakes,
             is_safe=finding.repair.safety == "safe",
             seen=orders.ShownFinding.of(finding),
-            give=lambda answer: orders.repair(watched.watch, finding, answer.seen(orders.ShownFinding), answer.user),
+            give=lambda answer: orders.repair(
+                watched.watch, [(finding, answer.seen(orders.ShownFinding))], answer.user
+            ),
         )
+
+
+def repair_of_all(watched: SourceView, alike: Sequence[Finding]) -> Order:
+    findings = alike[:MAX_AT_ONCE]
+    repairs, queues = [each.repair for each in findings if each.repair], {each.queue for each in findings}
+    details = [f"{repair.change}." for repair in repairs[:MAX_REASONS]]
+    details += [f"And {len(repairs) - MAX_REASONS:,} more like these."] * (len(repairs) > MAX_REASONS)
+    details += [f"The other {len(alike) - MAX_AT_ONCE:,} need another order."] * (len(alike) > MAX_AT_ONCE)
+    stakes = list(dict.fromkeys(repair.stakes for repair in sorted(repairs, key=lambda each: each.safety == "safe")))
+    return Order(
+        action=f"{as_label(repairs[0].action)} all",
+        subject=listed([each.label or each.queue or watched.name for each in findings]),
+        where=whereabouts(watched.name, findings[0].queue if len(queues) == 1 else counted(len(queues), "queue")),
+        details=tuple(details),
+        change=f"Make {counted(len(repairs), 'repair')}, each with its own entry and Undo",
+        stakes=stakes[0] + " The others are like it, and each finding's page has its own." * (len(stakes) > 1),
+        is_safe=all(repair.safety == "safe" for repair in repairs),
+        seen=orders.fingerprint_of_repairs(findings),
+        give=lambda answer: orders.repair_all(watched.watch, findings, answer.seen(str), answer.user),
+    )
 
 
 class Retry(Button):
@@ -88,19 +119,20 @@ def why_they_failed(reasons: Sequence[Reason], now: datetime) -> list[str]:
 class RunNow(Button):
     def order(self, request: Request) -> Order:
         watched, job = job_named(request, views_of(request))
+        if not watched.is_current:
+            raise HTTPException(409, f"{watched.name} cannot be checked now, so {job.name} was not run.")
         if not job.can_run_now:
             raise HTTPException(404, "The latest scan shows no such schedule that can be run from here.")
-        with orders.session_of(watched.watch) as session:
-            repair = session.extra_run(job)
+        repair, ordered = watched.watch.session.extra_run(job), orders.last_extra_run(watched.watch, job)
         return Order(
             action="Run now",
-            subject=job.name,
+            subject=job.label,
             where=whereabouts(job.source, job.queue),
             situation=f"{job.name} has a run under way" if job.status in ("running", "stuck") else "",
             change=repair.change,
             stakes=repair.stakes,
-            seen=(job.status, job.extra_runs),
-            give=lambda answer: orders.run_now(watched.watch, job, *answer.seen(tuple[str, int]), answer.user),
+            seen=(job.status, job.extra_runs, ordered.id if ordered else 0),
+            give=lambda answer: orders.run_now(watched.watch, job, *answer.seen(tuple[str, int, int]), answer.user),
         )
 
 
@@ -112,6 +144,8 @@ class Undo(Button):
             raise HTTPException(404, "The audit trail has no such entry.")
         if (watch := watcher.watch_of(entry)) is None:
             raise HTTPException(409, f"This board does not watch {entry.source}: use `unjam undo {entry.id}`.")
+        if entry.undone_by:
+            raise HTTPException(409, f"Entry {entry.undone_by} has already undone it. Nothing was changed.")
         risk = "The fault that it repaired may come back. " if entry.kind else ""
         undoing = "Put back what it changed", f"{risk}What the store has since used or run is left alone."
         change, stakes = TAKING_BACK.get(entry.action, undoing)
@@ -133,7 +167,7 @@ class Retire(Button):
         if finding.kind != MISSING:
             raise HTTPException(409, "Only a missing schedule can be retired.")
         gone = orders.retirees(watched.view.report, finding)
-        names = [each.job or "" for each in gone]
+        names = [each.label or "" for each in gone]
         return Order(
             action="Retire",
             subject=listed(names),
@@ -152,19 +186,28 @@ class SnoozeIncident(Button):
         incident = incident_named(request).incident
         if incident.ended or (watch := watcher_of(request).watch_of(incident)) is None:
             raise HTTPException(409, "This incident has ended or is not watched here, so there is nothing to snooze.")
-        name, queue = listed(incident.jobs or incident.queues or [incident.source]), listed(incident.queues)
-        return snoozing(watch, incident, name, queue, incident.description.headline, "this incident")
+        name, queue = listed(incident.subjects), listed(incident.queues)
+        return snoozing(
+            watch, incident, name, queue, incident.description.headline, f"{name}, until this incident ends"
+        )
 
 
 class SnoozeJob(Button):
     def order(self, request: Request) -> Order:
         watched, job = job_named(request, views_of(request))
-        return snoozing(watched.watch, job, job.name, job.queue, "", f"any fault of {job.name} itself")
+        return snoozing(watched.watch, job, job.label, job.queue, "", f"any fault of {job.label} itself")
 
 
 def snoozing(
     watch: SourceWatch, subject: Incident | Job, name: str, queue: str | None, situation: str, covered: str
 ) -> Order:
+    causes = handle_of(sorted({fault.work for fault in subject.causes} if isinstance(subject, Incident) else ()))
+
+    def give(answer: Answer) -> Entry:
+        if answer.seen(str) != causes:
+            raise Refused("This incident has grown since it was shown. Nothing was snoozed; look again.")
+        return orders.snooze(watch, subject, parse_duration(answer["length"]), answer["reason"], answer.user)
+
     return Order(
         action="Snooze",
         subject=name,
@@ -174,7 +217,6 @@ def snoozing(
         stakes="Nothing is repaired, and the board still shows it. What is still wrong at the end is alerted then.",
         is_safe=True,
         lengths=SNOOZE_LENGTHS,
-        give=lambda answer: orders.snooze(
-            watch, subject, parse_duration(answer["length"]), answer["reason"], answer.user
-        ),
+        seen=causes,
+        give=give,
     )

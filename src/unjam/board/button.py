@@ -94,7 +94,8 @@ class Button(HTTPEndpoint):
         tone = "ok" if entries[0].is_applied else "critical" if entries[0].is_error else "warning"
         message = " ".join(entry.message for entry in entries[:MAX_MESSAGES])
         if more := len(entries[MAX_MESSAGES:]):
-            message += f" The audit trail has {more:,} more."
+            done = sum(entry.is_applied for entry in entries)
+            message = f"{done:,} of {len(entries):,} done. {message} The audit trail has {more:,} more."
         return page(request, "message.html", views_of(request), tone=tone, message=message)
 
 

@@ -27,6 +27,13 @@ class Commands:
         words = ["--only", finding.kind, *(["--job", finding.job] if finding.job else [])]
         return self._command("fix", finding.source, "--apply", *words, *([] if is_safe else ["--also", finding.id]))
 
+    def repair_all(self, finding: Finding) -> str:
+        """For every finding of its kind in the source."""
+        is_safe = finding.repair is not None and finding.repair.safety == "safe"
+        return self._command(
+            "fix", finding.source, "--apply", "--only", finding.kind, *([] if is_safe else ["--also", finding.kind])
+        )
+
     def retry(self, finding: Finding) -> str:
         return self._command("retry", finding.source, "--finding", finding.id)
 
@@ -42,7 +49,9 @@ class Commands:
 
     def retirement(self, finding: Finding, gone: Sequence[Finding]) -> str:
         """For `unjam.toml`. `gone` are the missing schedules that the finding stands for."""
-        rules = [{"source": f.source, "kind": f.kind, "queue": f.queue, "job": f.job} for f in gone]
+        rules = [
+            {"source": f.source, "kind": f.kind, "queue": f.queue, "job": f.job, "id": f.variant and f.id} for f in gone
+        ]
         rules += [] if finding in gone else [{"id": finding.id}]
         lines = ([f"{key} = {json.dumps(v, ensure_ascii=False)}" for key, v in rule.items() if v] for rule in rules)
         return "\n\n".join("\n".join(["[[ignore]]", *rule, 'reason = "retired"']) for rule in lines)

@@ -37,7 +37,7 @@ class Details:
         quoted = without_identifiers(error_of(finding) or "")
         job = job_about(finding, watched.impact) if quoted else None
         errors = self.of(job, watched).errors if job else []
-        return next((e for e in errors if e.stack and without_identifiers(e.message) in quoted), None)
+        return next((e for e in errors if e.stack and without_identifiers(e.message) == quoted), None)
 
 
 def details_of(request: Request) -> Details:

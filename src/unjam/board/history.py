@@ -6,7 +6,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from unjam.base.grouping import grouped
-from unjam.board.details import details_of
 from unjam.board.lookup import incident_named, number_in
 from unjam.board.rendering import page, views_of, watcher_of
 from unjam.model.problems import problems_in
@@ -44,9 +43,10 @@ def incident_page(request: Request, report: IncidentReport) -> Response:
     sources, told = views_of(request), report.incident
     watch = watcher_of(request).watch_of(told)
     watched, ids = sources[watch.source.name] if watch else None, set() if told.ended else set(told.findings)
-    problems = problems_in(f for f in watched.view.report.findings if f.id in ids) if watched else []
-    keys, stopped = {fault.job_key for fault in told.faults.values()}, set(told.jobs)
-    jobs = (job for job in watched.jobs if job.name in stopped) if watched else ()
+    problems = (
+        problems_in(f for f in watched.view.report.findings if f.id in ids and f.needs_attention) if watched else []
+    )
+    work = {fault.work for fault in told.faults.values()}
     return page(
         request,
         "incident.html",
@@ -55,8 +55,7 @@ def incident_page(request: Request, report: IncidentReport) -> Response:
         timeline=report.timeline,
         watched=watched,
         problems=problems,
-        error=details_of(request).error_behind(problems[0].first, watched) if watched and problems else None,
-        jobs=[job for job in jobs if job.key in keys or told.is_about(job.name, job.queue)],
+        jobs=[job for job in watched.jobs if job.key in work] if watched else [],
     )
 
 

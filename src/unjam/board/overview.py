@@ -8,10 +8,12 @@ from typing import Self
 
 from unjam.base.handles import handle_of
 from unjam.base.text import counted
+from unjam.board.plain_jobs import jobs_at_risk
 from unjam.health.verdict import Tone, Verdict, verdict_on
 from unjam.model.incident import Incident
+from unjam.model.memory import PastRepair
 from unjam.model.problems import Problem, problems_in
-from unjam.model.report import MISSING, Finding, FindingGroup, Job, Report, SourceReport, merged
+from unjam.model.report import MISSING, Finding, Job, Report, SourceReport, merged
 from unjam.schedulers.registry import kinds
 from unjam.service.impact import Impact
 from unjam.service.showing import related
@@ -78,21 +80,31 @@ class SourceView:
     def tone(self) -> Tone:
         if self.trouble:
             return "critical" if self.is_unread else "unknown"
-        return verdict_on(self.view.report).tone
+        tone = self.view.verdict.tone
+        return "warning" if self.open_critical and tone in ("ok", "unknown") else tone
 
     @property
     def outage(self) -> Incident | None:
         """The open incident that is about the source itself, and so of no kind of finding."""
         return next((each for each in self.view.incidents if each.is_confirmed and each.kind not in kinds()), None)
 
-    @cached_property
+    @property
     def impact(self) -> Impact:
-        return Impact(self.view.report)
+        return self.view.impact
+
+    @cached_property
+    def at_risk(self) -> dict[str, tuple[Job, PastRepair]]:
+        """By key."""
+        return {job.key: (job, repair) for job, repair in jobs_at_risk(self.view, self.clock)}
 
     @property
     def jobs(self) -> list[Job]:
-        """Those with a schedule, and those with a finding."""
-        return [*self.view.report.jobs, *self.impact.unscheduled]
+        """Those with a schedule, those with a finding, and those whose repair will not last."""
+        return [*self.view.report.jobs, *self.impact.unscheduled, *(job for job, _ in self.at_risk.values())]
+
+    @property
+    def open_critical(self) -> int:
+        return sum(incident.is_confirmed and incident.level == "critical" for incident in self.view.incidents)
 
     def can_retry(self, finding: Finding) -> bool:
         is_kept = self.is_current and finding.retry_group is not None
@@ -104,10 +116,13 @@ class SourceView:
         return [] if problem.causes[1:] else [job for job in self.impact.jobs_of(problem.first) if job.key not in told]
 
     def problem_of(self, finding: Finding) -> Problem:
-        problems = problems_in(self.view.report.findings)
-        return next(
-            (p for p in problems if any(finding is each for each in p.causes)), Problem([FindingGroup(finding, [])])
-        )
+        problems = (each for each in self.view.problems if any(finding is cause for cause in each.causes))
+        return next(problems, Problem([finding]))
+
+    def repairable_with(self, finding: Finding) -> list[Finding]:
+        """Those of its problem that have the same sort of repair."""
+        action = finding.repair.action if finding.repair else None
+        return [each for each in self.problem_of(finding).causes if each.repair and each.repair.action == action]
 
     def problems_about(self, job: Job) -> list[Problem]:
         """Its findings, under their causes."""
@@ -125,8 +140,7 @@ def current_verdict(sources: Sequence[SourceView]) -> Verdict:
     verdict = verdict_on(merged(reports)) if reports else Verdict("ok", "")
     if verdict.tone not in ("ok", "unknown"):
         return verdict
-    incidents = (each for source in sources for each in source.view.incidents if each.is_confirmed)
-    if waiting := sum(each.level == "critical" and each.phase != "quiet" for each in incidents):
+    if waiting := sum(source.open_critical for source in sources):
         return Verdict("warning", f"{counted(waiting, 'critical incident is', 'critical incidents are')} still open")
     return Verdict("unknown", "Waiting for the first scan") if len(scanned) < len(sources) else verdict
 

@@ -14,10 +14,9 @@ from unjam.board.lookup import finding_named, job_named, number_in
 from unjam.board.overview import current_verdict
 from unjam.board.rendering import page, views_of, watcher_of
 from unjam.board.rows import FILTERS, row_of, table_of
-from unjam.model.incident import Incident, job_mark
+from unjam.model.incident import Incident
 from unjam.model.problems import problems_in
 from unjam.model.report import worst_first
-from unjam.service.impact import plain_key
 from unjam.service.showing import job_about
 from unjam.state.database import StateError
 from unjam.watch.orders import finding_in, retirees
@@ -43,7 +42,9 @@ def board(request: Request) -> Response:
         verdict=current_verdict(list(sources.values())),
         problems=[problem for problem in problems if problem.severity != "info"],
         notes=[problem for problem in problems if problem.severity == "info"],
-        max_problems=MAX_PROBLEMS if asked.get("findings") == "all" else FIRST_PROBLEMS,
+        max_problems=MAX_PROBLEMS if asked.get("findings") in ("all", "notes") else FIRST_PROBLEMS,
+        first_problems=FIRST_PROBLEMS,
+        shows_notes=asked.get("findings") == "notes",
         table=table_of(chosen, asked.get("q", ""), show, number_in(request, "page") or 1),
         job_count=sum(len(watched.view.report.jobs) for watched in sources.values()),
         filters=FILTERS,
@@ -85,11 +86,11 @@ def job(request: Request) -> Response:
         watched, found = job_named(request, sources)
     except HTTPException:
         for incident in islice(watcher_of(request).incidents.latest(), INCIDENTS_SEARCHED):
-            keys = (fault.job_key or plain_key(fault) for fault in incident.faults.values())
+            keys = (fault.work for fault in incident.faults.values())
             if request.path_params["id"] in (handle_of(incident.source, key) for key in keys):
                 return leading_to(incident, request)
         raise
-    detail, mark = details_of(request).of(found, watched), job_mark(found.queue, found.name)
+    detail = details_of(request).of(found, watched)
     try:
         of_name = watcher_of(request).incidents.of_job(found.name, found.queue)
         incidents = list(islice((i for i in of_name if i.address == watched.watch.source.address), INCIDENTS_OF_A_JOB))
@@ -106,7 +107,7 @@ def job(request: Request) -> Response:
         chart=chart_of(detail.runs),
         trend_chart=chart_of_trend(detail.trend),
         incidents=incidents,
-        snoozes=[snooze for snooze in watched.watch.snoozes if mark in snooze.marks],
+        snoozes=[snooze for snooze in watched.watch.snoozes if found.key in snooze.work and not snooze.incident],
     )
 
 

@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 
 from unjam.base.clock import utcnow
-from unjam.base.stacks import PYTHON, lines_of, message_of, stack_of
+from unjam.base.stacks import lines_of, message_of, stack_of
 from unjam.base.text import LONGEST_EXCERPT, non_empty
 from unjam.board.rendering import watcher_of
 from unjam.model.facts import Run
@@ -78,9 +78,8 @@ async def beginning_of(request: Request) -> str:
 
 def error_in(body: str, status: int | None) -> str:
     """The exception of a stack trace. Of other output, what a program prints last usually says the most."""
-    _, traceback, frames = body.rpartition(PYTHON)
-    if stack_of(traceback + frames):
-        message = message_of(traceback + frames)
+    if stack_of(body):
+        message = message_of(body)
     else:
         words = " ".join(" ".join(lines_of(body)).split())
         message = words if len(words) <= LONGEST_EXCERPT else f"...{words[3 - LONGEST_EXCERPT :]}"

@@ -3,17 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple, get_args
 
 from unjam.base.clock import to_ms
 from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
+from unjam.base.text import folded
 from unjam.board.overview import SourceView, action_on
 from unjam.cron import Cadence
 from unjam.health.hours import last_day
 from unjam.health.verdict import Tone
-from unjam.model.memory import Hour
+from unjam.model.memory import Hour, PastRepair
 from unjam.model.problems import error_of
 from unjam.model.recording import HOUR_MS, NO_RUNS
 from unjam.model.report import Finding, Job
@@ -41,6 +42,9 @@ class Badge(NamedTuple):
     finding: Finding | None = None
 
 
+PLAIN_BADGES = {status: [Badge(*look)] for status, look in PLAIN_STATUSES.items()}
+
+
 class Cell(NamedTuple):
     look: str
     title: str
@@ -58,7 +62,7 @@ class Row:
         """It is known only from a finding."""
         return self.watched.impact.is_unscheduled(self.job)
 
-    @property
+    @cached_property
     def tone(self) -> Tone:
         return min((badge.tone for badge in self.badges), key=TONES.index)
 
@@ -66,7 +70,12 @@ class Row:
     def group(self) -> str:
         if self.job.to_prove and self.tone == "unknown" and self.watched.is_current:
             return "unproved"
-        return "healthy" if self.tone in ("ok", "info") else "trouble"
+        return "healthy" if self.tone in ("ok", "info") and self.job.is_well else "trouble"
+
+    @property
+    def repair(self) -> PastRepair | None:
+        """If that will not last."""
+        return self.watched.at_risk[self.job.key][1] if self.job.key in self.watched.at_risk else None
 
     @property
     def words(self) -> str | None:
@@ -92,8 +101,8 @@ class Row:
     def matches(self, words: Sequence[str]) -> bool:
         job = self.job
         told = (text for finding in self.findings for text in (finding.kind, finding.id, error_of(finding)))
-        fields = (job.name, job.queue, job.source, job.status, job.last_error, *told, *(b.text for b in self.badges))
-        text = " ".join(filter(None, fields)).casefold()
+        fields = (job.label, job.queue, job.source, job.status, job.last_error, *told, *(b.text for b in self.badges))
+        text = folded(" ".join(filter(None, fields)))
         return all(word in text for word in words)
 
     def rank(self, words: Sequence[str]) -> tuple[object, ...]:
@@ -114,33 +123,42 @@ class Table:
 def row_of(job: Job, watched: SourceView) -> Row:
     if not watched.is_current:
         return Row(job, watched, (), [Badge("Unknown", "unknown")])
+    if job.key in watched.at_risk:
+        return Row(job, watched, (), [Badge("Repaired for now", "warning")])
     findings = watched.impact.findings_of(job)
-    return Row(job, watched, findings, badges_of(job, findings))
+    return Row(job, watched, findings, badges_of(job, findings, is_scheduled=job.key in watched.impact.schedules))
 
 
 def rows_of(sources: Iterable[SourceView], words: Sequence[str]) -> Iterator[Row]:
     """A job without a schedule whose findings are only notes is listed when it is searched for."""
     for watched in sources:
-        unscheduled = (job for job in watched.impact.unscheduled if words or not job.is_well)
-        rows = (row_of(job, watched) for job in (*watched.view.report.jobs, *unscheduled))
+        shown = (job for job in watched.impact.unscheduled if words or not job.is_well)
+        at_risk = (job for job, _ in watched.at_risk.values())
+        rows = (row_of(job, watched) for job in (*watched.view.report.jobs, *shown, *at_risk))
         yield from (row for row in rows if not words or row.matches(words))
 
 
-def badges_of(job: Job, findings: Sequence[Finding]) -> list[Badge]:
+def badges_of(job: Job, findings: Sequence[Finding], *, is_scheduled: bool) -> list[Badge]:
     """A fault that leaves the job running, such as an orphaned run, stands beside its status."""
     telling = [f for f in findings if f.needs_attention or kinds()[f.kind].status == job.status == "missing"]
     badges: dict[str, Badge] = {}
     for finding in telling:
-        badges.setdefault(finding.kind, Badge(kinds()[finding.kind].badge, finding.severity, finding))
-    if (not job.is_well or job.status == "paused") and any(kinds()[kind].status for kind in badges):
+        # Jobs of its name that were added by other means say nothing of the schedule.
+        is_of_others = job.is_well and kinds()[finding.kind].status == "failing"
+        text = "Failed jobs" if is_of_others else kinds()[finding.kind].badge
+        badges.setdefault(finding.kind, Badge(text, finding.severity, finding))
+    is_told = (not job.is_well or job.status == "paused") and any(kinds()[kind].status for kind in badges)
+    if is_told or (badges and not is_scheduled):
         return list(badges.values())
+    if not badges and not job.to_prove and job.status in PLAIN_BADGES:
+        return PLAIN_BADGES[job.status]
     statuses = dict.fromkeys((job.status, job.shown_status))
     plain = (Badge(*PLAIN_STATUSES.get(status, (status.capitalize(), "warning"))) for status in statuses)
     return [*badges.values(), *(each._replace(tone="unknown") if job.to_prove else each for each in plain)]
 
 
 def table_of(sources: Iterable[SourceView], search: str = "", show: str = "", page: int = 1) -> Table:
-    words = search.casefold().split()
+    words = folded(search).split()
     found = list(rows_of(sources, words))
     counts = Counter(row.group for row in found) + Counter({"": len(found)})
     kept = [row for row in found if show in ("", row.group)]

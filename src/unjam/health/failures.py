@@ -1,6 +1,7 @@
 """Jobs that failed for good."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from unjam.base.clock import is_later
@@ -18,21 +19,22 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
     """A finding for each group, and for each schedule that keeps failing and has none."""
     told = {group.schedule for group in rules.facts.failures}
     streaks = (group for s in rules.facts.schedules if s.key not in told and (group := streak_of(s, rules)))
-    for group in (*rules.facts.failures, *streaks):
+    for group in sorted((*rules.facts.failures, *streaks), key=lambda group: group.earlier_of is not None):
         schedule = rules.schedules.get(group.schedule)
         if schedule and not rules.summary(schedule).has_failed:
             continue
         is_streak = (
             schedule is not None and schedule.is_meant_to_run and rules.summary(schedule).failures >= CRITICAL_STREAK
         )
-        is_old = rules.now - group.last > OLD_NEWS
-        in_a_row = group.in_a_row if group.in_a_row >= STOPPED_QUEUE_STREAK else 0
+        is_over = group.earlier_of is not None and not goes_on_failing(group, rules)
+        is_old = is_over or rules.now - group.last > OLD_NEWS
+        in_a_row = group.in_a_row if group.in_a_row >= STOPPED_QUEUE_STREAK and not group.earlier_of else 0
         finding = rules.finding(
             group.kind,
             "critical" if is_streak or (in_a_row and not is_old) else "info" if is_old else "warning",
             queue=group.queue,
             job=group.job,
-            job_key=group.schedule,
+            job_key=group.schedule or group.earlier_of,
             scope=group.key,
             count=group.count,
             ids=group.ids,
@@ -48,7 +50,15 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
             details=(group.reason or "No reason was stored",),
             evidence={"failed_reason": group.reason, "last_failed": group.last},
         )
-        yield advised(finding, rules.failed(finding, group))
+        finding = advised(finding, rules.failed(finding, group))
+        yield replace(finding, retry_group=None) if is_over else finding  # A later run has done their work.
+
+
+def goes_on_failing(group: FailureGroup, rules: Rules[Any]) -> bool:
+    """Whether the schedule has not come through a run since these earlier failures."""
+    schedule = rules.schedules.get(group.earlier_of)
+    summary = rules.summary(schedule) if schedule else None
+    return summary is not None and summary.has_failed and not is_later(summary.last_success, group.last)
 
 
 def streak_of(schedule: Schedule, rules: Rules[Any]) -> FailureGroup | None:
@@ -76,7 +86,10 @@ def streak_of(schedule: Schedule, rules: Rules[Any]) -> FailureGroup | None:
 
 def times_failed(group: FailureGroup, rules: Rules[Any]) -> int:
     """The store may have kept fewer of them than the record has counted."""
-    schedule, plain = rules.schedules.get(group.schedule), PlainJob(group.queue or "", group.job or "")
+    schedule, plain = (
+        rules.schedules.get(group.schedule or group.earlier_of),
+        PlainJob(group.queue or "", group.job or ""),
+    )
     recorded = rules.heard(schedule).recorded if schedule else rules.past.record.jobs.get(plain, NOTHING_RECORDED)
     return max(group.count, recorded.repeats.get(without_identifiers(group.reason or ""), 0))
 

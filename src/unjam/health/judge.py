@@ -8,6 +8,7 @@ from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed
 from unjam.health.declared import Declared
 from unjam.health.memory import Past, remember, returned, without_undone_errors
+from unjam.health.namesakes import variants_of
 from unjam.health.parts import Part, joined, part_of
 from unjam.health.status import with_statuses
 from unjam.health.vanished import with_vanished
@@ -54,10 +55,14 @@ def judge(reading: Reading, memory: Memory, source: Source, kinds: Catalogue) ->
     shown = worst_first(finding for finding in findings if not source.ignores(finding, now))
     jobs = with_statuses((job for part in parts for job in part.jobs), shown, kinds)
     after = memory_after(reading, memory, jobs, coverage)
-    jobs, findings = with_vanished(jobs, findings, after, source, kinds, now)
+    variants = variants_of(jobs, after)
+    jobs, findings = with_vanished(jobs, findings, after, variants, source, kinds, now)
     findings += unjudged(memory, findings, coverage, source, kinds, now)
     keys = {job.key for job in jobs}
     jobs += (k.as_job(source.name, now) for k in after.jobs.values() if not k.gone_at and k.key not in keys)
+    if variants:
+        jobs = [replace(job, variant=variants[job.key]) if job.key in variants else job for job in jobs]
+        findings = [replace(f, variant=variants[f.job_key]) if f.job_key in variants else f for f in findings]
 
     by_hiding = grouped(findings, lambda finding: source.ignores(finding, now))
     hidden, causes = by_hiding.get(True, []), {None, *(finding.id for finding in by_hiding.get(False, ()))}
@@ -88,6 +93,8 @@ def judge(reading: Reading, memory: Memory, source: Source, kinds: Catalogue) ->
         checked=(*(found for part in parts for found in part.facts.checked), *reading.found),
         now=now if coverage.was_read else None,
         coverage=coverage,
+        idle_queues=frozenset(idle_queues(parts, source)),
+        plain_jobs={job: recorded for part in parts for job, recorded in part.plain_jobs.items()},
     )
     report = Report(
         scanned_at=now,
@@ -111,6 +118,14 @@ def coverage_of(reading: Reading, parts: Sequence[Part], source: Source) -> Cove
         queues=frozenset(place.name or "" for part in parts for place in part.facts.places),
         schedules={job.key: job.status != "unknown" for part in parts for job in part.jobs},
     )
+
+
+def idle_queues(parts: Sequence[Part], source: Source) -> Iterator[str]:
+    """Those that have had work, and should have a worker."""
+    scheduled = {job.queue for part in parts for job in part.jobs}
+    for queue in (queue for part in parts for queue in part.facts.queues if queue.has_no_worker):
+        if queue.name and (queue.last_moved or queue.name in scheduled) and not source.is_on_demand(queue.name):
+            yield queue.name
 
 
 def memory_after(reading: Reading, memory: Memory, jobs: Sequence[Job], coverage: Coverage) -> Memory:

@@ -89,12 +89,15 @@ def superseded(absent: Jobs, memory: Jobs, scheduled: Mapping[str, Job]) -> Iter
     namesakes = Counter((known.queue, known.name) for known in memory.values())
     for place, handles in grouped(absent, lambda handle: (absent[handle].queue, absent[handle].name)).items():
         cadences = {absent[handle].cadence for handle in handles}
-        heirs = [job for job in in_place.get(place, ()) if namesakes[place] == 1 or job.cadence not in cadences]
+        went = [handle for handle in handles if not absent[handle].gone_at]
+        new = [job for job in in_place.get(place, ()) if namesakes[place] == 1 or job.cadence not in cadences]
+        # Among namesakes, one that comes in a later round is another tenant's.
+        replaced = handles if namesakes[place] == 1 and new else went if len(new) >= len(went) else []
         for handle in handles:
             known = absent[handle]
             has_moved = (known.system, known.name, known.permanent, known.cadence) in anywhere and place not in in_place
             is_at_once = known.permanent or not known.gone_at
-            if len(heirs) >= len(handles) or (known.permanent and place in declared) or (has_moved and is_at_once):
+            if handle in replaced or (known.permanent and place in declared) or (has_moved and is_at_once):
                 yield handle
 
 

@@ -1,7 +1,7 @@
 """Judges one scheduler's facts, and keeps the schedulers of a source apart."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from unjam.health.causes import with_causes
@@ -17,6 +17,7 @@ from unjam.health.stops import broken_queues, stopped_schedules
 from unjam.health.store import store_findings
 from unjam.model.facts import Facts, StoreHealth
 from unjam.model.kinds import Catalogue
+from unjam.model.record import PlainJob, Recorded
 from unjam.model.report import MISSED, Finding, Job, key_with_system
 
 WELL = StoreHealth()
@@ -31,6 +32,7 @@ class Part:
     jobs: list[Job]
     findings: list[Finding]
     optional_repairs: list[Finding]
+    plain_jobs: Mapping[tuple[str | None, str], Recorded] = field(default_factory=dict)  # By queue and name.
 
 
 def part_of(rules: Rules[Any], kinds: Catalogue, system: str = "", title: str = "", store: StoreHealth = WELL) -> Part:
@@ -48,11 +50,14 @@ def part_of(rules: Rules[Any], kinds: Catalogue, system: str = "", title: str = 
     def completed(finding: Finding) -> Finding:
         finding, kind = advised(finding, rules.advice(finding)), kinds[finding.kind]
         lasting_fix = finding.lasting_fix or kind.lasting_fixes.get(title, kind.lasting_fix)
-        return replace(finding, system=system, lasting_fix=lasting_fix)
+        is_hazard = not (kind.status or kind.halts or kind.name == MISSED)
+        return replace(finding, system=system, lasting_fix=lasting_fix, is_hazard=is_hazard)
 
     jobs = [replace(job, system=system) for job in (*jobs_of(rules, health, owed), *(job for job, _ in missing))]
     findings = list(with_comebacks(map(completed, findings), rules))
-    return Part(system, rules.facts, jobs, findings, list(map(completed, rules.optional_repairs())))
+    recorded = ((job, each) for job, each in rules.past.record.jobs.items() if isinstance(job, PlainJob))
+    plain = {(rules.queue_name(job.queue), job.name): each for job, each in recorded}
+    return Part(system, rules.facts, jobs, findings, list(map(completed, rules.optional_repairs())), plain)
 
 
 def joined(parts: Sequence[Part]) -> Iterator[Part]:
@@ -86,4 +91,4 @@ def joined(parts: Sequence[Part]) -> Iterator[Part]:
         ]
         told_twice = [f for f in part.findings if f.job_key in taken_over and f.kind in ("exhausted-retries", MISSED)]
         findings = [finding for finding in part.findings if finding not in told_twice]
-        yield Part(part.system, part.facts, jobs, rekeyed(findings), rekeyed(part.optional_repairs))
+        yield replace(part, jobs=jobs, findings=rekeyed(findings), optional_repairs=rekeyed(part.optional_repairs))

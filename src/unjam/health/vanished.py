@@ -1,6 +1,6 @@
 """The schedules that earlier scans saw, and that are gone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -20,6 +20,7 @@ def with_vanished(
     jobs: Iterable[Job],
     findings: Iterable[Finding],
     memory: Memory,
+    variants: Mapping[str, str],
     source: Source,
     kinds: Catalogue,
     now: datetime,
@@ -28,11 +29,15 @@ def with_vanished(
     by_key, found = {job.key: job for job in jobs}, list(findings)
     reported = {(job.queue, job.name): job.key for job in by_key.values() if job.status == "missing"}
     recalled: dict[str | None, Remembered] = {}
+
+    def label_of(known: Remembered) -> str:
+        return f"{known.name} ({variants[known.key]})" if known.key in variants else known.name
+
     for known in (known for known in memory.jobs.values() if known.gone_at):
         key = reported.get((known.queue, known.name)) or reported.get((None, known.name))
         if key is None:
             key = known.key
-            found.append(vanished(known, source.name, kinds))
+            found.append(vanished(known, label_of(known), source.name, kinds))
             if source.ignores(found[-1], now):
                 continue
         by_key[key], recalled[key] = replace(known.as_job(source.name, now), key=key), known
@@ -42,7 +47,7 @@ def with_vanished(
     told = {f.id: recalled[f.job_key] for f in found if f.kind == MISSING and f.job_key in recalled}
     causes: dict[str, str] = {}
     for ids in grouped((id for id, known in told.items() if known.wiped_with > 1), lambda id: told[id].wipe).values():
-        found.append(wipe([told[id] for id in ids], source.name, kinds))
+        found.append(wipe([told[id] for id in ids], [label_of(told[id]) for id in ids], source.name, kinds))
         causes |= dict.fromkeys(ids, found[-1].id)
 
     def sure(finding: Finding) -> Finding:
@@ -52,7 +57,7 @@ def with_vanished(
     return rows, [sure(f) if f.id in told and told[f.id].is_surely_missed else f for f in found]
 
 
-def vanished(known: Remembered, source: str, kinds: Catalogue) -> Finding:
+def vanished(known: Remembered, label: str, source: str, kinds: Catalogue) -> Finding:
     details = [f"Earlier rounds saw it with the schedule {known.cadence}, and the store no longer has it."]
     if not known.is_surely_missed:
         details.append("The other schedules stayed, so it was probably removed on purpose.")
@@ -65,7 +70,7 @@ def vanished(known: Remembered, source: str, kinds: Catalogue) -> Finding:
         job_key=known.key,
         scope=known.key,
         since=known.gone_at,
-        summary=f"{known.name} had a schedule, and it is gone",
+        summary=f"{label} had a schedule, and it is gone",
         details=tuple(details),
         evidence={"known_from": "memory", "schedule": str(known.cadence), "last_success": known.last_success},
         lasting_fix=kinds[MISSING].lasting_fix,
@@ -73,7 +78,7 @@ def vanished(known: Remembered, source: str, kinds: Catalogue) -> Finding:
     )
 
 
-def wipe(gone: Sequence[Remembered], source: str, kinds: Catalogue) -> Finding:
+def wipe(gone: Sequence[Remembered], labels: Sequence[str], source: str, kinds: Catalogue) -> Finding:
     """The one cause of schedules that all went at once."""
     names = sorted(known.name for known in gone)
     since = min(known.gone_at for known in gone if known.gone_at)
@@ -87,7 +92,7 @@ def wipe(gone: Sequence[Remembered], source: str, kinds: Catalogue) -> Finding:
         count=len(gone),
         ids=tuple(names[:MAX_IDS]),
         since=since,
-        summary=f"{counted(lost, 'schedule')} vanished{left}: {listed(names)}",
+        summary=f"{counted(lost, 'schedule')} vanished{left}: {listed(sorted(labels))}",
         details=(
             f"At {format_moment(since)} the store had lost them all at once, as happens when it is "
             "flushed, restarted without persistence, or replaced.",

@@ -193,6 +193,13 @@ class Done(BaseModel):
     message: str
 
 
+class IncidentError(BaseModel):
+    message: str
+    runs: int
+    first: str
+    last: str
+
+
 class Incident(BaseModel):
     id: str
     source: str
@@ -206,6 +213,7 @@ class Incident(BaseModel):
     began: str
     ended: str | None
     ending: str | None
+    errors: list[IncidentError]
     repairs: list[Entry]
 
 

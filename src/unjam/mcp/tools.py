@@ -15,7 +15,7 @@ from unjam.mcp import answers
 from unjam.mcp.answers import Answer, Page
 from unjam.mcp.bounds import MAX_ITEMS, answer, page, visible
 from unjam.mcp.tickets import Tickets
-from unjam.model.report import FINDING_FIELDS, Finding, Report, groups_in, pick
+from unjam.model.report import FINDING_FIELDS, Finding, Report, pick, victims_by_cause
 from unjam.schedulers.registry import kinds
 from unjam.service import planning, showing
 from unjam.service.incidents import past_incidents
@@ -43,7 +43,9 @@ class Tools:
     def scan(self, source: SourceName = None, offset: Offset = 0) -> Answer[answers.Scan]:
         """Says which scheduled jobs and queues have stopped, and why: one finding for each cause, worst first."""
         report = scan_sources(self._named(source))
-        causes = (finding_json(g.cause) | {"victims": len(g.victims)} for g in groups_in(report.findings)[offset:])
+        causes = (
+            finding_json(cause) | {"victims": len(own)} for cause, own in victims_by_cause(report.findings)[offset:]
+        )
         counts = Counter(job.shown_status for job in report.jobs)
         return answer(answers.Scan, checked(report, jobs_by_status=counts, causes=page(answers.Cause, causes, offset)))
 

@@ -1,18 +1,19 @@
-"""One cause from its beginning to its end, as `unjam serve` saw it. The state keeps these as JSON."""
+"""One problem from its beginning to its end, as `unjam serve` saw it. The state keeps these as JSON."""
 
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from unjam.base.handles import handle_of
+from unjam.base.grouping import grouped
+from unjam.model.record import RecordedError
 
 Level = Literal["critical", "warning"]
 Phase = Literal[
     "standing",
     "victim",  # Another cause explains it now.
-    "continued",  # Its findings have gone, and the same work has another fault.
     "unjudged",  # The last scan could not tell.
     "unproved",  # Its findings have gone, and one of its schedules has yet to succeed.
     "quiet",  # It seems to be over.
@@ -22,7 +23,6 @@ Outcome = Literal["recovered", "cleared", "paused", "removed", "retired", "ignor
 STATUSES: dict[Phase, str] = {
     "standing": "Open",
     "victim": "Open, explained by another cause",
-    "continued": "Open, and goes on as another fault",
     "unjudged": "Open, and cannot be checked",
     "unproved": "Waiting for a successful run",
     "quiet": "Seems to be over",
@@ -33,33 +33,38 @@ class Record(Struct, frozen=True, omit_defaults=True):
     pass
 
 
-class OwedRun(Record, frozen=True, kw_only=True):
-    """What a schedule was short of while a fault stood."""
-
-    since: datetime | None = None  # It owes a success from then on. None if it missed no run.
-
-
 class Fault(Record, frozen=True, kw_only=True):
-    """One finding of an incident, or a source that cannot be checked."""
+    """What is wrong with one piece of work. Its times are by the store's clock, but for those of rounds."""
 
+    work: str  # As `Finding.work`.
     kind: str
     level: Level  # Its worst.
     system: str = ""
     queue: str | None = None
     job: str | None = None
     job_key: str | None = None
-    findings: tuple[str, ...] = ()  # Its id, then those of its victims.
-    stopped: tuple[str, ...] = ()  # The names of the other jobs that it has held up.
-    owed_runs: dict[str, OwedRun] = field(default_factory=dict)  # By the job's key.
-    appeared: datetime  # When it was first seen, or last came back.
+    variant: str = ""
+    is_victim: bool = False  # It has only ever been held up by another fault.
+    findings: tuple[str, ...] = ()  # Their ids, the latest first.
+    errors: dict[str, RecordedError] = field(default_factory=dict)  # By `without_identifiers`, with no stack traces.
+    since: datetime
+    owed_since: datetime | None = None  # It needs a success from then on. None if it has missed no run.
+    appeared: datetime  # The round that first saw it, or saw it come back.
+    is_repaired: bool = False  # Since then.
     gone_at: datetime | None = None  # The first of the rounds that could have shown it and did not.
+    outcome: Outcome | None = None
+    ended: datetime | None = None
+    settled_at: datetime | None = None  # The round that first gave it an outcome.
+    is_closed: bool = False  # Its outcome has lasted, or another incident has taken it over.
+
+    @property
+    def label(self) -> str | None:
+        return f"{self.job} ({self.variant})" if self.variant else self.job
 
 
 class Description(Record, frozen=True, kw_only=True):
-    """What was last said of it while it was at its largest."""
-
     headline: str
-    size: int = 1  # How many of its faults stood then.
+    size: int = 1  # How many causes stood.
     details: tuple[str, ...] = ()
     next_step: str = ""
     repair: str = ""
@@ -70,25 +75,34 @@ class Incident(Record, frozen=True, kw_only=True):
     id: str
     source: str
     address: str  # As the journal has it.
-    description: Description
-    faults: dict[str, Fault]  # By an identity that outlasts a renamed source. They are of one kind.
-    began: datetime  # As far as the store shows. All times are by the watcher's clock.
+    description: Description  # The latest or, once it has ended, the largest.
+    largest: Description | None = None  # If it has shrunk.
+    faults: dict[str, Fault]  # By `Finding.fault_key`.
+    stacks: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Of the errors that have been looked up.
+    began: datetime  # As far as the runs show. All times are by the watcher's clock.
     noticed: datetime
-    joined_at: datetime  # When its latest fault joined it.
+    joined_at: datetime  # When its latest cause joined it.
+    idle_queues: frozenset[str] = frozenset()  # If it is about a lost worker: those that have had none since.
     is_confirmed: bool = False  # It has outlasted a blip.
     phase: Phase = "standing"
     phase_since: datetime
     standing_since: datetime | None = None  # Without a break.
     critical_since: datetime | None = None
     alert_level: Level | None = None  # Set while it has stood for long enough to be alerted.
+    was_due: bool = False  # It has had an `alert_level`.
     relapses: int = 0
     ended: datetime | None = None
     outcome: Outcome | None = None
     ending: str = ""  # What is well again, or why it is no longer watched.
 
     @property
+    def causes(self) -> list[Fault]:
+        return [fault for fault in self.faults.values() if not fault.is_victim] or list(self.faults.values())
+
+    @property
     def first(self) -> Fault:
-        return next(iter(self.faults.values()))
+        """The worst of its causes, and one that stands if any does."""
+        return min(self.causes, key=lambda fault: (fault.level, fault.gone_at is not None))
 
     @property
     def kind(self) -> str:
@@ -99,52 +113,76 @@ class Incident(Record, frozen=True, kw_only=True):
         return "critical" if any(fault.level == "critical" for fault in self.faults.values()) else "warning"
 
     @property
+    def is_repaired(self) -> bool:
+        return self.phase in ("unproved", "quiet") and any(fault.is_repaired for fault in self.faults.values())
+
+    @property
     def status(self) -> str:
         """In words."""
         if self.outcome:
             return "No longer watched" if self.outcome == "unwatched" else self.outcome.capitalize()
-        return STATUSES[self.phase]
+        is_awaited = self.is_repaired and self.phase == "unproved"
+        return "Repaired, and waiting for a successful run" if is_awaited else STATUSES[self.phase]
 
     @property
     def jobs(self) -> list[str]:
-        own = (fault.job for fault in self.faults.values() if fault.job)
-        return list(dict.fromkeys((*own, *(name for fault in self.faults.values() for name in fault.stopped))))
+        return list(dict.fromkeys(fault.job for fault in (*self.causes, *self.faults.values()) if fault.job))
 
     @property
     def queues(self) -> list[str]:
-        return list(dict.fromkeys(fault.queue for fault in self.faults.values() if fault.queue))
+        return list(dict.fromkeys(fault.queue for fault in self.causes if fault.queue))
+
+    @property
+    def subjects(self) -> list[str]:
+        """What its causes are about, in words."""
+        return list(dict.fromkeys(fault.label or fault.queue or self.source for fault in self.causes))
 
     @property
     def findings(self) -> list[str]:
-        return [finding for fault in self.faults.values() for finding in fault.findings]
+        faults = self.first, *self.causes, *self.faults.values()
+        return list(dict.fromkeys(finding for fault in faults for finding in fault.findings))
+
+    @property
+    def open_work(self) -> frozenset[str]:
+        return frozenset(fault.work for fault in self.faults.values() if not (fault.outcome or fault.is_closed))
+
+    @property
+    def errors(self) -> list[RecordedError]:
+        """Of all its jobs together, the latest first."""
+        pairs = (pair for fault in self.faults.values() for pair in fault.errors.items())
+        errors = []
+        for key, alike in grouped(pairs, lambda pair: pair[0]).items():
+            each = [error for _, error in alike]
+            runs, first = sum(error.runs for error in each), min(error.first for error in each)
+            newest = max(each, key=lambda error: error.last)
+            errors.append(replace(newest, runs=runs, first=first, stack=self.stacks.get(key, ())))
+        return sorted(errors, key=lambda error: error.last, reverse=True)
 
     def is_about(self, job: str, queue: str | None = None) -> bool:
         return any(
-            job in (fault.job, *fault.stopped) and (fault.queue == queue or not (fault.queue and queue))
-            for fault in self.faults.values()
+            job == fault.job and (fault.queue == queue or not (fault.queue and queue)) for fault in self.faults.values()
         )
 
 
 class Snooze(Record, frozen=True, kw_only=True):
     entry: int = 0  # Of the journal.
     subject: str
-    marks: frozenset[str]  # What it covers: ids of incidents, identities of faults, and `job_mark`s.
+    work: frozenset[str]  # What its dialog named.
+    incident: str = ""  # If it is about one. It then ends with that.
     reason: str
     actor: str
     at: datetime
     until: datetime
 
-
-def job_mark(queue: str | None, job: str | None) -> str:
-    return handle_of("job", queue, job)
+    def covers(self, work: str, incident: Incident) -> bool:
+        return work in self.work and self.incident in ("", incident.id)
 
 
 def snooze_of(incident: Incident, snoozes: Iterable[Snooze]) -> Snooze | None:
-    """The longest that covers it. Those of single faults or jobs must together cover all that stand."""
+    """The longest that covers it. Those of single jobs must together cover all its causes that stand."""
     snoozes = sorted(snoozes, key=lambda snooze: snooze.until, reverse=True)
     if not snoozes:
         return None
-    faults = {key: fault for key, fault in incident.faults.items() if not fault.gone_at} or incident.faults
-    marks = ({incident.id, key, job_mark(fault.queue, fault.job)} for key, fault in faults.items())
-    covering = [next((snooze for snooze in snoozes if snooze.marks & each), None) for each in marks]
+    faults = [fault for fault in incident.causes if not fault.gone_at] or incident.causes
+    covering = [next((each for each in snoozes if each.covers(fault.work, incident)), None) for fault in faults]
     return min(filter(None, covering), key=lambda snooze: snooze.until) if all(covering) else None

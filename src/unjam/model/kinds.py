@@ -33,6 +33,7 @@ class Kind:
     status: JobStatus | None = None  # What it makes of the job that it names; None if the job still runs.
     halts: bool = False  # It stops everything in its queue or, if it names none, in its store.
     explains: dict[str, Reach] = field(default_factory=dict)  # By the kind of its victims.
+    relapse: str = ""  # If its repair does not last: the warning that a plain job's row then keeps.
     has_safe_repair: bool = False
     found_in: tuple[str, ...] = ()  # The titles of the schedulers that list it; none for all.
     lasting_fixes: dict[str, str] = field(default_factory=dict)  # By title, where a scheduler has its own.

@@ -80,6 +80,7 @@ class PastRepair(NamedTuple):
     queue: str | None
     job: str | None
     job_key: str | None
+    count: int = 1  # type: ignore[assignment]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,13 +1,13 @@
 """Groups like findings, so that an outage across 300 schedules is one problem."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise, zip_longest
 
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed, non_empty, without_identifiers
-from unjam.model.report import SEVERITIES, Finding, FindingGroup, Severity, groups_in
+from unjam.model.report import NO_WORKER, SEVERITIES, Finding, Severity, victims_by_cause
 
 FEWEST_ALIKE = 3
 MAX_OF_A_KIND = 10  # In one source. What is left of that kind is then one problem, however it differs.
@@ -17,20 +17,17 @@ MAX_OF_A_KIND = 10  # In one source. What is left of that kind is then one probl
 class Problem:
     """One cause with its victims, or several that are alike. They are of one kind and one source, worst first."""
 
-    groups: list[FindingGroup]
+    causes: list[Finding]
+    victims_of: Mapping[str, list[Finding]] = field(default_factory=dict)  # By the id of their cause.
     is_mixed: bool = False  # They have only their kind in common.
 
     @property
     def first(self) -> Finding:
-        return self.groups[0].cause
-
-    @cached_property
-    def causes(self) -> list[Finding]:
-        return [group.cause for group in self.groups]
+        return self.causes[0]
 
     @cached_property
     def victims(self) -> list[Finding]:
-        return [victim for group in self.groups for victim in group.victims]
+        return [victim for cause in self.causes for victim in self.victims_of.get(cause.id, ())]
 
     @property
     def severity(self) -> Severity:
@@ -47,7 +44,7 @@ class Problem:
         causes, kind = self.causes, self.first.kind
         if len(causes) == 1:
             return self.first.summary
-        subjects = list(dict.fromkeys((cause.job, cause.queue) for cause in causes))
+        subjects = list(dict.fromkeys((cause.label, cause.queue) for cause in causes))
         is_one_name = len({job for job, _ in subjects}) < len(subjects)
         names = [f"{job} in {queue}" if job and queue and is_one_name else job or queue for job, queue in subjects]
         if len(subjects) < len(causes) or None in names:
@@ -55,6 +52,7 @@ class Problem:
         else:
             which = counted(len(causes), "job" if any(job for job, _ in subjects) else "queue")
             what = f"{which} fail with the same error" if self.error else f"{which} have the same fault, {kind}"
+            what = f"{which} have no worker" if kind == NO_WORKER else what
         return f"{what}: {listed([name or self.first.source for name in names])}"
 
 
@@ -71,6 +69,8 @@ def likeness_of(finding: Finding) -> tuple[object, ...]:
             text = text and without_name(text, name)
         return without_identifiers(text or "")
 
+    if finding.kind == NO_WORKER:
+        return ()  # Its advice differs with the queue's name and release.
     repair = finding.repair and (finding.repair.action, finding.repair.safety)
     return general(error_of(finding)), general(finding.next_step), general(finding.lasting_fix), repair
 
@@ -84,22 +84,23 @@ def without_name(text: str, name: str) -> str:
 
 def problems_in(findings: Iterable[Finding]) -> list[Problem]:
     """`findings` are in the order of `worst_first`, and so are the problems."""
-    groups = groups_in(findings)
-    places = {group.cause.id: place for place, group in enumerate(groups)}
-    sorts = grouped(groups, lambda group: (group.cause.source, group.cause.kind, group.cause.needs_attention))
-    problems = (problem for of_a_kind in sorts.values() for problem in problems_of_a_kind(of_a_kind))
+    pairs = victims_by_cause(findings)
+    victims, places = {c.id: own for c, own in pairs}, {cause.id: place for place, (cause, _) in enumerate(pairs)}
+    sorts = grouped((cause for cause, _ in pairs), lambda f: (f.source, f.kind, f.needs_attention, f.stops_work))
+    problems = (Problem(causes, victims, is_mixed) for sort in sorts.values() for causes, is_mixed in sorted_out(sort))
     return sorted(problems, key=lambda problem: places[problem.first.id])
 
 
-def problems_of_a_kind(groups: list[FindingGroup]) -> Iterator[Problem]:
-    if len(groups) < FEWEST_ALIKE:
-        return (Problem([group]) for group in groups)
-    problems: list[list[FindingGroup]] = []
-    for alike in grouped(groups, lambda group: likeness_of(group.cause)).values():
-        problems += [alike] if len(alike) >= FEWEST_ALIKE else [[group] for group in alike]
+def sorted_out(causes: list[Finding]) -> Iterator[tuple[list[Finding], bool]]:
+    """Causes of one kind as problems, each with whether it is mixed. One dead process may well have just two queues."""
+    fewest = 2 if causes[0].is_standstill else FEWEST_ALIKE
+    problems: list[list[Finding]] = []
+    for alike in grouped(causes, likeness_of).values() if len(causes) > 1 else [causes]:
+        problems += [alike] if len(alike) >= fewest else [[cause] for cause in alike]
     if len(problems) <= MAX_OF_A_KIND:
-        return map(Problem, problems)
+        yield from ((problem, False) for problem in problems)
+        return
     largest = [problem for problem in sorted(problems, key=len, reverse=True)[: MAX_OF_A_KIND - 1] if len(problem) > 1]
-    told = {group.cause.id for problem in largest for group in problem}
-    rest = Problem([group for group in groups if group.cause.id not in told], is_mixed=True)
-    return iter([*map(Problem, largest), rest])
+    told = {cause.id for problem in largest for cause in problem}
+    yield from ((problem, False) for problem in largest)
+    yield [cause for cause in causes if cause.id not in told], True

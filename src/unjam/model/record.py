@@ -73,6 +73,7 @@ class Recorded(Fact, frozen=True, kw_only=True):
     last_error_at: datetime | None = None
     failures: int = 0  # Since the last success.
     failing_since: datetime | None = None
+    recovered_at: datetime | None = None  # The latest success that ended some failures.
     # By `without_identifiers`: a schedule's failures since its last success, a plain job's since a quiet day.
     repeats: dict[str, int] = msgspec.field(default_factory=dict)
     unfinished: tuple[Run, ...] = ()  # Started after the last run that has ended, oldest first.

@@ -140,6 +140,8 @@ class JobRecord:
                 # One that is told late may lie among the failures, of which only the last is then sure.
                 left = int(is_later(summary.last_error_at, ended))
                 self.note(last_success=ended, last_duration=run.duration)
+                if summary.failures and not left:
+                    self.note(recovered_at=ended)
                 if not is_later(summary.failing_since, ended):
                     since, repeats = summary.last_error_at if left else None, summary.repeats if is_plain else {}
                     self.note(failures=left, failing_since=since, repeats=repeats)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from unjam.base.clock import format_moment
 from unjam.cron import Cadence
@@ -19,7 +19,9 @@ Severity = Literal["critical", "warning", "info"]
 Proof = Literal["success", "start", "not-due", "none"]  # What the store shows of a schedule's last due run.
 
 MISSED, MISSING, PAUSED = "missed-run", "missing-schedule", "schedule-paused"
-UNREACHABLE, EMPTY = "unreachable", "empty"  # The faults of a source itself, which are no kinds of finding.
+NO_WORKER, PENDING = "no-worker", "pending-too-long"
+# The faults of a source itself and of unjam's state, which are no kinds of finding.
+UNREACHABLE, EMPTY, NO_STATE = "unreachable", "empty", "state-unusable"
 
 SCHEMA = 1
 MAX_IDS = 20
@@ -60,6 +62,8 @@ class Finding:
     last_seen: datetime | None = None  # Set if it is from an earlier scan, and this one could not tell.
     job_key: str | None = None  # The `Job.key` of the schedule that this is about.
     scope: str = ""  # Tells apart findings with the same kind, queue and job. It must not vary between scans.
+    variant: str = ""  # That of its job.
+    is_hazard: bool = False  # Its kind leaves work running.
 
     @property
     def identity(self) -> tuple[str | None, ...]:
@@ -70,6 +74,36 @@ class Finding:
         return hashlib.sha256(repr(self.identity).encode()).hexdigest()[:8]
 
     @property
+    def label(self) -> str | None:
+        return f"{self.job} ({self.variant})" if self.variant else self.job
+
+    @property
+    def is_standstill(self) -> bool:
+        """Whether it says that nobody works on its queue, whichever job it names."""
+        return self.kind in (NO_WORKER, PENDING)
+
+    @property
+    def stops_work(self) -> bool:
+        """A hazard does once it is why a schedule is past its deadline."""
+        return not self.is_hazard or bool(self.schedules)
+
+    @property
+    def work(self) -> str:
+        """What it is about: the `Job.key` of a schedule or a plain job, a queue, or the whole source."""
+        if self.job is not None and not self.is_standstill:
+            return self.job_key or plain_key(self.queue, self.job)
+        return f"queue {self.queue}" if self.queue else "source"
+
+    @property
+    def fault_key(self) -> str:
+        """Unlike its id, this outlasts a renamed source, a new error, and a job that stays down under another kind."""
+        if self.is_standstill:
+            return f"{self.work} {self.queue_key}"
+        if self.job is None:
+            return f"{self.work} {self.kind} {self.scope}"
+        return self.work if self.stops_work else f"{self.work} {self.kind}"
+
+    @property
     def advice(self) -> str:
         retry = f"Once the cause is fixed, `unjam retry --finding {self.id}` runs the failed jobs again."
         now = " ".join(filter(None, (self.next_step, self.retry_group and retry)))
@@ -78,6 +112,11 @@ class Finding:
     @property
     def needs_attention(self) -> bool:
         return self.severity != "info"
+
+
+def plain_key(queue: str | None, job: str) -> str:
+    """The `Job.key` of a job without a schedule."""
+    return f"{job} in {queue}" if queue else job
 
 
 def add_by_id(finding: Finding, by_id: dict[str, Finding]) -> Finding:
@@ -115,6 +154,7 @@ class Job:
     queue: str | None = None
     name: str
     key: str  # Unique in its source, and the same in every scan.
+    variant: str = ""  # What tells it from the others of its name in its queue, if there are any.
     system: str = ""
     cadence: Cadence | None = None
     status: JobStatus = "ok"
@@ -141,6 +181,10 @@ class Job:
     can_run_now: bool = False
     recorded: Recorded = field(default=NOTHING_RECORDED, repr=False)
     heard_since: datetime | None = None  # Every run since then is recorded.
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.variant})" if self.variant else self.name
 
     @property
     def schedule(self) -> str | None:
@@ -213,6 +257,10 @@ class SourceReport:
     checked: tuple[str, ...] = ()  # What was found there: "4 queues", the names of tables.
     now: datetime | None = None  # The store's clock, which ages are counted by.
     coverage: Coverage = field(default_factory=Coverage)
+    idle_queues: frozenset[str] = field(default=frozenset(), repr=False)  # Those that surely have no worker.
+    plain_jobs: Mapping[tuple[str | None, str], Recorded] = field(
+        default_factory=dict, repr=False
+    )  # By queue and name.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -269,8 +317,10 @@ def jsonable(value: Any) -> Any:
 
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Orders causes by severity, then by age, and puts each one's victims right after it."""
-    ranked = sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), f.since is None, f.since, f.job or "", f.id))
+    """Orders causes by severity, with hazards last and then by age, and puts each one's victims right after it."""
+    ranked = sorted(
+        findings, key=lambda f: (SEVERITIES.index(f.severity), f.is_hazard, f.since is None, f.since, f.job or "", f.id)
+    )
     known = {finding.id for finding in ranked}
     victims: dict[str | None, list[Finding]] = {}
     for finding in ranked:
@@ -284,20 +334,15 @@ def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(with_victims(None))
 
 
-class FindingGroup(NamedTuple):
-    cause: Finding
-    victims: list[Finding]
-
-
-def groups_in(findings: Iterable[Finding]) -> list[FindingGroup]:
-    """Each cause with its victims. `findings` are in the order of `worst_first`."""
-    groups: list[FindingGroup] = []
+def victims_by_cause(findings: Iterable[Finding]) -> list[tuple[Finding, list[Finding]]]:
+    """`findings` are in the order of `worst_first`."""
+    causes: list[tuple[Finding, list[Finding]]] = []
     for finding in findings:
-        if finding.caused_by and groups:
-            groups[-1].victims.append(finding)
+        if finding.caused_by and causes:
+            causes[-1][1].append(finding)
         else:
-            groups.append(FindingGroup(finding, []))
-    return groups
+            causes.append((finding, []))
+    return causes
 
 
 def merged(reports: Iterable[Report]) -> Report:

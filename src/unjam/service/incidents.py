@@ -50,7 +50,7 @@ class IncidentReport:
             yield Event(entry.at, "repair", f"{entry.actor}: {entry.message}", entry)
         for snooze, entry, end in self.snoozes:
             yield Event(snooze.at, "snooze", f"{entry.actor}: {entry.change}", entry)
-            if end <= (incident.ended or utcnow()):
+            if end <= (incident.ended or utcnow()) and (entry.undone_by or end >= snooze.until - SLACK):
                 yield Event(
                     end, "snooze", "The snooze was ended by hand." if entry.undone_by else "The snooze ran out."
                 )
@@ -69,6 +69,7 @@ class IncidentReport:
             "details": list(description.details),
             "status": incident.status,
             "ending": incident.ending or None,
+            "errors": [pick(error, ("message", "runs", "first", "last", "stack")) for error in incident.errors],
             "alerts": [pick(alert, ("at", "destination", "title", "outcome")) for alert in self.alerts],
             "repairs": [entry.to_json() for entry in self.repairs],
             "snoozes": snoozes,
@@ -104,7 +105,7 @@ class IncidentLog:
         return [self._report_on(incident, snoozes) for incident in incidents]
 
     def _report_on(self, incident: Incident, snoozes: Sequence[tuple[Snooze, Entry, datetime]]) -> IncidentReport:
-        end = (incident.ended or utcnow()) + SLACK
+        end = (max(incident.ended, incident.phase_since) if incident.ended else utcnow()) + SLACK
         # A source that spans two stores has repairs at two addresses.
         entries = self.journal.between(incident.noticed, end)
         entries = [e for e in reversed(entries) if e.address == incident.address or e.source == incident.source]
@@ -124,7 +125,7 @@ class IncidentLog:
 def entries_about(incident: Incident, entries: Sequence[Entry]) -> Iterator[Entry]:
     """Those about one of its jobs and, where a fault names none, about that fault's queue or kind."""
     faults = incident.faults.values()
-    jobs = {(fault.queue, name) for fault in faults for name in (fault.job, *fault.stopped)}
+    jobs = {(fault.queue, fault.job) for fault in faults}
     names, places = {name for _, name in jobs}, {fault.queue for fault in faults}
     for entry in entries:
         if entry.job:

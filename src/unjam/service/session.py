@@ -15,6 +15,7 @@ from unjam.base.errors import Refused
 from unjam.base.text import Progress, counted, listed, no_progress, non_empty
 from unjam.health.judge import Reading, judge
 from unjam.health.rules import Rules
+from unjam.health.runs import is_stuck
 from unjam.model.memory import Memory
 from unjam.model.repair import Repair
 from unjam.model.report import Job, Report, key_without_system, merged
@@ -142,17 +143,25 @@ class Session:
         return non_empty(*own.values(), *absences)
 
     def extra_run(self, job: Job) -> Repair:
-        """The repair that runs a job of the last scan once more, or `Refused`."""
-        schedules = self.rules[job.system].schedules if job.system in self.rules else {}
-        schedule = schedules.get(job.key) or schedules.get(key_without_system(job.key, job.system))
+        """The repair that runs a job of the last scan once more, or `Refused`. Any thread may ask."""
+        if (rules := self.last_rules.get(job.system)) is None:
+            raise Refused(f"{self.source.name} cannot be checked, so {job.name} cannot be run from here")
+        schedule = rules.schedules.get(job.key) or rules.schedules.get(key_without_system(job.key, job.system))
         if schedule is None:
             raise Refused(f"{job.name} has no schedule to run")
         with contained(job.system):
-            repair = self.rules[job.system].extra_run(schedule)
-        if count := schedule.extra_runs:
-            waiting = f"{counted(count, 'extra run')} of {job.name} {'is' if count == 1 else 'are'} already waiting."
-            return dataclasses.replace(repair, stakes=f"{waiting} {repair.stakes}")
-        return repair
+            repair = rules.extra_run(schedule)
+        count, runs = schedule.extra_runs, rules.facts.runs
+        hung = next((r for r in runs if r.queue == schedule.queue and r.holds != "record" and is_stuck(r, rules)), None)
+        warnings = []
+        if count:
+            warnings.append(
+                f"{counted(count, 'extra run')} of {job.name} {'is' if count == 1 else 'are'} already waiting."
+            )
+        if hung:
+            behind = f"a run of {hung.job} that began {rules.ago(hung.started)} and seems to hang"
+            warnings.append(f"Unless a worker is free, it will wait behind {behind}.")
+        return dataclasses.replace(repair, stakes=" ".join((*warnings, repair.stakes)))
 
 
 @contextmanager

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from msgspec import structs
 from sqlalchemy import Connection, select
 
-from unjam.base.clock import utcnow
+from unjam.base.clock import format_moment, utcnow
 from unjam.base.stored import decoded, encoded
 from unjam.model.incident import Snooze
 from unjam.state.database import transaction
 from unjam.state.entry import Entry
-from unjam.state.history_tables import retirements, snoozes, upsert_into
+from unjam.state.history_tables import leases, retirements, snoozes, upsert_into
 from unjam.state.journal import Journal, update_entry
 from unjam.state.tables import entries
 
@@ -41,9 +41,17 @@ class Decisions:
             return completed(connection, entry, outcome="retired", count=len(rows), can_undo=True)
 
     def snooze(self, entry: Entry, store: str, snooze: Snooze) -> Entry:
+        """Refused if one that is in force covers the same, since ending either would then end nothing."""
         entry = self.journal.begin(entry)
         record = encoded(structs.replace(snooze, entry=entry.id))
         with transaction(self.engine) as connection:
+            # Its row lock keeps two of these apart.
+            lock = {"duty": f"snooze {store}", "holder": "", "host": "", "pid": 0, "until": utcnow()}
+            connection.execute(upsert_into(leases, connection), lock)
+            for other in in_force(connection, store, utcnow()):
+                if other.incident == snooze.incident and other.work >= snooze.work:
+                    why = f"{other.actor} has already snoozed it until {format_moment(other.until)}: {other.reason}"
+                    return completed(connection, entry, outcome="skipped", detail=why)
             row = {"entry_id": entry.id, "store": store, "record": record, "ends": snooze.until}
             connection.execute(snoozes.insert(), row)
             return completed(connection, entry, outcome="snoozed", count=1, can_undo=True)
@@ -81,9 +89,8 @@ class Decisions:
         return [(Retiree(*row[1:]), entry) for row in rows if (entry := made[row.entry_id])]
 
     def snoozes_in_force(self, store: str, now: datetime) -> list[Snooze]:
-        query = select(snoozes.c.record).where(snoozes.c.store == store, snoozes.c.ends > now).order_by(snoozes.c.ends)
         with transaction(self.engine) as connection:
-            return [decoded(record, Snooze) for record in connection.scalars(query)]
+            return in_force(connection, store, now)
 
     def snoozes_since(self, moment: datetime, addresses: Collection[str]) -> list[tuple[Snooze, Entry, datetime]]:
         """Those that went on after that moment, each with its entry and its end, which may have come early."""
@@ -91,6 +98,17 @@ class Decisions:
             rows = connection.execute(select(snoozes).where(snoozes.c.ends >= moment)).all()
         found = ((decoded(row.record, Snooze), self.journal.entry(row.entry_id), row.ends) for row in rows)
         return [(snooze, entry, ends) for snooze, entry, ends in found if entry and entry.address in addresses]
+
+
+def in_force(connection: Connection, store: str, now: datetime) -> list[Snooze]:
+    query = select(snoozes.c.record).where(snoozes.c.store == store, snoozes.c.ends > now).order_by(snoozes.c.ends)
+    return [decoded(record, Snooze) for record in connection.scalars(query)]
+
+
+def end_snoozes_of(connection: Connection, store: str, incidents: Collection[str]) -> None:
+    if over := [snooze.entry for snooze in in_force(connection, store, utcnow()) if snooze.incident in incidents]:
+        connection.execute(snoozes.update().where(snoozes.c.entry_id.in_(over)).values(ends=utcnow()))
+        connection.execute(entries.update().where(entries.c.id.in_(over)).values(can_undo=False))
 
 
 def completed(connection: Connection, entry: Entry, **outcome: object) -> Entry:

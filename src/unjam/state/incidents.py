@@ -1,6 +1,6 @@
 """The incidents, open and ended, and the alerts that were sent about them."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -9,8 +9,10 @@ from sqlalchemy import ColumnElement, Connection, Engine, or_, select
 
 from unjam.base.clock import utcnow
 from unjam.base.stored import decoded, encoded
+from unjam.base.text import folded
 from unjam.model.incident import Incident
 from unjam.state.database import transaction
+from unjam.state.decisions import end_snoozes_of
 from unjam.state.history_tables import deliveries, incidents, snoozes, upsert_into
 from unjam.state.leases import Leases
 
@@ -29,21 +31,28 @@ class Incidents:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
 
-    def review(
-        self, store: str, leases: Leases, lease_ttl: timedelta, decide: Callable[[list[Incident]], list[Incident]]
-    ) -> list[Incident]:
-        """Stores what `decide` makes of the open ones, unless another replica does that. Gives those still open."""
+    def claim(self, store: str, leases: Leases, lease_ttl: timedelta) -> tuple[bool, list[Incident]]:
+        """Gives whether this replica is the one to review them, and the open ones."""
         with transaction(self.engine) as connection:
-            is_held = leases.hold_in(connection, f"review {store}", lease_ttl)
-            before = {incident.id: incident for incident in open_in(connection, store)}
-            if not is_held:
-                return list(before.values())
-            after = decide(list(before.values()))
-            if rows := [row_of(incident, store) for incident in after if incident != before.get(incident.id)]:
+            return leases.hold_in(connection, f"review {store}", lease_ttl), open_in(connection, store)
+
+    def save(
+        self, store: str, leases: Leases, lease_ttl: timedelta, before: Sequence[Incident], after: Sequence[Incident]
+    ) -> None:
+        """Writes the difference, unless another replica has taken over. An incident's snooze ends with it."""
+        stored = {incident.id: incident for incident in before}
+        rows = [row_of(incident, store) for incident in after if incident != stored.get(incident.id)]
+        blips = stored.keys() - {incident.id for incident in after}
+        if not (rows or blips):
+            return
+        with transaction(self.engine) as connection:
+            if not leases.hold_in(connection, f"review {store}", lease_ttl):
+                return
+            if rows:
                 connection.execute(upsert_into(incidents, connection), rows)
-            if blips := before.keys() - {incident.id for incident in after}:
-                connection.execute(incidents.delete().where(incidents.c.id.in_(blips)))
-        return [incident for incident in after if not incident.ended]
+            connection.execute(incidents.delete().where(incidents.c.id.in_(blips)))
+            if over := blips | {incident.id for incident in after if incident.ended}:
+                end_snoozes_of(connection, store, over)
 
     def with_id(self, incident_id: str) -> Incident | None:
         with transaction(self.engine) as connection:
@@ -54,7 +63,7 @@ class Incidents:
     ) -> Iterator[Incident]:
         """Those that have all these words and went on after `since`: the open ones, then the newest. Read lazily."""
         wanted = [incidents.c.is_confirmed == 1]
-        wanted += [incidents.c.words.contains(word.casefold(), autoescape=True) for word in words]
+        wanted += [incidents.c.words.contains(folded(word), autoescape=True) for word in words]
         if since:
             wanted.append(or_(incidents.c.ended.is_(None), incidents.c.ended >= since))
         if is_open is not None:
@@ -111,8 +120,9 @@ def words_of(incident: Incident) -> str:
         incident.outcome or "open",
         description.headline,
     )
-    words = *about, *description.details, *incident.jobs, *incident.queues, *incident.findings
-    return " ".join(words).casefold()
+    errors = (error.message for error in incident.errors)
+    words = *about, *description.details, *errors, *incident.jobs, *incident.queues, *incident.findings
+    return folded(" ".join(words))
 
 
 def row_of(incident: Incident, store: str) -> dict[str, Any]:

@@ -9,10 +9,11 @@ from datetime import datetime
 from typing import Any
 
 from msgspec import DecodeError, msgpack
-from sqlalchemy import ColumnElement, Connection, Engine, or_, select
+from sqlalchemy import ColumnElement, Connection, Engine, select
 
 from unjam.base.clock import utcnow
 from unjam.base.masking import without_secrets
+from unjam.base.text import folded
 from unjam.model.repair import Change
 from unjam.model.report import MAX_IDS
 from unjam.state.database import open_state, transaction
@@ -24,6 +25,7 @@ ENTRY_FIELDS = [field.name for field in fields(Entry)]
 Wanted = str | tuple[str, ...]  # A value of a field, or any of several.
 
 SEARCHED = ("actor", "source", "kind", "queue", "job", "action", "change", "outcome")
+PAGE = 1000
 LARGEST_ID = 2**31 - 1
 # A change whose archive has this key, set to False, is one that there is no way to take back.
 REVERSIBLE = "reversible"
@@ -124,11 +126,18 @@ class Journal:
 
     def search(self, words: Sequence[str], is_applied: bool | None, limit: int, before: int | None) -> list[Entry]:
         """Those that have all these words, newest first. `before` is the last id of the page before."""
-        wanted = [or_(*(entries.c[name].icontains(word, autoescape=True) for name in SEARCHED)) for word in words]
+        wanted = []
         if is_applied is not None:
             wanted.append(entries.c.outcome.not_in(SHORTFALLS) if is_applied else entries.c.outcome.in_(SHORTFALLS))
-        page = [] if before is None else [entries.c.id < min(max(before, 0), LARGEST_ID)]
-        return self._select(*page, *wanted, limit=limit)
+        # Here and not in SQL, since SQLite knows the case of ASCII letters alone.
+        last, words = min(max(LARGEST_ID if before is None else before, 0), LARGEST_ID), [*map(folded, words)]
+        found: list[Entry] = []
+        while len(found) < limit and (
+            page := self._select(entries.c.id < last, *wanted, limit=PAGE if words else limit)
+        ):
+            found += [entry for entry in page if has_words(entry, words)]
+            last = page[-1].id
+        return found[:limit]
 
     def since(self, moment: datetime, **wanted: Wanted) -> list[Entry]:
         """Newest first. Any field narrows it: `actor="auto-fix"`, `action="run-now"`."""
@@ -188,6 +197,11 @@ def decoded(archive: Any) -> dict[str, Any]:
         return msgpack.decode(archive, type=dict[str, Any])
     except (DecodeError, TypeError, ValueError, RecursionError):
         return {}
+
+
+def has_words(entry: Entry, words: Sequence[str]) -> bool:
+    text = folded(" ".join(getattr(entry, name) or "" for name in SEARCHED))
+    return all(word in text or word.removeprefix("#") in ("entry", str(entry.id)) for word in words)
 
 
 def having(wanted: dict[str, Wanted]) -> list[ColumnElement[bool]]:

@@ -59,6 +59,12 @@ class RunRecord:
             details = connection.scalar(select(totals.c.details).filter_by(job=job.id))
             return list(map(run_in, connection.execute(latest))), msgspec.json.decode(details or "{}", type=Details)
 
+    def since(self, job: Recorded, moment: datetime) -> list[Run]:
+        """Its runs that have ended from then on, oldest first."""
+        ended = select(runs).where(runs.c.job == job.id, runs.c.outcome.in_(ENDED), runs.c.ended >= moment)
+        with transaction(self.engine) as connection:
+            return list(map(run_in, connection.execute(ended.order_by(runs.c.ended))))
+
     def starts(self, job: Recorded) -> list[datetime]:
         """Of the runs that are kept in full, oldest first. The end stands in for a start that was not told."""
         start = func.coalesce(runs.c.started, runs.c.ended)

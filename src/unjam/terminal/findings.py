@@ -81,7 +81,7 @@ def print_advice(finding: Finding, fix: str) -> None:
 def whereabouts(finding: Finding, *, with_source: bool) -> str:
     source, queue = with_source and f"source {finding.source}", finding.queue and f"queue {finding.queue}"
     seen = finding.last_seen and f"last seen {format_moment(finding.last_seen)}"
-    return "  ".join(part for part in (finding.kind, finding.id, source, queue, seen) if part)
+    return "  ".join(part for part in (finding.kind, finding.id, source, queue, finding.variant, seen) if part)
 
 
 def advice_of(finding: Finding) -> set[str]:

@@ -1,11 +1,12 @@
 """An incident with its timeline."""
 
 from unjam.base.clock import format_duration, format_moment, utcnow
+from unjam.base.text import counted
 from unjam.service.incidents import IncidentReport
 from unjam.terminal.findings import LABEL_WIDTH, print_headline
 from unjam.terminal.output import paragraph, say
 
-FIRST_EVENTS, LAST_EVENTS = 6, 10
+FIRST_EVENTS, LAST_EVENTS, MAX_ERRORS = 6, 10, 5
 
 
 def print_incident(report: IncidentReport) -> None:
@@ -21,6 +22,9 @@ def print_incident(report: IncidentReport) -> None:
     )
     for sentence in incident.description.details[:2]:
         paragraph(sentence, 2)
+    for error in incident.errors[:MAX_ERRORS]:
+        times = " to ".join(dict.fromkeys(format_moment(at.replace(microsecond=0)) for at in (error.first, error.last)))
+        paragraph(f"{counted(error.runs, 'run')}, {times}: {error.message}", 2, "Error: ")
     left_out = range(FIRST_EVENTS, len(events) - LAST_EVENTS)
     for number, event in enumerate(events):
         if number not in left_out:

@@ -46,7 +46,7 @@ def print_source(source: SourceReport, report: Report, problems: Sequence[Proble
 
 def not_yet_told(jobs: Sequence[Job], problems: Sequence[Problem]) -> list[Job]:
     """Leaves out the jobs of a long problem, beyond those that it lists."""
-    rest = [f for problem in problems for cause, victims in problem.groups[MAX_ALIKE:] for f in (cause, *victims)]
+    rest = [f for p in problems for cause in p.causes[MAX_ALIKE:] for f in (cause, *p.victims_of[cause.id])]
     keys, queues = {f.job_key for f in rest}, {f.queue for f in rest if f.queue and not f.job}
     return [job for job in jobs if job.is_well or not (job.key in keys or job.queue in queues)]
 

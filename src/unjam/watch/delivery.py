@@ -13,7 +13,7 @@ from unjam.base.clock import utcnow
 from unjam.base.errors import UnjamError
 from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
-from unjam.state.alerts import AlertStore
+from unjam.state.alerts import FIRST_IN_MEMORY, AlertStore
 from unjam.state.incidents import Delivery
 from unjam.state.leases import Leases
 from unjam.watch.destination import Destination
@@ -42,8 +42,6 @@ class AlertSender:
         self._tries: Counter[int] = Counter()
         self._last_accepted = 0  # The newest notice that the destination has taken.
         self._stopping = Event()
-        # What the state is still to be told. It may fail between a delivery and its record.
-        self._unrecorded: list[tuple[dict[int, Notice | None], list[Delivery]]] = []
 
     def run(self, stopping: Event) -> None:
         self._stopping, retry_at = stopping, 0.0
@@ -61,8 +59,8 @@ class AlertSender:
 
     def deliver(self, *, only_news: bool = False) -> None:
         """Goes through the queue once. With `only_news` it leaves out what has failed before."""
-        self._record()
-        waiting = self.store.waiting(Notice) if self.store.unsent() and self.store.may_deliver(LEASE_TTL) else {}
+        self.store.record({}, ())
+        waiting = self.store.waiting(Notice, LEASE_TTL)
         self.unsent = len(waiting)
         self._tries = Counter({number: self._tries[number] for number in waiting})
         for series in self._series_in(waiting):
@@ -87,7 +85,7 @@ class AlertSender:
     def _deliver_series(self, series: Sequence[Batch]) -> None:
         doubted: list[Batch] = []
         for batch in series:
-            if self._stopping.is_set() or not self.store.may_deliver(LEASE_TTL):
+            if self._stopping.is_set() or not (min(batch) >= FIRST_IN_MEMORY or self.store.may_deliver(LEASE_TTL)):
                 return
             if not self._send(batch):
                 if self._tries[min(batch)] <= TRIES_AS_IT_IS:
@@ -127,13 +125,7 @@ class AlertSender:
             Delivery(each.incident, utcnow(), self.name, each.title, outcome) for each in batch.values() if outcome
         ]
         self.unsent -= 0 if reached else len(batch)
-        self._unrecorded.append((changes, deliveries))
-        self._record()
-
-    def _record(self) -> None:
-        while self._unrecorded:
-            self.store.record(*self._unrecorded[0])
-            del self._unrecorded[0]
+        self.store.record(changes, deliveries)
 
 
 def message_of(batch: Batch) -> Notice:

@@ -1,10 +1,14 @@
-"""One Apprise URL: what its service takes, and how a pager there tells one incident from another."""
+"""One Apprise URL: what its service takes, and how a pager there tells one incident from another.
+
+Beyond the options of its URLs, this rests on Apprise's interface for plug-ins: `is_delivered` and `mark_delivered`,
+a service's limits, and Opsgenie's `apikey` and `region_name`. That is why its minor version is pinned.
+"""
 
 import html
 import logging
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 from unjam.base.errors import UnjamError
 from unjam.base.handles import handle_of
@@ -12,16 +16,14 @@ from unjam.watch.fitting import Limits, fitted
 from unjam.watch.notices import Notice
 
 TYPES = {"critical": "failure", "warning": "warning", "recovered": "success", "closed": "info"}
-# The setting of Apprise's plug-in by which a pager finds the alert that a later message is about.
-INCIDENT_KEYS = {
-    "NotifyPagerDuty": "dedup",
-    "NotifyOpsgenie": "alias",
-    "NotifyJira": "alias",
-    "NotifySplunk": "entity_id",
+KEY_OPTIONS = ("dedup", "entity_id", "alias")  # By which a pager finds the alert that a later message is about.
+# Apprise would close an alert there by the id of the request that made it, which the service does not know it by.
+ALERTS_BY_ALIAS = {
+    "opsgenie": {"us": "https://api.opsgenie.com/v2/alerts", "eu": "https://api.eu.opsgenie.com/v2/alerts"},
+    "jira": dict.fromkeys(("us", "eu"), "https://api.atlassian.com/jsm/ops/integration/v2/alerts"),
 }
-LONGEST_TITLE = 250
+LONGEST_TITLE, LONGEST_TITLE_BY_ALIAS = 250, 130
 SHORT_MESSAGE = 300
-MAX_RESPONDERS = 50  # In one request to Opsgenie. A second with the same alias would add none.
 
 
 class Attempt(NamedTuple):
@@ -33,46 +35,52 @@ class Destination:
     """Serves one thread."""
 
     def __init__(self, url: str, number: int) -> None:
-        from apprise import Apprise
-
         # Apprise's own log lines quote URLs and what servers answer to them.
         logging.getLogger("apprise").disabled = True
-        service: Any = Apprise.instantiate(url)
-        self.service = service
-        if service is None:
+        self.service = service_at(url)
+        if self.service is None:
             raise UnjamError(
                 f"alert URL {number} is not one that Apprise can use; a plain webhook is jsons://HOST/PATH"
             )
         self.name = f"alert URL {number} ({self.service.service_name})"
-        self._incident_key = INCIDENT_KEYS.get(type(self.service).__name__)
-        self._apprise = Apprise(self.service)
-        if self._incident_key == "dedup":
-            self.service.action = "map"
-        if self._incident_key == "alias":
-            self.service.batch_size = MAX_RESPONDERS
+        options = self.service.template_args
+        keys = (options[key].get("alias_of", key) for key in KEY_OPTIONS if key in options)
+        self._key_option = next(keys, None) if "map" in options.get("action", {}).get("values", ()) else None
+        self._alerts_by_alias = ALERTS_BY_ALIAS.get(self.service.url().partition(":")[0])
 
     @property
     def is_pager(self) -> bool:
         """It keeps an alert open until it is told of its end."""
-        return self._incident_key is not None
+        return self._key_option is not None
 
     def send(self, notice: Notice, *, is_short: bool = False) -> Attempt:
         """To the targets that do not have it yet."""
-        service, reached = self.service, set(notice.reached)
+        from apprise import Apprise
+
+        key, reached = f"unjam-{notice.incident}", set(notice.reached)
         title, lines = fitted(notice, self._limits(is_short))
-        body = ("\n" if service.body_max_line_count <= 0 else " ").join(lines)
+        body = ("\n" if self.service.body_max_line_count <= 0 else " ").join(lines)
         is_end = self.is_pager and notice.level in ("recovered", "closed")
-        if self._incident_key:
-            setattr(service, self._incident_key, f"unjam-{notice.incident}")
-        if is_end and self._incident_key == "alias":
-            return Attempt(self._close(f"{title}\n{body}"), frozenset())
+        if is_end and self._alerts_by_alias:
+            url = f"{self._alerts_by_alias[self.service.region_name]}/{key}/close"
+            return Attempt(self._close(url, f"{title}\n{body}"), frozenset())
+        service = self._for_alert(key, notice.link, is_end=is_end) if self.is_pager else self.service
         # Apprise's plug-ins ask and tell these of each target, and by themselves remember it for one call only.
         service.is_delivered = lambda target, per_message=False: handle_of(target) in reached
         service.mark_delivered = lambda target, per_message=False: reached.add(handle_of(target))
         sort = "success" if is_end else TYPES[notice.level]
-        return Attempt(
-            bool(self._apprise.notify(body, title, notify_type=sort, body_format="text")), frozenset(reached)
-        )
+        is_sent = Apprise(service).notify(body, title, notify_type=sort, body_format="text")
+        return Attempt(bool(is_sent), frozenset(reached))
+
+    def _for_alert(self, key: str, link: str, *, is_end: bool) -> Any:
+        """The pager with the options for one incident."""
+        self.service.throttle()
+        options = {str(self._key_option): key, **({"action": "map"} if is_end else {})}  # Else the user's own action.
+        options |= {"batch": "yes"} if self._alerts_by_alias else {}  # A second request would add no responder.
+        url = self.service.url()
+        if link and "click" in self.service.template_args and "click=" not in url:
+            options["click"] = link  # Escaped for Markdown, the one in the text may be no link.
+        return service_at(f"{url}{'&' if '?' in url else '?'}{urlencode(options)}")
 
     def _limits(self, is_short: bool) -> Limits:
         from apprise.conversion import convert_between
@@ -85,18 +93,30 @@ class Destination:
             escaped = html.escape(text, quote=False), service.dialect_convert(convert("text", form, text), form)
             return max(len(each.encode()) for each in escaped)
 
-        title = getattr(service, "opsgenie_body_minlen", service.title_maxlen) or LONGEST_TITLE
+        title = LONGEST_TITLE_BY_ALIAS if self._alerts_by_alias else service.title_maxlen or LONGEST_TITLE
         whole = min(service.body_maxlen, SHORT_MESSAGE) if is_short else service.body_maxlen
         return Limits(title=title, whole=whole, size_of=size_of)
 
-    def _close(self, note: str) -> bool:
-        """Apprise would close an alert by the id of the request that made it, which Opsgenie does not know it by."""
+    def _close(self, url: str, note: str) -> bool:
         import requests
 
-        service, plugin = self.service, sys.modules[type(self.service).__module__]
-        addresses = getattr(plugin, "OPSGENIE_API_LOOKUP", None) or plugin.JIRA_API_LOOKUP
-        url = f"{addresses[service.region_name]}/{service.alias}/close"
-        is_closed, _ = service._fetch(
-            requests.post, url, {"source": "unjam", "note": note}, {"identifierType": "alias"}
-        )
-        return bool(is_closed)
+        service = self.service
+        service.throttle()
+        try:
+            return requests.post(
+                url,
+                params={"identifierType": "alias"},
+                json={"source": "unjam", "note": note},
+                headers={"Authorization": f"GenieKey {service.apikey}"},
+                timeout=service.request_timeout,
+                verify=service.verify_certificate,
+                allow_redirects=False,
+            ).status_code in (200, 202)
+        except requests.RequestException:
+            return False
+
+
+def service_at(url: str) -> Any:
+    from apprise import Apprise
+
+    return Apprise.instantiate(url)

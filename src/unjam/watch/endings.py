@@ -1,46 +1,102 @@
-"""The words for the end of an incident."""
+"""Decides how a fault has ended once its findings have gone. Only a success is a recovery."""
 
-from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
 
-from unjam.base.clock import is_later
-from unjam.base.text import counted, listed
-from unjam.model.incident import Fault, Outcome
-from unjam.model.report import EMPTY, MISSING, UNREACHABLE, Job
+from msgspec.structs import replace
 
-ENDINGS: dict[Outcome, tuple[str, str]] = {
-    "cleared": ("starts again, and is not proved by a success", "start again, and are not proved by a success"),
-    "paused": ("has been switched off, and does not run", "have been switched off, and do not run"),
-    "retired": ("has been retired, and does not run", "have been retired, and do not run"),
-    "ignored": ("is now hidden by [[ignore]]", "are now hidden by [[ignore]]"),
-    "removed": ("no longer has a schedule", "no longer have a schedule"),
-    "unwatched": ("can no longer be checked", "can no longer be checked"),
-}
+from unjam.base.clock import is_later, latest
+from unjam.base.handles import handle_of
+from unjam.health.summary import recovery_of
+from unjam.model.incident import Fault, Outcome, Phase
+from unjam.model.report import EMPTY, MISSING, NO_STATE, UNREACHABLE, Job
+from unjam.watch.faults import first_owed
+from unjam.watch.observation import Round
+
+NEXT_RUN_SOON = timedelta(minutes=15)  # A schedule that has missed no run is waited for if it is due within this.
 
 
-def ending_of(
-    faults: Sequence[Fault], outcome: Outcome, source: str, jobs: Mapping[str, Job], *, is_milder: bool = False
-) -> str:
-    """`jobs` are the store's, by key. `is_milder` says that it goes on as a warning."""
-    kind = faults[0].kind
-    if kind in (UNREACHABLE, EMPTY):
-        return f"{source} {'holds jobs' if kind == EMPTY else 'can be checked'} again"
-    names = list(dict.fromkeys(name for fault in faults for name in names_in(fault, source)))
-    noun = "job" if faults[0].job or kind == MISSING else "queue"
-    subject = listed(names) if len(names) <= 3 else f"{counted(len(names), noun)} ({listed(names)})"
-    if outcome in ENDINGS:
-        verbs = ENDINGS[outcome]
-    elif all((job := jobs.get(f.job_key or "")) and is_later(job.last_success, f.appeared) for f in faults):
-        verbs = "has succeeded again", "have succeeded again"
-    elif is_milder:
-        verbs = "is no longer critical", "are no longer critical"
-    elif kind == MISSING:
-        verbs = "has its schedule again", "have their schedules again"
-    else:
-        verbs = "is well again", "are well again"
-    return f"{subject} {verbs[len(names) > 1]}"
+class Endings:
+    def __init__(self, seen: Round) -> None:
+        self.seen, self.coverage, report = seen, seen.source.coverage, seen.report
+        self.hidden = {key for finding in report.hidden for key in (finding.fault_key, finding.work)}
+        self.hidden_keys = {finding.fault_key for finding in report.hidden}
+        # Past a cap on reasons, a plain job's failures go into one finding for the rest of its queue.
+        self.lumps = {(f.kind, f.queue) for f in report.findings if f.job is None and f.needs_attention}
+        self.named = {(f.kind, f.queue, f.job) for f in report.findings}
 
+    def followed(self, key: str, fault: Fault) -> tuple[Fault, Phase]:
+        """`fault` is no longer shown."""
+        seen, job = self.seen, self.seen.impact.schedules.get(fault.job_key or "")
+        if fault.kind == EMPTY and self.coverage.is_empty:
+            return replace(fault, outcome=None, settled_at=None), "victim"
+        if key not in self.hidden_keys and fault.kind != NO_STATE and not self.coverage.covers(fault):
+            gone_at = fault.gone_at or (seen.now if self.coverage.is_empty else None)
+            return replace(fault, gone_at=gone_at, outcome=None, settled_at=None), "unjudged"
+        fault = replace(
+            fault,
+            gone_at=fault.gone_at or seen.now,
+            is_repaired=fault.is_repaired or seen.was_repaired(fault),
+            owed_since=fault.owed_since and ((job and first_owed(job)) or fault.owed_since),
+        )
+        if (outcome := self.outcome_of(key, fault, job)) is None:
+            return replace(fault, outcome=None, ended=None, settled_at=None), "unproved"
+        settled_at = fault.settled_at or seen.now
+        is_closed = seen.has_lasted(settled_at)
+        is_known = outcome == fault.outcome and not is_closed  # The record may have been behind at first.
+        ended = fault.ended if is_known else self.end_of(fault, outcome, job, settled_at)
+        return replace(fault, outcome=outcome, ended=ended, settled_at=settled_at, is_closed=is_closed), "quiet"
 
-def names_in(fault: Fault, source: str) -> Sequence[str]:
-    if fault.job or fault.queue:
-        return [fault.job or f"queue {fault.queue}"]
-    return fault.stopped if fault.kind == MISSING and fault.stopped else [source]
+    def outcome_of(self, key: str, fault: Fault, job: Job | None) -> Outcome | None:
+        """None while it has yet to succeed."""
+        is_lost = fault.job_key is not None and (job is None or job.status == "missing")
+        if is_lost and handle_of(fault.job_key) in self.seen.retired:
+            return "retired"
+        if key in self.hidden_keys or (is_lost and fault.work in self.hidden) or (job and self.is_hidden(job)):
+            return "ignored"
+        if job:
+            return "removed" if is_lost else self.outcome_of_schedule(fault, job)
+        if fault.kind in (UNREACHABLE, EMPTY, NO_STATE) or not (fault.job or fault.queue):
+            return "recovered"
+        if is_lost and fault.kind == MISSING:
+            return "cleared"  # It goes on under another key.
+        is_lumped = (fault.kind, fault.queue) in self.lumps and (fault.kind, fault.queue, fault.job) not in self.named
+        if is_lost or is_lumped:
+            return "unwatched"  # Memory would know of a schedule that was removed, so it may only be out of sight.
+        return "recovered" if is_later(self.seen.last_success_of(fault), self.last_bad_moment(fault)) else "cleared"
+
+    def is_hidden(self, job: Job) -> bool:
+        return job.is_ignored and not job.is_well
+
+    def outcome_of_schedule(self, fault: Fault, job: Job) -> Outcome | None:
+        recovery = recovery_of(job, fault.owed_since or self.last_bad_moment(fault))
+        if job.status == "paused":
+            return "paused"
+        if job.status == "ended":
+            return "recovered" if recovery == "succeeded" else "removed"
+        if fault.owed_since and not (job.is_well and recovery):
+            return None
+        if recovery == "succeeded" or (recovery and job.status == "ok"):  # Then a start is proof enough.
+            return "recovered"
+        soon = (fault.gone_at or self.seen.now) + self.seen.store_ahead_by + NEXT_RUN_SOON
+        is_coming = not recovery and job.next_run is not None and max(job.next_run, self.seen.store_now) <= soon
+        return None if is_coming or (job.status == "running" and recovery) else "cleared"
+
+    def last_bad_moment(self, fault: Fault) -> datetime:
+        """A success up to then proves nothing."""
+        failed = latest(*(error.last for error in fault.errors.values()))
+        return failed or fault.appeared + self.seen.store_ahead_by
+
+    def end_of(self, fault: Fault, outcome: Outcome, job: Job | None, settled_at: datetime) -> datetime:
+        """The first success, where the runs show it."""
+        seen, noticed = self.seen, settled_at + self.seen.store_ahead_by
+        if outcome != "recovered":
+            return noticed
+        if job and fault.owed_since:
+            runs = seen.runs_since(job, fault.owed_since)
+            first = next((run.ended for run in runs if run.outcome == "succeeded"), None)
+            shown = job.last_success if recovery_of(job, fault.owed_since) == "succeeded" else job.last_start
+            return min(filter(None, (first, fault.ended if fault.outcome == outcome else None, shown, noticed)))
+        recovered = seen.record_of(fault).recovered_at if fault.errors else None
+        if recovered and recovered > self.last_bad_moment(fault):
+            return min(recovered, noticed)
+        return (fault.gone_at or settled_at) + seen.store_ahead_by

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from unjam.base.clock import format_duration, format_moment, utcnow
 from unjam.base.text import listed, non_empty
 from unjam.model.incident import Incident, Level, Record, Snooze, snooze_of
+from unjam.model.report import NO_STATE
 from unjam.settings.serve import ServeSettings
 
-NoticeLevel = Literal["critical", "warning", "recovered", "closed"]  # What is closed is only no longer watched.
+NoticeLevel = Literal["critical", "warning", "recovered", "closed"]  # What is closed has ended without a success.
 LEVELS: tuple[NoticeLevel, ...] = get_args(NoticeLevel)
 GROWTH = 10  # An incident that has become this many times as large is alerted again.
 
@@ -36,6 +37,7 @@ class LastAlert(Record, frozen=True, kw_only=True):
     """What the destination last heard of an incident."""
 
     level: Level
+    work: frozenset[str] = frozenset()  # What was down then.
     size: int = 1
     relapses: int = 0
     is_snoozed: bool = False  # It has been since, so it is told again if it outlasts that.
@@ -56,22 +58,26 @@ def news(
             continue
         if snooze_of(incident, snoozes):
             told = told and replace(told, is_snoozed=True)
-        elif level and (word := occasion(incident, level, told)):
+        elif level and (word := first_words(incident, level, told, snoozes)):
             notices.append(alert_of(incident, level, word, settings))
-            told = LastAlert(level=level, size=incident.description.size, relapses=incident.relapses)
+            told = LastAlert(
+                level=level, work=incident.open_work, size=incident.description.size, relapses=incident.relapses
+            )
         if told:
             after[incident.id] = told
     return after, notices
 
 
-def occasion(incident: Incident, level: Level, told: LastAlert | None) -> str | None:
-    """The first words of an alert that is due."""
+def first_words(incident: Incident, level: Level, told: LastAlert | None, snoozes: Sequence[Snooze]) -> str | None:
+    """None unless an alert is due. What joins an incident needs none while something that was alerted is still down."""
     if told is None or (told.level, level) == ("warning", "critical"):
         return level.capitalize()
     if incident.relapses > told.relapses:
         return f"{level.capitalize()} again"
     if told.is_snoozed:
         return f"Still {level} after its snooze"
+    if all(any(snooze.covers(work, incident) for snooze in snoozes) for work in told.work & incident.open_work):
+        return f"Still {level}"
     return f"{level.capitalize()} and spreading" if incident.description.size >= GROWTH * told.size else None
 
 
@@ -101,9 +107,9 @@ def end_of(incident: Incident, settings: ServeSettings) -> Notice:
     span = f"from {format_moment(incident.began)} to {format_moment(incident.ended)}"
     return Notice(
         incident=incident.id,
-        level="recovered" if incident.outcome in ("recovered", "removed") else "closed",
+        level="recovered" if is_well else "closed",
         title=f"{word}: {with_source(f'{incident.ending} after {lasted}' if is_well else incident.ending, incident)}",
-        lines=(f"The incident ({incident.kind}) lasted {lasted}, {span}.",),
+        lines=(f"The incident ({incident.kind}) lasted {lasted}, {span}.", f"It was: {incident.description.headline}."),
         link=link_to(incident, settings),
     )
 
@@ -126,7 +132,8 @@ def digest(notices: Sequence[Notice]) -> Notice:
 
 
 def with_source(sentence: str, incident: Incident) -> str:
-    return sentence if sentence.startswith(f"{incident.source} ") else f"{sentence} ({incident.source})"
+    is_plain = sentence.startswith(f"{incident.source} ") or incident.kind == NO_STATE
+    return sentence if is_plain else f"{sentence} ({incident.source})"
 
 
 def link_to(incident: Incident, settings: ServeSettings) -> str:

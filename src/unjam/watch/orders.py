@@ -10,12 +10,12 @@ from unjam.base.clock import format_duration, utcnow
 from unjam.base.errors import Refused
 from unjam.base.handles import handle_of
 from unjam.base.text import listed
-from unjam.model.incident import Incident, Snooze, job_mark
+from unjam.model.incident import Incident, Snooze
 from unjam.model.report import MAX_IDS, MISSING, Finding, Job, Report
 from unjam.service.session import Session
 from unjam.state.database import StateError
 from unjam.state.decisions import DECISIONS, Retiree
-from unjam.state.entry import Entry
+from unjam.state.entry import UNDER_WAY, Entry
 from unjam.watch.rounds import SourceWatch
 
 SECONDS_TO_WAIT = 30
@@ -84,24 +84,54 @@ def turn_at(watch: SourceWatch) -> Iterator[Report]:
         watch.ordered_at = utcnow()
         with suppress(StateError):  # The order has been carried out, and its sender must hear that.
             watch.scan()
+            watch.review()
 
 
-def repair(watch: SourceWatch, shown: Finding, seen: ShownFinding, actor: str) -> Entry:
+def repair(watch: SourceWatch, shown: Sequence[tuple[Finding, ShownFinding]], actor: str) -> list[Entry]:
+    """An entry for each finding."""
+    if any(finding.repair is None for finding, _ in shown):
+        raise Refused("This finding no longer has a repair. Nothing was changed.")
     with turn_at(watch) as report:
-        fresh = finding_in(report, shown.id)
-        if fresh and fresh.repair and seen.covers(ShownFinding.of(fresh)):
-            return watch.repairer(actor).apply(fresh)
-        if shown.repair is None:
-            raise Refused("This finding no longer has a repair. Nothing was changed.")
-        detail = "The finding has changed since it was shown: look again." if fresh else "The finding has gone."
-        return watch.repairer(actor).skip(shown, detail)
+        current, repairer, entries = {finding.id: finding for finding in report.findings}, watch.repairer(actor), []
+        for finding, seen in shown:
+            fresh = current.get(finding.id)
+            if fresh and fresh.repair and seen.covers(ShownFinding.of(fresh)):
+                entries.append(repairer.apply(fresh))
+            else:
+                why = "The finding has changed since it was shown: look again." if fresh else "The finding has gone."
+                entries.append(repairer.skip(finding, why))
+    return entries
 
 
-def run_now(watch: SourceWatch, shown: Job, seen_status: str, seen_extra_runs: int, actor: str) -> Entry:
+def repair_all(watch: SourceWatch, findings: Sequence[Finding], seen: str, actor: str) -> list[Entry]:
+    """`seen` is the `fingerprint_of_repairs` that the dialog showed."""
+    if fingerprint_of_repairs(findings) != seen:
+        raise Refused("These findings have changed since they were shown. Nothing was changed; look again.")
+    return repair(watch, [(finding, ShownFinding.of(finding)) for finding in findings], actor)
+
+
+def fingerprint_of_repairs(findings: Sequence[Finding]) -> str:
+    repairs = (
+        (f.id, f.repair.safety, f.repair.change, f.repair.safety == "safe" or f.ids) for f in findings if f.repair
+    )
+    return handle_of(sorted(repairs))
+
+
+def last_extra_run(watch: SourceWatch, job: Job) -> Entry | None:
+    """The store forgets a quick one at once, and the journal does not."""
+    entries = watch.journal.latest(MAX_IDS, action="run-now", job_key=job.key, address=watch.source.reach)
+    return next((entry for entry in entries if entry.count or entry.outcome == UNDER_WAY), None)
+
+
+def run_now(
+    watch: SourceWatch, shown: Job, seen_status: str, seen_extra_runs: int, seen_entry: int, actor: str
+) -> Entry:
     with turn_at(watch) as report:
         job = next((job for job in report.jobs if (job.source, job.key) == (shown.source, shown.key)), None)
         if job is None:
             raise Refused(f"{shown.name} no longer has a schedule. Nothing was run.")
+        if (ordered := last_extra_run(watch, job)) and ordered.id > seen_entry:
+            raise Refused(f"{ordered.actor} has queued an extra run of {job.name} meanwhile. Nothing more was queued.")
         if job.status != seen_status and job.status in ("running", "stuck"):
             raise Refused(f"{job.name} has started a run meanwhile. Nothing more was queued.")
         if job.extra_runs > seen_extra_runs:
@@ -129,10 +159,12 @@ def retire(watch: SourceWatch, shown: Finding, seen: str, actor: str) -> Entry:
         gone = retirees(report, shown)
         if not gone or fingerprint(gone) != seen:
             raise Refused("What is missing has changed since it was shown. Nothing was retired.")
-        jobs = [Retiree(handle_of(finding.job_key), finding.job or "", finding.queue) for finding in gone]
-        names = [job.name for job in jobs]
+        jobs = [Retiree(handle_of(finding.job_key), finding.label or "", finding.queue) for finding in gone]
+        names = [finding.job or "" for finding in gone]
         about = {name: getattr(shown, name) for name in ("kind", "queue", "job", "job_key")}
-        entry = decision(watch, actor, "retire", f"Retire {listed(names)}", ids=tuple(names[:MAX_IDS]), **about)
+        entry = decision(
+            watch, actor, "retire", f"Retire {listed([job.name for job in jobs])}", ids=tuple(names[:MAX_IDS]), **about
+        )
         return watch.decisions.retire(entry, watch.store, list({job.job: job for job in jobs}.values()))
 
 
@@ -145,17 +177,23 @@ def snooze(watch: SourceWatch, subject: Incident | Job, length: timedelta, reaso
         raise Refused(f"A snooze needs a reason, of up to {LONGEST_REASON} characters.")
     about: dict[str, Any]
     if isinstance(subject, Job):
-        name, marks = subject.name, {job_mark(subject.queue, subject.name)}
+        name, work, incident = subject.label, {subject.key}, ""
         about = {"queue": subject.queue, "job": subject.name, "job_key": subject.key}
     elif subject.ended:
         raise Refused("This incident has ended, so there is nothing to snooze.")
     else:
-        name, marks = listed(subject.jobs or subject.queues or [subject.source]), {subject.id, *subject.faults}
-        about = {key: getattr(subject.first, key) for key in ("queue", "job", "job_key") if len(subject.faults) == 1}
+        name, work, incident = listed(subject.subjects), {fault.work for fault in subject.faults.values()}, subject.id
+        about = {key: getattr(subject.first, key) for key in ("queue", "job", "job_key") if len(subject.causes) == 1}
         about["kind"] = subject.kind
     entry = decision(watch, actor, "snooze", f"Snooze {name} for {format_duration(length)}: {reason}", **about)
     order = Snooze(
-        subject=name, marks=frozenset(marks), reason=reason, actor=actor, at=entry.at, until=entry.at + length
+        subject=name,
+        work=frozenset(work),
+        incident=incident,
+        reason=reason,
+        actor=actor,
+        at=entry.at,
+        until=entry.at + length,
     )
     entry = watch.decisions.snooze(entry, watch.store, order)
     watch.read_snoozes()

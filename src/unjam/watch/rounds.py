@@ -2,15 +2,22 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 from threading import Lock
 
 from unjam.base.clock import utcnow
+from unjam.base.text import without_identifiers
+from unjam.health.verdict import Verdict, verdict_on
+from unjam.model.facts import Run
 from unjam.model.incident import Incident, Snooze, snooze_of
 from unjam.model.memory import Memory
-from unjam.model.report import Finding, Report
+from unjam.model.problems import Problem, problems_in
+from unjam.model.report import Finding, Job, Report
+from unjam.service.details import detail_of
+from unjam.service.impact import Impact
 from unjam.service.repairing import Repairer
 from unjam.service.session import Session, unchecked
 from unjam.settings.serve import ServeSettings
@@ -18,13 +25,13 @@ from unjam.settings.source import Source
 from unjam.state.database import StateError
 from unjam.state.decisions import Decisions
 from unjam.state.history import History
-from unjam.state.incidents import Incidents
 from unjam.state.journal import Journal
 from unjam.state.leases import Leases
 from unjam.watch import auto_fix
 from unjam.watch.delivery import AlertSender
-from unjam.watch.incidents import Round, review
-from unjam.watch.notices import LastAlert, news
+from unjam.watch.incidents import review
+from unjam.watch.keeping import IncidentKeeper
+from unjam.watch.observation import Round
 from unjam.watch.recorder import Recorder
 
 log = logging.getLogger("unjam")
@@ -49,6 +56,18 @@ class View:
     def is_reachable(self) -> bool:
         return self.report.sources[0].coverage.was_read
 
+    @cached_property
+    def impact(self) -> Impact:
+        return Impact(self.report)
+
+    @cached_property
+    def problems(self) -> list[Problem]:
+        return problems_in(self.report.findings)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return verdict_on(self.report)
+
     def incident_of(self, finding: Finding) -> Incident | None:
         """The open one. There is none for an `info`, or before a round has ended with the finding."""
         return self._incidents.get(finding.id)
@@ -56,7 +75,8 @@ class View:
     @cached_property
     def _incidents(self) -> dict[str, Incident]:
         ranked = sorted(self.incidents, key=lambda incident: incident.phase == "standing")
-        return {finding_id: incident for incident in ranked for finding_id in incident.findings}
+        faults = ((incident, fault) for incident in ranked for fault in incident.faults.values() if not fault.is_closed)
+        return {finding_id: incident for incident, fault in faults for finding_id in fault.findings}
 
 
 class SourceWatch:
@@ -65,15 +85,18 @@ class SourceWatch:
     def __init__(
         self, source: Source, store: str, settings: ServeSettings, leases: Leases, senders: Sequence[AlertSender] = ()
     ) -> None:
-        self.source, self.store, self.settings, self.leases, self.senders = source, store, settings, leases, senders
+        self.source, self.store, self.settings, self.leases = source, store, settings, leases
         self.journal, self.history = Journal(leases.engine), History(leases.engine, store)
         self.decisions = Decisions(self.journal)
         self._snoozes = self.decisions.snoozes_in_force(store, utcnow())
         self.recorder = Recorder(source, store, settings, leases)
         self.session = Session(source, self.journal, self.recorder)
+        self.keeper = IncidentKeeper(store, settings, leases, senders)
+        self.tells_of_state = True  # Of several sources, one alerts that the state cannot be used.
         self.lock = Lock()
         self.rounds = 0  # Those that were recorded in full.
         self.problem: str | None = None  # Why the last one was not.
+        self._state_error: str | None = None
         self.started = utcnow()
         self.ordered_at: datetime | None = None
         self._saved = replace(self.history.memory(), keep=settings.keep_history)
@@ -115,25 +138,30 @@ class SourceWatch:
 
     def round(self) -> None:
         """Never raises: the next round may fare better, and meanwhile the board and /healthz show the problem."""
-        problem = None
+        problem = state_error = None
         with self.lock:
-            try:
-                self.scan()
+            for step in (self._scan_and_repair, self._record_runs, self.review):
                 try:
-                    if self._repair():
-                        self.scan()
-                finally:
-                    self._review()  # Last, so that what has just been fixed is not alerted, however often it returns.
-                self.recorder.copy_from(self.session)
-                self.rounds += 1
-            except StateError as error:
-                problem = str(error)
-            except Exception as error:
-                log.debug("watching %s", self.source.name, exc_info=error)
-                problem = f"unjam failed while watching {self.source.name}: {type(error).__name__}"
+                    step()
+                except StateError as error:
+                    problem = state_error = self._state_error = str(error)
+                except Exception as error:
+                    log.debug("watching %s", self.source.name, exc_info=error)
+                    problem = f"unjam failed while watching {self.source.name}: {type(error).__name__}"
+            self.rounds += problem is None
         if problem and problem != self.problem:
             log.error("%s", problem)
-        self.problem = problem
+        self.problem, self._state_error = problem, state_error
+
+    def _scan_and_repair(self) -> None:
+        """Before the review, so that what has just been fixed is not alerted, however often it returns."""
+        self.scan()
+        if self._repair():
+            self.scan()
+
+    def _record_runs(self) -> None:
+        if not self._state_error or not self.keeper.error:  # Or each try would hold up the alerts.
+            self.recorder.copy_from(self.session)
 
     def scan(self) -> Report:
         """Scans and remembers. The board is brought up to date even if the state cannot be used."""
@@ -155,26 +183,40 @@ class SourceWatch:
             self._saved = self.history.save(self._saved, after)
         return report
 
-    def _review(self) -> None:
-        """Brings the incidents up to date with the last scan, and queues what each destination is to be told."""
-        view, now = self.view, utcnow()
+    def review(self) -> None:
+        """Brings the incidents and their alerts up to date with the last scan, also if the state cannot be used."""
+        view = self.view
+        with suppress(StateError):
+            self.read_snoozes()
         seen = Round(
             report=view.report,
-            settings=self.settings,
-            now=now,
-            store_ahead_by=view.store_ahead_by,
-            retired=view.memory.retired,
             store=self.store,
             address=self.source.address,
+            settings=self.settings,
+            now=utcnow(),
+            store_ahead_by=view.store_ahead_by,
+            retired=view.memory.retired,
+            repairs=view.memory.repairs,
+            snoozes=self.snoozes,
+            state_error=self._state_error if self.tells_of_state else None,
+            runs_since=self._runs_since,
+            stacks_of=self._stacks_of,
         )
-        incidents = Incidents(self.leases.engine).review(
-            self.store, self.leases, self.lease_ttl, partial(review, seen=seen)
-        )
-        self.view = replace(view, incidents=incidents)
-        decide = partial(news, snoozes=self.read_snoozes(), settings=self.settings)
-        for sender in self.senders:
-            sender.store.review(self.store, self.lease_ttl, dict[str, LastAlert], decide)
-            sender.has_news.set()
+        self.keeper.review(partial(review, seen=seen), self.snoozes, self.lease_ttl)
+        self.view = replace(view, incidents=self.keeper.open)
+        if self.keeper.error:
+            raise StateError(self.keeper.error)
+        if any(snooze.incident for snooze in self._snoozes):
+            self.read_snoozes()
+
+    def _runs_since(self, job: Job, moment: datetime) -> list[Run]:
+        with suppress(StateError):
+            return self.recorder.runs.since(job.recorded, moment) if job.recorded.id and not self._state_error else []
+        return []
+
+    def _stacks_of(self, job: Job) -> dict[str, tuple[str, ...]]:
+        errors = detail_of(job, self.view.impact, self.session).errors
+        return {without_identifiers(error.message): error.stack for error in errors}
 
     def _repair(self) -> bool:
         findings = [f for f in self.view.report.findings if f.kind in self.settings.auto_fix and not f.last_seen]

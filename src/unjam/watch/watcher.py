@@ -52,6 +52,8 @@ class Watcher:
             source.name: SourceWatch(source, store, self.settings, self.leases, self.senders)
             for source, store in zip(settings.sources, store_handles(engine, settings.sources), strict=True)
         }
+        for watch in list(self.watches.values())[1:]:
+            watch.tells_of_state = False
         every = min(storing_interval(source, self.settings) for source in settings.sources)
         self.check_ins = CheckIns(engine, settings.slugs, every) if self.settings.ping_key else None
         self._stopping, self._round_ended = Event(), Event()

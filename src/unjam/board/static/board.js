@@ -103,16 +103,20 @@ function toast(about, { page, isLoggedOut }, otherwise) {
   if (message.classList.contains('ok')) setTimeout(() => message.remove(), TOAST_MS);
 }
 
-let isOpening = false;
+// The newest press wins, so that a store which hangs holds up no other button.
+let opening;
 async function openDialog(button) {
-  if (isOpening) return;
+  if (opening?.href === button.href) return;
   const { href, ariaLabel } = button;
   const restoreFocus = rememberFocus(button);
-  isOpening = true;
+  opening?.request.abort();
+  const request = new AbortController();
+  opening = { href, request };
   button.ariaBusy = 'true';
-  const answer = await load(href);
-  isOpening = false;
+  const answer = await load(href, { signal: request.signal });
   button.ariaBusy = null;
+  if (request.signal.aborted) return;
+  opening = null;
   const form = answer.page?.querySelector('form.order');
   if (!form) return toast(ariaLabel, answer, 'unjam does not answer. Nothing was changed.');
   form.addEventListener('submit', async event => {
@@ -158,7 +162,8 @@ function applySearch(event) {
 search?.addEventListener('input', applySearch);
 search?.addEventListener('submit', applySearch);
 // Whoever follows a link to a search has come for its result.
-if (search && searchQuery().size && !location.hash) document.getElementById('jobs')?.scrollIntoView();
+const isSearchAtTop = search && getComputedStyle(search.elements.q).position === 'absolute' && search.elements.q.value;
+if (search && searchQuery().size && !location.hash && !isSearchAtTop) document.getElementById('jobs')?.scrollIntoView();
 
 setInterval(showAge, 1000);
 if (document.body.dataset.refresh) {

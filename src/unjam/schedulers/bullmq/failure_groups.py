@@ -48,6 +48,7 @@ def kept_failures(context: QueueContext, failures: Failures, newest: Record) -> 
         verb=VERBS[failures.kind],
         job=context.name_of(newest) if group else None,
         schedule=context.key_of(member) if is_current else None,
+        earlier_of=context.key_of(member) if member in context.queue.schedules and not is_current else None,
         queue=context.queue.name.base,
         count=failures.count,
         ids=ids,

@@ -12,7 +12,7 @@ from unjam.model.facts import Outcome, Run
 from unjam.schedulers.celery.results import error_in, failure
 from unjam.schedulers.celery.snapshot import Entry, Result, original_name
 from unjam.stores.sql.backends import backend_of
-from unjam.stores.sql.expressions import LONGEST_TEXT, Expression, one_of
+from unjam.stores.sql.expressions import Expression, both_ends, one_of
 from unjam.stores.sql.tables import Table
 from unjam.stores.sql.times import read_moment
 
@@ -50,16 +50,17 @@ class ResultTable:
         is_its_own += [self.name.is_(None) & (table["task_name"] == entry.task)] * is_only_one
         started = table["date_started"] if "date_started" in table else null()
         query = select(table["task_id"], table["status"], self.name, started, table["date_done"])
-        query = query.add_columns(self._text("result"), self._text("traceback")).where(self._has(*OUTCOMES))
+        texts = self._text("result"), self._text("traceback"), backend_of(self.connection).ending(table["traceback"])
+        query = query.add_columns(*texts).where(self._has(*OUTCOMES))
         newest = query.where(or_(*is_its_own)).order_by(table["date_done"].desc()).limit(MAX_RUNS)
-        for id, status, name, start, done, stored, traceback in self.connection.execute(newest):
+        for id, status, name, start, done, stored, *traceback in self.connection.execute(newest):
             yield Run(
                 id=id,
                 outcome=OUTCOMES[status],
                 started=read_moment(start, self.zone),
                 ended=read_moment(done, self.zone),
                 error=None if status == "SUCCESS" else error_in(stored),
-                stack=stack_of(traceback or "", LONGEST_TEXT),
+                stack=stack_of(both_ends(*traceback)),
                 is_extra=name not in (None, entry.name),
             )
 

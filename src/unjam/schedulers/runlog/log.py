@@ -78,8 +78,11 @@ class Log:
         return self._time(self.layout.finished, self.a_finish) if self.layout.finished else self.started
 
     @property
-    def error(self) -> Expression:
-        return self.backend.beginning(self.table[self.layout.error]) if self.layout.error else null()
+    def error(self) -> tuple[Expression, Expression]:
+        """As `error` and `error_end`. Python prints the exception last."""
+        text = self.table[self.layout.error] if self.layout.error else None
+        ends = (null(), null()) if text is None else (self.backend.beginning(text), self.backend.ending(text))
+        return ends[0].label("error"), ends[1].label("error_end")
 
     def duration_ms(self, now: datetime) -> Expression:
         """Negative where it is not known."""

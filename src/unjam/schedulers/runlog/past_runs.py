@@ -12,7 +12,7 @@ from unjam.model.facts import Outcome, Run
 from unjam.schedulers.runlog.log import Log
 from unjam.schedulers.runlog.reader import as_duration
 from unjam.schedulers.runlog.snapshot import shown
-from unjam.stores.sql.expressions import LONGEST_TEXT, one_of
+from unjam.stores.sql.expressions import both_ends, one_of
 
 
 def past_runs(connection: Connection, log: Log, name: str) -> Iterator[Run]:
@@ -28,7 +28,7 @@ def past_runs(connection: Connection, log: Log, name: str) -> Iterator[Run]:
         log.started.label("started"),
         (table[layout.finished] if layout.finished else null()).label("finished"),
         (table[layout.duration_ms] if layout.duration_ms else null()).label("duration"),
-        log.error.label("error"),
+        *log.error,
     ).where(log.is_a_job, one_of(log.job, keys or sorted({name, *escaped})), log.started.is_not(None))
     query = query.order_by(log.started.desc()).limit(MAX_RUNS)
     yield from (run_of(log, row, "succeeded") for row in connection.execute(query.where(log.is_at("succeeded"))))
@@ -37,12 +37,12 @@ def past_runs(connection: Connection, log: Log, name: str) -> Iterator[Run]:
 
 def run_of(log: Log, row: Any, outcome: Outcome) -> Run:
     started, duration = log.moment(row.started), as_duration(row.duration)
-    error = str(row.error or "failed, with no error recorded") if outcome == "failed" else ""
+    error = (both_ends(row.error, row.error_end) or "failed, with no error recorded") if outcome == "failed" else ""
     return Run(
         id=shown(row.id),
         outcome=outcome,
         started=started,
         ended=started + duration if started and duration is not None else log.moment(row.finished),
         error=message_of(error) or None,
-        stack=stack_of(error, LONGEST_TEXT),
+        stack=stack_of(error),
     )

@@ -82,5 +82,5 @@ def failures(log: Log, starts: Sequence[object], finishes: Sequence[object]) -> 
         log.started.is_(None) & one_of(log.finished, finishes) if finishes else NEVER,
     )
     times = log.started.label("started"), log.finished.label("finished")
-    query = select(log.job.label("job"), *times, log.error.label("error"))
+    query = select(log.job.label("job"), *times, *log.error)
     return query.where(log.is_a_job, log.is_at("failed"), is_wanted).order_by(log.id).limit(MAX_OPEN_RUNS)

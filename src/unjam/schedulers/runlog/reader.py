@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Row, select
 
 from unjam.base.clock import LONGEST_DURATION, MILLISECOND, earliest, is_later, latest, to_ms
 from unjam.base.grouping import grouped
+from unjam.base.stacks import message_of
 from unjam.base.text import counted, excerpt, listed
 from unjam.cron import CRONTAB, Cadence
 from unjam.guard.tables import INTERRUPTED
@@ -20,7 +21,7 @@ from unjam.schedulers.runlog.log import Log, word
 from unjam.schedulers.runlog.snapshot import GuardedJob, History, OpenRun, RunLogSnapshot, shown
 from unjam.stores.sql.database import now_of
 from unjam.stores.sql.edits import encode_value
-from unjam.stores.sql.expressions import Query
+from unjam.stores.sql.expressions import Query, both_ends
 from unjam.stores.sql.tables import Table
 from unjam.stores.sql.times import read_moment, written_like
 
@@ -127,7 +128,7 @@ class Reader:
                 # An orphan failed when its process died, not when its row was closed.
                 is_old = row.error == INTERRUPTED or (started and is_later(history.last_good_start, started))
                 ended = None if is_old else log.moment(row.finished, self.now)
-                history.note_error(latest(started, ended), row.error and excerpt(str(row.error)))
+                history.note_error(latest(started, ended), message_of(both_ends(row.error, row.error_end)))
 
     def needs_order(self, name: str, log: Log, groups: Sequence[Row[Any]]) -> bool:
         """Whether the totals leave open how the job fares. If not, they give its pace."""
@@ -228,7 +229,7 @@ class Reader:
     def add_last_run(self, name: str, success: object, error_at: object, error: object) -> History:
         history = self.histories[name]
         history.last_success = latest(history.last_success, read_moment(success))
-        history.note_error(read_moment(error_at), excerpt(str(error)) if error else None)
+        history.note_error(read_moment(error_at), message_of(str(error)) if error else None)
         return history
 
     def read_guarded_jobs(self, table: Table) -> None:

@@ -7,6 +7,7 @@ from unjam.state.migrations import (
     m0004_incidents,
     m0005_one_shape,
     m0006_runs,
+    m0007_work,
 )
 from unjam.state.migrations.m0005_one_shape.addresses import claim_histories
 from unjam.stores.sql.migrations import Migrations
@@ -22,6 +23,7 @@ MIGRATIONS = Migrations(
         m0004_incidents.upgrade,
         m0005_one_shape.upgrade,
         m0006_runs.upgrade,
+        m0007_work.upgrade,
     ),
     lock=int.from_bytes(b"unjam"),
     too_new="UNJAM_STATE has schema {}, which a newer unjam wrote: upgrade unjam to use it",

@@ -25,3 +25,11 @@ def one_of(column: Expression, values: Iterable[object]) -> Expression:
 def constant(value: str | int) -> Expression:
     """A value of unjam's own, written into the statement: HANA cannot tell the type of a parameter everywhere."""
     return literal(value, literal_execute=True)
+
+
+def both_ends(beginning: object, ending: object) -> str:
+    """A long text from its two parts. A line that was cut is left out: half a URL keeps its password."""
+    head, tail = str(beginning or ""), str(ending or "")
+    if len(tail) < LONGEST_TEXT:
+        return head + tail
+    return "\n    ...\n".join((head.rpartition("\n")[0] or head.rpartition(" ")[0], tail.partition("\n")[2]))

@@ -8,7 +8,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, ClassVar
 
-from sqlalchemy import URL, Connection, Engine, Row, func, literal_column, make_url, select
+from sqlalchemy import URL, Connection, Engine, Row, case, func, literal_column, make_url, select
 from sqlalchemy.exc import ArgumentError
 
 from unjam.base.address import SCHEMA_OPTIONS
@@ -44,6 +44,7 @@ class Backend(ABC):
     clock: ClassVar[str] = ""
     is_row_locked: ClassVar[Expression] = NEVER  # By a live transaction, where that can be seen.
     compares_large_texts: ClassVar[bool] = True
+    length_function: ClassVar[str] = "length"  # In characters.
     has_schemas: ClassVar[bool] = True
     schemas_are_databases: ClassVar[bool] = False  # So another schema is another application's.
 
@@ -113,6 +114,12 @@ class Backend(ABC):
 
     def beginning(self, text: Expression) -> Expression:
         return func.substring(text, constant(1), constant(LONGEST_TEXT))
+
+    def ending(self, text: Expression) -> Expression:
+        """As much again of what follows its beginning, from its end. `both_ends` joins the two."""
+        start = getattr(func, self.length_function)(text) - constant(LONGEST_TEXT - 1)
+        first = constant(LONGEST_TEXT + 1)
+        return func.substring(text, case((start > first, start), else_=first), constant(LONGEST_TEXT))
 
     @abstractmethod
     def json_member(self, document: Expression, key: str, *, comes_first: bool = False) -> Expression:

@@ -23,6 +23,7 @@ class MySQL(Backend):
     schemes, driver, extra = ("mysql", "mariadb"), "mysql+pymysql", "mysql"
     schemas_are_databases = True
     clock = "UTC_TIMESTAMP(6)"
+    length_function = "char_length"
     catalog_query = """
         SELECT table_schema, table_name, table_type = 'VIEW', BINARY table_schema <=> BINARY DATABASE()
         FROM information_schema.tables

@@ -88,6 +88,9 @@ class Postgres(Backend):
     def beginning(self, text: Expression) -> Expression:
         return super().beginning(cast(text, Text))
 
+    def ending(self, text: Expression) -> Expression:
+        return super().ending(cast(text, Text))
+
     def json_member(self, document: Expression, key: str, *, comes_first: bool = False) -> Expression:
         return searched_for(key, cast(document, Text), comes_first)
 

@@ -71,7 +71,7 @@ def schedule_from(member: str, score: int | None, row: Sequence[bytes | None], *
     if in_member:
         fields = in_member.groupdict() | fields
     job_name = fields.get("name", "")
-    is_nameless = in_member or (is_legacy and MD5.fullmatch(member))
+    is_nameless = in_member or MD5.fullmatch(member)  # A worker stores a template for a legacy one that has data.
     repeat = repeat_from(fields | {"count": fields.get("ic")})
     return Schedule(member, score, job_name if is_nameless and job_name else member, job_name, repeat, is_legacy)
 

@@ -1,6 +1,7 @@
-"""The migration to schema 5, on the released tables with rows that the recordings do not have."""
+"""The migrations since schema 4, on the released tables with rows that the recordings do not have."""
 
 import json
+from datetime import datetime
 
 import pytest
 from msgspec import msgpack
@@ -10,6 +11,8 @@ from tests.released.recording import FIRST, SECOND, handle_of, read
 from tests.released.stores import PostgresStore, SqliteStore, packed, unpacked
 from unjam.settings.source import Source
 from unjam.state.database import open_state
+from unjam.state.decisions import Decisions
+from unjam.state.history import History
 from unjam.state.incidents import Incidents
 from unjam.state.journal import Journal
 from unjam.state.stores import source_handles, store_handles
@@ -150,3 +153,30 @@ def test_secrets_that_the_watcher_stored_are_masked(migrated):
             stored = str(connection.execute(tables.tables[name.split()[0]].select()).mappings().all())
             assert ("***" in stored, "sekret" in stored.lower()) == (True, False), name
     assert [each.id for each in Incidents(state).latest(["login"])] == [incident["id"]]
+
+
+def test_remembered_success_counts_as_one_that_the_store_has_shown(migrated):
+    rows = recorded("jobs")
+    state = migrated(rows)
+    jobs = [
+        job for store in {row["store"] for row in rows.values()} for job in History(state, store).memory().jobs.values()
+    ]
+    assert any(job.last_success for job in jobs)
+    assert [job.kept_success for job in jobs] == [job.last_success for job in jobs]
+
+
+def test_held_up_schedules_and_the_snooze_of_a_job_go_by_their_keys(migrated):
+    known = next(row for row in recorded("jobs").values() if json.loads(row["record"]).get("queue"))
+    job, at = json.loads(known["record"]), "2026-01-05T12:00:00Z"
+    fault = {"kind": "no-worker", "level": "critical", "queue": job["queue"], "findings": ["d61ab6e9"], "appeared": at}
+    fault |= {"stopped": [job["name"], "plain"], "owed_runs": {job["key"]: {"since": at}}}
+    incident = with_record(one_of("incidents", store=known["store"]), faults={"old": fault}, phase="continued")
+    snooze = with_record(one_of("snoozes", store=known["store"]), marks=[handle_of("job", job["queue"], job["name"])])
+    state = migrated({"unjam_jobs 1": known, "unjam_incidents 1": incident, "unjam_snoozes 1": snooze})
+
+    opened = Incidents(state).with_id(incident["id"])
+    assert (opened.kind, opened.jobs, opened.phase) == ("no-worker", [job["name"], "plain"], "victim")
+    assert opened.open_work == {job["key"], f"queue {job['queue']}"}
+    assert opened.faults[job["key"]].owed_since == datetime.fromisoformat(at)
+    [kept] = Decisions(Journal(state)).snoozes_in_force(known["store"], datetime.fromisoformat(at))
+    assert (kept.work, kept.incident) == ({job["key"]}, "")

@@ -1,0 +1,123 @@
+"""Decides which incident each cause of a round belongs to. Work that is down stays in its incident until it is well."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from unjam.base.grouping import grouped
+from unjam.base.handles import handle_of
+from unjam.model.incident import Description, Fault, Incident, snooze_of
+from unjam.model.problems import Problem
+from unjam.model.report import NO_WORKER, Finding
+from unjam.watch.faults import faults_of, is_only_lateness, problems_of
+from unjam.watch.observation import Round
+
+# A like fault that comes later than this after the last one is news, and an incident of its own.
+JOINING_TIME = timedelta(minutes=10)
+
+
+@dataclass
+class Share:
+    """An incident as it was, and what this round shows of it."""
+
+    incident: Incident
+    causes: dict[str, tuple[Finding, Problem]] = field(default_factory=dict)  # The worst for each fault.
+    faults: dict[str, Fault] = field(default_factory=dict)
+
+    def take(self, cause: Finding, problem: Problem, faults: Sequence[tuple[str, Fault]]) -> None:
+        self.causes.setdefault(cause.fault_key, (cause, problem))
+        for key, fault in faults:
+            known = self.faults.get(key, fault)
+            better = fault if known.is_victim and not fault.is_victim else known
+            findings = tuple(dict.fromkeys((*better.findings, *known.findings, *fault.findings)))
+            self.faults[key] = replace(better, findings=findings, level=min(known.level, fault.level))
+
+    @property
+    def problem(self) -> Problem:
+        """Its causes as one."""
+        pairs = sorted(self.causes.values(), key=lambda pair: pair[0].severity)
+        is_mixed = any(problem is not pairs[0][1] or problem.is_mixed for _, problem in pairs)
+        victims = {cause.id: problem.victims_of.get(cause.id, []) for cause, problem in pairs}
+        return Problem([cause for cause, _ in pairs], victims, is_mixed)
+
+
+def shares_of(before: Sequence[Incident], seen: Round) -> list[Share]:
+    """One for each open incident, and for each that begins."""
+    problems = problems_of(seen)
+    causes = [(cause, problem) for problem in problems for cause in problem.causes]
+    faults = {cause.id: list(faults_of(cause, problem.victims_of.get(cause.id, ()), seen)) for cause, problem in causes}
+    keys = {finding.id: finding.fault_key for problem in problems for finding in (*problem.causes, *problem.victims)}
+    shares = [Share(with_current_keys(incident, keys)) for incident in before]
+    pairs = ((key, share) for share in shares for key, fault in share.incident.faults.items() if not fault.is_closed)
+    holders = {key: [share for _, share in own] for key, own in grouped(pairs, lambda pair: pair[0]).items()}
+
+    placed: dict[str, Share] = {}
+    for cause, problem in causes:
+        if share := owner_of(cause, holders.get(cause.fault_key, [])):
+            placed[cause.fault_key] = share
+            share.take(cause, problem, faults[cause.id])
+    owned = set(placed)
+    for problem in problems:
+        alike = {id(share): share for cause in problem.causes if (share := placed.get(cause.fault_key))}
+        hosts = [share for share in alike.values() if not snooze_of(share.incident, seen.snoozes)]
+        for cause in (cause for cause in problem.causes if cause.fault_key not in owned):
+            sharing = (share for key, _ in faults[cause.id] for share in holders.get(key, ()))
+            # One whose causes went before it was alerted keeps its age, or a fault that keeps changing never is.
+            waiting = (share for share in sharing if not (share.causes or share.incident.was_due))
+            share = placed.get(cause.fault_key) or next((each for each in hosts if takes(each, cause, seen)), None)
+            share = share or next((each for each in waiting if not snooze_of(each.incident, seen.snoozes)), None)
+            if share is None:
+                shares.append(share := Share(opened(cause, seen)))
+            if cause.fault_key not in placed:
+                share.incident = replace(share.incident, joined_at=seen.now)
+            if all(share is not host for host in hosts) and cause.fault_key not in placed:
+                hosts.append(share)
+            placed[cause.fault_key] = share
+            share.take(cause, problem, faults[cause.id])
+    return shares
+
+
+def with_current_keys(incident: Incident, keys: dict[str, str]) -> Incident:
+    """A finding keeps its fault when it comes to stop its job, or ceases to. `keys` are by the findings' ids."""
+    faults = dict(incident.faults)
+    for old, fault in incident.faults.items():
+        current = [keys[finding] for finding in fault.findings if finding in keys]
+        if current and old not in current and current[0] not in faults and not fault.is_closed:
+            faults[current[0]] = faults.pop(old)
+    return replace(incident, faults=faults)
+
+
+def owner_of(cause: Finding, holders: Sequence[Share]) -> Share | None:
+    """Work that was only held up leaves its incident if it turns out to have a fault of its own."""
+
+    def goes_on_in(share: Share) -> bool:
+        fault = share.incident.faults[cause.fault_key]
+        return not fault.is_victim or fault.kind == cause.kind or is_only_lateness(cause.kind)
+
+    def claim_of(share: Share) -> tuple[bool, bool]:
+        return share.incident.was_due, not share.incident.faults[cause.fault_key].is_victim
+
+    return max(filter(goes_on_in, holders), key=claim_of, default=None)
+
+
+def takes(host: Share, cause: Finding, seen: Round) -> bool:
+    """Whether a like fault is part of the same outage. A process that dies takes the workers of all its queues."""
+    incident = host.incident
+    return seen.now - incident.joined_at <= JOINING_TIME or cause.queue in incident.idle_queues
+
+
+def opened(cause: Finding, seen: Round) -> Incident:
+    return Incident(
+        id=handle_of(seen.store, cause.fault_key, seen.now.isoformat())[:12],
+        source=seen.source.name,
+        address=seen.address,
+        description=Description(headline=cause.summary),
+        faults={},
+        began=seen.now,
+        noticed=seen.now,
+        joined_at=seen.now,
+        idle_queues=seen.source.idle_queues if cause.kind == NO_WORKER else frozenset(),
+        phase_since=seen.now,
+    )

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.board.browsing import press, row_of, visit
-from tests.support.scenes import Scene, Script
+from tests.support.scenes import Scene, Script, node
 from tests.support.waiting import wait_until
 from tests.watch.reports import HOUR, entry, failure, finding, job
 from tests.watch.serving import Served, add_daily_schedules

@@ -98,6 +98,6 @@ def test_extra_runs_of_a_cap_job_do_not_stack_unseen(unjam, tmp_path):
     path = re.search(r"jobs/\w+/run", served.http.get("").text)[0]
     mine = form_at(served.http, path)
     assert message_in(served.press(path)).startswith("Done")
-    assert "Someone has queued an extra run" in message_in(served.http.post(path, data=mine))
+    assert "has queued an extra run" in message_in(served.http.post(path, data=mine))
     assert "1 extra run of import is already waiting" in served.http.get(path).text
     assert len(store.dump(OUTBOX)) == 2

@@ -207,7 +207,7 @@ def test_a_watcher_sees_the_hours_in_which_a_schedule_ran(redis_server):
     )
     with Session(Source(name="shop", url=redis_server.url)) as session:
         report = session.scan(watching=True)
-    assert kinds_in(report) == ["exhausted-retries"]
+    assert [(found.kind, found.severity) for found in report.findings] == [("exhausted-retries", "info")]
     assert [sum(column) for column in zip(*report.jobs[0].activity.values(), strict=True)] == [done, failed] == [4, 1]
 
 

@@ -134,6 +134,6 @@ def test_alerts_go_on_without_a_repeat_or_a_loss(install, unjam, postgres_url, s
     postgres.sql("UPDATE a.cds_outbox_Messages SET status = NULL, timestamp = now() + interval '1 day'")
 
     cured = ("invoices", UNSENT, "charge-cards")
-    wait_until(lambda: all(alerts_about(receiver, name, "success") for name in cured))
+    wait_until(lambda: all(alerts_about(receiver, name, "info") for name in cured))
     wait_until(lambda: served.findings("missed-run"))  # The row of post-ledger has moved, and it has not run.
-    assert receiver.types.count("success") == len(cured)
+    assert (receiver.types.count("info"), receiver.types.count("success")) == (len(cured), 0)  # Nothing has run.

@@ -33,7 +33,7 @@ def words(titles):
     return [title.partition(":")[0] for title in titles]
 
 
-def test_dead_schedule_that_falls_past_the_cap_recovers_only_once_it_is_read_again(told, redis_server, monkeypatch):
+def test_dead_schedule_that_falls_past_the_cap_ends_only_once_it_is_read_again(told, redis_server, monkeypatch):
     def kill(name):
         [(tick, due)] = redis_server.client.zscan_iter("bull:cron:delayed", f"repeat:{name}:*")
         redis_server.client.zrem("bull:cron:delayed", tick)
@@ -51,7 +51,7 @@ def test_dead_schedule_that_falls_past_the_cap_recovers_only_once_it_is_read_aga
     assert told() == []
     monkeypatch.setattr(schedules, "MAX_SCHEDULES", 3)
     [title] = told()
-    assert title.startswith("Recovered: job-3")
+    assert title.startswith("Cleared: job-3")
 
 
 def test_dangling_id_is_not_recovered_by_a_scan_that_read_too_few_ids(told, redis_server, monkeypatch):

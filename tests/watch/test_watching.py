@@ -12,9 +12,7 @@ from tests.watch.serving import Served, add_daily_schedules, message_in
 LONG_ENOUGH = 6  # Rounds in which a repeated alert would have been sent.
 
 
-def test_one_alert_and_one_recovery_across_a_failed_delivery_and_restarts_of_unjam_and_redis(
-    unjam, redis_server, receiver
-):
+def test_one_alert_and_one_end_across_a_failed_delivery_and_restarts_of_unjam_and_redis(unjam, redis_server, receiver):
     add_daily_schedules(redis_server.url, "nightly")
     lose_ticks(redis_server)
     (unjam.folder / "unjam.toml").write_text('[serve]\nalert_after = "4s"')
@@ -43,7 +41,7 @@ def test_one_alert_and_one_recovery_across_a_failed_delivery_and_restarts_of_unj
     assert unjam("fix", redis_server.url, "--grace", "1s", "--apply").returncode == 0
     wait_until(lambda: len(receiver.alerts) > 1)
     third.wait_for_rounds(LONG_ENOUGH)
-    assert receiver.types == ["failure", "success"]
+    assert receiver.types == ["failure", "info"]  # It has not been due since, so it has not succeeded.
     assert SECRET not in first.log + second.log + third.log
     assert SECRET.encode() not in unjam.state.read_bytes()
 
@@ -176,7 +174,7 @@ def test_replicas_on_postgresql_alert_once_repair_once_and_take_over(unjam, redi
     add_daily_schedules(redis_server.url, "nightly", "weekly")
     wait_until(lambda: len(receiver.alerts) > 1)
     others[0].wait_for_rounds(LONG_ENOUGH)
-    assert receiver.types == ["failure", "success"]
+    assert receiver.types == ["failure", "info"]
 
 
 def test_state_that_fails_is_shown_stops_the_heartbeat_and_the_board_stays_current(unjam, redis_server, receiver):

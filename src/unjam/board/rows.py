@@ -144,7 +144,7 @@ def badges_of(job: Job, findings: Sequence[Finding], *, is_scheduled: bool) -> l
     badges: dict[str, Badge] = {}
     for finding in telling:
         # Jobs of its name that were added by other means say nothing of the schedule.
-        is_of_others = job.is_well and kinds()[finding.kind].status == "failing"
+        is_of_others = job.is_well and finding.kind == "exhausted-retries"
         text = "Failed jobs" if is_of_others else kinds()[finding.kind].badge
         badges.setdefault(finding.kind, Badge(text, finding.severity, finding))
     is_told = (not job.is_well or job.status == "paused") and any(kinds()[kind].status for kind in badges)

@@ -30,7 +30,11 @@ def with_deadlines(
     """Raises the finding that is the cause of each late schedule, and adds one for those that have none."""
     late = [(s, severity) for key in owed if (severity := severity_of(s := rules.schedules[key], owed[key], rules))]
     by_id = dict(findings)
-    stopping = (f for f in by_id.values() if f.job_key and (kinds[f.kind].status or rules.explains_lateness(f)))
+    stopping = (
+        f
+        for f in by_id.values()
+        if f.job_key and ((kinds[f.kind].status and not f.is_hazard) or rules.explains_lateness(f))
+    )
     own = grouped(stopping, lambda f: f.job_key)
     halts = {f.queue_key if f.queue else None: f for f in by_id.values() if kinds[f.kind].halts and not f.job}
     holders = {

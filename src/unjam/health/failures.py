@@ -13,6 +13,7 @@ from unjam.model.report import OLD_NEWS, Finding
 
 CRITICAL_STREAK = 3
 STOPPED_QUEUE_STREAK = 10  # Fewer may be one bad batch.
+RUNS_WITHOUT_A_RETURN = 20
 
 
 def failures(rules: Rules[Any]) -> Iterator[Finding]:
@@ -26,7 +27,8 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
         is_streak = (
             schedule is not None and schedule.is_meant_to_run and rules.summary(schedule).failures >= CRITICAL_STREAK
         )
-        is_over = group.earlier_of is not None and not goes_on_failing(group, rules)
+        has_succeeded = group.earlier_of is not None and not goes_on_failing(group, rules)
+        is_over = has_succeeded and not may_come_again(group, rules)
         is_old = is_over or rules.now - group.last > OLD_NEWS
         in_a_row = group.in_a_row if group.in_a_row >= STOPPED_QUEUE_STREAK and not group.earlier_of else 0
         finding = rules.finding(
@@ -36,6 +38,7 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
             job=group.job,
             job_key=group.schedule or group.earlier_of,
             scope=group.key,
+            is_hazard=has_succeeded,
             count=group.count,
             ids=group.ids,
             since=group.since,
@@ -52,6 +55,11 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
         )
         finding = advised(finding, rules.failed(finding, group))
         yield replace(finding, retry_group=None) if is_over else finding  # A later run has done their work.
+
+
+def may_come_again(group: FailureGroup, rules: Rules[Any]) -> bool:
+    schedule = rules.schedules.get(group.earlier_of)
+    return group.comes_and_goes and (rules.missed_runs(schedule, group.last) or 0) <= RUNS_WITHOUT_A_RETURN
 
 
 def goes_on_failing(group: FailureGroup, rules: Rules[Any]) -> bool:

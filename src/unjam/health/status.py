@@ -172,7 +172,8 @@ def job_of(
 
 def with_statuses(jobs: Iterable[Job], findings: Iterable[Finding], kinds: Catalogue) -> list[Job]:
     """Each job takes its status from the first finding about it that needs attention. Stopped outranks failing."""
-    verdicts = [(f.job_key, status) for f in findings if f.needs_attention and (status := kinds[f.kind].status)]
+    stopping = (finding for finding in findings if finding.needs_attention and not finding.is_hazard)
+    verdicts = [(f.job_key, status) for f in stopping if (status := kinds[f.kind].status)]
     verdicts.sort(key=lambda verdict: verdict[1] == "failing")
     statuses = dict(reversed(verdicts))
     return [replace(job, status=statuses[job.key], to_prove=None) if job.key in statuses else job for job in jobs]

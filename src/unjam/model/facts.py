@@ -245,6 +245,7 @@ class FailureGroup(Fact, frozen=True, kw_only=True):
     job: str | None  # None for those whose reasons were too many to tell apart.
     schedule: str | None = None  # Only if its latest run is among these.
     earlier_of: str | None = None  # Otherwise, the schedule whose earlier runs they are.
+    comes_and_goes: bool = False  # By its nature, so one success is no recovery.
     queue: str | None = None
     count: int = 1
     ids: tuple[str, ...] = ()

@@ -114,14 +114,21 @@ class Incident(Record, frozen=True, kw_only=True):
 
     @property
     def is_repaired(self) -> bool:
+        """Whether nothing is left but to wait for its jobs, which may be past their deadline until then."""
+        if self.phase == "standing":
+            return {fault.is_repaired for fault in self.causes if not fault.gone_at} == {True}
         return self.phase in ("unproved", "quiet") and any(fault.is_repaired for fault in self.faults.values())
+
+    @property
+    def is_waiting(self) -> bool:
+        return not self.ended and (self.is_repaired or self.phase in ("unproved", "quiet"))
 
     @property
     def status(self) -> str:
         """In words."""
         if self.outcome:
             return "No longer watched" if self.outcome == "unwatched" else self.outcome.capitalize()
-        is_awaited = self.is_repaired and self.phase == "unproved"
+        is_awaited = self.is_repaired and self.phase != "quiet"
         return "Repaired, and waiting for a successful run" if is_awaited else STATUSES[self.phase]
 
     @property

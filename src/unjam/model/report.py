@@ -63,7 +63,7 @@ class Finding:
     job_key: str | None = None  # The `Job.key` of the schedule that this is about.
     scope: str = ""  # Tells apart findings with the same kind, queue and job. It must not vary between scans.
     variant: str = ""  # That of its job.
-    is_hazard: bool = False  # Its kind leaves work running.
+    is_hazard: bool = False  # It leaves work running.
 
     @property
     def identity(self) -> tuple[str | None, ...]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from unjam.base.clock import earliest, latest
 from unjam.model.incident import Fault, Incident, Phase
+from unjam.model.report import MISSED
 from unjam.watch.endings import Endings
 from unjam.watch.errors import ErrorCollector
 from unjam.watch.faults import description_of, level_of
@@ -45,7 +46,7 @@ class Review:
                 faults[key], phases[key] = fault, phase
         if not incident.is_confirmed and not {"standing", "unjudged"} & {*phases.values()}:
             return None
-        has_relapsed = any(self.has_relapsed(incident.faults.get(key)) for key in share.causes)
+        has_relapsed = any(self.has_relapsed(incident.faults.get(key), faults[key]) for key in share.causes)
         incident = replace(
             incident,
             source=seen.source.name,
@@ -55,7 +56,7 @@ class Review:
             idle_queues=incident.idle_queues & seen.source.idle_queues
             if seen.source.coverage.has_all_of()
             else incident.idle_queues,
-            relapses=incident.relapses + (has_relapsed and incident.phase != "standing"),
+            relapses=incident.relapses + (has_relapsed and incident.is_repaired),
         )
         incident = self.errors.with_stacks(incident)
         counting = self.counting(incident)
@@ -83,8 +84,10 @@ class Review:
         """The fault after this round, and the phase that it gives its incident."""
         known, fresh = share.incident.faults.get(key), share.faults.get(key)
         if fresh and (known is None or known.is_closed or not self.is_milder(known, fresh.level)):
-            fault = self.errors.added_to(merged(known, fresh) if known and not known.is_closed else fresh)
-            return fault, "standing" if key in share.causes else "victim"
+            if known and not known.is_closed:
+                is_awaited = fresh.kind == MISSED and (known.is_repaired or self.seen.was_repaired(known))
+                fresh = replace(merged(known, fresh), is_repaired=is_awaited)
+            return self.errors.added_to(fresh), "standing" if key in share.causes else "victim"
         assert known
         if known.is_closed:
             return known, "quiet"
@@ -96,9 +99,11 @@ class Review:
         fault, phase = self.endings.followed(key, known)
         return self.errors.added_to(fault), phase
 
-    def has_relapsed(self, known: Fault | None) -> bool:
+    def has_relapsed(self, known: Fault | None, fault: Fault) -> bool:
         """Whether someone has repaired it, and has had reason to think that this helped."""
-        return known is not None and known.is_repaired and not known.is_closed and self.seen.has_lasted(known.gone_at)
+        if known is None or known.is_closed or not known.is_repaired or fault.is_repaired:
+            return False
+        return known.gone_at is None or self.seen.has_lasted(known.gone_at)
 
     def beginning_of(self, incident: Incident, faults: dict[str, Fault]) -> datetime:
         """It moves only with its causes, since the lead of the store's clock is measured anew in each round."""

@@ -1,6 +1,6 @@
 """Decides which incident each cause of a round belongs to. Work that is down stays in its incident until it is well."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 
@@ -48,8 +48,10 @@ def shares_of(before: Sequence[Incident], seen: Round) -> list[Share]:
     problems = problems_of(seen)
     causes = [(cause, problem) for problem in problems for cause in problem.causes]
     faults = {cause.id: list(faults_of(cause, problem.victims_of.get(cause.id, ()), seen)) for cause, problem in causes}
-    keys = {finding.id: finding.fault_key for problem in problems for finding in (*problem.causes, *problem.victims)}
-    shares = [Share(with_current_keys(incident, keys)) for incident in before]
+    shown = grouped(
+        (pair for own in faults.values() for pair in own if pair[1].findings), lambda pair: subject_of(pair[1])
+    )
+    shares = [Share(with_current_keys(incident, shown)) for incident in before]
     pairs = ((key, share) for share in shares for key, fault in share.incident.faults.items() if not fault.is_closed)
     holders = {key: [share for _, share in own] for key, own in grouped(pairs, lambda pair: pair[0]).items()}
 
@@ -79,13 +81,17 @@ def shares_of(before: Sequence[Incident], seen: Round) -> list[Share]:
     return shares
 
 
-def with_current_keys(incident: Incident, keys: dict[str, str]) -> Incident:
-    """A finding keeps its fault when it comes to stop its job, or ceases to. `keys` are by the findings' ids."""
+def subject_of(fault: Fault) -> object:
+    return fault.kind, fault.queue, fault.job
+
+
+def with_current_keys(incident: Incident, shown: Mapping[object, list[tuple[str, Fault]]]) -> Incident:
+    """A fault that stood until now goes on when its key changes, as that of a hazard does once it stops its job."""
     faults = dict(incident.faults)
     for old, fault in incident.faults.items():
-        current = [keys[finding] for finding in fault.findings if finding in keys]
-        if current and old not in current and current[0] not in faults and not fault.is_closed:
-            faults[current[0]] = faults.pop(old)
+        keys = [key for key, fresh in shown.get(subject_of(fault), ()) if fault.job_key in (None, fresh.job_key)]
+        if keys and old not in keys and keys[0] not in faults and not (fault.gone_at or fault.is_closed):
+            faults[keys[0]] = faults.pop(old)
     return replace(incident, faults=faults)
 
 

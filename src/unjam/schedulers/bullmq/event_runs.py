@@ -21,7 +21,7 @@ T = TypeVar("T")
 Job = tuple[str, str]  # Its queue and its id.
 
 WANTED = {b"added", b"active", b"completed", b"failed"}
-MAX_NAMES = 100_000  # Of the plain jobs that have been added and have not ended.
+MAX_NAMES = 100_000  # Of the plain jobs that have been added and have not succeeded.
 MAX_NOTED = 5000
 LONGEST_REASON = 4000
 
@@ -58,6 +58,10 @@ class EventRuns:
         self._members = {q.name.base: {member: member for member in q.schedules} | q.members for q in queues}
         scheduled = {schedule.name for schedule in facts.schedules}
         self._declared = {name for name in self.source.jobs if self.source.cadence_for(name)} - scheduled
+        known = [(group.queue, id, group.job) for group in facts.failures for id in group.ids]
+        for base, job_id, name in (*known, *((run.queue, run.id, run.job) for run in facts.runs)):
+            if base and name and not job_id.startswith((TICK_PREFIX, EXTRA_RUN_PREFIX)):
+                remember(self._names, (base, job_id), name, MAX_NAMES)  # It may have been added before anyone listened.
         for queue, series, run in self._unplaced:
             news.add(queue + self._members.get(queue, {}).get(series, series), run)
         self._unplaced = []
@@ -80,7 +84,9 @@ class EventRuns:
             name, run_id = self._declared_jobs[job] if event == b"active" else self._declared_jobs.pop(job)
             news.add(name, run_in(event, run_id, from_ms(at), detail))
         elif event != b"active":
-            news.count(queue, self._names.pop(job, ""), from_ms(at), reason_in(detail) if event == b"failed" else None)
+            is_failure = event == b"failed"  # It may be retried, and no event then tells its name again.
+            name = self._names.get(job, "") if is_failure else self._names.pop(job, "")
+            news.count(queue, name, from_ms(at), reason_in(detail) if is_failure else None)
 
     def hearing(self, since: Mapping[str, int | None], until: int | None, problem: str = "") -> Hearing:
         """`since` has the queues whose events have all been read up to `until`."""

@@ -49,6 +49,7 @@ def kept_failures(context: QueueContext, failures: Failures, newest: Record) -> 
         job=context.name_of(newest) if group else None,
         schedule=context.key_of(member) if is_current else None,
         earlier_of=context.key_of(member) if member in context.queue.schedules and not is_current else None,
+        comes_and_goes=failures.kind == "orphaned-not-found",
         queue=context.queue.name.base,
         count=failures.count,
         ids=ids,

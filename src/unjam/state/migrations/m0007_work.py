@@ -30,24 +30,27 @@ def upgrade(connection: Connection, _schema: str | None) -> None:
         incident["was_due"] = bool(incident.get("alert_level") or (is_critical and incident.get("is_confirmed")))
         if incident.get("phase") == "continued":
             incident["phase"] = "victim"
-        work[incident["id"]] = sorted({fault["work"] for fault in faults.values()})
+        # Schema 2 knew a schedule only by its name.
+        marks = (handle_of("job", f.get("queue"), f["job"]) for f in faults.values() if not f.get("job_key"))
+        by_name = {key for mark in marks for key in by_mark.get((store, mark), ())}
+        work[incident["id"]] = sorted({fault["work"] for fault in faults.values()} | by_name)
         save("incidents", incident, id=incident["id"])
     for store, destination, alerts in rows("told", "store", "destination"):
         alerts = {incident: alert | {"work": work.get(incident, [])} for incident, alert in alerts.items()}
         save("told", alerts, store=store, destination=destination)
     for entry, store, snooze in rows("snoozes", "entry_id", "store"):
-        marks = snooze.pop("marks")
-        if incident := next((mark for mark in marks if len(mark) == 12), None):  # Other marks are longer.
+        covered = snooze.pop("marks")
+        if incident := next((mark for mark in covered if len(mark) == 12), None):  # Other marks are longer.
             snooze |= {"incident": incident, "work": work.get(incident, [])}
         else:
             ordered = connection.execute(text("SELECT job_key FROM unjam_entries WHERE id = :id"), {"id": entry})
-            named = {*by_mark.get((store, marks[0]), ()), *filter(None, ordered.scalars())}
+            named = {*by_mark.get((store, covered[0]), ()), *filter(None, ordered.scalars())}
             snooze["work"] = sorted(named)
         save("snoozes", snooze, entry_id=entry)
 
 
 def faults_of(incident: Stored, store: str, jobs: dict[tuple[str, str], Stored]) -> dict[str, Stored]:
-    """Each keeps its key until a round finds it by a finding's id. A schedule that was held up is under its own."""
+    """Each keeps its key until a round finds it by its kind, queue and job. A held-up schedule is under its own."""
     faults, victims = {}, {}
     for old, fault in incident["faults"].items():
         owed, stopped = fault.pop("owed_runs", {}), fault.pop("stopped", [])

@@ -65,7 +65,7 @@ def repair_of_all(watched: SourceView, alike: Sequence[Finding]) -> Order:
     details += [f"The other {len(alike) - MAX_AT_ONCE:,} need another order."] * (len(alike) > MAX_AT_ONCE)
     stakes = list(dict.fromkeys(repair.stakes for repair in sorted(repairs, key=lambda each: each.safety == "safe")))
     return Order(
-        action=f"{as_label(repairs[0].action)} all",
+        action=f"{as_label(repairs[0].action)} for all",
         subject=listed([each.label or each.queue or watched.name for each in findings]),
         where=whereabouts(watched.name, findings[0].queue if len(queues) == 1 else counted(len(queues), "queue")),
         details=tuple(details),

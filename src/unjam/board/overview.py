@@ -145,6 +145,11 @@ def current_verdict(sources: Sequence[SourceView]) -> Verdict:
     return Verdict("unknown", "Waiting for the first scan") if len(scanned) < len(sources) else verdict
 
 
+def badge_of(finding: Finding) -> str:
+    is_past = finding.kind == "exhausted-retries" and (finding.is_hazard or not finding.needs_attention)
+    return "Failed earlier" if is_past else kinds()[finding.kind].badge
+
+
 def action_on(finding: Finding) -> str | None:
     """The slug of its button."""
     if finding.repair:

@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse
 
 from unjam.base.clock import format_duration, format_moment, format_relative, format_runtime, utcnow
 from unjam.base.text import counted, listed, printable
-from unjam.board.overview import SourceView, action_on, job_handle
+from unjam.board.overview import SourceView, action_on, badge_of, job_handle
 from unjam.model.detail import percent
 from unjam.model.incident import Incident, Snooze
 from unjam.model.report import jsonable
@@ -90,7 +90,7 @@ def templates() -> Environment:
     environment.filters |= {"exact": as_exact, "lines": as_lines, "listed": listed, "number": "{:,}".format}
     environment.filters |= {"printable": printable, "runtime": format_runtime, "percent": percent}
     build = sha256(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))).hexdigest()[:8]
-    environment.globals |= {"kinds": kinds(), "action_on": action_on, "build": build}
+    environment.globals |= {"kinds": kinds(), "action_on": action_on, "badge_of": badge_of, "build": build}
     environment.globals |= {"job_handle": job_handle, "undo_label": undo_label}
     return environment
 

@@ -99,7 +99,8 @@ def times_failed(group: FailureGroup, rules: Rules[Any]) -> int:
         PlainJob(group.queue or "", group.job or ""),
     )
     recorded = rules.heard(schedule).recorded if schedule else rules.past.record.jobs.get(plain, NOTHING_RECORDED)
-    return max(group.count, recorded.repeats.get(without_identifiers(group.reason or ""), 0))
+    in_a_row = recorded.failures if group.schedule and recorded.has_failed else 0  # With whichever errors.
+    return max(group.count, in_a_row, recorded.repeats.get(without_identifiers(group.reason or ""), 0))
 
 
 def summary_of(group: FailureGroup, count: int, age: str) -> str:

@@ -144,9 +144,17 @@ class Review:
         outcome, deciding = outcome_of(faults)
         end = latest(*(fault.ended for fault in deciding))
         description = incident.largest or incident.description
+        headline, failures = LAST_SEEN.sub("", description.headline), sum(error.runs for error in incident.errors)
+        if (
+            len(incident.faults) == 1
+            and incident.kind == "exhausted-retries"
+            and incident.first.job_key
+            and failures > 1
+        ):
+            headline = f"{incident.first.label} failed {failures:,} times"  # Some came after its last finding.
         over = replace(
             incident,
-            description=replace(description, headline=LAST_SEEN.sub("", description.headline)),
+            description=replace(description, headline=headline),
             largest=None,
             idle_queues=frozenset(),
             ended=max(end - self.seen.store_ahead_by if end else incident.phase_since, incident.began),

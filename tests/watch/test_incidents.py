@@ -371,3 +371,32 @@ def test_end_of_a_wipe_says_what_became_of_each_job():
         night.ended[0].ending
         == "4 jobs (a, b, c and 1 more) have succeeded again; e has been retired, and does not run"
     )
+
+
+def test_cause_that_turns_milder_before_its_incident_is_confirmed_holds_up_no_alert():
+    milder = report(*tenants(2), replace(tenants(3)[2], severity="warning"))
+    assert levels_for([report(*tenants(3)), *[milder] * 4]) == [(2, "critical")]
+
+
+def test_warning_that_turns_critical_is_alerted_while_the_job_that_was_alerted_only_waits():
+    first, *others = tenants(3)
+    waiting, mild = replace(OWING, name="sync-0", key="cron:sync-0"), [replace(f, severity="warning") for f in others]
+    night = Night().stay(report(first, waiting, *mild)).stay(report(waiting, *mild), 10)
+    assert len(night.titles) == 1
+    assert night.stay(report(waiting, others[0], mild[1])).titles[1].startswith("Still critical: ")
+
+
+def test_incident_is_not_recovered_while_one_of_its_plain_jobs_has_not_succeeded():
+    plain = [replace(each, job_key=None) for each in tenants(3)[1:]]
+    night = Night().stay(report(*tenants(1), *plain)).stay(report(job("sync-0", last_success=NOON + MINUTE)))
+    assert night.titles[1].startswith("Cleared: sync-0 has succeeded again; sync-1 and sync-2 no longer have")
+
+
+def test_snoozed_job_that_holds_up_another_is_alerted():
+    behind = finding("missed-run", job="mail", job_key="cron:mail", caused_by=HUNG.id)
+    assert snoozed(Night(), "feed in cron").stay(report(HUNG, behind)).titles == [ALERT]
+
+
+def test_queues_that_take_turns_in_one_incident_are_alerted_once():
+    night = Night().stay(report(*idle("a"))).see(report(*idle("a", "b")))
+    assert len(night.see(*[report(*idle("b")), report(*idle("a"))] * 5).titles) == 1

@@ -275,3 +275,63 @@ def test_audit_search_knows_any_case_and_entry_numbers(any_state):
     for words in (["ZOË"], ["zoe\u0308"], [str(zoe.id)], ["entry", f"#{zoe.id}"]):
         assert [each.id for each in journal.search(words, None, 10, None)] == [zoe.id]
     assert [each.id for each in journal.search([], None, 1, None)] == [other.id]
+
+
+class Outage:
+    """Of a state, for the length of a `with` block."""
+
+    def __init__(self, engine):
+        self.engine = engine
+
+    def refuse(self, connection, cursor, statement, *_):
+        if not statement.startswith("SELECT"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    def __enter__(self):
+        event.listen(self.engine, "before_cursor_execute", self.refuse)
+
+    def __exit__(self, *_):
+        event.remove(self.engine, "before_cursor_execute", self.refuse)
+
+
+def rounds_of(*watchers, parts, count=3):
+    for _ in range(count):
+        for each in watchers:
+            show(each.watch.session, *parts)
+            each.watch.round()
+            each.watcher.senders[0].deliver()
+
+
+def test_state_that_fails_at_the_first_round_after_a_restart_loses_no_incident(state, receiver):
+    Watching(state, receiver.url).see(HUNG, job("feed"))
+    again = Watching(state, receiver.url)
+    with Outage(state):
+        rounds_of(again, parts=(HUNG, job("feed")), count=1)
+    rounds_of(again, parts=(HUNG, job("feed")))
+    assert [alert["title"] for alert in receiver.alerts if "feed" in alert["title"]] == [
+        "Critical: feed has stopped (shop)"
+    ]
+
+
+def test_alert_that_waited_in_memory_is_stored_once_the_state_is_back(state, receiver):
+    receiver.status, seen = 503, Watching(state, receiver.url)
+    with Outage(state):
+        rounds_of(seen, parts=(HUNG, job("feed")))
+    rounds_of(seen, parts=(HUNG, job("feed")))
+    receiver.status = 200
+    Watching(state, receiver.url).see(HUNG, job("feed"))
+    assert [alert["title"] for alert in receiver.alerts if "feed" in alert["title"]] == [
+        "Critical: feed has stopped (shop)"
+    ]
+
+
+def test_replica_that_alerted_without_the_state_is_the_one_to_go_on(state, receiver):
+    first, second = Watching(state, receiver.url), Watching(state, receiver.url)
+    second.watcher.leases.owner["holder"] = "another"
+    rounds_of(first, second, parts=(job("feed"),))
+    first.watcher.leases.release_all()  # As if they had lapsed.
+    with Outage(state):
+        rounds_of(first, second, parts=(HUNG, job("feed")))
+    rounds_of(second, first, parts=(HUNG, job("feed")))
+    rounds_of(second, first, parts=(job("feed", last_success=utcnow()),))
+    assert sorted(alert["type"] for alert in receiver.alerts) == ["failure", "failure", "success", "success"]

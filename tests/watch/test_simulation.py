@@ -214,9 +214,9 @@ def test_no_outage_is_alerted_twice_and_nothing_healthy_at_all(night):
         assert len({each.incident.id for each in causes}) <= 1, [each.notice.title for each in causes]
     named = defaultdict(set)
     for at, notice, incident in night.alerts:
-        is_news = incident.open_work - named[incident.id]
+        is_news = incident.down - named[incident.id]
         assert is_news or "after its snooze" in notice.title, notice.title
-        named[incident.id] |= incident.open_work
+        named[incident.id] |= incident.down
         for task in (
             t for t in night.world.tasks if any(f.job_key == t.key and not f.gone_at for f in incident.causes)
         ):

@@ -83,6 +83,7 @@ class Incident(Record, frozen=True, kw_only=True):
     noticed: datetime
     joined_at: datetime  # When its latest cause joined it.
     idle_queues: frozenset[str] = frozenset()  # If it is about a lost worker: those that have had none since.
+    down: frozenset[str] = frozenset()  # The work that an alert would be about, when it last stood.
     is_confirmed: bool = False  # It has outlasted a blip.
     phase: Phase = "standing"
     phase_since: datetime
@@ -151,7 +152,7 @@ class Incident(Record, frozen=True, kw_only=True):
 
     @property
     def open_work(self) -> frozenset[str]:
-        return frozenset(fault.work for fault in self.faults.values() if not (fault.outcome or fault.is_closed))
+        return frozenset(fault.work for fault in self.faults.values() if not fault.is_closed)
 
     @property
     def errors(self) -> list[RecordedError]:
@@ -186,10 +187,12 @@ class Snooze(Record, frozen=True, kw_only=True):
 
 
 def snooze_of(incident: Incident, snoozes: Iterable[Snooze]) -> Snooze | None:
-    """The longest that covers it. Those of single jobs must together cover all its causes that stand."""
+    """The longest that covers it. Those of single jobs must together cover its causes and the jobs that they stop."""
     snoozes = sorted(snoozes, key=lambda snooze: snooze.until, reverse=True)
     if not snoozes:
         return None
     faults = [fault for fault in incident.causes if not fault.gone_at] or incident.causes
+    if not any(snooze.incident == incident.id for snooze in snoozes):
+        faults += [fault for fault in incident.faults.values() if fault.is_victim and fault.job and not fault.gone_at]
     covering = [next((each for each in snoozes if each.covers(fault.work, incident)), None) for fault in faults]
     return min(filter(None, covering), key=lambda snooze: snooze.until) if all(covering) else None

@@ -7,7 +7,7 @@ from itertools import count
 from threading import Lock
 from typing import TypeVar
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from unjam.base.clock import utcnow
 from unjam.base.stored import decoded, encoded
@@ -54,11 +54,16 @@ class AlertStore:
                 if after != before or store in self._unstored:
                     connection.execute(upsert_into(told, connection), key | {"record": record, "at": utcnow()})
             if news and not is_behind:
-                rows = [{"destination": self.destination, "record": encoded(notice), "at": utcnow()} for notice in news]
-                connection.execute(notices.insert(), rows)
+                self._enqueue(connection, list(map(encoded, news)))
         self._told[store] = record
         self._unstored.discard(store)
         self._keep_in_memory(news if is_behind else ())
+
+    def recall(self, store: str) -> None:
+        """Reads what has been told, in case the state fails before the first review."""
+        told_there = select(told.c.record).filter_by(store=store, destination=self.destination)
+        with transaction(self.engine) as connection:
+            self._told[store] = connection.scalar(told_there) or "{}"
 
     def review_in_memory(
         self, store: str, shape: type[dict[str, T]], incidents: list[Incident], decide: Decide[T]
@@ -111,6 +116,22 @@ class AlertStore:
                 if self._outcomes:
                     connection.execute(deliveries.insert(), [outcome._asdict() for outcome in self._outcomes])
             self._changes, self._outcomes = {}, []
+
+    def catch_up(self) -> None:
+        """Stores what is only in memory. Those notices get new ids, so none may be on its way."""
+        self.record({}, ())
+        with self._lock:
+            held = {number: record for number, record in sorted(self._queue.items()) if number >= FIRST_IN_MEMORY}
+        if held and not self._unstored:
+            with suppress(StateError):
+                with transaction(self.engine) as connection:
+                    self._enqueue(connection, list(held.values()))
+                with self._lock:
+                    self._queue = {number: record for number, record in self._queue.items() if number not in held}
+
+    def _enqueue(self, connection: Connection, records: Sequence[str]) -> None:
+        rows = [{"destination": self.destination, "record": record, "at": utcnow()} for record in records]
+        connection.execute(notices.insert(), rows)
 
     def unsent(self) -> int:
         """Of the stored notices."""

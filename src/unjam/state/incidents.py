@@ -31,6 +31,10 @@ class Incidents:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
 
+    def open_in(self, store: str) -> list[Incident]:
+        with transaction(self.engine) as connection:
+            return open_in(connection, store)
+
     def claim(self, store: str, leases: Leases, lease_ttl: timedelta) -> tuple[bool, list[Incident]]:
         """Gives whether this replica is the one to review them, and the open ones."""
         with transaction(self.engine) as connection:
@@ -42,7 +46,7 @@ class Incidents:
         """Writes the difference, unless another replica has taken over. An incident's snooze ends with it."""
         stored = {incident.id: incident for incident in before}
         rows = [row_of(incident, store) for incident in after if incident != stored.get(incident.id)]
-        blips = stored.keys() - {incident.id for incident in after}
+        blips = {incident.id for incident in before if not incident.is_confirmed} - {incident.id for incident in after}
         if not (rows or blips):
             return
         with transaction(self.engine) as connection:

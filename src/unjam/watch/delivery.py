@@ -9,7 +9,7 @@ from threading import Event
 
 from msgspec.structs import replace
 
-from unjam.base.clock import utcnow
+from unjam.base.clock import EPOCH, utcnow
 from unjam.base.errors import UnjamError
 from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
@@ -40,7 +40,7 @@ class AlertSender:
         self.failures = 0  # Passes in a row that left something unsent.
         self.unsent = 0
         self._tries: Counter[int] = Counter()
-        self._last_accepted = 0  # The newest notice that the destination has taken.
+        self._last_accepted = EPOCH  # The time of the newest notice that the destination has taken.
         self._stopping = Event()
 
     def run(self, stopping: Event) -> None:
@@ -59,7 +59,7 @@ class AlertSender:
 
     def deliver(self, *, only_news: bool = False) -> None:
         """Goes through the queue once. With `only_news` it leaves out what has failed before."""
-        self.store.record({}, ())
+        self.store.catch_up()
         waiting = self.store.waiting(Notice, LEASE_TTL)
         self.unsent = len(waiting)
         self._tries = Counter({number: self._tries[number] for number in waiting})
@@ -107,13 +107,13 @@ class AlertSender:
         is_old = utcnow() - notice.at > GIVE_UP_AFTER
         if attempt.is_sent:
             log.info("sent to %s: %s", self.name, notice.title)
-            self._last_accepted = max(self._last_accepted, *batch)
+            self._last_accepted = max(self._last_accepted, notice.at)
             self._settle(batch, "sent")
         elif attempt.reached != notice.reached:
             self._settle(batch, "partly-sent", attempt.reached)
         elif attempt.reached and is_old:
             self._settle(batch, None)
-        elif is_last_try or (is_old and self._last_accepted > first and self._tries[first] > TRIES_AS_IT_IS):
+        elif is_last_try or (is_old and self._last_accepted > notice.at and self._tries[first] > TRIES_AS_IT_IS):
             log.warning("%s takes other alerts and refuses this one: %s", self.name, notice.title)
             self._settle(batch, "refused")
         return attempt.is_sent or bool(attempt.reached)

@@ -56,7 +56,8 @@ class ErrorCollector:
             last = finding.evidence.get("last_failed") or finding.since or fault.since
             first, counted = finding.since or last, recorded.repeats.get(without_identifiers(message), 0)
             runs = max(finding.count, counted)
-            if first < fault.since - SAME_MOMENT:  # Some of its records are from an earlier time.
+            # Some of its records may be from an earlier time, and a schedule's may have other errors.
+            if job or first < fault.since - SAME_MOMENT:
                 runs = max(min(counted, recorded.failures), 1)
             yield RecordedError(message=message, runs=runs, first=max(first, fault.since), last=last)
         if job and job.last_error and job.last_error_at and is_later(job.last_error_at, job.last_success):

@@ -83,6 +83,8 @@ class Review:
     def followed(self, key: str, share: Share) -> tuple[Fault, Phase]:
         """The fault after this round, and the phase that it gives its incident."""
         known, fresh = share.incident.faults.get(key), share.faults.get(key)
+        if known and fresh and not share.incident.is_confirmed:
+            known = replace(known, level=fresh.level)
         if fresh and (known is None or known.is_closed or not self.is_milder(known, fresh.level)):
             if known and not known.is_closed:
                 is_awaited = fresh.kind == MISSED and (known.is_repaired or self.seen.was_repaired(known))
@@ -123,9 +125,11 @@ class Review:
         is_due = self.seen.has_lasted(since if self.settings.alert_on == "warning" else critical_since)
         idle = sorted(incident.idle_queues - {fault.queue for fault in share.faults.values()})
         description = description_of(problem, list(share.faults.values()), idle)
-        largest = incident.largest or incident.description
+        largest, faults = incident.largest or incident.description, self.counting(incident).values()
+        down = (fault.work for fault in faults if not (fault.is_closed or self.seen.has_lasted(fault.gone_at)))
         return replace(
             incident,
+            down=frozenset(down),
             description=description,
             largest=largest if incident.is_confirmed and largest.size > description.size else None,
             is_confirmed=incident.is_confirmed or self.seen.has_lasted(since, self.settings.longest_blip),
@@ -157,6 +161,7 @@ class Review:
             description=replace(description, headline=headline),
             largest=None,
             idle_queues=frozenset(),
+            down=frozenset(),
             ended=max(end - self.seen.store_ahead_by if end else incident.phase_since, incident.began),
             outcome=outcome,
             ending=ending_of(faults, incident.source, is_milder=bool(share.causes)),

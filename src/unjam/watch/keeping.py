@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
 
+from unjam.base.clock import EPOCH, utcnow
 from unjam.model.incident import Incident, Snooze
 from unjam.settings.serve import ServeSettings
 from unjam.state.database import StateError
@@ -21,7 +22,9 @@ class IncidentKeeper:
         self.open: list[Incident] = []
         self.error: str | None = None  # Why the last review could not be stored.
         self._incidents, self._is_reviewer = Incidents(leases.engine), True
-        self._stored: list[Incident] = []
+        self._stored, self._yields_until = self._incidents.open_in(store), EPOCH
+        for sender in senders:
+            sender.store.recall(store)
         self._unstored: dict[str, Incident] | None = None  # With those that have ended meanwhile.
 
     def review(
@@ -30,9 +33,14 @@ class IncidentKeeper:
         """Brings the incidents up to date, and queues what each destination is to be told."""
         self.error = None
         try:
+            if utcnow() < self._yields_until:
+                self.open = self._stored = self._incidents.open_in(self.store)
+                return
             self._is_reviewer, self._stored = self._incidents.claim(self.store, self.leases, lease_ttl)
         except StateError as error:
             self.error = str(error)
+            if not self._is_reviewer:  # The reviewer's lease lapses meanwhile, and only it knows what has happened.
+                self._yields_until = utcnow() + lease_ttl
         if self._is_reviewer:
             known = self._stored if self._unstored is None else list(self._unstored.values())
             after = [*(each for each in known if each.ended), *decide([each for each in known if not each.ended])]

@@ -61,7 +61,10 @@ def news(
         elif level and (word := first_words(incident, level, told, snoozes)):
             notices.append(alert_of(incident, level, word, settings))
             told = LastAlert(
-                level=level, work=incident.open_work, size=incident.description.size, relapses=incident.relapses
+                level=level,
+                work=incident.down | (told.work & incident.open_work if told else frozenset()),
+                size=incident.description.size,
+                relapses=incident.relapses,
             )
         if told:
             after[incident.id] = told
@@ -76,7 +79,7 @@ def first_words(incident: Incident, level: Level, told: LastAlert | None, snooze
         return f"{level.capitalize()} again"
     if told.is_snoozed:
         return f"Still {level} after its snooze"
-    if all(any(snooze.covers(work, incident) for snooze in snoozes) for work in told.work & incident.open_work):
+    if all(any(snooze.covers(work, incident) for snooze in snoozes) for work in told.work & incident.down):
         return f"Still {level}"
     return f"{level.capitalize()} and spreading" if incident.description.size >= GROWTH * told.size else None
 

@@ -25,9 +25,12 @@ OF_A_SOURCE = {
 
 
 def outcome_of(faults: Sequence[Fault]) -> tuple[Outcome, list[Fault]]:
-    """With the faults that decide it: the schedules or, without any, the causes."""
-    schedules, causes = [fault for fault in faults if fault.job_key], [fault for fault in faults if not fault.is_victim]
-    deciding = [fault for fault in schedules or causes or faults if fault.outcome]
+    """With the faults that decide it: those of jobs or, without any, its other causes."""
+    jobs, causes = (
+        [f for f in faults if f.job_key or (f.job and not f.is_victim)],
+        [f for f in faults if not f.is_victim],
+    )
+    deciding = [fault for fault in jobs or causes or faults if fault.outcome]
     outcomes = {fault.outcome for fault in deciding}
     return next((outcome for outcome in VERBS if outcome in outcomes), "cleared"), deciding
 

@@ -1,6 +1,6 @@
 """Decides which incident each cause of a round belongs to. Work that is down stays in its incident until it is well."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 
@@ -48,9 +48,10 @@ def shares_of(before: Sequence[Incident], seen: Round) -> list[Share]:
     problems = problems_of(seen)
     causes = [(cause, problem) for problem in problems for cause in problem.causes]
     faults = {cause.id: list(faults_of(cause, problem.victims_of.get(cause.id, ()), seen)) for cause, problem in causes}
-    shown = grouped(
-        (pair for own in faults.values() for pair in own if pair[1].findings), lambda pair: subject_of(pair[1])
-    )
+    shown: dict[object, dict[str, None]] = {}  # Keys in their order, by `subject_of` with and without the job's key.
+    for key, fault in (pair for own in faults.values() for pair in own if pair[1].findings):
+        for job_key in (fault.job_key, None):
+            shown.setdefault((subject_of(fault), job_key), {})[key] = None
     shares = [Share(with_current_keys(incident, shown)) for incident in before]
     pairs = ((key, share) for share in shares for key, fault in share.incident.faults.items() if not fault.is_closed)
     holders = {key: [share for _, share in own] for key, own in grouped(pairs, lambda pair: pair[0]).items()}
@@ -85,13 +86,14 @@ def subject_of(fault: Fault) -> object:
     return fault.kind, fault.queue, fault.job
 
 
-def with_current_keys(incident: Incident, shown: Mapping[object, list[tuple[str, Fault]]]) -> Incident:
+def with_current_keys(incident: Incident, shown: Mapping[object, Collection[str]]) -> Incident:
     """A fault that stood until now goes on when its key changes, as that of a hazard does once it stops its job."""
     faults = dict(incident.faults)
     for old, fault in incident.faults.items():
-        keys = [key for key, fresh in shown.get(subject_of(fault), ()) if fault.job_key in (None, fresh.job_key)]
-        if keys and old not in keys and keys[0] not in faults and not (fault.gone_at or fault.is_closed):
-            faults[keys[0]] = faults.pop(old)
+        keys = shown.get((subject_of(fault), fault.job_key), ())
+        new = next(iter(keys), old)
+        if old not in keys and new not in faults and not (fault.gone_at or fault.is_closed):
+            faults[new] = faults.pop(old)
     return replace(incident, faults=faults)
 
 

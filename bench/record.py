@@ -170,7 +170,7 @@ def large_state(schedules, days=75):
 
 
 def print_pages(served):
-    print("\n| Page on that state | First after a round | Median of 9 |\n| --- | --- | --- |")
+    print("\n| Page on that state | First request | Median of 9 |\n| --- | --- | --- |")
     time.sleep(5)  # The round goes on after its scan.
     job = None
     for title, path in (("The board", ""), ("A search", "?q=job-19"), ("A job", None), ("Incidents", "incidents")):

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple, get_args
 
 from unjam.base.clock import to_ms
@@ -50,21 +51,17 @@ class Cell(NamedTuple):
     title: str
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     job: Job
     watched: SourceView
     findings: Sequence[Finding]
     badges: Sequence[Badge]
+    tone: Tone  # Of its worst badge.
 
     @property
     def is_unscheduled(self) -> bool:
         """It is known only from a finding."""
         return self.watched.impact.is_unscheduled(self.job)
-
-    @cached_property
-    def tone(self) -> Tone:
-        return min((badge.tone for badge in self.badges), key=TONES.index)
 
     @property
     def group(self) -> str:
@@ -105,11 +102,14 @@ class Row:
         text = folded(" ".join(filter(None, fields)))
         return all(word in text for word in words)
 
-    def rank(self, words: Sequence[str]) -> tuple[object, ...]:
-        """The very name that was searched for, then names that hold it, and among those the worst first."""
-        name, tone = self.job.name.casefold(), min(TONES.index(self.tone), TONES.index("info"))
-        nearness = name.split() != words, not all(word in name for word in words)
-        return *nearness, tone, self.is_unscheduled, self.job.source, self.job.name
+    def rank(self) -> int:
+        """The worst first, and of those the schedules."""
+        return 2 * min(TONES.index(self.tone), TONES.index("info")) + self.is_unscheduled
+
+    def nearness(self, words: Sequence[str]) -> tuple[bool, bool]:
+        """The very name that was searched for comes first, then names that hold it."""
+        name = folded(self.job.name)
+        return name.split() != words, not all(word in name for word in words)
 
 
 @dataclass(frozen=True)
@@ -122,11 +122,14 @@ class Table:
 
 def row_of(job: Job, watched: SourceView) -> Row:
     if not watched.is_current:
-        return Row(job, watched, (), [Badge("Unknown", "unknown")])
+        return Row(job, watched, (), [Badge("Unknown", "unknown")], "unknown")
     if job.key in watched.at_risk:
-        return Row(job, watched, (), [Badge("Repaired for now", "warning")])
+        return Row(job, watched, (), [Badge("Repaired for now", "warning")], "warning")
     findings = watched.impact.findings_of(job)
-    return Row(job, watched, findings, badges_of(job, findings, is_scheduled=job.key in watched.impact.schedules))
+    if not (findings or job.to_prove) and job.status in PLAIN_BADGES:  # Most of what may be thousands.
+        return Row(job, watched, (), PLAIN_BADGES[job.status], PLAIN_STATUSES[job.status][1])
+    badges = badges_of(job, findings, is_scheduled=job.key in watched.impact.schedules)
+    return Row(job, watched, findings, badges, min((badge.tone for badge in badges), key=TONES.index))
 
 
 def rows_of(sources: Iterable[SourceView], words: Sequence[str]) -> Iterator[Row]:
@@ -150,8 +153,6 @@ def badges_of(job: Job, findings: Sequence[Finding], *, is_scheduled: bool) -> l
     is_told = (not job.is_well or job.status == "paused") and any(kinds()[kind].status for kind in badges)
     if is_told or (badges and not is_scheduled):
         return list(badges.values())
-    if not badges and not job.to_prove and job.status in PLAIN_BADGES:
-        return PLAIN_BADGES[job.status]
     statuses = dict.fromkeys((job.status, job.shown_status))
     plain = (Badge(*PLAIN_STATUSES.get(status, (status.capitalize(), "warning"))) for status in statuses)
     return [*badges.values(), *(each._replace(tone="unknown") if job.to_prove else each for each in plain)]
@@ -162,7 +163,11 @@ def table_of(sources: Iterable[SourceView], search: str = "", show: str = "", pa
     found = list(rows_of(sources, words))
     counts = Counter(row.group for row in found) + Counter({"": len(found)})
     kept = [row for row in found if show in ("", row.group)]
-    kept.sort(key=lambda row: row.rank(words))
+    kept.sort(key=attrgetter("job.name"))
+    kept.sort(key=attrgetter("job.source"))
+    kept.sort(key=Row.rank)
+    if words:
+        kept.sort(key=lambda row: row.nearness(words))
     pages = max(-(-len(kept) // PAGE_SIZE), 1)
     page = min(max(page, 1), pages)
     return Table(kept[(page - 1) * PAGE_SIZE : page * PAGE_SIZE], counts, page, pages)

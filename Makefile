@@ -36,11 +36,11 @@ test-fast: .venv/dev-installed
 	$(BIN)/pytest -n 2 --fast $(ARGS)
 
 record: tools $(OLDER_CDS)
-	@$(INSTALL) java quartz
+	@$(INSTALL) java quartz faketime
 	$(BIN)/python -m scripts.record_scenes '$(ARGS)'
 
 test-all: tools $(OLDER_CDS)
-	@$(INSTALL) mariadb pg_cron java quartz
+	@$(INSTALL) mariadb pg_cron java quartz faketime
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal --all-releases $(ARGS)
 
 lint: .venv/dev-installed

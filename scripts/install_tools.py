@@ -1,7 +1,7 @@
 """Put the programs that the demo, the tests and the benchmarks run into .tools, unless PATH has suitable ones.
 
 usage: python -m scripts.install_tools TOOL...   (demo-server redis valkey postgres mysql mariadb pg_cron node chromium
-                                                 java quartz nginx celery healthchecks)
+                                                 java quartz faketime nginx celery healthchecks)
 """
 
 import asyncio
@@ -29,6 +29,7 @@ CONDA_FORGE = {
 DEBIAN = {
     "mariadb": (programs.mariadb_binary, r"^mariadb-(server|client)-core$"),
     "quartz": (programs.quartz_jars, r"^lib(quartz2|slf4j|hikaricp|postgresql-jdbc|mariadb)-java$"),
+    "faketime": (programs.faketime_library, r"^libfaketime$"),
     "nginx": (programs.nginx_binary, r"^nginx(-light)?$"),
     "pg_cron": (programs.pg_cron_folder, r"^postgresql-[0-9]+(-cron)?$"),
 }

@@ -126,6 +126,14 @@ def quartz_jars() -> Path:
     raise MissingProgram("Quartz (`make test-all` installs it)")
 
 
+def faketime_library() -> Path:
+    """Preloaded, it gives one process another clock."""
+    for root in (TOOLS / "faketime", Path("/")):
+        for library in root.glob("usr/lib/*/faketime/libfaketime.so.1"):
+            return library
+    raise MissingProgram("libfaketime (`make test-all` installs it)")
+
+
 @cache
 def nginx_binary() -> Path:
     for program in _candidates("nginx", "nginx", also=(TOOLS / "nginx/usr/sbin", Path("/usr/sbin"))):

@@ -41,36 +41,35 @@ class Days(NamedTuple):
     months: frozenset[int]
     weekdays: frozenset[tuple[int, int]]  # (weekday, which in the month): 0 is each, LAST the last
     either: bool  # a day of the month or a weekday will do, rather than both
-    nearest_weekday: bool = False  # its one day of the month moves to the nearest from Monday to Friday
+    near_days: frozenset[int] = frozenset()  # more days of the month, which move to the nearest from Monday to Friday
 
     @lru_cache(maxsize=4096)  # noqa: B019 - equal values share an entry
     def in_month(self, month: int, first_weekday: int, length: int) -> tuple[int, ...]:
         if month not in self.months:
             return ()
-        if self.nearest_weekday:
-            return self._nearest_weekday(first_weekday, length)
+        moved = {_nearest_weekday(day, first_weekday, length) for day in self.near_days}
         # cron-parser 4 takes a list as long as the month for `*`, and lets `#` narrow the days of the month too.
         either = self.either and len(self.of_month) < _MONTH_LENGTHS[month - 1]
         only_week = max(which for _, which in self.weekdays)
         days = []
         for day in range(1, length + 1):
             weekday, week = (first_weekday + day - 1) % 7, (day + 6) // 7
-            by_date = day in self.of_month or LAST - (length - day) in self.of_month
+            by_date = day in self.of_month or day in moved or LAST - (length - day) in self.of_month
             by_weekday = any((weekday, which) in self.weekdays for which in (0, week, LAST * (day + 7 > length)))
             if (by_date or by_weekday if either else by_date and by_weekday) and (only_week <= 0 or week == only_week):
                 days.append(day)
         return tuple(days)
 
-    def _nearest_weekday(self, first_weekday: int, length: int) -> tuple[int, ...]:
-        (day,) = (day if day > 0 else length + day - LAST for day in self.of_month)
-        saturday, sunday = 2 if day == 1 else -1, -2 if day == length else 1
-        day += {6: saturday, 0: sunday}.get((first_weekday + day - 1) % 7, 0)
-        return (day,) if 1 <= day <= length else ()
-
     def by_kind_of_month(self) -> "list[tuple[int, tuple[int, ...]]]":
         """(length, days) for each month, starting on each weekday. February is there with both its lengths."""
         lengths = [*enumerate(_MONTH_LENGTHS, 1), (2, 28)]
         return [(length, self.in_month(month, weekday, length)) for month, length in lengths for weekday in range(7)]
+
+
+def _nearest_weekday(day: int, first_weekday: int, length: int) -> int:
+    day = day if day > 0 else length + day - LAST
+    saturday, sunday = 2 if day == 1 else -1, -2 if day == length else 1
+    return day + {6: saturday, 0: sunday}.get((first_weekday + day - 1) % 7, 0)
 
 
 @dataclass(frozen=True)

@@ -124,10 +124,14 @@ def _read_quartz(text: str, dialect: Dialect) -> Pattern:
     if len(fields) < 6 or (fields[3] == "?") == (fields[5] == "?"):
         raise Unreadable("does not have 6 or 7 fields, with ? for either the day or the weekday")
     second, minute, hour, day, month, weekday, year = (*("*" if f == "?" else f for f in fields), "*")[:7]
-    if one_day := _ONE_DAY.fullmatch(day):
-        of_month = [int(one_day["day"]) if one_day["day"] else LAST - int(one_day["before"] or 0)]
-    else:
-        of_month = list(_quartz_values("day", day))
+    of_month: set[int] = set()
+    near_days: set[int] = set()
+    for term in day.split(","):  # From Quartz 2.5, `L` and `W` may be in a list.
+        if one_day := _ONE_DAY.fullmatch(term):
+            number = _quartz_number("day", one_day["day"]) if one_day["day"] else LAST - int(one_day["before"] or 0)
+            (near_days if one_day["nearest"] else of_month).add(number)
+        else:
+            of_month.update(_quartz_values("day", term))
     if one_weekday := _ONE_WEEKDAY.fullmatch(weekday):
         weekdays = [(_quartz_number("weekday", one_weekday[1]) - 1, int(one_weekday[2] or LAST))]
     else:
@@ -137,7 +141,7 @@ def _read_quartz(text: str, dialect: Dialect) -> Pattern:
         frozenset(_quartz_values("month", month)),
         frozenset(weekdays),
         either=False,
-        nearest_weekday=bool(one_day and one_day["nearest"]),
+        near_days=frozenset(near_days),
     )
     times = _quartz_values("second", second), _quartz_values("minute", minute), _quartz_values("hour", hour)
     return Pattern(

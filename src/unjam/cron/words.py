@@ -26,7 +26,7 @@ def describe(pattern: Pattern) -> str | None:
 def in_crontab_syntax(pattern: Pattern) -> tuple[str, ...]:
     """No fields where cronsim would read Quartz's pattern differently."""
     *fields, weekday = (field.replace("?", "*") for field in pattern.fields[:6])
-    if pattern.years or re.search(r"[A-Z]/|/0|[0-9]W|L-", " ".join((*fields, weekday))) or weekday == "L":
+    if pattern.years or re.search(r"[A-Z]/|/0|[0-9]W|L-|LW,|,LW", " ".join((*fields, weekday))) or weekday == "L":
         return ()
     if weekday != "*":
         which = {0: "", LAST: "L"}

@@ -27,6 +27,7 @@ WARNINGS = {
     "orphaned-run": ("cap/orphaned-run", "tables/"),
     "scheduler-not-armed": ("bullmq/scheduler-definition-evicted-before-run",),  # One tick is still to come.
     "stalled-past-limit": ("",),
+    "trigger-parked": ("",),  # It may be meant.
 }
 # Where nothing has moved for that long, these show as another kind. So does any that a scene leaves open, as `*`.
 BECOMES = {
@@ -38,6 +39,7 @@ BECOMES = {
     "quartz/dead-node-never-recovered": "scheduler-down",
     "quartz/hung-serial-job": "abandoned-active",
     "quartz/misfire-handler-stalled": "scheduler-down",
+    "quartz/misfire-stalled-on-job-data": "scheduler-down",
 }
 NEEDS_LONGER = "blocked-job-id"  # Its adds must have been dropped for longer than the grace, which no scene waits for.
 

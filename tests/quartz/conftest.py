@@ -37,3 +37,4 @@ def sqlite(tmp_path, stopped_clock):
 def _no_pause_between_looks_at_rows_that_stand_still(request, monkeypatch):
     if not request.node.get_closest_marker("soak"):
         monkeypatch.setattr("unjam.schedulers.quartz.scheduler.SECONDS_BETWEEN_LOOKS", 0)
+        monkeypatch.setattr("unjam.schedulers.quartz.clocks.LOOKS", 0)

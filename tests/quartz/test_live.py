@@ -122,8 +122,9 @@ def test_an_extra_run_runs_once_with_the_triggers_data_and_leaves_no_row(store, 
 
 
 @pytest.mark.parametrize("clustered", [True, False])
-def test_safe_repairs_never_touch_a_healthy_trigger_however_they_race(store, clustered):
+def test_safe_repairs_never_touch_a_healthy_trigger_however_they_race(store, clustered, monkeypatch):
     """Each is aimed at the row as it has just been read, so only the guard inside the write stands in its way."""
+    monkeypatch.setattr("unjam.schedulers.quartz.clocks.LOOKS", 0)  # The rows must be fresh.
     nodes = [lib.Node(f"node-{n}", clustered=clustered, **EXACTLY_ONCE) for n in range(1 + clustered)]
     events, tried, applied = [], Counter(), []
     lib.listeners.append(lambda word, job, run, at: events.append((job, at, word == "run")))

@@ -122,6 +122,23 @@ def test_an_extra_run_has_the_triggers_data_and_never_overlaps_a_serial_run(stor
     assert store.rows() == before
 
 
+@pytest.mark.parametrize("columns", [0, 1, 3])
+def test_an_extra_run_keeps_where_quartz_net_may_run_it(store, columns):
+    placement = [
+        ("EXECUTION_GROUP", "varchar(200)", "batch"),
+        ("PREFERRED_NODE", "varchar(200)", "node-b"),
+        ("PREFERRED_NODE_AUTO", "boolean NOT NULL DEFAULT false", True),
+    ][:columns]
+    store.trigger("sync", "-50s", "10s", start_time=ago("1d") * 10_000 + 621_355_968_000_000_000)
+    for name, type, value in placement:
+        store.sql(f"ALTER TABLE QRTZ_TRIGGERS ADD {name} {type}")
+        store.sql(f"UPDATE QRTZ_TRIGGERS SET {name} = ?", value)
+    session = store.session()
+    assert Repairer(session, journal()).run_now(session.scan().jobs[0]).outcome == "queued"
+    for name, _, value in placement:
+        assert store.sql(f"SELECT {name} FROM QRTZ_TRIGGERS") == [(value,)] * 2
+
+
 def test_a_trigger_whose_type_keeps_its_own_table_is_never_set_aside(store):
     store.trigger("paced", "-10s", "50s")
     store.sql("DELETE FROM QRTZ_SIMPLE_TRIGGERS")

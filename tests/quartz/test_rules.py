@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.quartz.store import NOW, ago
+from tests.quartz.store import NOW, ago, clock_at
 from tests.sql.store import notes, verdicts
 
 DOWN = ("scheduler-down", None, "critical")
@@ -68,6 +68,88 @@ def test_standby_shows_though_the_next_fire_time_is_fresh(sqlite, next):
     report = sqlite.scan()
     assert DOWN in verdicts(report)
     assert "standby" in report.findings[0].details[0]
+
+
+@pytest.mark.parametrize(
+    ("cron", "zone", "next"),
+    [
+        ("0 0 9 * * ?", "AGT", "-1d"),
+        ("0 0 13 * * ?", "W. Europe Standard Time", "-1d"),
+        ("0 0 12 1,L * ?", "UTC", "-21d"),
+        ("0 0 12 1W,15W * ?", "UTC", "-5d"),
+        ("0 * * * * ?", "Mars Standard Time", "-1m"),
+    ],
+)
+def test_standby_shows_in_every_zone_and_pattern(sqlite, cron, zone, next):
+    sqlite.node()
+    sqlite.trigger("sync", next, "60d", cron=cron, start_time=ago("90d"))
+    sqlite.sql("UPDATE QRTZ_CRON_TRIGGERS SET time_zone_id = ?", zone)
+    assert DOWN in verdicts(sqlite.scan())
+
+
+def test_what_cannot_be_read_is_never_ok_and_may_still_be_late(sqlite):
+    sqlite.heartbeat()
+    sqlite.trigger("hashed", "-1m", "9d", cron="0 H * * * ?")
+    sqlite.trigger("hashed-and-late", "1h", "2h", cron="0 H * * * ?")
+    sqlite.trigger("on-mars", "-1h", cron="0 0 2 * * ?")
+    sqlite.sql("UPDATE QRTZ_CRON_TRIGGERS SET time_zone_id = 'Mars Standard Time' WHERE trigger_name = 'on-mars'")
+    sqlite.trigger("paced", "-1m", "9d", trigger_type="PACED")
+    sqlite.sql("DELETE FROM QRTZ_SIMPLE_TRIGGERS WHERE trigger_name = 'paced'")
+    statuses = [job.status for job in sqlite.scan(proof="start").jobs]
+    assert statuses == ["unknown", "overdue", "ok", "unknown", "unproved"]
+
+
+@pytest.mark.parametrize("step", ["waiting", "behind-a-run", "claimed", "misfired", "due-after-a-skip"])
+def test_a_trigger_that_is_rebuilt_with_its_old_start_is_no_alarm(sqlite, step):
+    sqlite.node()
+    sqlite.heartbeat()
+    next = {"misfired": "0.2s", "due-after-a-skip": "0s"}.get(step, "30d")
+    state = {"behind-a-run": "BLOCKED", "claimed": "ACQUIRED"}.get(step, "WAITING")
+    sqlite.trigger("sync", next, cron="0 0 12 * * ?", state=state, start_time=ago("30d"))
+    if state != "WAITING":
+        sqlite.run("sync", "5s", state="EXECUTING" if state == "BLOCKED" else state)
+    report = sqlite.scan(proof="start")
+    assert verdicts(report) == []
+    assert report.jobs[1].status not in ("ok", "waiting")
+
+
+def test_a_trigger_that_has_never_fired_is_late_once_it_outlasts_a_misfire_pass(sqlite):
+    sqlite.trigger("hourly", "-40m", "20m", every="1h")
+    sqlite.trigger("sync", "30d")
+    session = sqlite.session()
+    assert "Could not check sync" in notes(session.scan())
+    with clock_at(NOW + timedelta(seconds=121)):
+        assert kinds_in(session.scan()) == {("overdue-task", "sync")}
+
+
+def test_a_trigger_that_has_never_fired_is_late_where_no_misfire_pass_can_be_expected(sqlite):
+    sqlite.trigger("sync", "3h")
+    assert DOWN in verdicts(sqlite.scan())
+    sqlite.heartbeat()
+    sqlite.trigger("behind", "2h", "3h", every="1h")
+    assert kinds_in(sqlite.scan()) == {("overdue-task", "sync"), ("overdue-task", "behind")}
+
+
+def test_standby_shows_for_a_trigger_that_has_never_fired(sqlite):
+    sqlite.node()
+    sqlite.trigger("nightly", "-14h", "10h", cron="0 0 2 * * ?")
+    sqlite.trigger("sync", "20s", cron="0 * * * * ?", start_time=ago("30d"))
+    assert DOWN in verdicts(sqlite.scan())
+
+
+def test_a_start_over_a_year_past_the_next_match_is_parked(sqlite):
+    sqlite.heartbeat()
+    sqlite.trigger("parked", "-400d", cron="0 0 12 * * ?")
+    sqlite.trigger("next-season", "-300d", cron="0 0 12 * * ?")
+    sqlite.trigger("far-year", "-1000d", cron="0 0 12 * * ? 2030")
+    sqlite.trigger("paused", "-400d", cron="0 0 12 * * ?", state="PAUSED")
+    assert verdicts(sqlite.scan()) == [("schedule-paused", "paused", "info"), ("trigger-parked", "parked", "warning")]
+
+
+@pytest.mark.parametrize(("policy", "is_named"), [(2, True), (1, False)])
+def test_the_cure_for_a_skipped_tick_names_a_policy_that_skips(sqlite, policy, is_named):
+    sqlite.trigger("nightly", "-14h", "34h", cron="0 0 2 * * ?", misfire_instr=policy)
+    assert ("misfire policy" in sqlite.scan().findings[0].lasting_fix) == is_named
 
 
 def test_one_skipped_tick_is_a_missed_run_and_no_outage(sqlite):

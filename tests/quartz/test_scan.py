@@ -29,7 +29,7 @@ def test_every_dump_has_its_scene():
     assert sorted(dump.stem for dump in DUMPS.iterdir()) == sorted(SCENES)
 
 
-@pytest.mark.parametrize("scene", SCENES)
+@pytest.mark.parametrize("scene", [scene for scene in SCENES if "clock" not in scene])  # A dump does not check in.
 def test_tables_dumped_from_a_scene(scene, url, tmp_path):
     store, ready, now = JobStore.from_dump(url, scene)
     before = store.rows()
@@ -114,6 +114,42 @@ def test_values_at_the_ends_of_their_range_are_read(sqlite):
     report = sqlite.scan()
     assert verdicts(report) == []
     assert "hashed (the cron pattern '0 H * * * ?' has a bad minute field)" in notes(report)
+
+
+@pytest.mark.parametrize(
+    ("table", "column", "value"),
+    [
+        ("triggers", "start_time", "NULL"),
+        ("triggers", "trigger_state", "NULL"),
+        ("triggers", "job_group", "NULL"),
+        ("triggers", "next_fire_time", "NULL"),
+        ("triggers", "next_fire_time", "9e999"),
+        ("triggers", "prev_fire_time", "'infinity'"),
+        ("simple_triggers", "repeat_interval", "NULL"),
+        ("simple_triggers", "repeat_count", "9e999"),
+    ],
+)
+def test_a_trigger_that_cannot_be_read_costs_only_itself(sqlite, table, column, value):
+    wedge(sqlite).trigger("odd", "-50s", "10s")
+    sqlite.sql(f"UPDATE {sqlite.table(table)} SET {column} = {value} WHERE trigger_name = 'odd'")
+    report = sqlite.scan(proof="start")
+    assert verdicts(report) == BLOCKED
+    assert {job.name: job.status for job in report.jobs} == {"heartbeat": "ok", "odd": "unknown", "sync": "stuck"}
+    assert f"the trigger DEFAULT.odd ({column.upper()} is" in notes(report)
+
+
+def test_a_run_or_a_check_in_that_cannot_be_read_is_named_and_is_no_alarm(postgres_url, stopped_clock):
+    store = wedge(JobStore(postgres_url).deploy())
+    store.node()
+    store.run("sync", "6m")
+    store.run("heartbeat", "6m", node="node-b")
+    store.put("scheduler_state", instance_name="node-b", last_checkin_time=ago("1s"))
+    store.sql("ALTER TABLE QRTZ_FIRED_TRIGGERS ALTER fired_time TYPE numeric")
+    store.sql("UPDATE QRTZ_FIRED_TRIGGERS SET fired_time = 'infinity' WHERE job_name = 'sync'")
+    report = store.scan()
+    assert verdicts(report) == []
+    assert "DEFAULT.sync (FIRED_TIME is not a finite number in its row of FIRED_TRIGGERS)" in notes(report)
+    assert "the check-in of node-b (CHECKIN_INTERVAL is NULL)" in notes(report)
 
 
 def test_more_triggers_than_are_read_is_said(sqlite, monkeypatch):

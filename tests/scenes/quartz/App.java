@@ -70,6 +70,11 @@ public class App {
         }
     }
 
+    /** An object in a job's data. Its serialized form differs with $RELEASE. */
+    static class Recipient implements java.io.Serializable {
+        private static final long serialVersionUID = Long.parseLong(System.getenv().getOrDefault("RELEASE", "1"));
+    }
+
     static class FailingListener extends JobListenerSupport {
         public String getName() {
             return "failing";
@@ -108,6 +113,10 @@ public class App {
             case "calendar" -> scheduler.addCalendar(
                 args.get("name"), new CronCalendar(null, args.get("excludes"), TimeZone.getTimeZone("UTC")), true, true);
             case "unschedule" -> scheduler.unscheduleJob(new TriggerKey(args.get("name"), args.get("group")));
+            case "rebuild" -> {
+                TriggerKey key = new TriggerKey(args.get("name"), args.get("group"));
+                scheduler.rescheduleJob(key, scheduler.getTrigger(key).getTriggerBuilder().build());
+            }
             case "run_now" -> scheduler.triggerJob(new JobKey(args.get("job")));
             case "pause_job" -> scheduler.pauseJob(new JobKey(args.get("job")));
             case "pause_group" -> scheduler.pauseTriggers(GroupMatcher.triggerGroupEquals(args.get("group")));
@@ -152,6 +161,7 @@ public class App {
             .requestRecovery(args.containsKey("recover"))
             .usingJobData("millis", args.get("millis"));
         if (args.containsKey("throws")) job.usingJobData("throws", args.get("throws"));
+        if (args.containsKey("object")) job.usingJobData(new JobDataMap(Map.of("recipient", new Recipient())));
         scheduler.addJob(job.build(), true);
     }
 

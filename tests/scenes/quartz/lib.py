@@ -94,12 +94,13 @@ class Node:
         without: str | None = None,
         default_timers: bool = False,
         more: dict[str, str] | None = None,
+        env: dict[str, str] | None = None,
     ) -> None:
         self.name = name
         self._answers: queue.Queue[list[str]] = queue.Queue()
         self.process = subprocess.Popen(
             [JAVA, *SMALL_JVM, "-cp", f"{_classes(without)}{os.pathsep}{CLASSPATH}", "App"],
-            env=os.environ | _jdbc(), text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+            env=os.environ | _jdbc() | (env or {}), text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
         )  # fmt: skip
         _nodes.append(self)
         threading.Thread(target=self._listen, daemon=True).start()
@@ -160,6 +161,16 @@ class Node:
         self.process.wait()
 
 
+def clock(seconds: int) -> dict[str, str]:
+    """The `env` of a node whose clock is that far ahead."""
+    found = (
+        file for root in (TOOLS / "faketime", Path("/")) for file in root.glob("usr/lib/*/faketime/libfaketime.so.1")
+    )
+    library = os.environ.get("LIBFAKETIME") or next(found, None) or sys.exit("needs libfaketime: run `make test-all`")
+    real_timers = {"DONT_FAKE_MONOTONIC": "1", "FAKETIME_FORCE_MONOTONIC_FIX": "0"}
+    return {"LD_PRELOAD": str(library), "FAKETIME": f"{seconds:+}", **real_timers}
+
+
 def now() -> int:
     return int(time.time() * 1000)
 
@@ -194,7 +205,7 @@ def ready(
     allow: Sequence[str] = (),
     repair: str | None = None,
     threshold: str = "2s",
-    flags: Sequence[str] = (),
+    flags: Sequence[str] | None = None,
     check: Callable[[], bool | None] = lambda: None,
     says: str = "",
     **more: object,
@@ -202,8 +213,8 @@ def ready(
     """Announce the scene and answer `check` until stdin closes. `more` has the ready line's other keys."""
     wanted = [{"kind": kind, "queue": None, "id": job, "says": says} for kind, job in expect]
     scene = {"scan": ["DATABASE_URL"], "threshold": threshold, "expect": wanted, "allow": list(allow), "repair": repair}
-    flags = flags or ("--grace", threshold, "--max-runtime", threshold)
-    scene["flags"] = [*flags, "--lag", "0s"]  # Quartz's own timers are shortened too.
+    flags = ("--grace", threshold, "--max-runtime", threshold) if flags is None else flags
+    scene["flags"] = [*flags, "--lag", "0s"] if flags else []  # Quartz's own timers are shortened too.
     print(json.dumps({"ready": True} | scene | more), flush=True)
     for line in sys.stdin:
         if line.strip() == "check":

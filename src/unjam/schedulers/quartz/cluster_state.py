@@ -1,14 +1,16 @@
 """How one scheduler stands: which triggers wait, which nodes live, and when it last started anything."""
 
 from datetime import datetime, timedelta
+from functools import cached_property
 
-from unjam.base.clock import EPOCH, latest
+from unjam.base.clock import EPOCH, format_duration, is_later, latest
 from unjam.base.grouping import grouped
 from unjam.model.facts import Liveness
-from unjam.schedulers.quartz.snapshot import Cluster, Fired, Name, Trigger
+from unjam.schedulers.quartz.snapshot import FAILOVER, Cluster, Fired, Name, Trigger
 
 NORMAL_LAG = timedelta(minutes=2)  # The misfire threshold, and one pass of the thread that handles misfires.
 SECOND = timedelta(seconds=1)
+YEAR = timedelta(days=366)
 
 
 class ClusterState:
@@ -26,9 +28,11 @@ class ClusterState:
         self.last_start = now if cluster.moving else max([self.front, *starts])
         self.last_check_in = latest(*(node.checked_in for node in cluster.nodes.values()))
         # What has fired since the check-ins ended was fired by a node that is not clustered.
-        self.has_lost_its_nodes = bool(cluster.nodes) and not self.live_nodes
+        self.has_lost_its_nodes = bool(cluster.nodes) and not (self.live_nodes or cluster.unread_nodes)
         self.has_lost_its_nodes &= any(node.alive_until >= self.last_start for node in cluster.nodes.values())
         self.last_seen = {fired.node: fired.at for fired in sorted(cluster.fired, key=lambda fired: fired.at)}
+        self.leads = {name: node.lead for name, node in sorted(cluster.nodes.items()) if node.lead is not None}
+        self.skew = max(self.leads.values()) - min(self.leads.values()) if self.leads else timedelta(0)
         jobs = {*(trigger.job for trigger in cluster.triggers), *filter(None, self.runs)}
         self._namesakes = grouped(jobs, lambda job: job[1])
 
@@ -46,6 +50,29 @@ class ClusterState:
         due, is_cron = trigger.next_due, bool(trigger.cadence and trigger.cadence.pattern)
         return due is not None and (due <= self.now or (is_cron and due.microsecond > 0))
 
+    def may_be_new(self, trigger: Trigger) -> bool:
+        """Whether it may just have been made with a start in the past, and look late until the next misfire pass."""
+        if not is_late_for_its_first_run(trigger, self.now) or trigger.name in self.cluster.unmoved:
+            return False
+        if trigger.name in self.claims:
+            return self.now - self.claims[trigger.name].at < NORMAL_LAG
+        if self.has_lost_its_nodes or not (self.live_nodes or is_later(self.last_start, trigger.next_due)):
+            return False
+        return self.is_behind_a_run(trigger) or (trigger.state == "WAITING" and not self.leaves_misfires)
+
+    @cached_property
+    def leaves_misfires(self) -> bool:
+        """Whether a trigger that is known not to be new has outlasted a misfire pass."""
+        waiting = (t for t in self.cluster.triggers if t.state == "WAITING" and not t.replays)
+        known = (t for t in waiting if t.last_due or t.is_one_shot or t.name in self.cluster.unmoved)
+        return any(t.next_due and self.now - t.next_due > NORMAL_LAG and not self.is_behind_a_run(t) for t in known)
+
+    def starts_too_late(self, trigger: Trigger) -> bool:
+        """Whether its start lies over a year past the next match of its cron."""
+        cadence = trigger.cadence if trigger.start - self.now > YEAR else None
+        match = cadence.next_after(self.now) if cadence and cadence.pattern else None
+        return match is not None and trigger.start - match > YEAR
+
     def passed_tick(self, trigger: Trigger) -> datetime | None:
         """Its first tick since it last fired, if Quartz has moved its next fire time on without running it."""
         cadence, next_due = trigger.cadence, trigger.next_due
@@ -53,6 +80,8 @@ class ClusterState:
             return None
         if trigger.last_due and trigger.last_due >= trigger.start - SECOND:
             tick = cadence.next_after(trigger.last_due)
+        elif self.is_due(trigger) and self.last_start > trigger.start:
+            tick = cadence.next_after(self.last_start)  # It may have been made since, with its start in the past.
         elif self.is_due(trigger):
             tick = cadence.next_after(trigger.start - SECOND) if cadence.pattern else trigger.start
         else:  # It may have been made with a start in the past.
@@ -65,12 +94,20 @@ class ClusterState:
         """A node that is not clustered never checks in. One that should, and does not, is dead since its last sign."""
         if fired.node in self.live_nodes:
             return "alive"
+        if fired.node in self.cluster.unread_nodes:
+            return "unknown"
         node = self.cluster.nodes.get(fired.node)
         return "dead" if self.live_nodes or (node and fired.at <= node.alive_until) else "unknown"
 
     def last_sign_of(self, name: str) -> datetime:
         node = self.cluster.nodes.get(name)
         return max(self.last_seen[name], node.alive_until if node else EPOCH)
+
+    def wrong_clocks(self) -> list[str]:
+        """A sentence for each node whose clock is far from the database's."""
+        wrong = {name: lead for name, lead in self.leads.items() if abs(lead) > FAILOVER / 2}
+        sides = {name: "behind" if lead < timedelta(0) else "ahead of" for name, lead in wrong.items()}
+        return [f"The clock of {n} is {format_duration(wrong[n])} {sides[n]} the database's." for n in wrong]
 
     def is_orphaned(self, trigger: Trigger) -> bool:
         """Whether it is held, and no fired row would ever release it."""
@@ -84,7 +121,7 @@ class ClusterState:
     def waits_since(self, trigger: Trigger) -> datetime | None:
         """One tick that its misfire policy has skipped is over, and does not wait."""
         next_due, cadence = trigger.next_due, trigger.cadence
-        if next_due is None or trigger.state == "COMPLETE" or self.is_behind_a_run(trigger):
+        if next_due is None or trigger.state == "COMPLETE" or self.is_behind_a_run(trigger) or self.may_be_new(trigger):
             return None
         # A node that has claimed it is about to fire it, whatever it has missed.
         passed = None if trigger.name in self.claims else self.passed_tick(trigger)
@@ -92,3 +129,7 @@ class ClusterState:
             return passed or next_due
         second = cadence.next_after(passed) if cadence and passed else None
         return passed if second and second < next_due else None
+
+
+def is_late_for_its_first_run(trigger: Trigger, now: datetime) -> bool:
+    return not (trigger.last_due or trigger.is_one_shot) and now - (trigger.next_due or now) > NORMAL_LAG

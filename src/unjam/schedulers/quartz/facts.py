@@ -22,9 +22,10 @@ from unjam.model.facts import (
     Stop,
 )
 from unjam.schedulers.quartz.cluster_state import NORMAL_LAG, ClusterState
-from unjam.schedulers.quartz.snapshot import EXTRA_RUN, Cluster, Trigger
+from unjam.schedulers.quartz.snapshot import EXTRA_RUN, FAILOVER, Cluster, Trigger
 
 NO_TRIGGERS = "Quartz's tables hold no trigger: see that the application uses this job store, and restart it."
+NO_CADENCE = "Its schedule cannot be read. Have a JobListener check in, and give the job `cron` or `every`."
 
 
 def facts_of(clusters: list[Cluster], now: datetime) -> Facts[list[Cluster]]:
@@ -66,18 +67,33 @@ def schedules_of(state: ClusterState) -> Iterator[Schedule]:
             history=RunHistory(runs=tuple(runs), retention=Retention(starts_since=ALWAYS)),
             extra_runs=extra_runs[trigger.job],
             lag=NORMAL_LAG,
-            is_new=not runs,
+            is_read=is_read(trigger, state),
+            is_new=not (runs or state.is_due(trigger)) and trigger.cadence is not None,
+            doubt="" if trigger.cadence else NO_CADENCE,
             is_permanent=False,
             is_serial=trigger.is_serial,
-            can_run_now=True,
+            can_run_now=not trigger.flaw,
         )
 
 
+def is_read(trigger: Trigger, state: ClusterState) -> bool:
+    """Without its cron, a trigger can only be shown to have stopped: standby keeps its next fire time fresh."""
+    if trigger.flaw or state.may_be_new(trigger):
+        return False
+    if not (trigger.cadence and trigger.cadence.problem) or stop_of(trigger, state):
+        return True
+    return is_later(state.now - NORMAL_LAG, trigger.next_due)
+
+
 def stop_of(trigger: Trigger, state: ClusterState) -> Stop | None:
+    if trigger.flaw:
+        return None
     if trigger.next_due is None:
         return Stop(state="ended")
     if trigger.state in ("ERROR", "COMPLETE") or trigger.lacks:
         return Stop(state="broken", since=trigger.next_due)
+    if not trigger.state.startswith("PAUSED") and state.starts_too_late(trigger):
+        return Stop(state="broken", kind="trigger-parked", is_sure=False)
     is_paused = trigger.state.startswith("PAUSED") and not state.paused_group_of(trigger)
     return Stop(state="paused", since=trigger.next_due) if is_paused else None
 
@@ -85,7 +101,7 @@ def stop_of(trigger: Trigger, state: ClusterState) -> Stop | None:
 def dispatcher_of(state: ClusterState, name: str) -> Dispatcher:
     cluster = state.cluster
     free = (t for t in cluster.triggers if not (t.state.startswith(("PAUSED", "ERROR")) or state.is_orphaned(t)))
-    waiting = [trigger for trigger in free if not trigger.lacks and trigger.name not in cluster.moving]
+    waiting = [t for t in free if not (t.lacks or t.name in cluster.moving or state.may_be_new(t))]
     # Runs may take every thread. Misfires are then still handled.
     left = (t.next_due for t in waiting if not (t.replays or state.is_behind_a_run(t)) and t.state != "COMPLETE")
     return Dispatcher(
@@ -142,6 +158,18 @@ def blind_spots(state: ClusterState) -> Iterator[str]:
             f"Quartz's calendars and its daily, monthly and custom triggers are not worked out, so a tick that it "
             f"skips is not noticed for {listed(names, 5)}."
         )
+    unread = [f"the trigger {'.'.join(t.name)} ({t.flaw})" for t in state.cluster.triggers if t.flaw]
+    unread += (f"the check-in of {name} ({flaw})" for name, flaw in state.cluster.unread_nodes.items())
+    if unread:
+        yield f"Could not read {listed(unread, 5)}."
+    if names := sorted({state.job_name(trigger.job) for trigger in triggers if state.may_be_new(trigger)}):
+        yield (
+            f"Could not check {listed(names, 5)}: a trigger that is late and has never fired may just have been made "
+            "with a start in the past. Scan again in two minutes. If it is still listed, look in the application's "
+            "log for a job class or job data that cannot be loaded."
+        )
+    if state.skew <= FAILOVER:
+        yield from state.wrong_clocks()
     if state.has_lost_its_nodes and state.last_check_in:
         yield (
             f"No node of {state.name} has checked in since {format_relative(state.last_check_in, state.now)}: "

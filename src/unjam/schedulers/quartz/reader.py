@@ -1,7 +1,10 @@
 """Reads the schedulers in one set of tables."""
 
+from collections.abc import Sequence
 from datetime import datetime
+from decimal import Decimal
 from functools import lru_cache
+from math import isfinite
 from typing import Any
 
 from sqlalchemy import Connection, Row, func, or_, select
@@ -9,35 +12,96 @@ from sqlalchemy import Connection, Row, func, or_, select
 from unjam.base.clock import EPOCH, LONGEST_DURATION, MILLISECOND, from_ms, to_ms
 from unjam.base.grouping import grouped
 from unjam.cron import Cadence
-from unjam.schedulers.quartz.snapshot import DIALECT, KNOWN_TYPES, Cluster, Fired, Location, Node, Trigger
-from unjam.schedulers.quartz.tables import JOB, TRIGGER, Tables
+from unjam.schedulers.quartz.snapshot import DIALECT, FAILOVER, KNOWN_TYPES, Cluster, Fired, Location, Node, Trigger
+from unjam.schedulers.quartz.tables import JOB, PLACEMENT, TRIGGER, Tables
+from unjam.schedulers.quartz.zones import zone_name
 from unjam.stores.sql.expressions import Query
 
 MAX_TRIGGERS = 200_000
-FAILOVER_MS = 7_500  # What Quartz adds to a node's check-in interval.
 FIRST_TICKS, EPOCH_TICKS, TICKS_A_MS = 10**17, 621_355_968_000_000_000, 10_000  # Quartz.NET counts in ticks.
 EVEN_UNITS = {"SECOND": 1, "MINUTE": 60, "HOUR": 3_600}
 UNITS = EVEN_UNITS | {"DAY": 86_400, "WEEK": 7 * 86_400, "MONTH": 30 * 86_400, "YEAR": 365 * 86_400}
-JAVA_ZONES = {
-    "PST": "America/Los_Angeles", "CST": "America/Chicago", "JST": "Asia/Tokyo", "IST": "Asia/Kolkata",
-    "CTT": "Asia/Shanghai", "ECT": "Europe/Paris", "AET": "Australia/Sydney", "BET": "America/Sao_Paulo",
-}  # fmt: skip
+# The columns that Quartz never leaves NULL, and those that hold numbers.
+TRIGGER_NEEDS = ("trigger_name", "trigger_group", "job_name", "job_group", "trigger_state", "start_time")
+TYPE_NEEDS = {"CRON": ("cron_expression",), "SIMPLE": ("repeat_count", "repeat_interval")}
+TRIGGER_NUMBERS = (
+    "next_fire_time", "prev_fire_time", "start_time", "end_time",
+    "repeat_count", "repeat_interval", "times_triggered", "int_prop_1",
+)  # fmt: skip
+FIRED_NEEDS = ("entry_id", "trigger_name", "trigger_group", "instance_name", "state", "fired_time")
+NODE_NUMBERS = ("last_checkin_time", "checkin_interval")
+
+Rows = Sequence[Row[Any]]
 
 
 def read_clusters(connection: Connection, schema: str | None, table: str, now: datetime) -> list[Cluster]:
     tables = Tables(schema, table)
     queries = triggers_query(tables, now), select(tables.fired), select(tables.nodes), select(tables.paused_groups)
-    triggers, fired, nodes, paused = (grouped(connection.execute(q), lambda row: row.sched_name) for q in queries)
+    triggers, fired, nodes, paused = (grouped(connection.execute(q), lambda row: row.sched_name or "") for q in queries)
     return [
-        Cluster(
-            place=Location(schema, table, name),
-            triggers=sorted(map(trigger_of, triggers.get(name, ())), key=lambda t: (t.next_due or now, t.name)),
-            fired=list(map(fired_of, fired.get(name, ()))),
-            nodes={row.instance_name: node_of(row) for row in nodes.get(name, ())},
-            paused_groups=[row.trigger_group for row in paused.get(name, ())],
+        cluster_of(
+            Location(schema, table, name), now, *(rows.get(name, ()) for rows in (triggers, fired, nodes, paused))
         )
         for name in sorted({*triggers, *fired})
     ]
+
+
+def read_nodes(connection: Connection, place: Location) -> dict[str, Node]:
+    rows = connection.execute(select(Tables(place.schema, place.table).nodes))
+    return nodes_in([row for row in rows if row.sched_name == place.scheduler])
+
+
+def cluster_of(place: Location, now: datetime, triggers: Rows, fired: Rows, nodes: Rows, paused: Rows) -> Cluster:
+    by_flaw = grouped(fired, flaw_in_fired)
+    sound = by_flaw.pop(None, [])
+    # Without its fired row a trigger would seem to be held by nothing, so it is not judged either.
+    unread = [(row, f"{flaw} in its row of FIRED_TRIGGERS") for flaw, rows in by_flaw.items() for row in rows]
+    of_triggers = {(row.trigger_group, row.trigger_name): flaw for row, flaw in unread}
+    of_jobs = {(row.job_group, row.job_name): flaw for row, flaw in unread}
+
+    def read(row: Row[Any]) -> Trigger:
+        name, job = (row.trigger_group or "?", row.trigger_name or "?"), (row.job_group or "?", row.job_name or "?")
+        if flaw := flaw_in_trigger(row) or of_triggers.get(name) or of_jobs.get(job):
+            return Trigger(
+                name=name, job=job, job_class="", state="", stored_next=None, next_due=None, last_due=None,
+                start=EPOCH, is_one_shot=row.repeat_count == 0, flaw=flaw,
+            )  # fmt: skip
+        return trigger_of(row)
+
+    return Cluster(
+        place=place,
+        triggers=sorted(map(read, triggers), key=lambda t: (t.next_due or now, t.name)),
+        fired=list(map(fired_of, sound)),
+        nodes=nodes_in(nodes),
+        paused_groups=[row.trigger_group for row in paused if row.trigger_group],
+        unread_nodes={row.instance_name or "?": flaw for row in nodes if (flaw := flaw_in_node(row))},
+    )
+
+
+def flaw_in(row: Row[Any], needs: Sequence[str], numbers: Sequence[str]) -> str | None:
+    values = row._mapping
+    for name in needs:
+        if values[name] is None:
+            return f"{name.upper()} is NULL"
+    for name in numbers:
+        value = values[name]
+        if not (value is None or (isinstance(value, int | float | Decimal) and isfinite(value))):
+            return f"{name.upper()} is not a finite number"
+    return None
+
+
+def flaw_in_trigger(row: Row[Any]) -> str | None:
+    needs = TRIGGER_NEEDS + (TYPE_NEEDS.get(row.trigger_type, ()) if row.detail else ())
+    return flaw_in(row, needs + ("next_fire_time",) * (row.trigger_state == "WAITING"), TRIGGER_NUMBERS)
+
+
+def flaw_in_fired(row: Row[Any]) -> str | None:
+    needs = FIRED_NEEDS + ("job_name", "job_group") * (row.state == "EXECUTING")
+    return flaw_in(row, needs, ("fired_time", "sched_time"))
+
+
+def flaw_in_node(row: Row[Any]) -> str | None:
+    return flaw_in(row, ("instance_name", *NODE_NUMBERS), NODE_NUMBERS)
 
 
 def triggers_query(tables: Tables, now: datetime) -> Query:
@@ -48,7 +112,7 @@ def triggers_query(tables: Tables, now: datetime) -> Query:
         joined = joined.outerjoin(detail, tables.same(detail, TRIGGER))
     joined = joined.outerjoin(tables.calendars, tables.same(tables.calendars, "calendar_name"))
     detail_name = func.coalesce(*(detail.c.trigger_name for detail in tables.details))
-    columns = [column for column in own if column.name not in ("job_data", "priority")]
+    columns = [column for column in own if column.name not in ("job_data", "priority", *PLACEMENT)]
     columns += [column for other in (tables.jobs, *tables.details) for column in other.c if column.name not in own]
     is_due = (own.next_fire_time <= to_ms(now)) | own.next_fire_time.between(FIRST_TICKS, stored(now, is_dotnet=True))
     matters = or_(func.coalesce(tables.simple.c.repeat_count, -1) != 0, own.trigger_state != "WAITING", is_due)
@@ -72,20 +136,31 @@ def trigger_of(row: Row[Any]) -> Trigger:
         start=moment(row.start_time) or EPOCH,
         cadence=cadence_of(row.cron_expression, row.time_zone_id, int(every_ms)),
         end=moment(row.end_time),
-        runs_left=max(row.repeat_count + 1 - row.times_triggered, 1) if (row.repeat_count or 0) > 0 else None,
+        runs_left=max(int(row.repeat_count + 1 - (row.times_triggered or 0)), 1)
+        if (row.repeat_count or 0) > 0
+        else None,
         is_regular=is_even and not row.calendar_name,
         is_one_shot=row.repeat_count == 0,
         is_serial=row.is_nonconcurrent in (True, "1", "true", b"\1"),
         replays=row.misfire_instr == -1,
+        skips=skips_misfires(row),
         is_dotnet=row.start_time > FIRST_TICKS,
         lacks="schedule" if lacks_schedule else "calendar" if row.calendar_name and not row.calendar else None,
     )
 
 
+def skips_misfires(row: Row[Any]) -> bool:
+    """A simple trigger's policies have numbers of their own, and by default an endless one skips."""
+    if row.trigger_type == "SIMPLE":
+        return row.misfire_instr in (4, 5) or (row.misfire_instr, row.repeat_count) == (0, -1)
+    return bool(row.misfire_instr == 2)
+
+
 @lru_cache(maxsize=4096)
 def cadence_of(pattern: str | None, zone: str | None, every_ms: int) -> Cadence | None:
     if pattern:
-        return Cadence(pattern, zone=JAVA_ZONES.get(zone or "", zone), dialect=DIALECT)
+        cadence, anywhere = Cadence(pattern, zone=zone_name(zone), dialect=DIALECT), Cadence(pattern, dialect=DIALECT)
+        return anywhere if cadence.problem and anywhere.zone_free else cadence
     return Cadence(every=min(every_ms, to_ms(100 * LONGEST_DURATION)) * MILLISECOND) if every_ms > 0 else None
 
 
@@ -96,9 +171,13 @@ def fired_of(row: Row[Any]) -> Fired:
     return Fired(id=row.entry_id, trigger=trigger, job=job, node=row.instance_name, due=due, at=at)
 
 
+def nodes_in(rows: Rows) -> dict[str, Node]:
+    return {row.instance_name: node_of(row) for row in rows if not flaw_in_node(row)}
+
+
 def node_of(row: Row[Any]) -> Node:
     at = moment(row.last_checkin_time) or EPOCH
-    return Node(at, from_ms(to_ms(at) + int(row.checkin_interval) + FAILOVER_MS))
+    return Node(at, from_ms(to_ms(at) + int(row.checkin_interval) + to_ms(FAILOVER)))
 
 
 def moment(value: int | None) -> datetime | None:

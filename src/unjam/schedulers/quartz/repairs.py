@@ -7,13 +7,13 @@ from functools import cached_property
 from uuid import uuid4
 
 import msgspec
-from sqlalchemy import Connection, TableClause, and_, case, delete, exists, insert, or_, select, update
+from sqlalchemy import Connection, TableClause, and_, case, delete, exists, false, insert, or_, select, text, update
 
 from unjam.base.clock import MILLISECOND
 from unjam.model.repair import Change, Repair
 from unjam.schedulers.quartz.reader import stored
 from unjam.schedulers.quartz.snapshot import EXTRA_RUN, KNOWN_TYPES, Location, Name
-from unjam.schedulers.quartz.tables import JOB, TRIGGER, Tables
+from unjam.schedulers.quartz.tables import JOB, PLACEMENT, TRIGGER, Tables
 from unjam.stores.sql.database import has_row
 from unjam.stores.sql.expressions import Expression, constant, raw
 
@@ -165,6 +165,9 @@ class ExtraRun(Write):
         values = {name: triggers.c[name] for name in ("sched_name", "job_name", "job_group", "priority", "job_data")}
         row = {**values, **{name: constant(value) for name, value in fixed.items()}}
         row["trigger_state"] = self.free_state(self.is_serial)
+        if self.is_dotnet:
+            with connection.execute(select(text("*")).select_from(triggers).where(false())) as present:
+                row |= {name: triggers.c[name] for name in map(str.lower, present.keys()) if name in PLACEMENT}
         original = select(*row.values()).where(self.trigger(self.copy_of))
         connection.execute(insert(triggers).from_select(list(row), original))
         if is_added := self.was_applied(connection):

@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from unjam.base.clock import format_duration, format_moment
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed, non_empty
 from unjam.health.rules import Halt, Missed, Overdue, Rules, StuckRuns
@@ -13,11 +14,16 @@ from unjam.model.facts import Schedule
 from unjam.model.repair import Repair
 from unjam.model.report import Finding, Severity
 from unjam.schedulers.quartz.cluster_state import NORMAL_LAG, ClusterState
-from unjam.schedulers.quartz.snapshot import ALL_GROUPS, Cluster, Fired, Location, Trigger
+from unjam.schedulers.quartz.snapshot import ALL_GROUPS, FAILOVER, RECOVERING, Cluster, Fired, Location, Trigger
 
 NOTICED = "No write wakes Quartz: a node notices within 30s, or within two minutes if the trigger has misfired."
 POLICY = "Each trigger's misfire policy decides whether missed ticks run."
 UNTRIED = "unjam's repairs have not been tested against Quartz.NET."
+SKIPS = (
+    "Its misfire policy drops a late tick. Have it fire instead, with withMisfireHandlingInstructionFireAndProceed() "
+    "or, for a simple trigger, withMisfireHandlingInstructionFireNow(). More threads or a longer misfireThreshold "
+    "make misfires rarer."
+)
 # By action: the journal's word for it, and what could go wrong.
 ACTIONS = {
     "release-trigger": ("repaired", f"No node has a claim on it or runs its job. {POLICY}"),
@@ -65,6 +71,8 @@ class QuartzRules(Rules[list[Cluster]]):
             yield from (self.dangling(state, each) for each in by_job([t for t in others if t.lacks]))
             yield from (self.in_error(state, each) for each in by_job(triggers.get(True, [])))
             yield from (self.blocked(state, each) for each in by_job(blocked))
+            if state.skew > FAILOVER:
+                yield self.clock_skew(state)
 
     def is_late(self, trigger: Trigger, state: ClusterState) -> bool:
         """By its next fire time, which a scheduler that starts nothing may still keep fresh."""
@@ -123,7 +131,8 @@ class QuartzRules(Rules[list[Cluster]]):
 
     def in_error(self, state: ClusterState, triggers: list[Trigger]) -> Finding:
         first, sound = triggers[0], [trigger for trigger in triggers if trigger.next_due and not trigger.lacks]
-        cause = f"Its {first.lacks} is gone." if first.lacks else f"A node could not load or build {first.job_class}."
+        unloaded = f"A node could not load or build {first.job_class}, or could not read its job data."
+        cause = f"Its {first.lacks} is gone." if first.lacks else unloaded
         step = "Make sure that every node can build the job." if sound else "The application must schedule it again."
         target = Target(state.cluster.place, sound)
         return self.about(
@@ -143,8 +152,41 @@ class QuartzRules(Rules[list[Cluster]]):
             repair=self.repair("release-trigger", f"Release {named(triggers)}", target, is_safe=True, risk=risk),
         )  # fmt: skip
 
+    def clock_skew(self, state: ClusterState) -> Finding:
+        slow, *_, fast = sorted(state.leads, key=state.leads.__getitem__)
+        # With less, it depends on when each checks in. Quartz.NET's allowance is a setting.
+        is_sure = state.skew > state.cluster.nodes[slow].interval + FAILOVER
+        is_sure &= not any(trigger.is_dotnet for trigger in state.cluster.triggers)
+        again = (f for f in state.cluster.fired if f.trigger[0] == RECOVERING and f"_{slow}_" in f.trigger[1])
+        jobs = sorted({state.job_name(fired.job) for fired in again if fired.job})
+        return self.finding(
+            "clock-skew",
+            "critical" if is_sure else "warning",
+            queue=state.key,
+            summary=f"The clock of {slow} is {format_duration(state.skew)} behind that of {fast}: jobs can run twice",
+            details=non_empty(
+                f"{slow} is alive. Its check-ins look old, so {fast} {'takes' if is_sure else 'may take'} it for dead, "
+                "frees its serial jobs, and starts its runs again where the job requests recovery.",
+                f"Started again, and perhaps still running on {slow}: {listed(jobs)}." if jobs else None,
+                *state.wrong_clocks(),
+            ),
+            evidence={"clock_lead_seconds": {name: round(lead.total_seconds()) for name, lead in state.leads.items()}},
+            next_step="Set the wrong clock right, or stop that node.",
+        )
+
     def stopped(self, finding: Finding, schedule: Schedule) -> Finding:
         trigger = self.triggers[schedule.key]
+        if finding.kind == "trigger-parked":
+            return replace(
+                finding,
+                summary=f"{schedule.name} will not fire before {trigger.start:%Y-%m-%d}",
+                details=(
+                    f"The start time of {named([trigger])} is {format_moment(trigger.start)}, over a year past the "
+                    f"next match of {schedule.cadence}.",
+                ),
+                evidence={**evidence_of(trigger), "start": trigger.start},
+                next_step="Schedule it again with a start of now. If it is parked on purpose, pause it instead.",
+            )
         target = Target(self.states[schedule.queue].cluster.place, [trigger])
         repair = self.repair("resume", f"Resume {named([trigger])}", target)
         return replace(finding, ids=(schedule.key,), details=(f"Someone paused {named([trigger])}.",), repair=repair)
@@ -157,7 +199,7 @@ class QuartzRules(Rules[list[Cluster]]):
         repairs = (self.recovery(state, state.claims[t.name]) for t in waiting if t.name in state.claims)
         return replace(
             finding,
-            details=(why, *finding.details),
+            details=(why, *state.wrong_clocks(), *finding.details),
             evidence={**finding.evidence, "live_nodes": state.live_nodes, "last_check_in": state.last_check_in},
             next_step=step,
             repair=next(filter(None, repairs), None),
@@ -192,7 +234,10 @@ class QuartzRules(Rules[list[Cluster]]):
             )
         if state.live_nodes:
             return f"{nodes}.", f"See whether it is in standby. {suspicion(late[0])}"
-        return f"{nodes}, as when it is not clustered.", f"Start the application. If it is up: {suspicion(late[0])}"
+        why = f"{nodes}, as when it is not clustered."
+        if not any(trigger.last_due for trigger in late):
+            why += " No late trigger has ever fired. One that was just made with an old start looks so for a minute."
+        return why, f"Start the application. If it is up: {suspicion(late[0])}"
 
     def overdue(self, finding: Finding, overdue: Overdue) -> Finding:
         state, trigger = self.states[overdue.queue.key], self.triggers[overdue.work[0].id]
@@ -201,7 +246,7 @@ class QuartzRules(Rules[list[Cluster]]):
         return replace(
             finding,
             scope=finding.job_key or "",
-            details=non_empty(claimed, f"Other triggers of {state.name} have fired since."),
+            details=non_empty(claimed, f"Other triggers of {state.name} have fired since.", *state.wrong_clocks()),
             evidence={**finding.evidence, **evidence_of(trigger)},
             next_step="" if claim else suspicion(self.triggers[oldest.id]),
             repair=self.recovery(state, claim) if claim else None,
@@ -211,7 +256,7 @@ class QuartzRules(Rules[list[Cluster]]):
         """Running nodes recover only a peer that has a check-in."""
         cluster, last_seen = state.cluster, state.last_seen[fired.node]
         is_silent = self.now - last_seen > self.source.grace_for(None, state.name)
-        if state.live_nodes and fired.node not in cluster.nodes and is_silent:
+        if state.live_nodes and fired.node not in {*cluster.nodes, *cluster.unread_nodes} and is_silent:
             target = Target(cluster.place, cluster.triggers[:1], fired, last_seen=last_seen)
             return self.repair("recover-node", f"Have Quartz recover the runs of the node {fired.node}", target)
         return None
@@ -235,6 +280,7 @@ class QuartzRules(Rules[list[Cluster]]):
             why = "Its trigger is COMPLETE before its end: the job threw an exception that unschedules it."
         elif any(run.outcome == "dropped" for run in missed.schedule.history.runs):
             why = "Quartz moved its fire time on without running it, as it does after a misfire."
+            finding = replace(finding, lasting_fix=SKIPS) if trigger.skips else finding
         else:
             return finding
         return replace(finding, details=(why, *finding.details))
@@ -258,4 +304,5 @@ def evidence_of(trigger: Trigger) -> dict[str, str]:
 
 
 def suspicion(oldest: Trigger) -> str:
-    return f"Look in the application's log for a failure to load {oldest.job_class}, which holds up misfires."
+    what = f"the class {oldest.job_class} or to read its job data"
+    return f"Look in the application's log for a failure to load {what}. Either holds up misfires."

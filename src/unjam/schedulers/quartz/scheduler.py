@@ -12,11 +12,14 @@ from unjam.model.facts import Facts, Gap
 from unjam.model.repair import Change, Repair, Result
 from unjam.schedulers.interface import ScanContext, Scheduler
 from unjam.schedulers.quartz import SIGN
+from unjam.schedulers.quartz.clocks import time_to_watch, watch
+from unjam.schedulers.quartz.cluster_state import NORMAL_LAG, ClusterState, is_late_for_its_first_run
 from unjam.schedulers.quartz.facts import facts_of
-from unjam.schedulers.quartz.reader import MAX_TRIGGERS, read_clusters
+from unjam.schedulers.quartz.reader import MAX_TRIGGERS, read_clusters, read_nodes
 from unjam.schedulers.quartz.repairs import as_changes, writes_for, writes_in
 from unjam.schedulers.quartz.rules import QuartzRules
-from unjam.schedulers.quartz.snapshot import Cluster
+from unjam.schedulers.quartz.snapshot import FAILOVER, Cluster, Location, Node, Trigger
+from unjam.settings.source import Source
 from unjam.stores.sql.database import now_of
 from unjam.stores.sql.edits import MOVED_ON, result
 from unjam.stores.sql.store import SqlStore
@@ -28,6 +31,12 @@ SECONDS_BETWEEN_LOOKS = 0.3
 class Quartz(Scheduler[SqlStore, list[Cluster]]):
     rules = QuartzRules
 
+    def __init__(self, source: Source, store: SqlStore) -> None:
+        super().__init__(source, store)
+        # What a watcher's earlier rounds saw, and one look may not show.
+        self._skewed: set[Location] = set()
+        self._first_seen: dict[Location, dict[Trigger, datetime]] = {}
+
     def read(self, context: ScanContext) -> Facts[list[Cluster]] | None:
         context.progress("reading Quartz's triggers")
         with self.store.reading() as connection:
@@ -36,7 +45,7 @@ class Quartz(Scheduler[SqlStore, list[Cluster]]):
         for entry in self._job_stores():
             name = f"{entry.schema}.{entry.name}" if not entry.is_at_hand else entry.name
             try:
-                found = self._read(entry, now)
+                found = [self._with_clocks(self._with_unmoved(c, now), now, context) for c in self._read(entry, now)]
             except UnjamError as error:
                 # Another schema may be another team's, which nobody asked to have checked.
                 if isinstance(error, ConnectionLost) or entry.is_at_hand or self.store.catalog.schema:
@@ -79,6 +88,27 @@ class Quartz(Scheduler[SqlStore, list[Cluster]]):
             replace(c, moving=frozenset(t.name for t in c.triggers if t.last_due != before.get((c.place, t.name))))
             for c in look()
         ]
+
+    def _with_unmoved(self, cluster: Cluster, now: datetime) -> Cluster:
+        """The store does not say when a trigger was made, so only time shows that a late one is not new."""
+        known = self._first_seen.get(cluster.place, {})
+        late = (t for t in cluster.triggers if t.state == "WAITING" and is_late_for_its_first_run(t, now))
+        seen = self._first_seen[cluster.place] = {trigger: known.get(trigger, now) for trigger in late}
+        return replace(cluster, unmoved=frozenset(t.name for t, since in seen.items() if now - since > NORMAL_LAG))
+
+    def _with_clocks(self, cluster: Cluster, now: datetime, context: ScanContext) -> Cluster:
+        def look() -> tuple[datetime, dict[str, Node]]:
+            with self.store.reading() as connection:
+                return now_of(connection), read_nodes(connection, cluster.place)
+
+        if not (span := time_to_watch(cluster, now, was_skewed=cluster.place in self._skewed)):
+            return cluster
+        context.progress(f"watching the nodes of {cluster.place.scheduler} check in")
+        cluster = replace(cluster, nodes=cluster.nodes | watch(look, span))
+        self._skewed.discard(cluster.place)
+        if ClusterState(cluster, now).skew > FAILOVER:
+            self._skewed.add(cluster.place)
+        return cluster
 
     def changes(self, repair: Repair) -> Iterator[Change]:
         with self.store.database.reading() as connection:

@@ -1,6 +1,8 @@
 """What was read in Quartz's tables, at one moment."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
+
+from msgspec import field
 
 from unjam.cron import Cadence, Dialect
 from unjam.model.facts import Fact
@@ -8,6 +10,8 @@ from unjam.model.facts import Fact
 DIALECT = Dialect(name="quartz", day_rule="both", syntax="quartz", repeated_hour="second")
 ALL_GROUPS = "_$_ALL_GROUPS_PAUSED_$_"  # Counts as a paused group after pauseAll().
 EXTRA_RUN = "unjam_"  # How the names of the triggers that unjam adds begin.
+RECOVERING = "RECOVERING_JOBS"  # The group of the triggers that start a failed node's runs again.
+FAILOVER = timedelta(seconds=7.5)  # What Quartz adds to a node's check-in interval.
 # Any other type has a persistence delegate of the application's own, and may keep its schedule anywhere.
 KNOWN_TYPES = ("CRON", "SIMPLE", "CAL_INT", "DAILY_I", "BLOB")
 
@@ -42,8 +46,10 @@ class Trigger(Fact, frozen=True, kw_only=True):
     is_one_shot: bool = False
     is_serial: bool = False  # Its job has @DisallowConcurrentExecution.
     replays: bool = False  # It ignores misfires, so it makes up every missed tick.
+    skips: bool = False  # Its misfire policy drops a late tick.
     is_dotnet: bool = False
     lacks: str | None = None  # The row that it refers to and that is gone: `schedule` or `calendar`.
+    flaw: str | None = None  # Why it cannot be read. Only its names are known then.
 
 
 class Fired(Fact, frozen=True, kw_only=True):
@@ -60,6 +66,11 @@ class Fired(Fact, frozen=True, kw_only=True):
 class Node(Fact, frozen=True):
     checked_in: datetime
     alive_until: datetime  # After that its peers take it for dead.
+    lead: timedelta | None = None  # Of its clock over the database's, if a check-in was seen to arrive.
+
+    @property
+    def interval(self) -> timedelta:
+        return self.alive_until - self.checked_in - FAILOVER
 
 
 class Cluster(Fact, frozen=True, kw_only=True):
@@ -71,3 +82,5 @@ class Cluster(Fact, frozen=True, kw_only=True):
     nodes: dict[str, Node]
     paused_groups: list[str]
     moving: frozenset[Name] = frozenset()  # The triggers that fired between two looks.
+    unmoved: frozenset[Name] = frozenset()  # Those that have never fired, and were seen to outlast a misfire pass.
+    unread_nodes: dict[str, str] = field(default_factory=dict)  # Why each one's check-in cannot be read.

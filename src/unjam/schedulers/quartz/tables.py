@@ -10,6 +10,7 @@ from unjam.stores.sql.expressions import Expression
 
 TRIGGER = "trigger_name trigger_group"
 JOB = "job_name job_group"
+PLACEMENT = ("execution_group", "preferred_node", "preferred_node_auto")  # Quartz.NET's tables may have these.
 
 
 class Tables:
@@ -24,7 +25,7 @@ class Tables:
         self.triggers = named(
             "triggers",
             f"{TRIGGER} {JOB} trigger_state trigger_type next_fire_time prev_fire_time start_time end_time "
-            "calendar_name misfire_instr priority job_data",
+            f"calendar_name misfire_instr priority job_data {' '.join(PLACEMENT)}",
         )
         self.cron = named("cron_triggers", f"{TRIGGER} cron_expression time_zone_id")
         self.simple = named("simple_triggers", f"{TRIGGER} repeat_count repeat_interval times_triggered")

@@ -48,7 +48,7 @@ class Reader:
         # On cds 8 one failure holds up the messages behind it.
         may_block = NEVER if "status" in messages.table else messages.attempts > constant(0)
         self.is_troubled = and_(messages.is_unclaimed, or_(may_be_dead, may_block, is_late))
-        self.undated: list[str] = []
+        self.undated: dict[str, str] = {}  # What each row is called, by its ID.
         self.gaps: list[Gap] = []
 
     def read(self, logs: dict[str, RunHistory]) -> OutboxSnapshot:
@@ -67,7 +67,7 @@ class Reader:
         groups = list(self.row_groups([*rows, *self.undated])) if len(troubled) == queries.MAX_TROUBLED else []
         gone = self.moved_on(list(rows.values()), first_look)
         if self.undated:
-            sentence = f"Outbox rows whose timestamp cannot be read: {listed(sorted(set(self.undated)))}."
+            sentence = f"Outbox rows whose timestamp cannot be read: {listed(sorted(self.undated.values()))}."
             self.gaps.append(Gap(sentence, hides_schedules=not is_complete))
         flush = min((row.id for row in (*rows.values(), *groups) if row.event == "flush"), default=None)
         sample = read_envelope(self.connection.scalar(self.messages.one_message(flush)))
@@ -95,7 +95,8 @@ class Reader:
 
     def row_of(self, record: Any, **fields: Any) -> Row | None:
         if (timestamp := read_moment(record.first_due)) is None:
-            self.undated.append(str(record.id))
+            name = fields.get("task") or fields.get("event")
+            self.undated[str(record.id)] = f"{name} ({record.id})" if name else str(record.id)
             return None
         return Row(
             id=str(record.id),

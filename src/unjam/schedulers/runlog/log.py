@@ -7,13 +7,13 @@ from functools import cached_property
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection, and_, func, null, select, true
+from sqlalchemy import Connection, and_, case, func, null, or_, select, true
 
 from unjam.schedulers.runlog.run_table import STAGES, RunTable, Stage
 from unjam.stores.sql.backends import Backend
 from unjam.stores.sql.expressions import NEVER, Expression, constant, raw
 from unjam.stores.sql.tables import Table
-from unjam.stores.sql.times import lacks_zone, read_moment
+from unjam.stores.sql.times import BEYOND_PYTHON, YEARS, lacks_zone, read_moment
 
 SAMPLES = 50
 
@@ -26,6 +26,7 @@ class Log:
     leases: Table | None = None  # The guard's jobs, if this is its log.
     names: Mapping[str, str] | None = None  # By the job column's value, where another table has them.
     is_mapped: bool = False  # By its owner, so that nothing is known of its types and its zone.
+    has_odd_times: bool = False  # They are then read as NULL. That costs the use of an index, so only then.
     # A value of each column as it is stored, which shows the column's form.
     an_id: object = None
     a_start: object = None
@@ -37,7 +38,7 @@ class Log:
             return list(connection.scalars(select(column).where(column.is_not(None)).limit(SAMPLES)))
 
         def a_time(name: str | None) -> object:
-            found = values(name) if name else []
+            found = [value for value in values(name) if not BEYOND_PYTHON.fullmatch(str(value))] if name else []
             return next(filter(read_moment, found), next(iter(found), None))
 
         an_id = next(iter(values(self.layout.id)), None)
@@ -119,7 +120,24 @@ class Log:
         return self.names is not None and found is not None and self.name_from(found) is None
 
     def _time(self, name: str, sample: object) -> Expression:
+        if self.has_odd_times and is_timestamp(sample):
+            return case((self._is_in_range(name), self.table[name]))
         return func.nullif(self.table[name], constant("")) if isinstance(sample, str) else self.table[name]
+
+    @property
+    def is_odd(self) -> Expression:
+        """Whether one of a row's timestamps is out of range, as `infinity` is."""
+        samples = {self.layout.started: self.a_start, self.layout.finished: self.a_finish}
+        return or_(NEVER, *(~self._is_in_range(name) for name, one in samples.items() if name and is_timestamp(one)))
+
+    def _is_in_range(self, name: str) -> Expression:
+        first, last = datetime(YEARS[0], 1, 1, tzinfo=UTC), datetime(YEARS[-1], 12, 31, tzinfo=UTC)
+        return self.table[name].between(raw(self.backend.stored(first)), raw(self.backend.stored(last)))
+
+
+def is_timestamp(sample: object) -> bool:
+    """Whether its column holds neither texts nor numbers."""
+    return sample is None or isinstance(sample, datetime)
 
 
 def matching(table: Table, values: Mapping[str, object]) -> Expression:

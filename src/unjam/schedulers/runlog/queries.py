@@ -75,6 +75,11 @@ def open_runs(log: Log) -> Query:
     return query.order_by(log.started, log.id).limit(MAX_OPEN_RUNS + 1)
 
 
+def odd_runs(log: Log) -> Query:
+    query = select(log.id.label("id"), log.job.label("job")).where(log.is_a_job, log.is_odd)
+    return query.order_by(log.id).limit(MAX_OPEN_RUNS)
+
+
 def failures(log: Log, starts: Sequence[object], finishes: Sequence[object]) -> Query:
     """Those that started at one of `starts`, or have no start and finished at one of `finishes`."""
     is_wanted = or_(

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -68,6 +69,9 @@ class Reader:
     def read_log(self, log: Log) -> None:
         hours = [written_like(log.a_start, hour, log.zone) for hour in self.hours]
         jobs, is_whole = self.by_job(log, queries.totals(log, self.now, hours))
+        if self.note_odd_runs(log, jobs):  # One `infinity` would be its job's last run for ever.
+            log = replace(log, has_odd_times=True)
+            jobs, is_whole = self.by_job(log, queries.totals(log, self.now, hours))
         if not is_whole:
             self.gaps.append(Gap(f"{log.table.name} names too many jobs: only {len(jobs):,} are judged.", True))
         groups = [group for own in jobs.values() for group in own]
@@ -209,6 +213,16 @@ class Reader:
             rows, known = counted(sum(group.runs for group in others), "row"), listed(list(log.stages), 10)
             statuses = excerpt(listed(sorted({word(group.status) or "NULL" for group in others})))
             self.gaps.append(Gap(f"{table}: {rows} with the status {statuses}, none of {known}."))
+
+    def note_odd_runs(self, log: Log, jobs: Groups) -> bool:
+        """Names the runs with a timestamp that is out of range, and says whether there are any."""
+        ends = (t for own in jobs.values() for g in own for t in (g.first_start, g.last_start, g.last_finish))
+        if all(end is None or log.moment(end) for end in ends):
+            return False
+        rows = self.connection.execute(queries.odd_runs(log))
+        if runs := [f"{shown(row.id)} of {log.name_from(row.job) or 'no known job'}" for row in rows]:
+            self.gaps.append(Gap(f"{log.table.name}: runs with times that cannot be read: {listed(runs)}."))
+        return bool(runs)
 
     def note_odd_times(self, log: Log, groups: Sequence[Row[Any]]) -> None:
         moments = {start: log.moment(start, self.now) for g in groups for start in (g.first_start, g.last_start)}

@@ -14,6 +14,8 @@ FIRST_UNIX_SECOND = 10**8
 TEXT = re.compile(r"(\d{4}-\d\d-\d\d)([T ])(\d\d:\d\d(?::\d\d)?)(\.\d+)?( ?(Z|[+-][\d:]+)?(?: ?UTC)?)")
 # Outside these a time is a placeholder or damage, and arithmetic on it would overflow.
 YEARS = range(1900, 9000)
+# The values of a PostgreSQL timestamp that Python cannot hold. They arrive as text.
+BEYOND_PYTHON = re.compile(r"-?infinity|\d{5,}-\d\d-\d\d.*|.* BC")
 
 
 def read_moment(value: object, zone: tzinfo = UTC, fold: int = 0) -> datetime | None:

@@ -9,6 +9,8 @@ from time import monotonic
 from typing import Any
 
 import psycopg
+from psycopg.abc import AdaptContext, Buffer
+from psycopg.adapt import Loader
 
 QUIET_SECONDS = 3
 FEWEST_PACKETS = 6  # In that time. Fewer are a trickle, which is no better than silence.
@@ -44,6 +46,22 @@ class Silence(psycopg.OperationalError):
     pass
 
 
+class TimeOrText(Loader):
+    """Gives a time that Python cannot hold, such as `infinity`, as its text. psycopg would fail the whole query."""
+
+    def __init__(self, oid: int, context: AdaptContext | None = None) -> None:
+        super().__init__(oid, context)
+        strict = psycopg.adapters.get_loader(oid, self.format)
+        assert strict
+        self._load = strict(oid, context).load
+
+    def load(self, data: Buffer) -> object:
+        try:
+            return self._load(data)
+        except psycopg.DataError:
+            return bytes(data).decode()
+
+
 class WatchfulConnection(psycopg.Connection[Any]):
     """libpq has no timeout for a reply. After a few quiet seconds, this asks on a second connection what goes on."""
 
@@ -76,6 +94,8 @@ def connect(options: dict[str, Any]) -> WatchfulConnection:
     options = {"connect_timeout": CONNECT_SECONDS, "application_name": f"unjam {token_hex(4)}", **options}
     connection = opened(options)
     connection.is_at_work = lambda: is_at_work(options)
+    for name in ("timestamptz", "timestamp", "date", "interval"):
+        connection.adapters.register_loader(name, TimeOrText)
     return connection
 
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from time import monotonic
 
 from sqlalchemy import Connection
 
 from unjam.base.text import Progress, no_progress
 from unjam.stores.sql.database import Database
 from unjam.stores.sql.tables import Catalog
+
+LONGEST_IDLE_SECONDS = 1
 
 
 class SqlStore:
@@ -30,15 +33,25 @@ class SqlStore:
                 self.notes.append(
                     "This is a replica: if it lags, jobs look later than they are. Repairs need the primary."
                 )
+            self._rest()
             yield
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """The shared connection in a new transaction, so that one scheduler's failed query costs no other."""
         with self.database.explaining_errors():
+            if monotonic() - self._used_at > LONGEST_IDLE_SECONDS:
+                # While Redis was read, the server or a proxy may have dropped it. Its next query connects anew.
+                self._connection.invalidate()
             self._connection.rollback()
             self.database.backend.begin_reading(self._connection)
             yield self._connection
+            self._rest()
+
+    def _rest(self) -> None:
+        """Ends the transaction, which would hold its tables' locks while another store is read."""
+        self._connection.rollback()
+        self._used_at = monotonic()
 
     def shows(self, signs: Sequence[str]) -> bool:
         return self.catalog.has_table_ending_in(tuple(signs))

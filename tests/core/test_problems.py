@@ -3,6 +3,7 @@ from string import ascii_lowercase
 
 import pytest
 
+from tests.celery.test_redis import save
 from tests.support.scenes import node
 from tests.watch.reports import failure, finding, report
 from unjam.health.verdict import verdict_on
@@ -51,6 +52,21 @@ def test_every_finding_is_in_one_problem_and_problems_are_few_and_worst_first(se
     assert sorted(told) == sorted(each.id for each in (*causes, *victims))
     assert len(problems) <= MAX_OF_A_KIND
     assert [problem.severity for problem in problems] == sorted(problem.severity for problem in problems)
+
+
+@pytest.mark.parametrize(
+    ("ago", "most_lines", "ending"),
+    [(7200, 45, "488 more schedules have a fault that is told above"), (0, 240, "and 300 more schedules (300 ")],
+    ids=["beat is down", "healthy"],
+)
+def test_table_of_many_schedules_is_bounded(ago, most_lines, ending, unjam, redis_server):
+    with redis_server.client.pipeline() as pipeline:
+        for number in range(500):
+            save(pipeline, f"tenant-{number}", ago=ago, task=f"shop.task_{number}")
+        pipeline.execute()
+    output = unjam.in_process("scan", redis_server.url).stdout
+    assert ending in output
+    assert len(output.splitlines()) < most_lines
 
 
 def test_outage_across_300_schedules_is_one_screen_and_300_findings_in_the_json(unjam, redis_server):

@@ -59,10 +59,13 @@ def test_postgres(trust):
         with PostgresServer(*settings) as server, server.database() as wrong:
             right = wrong.replace(WRONG, RIGHT)
             trust(certificate)
-            for mode in (f"sslmode=verify-full&sslrootcert={certificate}", "sslrootcert=system"):
+            for mode in (f"sslmode=verify-full&sslrootcert={certificate}", "sslrootcert=system", "ssl=true"):
                 assert (logs_in(f"{right}?{mode}"), logs_in(f"{wrong}?{mode}")) == (True, False)
             assert logs_in(f"{wrong}?sslmode=verify-ca&sslrootcert={certificate}")
             assert not logs_in(f"{right}?sslmode=verify-ca&sslrootcert={other}")
+            trust(other)
+            assert not logs_in(f"jdbc:{right}?ssl=true")
+            assert logs_in(f"{wrong}?sslmode=no-verify")
 
 
 def test_redis_and_sentinel(tmp_path, trust):

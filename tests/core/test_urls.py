@@ -1,6 +1,7 @@
 """No part of a secret is shown, wherever in an address it stands."""
 
 import re
+from unittest.mock import patch
 from urllib.parse import quote
 
 import pytest
@@ -23,6 +24,9 @@ unix:///run/redis.sock?password=X | postgresql://app:X@db/shop | postgres://db/s
 postgresql://db/shop;password=X | jdbc:postgresql://db/shop?password=X | host=db password=X | Server=db;Pwd=X;
 mysql://app:X@db:3306/shop | app:X@tcp(db:3306)/shop | hana://app:X@db:443?sslTrustStore=X | sqlite:///app.db?passphrase=X
 sqlite:///app.db;Password=X | PGPASSWORD=X psql | REDIS_URL=redis://:X@cache | postgresql://app:X@/shop?host=/run/pg
+sentinel://:X@a:26379/0;sentinel://:X@b:26379/0 | sentinel://a;sentinel://b?sentinel_password=X | amqp://app:X@mq//
+db+postgresql://app:X@db/shop | postgis://app:X@db/shop | jdbc:mysql://db:3306/shop?user=app&password=X&useSSL=false
+jdbc:postgresql://db:5432/shop?user=app@server&password=X | redis+socket://:X@/run/redis.sock?virtual_host=1
 """
 PIECE = "QZ"
 pieces = st.sampled_from(["QZ", "QZ7", "7QZ", "QZsecret"])
@@ -44,7 +48,8 @@ def test_a_secret_is_never_shown(form, secret, is_encoded):
     assume(form != "redis://X@cache" or ":" not in secret)
     assume("@" not in secret or not re.fullmatch("redis://[^@=]*", form))
     word = form.replace("X", quote(secret, safe="") if is_encoded else secret)
-    (source,) = load_settings([word]).sources
+    with patch("unjam.stores.redis.connect.masters_known_to", return_value=[{"name": "main"}]):
+        (source,) = load_settings([word]).sources
     assert PIECE not in repr([source.name, source.shown_url, source, fix_command([word]), mask_word(f"--url={word}")])
 
 

@@ -19,12 +19,16 @@ HARMLESS_OPTION = re.compile(
     r"|channel_binding|target_session_attrs|service|socket|unix_socket|ssl_cert_reqs|ssl_check_hostname|ssl[_-]?ca"
     r"|sslValidateCertificate|sslrootcert|ssl[_-]?cert|ssl[_-]?key|ssl_ca_certs|ssl_ca_path|ssl_certfile|ssl_keyfile)"
     r"=[\w./%~+\\ -]*"
+    r"|(?:useUnicode|autoReconnect|allowPublicKeyRetrieval|requireSSL|verifyServerCertificate|trustServerCertificate"
+    r"|reWriteBatched\w+|tcpKeepAlive|uselibpqcompat)=(?:true|false)"
+    r"|(?:serverTimezone|characterEncoding|ApplicationName|stringtype|targetServerType|channelBinding|sslfactory)=[\w./%+-]*"
     r"|options=(?:-c|--)(?:%20|[ +])?search_path(?:=|%3D)[\w,%]*"
 )
 # StackExchange.Redis's form, which Azure's portal gives.
 CONNECTION_STRING = re.compile(
     r"(?i)(?:(?P<scheme>rediss?)://)?(?P<host>[\w.-]+(?::\d+)?)(?P<options>(?:,\s*\w+=[^,]*)+),?"
 )
+AMQP_SCHEMES = ("amqp", "amqps", "pyamqp", "librabbitmq")
 MAY_HOLD_SECRET = re.compile(rf"(?i)@|:/|:\d+[:,;\s]|\s--?\w|{SECRET_NAME}\s*=")
 
 
@@ -34,11 +38,19 @@ class Parts(NamedTuple):
     place: str  # Host, port and path.
     options: list[str]
 
+    def __str__(self) -> str:
+        login = "" if self.credentials is None else f"{self.credentials}@"
+        return f"{self.scheme}://{login}{self.place}{'?' * bool(self.options)}{'&'.join(self.options)}"
+
 
 def scheme_of(url: str) -> str:
     """`postgresql` for `PostgreSQL+psycopg://...`."""
     scheme, separator, _ = url.partition("://")
     return scheme.lower().partition("+")[0] if separator else ""
+
+
+def is_amqp(url: str) -> bool:
+    return scheme_of(url) in AMQP_SCHEMES
 
 
 def parts_of(url: str) -> Parts | None:
@@ -47,7 +59,7 @@ def parts_of(url: str) -> Parts | None:
     if not separator or not re.fullmatch(r"[a-zA-Z][\w+.-]*", scheme):
         return None
     # An @ in a path or in a secret option does not end the credentials.
-    first_secret = re.search(rf"(?i)(?:[,;]|\?(?:[^@]*&)?){SECRET_NAME}=", rest)
+    first_secret = re.search(rf"(?i)(?:[,;]|\?(?:(?:user(?:name)?=[\w.-]+@|[^@])*&)?){SECRET_NAME}=", rest)
     at = -1 if rest.startswith("/") else rest.rfind("@", 0, first_secret.start() if first_secret else None)
     if at >= 0 and re.fullmatch(r"(?s)[^@?]*\?(?:[^@]*&)?user(?:name)?=[\w.-]+", rest[:at]):
         at = -1  # Azure's PostgreSQL logins are `user@server`.
@@ -118,9 +130,47 @@ def unquoted(value: str) -> str:
 
 
 def store_url(value: str) -> str:
-    """The URL that a value stands for. `HOST:PORT,password=X,ssl=True` is a Redis."""
-    if not (found := CONNECTION_STRING.fullmatch(value := unquoted(value))):
-        return value
+    """The plain URL that a value stands for, as Celery, Django, JDBC or Azure's portal spell it."""
+    url = unquoted(value)
+    if found := CONNECTION_STRING.fullmatch(url):
+        return from_connection_string(found)
+    if url.lower().startswith("jdbc:"):
+        # XML escapes the &. `currentSchema` is a search path, and new tables go into its first schema.
+        url = re.sub(r"(?i)([?&]currentSchema=\w+)(?:,|%2C)[^&]*", r"\1", url.replace("&amp;", "&"))
+    url = re.sub(r"(?i)^(?:jdbc:|db\+)(?=[\w+]+://)", "", url)
+    url = re.sub(r"(?i)^postgis(?=://)", "postgresql", url)
+    if url.lower().startswith("redis+socket://"):
+        return re.sub(r"(?<=[?&])virtual_host=", "db=", url)
+    return from_sentinel_list(url) if scheme_of(url) == "sentinel" else url
+
+
+def from_sentinel_list(url: str) -> str:
+    """Joins Celery's `sentinel://a;sentinel://b`. As in Celery, the login and the database are those of the first.
+
+    It keeps that scheme until its master is known, whose name Celery has in another setting.
+    """
+    each = [parts_of(one) for one in re.split(r"(?i)\s*;\s*(?=sentinel://)", url.rstrip("; "))]
+    if len(sentinels := list(filter(None, each))) < len(each):
+        return f"sentinel://{MASK}"  # It is refused as malformed. As one URL, it might pass for another.
+    hosts = ",".join(sentinel.place.partition("/")[0] for sentinel in sentinels)
+    options = list(dict.fromkeys(option for sentinel in sentinels for option in sentinel.options))
+    names = [option for option in options if re.fullmatch(r"master_name=[\w.%-]+", option)]
+    place = hosts + "".join(sentinels[0].place.partition("/")[1:])
+    joined = str(Parts("sentinel", sentinels[0].credentials, place, [o for o in options if o not in names]))
+    return with_master(joined, names[0].partition("=")[2]) if names else joined
+
+
+def with_master(url: str, name: str) -> str:
+    """The plain spelling of a `sentinel://` URL. To Celery, any `ssl_` option means TLS."""
+    if (parts := parts_of(url)) is None:
+        return url
+    hosts, slash, database = parts.place.partition("/")
+    scheme = "rediss" if any(option.startswith("ssl_") for option in parts.options) else "redis"
+    return str(parts._replace(scheme=f"{scheme}+sentinel", place=f"{hosts}/{name}{slash}{database}"))
+
+
+def from_connection_string(found: re.Match[str]) -> str:
+    """`HOST:PORT,password=X,ssl=True` is a Redis."""
     pairs = (option.strip().partition("=") for option in found["options"].split(",")[1:])
     options = {name.lower(): setting for name, _, setting in pairs}
     is_tls = options.get("ssl", "").lower() == "true" or (found["scheme"] or "").lower() == "rediss"

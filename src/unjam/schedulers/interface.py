@@ -36,6 +36,8 @@ class Declaration:
     signs: tuple[str, ...]
     # If its application spans two stores: its signs in the other kind. It then gets a dict of them, by kind.
     other_signs: tuple[str, ...] = ()
+    # The keys that stand only beside its queues. Where Redis lacks them, its other databases are looked into.
+    queue_signs: tuple[str, ...] = ()
     looks_for: str = ""  # Those signs in words, for a store that has none.
     is_always_read: bool = False  # It may be there without a sign. Otherwise only one of its options says so.
     options: tuple[Option[Any], ...] = ()

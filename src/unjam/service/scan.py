@@ -1,13 +1,14 @@
 """One scan of a source: asks each scheduler that may be there, so that an error costs only its own part."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from unjam.base.clock import utcnow
 from unjam.base.errors import ConnectionLost, NothingFound, UnjamError
-from unjam.base.text import excerpt
+from unjam.base.text import excerpt, listed
 from unjam.base.urls import without_hidden_options
 from unjam.health.judge import Reading
 from unjam.health.parts import WELL, Part, part_of
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from unjam.service.session import Session
 
 log = logging.getLogger("unjam")
+
+AMQP_NOTE = "RabbitMQ's queues and workers: unjam does not read them, so the amqp:// URL was passed over."
 
 
 class Scan:
@@ -68,26 +71,41 @@ class Scan:
         failed = {*errors, *(n for n, each in session.candidates.items() if any(map(each.signs_in, silent)))}
         problems = [*(explained(stores.errors[kind], self.source) for kind in silent), *errors.values()]
         if not (self.parts or self.found):
-            absence = "" if problems else "; ".join(lookalikes or session.absences())
+            absence = "" if problems else "; ".join((*(lookalikes or session.absences()), *self._queues_elsewhere()))
             return Reading(now=utcnow(), errors=problems, failed=frozenset(failed), absence=absence)
-        unknown = [] if problems else [session.places[kind].shown_url for kind in own if kind not in self.understood]
+        unknown = [] if problems else [kind for kind in own if kind not in self.understood]
+        problems += map(self._holds_nothing, unknown)
         built_in = [rules for name, rules in self.rules.items() if name not in plugins().usable]
         clock = next(reversed([*self.rules.values(), *built_in]), None)
         now, store_notes = clock.now if clock else utcnow(), (note for store in own.values() for note in store.notes)
+        amqp_notes = [AMQP_NOTE] * self.source.has_amqp_broker
         return Reading(
             now=now,
             clock_lead=clock.past.clock_lead if clock else timedelta(0),
             parts=self.parts,
-            errors=[
-                *problems,
-                *(f"{url} holds nothing that unjam knows: correct it, or take it out" for url in unknown),
-            ],
+            errors=problems,
             failed=frozenset(failed),
             heard_by_name=self.recall.heard_by_name(self.rules.values(), now),
-            notes=[*self.recall.notes, *store_notes, *(f"{note}." for note in lookalikes)],
+            notes=[*self.recall.notes, *store_notes, *amqp_notes, *(f"{note}." for note in lookalikes)],
             found=self.found,
             generation="".join(store.generation for store in own.values()),
         )
+
+    def _holds_nothing(self, kind: StoreKind) -> str:
+        elsewhere = "; ".join(self._queues_elsewhere()) if kind == "redis" else ""
+        problem = f"{self.session.places[kind].shown_url} holds nothing that unjam knows"
+        return f"{problem}; {elsewhere}" if elsewhere else f"{problem}: correct it, or take it out"
+
+    def _queues_elsewhere(self) -> list[str]:
+        """Points to the other databases of its Redis that have queues: a result backend's URL is easily mistaken."""
+        redis: Any = self.session.store("redis") if "redis" in self.session.own_kinds else None
+        pointers = []
+        for each in self.session.candidates.values():
+            with suppress(UnjamError):  # It is only a hint.
+                if redis and each.queue_signs and (numbers := redis.other_databases_with(each.queue_signs)):
+                    where = f"database {listed(list(map(str, numbers)), last_word='or')}"
+                    pointers.append(f"{where} has {each.title}'s queues: name it in the URL, as in HOST/{numbers[0]}")
+        return pointers
 
     def _may_be_there(self, declaration: Declaration) -> bool:
         if declaration.other_signs:
@@ -99,8 +117,8 @@ class Scan:
     def _read(self, declaration: Declaration) -> None:
         session, stores, name, used = self.session, self.stores, declaration.name, {declaration.store}
         logs = {s.name: s.history for part in self.parts for s in part.facts.schedules if s.is_log}
-        listed = {part.system: {job.name for job in part.jobs} for part in self.parts}
-        context = replace(self.context, logs=logs, listed=listed)
+        names = {part.system: {job.name for job in part.jobs} for part in self.parts}
+        context = replace(self.context, logs=logs, listed=names)
         if declaration.other_signs:
             used = {kind for kind in session.places if stores.shows(declaration, kind)}
             if (joined := self.source.joined) and declaration.store in used - set(session.own_kinds):

@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from unjam.base import urls
 from unjam.base.address import address_of
 from unjam.base.errors import UnjamError
-from unjam.base.urls import store_url
+from unjam.base.urls import is_amqp, store_url
 from unjam.schedulers.registry import is_unusable_option, kinds, options
 from unjam.settings.checks import CHECKS, ping_key
 from unjam.settings.file import ConfigFile, read_config
@@ -63,7 +63,7 @@ def load_settings(
     if not (tables or takes_checks):
         raise UnjamError("no store to look at: give a URL such as redis://localhost, or set REDIS_URL or DATABASE_URL")
     sources = distinct([resolved(name, table, file, overrides) for name, table in tables])
-    sources = sources if is_from_file else joined(sources)
+    sources = sources if is_from_file else joined(without_amqp(sources))
     sources = distinct([*sources, source_of_checks(file, overrides)]) if takes_checks else sources
     return Settings(sources, serve, tuple(file.checks))
 
@@ -82,6 +82,8 @@ def table_for(word: str, file: ConfigFile, schema: str | None) -> tuple[str | No
     given = address_of(word)
 
     def is_same_database(url: str) -> bool:
+        if is_amqp(url) or is_amqp(word):
+            return url == word
         return address_of(url).without_schema == given.without_schema
 
     for name, table in file.sources.items():
@@ -98,7 +100,23 @@ def table_for(word: str, file: ConfigFile, schema: str | None) -> tuple[str | No
     for name, (table, own) in sorted(same_store.items(), key=lambda entry: entry[1][1] != (schema or named)):
         if named in (None, own) or own is None:
             return name, replace(table, url=word, url_env=None, schema=None if named else own)
+    if file.sources and (plain := with_master_named(word)) != word:
+        return table_for(plain, file, schema)
     return None, SourceTable(url=word)
+
+
+def with_master_named(url: str) -> str:
+    """Asks the sentinels of a Celery URL for their master's name, which is a part of the store's address."""
+    if urls.scheme_of(url) != "sentinel":
+        return url
+    from unjam.stores.redis.connect import only_master
+    from unjam.stores.redis.url import parse_redis_url
+
+    try:
+        store_kind(url)
+        return urls.with_master(url, only_master(parse_redis_url(url)))
+    except UnjamError:  # Its scan says why, and the other sources are still read.
+        return url
 
 
 def urls_in(table: SourceTable) -> list[str]:
@@ -110,10 +128,21 @@ def spanning(name: str | None, table: SourceTable) -> dict[str, Any]:
     """The `url` and `urls` of a source that spans stores, the database first."""
     if unset := [variable for variable in table.url_envs if not store_url(os.environ.get(variable, ""))]:
         raise UnjamError(f"source {name} takes a URL from {urls.mask_word(unset[0])}, which is not set")
-    given = sorted(urls_in(table), key=store_kind, reverse=True)
+    stores = [with_master_named(url) for url in urls_in(table) if not is_amqp(url)]
+    given = sorted(stores or urls_in(table), key=store_kind, reverse=True)
     if len(given) > len(set(map(store_kind, given))):
         raise UnjamError(f"source {name} can have one database and one Redis: give each other store its own source")
-    return {"url": given[0], "urls": tuple(given) if given[1:] else ()}
+    has_broker = any(map(is_amqp, urls_in(table)))
+    return {"url": given[0], "urls": tuple(given) if given[1:] else (), "has_amqp_broker": has_broker}
+
+
+def without_amqp(sources: tuple[Source, ...]) -> tuple[Source, ...]:
+    """Passes over RabbitMQ beside a store, with a note under the database. Alone, its scan refuses it."""
+    stores = [source for source in sources if not is_amqp(source.url)]
+    if len(stores) in (0, len(sources)):
+        return sources
+    noted = next((source for source in stores if urls.scheme_of(source.url) in SCHEMES["sql"]), stores[0])
+    return tuple(replace(source, has_amqp_broker=True) if source is noted else source for source in stores)
 
 
 def joined(sources: tuple[Source, ...]) -> tuple[Source, ...]:
@@ -141,7 +170,7 @@ def resolved(name: str | None, table: SourceTable, file: ConfigFile, overrides: 
     if table.url_env and not url:
         raise UnjamError(f"source {name} takes its URL from {urls.mask_word(table.url_env)}, which is not set")
 
-    values: dict[str, Any] = asdict(table) | {"url": url, "ignore": file.ignore}
+    values: dict[str, Any] = asdict(table) | {"url": with_master_named(url), "ignore": file.ignore}
     values |= spanning(name, table) if spans_stores else {}
     values |= {key: getattr(file, key) for key in Thresholds.__struct_fields__ if values[key] is None}
     values |= {key: value for key, value in overrides.items() if value not in (None, ())}

@@ -94,6 +94,7 @@ class Source(SourceTable, frozen=True, kw_only=True):
     takes_check_ins: bool = False  # It is the source of the checks, which are its `jobs`. It has no store.
     check_ins: dict[str, str] = {}  # noqa: RUF012  # By job: the slug of the check that tells its outcomes.
     joined: "Source | None" = None  # The other of a lone database and a lone Redis that were given together.
+    has_amqp_broker: bool = False  # Its URL was given beside this store, and is passed over.
 
     def __repr__(self) -> str:
         return f"Source({self.name!r}, {self.shown_url!r})"

@@ -1,6 +1,7 @@
 """Opens one connection through redis-py, and words what goes wrong."""
 
 import re
+from collections.abc import Iterator
 from socket import socket
 from ssl import SSLCertVerificationError
 from typing import Any
@@ -10,6 +11,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from unjam.base.errors import UnjamError
+from unjam.base.text import listed
 from unjam.base.urls import MASK
 from unjam.stores.redis.url import RedisUrl
 
@@ -121,26 +123,49 @@ def ways_to_trust(reason: str, options: dict[str, Any]) -> str:
 
 
 def find_master(url: RedisUrl) -> dict[str, Any]:
-    """The options for the master that the sentinels name now.
+    """The options for the master that the sentinels name now."""
+    if not url.master_name:  # The store's address has the name in it, so it cannot be filled in this late.
+        name = only_master(url)
+        raise UnjamError(f"the sentinels named no master when unjam started: add ?master_name={name} to the URL")
+    problems = [f"no sentinel that answered knows a working master named {url.master_name}"]
+    for masters in answers_of_sentinels(url, problems):
+        for master in masters:
+            flags = master.get("flags", "").split(",")
+            if master.get("name") == url.master_name and "master" in flags and not {"s_down", "o_down"} & {*flags}:
+                return url.options | {"host": master["ip"], "port": int(master["port"])}
+    raise UnjamError(problems[-1])
+
+
+def only_master(url: RedisUrl) -> str:
+    """The name of the one master that the sentinels watch."""
+    problems = ["no sentinel answered with the name of a master"]
+    for masters in filter(None, answers_of_sentinels(url, problems)):
+        if len(names := sorted(master["name"] for master in masters)) > 1:
+            raise UnjamError(
+                f"the sentinels watch {listed(names, 10)}: add ?master_name=NAME to the URL, "
+                "with the name in Celery's broker_transport_options"
+            )
+        return names[0]
+    raise UnjamError(problems[-1])
+
+
+def answers_of_sentinels(url: RedisUrl, problems: list[str]) -> Iterator[list[dict[str, str]]]:
+    """The masters that each sentinel knows. What the user can put right is added to `problems`.
 
     redis-py's own client is not used: its pool can take TLS 1.3's session tickets for a broken connection.
     """
     tls = {name: value for name, value in url.options.items() if name.startswith("ssl_") or name == "connection_class"}
     login = {name: url.options.get(f"sentinel_{name}") for name in ("username", "password")}
     seconds = min(CONNECT_SECONDS, REPLY_SECONDS / (len(url.sentinels) + 1))
-    problem = f"no sentinel that answered knows a working master named {url.master_name}"
     for host, port in url.sentinels:
         options = {"host": host, "port": port, **tls, **login}
         try:
-            for master in masters_known_to(options, seconds):
-                flags = master.get("flags", "").split(",")
-                if master.get("name") == url.master_name and "master" in flags and not {"s_down", "o_down"} & {*flags}:
-                    return url.options | {"host": master["ip"], "port": int(master["port"])}
+            yield masters_known_to(options, seconds)
         except exceptions.AuthenticationError:
-            problem = "the sentinels want their own password: add ?sentinel_password=PASSWORD"
+            problems.append("the sentinels want their own password: add ?sentinel_password=PASSWORD")
         except (RedisError, OSError, UnicodeError) as error:
-            problem = explained(error, options) if "CERTIFICATE_VERIFY_FAILED" in str(error) else problem
-    raise UnjamError(problem)
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                problems.append(explained(error, options))
 
 
 def masters_known_to(sentinel: dict[str, Any], seconds: float) -> list[dict[str, str]]:

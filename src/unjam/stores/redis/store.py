@@ -1,6 +1,7 @@
 """A Redis as the schedulers of one scan share it: one connection, and one SCAN of its keys."""
 
 import math
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,13 +12,15 @@ from unjam.base.text import Progress, no_progress
 from unjam.stores.redis.connection import Connection, raw
 from unjam.stores.redis.key_set import KeySet
 from unjam.stores.redis.pipeline import Command, Node
-from unjam.stores.redis.server import ServerInfo, read_generation, read_server
+from unjam.stores.redis.server import ServerInfo, info, read_generation, read_server
 from unjam.stores.redis.subscription import literally
 
 SCAN_COUNT = 2500
 SMALL_STORE_KEYS = 10_000
 KEYS_PER_SECOND_WATCHED = 1000
 LONGEST_BETWEEN_SCANS = 600
+DATABASES = 16
+PAGES_ELSEWHERE = 10
 
 
 @dataclass
@@ -28,6 +31,10 @@ class Keys:
     all: KeySet | None = field(default_factory=KeySet)  # Dropped when its scan is over.
     proved: dict[str, Any] = field(default_factory=dict)  # What schedulers made of the signs, for each other.
     at: float = field(default_factory=time.monotonic)
+
+    def show(self, signs: Sequence[str]) -> bool:
+        starts, endings = split(signs)
+        return any(key.startswith(starts) or key.endswith(endings) for key in self.signs)
 
 
 class RedisStore:
@@ -77,8 +84,20 @@ class RedisStore:
         return self.server.notes
 
     def shows(self, signs: Sequence[str]) -> bool:
-        starts, endings = split(signs)
-        return any(key.startswith(starts) or key.endswith(endings) for key in self.keys.signs)
+        return self.keys.show(signs)
+
+    def other_databases_with(self, signs: Sequence[str]) -> list[int]:
+        """A bounded look. A few keys hide well among many, so each ending is also tried as a whole key."""
+        endings, found = split(signs)[1], []
+        with Connection(self.url) as connection:  # Its own, since it leaves its database.
+            (keyspace,) = connection.call(("INFO", "keyspace"), optional=True)
+            used = [int(name[2:]) for name in info(keyspace) if re.fullmatch(r"db\d+", name)]
+            for number in () if connection.is_cluster else used or range(DATABASES):
+                if number != connection.database and connection.call(("SELECT", number), optional=True) == [b"OK"]:
+                    is_there = 1 in connection.call(*(("EXISTS", key) for key in endings), optional=True)
+                    if is_there or self.scan_keys(connection, max_pages=PAGES_ELSEWHERE).show(signs):
+                        found.append(number)
+        return found
 
     def absence(self, what: str) -> str:
         return f"no {what}"

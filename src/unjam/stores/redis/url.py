@@ -1,7 +1,7 @@
 """From a URL to redis-py's connection options."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,6 +10,7 @@ from redis.connection import parse_url
 
 from unjam.base.address import SENTINEL_PORT
 from unjam.base.errors import UnjamError
+from unjam.base.urls import with_master
 from unjam.stores import MALFORMED
 
 OPTIONS = frozenset(
@@ -29,7 +30,7 @@ OTHER_CLIENTS_OPTIONS = frozenset(
 class RedisUrl:
     options: dict[str, Any]
     sentinels: tuple[tuple[str, int], ...] = ()
-    master_name: str = ""
+    master_name: str = ""  # Empty in Celery's `sentinel://`.
 
 
 def parse_redis_url(url: str) -> RedisUrl:
@@ -37,6 +38,8 @@ def parse_redis_url(url: str) -> RedisUrl:
     scheme, _, rest = url.partition("://")
     base, _, variant = scheme.lower().replace("valkey", "redis").partition("+")
     try:
+        if scheme.lower() == "sentinel":
+            return replace(parse_redis_url(with_master(url, "unknown")), master_name="")
         if variant == "sentinel":
             return parse_sentinel_url(f"{base}://{rest}")
         if variant not in ("", "unix", "socket", "cluster"):
@@ -76,4 +79,8 @@ def options_in(url: str) -> dict[str, Any]:
             raise UnjamError(f"the option {name} needs a URL that starts with rediss://")
         if name in FILE_OPTIONS and not Path(options[name]).exists():
             raise UnjamError(f"{name}: there is no file {options[name]}")
+    if "ssl_cert_reqs" in options:  # Celery also takes the names of Python's constants.
+        options["ssl_cert_reqs"] = options["ssl_cert_reqs"].lower().removeprefix("cert_")
+        if options["ssl_cert_reqs"] not in ("required", "optional", "none"):
+            raise UnjamError("ssl_cert_reqs must be required, optional or none")
     return options

@@ -9,12 +9,14 @@ from sqlalchemy import Connection, Engine, exists, select
 from sqlalchemy.exc import DBAPIError, NoSuchModuleError
 
 from unjam.base.errors import Refused, UnjamError
+from unjam.base.urls import store_url
 from unjam.stores.sql.backends import EngineOptions, backend_for, backend_of
 from unjam.stores.sql.expressions import Expression
 
 
 class Database:
     def __init__(self, url: str, schema: str | None = None, *, may_create: bool = False, is_own: bool = False) -> None:
+        url = store_url(url)
         self.backend = backend_for(url)
         self.url, schema_in_url = self.backend.read_url(url)
         self.schema = (schema or schema_in_url) if self.backend.has_schemas else None

@@ -15,7 +15,7 @@ from unjam.base.address import SCHEMA_OPTIONS
 from unjam.base.clock import utcnow
 from unjam.base.errors import ConnectionLost, UnjamError
 from unjam.base.text import excerpt
-from unjam.base.urls import MASK
+from unjam.base.urls import MASK, parts_of
 from unjam.stores.sql.expressions import LONGEST_TEXT, NEVER, Expression, Query, constant
 from unjam.stores.sql.times import FIRST_UNIX_MS, read_moment, written_like
 
@@ -50,6 +50,8 @@ class Backend(ABC):
 
     def read_url(self, text: str) -> tuple[URL, str | None]:
         """The URL with unjam's driver, whichever one the application names, and the schema if it names one."""
+        if parts := parts_of(text):  # SQLAlchemy would take an @ in an option for the end of the login.
+            text = str(parts._replace(options=[option.replace("@", "%40") for option in parts.options]))
         try:
             url = make_url(f"{self.driver}://{text.partition('://')[2]}")
         except (ArgumentError, ValueError):

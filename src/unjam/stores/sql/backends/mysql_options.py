@@ -10,7 +10,7 @@ from unjam.base.errors import UnjamError
 
 YES, NO = ("true", "1", "yes"), ("false", "0", "no")
 STRENGTHS = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
-# What each value asks for. Names and values are in lower case, without `-` and `_`.
+# What each value asks for. Names and values are in lower case, without `-`, `_` and spaces.
 MODES: dict[str, dict[str, str]] = {
     "sslmode": {mode.replace("_", ""): mode for mode in STRENGTHS}
     | {"disable": "disabled", "prefer": "preferred", "require": "required"}
@@ -20,6 +20,8 @@ MODES: dict[str, dict[str, str]] = {
     "tls": {"true": "verify_identity", "false": "disabled", "skipverify": "required", "preferred": "preferred"},
     **{name: dict.fromkeys(YES, "required") | dict.fromkeys(NO, "disabled") for name in ("ssl", "usessl")},
 }
+# Node's mysql2 takes JSON.
+MODES["ssl"] |= {'{"rejectunauthorized":true}': "verify_identity", '{"rejectunauthorized":false}': "required"}
 # These only add a check, so a "no" asks for nothing.
 CHECKS = {
     "requiressl": "required",
@@ -67,7 +69,7 @@ def driver_options(options: Mapping[str, str]) -> dict[str, Any]:
             modes.append(MODES[key][plain(value)])
         elif key in CHECKS and plain(value) in YES + NO:
             modes += [CHECKS[key]] * (plain(value) in YES)
-        elif ABOUT_TLS.match(key):
+        elif ABOUT_TLS.match(key) and (key, plain(value)) != ("trustservercertificate", "true"):
             raise UnjamError("the URL has a TLS option that unjam cannot follow: use ssl-mode, and ssl-ca=FILE.pem")
     if "cert" in files and not files.keys() & {"key", "ca"}:  # Prisma's name for the CA.
         files["ca"] = files.pop("cert")
@@ -79,4 +81,4 @@ def driver_options(options: Mapping[str, str]) -> dict[str, Any]:
 
 
 def plain(word: str) -> str:
-    return re.sub("[-_]", "", word.lower())
+    return re.sub("[-_ ]", "", word.lower())

@@ -24,13 +24,20 @@ from sqlalchemy import (
     select,
 )  # fmt: skip
 
+from unjam.base.address import POSTGRES_PORT
 from unjam.base.errors import ConnectionLost, UnjamError
+from unjam.base.urls import parts_of
 from unjam.stores.sql.backends.backend import LOCKED, READ_ONLY, Backend, EngineOptions, place_of
+from unjam.stores.sql.backends.postgres_options import libpq_options
 from unjam.stores.sql.expressions import Expression, Query, constant
 
 DEEPEST_JSON = 8
 JSON_STRING = r'(?:[^"\\]|\\.)*'
 ERRORS = {"55P03": LOCKED, "25006": READ_ONLY}
+WAYS_TO_TRUST = (
+    "give its CA as sslrootcert=FILE, or skip the check with sslmode=no-verify, "
+    "which lets anyone on the way pose as the server"
+)
 # How libpq begins, once for each address that it has tried.
 ATTEMPT = re.compile(r"connection (?:is bad|failed): |connection to server .*? failed: |(?:FATAL|ERROR): +")
 
@@ -47,6 +54,17 @@ class Postgres(Backend):
         FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
         WHERE relkind IN ('r', 'p', 'v') AND NOT relispartition AND relpersistence <> 't'
           AND nspname NOT IN ('pg_catalog', 'information_schema')"""
+
+    def read_url(self, text: str) -> tuple[URL, str | None]:
+        if (parts := parts_of(text)) and "," in (hosts := parts.place.partition("/")[0]) and ":" in hosts:
+            # SQLAlchemy takes several servers with their ports only as options.
+            each = [f"host={host if ':' in host else f'{host}:{POSTGRES_PORT}'}" for host in hosts.split(",")]
+            text = str(parts._replace(place=parts.place.removeprefix(hosts), options=[*each, *parts.options]))
+        url, schema = super().read_url(re.sub(r"(?<=[?&])ssl=?(?=&|$)", "ssl=true", text))  # JDBC needs no value.
+        options = libpq_options(url.normalized_query)
+        password = options.pop("password", (url.password,))[-1]  # Where `explain` looks for what to hide.
+        pairs = [(name, value) for name, values in options.items() for value in values]
+        return url.set(password=password, query={}).update_query_pairs(pairs), schema
 
     def engine(self, url: URL, options: EngineOptions) -> Engine:
         from unjam.stores.sql.backends.postgres_connection import connect, settings
@@ -69,6 +87,8 @@ class Postgres(Backend):
     def explain(self, error: BaseException, url: URL) -> UnjamError:
         if type(error).__name__ == "Silence":
             return ConnectionLost(f"{place_of(url)} does not answer")
+        if "certificate verify failed" in str(error):
+            return UnjamError(f"the certificate of {place_of(url)} is not trusted: {WAYS_TO_TRUST}")
         known = ERRORS.get(getattr(error, "sqlstate", None) or "")
         return UnjamError(known) if known else super().explain(error, url)
 

@@ -79,6 +79,7 @@ def stop_of(context: QueueContext, schedule: Schedule, upcoming: int | None) -> 
 def is_read(context: QueueContext, member: str) -> bool:
     queue = context.queue
     is_unseen = not context.ticks.live_ticks(member) and (queue.is_incomplete or queue.is_pro)
+    is_unseen |= member in queue.unreadable
     return not (is_unseen or (queue.is_incomplete and not context.ticks.runs.get(member)))
 
 

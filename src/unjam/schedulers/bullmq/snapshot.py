@@ -207,6 +207,7 @@ class QueueSnapshot:
     # Where adds are dropped: by job name, the chosen ids of the newest completed jobs, with when they finished.
     completed_ids: dict[str, dict[str, int]] = field(default_factory=dict)
     grouped: dict[str, str | None] = field(default_factory=dict)  # Jobs in BullMQ Pro's groups, with a tick's member.
+    unreadable: set[str] = field(default_factory=set)  # Members whose own row, or a tick's, makes no sense.
     has_v4_records: bool = False
     has_bull_worker: bool = False
 

@@ -96,7 +96,10 @@ class TableListener(Listener[Application]):
             cursor, is_first = cursors[queue_base], queue_base not in counts
             counts[queue_base] = counts.get(queue_base, 0) + 1
             if id != int(cursor.id):
-                if event.encode() in WANTED:
+                since = at if is_first else cursor.since or at
+                if not tables.is_possible(at):
+                    since = None  # What it told is lost, so hearing starts anew.
+                elif event.encode() in WANTED:
                     self.runs.add(news, queue_base, at, event.encode(), job_id or "", detail or "")
-                cursors[queue_base] = Cursor(str(id), at if is_first else cursor.since or at)
+                cursors[queue_base] = Cursor(str(id), since)
         return [queue for queue, count in counts.items() if count == EVENTS_AT_ONCE]

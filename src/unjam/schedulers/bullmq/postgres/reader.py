@@ -11,12 +11,14 @@ from typing import Any
 from sqlalchemy import Row
 
 from unjam.base.clock import from_ms, to_ms
-from unjam.schedulers.bullmq.arming import TESTED_FIELDS
+from unjam.base.text import excerpt
+from unjam.cron.offsets import fitted
+from unjam.schedulers.bullmq.arming import TESTED_FIELDS, fits
 from unjam.schedulers.bullmq.digest import MAX_EVENTS, Digest
 from unjam.schedulers.bullmq.failure_counter import MAX_TICK_GROUPS, RUNS_EACH, FailureCounter
 from unjam.schedulers.bullmq.gaps import Gaps
 from unjam.schedulers.bullmq.keys import TICK_PREFIX, QueueName, State, due_time_in, run_series_of, series_of
-from unjam.schedulers.bullmq.postgres.tables import ROWS_AT_ONCE, Tables, encoded, record_in
+from unjam.schedulers.bullmq.postgres.tables import LATEST, MOST_AHEAD, ROWS_AT_ONCE, Tables, encoded, record_in
 from unjam.schedulers.bullmq.record import Record, exact, parse_int, repeat_from
 from unjam.schedulers.bullmq.snapshot import (
     HOUR,
@@ -43,6 +45,7 @@ NEWEST_COMPLETED = 1000
 MAX_PARENTS = 5000
 SLOW_MS = 60_000
 LONGEST_NAME = 63
+UNREADABLE = "Rows with a missing or impossible time were left out: {}."
 EVENT_FIELDS = (b"event", b"jobId", b"failedReason", b"deduplicationId")
 
 
@@ -50,9 +53,11 @@ class Reader:
     def __init__(self, tables: Tables, names: list[QueueName], source: Source, gaps: Gaps) -> None:
         self.tables, self.source, self.gaps, self.now = tables, source, gaps, tables.now
         self.queues = {name.name: QueueSnapshot(name, self.now) for name in names}
+        self.left_out: set[tuple[str, str]] = set()  # Jobs, by queue and id.
 
     def read(self, scan: ScanContext, *, is_replica: bool) -> list[QueueSnapshot]:
         scan.progress(f"reading the queues in {self.tables.schema}")
+        self.read_unreadable()
         self.read_settings()
         if not is_replica:
             self.read_workers()
@@ -66,19 +71,29 @@ class Reader:
         for queue in self.queues.values():
             ticks = Ticks(queue)
             unarmed = (s for s in queue.schedules.values() if not ticks.live_ticks(s.member) and not ticks.has_ended(s))
-            queue.unarmed = {schedule.member for schedule in unarmed}
+            queue.unarmed = {schedule.member for schedule in unarmed} - queue.unreadable
             queue.chains = {member: self.chain_of(queue, member) for member in queue.unarmed}
             queue.events.unstarted |= dict(ticks_dropped_by_a_boot(ticks))
         return list(self.queues.values())
 
     def rows(self, name: str, **values: object) -> Iterator[tuple[QueueSnapshot, Row[Any]]]:
-        for row in self.tables.stream(name, queues=list(self.queues), now=self.now, **values):
+        for row in self.tables.stream(name, queues=list(self.queues), now=self.now, latest=LATEST, **values):
             yield self.queues[row.queue], row
+
+    def jobs(self, name: str, **values: object) -> Iterator[tuple[QueueSnapshot, Row[Any]]]:
+        return (each for each in self.rows(name, **values) if (each[1].queue, each[1].id) not in self.left_out)
 
     def finished(self, wanted: list[tuple[str, str]]) -> dict[tuple[str, str], Sighting]:
         """By queue and id."""
         rows = self.tables.read("finished", queues=[q for q, _ in wanted], ids=[id_ for _, id_ in wanted])
         return {(row.queue, row.id): Sighting(record_in(row), (row.state,)) for row in rows}
+
+    def read_unreadable(self) -> None:
+        for queue, row in self.rows("unreadable", horizon=self.now + MOST_AHEAD):
+            self.left_out.add((row.queue, row.id or ""))
+            queue.unreadable.update(filter(None, [row.scheduler_id]))
+            what = f"schedule {row.scheduler_id}" if row.id is None else f"job {row.id}"
+            self.gaps.add(UNREADABLE, f"{excerpt(what)} of {row.queue}")
 
     def read_settings(self) -> None:
         settings = {(row.queue, row.field): row.value for _, row in self.rows("settings")}
@@ -105,7 +120,7 @@ class Reader:
 
     def read_unfinished(self) -> None:
         last_lapse: dict[str, int] = {}
-        for queue, row in self.rows("unfinished"):
+        for queue, row in self.jobs("unfinished"):
             take_note_of(record := record_in(row), queue)
             if record.planned and series_of(record.id):  # A boot adds an interval's overdue tick anew, under its id.
                 record = replace(record, planned=min(record.planned, due_time_in(record.id)))
@@ -125,7 +140,8 @@ class Reader:
         armed = {(name, job.record.member) for name, queue in self.queues.items() for job in queue.queued}
         for queue, row in self.rows("schedules"):
             member, repeat = row.scheduler_id, repeat_from(row._asdict())
-            queue.schedules[member] = Schedule(member, row.next_run_ms or 0, member, row.name or "", repeat)
+            score = None if member in queue.unreadable else row.next_run_ms
+            queue.schedules[member] = Schedule(member, score, member, row.name or "", repeat)
             if row.payload and (row.queue, member) in armed:
                 queue.payloads[member] = row.payload
 
@@ -133,8 +149,11 @@ class Reader:
         for name, rows in groupby((row for _, row in self.rows("events", most=MAX_EVENTS)), lambda row: row.queue):
             digest, count = Digest(self.queues[name], to_ms(self.source.deadline_for(None, name))), 0
             for row in rows:
-                fields: Iterator[tuple[bytes, str | None]] = zip(EVENT_FIELDS, row[2:], strict=True)
-                digest.add(row.created_at_ms, {key: value.encode() for key, value in fields if value})
+                fields: Iterator[tuple[bytes, str | None]] = zip(EVENT_FIELDS, row[3:], strict=True)
+                if self.tables.is_possible(row.created_at_ms):
+                    digest.add(row.created_at_ms, {key: value.encode() for key, value in fields if value})
+                else:
+                    self.gaps.add(UNREADABLE, f"event {row.id} of {name}")
                 count += 1
             if count == MAX_EVENTS:
                 self.gaps.add(f"Events of {{}}: only the newest {MAX_EVENTS:,} were read.", name)
@@ -142,7 +161,7 @@ class Reader:
     def read_completed(self, *, watching: bool) -> None:
         running = (run.record for queue in self.queues.values() for run in queue.running)
         slow = [job.member for job in running if job.member and self.now - (job.started or self.now) > SLOW_MS]
-        for queue, row in self.rows("completed", newest=NEWEST_COMPLETED, slow=slow):
+        for queue, row in self.jobs("completed", newest=NEWEST_COMPLETED, slow=slow):
             self.note_finish(queue, record := record_in(row), succeeded=True)
             ended = record.finished or 0
             if record.started and queue.running:
@@ -154,7 +173,7 @@ class Reader:
                 if is_expired and record.id not in queue.events.duplicates:
                     sentence = "Adds by addBulk() to {}: a job past its age may block its id, and they leave no event."
                     self.gaps.add(sentence, row.queue)
-        for queue, row in self.rows("completed ticks", since=self.now - 25 * HOUR) if watching else ():
+        for queue, row in self.jobs("completed ticks", since=self.now - 25 * HOUR) if watching else ():
             count_run(queue.activity, run_series_of(row.id) or "", row.id, True, self.now)
 
     def note_finish(self, queue: QueueSnapshot, record: Record, *, succeeded: bool) -> None:
@@ -165,7 +184,8 @@ class Reader:
 
     def read_failed(self) -> None:
         for name, queue in self.queues.items():
-            counter, rows = FailureCounter(self.now), self.tables.stream("failed", queue=name)
+            counter, failed = FailureCounter(self.now), self.tables.stream("failed", queue=name)
+            rows = (row for row in failed if (name, row.id) not in self.left_out) if self.left_out else failed
             while queue.counts["failed"] and (page := list(islice(rows, ROWS_AT_ONCE))):
                 counter.add_page([row.id.encode() for row in page], [list(map(encoded, row[1:])) for row in page])
             queue.failures, queue.failure_activity = list(counter.groups.values()), counter.activity
@@ -183,9 +203,9 @@ class Reader:
 
     def read_blocks(self) -> None:
         dropped = [(name, job_id) for name, queue in self.queues.items() for job_id in queue.events.duplicates]
-        for (name, job_id), seen in self.finished(dropped).items():
+        for (name, job_id), seen in self.finished([job for job in dropped if job not in self.left_out]).items():
             self.queues[name].blocking[job_id] = seen
-        for queue, row in self.rows("stale keys"):
+        for queue, row in self.jobs("stale keys"):
             queue.stale_keys[row.key] = StaleKey(row.id, record_in(row), is_stranded=False)
 
     def chain_of(self, queue: QueueSnapshot, member: str) -> Chain:
@@ -194,7 +214,7 @@ class Reader:
         return Chain({name: stored[name] for name in TESTED_FIELDS & stored.keys()}, row.tick_options or "")
 
     def read_parents(self) -> None:
-        parents = list(self.rows("stuck parents", most=MAX_PARENTS))
+        parents = list(self.jobs("stuck parents", most=MAX_PARENTS))
         found = self.finished([(row.child_queue, row.child_id) for _, row in parents if row.child_key])
         for queue, row in parents:
             parent, child = record_in(row), found.get((row.child_queue, row.child_id))
@@ -227,8 +247,11 @@ def ticks_dropped_by_a_boot(ticks: Ticks) -> Iterator[tuple[str, list[Planned]]]
         if not runs or not armed or len(ticks.live_ticks(member)) > 1 or not (cadence and cadence.pattern):
             continue
         (*earlier, last), tick = sorted(runs), armed[0].record
-        hole, repeat = cadence.next_after(from_ms(last)), runs[last].repeat
-        follows = bool(earlier) and cadence.next_after(from_ms(earlier[-1])) == from_ms(last)
+        zoned, repeat = fitted(cadence, from_ms(last)), runs[last].repeat
+        hole, upcoming = zoned.next_after(from_ms(last)), due_time_in(tick.id) if series_of(tick.id) else 0
+        if hole and zoned != cadence and upcoming - to_ms(hole) <= HOUR and not fits(zoned, upcoming):
+            continue  # That is the armed tick, after a change of the clocks in a zone that is not stored.
+        follows = bool(earlier) and zoned.next_after(from_ms(earlier[-1])) == from_ms(last)
         is_same = repeat.cadence == cadence if repeat else follows
         is_from_a_boot = tick.repeat and tick.repeat.count == 1 and (schedule.repeat.count or 0) > 1
         would_show = ticks.is_logged_since(last) or ticks.successes_kept_since(member)

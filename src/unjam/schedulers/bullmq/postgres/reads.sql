@@ -16,12 +16,29 @@ SELECT application_name FROM pg_stat_activity WHERE datname = current_database()
 -- name: settings
 SELECT queue, field, value FROM meta WHERE queue = ANY(%(queues)s)
 UNION ALL SELECT queue, 'points', points::text FROM rate_limit WHERE queue = ANY(%(queues)s)
-UNION ALL SELECT queue, 'window ends', expire_at_ms::text FROM rate_limit WHERE queue = ANY(%(queues)s)
+UNION ALL SELECT queue, 'window ends', least(expire_at_ms, %(latest)s)::text FROM rate_limit WHERE queue = ANY(%(queues)s)
 
 -- name: counts
 SELECT queue, state::text, priority > 0 AS has_priority, count(*) AS size,
   count(*) FILTER (WHERE state = 'delayed' AND process_at_ms <= %(now)s) AS overdue
 FROM job WHERE queue = ANY(%(queues)s) GROUP BY 1, 2, 3
+
+-- name: unreadable
+-- Rows that lack a time, or have one that no clock gave. Judging by them would hide faults or invent some.
+-- A schedule cannot be judged without its own row, or without a tick that no later one has finished after.
+SELECT queue, id, CASE WHEN NOT EXISTS (
+  SELECT FROM job AS later WHERE (queue, scheduler_id) = (job.queue, job.scheduler_id) AND id > job.id
+    AND state IN ('completed', 'failed')) THEN scheduler_id END AS scheduler_id
+FROM job WHERE queue = ANY(%(queues)s) AND (
+  least(added_at_ms, process_at_ms, processed_at_ms, finished_at_ms, locked_until_ms) < 0
+  OR greatest(added_at_ms, processed_at_ms, finished_at_ms) > %(horizon)s
+  OR greatest(process_at_ms, locked_until_ms, delay_ms) > %(latest)s OR delay_ms < -%(now)s
+  OR CASE state::text WHEN 'delayed' THEN process_at_ms WHEN 'active' THEN processed_at_ms
+    WHEN 'completed' THEN finished_at_ms WHEN 'failed' THEN finished_at_ms ELSE added_at_ms END IS NULL)
+UNION ALL SELECT queue, NULL, scheduler_id FROM scheduler
+WHERE queue = ANY(%(queues)s) AND (
+  coalesce(next_run_ms, 0) NOT BETWEEN 1 AND %(latest)s OR least(end_date_ms, limit_count) < 0
+  OR (pattern IS NULL AND coalesce(every_ms, 0) NOT BETWEEN 1 AND %(latest)s))
 
 -- name: schedules
 SELECT queue, scheduler_id, name, next_run_ms, pattern, every_ms AS every, tz, end_date_ms AS "endDate",
@@ -38,7 +55,7 @@ WITH wanted AS (
     AND (scheduler_id IS NOT NULL OR state = 'active' OR starts_with(id, 'run-now:'))
   UNION SELECT each, id FROM unnest(%(queues)s::text[]) AS each, LATERAL (
     (SELECT id FROM job WHERE queue = each AND state = 'waiting' ORDER BY priority, seq LIMIT 50)
-    UNION (SELECT id FROM job WHERE queue = each AND state = 'waiting' ORDER BY abs(seq) LIMIT 50)
+    UNION (SELECT id FROM job WHERE queue = each AND state = 'waiting' ORDER BY abs(greatest(seq, -9223372036854775807)) LIMIT 50)
     UNION (SELECT id FROM job WHERE queue = each AND state = 'delayed' AND process_at_ms <= %(now)s
            ORDER BY process_at_ms LIMIT 50)) AS line)
 SELECT queue, state::text, priority, process_at_ms, locked_until_ms, progress IS NOT NULL AS has_progress, {record}
@@ -46,7 +63,7 @@ FROM job JOIN wanted USING (queue, id) ORDER BY priority, seq
 
 -- name: events
 SELECT each AS queue, newest.* FROM unnest(%(queues)s::text[]) AS each, LATERAL (
-  SELECT created_at_ms, event, data ->> 'jobId' AS "jobId", left(data ->> 'failedReason', 4000) AS "failedReason",
+  SELECT id, created_at_ms, event, data ->> 'jobId' AS "jobId", left(data ->> 'failedReason', 4000) AS "failedReason",
     data ->> 'deduplicationId' AS "deduplicationId"
   FROM event WHERE queue = each ORDER BY id DESC LIMIT %(most)s) AS newest
 
@@ -142,7 +159,7 @@ FROM job WHERE queue = %(queue)s AND id = ANY(%(ids)s) ORDER BY array_position(%
 SELECT md5(scheduler::text) AS digest, next_run_ms, name, pattern, every_ms AS every, tz, start_date_ms AS "startDate",
   end_date_ms AS "endDate", limit_count AS limit, iteration_count AS ic, offset_ms AS offset,
   CASE WHEN %(with_data)s THEN coalesce(template_data, '{}')::text END AS data, template_opts::text AS opts,
-  (SELECT max(substring(id FROM '\d+$')::bigint) FROM job
+  (SELECT max(substring(id FROM ':(\d{1,15})$')::bigint) FROM job
    WHERE (queue, scheduler_id) = (scheduler.queue, scheduler.scheduler_id)) AS last_tick,
   (SELECT opts::text FROM job WHERE (queue, scheduler_id) = (scheduler.queue, scheduler.scheduler_id)
    ORDER BY id = 'repeat:' || scheduler_id || ':' || next_run_ms DESC, added_at_ms DESC LIMIT 1) AS tick_options

@@ -32,6 +32,10 @@ from unjam.schedulers.interface import ScanContext, Scheduler
 from unjam.stores.sql.store import SqlStore
 
 ONE_SNAPSHOT = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+TOO_EARLY = (
+    "The tables in the schema {} are those of BullMQ 6.0.0 to 6.0.2. unjam reads those of 6.0.3 and later, "
+    "which have other names: upgrade BullMQ."
+)
 SECONDS_BETWEEN_LOOKS = 0.1
 OUTCOMES: dict[str, Outcome] = {"completed": "succeeded", "failed": "failed"}
 
@@ -42,8 +46,12 @@ class BullMQOnPostgres(Scheduler[SqlStore, Application]):
     def read(self, context: ScanContext) -> Facts[Application] | None:
         if "postgresql" not in self.store.database.backend.schemes:
             return None
-        schemas = [e.schema for e in self.store.catalog.in_any_schema(OWN_TABLE) if e.schema and e.name == OWN_TABLE]
+        signs = [(entry.schema, entry.name) for entry in self.store.catalog.in_any_schema(OWN_TABLE) if entry.schema]
+        schemas = [schema for schema, table in signs if table == OWN_TABLE]
         gaps, names, queues = Gaps(), set[QueueName](), list[QueueSnapshot]()
+        for schema, table in signs:
+            if table == f"bullmq_{OWN_TABLE}" and schema not in schemas:
+                gaps.add(TOO_EARLY, schema, hides_schedules=True)
         for schema in schemas:
             try:
                 queues += self.look_at(schema, context, names, gaps)

@@ -6,15 +6,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, Integer, Row, func, literal_column, select
 
-from unjam.base.clock import to_ms
+from unjam.base.clock import LATEST_MS, to_ms
 from unjam.schedulers.bullmq.record import FIELDS, Record, record_from
 from unjam.stores.sql.database import now_of
 from unjam.stores.sql.tables import Table
 
 NEWEST_CLIENT = 6
 ROWS_AT_ONCE = 2000
+LATEST = LATEST_MS - 1
+MOST_AHEAD = 366 * 86_400_000  # Further ahead of the server than this, a time that should have passed is no clock's.
 # A job's columns, by the fields that it would have on Redis. Its payload and its result are never among them.
 COLUMNS = {
     "name": "left(job.name, 400)", "timestamp": "added_at_ms", "processedOn": "processed_at_ms",
@@ -47,9 +49,14 @@ class Tables:
     def __init__(self, connection: Connection, schema: str) -> None:
         self.connection, self.schema, self.now = connection, schema, to_ms(now_of(connection))
         # Naming the schema fails if the user may not use it, where a search path would pass it over.
-        migration = Table(schema, "migration", ("min_client_version",))
-        self.client: int = connection.scalar(select(func.max(migration["min_client_version"]))) or 0
+        migration = Table(schema, "migration").clause
+        # As JSON, since the first releases lack the column.
+        client = literal_column("(to_jsonb(migration) ->> 'min_client_version')::int", Integer)
+        self.client: int = connection.scalar(select(func.max(client)).select_from(migration)) or 0
         self.read("search path", schema=schema)
+
+    def is_possible(self, past: int | None) -> bool:
+        return past is not None and 0 <= past <= self.now + MOST_AHEAD
 
     def read(self, name: str, file: str = "reads.sql", /, **values: object) -> list[Row[Any]]:
         return list(self.connection.exec_driver_sql(statements(file)[name], values))

@@ -16,7 +16,7 @@ from unjam.schedulers.bullmq.snapshot import ONE_STEP, Failures
 VERBS = {
     "exhausted-retries": "failed",
     "orphaned-not-found": "landed on a process that does not know it",
-    "stalled-past-limit": "lost its worker too often and was failed",
+    "stalled-past-limit": "stalled too often and was failed",
     "task-not-registered": "reached a worker that has no handler for it",
 }
 

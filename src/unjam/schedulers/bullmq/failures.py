@@ -56,8 +56,8 @@ def general_form(reason: bytes) -> str:
     return without_identifiers(without_secrets(beginning(reason.decode(errors="replace"))))
 
 
-def risk_of_retry(group: Group, *, is_tick: bool) -> str | None:
-    if group.kind == "stalled-past-limit":
+def risk_of_retry(group: Group, *, is_tick: bool, was_started: bool = True) -> str | None:
+    if group.kind == "stalled-past-limit" and was_started:
         return "it stalled, and may have half run"
     return "it is a tick, and runs beside its schedule's new ones" if is_tick else None
 

@@ -12,6 +12,7 @@ from unjam.schedulers.bullmq.keys import due_time_in, series_of
 from unjam.schedulers.bullmq.record import Record
 from unjam.schedulers.bullmq.snapshot import Queued, Run
 from unjam.schedulers.bullmq.ticks import STREAK, Ticks
+from unjam.schedulers.bullmq.zones import zone_change
 
 SLACK = 1000  # Between the clocks of two workers.
 PUT_OFF = 60_000
@@ -53,7 +54,8 @@ def unfinished_runs(ticks: Ticks, member: str) -> Iterator[facts.Run]:
     if tried := ticks.tried_since.get(member):
         yield facts.Run(outcome="running", due=from_ms(tried))
     dropped = (tick.due for tick in ticks.unstarted.get(member, ()) if tick.replaced)
-    for due in filter(None, (*dropped, *map(first_skipped, ticks.armed(member)))):
+    change = zone_change(ticks, member)
+    for due in filter(None, (*dropped, *map(first_skipped, ticks.armed(member)), change and change.skipped)):
         yield facts.Run(outcome="dropped", due=from_ms(due))
     if picked_up := last_pick_up(ticks, member):
         # The run that armed the next tick left no record, where a success would have: it failed, and removed itself.

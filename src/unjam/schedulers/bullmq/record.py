@@ -74,6 +74,11 @@ class Record:
         return self.starts > 1 or bool(self.reason or self.stalls)
 
     @property
+    def was_never_started(self) -> bool:
+        """Bull and BullMQ 4 fetch a job in one step, and mark it as started in a second, before its handler runs."""
+        return bool(self.created) and not (self.started or self.starts or self.attempts_made)
+
+    @property
     def goes_round(self) -> bool:
         """Whether it stalls, or is a tick that is tried again. Such a job must not be lost between two reads."""
         return not self.finished and bool(self.stalls or (self.member and self.is_started_again))

@@ -1,11 +1,13 @@
 """What a queue's ticks, kept runs and events say about each of its schedules."""
 
 from dataclasses import replace
+from functools import cached_property
 
 from unjam.base.clock import from_ms, to_ms
 from unjam.base.grouping import grouped
 from unjam.schedulers.bullmq.keys import MD5, due_time_in, series_of
 from unjam.schedulers.bullmq.record import Record, Repeat
+from unjam.schedulers.bullmq.release import LEAVES_REPLACED_TICK, is_within, release_of
 from unjam.schedulers.bullmq.snapshot import ONE_STEP, Planned, Queued, QueueSnapshot, Run, Schedule
 
 STREAK = 3
@@ -50,6 +52,27 @@ class Ticks:
     def retried(self, member: str) -> list[Queued]:
         """The ticks that have been started and are queued again: they threw, stalled or put themselves off."""
         return [job for job in self.queued.get(member, ()) if job.record.started is not None]
+
+    @cached_property
+    def replaced(self) -> dict[str, list[Record]]:
+        """The ticks that a boot replaced and whose hashes it left, the latest first. They are not meant to run."""
+        if not is_within(release_of(self.queue.version), LEAVES_REPLACED_TICK):
+            return {}
+        unlisted = (job for job, states in self.queue.stranded.values() if job and not states and not job.started)
+        left = [
+            tick
+            for tick in unlisted
+            if (schedule := self.queue.schedules.get(series_of(tick.id) or ""))
+            and not schedule.is_legacy
+            and schedule.score not in (None, due_time_in(tick.id))
+        ]
+        return grouped(sorted(left, key=lambda tick: -due_time_in(tick.id)), lambda tick: series_of(tick.id) or "")
+
+    def is_set_back(self, schedule: Schedule) -> bool:
+        """Whether it points at an earlier tick than one that it had, which only registering it again does."""
+        ticks: list[Record | Run] = [*self.replaced.get(schedule.member, ()), *self.runs.get(schedule.member, ())]
+        slots = (due_time_in(tick.id) for tick in ticks if series_of(tick.id))
+        return schedule.score is not None and max(slots, default=0) > schedule.score
 
     def is_started_again(self, job: Record) -> bool:
         """A retry by hand can wipe a tick's counts. But it was its first start that armed the tick after it."""

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from unjam.base.clock import to_ms
 from unjam.base.grouping import grouped
-from unjam.base.text import listed, non_empty, without_identifiers
+from unjam.base.text import counted, listed, non_empty, without_identifiers
 from unjam.health.limits import describe_limit
 from unjam.health.memory import Past
 from unjam.health.rules import NO_PAST, Halt, Missed, Overdue, Rules, StuckRuns
@@ -27,8 +27,16 @@ from unjam.schedulers.bullmq.rules.dropped_adds import blocked_ids, stale_dedup_
 from unjam.schedulers.bullmq.rules.integrity import dangling_ids, stranded_jobs, stuck_parents
 from unjam.schedulers.bullmq.rules.migration import mixed_libraries
 from unjam.schedulers.bullmq.rules.schedules import doubled_chains, duplicate_schedules, ignored_repeats, unarmed
-from unjam.schedulers.bullmq.rules.stalls import is_looping, stall_loops, why_it_stalls
+from unjam.schedulers.bullmq.rules.stalls import (
+    KEEP_FETCHING,
+    KEEP_LOOP_FREE,
+    is_looping,
+    possible_blockers,
+    stall_loops,
+    why_it_stalls,
+)
 from unjam.schedulers.bullmq.snapshot import Failures
+from unjam.schedulers.bullmq.zones import zone_change
 from unjam.settings.source import Source
 
 LOST_DEFINITION = "Its schedule's definition is gone: the worker cannot arm a next tick, and never calls the handler."
@@ -36,6 +44,14 @@ TWO_CADENCES = "The tick has both `every` and `pattern`, which makes the worker 
 DROPPED = (
     "Registering a schedule drops its overdue tick. Let workers run through a deployment, or register a schedule "
     "only when it has changed."
+)
+TWO_ZONES = (
+    "Its pattern has no tz. Its last run fits it at UTC{} and its next tick at UTC{}, so they were registered from "
+    "different time zones."
+)
+ONE_ZONE = "Give the pattern a tz, or run every process that registers or works on it in one time zone (TZ)."
+BLOCKED_OR_GONE = (
+    "Its handler may be blocking the event loop, which leaves a worker connected, or its process has ended."
 )
 RULES = (
     blocked_ids,
@@ -68,6 +84,10 @@ class BullMQRules(Rules[Application]):
     def failures(self) -> dict[tuple[str | None, str, str], Failures | None]:
         groups = (group for context in self.contexts.values() for group in failure_groups(context))
         return {(group.queue, group.kind, group.key): kept for group, kept in groups}
+
+    @cached_property
+    def blockers(self) -> dict[str | None, list[str]]:
+        return {key: possible_blockers(context) for key, context in self.contexts.items()}
 
     def own_findings(self) -> Iterator[Finding]:
         for context in self.contexts.values():
@@ -121,20 +141,34 @@ class BullMQRules(Rules[Application]):
         """A job without a lock is taken back only by some worker's stalled check."""
         context = self.contexts[finding.queue_key]
         records = [context.running[run.id].record for run in stuck.runs]
-        age = context.age(records[0].started or context.now)
-        is_in_a_loop = any(is_looping(context, record) for record in records)  # Queueing it again cures nothing.
+        first, more = records[0], f" ({counted(len(records), 'job')})" if records[1:] else ""
+        blockers = self.blockers[finding.queue_key]
+        blocks = not set(blockers).isdisjoint(record.id for record in records)
+        is_futile = blocks or any(is_looping(context, record) for record in records)  # To queue it again.
+        age, why = f" for {context.age(first.started)}" if first.started else "", None
+        if first.was_never_started:
+            summary = f"{finding.job} was fetched and never started{more}"
+            fix = KEEP_LOOP_FREE if blockers else KEEP_FETCHING
+            finding, why = replace(finding, summary=summary, lasting_fix=fix), why_it_stalls(first)
+        elif context.queue.workers != []:
+            summary = f"{finding.job} lost its lock in mid-run{more}"
+            finding, why = replace(finding, summary=summary, lasting_fix=KEEP_LOOP_FREE), BLOCKED_OR_GONE
         return context.advised(
             finding,
-            records[0].schedule or "",
-            context.about(records[0]) | {"lock_held": False},
-            details=(
-                f"Job {records[0].id} has been active for {age}, with no lock.",
+            first.schedule or "",
+            context.about(first) | {"lock_held": False, "worker_connections": context.worker_count},
+            details=non_empty(
+                f"Job {first.id} has been active{age}, with no lock.",
+                why,
+                "A worker is connected, and has taken none of the due jobs since." if blocks else None,
                 "A worker's stalled check should take it back shortly."
                 if stuck.is_recovering
                 else "No stalled check is about to take it back.",
             ),
-            next_step="A worker with stalled checks on takes it back by itself, and runs it from the beginning.",
-            repair=None if is_in_a_loop else offers.requeue_abandoned(context, records, finding.job),
+            next_step="Restart the worker. The job then runs from the beginning, and may block it again."
+            if blocks
+            else "A worker with stalled checks on takes it back by itself, and runs it from the beginning.",
+            repair=None if is_futile else offers.requeue_abandoned(context, records, finding.job),
         )
 
     def overdue(self, finding: Finding, overdue: Overdue) -> Finding:
@@ -142,12 +176,15 @@ class BullMQRules(Rules[Application]):
         oldest, workers, moved = context.queued[overdue.work[0].id], context.queue.workers, context.queue.last_moved
         who = "A worker is connected" if workers else "Workers cannot be seen"
         silence = f"{who}, and nothing has started " + (f"for {context.age(moved)}." if moved else "that left a trace.")
+        if (blockers := self.blockers[finding.queue_key]) and not overdue.culprit:
+            silence += f" Job {blockers[0]} has lost its lock, and may be blocking the worker's event loop."
+            finding = replace(finding, lasting_fix=KEEP_LOOP_FREE)
         return context.advised(
             finding,
             oldest.record.member or "",
             context.about(oldest.record) | {"state": oldest.state, "worker_connections": context.worker_count},
             details=finding.details if overdue.culprit else (silence,),
-            next_step="" if overdue.culprit else "Look at the worker: it may be down, paused, or never started.",
+            next_step="" if overdue.culprit else "Look at the worker: it may be down, blocked, paused or not started.",
             repair=offers.wake_workers(context),
         )
 
@@ -197,8 +234,13 @@ class BullMQRules(Rules[Application]):
         newest, last = kept.newest, to_ms(group.last)
         attempt = f"attempt {max(newest.attempts_made, 1)} of {newest.attempts_allowed}"
         details = [f"{newest.reason or 'No reason was stored'} (job {newest.id}, {attempt})"]
-        if kept.kind == "stalled-past-limit" and newest.own_backoff:
+        if kept.kind == "stalled-past-limit":
             details.append(why_it_stalls(newest))
+            finding = replace(finding, lasting_fix=KEEP_FETCHING) if newest.was_never_started else finding
+        elif newest.stalls and (newest.reason or "").startswith("Missing lock for job"):
+            # On Bull and earlier BullMQ, a handler that ends late writes its error over that of the stalled check.
+            details.append(f"It stalled, and its handler ended after its lock had lapsed. {why_it_stalls(newest)}")
+            finding = replace(finding, lasting_fix=KEEP_LOOP_FREE)
         success = context.ticks.last_run(newest.schedule or "", succeeded=True) if kept.group else None
         if success and success.finished > last:
             details.append(f"It has succeeded since, {context.age(success.finished)} ago.")
@@ -220,7 +262,10 @@ class BullMQRules(Rules[Application]):
         dropped = next((tick for tick in ticks.unstarted.get(member, ()) if tick.replaced and tick.due >= owed), None)
         put_off = next((job.record for job in ticks.retried(member) if not job.record.reason and job.due), None)
         is_armed_ahead = bool(ticks.armed(member)) and all((job.due or 0) > context.now for job in ticks.armed(member))
-        if dropped:
+        change = zone_change(ticks, member)
+        if change and change.skipped and not has_failed:
+            cause, why = "another-zone", "Its tick was replaced by a later one before it was due."
+        elif dropped:
             cause, when = "dropped", context.age(dropped.replaced or owed)
             why = (
                 f"Tick {dropped.id} never started: the schedule was registered again, or the tick removed, {when} ago."
@@ -237,7 +282,9 @@ class BullMQRules(Rules[Application]):
             cause, why = "seen-earlier", "An earlier scan saw that run overdue, and none has seen a success since."
         else:
             cause, why = "no-record", "That run left no record, as a success would have: it failed and removed itself."
-        finding = replace(finding, details=(why, *finding.details), lasting_fix=DROPPED if cause == "dropped" else "")
+        lasting_fix = {"dropped": DROPPED, "another-zone": ONE_ZONE}.get(cause, "")
+        zones = change and TWO_ZONES.format(change.before, change.after)
+        finding = replace(finding, details=non_empty(why, zones, *finding.details), lasting_fix=lasting_fix)
         return context.advised(finding, member, {"cause": cause})
 
     def behind(self, finding: Finding, queue: Queue) -> Finding:

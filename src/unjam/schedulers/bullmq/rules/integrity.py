@@ -12,6 +12,11 @@ from unjam.schedulers.bullmq.rules import offers
 from unjam.schedulers.bullmq.snapshot import Child, Parent
 
 MAX_NAMES = 10
+OWN_IDS = "Give the children of each flow ids of their own, or none: a job can have only one parent."
+KEEP_CHILDREN = (
+    "Remove a flow's jobs only through the library, do not let the store evict them, and do not use one child id in "
+    "two flows."
+)
 
 
 def dangling_ids(context: QueueContext) -> Iterator[Finding]:
@@ -49,7 +54,8 @@ def dangling_ids(context: QueueContext) -> Iterator[Finding]:
 
 
 def stranded_jobs(context: QueueContext) -> Iterator[Finding]:
-    jobs = [(seen.record, bool(seen.states)) for seen in context.queue.stranded.values() if seen.record]
+    replaced = {tick.id for ticks in context.ticks.replaced.values() for tick in ticks}
+    jobs = [(job, bool(states)) for job, states in context.queue.stranded.values() if job and job.id not in replaced]
     jobs = [(job, in_paused) for job, in_paused in jobs if context.now - last_touched(job) > context.grace(job.name)]
     jobs.sort(key=lambda entry: (entry[0].created, entry[0].id))
     is_lumped = len({context.name_of(job) for job, _ in jobs}) > MAX_NAMES
@@ -105,7 +111,19 @@ def stuck_parents(context: QueueContext) -> Iterator[Finding]:
             else "Retry or requeue the child. Do not remove it: the parent would run without its result."
             if any(child.record for child in oldest.children)
             else "Add the flow again, and remove this parent.",
+            lasting_fix=lasting_fix_for(oldest.children),
         )
+
+
+def lasting_fix_for(children: tuple[Child, ...]) -> str:
+    """Empty if one has failed, which the kind's own advice is about."""
+    if any(child.other_parent for child in children):
+        return OWN_IDS
+    return "" if any(map(has_failed, children)) else KEEP_CHILDREN
+
+
+def has_failed(child: Child) -> bool:
+    return child.record is not None and bool(child.record.reason) and not child.is_stranded
 
 
 def stuck_since(parent: Parent) -> int:

@@ -129,11 +129,16 @@ def requeue_stranded(
 def requeue_abandoned(context: QueueContext, records: list[Record], job: str | None) -> Repair | None:
     if not (records := [record for record in records if record.created]):
         return None
+    stakes = "The run may be half done, and it starts again from the beginning."
+    if all(record.was_never_started for record in records):
+        stakes = "No handler has started it, but the worker that fetched it may yet do so."
+    elif context.queue.workers != []:
+        stakes += " If its handler is still at work, it runs twice at once."
     return context.repair(
         "requeue",
         "confirm",
         f"Queue {counted(len(records), 'job')} of {job} again",
-        "The run may be half done, and it starts again from the beginning.",
+        stakes,
         targets.Requeue,
         afterwards=when_it_starts(context),
         searches=1,

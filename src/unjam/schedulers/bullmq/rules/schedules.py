@@ -9,6 +9,7 @@ from unjam.base.text import counted, listed, non_empty
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext, moment
 from unjam.schedulers.bullmq.keys import is_bulls_interval
+from unjam.schedulers.bullmq.release import UPSERT_ENDS_INTERVAL, is_within
 from unjam.schedulers.bullmq.rules import offers
 from unjam.schedulers.bullmq.rules.migration import LEFT_BY_BULL, REGISTER_ANEW
 from unjam.schedulers.bullmq.schedule_facts import doubt_about, why_it_seems_ended
@@ -16,6 +17,8 @@ from unjam.schedulers.bullmq.snapshot import Schedule
 
 RESTART = "Restart the application that registers it."
 DROPS_ITSELF = "Its template has a deduplication id, so its running tick dropped the next one as a duplicate."
+SET_BACK = "It was registered again, which set it back to a tick before its newest, and the next was never armed."
+UPGRADE = "Upgrade BullMQ to 5.53.1 or later. On {}, registering an `every` schedule again can end it."
 
 
 def unarmed(context: QueueContext, finding: Finding, schedule: Schedule, missed: int | None) -> Finding:
@@ -26,12 +29,15 @@ def unarmed(context: QueueContext, finding: Finding, schedule: Schedule, missed:
     may_have_ended, is_bulls = doubt_about(context, schedule), not context.is_bull and is_bulls_interval(member)
     details = [how_it_looks(schedule, has_last_tick=has_last_tick)]
     details += non_empty(may_have_ended, DROPS_ITSELF if drops_itself else None, LEFT_BY_BULL if is_bulls else None)
+    is_fragile = ends_on_upsert(context, schedule) and not (has_last_tick or drops_itself)
+    details += [SET_BACK] if is_fragile and context.ticks.is_set_back(schedule) else []
     try:
         repair = offers.arm_schedule(context, schedule, may_have_ended=bool(may_have_ended))
     except Refused as why_not:
         repair = None
         details += [] if context.is_bull else [f"unjam does not arm it: {why_not}."]
     step = "Take deduplication out of its template, and register it again." if drops_itself else RESTART
+    step = "Upgrade BullMQ, and restart the application that registers it." if is_fragile else step
     return context.advised(
         finding,
         member,
@@ -51,8 +57,15 @@ def unarmed(context: QueueContext, finding: Finding, schedule: Schedule, missed:
         ),
         details=tuple(details),
         next_step="" if repair and repair.safety == "safe" else REGISTER_ANEW if is_bulls else step,
+        lasting_fix=UPGRADE.format(".".join(map(str, context.release))) if is_fragile else "",
         repair=repair,
     )
+
+
+def ends_on_upsert(context: QueueContext, schedule: Schedule) -> bool:
+    cadence = context.cadence_of(schedule.member)
+    is_interval = cadence is not None and cadence.every is not None and not schedule.is_legacy
+    return is_interval and is_within(context.release, *UPSERT_ENDS_INTERVAL)
 
 
 def how_it_looks(schedule: Schedule, *, has_last_tick: bool) -> str:

@@ -1,4 +1,4 @@
-"""Jobs that lose their worker again and again."""
+"""Jobs without a lock, and what the store shows of why."""
 
 from collections.abc import Iterator
 
@@ -6,10 +6,24 @@ from unjam.base.grouping import grouped
 from unjam.base.text import non_empty
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext
+from unjam.schedulers.bullmq.due import due_jobs
 from unjam.schedulers.bullmq.record import Record
+from unjam.schedulers.bullmq.snapshot import ONE_STEP
 
 STALLS = 3  # A deployment can cost a run one stall, and a second deployment another.
 CRITICAL_STALLS = 10
+NEVER_STARTED = (
+    "It was fetched and never started: the worker did not get Redis's reply, or was frozen just then. A commandTimeout "
+    "shorter than the worker's wait for jobs (drainDelay, 5s) does that, and so does a dead connection."
+)
+KEEP_FETCHING = (
+    "Take commandTimeout out of the worker's Redis options, or set it well above drainDelay, and set keepAlive, so "
+    "that a dead connection is noticed."
+)
+KEEP_LOOP_FREE = (
+    "End endless loops, and move CPU-heavy work to a sandboxed processor. Keep stalled checks on, and close workers "
+    "gracefully on shutdown."
+)
 
 
 def stall_loops(context: QueueContext) -> Iterator[Finding]:
@@ -27,10 +41,13 @@ def stall_loops(context: QueueContext) -> Iterator[Finding]:
             count=len(records),
             ids=[*non_empty(member), *(record.id for record in records)],
             since=min(worst.planned or context.now, context.now),
-            summary=f"{name} has lost its worker {worst.stalls:,} times in one run, and starts again each time",
+            summary=f"{name} has stalled {worst.stalls:,} times in one run, and starts again each time",
             details=(f"Job {worst.id} neither fails nor finishes. {why_it_stalls(worst)}",),
             evidence=context.about(worst) | {"stalls": worst.stalls},
-            next_step="Look in the worker's log for why it exits, such as running out of memory on this job.",
+            next_step="Look in the worker's log for errors of its Redis connection."
+            if worst.was_never_started
+            else "Look in the worker's log for whether it exits, as when it runs out of memory, or falls silent.",
+            lasting_fix=KEEP_FETCHING if worst.was_never_started else "",
         )
 
 
@@ -43,7 +60,21 @@ def is_looping(context: QueueContext, job: Record) -> bool:
     return running is None or not running.is_locked or context.now - started <= max(2 * usual_life, context.grace())
 
 
+def possible_blockers(context: QueueContext) -> list[str]:
+    """The last jobs that started, if they have lost their locks and the connected workers have taken nothing since."""
+    queue, moved = context.queue, context.queue.last_moved
+    is_capped = queue.concurrency is not None and len(queue.running) >= queue.concurrency
+    is_held = queue.is_paused or queue.limited_for or is_capped or any(run.is_locked for run in queue.running)
+    last = [run.record.id for run in queue.running if run.record.started and moved <= run.record.started + ONE_STEP]
+    if is_held or not (last and queue.workers):
+        return []
+    return last if any(context.now - since > context.grace() for _, since in due_jobs(context)) else []
+
+
 def why_it_stalls(job: Record) -> str:
+    if job.was_never_started:
+        # A retry by hand wipes the time of its start, and keeps the count of its stalls.
+        return NEVER_STARTED + (" If it was retried by hand, it may have run before that." if job.stalls > 2 else "")
     if job.own_backoff:
         return (
             f"Its back-off type is {job.own_backoff!r}: a worker without that backoffStrategy lets go of a job "

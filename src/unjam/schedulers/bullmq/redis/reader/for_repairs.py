@@ -37,10 +37,11 @@ async def read_chains(reader: QueueReader, queue: QueueSnapshot, members: list[s
     names = [(fields or [])[:MAX_FIELDS] for fields in await reader.read([("HKEYS", key) for key in keys])]
     commands: list[Command] = []
     for member, key, fields in zip(members, keys, names, strict=True):
-        kept = (run.id for run in ticks.runs.get(member, ()) if run.is_kept and run.repeat)
+        kept = [run.id for run in ticks.runs.get(member, ()) if run.is_kept and run.repeat]
+        kept += [tick.id for tick in ticks.replaced.get(member, ())]
         pointed_at = f"{TICK_PREFIX}{member}:{queue.schedules[member].score}"
         commands.append(("HMGET", key, "name", *(name if name != b"data" else "name" for name in fields)))
-        commands += (("HGET", reader.key(tick), "opts") for tick in (pointed_at, next(kept, pointed_at)))
+        commands += (("HGET", reader.key(tick), "opts") for tick in (pointed_at, kept[0] if kept else pointed_at))
     replies = await reader.read(commands)
     for member, fields, values, own, earlier in zip(members, names, *(replies[n::3] for n in range(3)), strict=True):
         stored = {decoded(name): decoded(value) for name, value in zip(fields, (values or [])[1:], strict=False)}

@@ -17,6 +17,7 @@ from unjam.stores.redis.connection import pairs, raw, text
 # From these releases on, BullMQ's own retry makes a parent wait for the child again, and keeps a job's priority.
 REJOINS_PARENT, KEEPS_PRIORITY = (5, 58, 2), (6, 3, 15)
 CLEARED = (b"finishedOn", b"processedOn", b"failedReason")
+STARTS = ("processedOn", "ats", "attemptsMade")  # A job that has none of them never reached a handler.
 ATTEMPTS = (b"timestamp", b"atm", b"ats", b"attemptsMade")  # A start or a new add changes one of them.
 
 
@@ -43,16 +44,17 @@ def failed_jobs(queue: Queue, context: QueueContext, since: int) -> Iterator[Fai
 
     for page in failures_since(queue, since):
         keys = [queue.base + job_id for job_id in page]
-        heads = queue.read_each("HMGET", keys, "name", "failedReason", "timestamp", "rjk", "gid")
+        heads = queue.read_each("HMGET", keys, "name", "failedReason", "timestamp", "rjk", "gid", *STARTS)
         children = queue.read(("EXISTS", key + b":dependencies", key + b":unsuccessful") for key in keys)
         for (raw_id, score), head, waits in zip(page.items(), heads, children, strict=True):
             if not head or not any(head):
                 continue
-            name, reason, created, member, pro_group = head
+            name, reason, created, member, pro_group, *starts = head
             job_id = text(raw_id)
             group = group_of(job_id, name, reason)
             record = Record(job_id, text((name or b"")[:400]), member=text(member) if member else series_of(job_id))
             obstacle = "it is in a group of BullMQ Pro" if pro_group else WAITS_FOR_CHILDREN if waits else None
+            was_started = any(map(parse_int, starts))
             yield FailedJob(
                 job_id,
                 parse_int(score) or 0,
@@ -60,7 +62,7 @@ def failed_jobs(queue: Queue, context: QueueContext, since: int) -> Iterator[Fai
                 key_of(group),
                 (reason or b"")[:4000].decode(errors="replace"),
                 obstacle=obstacle if created else "its data is gone",
-                risk=untested or risk_of_retry(group, is_tick=bool(record.member)),
+                risk=untested or risk_of_retry(group, is_tick=bool(record.member), was_started=was_started),
             )
 
 

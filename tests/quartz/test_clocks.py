@@ -73,6 +73,13 @@ def test_nodes_that_are_behind_together_are_alive(sqlite, nodes):
     assert "behind the database's" in notes(report)
 
 
+def test_a_slow_link_does_not_stretch_the_watch(sqlite, nodes, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: nodes.sleep(10))
+    sqlite.node(checked_in="90s")
+    sqlite.scan()
+    assert nodes.now - NOW == timedelta(seconds=10)
+
+
 def test_a_cluster_that_shows_no_sign_is_not_watched(sqlite, nodes):
     sqlite.node()
     sqlite.node("node-b")

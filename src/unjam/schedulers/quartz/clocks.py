@@ -35,6 +35,7 @@ def time_to_watch(cluster: Cluster, now: datetime, *, was_skewed: bool) -> timed
 def watch(look: Look, span: timedelta) -> dict[str, Node]:
     """The nodes that checked in meanwhile, each with its lead and with its times by the database's clock."""
     (earlier, before), seen = look(), {}
+    end = earlier + span
     for _ in range(LOOKS):
         time.sleep(span.total_seconds() / LOOKS)
         began = time.monotonic()
@@ -44,5 +45,7 @@ def watch(look: Look, span: timedelta) -> dict[str, Node]:
             if node != before.get(name) and node.checked_in > EPOCH:  # A repair writes a check-in at zero.
                 written = min(max(node.checked_in, earlier), later)  # So a slow look invents no lead.
                 seen[name] = Node(written, written + node.interval + FAILOVER, lead=node.checked_in - written)
+        if now >= end:  # Over a slow link, fewer looks fit.
+            break
         earlier, before = now, nodes
     return seen

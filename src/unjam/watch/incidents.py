@@ -93,7 +93,7 @@ class Review:
         assert known
         if known.is_closed:
             return known, "quiet"
-        if known.is_victim and key in self.causes and not fresh:
+        if key in self.causes and not fresh:  # Another incident has taken it over.
             return replace(known, gone_at=known.gone_at or self.now, outcome=None, is_closed=True), "quiet"
         waits_for_worker = known.job and not known.job_key and known.queue in self.standstills
         if waits_for_worker or (key in self.shown and not self.is_milder(known, self.shown[key])):

@@ -122,8 +122,18 @@ def add_job(number, fault):
     return {"name": name, "since": time.time(), "every": every + 0.5, "fault": fault, "setup": {"task": task}} | unseen
 
 
+def new_worker():
+    return lib.worker(*["-E"] * HAS_EVENTS, slots=5 if IS_REAL else 4)
+
+
 def deploy():
-    return lib.booted(lib.worker(*["-E"] * HAS_EVENTS, slots=5 if IS_REAL else 4)), lib.booted(lib.beat())
+    return lib.booted(new_worker()), lib.booted(lib.beat())
+
+
+def keep_alive(worker):
+    """As a supervisor does. A worker sometimes crashes when Redis restarts."""
+    while worker.wait() > 0:
+        worker = new_worker()
 
 
 def keep_redeploying(worker, beat):
@@ -147,6 +157,7 @@ processes = deploy()
 if IS_REAL:
     threading.Thread(target=keep_redeploying, args=processes, daemon=True).start()
 else:
+    threading.Thread(target=keep_alive, args=processes[:1], daemon=True).start()
     lib.until(lambda: all(len(lib.runs(schedule["name"])) > 2 for schedule in schedules))
 print(json.dumps({"schedules": schedules}), flush=True)
 for line in sys.stdin:

@@ -40,7 +40,7 @@ record: tools $(OLDER_CDS)
 	$(BIN)/python -m scripts.record_scenes '$(ARGS)'
 
 test-all: tools $(OLDER_CDS)
-	@$(INSTALL) mariadb pg_cron java quartz faketime
+	@$(INSTALL) mariadb pg_cron java quartz faketime celery-old
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal --all-releases $(ARGS)
 
 lint: .venv/dev-installed

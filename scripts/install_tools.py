@@ -1,7 +1,7 @@
 """Put the programs that the demo, the tests and the benchmarks run into .tools, unless PATH has suitable ones.
 
 usage: python -m scripts.install_tools TOOL...   (demo-server redis valkey postgres mysql mariadb pg_cron node chromium
-                                                 java quartz faketime nginx celery healthchecks)
+                                                 java quartz faketime nginx celery celery-old healthchecks)
 """
 
 import asyncio

@@ -6,7 +6,16 @@ from itertools import product
 from tests.support.expectations import assert_as_expected, repair_class
 from tests.support.monitor import Monitor
 from tests.support.recordings import recorded, usual_release
-from tests.support.scenes import OLDER_CAP, ON_TWO_STORES, SCENES, Scene, urls_to_scan, variables_of
+from tests.support.scenes import (
+    DEFAULT_RELEASE,
+    OLDER_CAP,
+    OLDER_CELERY,
+    ON_TWO_STORES,
+    SCENES,
+    Scene,
+    urls_to_scan,
+    variables_of,
+)
 from tests.support.waiting import wait_until
 
 # One of every scheduler and of every repair. --all-releases stages all the others too.
@@ -36,22 +45,27 @@ def pytest_generate_tests(metafunc):
         "test_scene_on_postgres": [(name, usual_release(name)) for name in on_postgres],
     }
     if metafunc.function is test_scene_on_two_stores:
-        return metafunc.parametrize(("name", "database"), on_two_stores(metafunc.config.getoption("--all-releases")))
+        cases = on_two_stores(metafunc.config.getoption("--all-releases"))
+        return metafunc.parametrize(("name", "database", "packages"), cases)
     return metafunc.parametrize("scene", cases[metafunc.function.__name__], ids="@".join)
 
 
 def on_two_stores(everything):
     if not everything:
-        return [("celery/singleton-lock-after-oom", "sqlite")]
+        return [("celery/singleton-lock-after-oom", "sqlite", DEFAULT_RELEASE)]
     names = [name for name, _ in recorded() if name.startswith(ON_TWO_STORES)]
     with_tables = [
         name for name in names if 'setup("redbeat"' not in re.sub(r"\s", "", (SCENES / f"{name}.py").read_text())
     ]
-    return [*((name, "sqlite") for name in names), *product(with_tables, ("postgres", "mysql"))]
+    return [
+        *product(names, ["sqlite"], (DEFAULT_RELEASE, OLDER_CELERY)),
+        *product(with_tables, ("postgres", "mysql"), [DEFAULT_RELEASE]),
+    ]
 
 
-def test_scene_on_two_stores(name, database, redis_server, database_of, unjam):
-    with Scene(name, stores := {"REDIS_URL": redis_server.url, "DATABASE_URL": database_of(database)}) as staged:
+def test_scene_on_two_stores(name, database, packages, redis_server, database_of, unjam):
+    stores = {"REDIS_URL": redis_server.url, "DATABASE_URL": database_of(database)}
+    with Scene(name, stores, packages) as staged:
         Play(staged, stores, unjam).scan_and_repair()
 
 

@@ -4,16 +4,17 @@ import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import redis
 from redis import ReadOnlyError
 
 from tests.sql.store import journal
 from tests.support.judging import a_source
 from tests.support.servers import RedisServer
 from tests.support.waiting import wait_until
-from unjam.schedulers.celery import reader
 from unjam.schedulers.celery.snapshot import digest
 from unjam.service.repairing import Repairer
 from unjam.service.session import Session
+from unjam.stores.redis.key_set import KeySet
 
 INDEX, ENTRY, LOCK = "redbeat::schedule", "redbeat:sync", f"SINGLETONLOCK_{digest('shop.sync', [], {})}"
 BEAT_LOCK = "redbeat::lock"
@@ -89,7 +90,7 @@ def test_safe_repair_is_seen_and_undone(fault, redis_server, session):
     celery, change = safe_change(session)
     assert not celery.was_applied(change).applied
     assert celery.apply(change).applied == celery.was_applied(change).applied == change.ids
-    assert session.scan().findings == ()
+    assert {finding.kind for finding in session.scan().findings} <= {"exhausted-retries"}  # The run that had the lock.
     assert celery.undo(change, change.ids).applied
     assert everything(redis_server.client) == before
 
@@ -206,14 +207,46 @@ def test_replica_is_a_finding_only_while_something_tries_to_write_to_it(redis_se
         assert "refuses the application's writes" in unjam.in_process("scan", replica.url).stdout
 
 
-@pytest.mark.parametrize(("most", "exit_status"), [(reader.MAX_RESULT_KEYS, 1), (10_000, 2)])
-def test_results_are_read_in_a_large_database_or_their_number_is_an_error(redis_server, monkeypatch, most, exit_status):
-    monkeypatch.setattr(reader, "MAX_RESULT_KEYS", most)
+def store_result(client, number, status="FAILURE", **fields):
+    result = {"status": status, "result": {"exc_type": "KeyError"}, "traceback": None, "children": []}
+    result |= {"date_done": datetime.now(UTC).isoformat(), "name": "shop.sync", "task_id": str(number)}
+    client.set(f"celery-task-meta-{number}", json.dumps(result | fields))
+
+
+def test_results_are_read_where_the_keys_are_too_many_to_keep(redis_server, monkeypatch):
+    monkeypatch.setattr(KeySet, "is_full", property(lambda keys: keys.max_bytes < float("inf")))
     save(redis_server.client)
-    failure = {"status": "FAILURE", "name": "shop.sync", "result": {"exc_type": "KeyError"}}
-    redis_server.client.set("celery-task-meta-a", json.dumps(failure | {"date_done": datetime.now(UTC).isoformat()}))
+    store_result(redis_server.client, "a")
     redis_server.client.mset({f"celery-task-meta-{number}": '{"status": "SUCCESS"}' for number in range(10_001)})
-    assert Session(a_source(redis_server.url)).scan().exit_status == exit_status
+    assert Session(a_source(redis_server.url)).scan().exit_status == 1
+
+
+@pytest.mark.parametrize("size", [65_300, 65_400, 65_536, 500_000])
+@pytest.mark.parametrize("status", ["SUCCESS", "FAILURE"])
+def test_large_result_counts_like_any_other(redis_server, size, status):
+    save(redis_server.client)
+    value = {"exc_type": "KeyError", "exc_message": ["x" * size], "traceback": "inner", "children": []}
+    store_result(redis_server.client, "a", status, result=value)
+    [job] = Session(a_source(redis_server.url)).scan().jobs
+    assert (bool(job.last_success), (job.last_error or "").startswith("KeyError")) == (
+        status == "SUCCESS",
+        status == "FAILURE",
+    )
+
+
+def test_results_in_another_database_are_found_unless_they_may_be_another_applications(redis_server, unjam):
+    def scanned(settings=""):
+        (unjam.folder / "unjam.toml").write_text(f'[sources.web]\nurl = "{redis_server.url}"\n{settings}')
+        report = unjam.in_process("scan", "--json").json()
+        return report["jobs"][0]["status"] == "failing", "results_db" in str(report["sources"][0]["not_checked"])
+
+    save(redis_server.client)
+    with redis.Redis(port=redis_server.port, db=1) as results, redis.Redis(port=redis_server.port, db=2) as staging:
+        store_result(results, "a", traceback='Traceback (most recent call last):\n  File "a.py", line 1, in sync')
+        assert scanned() == (True, False)
+        assert "in sync" in unjam.in_process("show", "sync").stdout
+        staging.sadd("_kombu.binding.celery", "celery")
+        assert (scanned(), scanned("results_db = 1")) == ((False, True), (True, False))
 
 
 def test_broker_alone_is_no_all_clear_and_nothing_to_expect(redis_server, unjam):

@@ -20,6 +20,7 @@ BULL_RELEASES = ("bull3", "bull4")
 SYSTEMS = ("bullmq", "bull", "bullmq-postgres", "medusa", "cap", "tables", "quartz", "celery")
 OLDER_CAP = ("cap/cds8-", "cap/cds9-")  # They run on PostgreSQL, where their row locks show.
 ON_TWO_STORES = ("celery/",)
+OLDER_CELERY = "celery-old"  # Celery 5.4, with django-celery-beat 2.7 and django-celery-results 2.5.
 ANSWER_TIMEOUT = 90
 COMPILE_CACHE = {"NODE_COMPILE_CACHE": str(SCENES / "node_modules" / ".cache")}
 
@@ -115,7 +116,7 @@ class Scene(_Process):
     """
 
     def __init__(self, name, url, release=DEFAULT_RELEASE, env=None):
-        super().__init__(command_of(name), SCENES, url, release, env)
+        super().__init__(command_of(name, release), SCENES, url, release, env)
         try:
             self.ready = self.read()
             if "skip" in self.ready:
@@ -173,9 +174,9 @@ def scene_names(system):
     return sorted(f"{system}/{file.stem}" for file in files if file.suffix in (".mjs", ".json", ".py"))
 
 
-def command_of(name):
+def command_of(name, release=DEFAULT_RELEASE):
     if (SCENES / f"{name}.py").exists():
-        system = name.partition("/")[0]
+        system = OLDER_CELERY if release == OLDER_CELERY else name.partition("/")[0]
         has_requirements = (SCENES / system / "requirements.txt").exists()
         return [python_of(system) if has_requirements else sys.executable, f"{name}.py"]
     return [node_binary(), *(["medusa/replay.mjs", f"{name}.json"] if name.startswith("medusa/") else [f"{name}.mjs"])]

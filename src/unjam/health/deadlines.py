@@ -123,7 +123,8 @@ def what_the_store_shows(schedule: Schedule, holder: ActiveRun | None, rules: Ru
         yield f"An extra run was ordered {rules.ago(ordered)}, and shows no success. `unjam run-now` queues another."
     if holder:
         who = "its own earlier run" if holder.schedule == schedule.key else holder.job
-        yield f"Its tick waits behind {who}, which has been running for {rules.age(holder.started)}."
+        state = "has been running" if holder.is_start_exact else "has been with a worker"
+        yield f"Its tick waits behind {who}, which {state} for {rules.age(holder.started)}."
     elif queue and schedule.is_due(rules.now):
         if isinstance(queue, Queue) and queue.stop and queue.stop.until:
             yield f"Its tick waits for the queue's rate limit, which ends {rules.ago(queue.stop.until)}."

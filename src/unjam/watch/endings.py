@@ -55,7 +55,7 @@ class Endings:
             return "ignored"
         if job:
             return "removed" if is_lost else self.outcome_of_schedule(fault, job)
-        if fault.kind in (UNREACHABLE, EMPTY, NO_STATE) or not (fault.job or fault.queue):
+        if fault.kind in (UNREACHABLE, EMPTY, NO_STATE) or not (fault.job or fault.queue or fault.errors):
             return "recovered"
         if is_lost and fault.kind == MISSING:
             return "cleared"  # It goes on under another key.

@@ -1,6 +1,9 @@
 """Celery beat: django-celery-beat's tables or RedBeat's keys, the Redis broker, task locks, and results."""
 
 from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
 
 from unjam.schedulers.interface import Declaration
 from unjam.settings.table import Option
@@ -13,6 +16,8 @@ REDBEAT_SIGNS = ("redbeat:*", "*:schedule", "*:statics")
 LOCK_SIGNS = ("qo_*", "SINGLETONLOCK_*")
 
 USE_TZ = Option[bool]("use_tz", bool)  # Django's setting. Where it is off, SQLite and MySQL hold local times.
+RESULTS_DB = Option[int]("results_db", Annotated[int, Meta(ge=0)])  # Of the Redis backend, on the broker's server.
+VISIBILITY_TIMEOUT = Option[int]("visibility_timeout", Annotated[int, Meta(ge=1)])  # In seconds, as Celery has it.
 ASK_WORKERS = Option[bool]("ask_workers", bool, "Let `serve` ask Celery's workers for their schedule and events.")
 
 CELERY = Declaration(
@@ -21,8 +26,9 @@ CELERY = Declaration(
     store="sql",
     signs=(TASKS, RESULTS),
     other_signs=(*BROKER_SIGNS, *REDBEAT_SIGNS, *LOCK_SIGNS),
+    queue_signs=BROKER_SIGNS,
     looks_for="django-celery-beat table",
-    options=(USE_TZ, ASK_WORKERS),
+    options=(USE_TZ, RESULTS_DB, VISIBILITY_TIMEOUT, ASK_WORKERS),
     kinds=Path(__file__).with_name("kinds.toml"),
     scheduler="unjam.schedulers.celery.scheduler:Celery",
 )

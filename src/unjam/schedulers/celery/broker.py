@@ -49,6 +49,7 @@ def message_of(envelope: dict[str, Any], queue: str, since: datetime, tag: str |
         eta=read_moment(headers.get("eta")),
         since=since,
         tag=tag,
+        is_redelivered=bool(headers.get("redelivered")),
     )
 
 

@@ -29,6 +29,7 @@ from unjam.model.facts import (
 from unjam.model.report import MAX_IDS
 from unjam.schedulers.celery.beat import dispatcher_of
 from unjam.schedulers.celery.copies import Copies
+from unjam.schedulers.celery.result_owners import ResultOwners
 from unjam.schedulers.celery.snapshot import (
     LONGEST_WATCH,
     Broker,
@@ -54,6 +55,7 @@ OTHER_TIMES = (
 )
 SOME_TASK = "a task"
 LONGEST_READ = timedelta(seconds=20)
+UNTIL_ACKNOWLEDGED = timedelta(seconds=2)  # Every message passes through `unacked` on its way to its task.
 RESULT_EXPIRES = timedelta(days=1)  # By default.
 LONGEST_WAIT_MINUTES = 366 * 24 * 60
 
@@ -80,29 +82,9 @@ class Application:
         ]
         return alike[0] if len(alike) == 1 else None
 
-    def entries_of(self, result: Result) -> list[Entry]:
-        """A result that names only its task may be that of a call from elsewhere, so it proves only a success."""
-        if result.is_unregistered:
-            return self.by_task.get(result.task or "", [])
-        if result.name:
-            return [self._by_name[result.name]] if result.name in self._by_name else []
-        if result.call:
-            return self._by_call.get(result.call, [])
-        same_task = self.by_task.get(result.task or "", [])
-        if len(same_task) != 1 or same_task[0].is_in_file:
-            return []
-        return same_task if not result.error or same_task[0].prefix is not None else []
-
     @cached_property
-    def results(self) -> dict[str, list[Result]]:
-        """By entry, newest first, back to the last success."""
-        found: dict[str, list[Result]] = {}
-        for result in self.snapshot.results:
-            for entry in self.entries_of(result):
-                own = found.setdefault(entry.key, [])
-                if not own or own[-1].error:
-                    own.append(result)
-        return found
+    def owners(self) -> ResultOwners:
+        return ResultOwners(list(self.entries.values()), self.snapshot.results)
 
     @cached_property
     def messages(self) -> dict[str | None, list[Message]]:
@@ -110,11 +92,11 @@ class Application:
         return grouped(self.broker.messages, lambda message: key_of(self.entry_of(message)))
 
     def last_success(self, entry: Entry) -> datetime | None:
-        return next((result.at for result in self.results.get(entry.key, ())[-1:] if not result.error), None)
+        return next((result.at for result in self.owners.by_entry.get(entry.key, ())[-1:] if not result.error), None)
 
     def failures(self, entry: Entry) -> list[Result]:
         """Since its last success, newest first."""
-        return [result for result in self.results.get(entry.key, ()) if result.error]
+        return [result for result in self.owners.by_entry.get(entry.key, ()) if result.error]
 
     def awaits_result(self, entry: Entry) -> bool:
         """Whether beat has sent a tick since its last success, and that has neither failed nor been seen to wait."""
@@ -170,7 +152,7 @@ class Application:
         if broker.sees_every_worker:
             return latest(*(worker.full_since for worker in broker.workers or ()))
         taken = latest(*(message.since for message in broker.messages if message.tag))
-        return taken or (self.now if any((broker.heartbeats or {}).values()) else None)
+        return taken or (self.now if broker.hides_a_worker or any((broker.heartbeats or {}).values()) else None)
 
     @cached_property
     def queues(self) -> dict[str, tuple[Queue, list[ActiveRun]]]:
@@ -184,7 +166,8 @@ class Application:
         runs = []
         for message in (m for m in messages if m.tag and not is_later(m.eta, self.now)):
             entry, is_lost = self.entry_of(message), self.is_abandoned(message)
-            if is_lost or not (is_still and self.full_since):
+            is_passing = self.now - message.ready_since < UNTIL_ACKNOWLEDGED
+            if is_lost or not (is_passing or (is_still and self.full_since)):
                 run = ActiveRun(
                     id=message.id,
                     job=entry.name if entry else job_of(message),
@@ -227,11 +210,17 @@ class Application:
         # Without results, only a message that has left its list counts as a start.
         is_listed = any(message.tag is None for message in self.messages.get(entry.key, ()))
         if entry.last_sent and entry.key not in self.waiting and (success or not is_listed):
-            start = latest(success, self.beats[entry.prefix].changed) if success else None
-            due = earliest(entry.last_sent, cadence.next_after(start) if cadence and start else None)
+            start = latest(success, entry.changed) if success else None
+            due = earliest(
+                entry.last_sent, entry.unanswered_since, cadence.next_after(start) if cadence and start else None
+            )
             read_at = self.snapshot.results_at or self.now
             may_be_unread = self.now - read_at > LONGEST_READ and is_later(due, read_at - LONGEST_READ)
             yield Run(outcome="sent", due=None if may_be_unread else due, started=entry.last_sent)
+
+    @cached_property
+    def has_failed_read(self) -> bool:
+        return any(gap.is_error for gap in self.snapshot.gaps)
 
     def stop_of(self, entry: Entry) -> Stop | None:
         if entry.flaw:
@@ -261,7 +250,7 @@ class Application:
             extra_runs=self.copies.waiting[entry.key],
             # Only beat's own record is late. A message that waits is not.
             lag=NO_LAG if work and not is_later(work.since, entry.due or self.now) else entry.lag,
-            is_read=not any(gap.is_error for gap in self.snapshot.gaps),
+            is_read=entry.is_read and not self.has_failed_read,
             is_new=entry.last_sent is None and is_later(entry.due, self.now) and not entry.is_in_file,
             is_declared=entry.is_declared,
             doubt=OTHER_TIMES if entry.is_in_doubt else "",
@@ -357,7 +346,11 @@ def facts_of(snapshot: Snapshot) -> Facts[Snapshot]:
     schedules = list(map(application.schedule, entries))
     queues = {s.queue or ROUTED: Queue(key=s.queue or ROUTED, name=s.queue or None) for s in schedules}
     queues |= {key: queue for key, (queue, _) in application.queues.items()}
-    if untimed := [e.name for e in entries if e.is_on and not (e.flaw or e.due or (e.is_in_file and e.cadence))]:
+    if unread := [entry.name for entry in entries if not entry.is_read]:
+        gaps = [*gaps, Gap(f"{listed(unread, 5)}: a time in the row, such as infinity, is not a date.")]
+    if untimed := [
+        e.name for e in entries if e.is_on and e.is_read and not (e.flaw or e.due or (e.is_in_file and e.cadence))
+    ]:
         gaps = [*gaps, Gap(f"The due times of {listed(untimed, 5)}: solar and rrule schedules are not worked out.")]
     if held := sorted(set(map(job_of, application.in_doubt()))):
         sentence = (
@@ -373,7 +366,10 @@ def facts_of(snapshot: Snapshot) -> Facts[Snapshot]:
         dispatchers=[dispatcher_of(beat, by_beat.get(beat.prefix, []), snapshot.now) for beat in snapshot.beats],
         runs=[*(run for _, runs in application.queues.values() for run in runs), *application.runs_heard()],
         queues=list(queues.values()),
-        failures=[group for entry in entries for group in application.failure_group(entry)],
+        failures=[
+            *(group for entry in entries for group in application.failure_group(entry)),
+            *application.owners.unnamed_failures({lock.value for lock in snapshot.locks}),
+        ],
         expected=[Expected(schedule=Schedule(key=p + name, name=name), known_from=f"{p}:statics") for p, name in lost],
         not_checked=gaps,
         if_empty=step_without_schedules(snapshot),

@@ -2,26 +2,34 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from unjam.base.clock import earliest, from_ms, is_later, utcnow
 from unjam.base.errors import UnjamError
-from unjam.base.text import counted
+from unjam.base.text import counted, listed
 from unjam.cron.zones import read_zone
 from unjam.model.facts import Facts, Gap
-from unjam.schedulers.celery import ASK_WORKERS, RESULTS, TASKS, USE_TZ
+from unjam.schedulers.celery import ASK_WORKERS, RESULTS, RESULTS_DB, TASKS, USE_TZ
 from unjam.schedulers.celery.beat_lock import LockWatch
 from unjam.schedulers.celery.broker import MAX_IN_A_LIST, BrokerReader
 from unjam.schedulers.celery.facts import Application, facts_of
 from unjam.schedulers.celery.heard import declared_entries, file_beat
 from unjam.schedulers.celery.locks import SINGLETON, read_locks
 from unjam.schedulers.celery.redbeat import RedBeatReader, prefixes_in
-from unjam.schedulers.celery.results import RESULT_KEY, results_in, stored_results
+from unjam.schedulers.celery.result_keys import (
+    RESULT_KEY,
+    StoredResults,
+    databases_with_results,
+    read_results,
+    results_in,
+    stored_results,
+)
+from unjam.schedulers.celery.result_owners import with_unrecorded_ticks
 from unjam.schedulers.celery.snapshot import (
     DEFAULT_QUEUE,
+    MAX_FAILURES,
     Arguments,
     Beat,
     Broker,
@@ -33,7 +41,7 @@ from unjam.schedulers.celery.snapshot import (
 )
 from unjam.schedulers.interface import ScanContext
 from unjam.settings.source import Source
-from unjam.stores.redis.connection import Connection, raw, text
+from unjam.stores.redis.connection import Connection, raw
 from unjam.stores.redis.store import RedisStore
 
 if TYPE_CHECKING:
@@ -45,7 +53,7 @@ NO_BROKER = Gap(
     "Celery's queues, workers and task locks: no Redis broker was seen. If it is one, give its URL too.",
     hides_kinds=BROKER_KINDS,
 )
-MAX_RESULT_KEYS = 500_000
+MORE_FAILURES = Gap(f"Celery's failures beyond the newest {MAX_FAILURES:,}.")
 LOCAL_TIMES = (
     "django-celery-beat's times lie in the future, so they are probably local (USE_TZ = False): "
     "set use_tz = false and timezone for this source in unjam.toml"
@@ -67,9 +75,9 @@ class Memory:
     def __init__(self) -> None:
         self.first_seen: dict[str, datetime] = {}
         self.entry_keys: dict[bytes, list[bytes]] = {}
-        self.results: list[Result] | None = []  # Those in Redis. None if they were too many to read.
-        self.results_at: datetime | None = None
-        self.result_prefixes: tuple[str, ...] = ()
+        self.in_redis = StoredResults([], ())
+        self.results_at: datetime | None = None  # When those were read.
+        self.unanswered: dict[str, tuple[datetime, datetime]] = {}  # By entry: a success, and the first tick after it.
         self.lock_watches: dict[bytes, LockWatch] = {}
 
 
@@ -97,6 +105,8 @@ class Reader:
         if not self.checked:
             return None
         self.gaps += [] if self.broker else [NO_BROKER]
+        if self.context.watching:
+            self._note_unanswered()
         others = {name for names in self.context.listed.values() for name in names} if self.context.listed else None
         self.entries += declared_entries(self.source, self.entries, others)
         self.beats += file_beat(self.entries)
@@ -109,16 +119,17 @@ class Reader:
             lines = [line for line in broker.lines if line.key.removeprefix(line.prefix) in wanted]
             kept = [message for message in broker.messages if any(line.key == message.queue for line in lines)]
             broker = replace(broker, lines=lines, messages=kept, is_whole=broker.is_whole and kept == broker.messages)
-        keys = {entry.key for entry in entries}
+        keys, results = {entry.key for entry in entries}, sorted(self.results, key=lambda r: r.at, reverse=True)
         return Snapshot(
             now=self.now,
-            entries=entries,
+            entries=with_unrecorded_ticks(entries, results),
             beats=self.beats,
-            results=sorted(self.results, key=lambda result: result.at, reverse=True),
+            results=results,
             results_at=self.results_at,
             broker=broker,
             locks=[lock for lock in self.locks if lock.entry in keys],
-            result_prefixes=self.memory.result_prefixes,
+            result_prefixes=self.memory.in_redis.prefixes,
+            results_db=self.memory.in_redis.database,
             may_ask=bool(self.source.option(ASK_WORKERS)),
             has_schedules=self.source.schedules,
             is_watching=self.context.watching,
@@ -127,7 +138,7 @@ class Reader:
         )
 
     def _read_tables(self, store: "SqlStore") -> None:
-        from unjam.schedulers.celery.result_table import MAX_FAILURES, ResultTable
+        from unjam.schedulers.celery.result_table import ResultTable
         from unjam.schedulers.celery.rows import RowReader
         from unjam.stores.sql.database import now_of
 
@@ -144,11 +155,11 @@ class Reader:
                 if table := store.catalog.named(RESULTS):
                     results = ResultTable(connection, table, zone)
                     failures = list(results.failures())
-                    self.results = [*results.successes(), *(f for f in failures if f.name or f.task)]
+                    self.results = [*results.successes(sorted({entry.task for entry in self.entries})), *failures]
                     self.checked.append(table.name)
                     self.results_at = self.now
                     if len(failures) >= MAX_FAILURES:
-                        self.gaps.append(Gap(f"Celery's failures beyond the newest {MAX_FAILURES:,}."))
+                        self.gaps.append(MORE_FAILURES)
         except UnjamError as error:
             self.gaps.append(Gap(f"Celery's results cannot be read: {error}.", hides_kinds=RESULT_KINDS, is_error=True))
 
@@ -171,7 +182,8 @@ class Reader:
                 self.beats.append(beat)
                 self.arguments |= reader.arguments
                 self.checked.append(f"RedBeat ({beat.prefix})")
-        if self.entries:
+        may_ask = self.source.option(ASK_WORKERS)
+        if self.entries or self.source.jobs or may_ask:
             self._read_results(store, redis)
 
         broker, grace = BrokerReader(redis, store, self.memory.first_seen), self.source.shortest_grace
@@ -200,20 +212,36 @@ class Reader:
 
     def _read_results(self, store: RedisStore, redis: Connection) -> None:
         """A watcher goes through the keys of a large store only now and then, and keeps what it has read."""
+        memory, stated = self.memory, self.source.option(RESULTS_DB)
         if store.keys.all is not None:
-            keys = list(islice((key for key in store.keys.all if RESULT_KEY in key), MAX_RESULT_KEYS + 1))
-            tasks, now = {entry.task for entry in self.entries}, from_ms(store.server.now())
-            if len(keys) <= MAX_RESULT_KEYS:
-                own = [result for result in results_in(stored_results(redis, keys)) if result.task in tasks]
-                self.memory.results, self.memory.results_at = own, now
-                self.memory.result_prefixes = tuple({text(key.partition(RESULT_KEY)[0]) for key in keys})
-            else:
-                self.memory.results = self.memory.results_at = None
-        self.results += self.memory.results or ()
-        self.results_at = self.results_at or self.memory.results_at
-        if self.memory.results is None:
-            sentence = f"Celery has over {MAX_RESULT_KEYS:,} results in Redis, and none was read: lower result_expires."
-            self.gaps.append(Gap(sentence, hides_kinds=RESULT_KINDS, is_error=True))
+            tasks, now = {*(entry.task for entry in self.entries), *self.source.jobs}, from_ms(store.server.now())
+            found = read_results(store, redis, tasks, stated)
+            if not (found.prefixes or self.results) and stated is None and not redis.is_cluster:
+                others, is_shared = databases_with_results(store, redis)
+                is_clear = len(others) == 1 and not is_shared
+                found = (
+                    read_results(store, redis, tasks, others[0])
+                    if is_clear
+                    else found._replace(other_databases=tuple(others))
+                )
+            memory.in_redis, memory.results_at = found, now
+        self.results += memory.in_redis.results
+        self.results_at = self.results_at or memory.results_at
+        self.gaps += [MORE_FAILURES] * memory.in_redis.has_more_failures
+        if numbers := memory.in_redis.other_databases:
+            where = f"database {listed([str(number) for number in numbers], 5, 'or')}"
+            self.gaps.append(Gap(f"Celery's results: if those in {where} are this application's, set results_db."))
+
+    def _note_unanswered(self) -> None:
+        """Beat keeps only its last tick, so the store forgets since when they have gone without a result."""
+        application, before, self.memory.unanswered = Application(self._snapshot()), self.memory.unanswered, {}
+        for place, entry in enumerate(self.entries):
+            if (success := application.last_success(entry)) and entry.last_sent and entry.last_sent > success:
+                known = before.get(entry.key)
+                self.memory.unanswered[entry.key] = (
+                    known if known and known[0] == success else (success, entry.last_sent)
+                )
+                self.entries[place] = replace(entry, unanswered_since=self.memory.unanswered[entry.key][1])
 
     def _place_locks(self, database: "SqlStore | None", redis: Connection) -> None:
         """A singleton's lock holds its run's id, whose result may show that it is over, and whose it is."""
@@ -222,11 +250,12 @@ class Reader:
         application = Application(self._snapshot()) if ended else None
         for place, lock in enumerate(self.locks):
             if application and (result := ended.get(lock.value)):
-                owner = lock.entry or next((entry.key for entry in application.entries_of(result)), "")
+                owner = lock.entry or next((entry.key for entry in application.owners.entries_of(result)), "")
                 self.locks[place] = replace(lock, entry=owner, run_error=result.error)
 
     def _failures(self, database: "SqlStore | None", redis: Connection, ids: Sequence[str]) -> list[Result]:
-        found = list(results_in(stored_results(redis, (RESULT_KEY + raw(id) for id in ids))))
+        found = [result for result in self.memory.in_redis.results if result.id in ids]
+        found += results_in(stored_results(redis, [RESULT_KEY + raw(id) for id in ids]))
         if ids and database and has_result_table(self.checked):
             from unjam.schedulers.celery.result_table import ResultTable
 

@@ -3,20 +3,25 @@
 import json
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
+from typing import Any
 
-from sqlalchemy import Connection, func, null, or_, select
+from sqlalchemy import Connection, case, func, null, or_, select
 
+from unjam.base.grouping import pages
 from unjam.base.stacks import stack_of
 from unjam.model.detail import MAX_RUNS
 from unjam.model.facts import Outcome, Run
+from unjam.schedulers.celery.keys import json_of
+from unjam.schedulers.celery.listening.events import call_in
 from unjam.schedulers.celery.results import error_in, failure
-from unjam.schedulers.celery.snapshot import Entry, Result, original_name
+from unjam.schedulers.celery.snapshot import MAX_FAILURES, MAX_RECENT, Entry, Result, original_name
 from unjam.stores.sql.backends import backend_of
 from unjam.stores.sql.expressions import Expression, both_ends, one_of
 from unjam.stores.sql.tables import Table
 from unjam.stores.sql.times import read_moment
 
-MAX_FAILURES = 5000
+MAX_CALLS, MAX_TASKS = 5000, 900
+ARGUMENTS = ("task_args", "task_kwargs")
 OUTCOMES: dict[str, Outcome] = {"SUCCESS": "succeeded", "FAILURE": "failed", "REVOKED": "failed", "RETRY": "retrying"}
 
 
@@ -25,22 +30,42 @@ class ResultTable:
         self.connection, self.table, self.zone = connection, table, zone
         self.name: Expression = table["periodic_task_name"] if "periodic_task_name" in table else null()
 
-    def successes(self) -> Iterator[Result]:
-        names = [self.table[name] for name in ("task_name", "periodic_task_name") if name in self.table]
-        newest = select(func.max(self.table["date_done"]), self.name, self.table["task_name"])
-        for done, name, task in self.connection.execute(newest.where(self._has("SUCCESS")).group_by(*names)):
-            if (name or task) and (at := read_moment(done, self.zone)):
-                yield Result(name=name and original_name(name), task=task, at=at)
+    def successes(self, tasks: Sequence[str]) -> Iterator[Result]:
+        """Each schedule's latest and the newest of all. Of those that name only one of `tasks`, each call's latest."""
+        table, done, succeeded = self.table, self.table["date_done"], self._has("SUCCESS")
+        queries = []
+        if "periodic_task_name" in table:
+            named = select(self.name, table["task_name"]).where(succeeded, self.name.is_not(None))
+            queries += [
+                named.add_columns(done, self._optional("worker")).order_by(done.desc()).limit(MAX_RECENT),
+                named.add_columns(func.max(done), null()).group_by(self.name, table["task_name"]),
+            ]
+        seen = set()
+        for rank, query in enumerate(queries):
+            for name, task, ended, worker in self.connection.execute(query):
+                if (at := read_moment(ended, self.zone)) and not (rank and name in seen):
+                    seen.add(name)
+                    yield Result(**names_of(name), task=task, at=at, worker=worker)
+        # Ticks repeat their arguments, so the commonest calls are taken.
+        arguments = [self._text(name) for name in ARGUMENTS if name in table]
+        calls = select(table["task_name"], func.max(done), *arguments).group_by(table["task_name"], *arguments)
+        calls = calls.where(succeeded, self.name.is_(None)).order_by(func.count().desc()).limit(MAX_CALLS)
+        for page in pages(tasks, MAX_TASKS):
+            for task, ended, *printed in self.connection.execute(calls.where(one_of(table["task_name"], page))):
+                if at := read_moment(ended, self.zone):
+                    yield Result(task=task, call=call_of(task, printed), at=at)
 
     def failures(self, ids: Sequence[str] | None = None) -> Iterator[Result]:
         table = self.table
-        columns = (table["status"], self._text("result"), table["task_id"], self.name, table["task_name"])
-        query = select(*columns, table["date_done"]).where(self._has("FAILURE", "REVOKED"))
-        query = query if ids is None else query.where(one_of(table["task_id"], ids))
+        traceback = case((table["task_name"].is_(None), self._text("traceback")))
+        arguments = (case((self.name.is_(None), self._text(name))) for name in ARGUMENTS if name in table)
+        columns = (table["status"], self._text("result"), traceback, table["task_id"], self.name, table["task_name"])
+        query = select(*columns, table["date_done"], self._optional("worker"), *arguments)
+        query = query.where(self._has("FAILURE", "REVOKED"), *([] if ids is None else [one_of(table["task_id"], ids)]))
         newest = query.order_by(table["date_done"].desc()).limit(MAX_FAILURES)
-        for status, result, id, name, task, done in self.connection.execute(newest):
-            at = read_moment(done, self.zone)
-            yield from failure(status, result, id=id, name=name and original_name(name), task=task, at=at)
+        for status, result, printed, id, name, task, done, worker, *given in self.connection.execute(newest):
+            known = {"id": id, "task": task, "call": call_of(task, given), "worker": worker, **names_of(name)}
+            yield from failure(status, result, printed, at=read_moment(done, self.zone), **known)
 
     def past_runs(self, entry: Entry, *, is_only_one: bool) -> Iterator[Run]:
         """`is_only_one`: no other schedule has its task, so results that name only the task are its own."""
@@ -67,5 +92,18 @@ class ResultTable:
     def _has(self, *statuses: str) -> Expression:
         return one_of(self.table["status"], statuses)
 
+    def _optional(self, column: str) -> Expression:
+        return self.table[column] if column in self.table else null()
+
     def _text(self, column: str) -> Expression:
         return backend_of(self.connection).beginning(self.table[column])
+
+
+def names_of(name: str | None) -> dict[str, Any]:
+    return {"name": name and original_name(name), "is_extra": bool(name) and name != original_name(name or "")}
+
+
+def call_of(task: str | None, stored: Sequence[str | None]) -> str | None:
+    """The digest of the arguments, which are stored as their printed form in a JSON string."""
+    printed = dict(zip(("args", "kwargs"), map(json_of, stored), strict=False))
+    return call_in(task, printed) if task else None

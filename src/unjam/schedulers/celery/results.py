@@ -1,20 +1,17 @@
-"""Celery's results, and the Redis backend that keeps them. Only JSON is decoded, never a pickle."""
+"""What one of Celery's results says, whichever backend keeps it. Only JSON is decoded, never a pickle."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from unjam.base.stacks import stack_of
+from unjam.base.stacks import PYTHON
 from unjam.base.text import excerpt
-from unjam.schedulers.celery.keys import each, json_object
-from unjam.schedulers.celery.snapshot import EXPIRED, UNREGISTERED, Result, digest
-from unjam.stores.redis.connection import Connection as Redis
-from unjam.stores.redis.connection import raw
-from unjam.stores.sql.times import read_moment
+from unjam.schedulers.celery.keys import json_object
+from unjam.schedulers.celery.snapshot import EXPIRED, UNREGISTERED, Result
 
-RESULT_KEY = b"celery-task-meta-"
-LONGEST_RESULT = 64 * 1024
 ERROR_TYPE = re.compile(r'"exc_type": ?"([^"]+)"')
+FRAME = re.compile(r'^  File "([^"]+)\.py", line \d+, in (\S+)', re.MULTILINE)
+WRAPPER = re.compile(r"_*(\w*_)?(wrap|inner|decorat)\w*|__call__")
 
 
 def error_in(result: Any) -> str:
@@ -27,33 +24,24 @@ def error_in(result: Any) -> str:
     return excerpt(found[1]) if found else "The error is not stored as JSON"
 
 
-def failure(status: str, result: Any, **fields: Any) -> Iterator[Result]:
+def failure(status: str, result: Any, traceback: object, **fields: Any) -> Iterator[Result]:
     """A run that was revoked by hand may still be running, so it is none."""
     error = error_in(result)
     if error.startswith(UNREGISTERED):
         fields |= {"task": error.removeprefix(UNREGISTERED).strip("'"), "is_unregistered": True}
     if fields["at"] and (status == "FAILURE" or (status == "REVOKED" and error == EXPIRED)):
-        yield Result(error=error, **fields)
+        yield Result(error=error, origin="" if fields["task"] else origin_in(str(traceback or "")), **fields)
 
 
-def stored_results(redis: Redis, keys: Iterable[bytes]) -> Iterator[dict[str, Any]]:
-    """The Redis backend's. A result that is too long or no JSON is an empty one."""
-    return map(json_object, each(redis, (("GETRANGE", key, 0, LONGEST_RESULT) for key in keys)))
+def origin_in(traceback: str) -> str:
+    """The function that Celery called, as a dotted path. One that is deeper may have been called by any task."""
+    for section in reversed(traceback.split(PYTHON)):
+        frames = [(re.split(r"[/\\]+", path), function) for path, function in FRAME.findall(section)]
+        own = (each for each in frames if not (is_celerys(each[0]) or WRAPPER.fullmatch(each[1])))
+        if frames and is_celerys(frames[0][0]) and (first := next(own, None)):
+            return ".".join(part for part in (*first[0], first[1]) if part not in ("", "__init__"))
+    return ""
 
 
-def results_in(records: Iterable[dict[str, Any]]) -> Iterator[Result]:
-    """The Redis backend names a task and its arguments only under `result_extended`."""
-    for record in records:
-        task = record.get("name") if isinstance(record.get("name"), str) else None
-        call = task and digest(task, record.get("args"), record.get("kwargs"))
-        at, status = read_moment(record.get("date_done")), record.get("status", "")
-        if status == "SUCCESS" and task and at:
-            yield Result(id=str(record.get("task_id")), task=task, call=call, at=at)
-        elif status != "SUCCESS":
-            yield from failure(status, record.get("result"), id=str(record.get("task_id")), task=task, call=call, at=at)
-
-
-def stacks_of(redis: Redis, ids: Sequence[str], prefixes: Iterable[str]) -> dict[str, tuple[str, ...]]:
-    """The tracebacks of these failures in the Redis backend."""
-    records = stored_results(redis, (raw(prefix) + RESULT_KEY + raw(id) for prefix in prefixes for id in ids))
-    return {str(record.get("task_id")): stack_of(str(record.get("traceback") or "")) for record in records if record}
+def is_celerys(path: list[str]) -> bool:
+    return path[-3:-1] == ["celery", "app"]

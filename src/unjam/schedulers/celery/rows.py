@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta, tzinfo
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Any
 
 from sqlalchemy import Connection, select, text
 
 from unjam.base.clock import is_later, latest
 from unjam.cron import Cadence
+from unjam.cron.pattern import Unreadable
 from unjam.cron.zones import read_zone
 from unjam.schedulers.celery import TASKS
 from unjam.schedulers.celery.crontab import FIELDS, BadCrontab, cadence_of
 from unjam.schedulers.celery.snapshot import (
+    CLEANUP,
     EXTRA_RUN,
     LONGEST_SLEEP,
     LOOP,
@@ -38,9 +41,9 @@ COLUMNS = (
 )  # fmt: skip
 TIMES = ("start_time", "expires", "last_run_at", "date_changed", "clocked_time")
 PERIODS = ("days", "hours", "minutes", "seconds", "microseconds")
-CLEANUP = "celery.backend_cleanup"  # Saved at each boot, like the rows of beat_schedule.
 BOOT_TIME = timedelta(seconds=30)
-ZONE_STEP, WESTMOST = timedelta(minutes=15), timedelta(hours=12)
+ZONE_STEP, WESTMOST, EASTMOST = timedelta(minutes=15), timedelta(hours=12), timedelta(hours=14)
+SAVING_TIME = timedelta(seconds=2)  # From the save of a row to the rise of last_update.
 IS_POLLING = text(
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name NOT LIKE 'unjam%' "
     f"AND query LIKE 'SELECT %{CHANGES}%' AND query_start > now() - interval '15 seconds'"
@@ -58,7 +61,8 @@ class RowReader:
     def read(self, tasks: Table) -> tuple[list[Entry], Beat] | None:
         """None if the times are in a zone that is not known."""
         rows = list(self._rows(tasks))
-        self._correct_offset(rows)
+        booted = next((row["date_changed"] for row in rows if row["name"] == CLEANUP), None)
+        self._correct_offset(rows, booted)
         if not self.has_zones and any(is_later(row["date_changed"], self.now + ZONE_STEP) for row in rows):
             return None
         stamp = self.connection.scalar(select(self.catalog.required(CHANGES)["last_update"]))
@@ -68,8 +72,14 @@ class RowReader:
             is_polling=self.has_zones and bool(self.connection.scalar(IS_POLLING)),
             changed=read_moment(stamp, self.zone),
             may_be_local_time=not self.has_zones and self.zone is UTC,
+            has_never_come=not any(
+                row["last_run_at"] or row["total_run_count"] or row["name"] == CLEANUP for row in rows
+            ),
         )
         booted = next((row["date_changed"] for row in rows if row["name"] == CLEANUP), None)
+        edited = edited_row(rows, beat.changed)
+        for row in rows:  # A change that is of no one row may be of a crontab that many share.
+            row["changed"] = beat.changed if edited in (None, row["name"]) or is_near(beat.changed, booted) else booted
         return [self._entry(row, beat, booted) for row in rows], beat
 
     def _rows(self, tasks: Table) -> Iterator[Row]:
@@ -82,21 +92,37 @@ class RowReader:
         missing = dict.fromkeys([*COLUMNS, *(name for names in SCHEDULES.values() for name in names)])
         for values in self.connection.execute(select(*columns.values()).select_from(joined)):
             row = missing | dict(zip(columns, values, strict=True))
-            yield row | {name: read_moment(row[name], self.zone) for name in TIMES if row[name] is not None}
+            times = {name: read_moment(row[name], self.zone) for name in TIMES if row[name] is not None}
+            yield row | times | {"is_read": all(at for name, at in times.items() if name != "expires")}
 
-    def _correct_offset(self, rows: list[Row]) -> None:
-        """With USE_TZ and TZ_AWARE off, west of UTC, every last_run_at is the zone's offset ahead of date_changed."""
+    def _correct_offset(self, rows: list[Row], booted: datetime | None) -> None:
+        """With USE_TZ and TZ_AWARE off, last_run_at is in UTC and date_changed in local time.
+
+        Beat then also reads each crontab in the application's zone, whatever its own is.
+        """
         ran = [row for row in rows if row["last_run_at"] and row["date_changed"]]
         leads = sorted(row["last_run_at"] - row["date_changed"] for row in ran)
+        if leads and leads[-1] < -ZONE_STEP:  # East of UTC. So it also looks after a boot that follows an outage.
+            leads = sorted(r["last_run_at"] - r["date_changed"] for r in ran if not is_near(r["date_changed"], booted))
         offset = round(leads[-1] / ZONE_STEP) * ZONE_STEP if leads else timedelta(0)
         agreeing = sum(offset - SYNC_LAG <= lead <= offset + LOOP for lead in leads)
+        is_a_zone = timedelta(0) < offset <= WESTMOST or timedelta(hours=1) <= -offset <= EASTMOST
         # A boot renews date_changed, so a slow row may disagree; a row that is ahead by accident is alone.
-        if timedelta(0) < offset <= WESTMOST and (agreeing > 1 or agreeing == len(leads)):
-            for row in rows:
-                if not self.has_zones and self.zone is UTC:  # Read as UTC, it is date_changed that is wrong.
-                    row["date_changed"] = row["date_changed"] and row["date_changed"] + offset
-                elif row["last_run_at"]:
-                    row["last_run_at"] -= offset
+        if not (is_a_zone and (agreeing > 1 or agreeing == len(leads))):
+            return
+        is_misread = not self.has_zones and self.zone is UTC  # Then it is date_changed that is wrong.
+        if (
+            is_misread
+            and offset < timedelta(0)
+            and not is_later(max(r["date_changed"] for r in ran), self.now + ZONE_STEP)
+        ):
+            return
+        for row in rows:
+            if is_misread:
+                row["date_changed"] = row["date_changed"] and row["date_changed"] + offset
+            elif row["last_run_at"]:
+                row["last_run_at"] -= offset
+            row["timezone"] = zone_with(-offset, row["timezone"], self.now)
 
     def _is_ahead(self, row: Row) -> bool:
         return is_later(row["last_run_at"], max(self.now, row["date_changed"] or self.now) + LONGEST_SLEEP)
@@ -107,6 +133,8 @@ class RowReader:
         is_on = bool(row["enabled"]) and not is_spent
         known: dict[str, Any] = {"name": name, "task": task, "queue": row["queue"] or None}
         known["is_paused"] = not (row["enabled"] or is_spent or row["one_off"])
+        if is_on and not row["is_read"]:
+            return Entry(**known, is_read=False)
 
         def flawed(flaw: Flaw, problem: str, cadence: Cadence | None = None) -> Entry:
             # Beat switches off a row with bad arguments. Any other flaw matters only while the row is on.
@@ -137,6 +165,10 @@ class RowReader:
 
         self.arguments[name] = list(args or ()), kwargs or {}
         due, is_left_out = self._due(row, cadence), self._is_left_out(row)
+        if due and cadence and not row["last_run_at"] and not row["start_time"]:
+            # The admin enables a row without saving it, and up to 2.7 such a row waits from beat's last reload.
+            reloaded = beat.changed if row["total_run_count"] else row["changed"]
+            due = latest(due, cadence.next_after(reloaded) if reloaded and reloaded <= self.now else None)
         if due and row["expires"] and due >= row["expires"]:
             is_on = False
         if due and not is_left_out:
@@ -152,10 +184,12 @@ class RowReader:
             is_on=is_on,
             due=due if is_on else None,
             last_sent=row["last_run_at"] or switched_off,
+            times_sent=row["total_run_count"] or 0,
             lag=SYNC_LAG if row["last_run_at"] else SYNC_LAG + LONGEST_SLEEP,  # Plain SQL prompts no reload.
             is_left_out=is_left_out,
             ends=row["expires"],
             is_one_off=bool(row["one_off"]),
+            changed=row["changed"],
         )
 
     def _due(self, row: Row, cadence: Cadence | None) -> datetime | None:
@@ -177,11 +211,30 @@ class RowReader:
 
     def _edits(self, row: Row, beat: Beat, booted: datetime | None) -> Iterator[datetime | None]:
         """An edit can make a row due in the past. Beat then sends it at once, and records that only later."""
-        if not (booted and row["date_changed"] and abs(row["date_changed"] - booted) < BOOT_TIME):
+        if not is_near(row["date_changed"], booted):
             yield row["date_changed"]
         is_alive = beat.is_polling or is_later(beat.last_sent, self.now - SYNC_LAG)
-        if is_alive and beat.changed and self.now - 2 * SYNC_LAG < beat.changed <= self.now:
-            yield None if is_later(beat.last_sent, beat.changed + LOOP * 2) else beat.changed
+        if is_alive and (changed := row["changed"]) and self.now - 2 * SYNC_LAG < changed <= self.now:
+            yield None if is_later(beat.last_sent, changed + LOOP * 2) else changed
+
+
+def is_near(moment: datetime | None, booted: datetime | None) -> bool:
+    return moment is not None and booted is not None and abs(moment - booted) < BOOT_TIME
+
+
+def edited_row(rows: list[Row], stamp: datetime | None) -> str | None:
+    """The name of the row whose save made beat reload, if that still shows."""
+    saved = (r for r in rows if stamp and r["date_changed"] and timedelta(0) <= stamp - r["date_changed"] < SAVING_TIME)
+    last = max(saved, key=lambda row: row["date_changed"], default=None)
+    return last["name"] if last else None
+
+
+def zone_with(offset: timedelta, written: str | None, now: datetime) -> str:
+    """The written zone if it has that offset now, and else the offset itself."""
+    with suppress(Unreadable):
+        if written and now.astimezone(read_zone(written)).utcoffset() == offset:
+            return written
+    return f"{now.astimezone(timezone(offset)):%z}"[:3] + f":{abs(offset) // timedelta(minutes=1) % 60:02}"
 
 
 def cadence_in(row: Row) -> Cadence | None:

@@ -18,8 +18,20 @@ from unjam.model.report import Finding, Severity
 from unjam.schedulers.celery import offers
 from unjam.schedulers.celery.beat import is_surely_dead, key_of_beat
 from unjam.schedulers.celery.facts import ROUTED, Application
+from unjam.schedulers.celery.miscounts import doubt_about, miscounted
 from unjam.schedulers.celery.once_keys import may_be_of, may_be_of_another_task
-from unjam.schedulers.celery.snapshot import IN_FILE, UNREGISTERED, Beat, Entry, Flaw, Lock, Snapshot, has_result_table
+from unjam.schedulers.celery.result_owners import UNNAMED
+from unjam.schedulers.celery.snapshot import (
+    EXPIRED,
+    IN_FILE,
+    UNREGISTERED,
+    Beat,
+    Entry,
+    Flaw,
+    Lock,
+    Snapshot,
+    has_result_table,
+)
 
 FURTHEST_ZONE = timedelta(hours=13)
 MAKE_UP = "`unjam run-now` makes up the run."
@@ -31,6 +43,14 @@ NO_MORE_RESULTS = (
 LEFT_OUT = (
     "Beat loads a crontab with one fixed hour only within two hours of it, and did not send it then. "
     "It will run about two hours before its next time."
+)
+WAITING_KINDS = ("missed-run", "pending-too-long", "stuck-active")
+SILENT = (
+    "A worker asks for no work and sends no heartbeat. It is frozen, or it is busy and sends none, as with the solo "
+    "pool or --without-heartbeat."
+)
+NEVER_CAME = (
+    "No beat has ever used these tables. One that is started without --scheduler keeps a file, and ignores them."
 )
 # What beat does about it, and what to do.
 FLAWS: dict[Flaw, tuple[str, str]] = {
@@ -57,6 +77,29 @@ class CeleryRules(Rules[Snapshot]):
             yield from self.stale_beat_lock(self.beats[dispatcher.key], dispatcher)
         for lock in self.facts.extra.locks:
             yield from self.stale_task_lock(lock, self.application.entries[lock.entry])
+        yield from miscounted(self)
+
+    @cached_property
+    def strangers(self) -> list[str]:
+        """The workers that have stored no result, where others have."""
+        broker, storing = self.application.broker, {result.worker for result in self.facts.extra.results} - {None}
+        is_shared = storing and len(broker.workers or ()) > 1
+        return [name for name in broker.worker_names if name not in storing] if is_shared else []
+
+    def grace_of_entry(self, entry: Entry) -> timedelta:
+        return self.source.grace_for(entry.name, entry.queue)
+
+    def advice(self, finding: Finding) -> Finding:
+        if finding.kind not in WAITING_KINDS or not self.application.broker.has_a_silent_worker:
+            return finding
+        if finding.kind == "missed-run" and finding.job_key not in self.application.messages:
+            return finding
+        return replace(
+            finding,
+            details=(SILENT, *finding.details),
+            next_step="Run `celery inspect ping`. Restart a worker that is silent, unless it is a busy solo pool.",
+            lasting_fix="Give the workers a liveness check that restarts them, and their tasks a time_limit.",
+        )
 
     def proof_step(self, schedule: Schedule) -> str:
         snapshot, entry = self.facts.extra, self.application.entries[schedule.key]
@@ -181,6 +224,8 @@ class CeleryRules(Rules[Snapshot]):
         if beat.lock and not fatal and not is_surely_dead(beat, late, self.now):
             doubt = f"RedBeat's lock is held, by a beat that was killed or by one that sleeps. {lapse_of(beat)}"
             step = "See whether a beat is running. If the lock is renewed within five minutes, one is."
+        if beat.has_never_come:
+            doubt, step = NEVER_CAME, "Start beat with --scheduler django_celery_beat.schedulers:DatabaseScheduler."
         if beat.prefix == IN_FILE:
             doubt = "No worker has received these ticks, and none of them waits in the broker."
         may_be_local = beat.may_be_local_time and self.now - (beat.last_sent or since) < FURTHEST_ZONE
@@ -258,6 +303,17 @@ class CeleryRules(Rules[Snapshot]):
         )
 
     def failed(self, finding: Finding, group: FailureGroup) -> Finding:
+        if group.key.startswith(UNNAMED):
+            return self.unnamed(finding, group)
+        if group.reason == EXPIRED:
+            ticks = counted(group.count, "tick was", "ticks were")
+            return replace(
+                finding,
+                summary=f"{group.job} does not run: {ticks} discarded as expired",
+                details=(f"No worker started it before its message expired, the last time {self.ago(group.last)}.",),
+                next_step="See whether the workers are behind, and whether their clocks agree with beat's.",
+                lasting_fix="Add workers for its queue, or raise the schedule's expire_seconds.",
+            )
         if not (group.reason or "").startswith(UNREGISTERED):
             return finding
         task = self.application.entries[group.key].task
@@ -265,8 +321,20 @@ class CeleryRules(Rules[Snapshot]):
             finding,
             kind="task-not-registered",
             summary=f"{group.job} does not run: the worker does not know the task {task}",
-            details=(f"It has discarded {counted(group.count, 'tick')}, the last {self.ago(group.last)}.",),
+            details=(f"It discards each tick, the last {self.age(group.last)} ago.",),
             next_step="Deploy the task and restart the workers, or correct the task's name in the schedule.",
+        )
+
+    def unnamed(self, finding: Finding, group: FailureGroup) -> Finding:
+        verb = "expired in the queue" if group.reason == EXPIRED else "failed"
+        what = f"{counted(group.count, 'run')} of {group.job or 'some task'} {verb}"
+        unknown = "which schedule's they are" if group.job else "their task, so they may be ticks of any schedule"
+        return replace(
+            finding,
+            summary=f"{what}, last {self.age(group.last)} ago",
+            details=(*finding.details, f"The results do not name {unknown}."),
+            next_step=f"Read the traceback of the result {group.ids[0]}.",
+            lasting_fix="Set result_extended = True, so that each result names its task.",
         )
 
     def missed(self, finding: Finding, missed: Missed) -> Finding:
@@ -280,7 +348,8 @@ class CeleryRules(Rules[Snapshot]):
             if any(lock.entry == entry.key for lock in self.facts.extra.locks)
             else "Beat has sent it, and no success followed: it waits, still runs, or was lost with its worker."
         )
-        return replace(finding, details=(why, *finding.details))
+        doubt = doubt_about(self.strangers) if self.strangers else None
+        return replace(finding, details=non_empty(why, doubt, *finding.details))
 
     def missing(self, finding: Finding, expected: Expected) -> Finding:
         return replace(

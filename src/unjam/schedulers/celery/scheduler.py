@@ -15,7 +15,7 @@ from unjam.schedulers.celery import RESULTS, redis_repairs
 from unjam.schedulers.celery.facts import Application, facts_of
 from unjam.schedulers.celery.heard import with_hearing
 from unjam.schedulers.celery.reader import Memory, Reader, zone_of
-from unjam.schedulers.celery.results import stacks_of
+from unjam.schedulers.celery.result_keys import in_database, stacks_of
 from unjam.schedulers.celery.rules import CeleryRules
 from unjam.schedulers.celery.snapshot import Snapshot, has_result_table
 from unjam.schedulers.interface import Listener, ScanContext, Scheduler
@@ -60,9 +60,9 @@ class Celery(Scheduler[dict[StoreKind, Any], Snapshot]):
         if (entry := application.entries.get(job.schedule or "")) is None or entry.is_in_file:
             return ()
         if not has_result_table(facts.checked):
-            own = [result for result in facts.extra.results if entry in application.entries_of(result)]
+            own = [result for result in facts.extra.results if entry in application.owners.entries_of(result)]
             failed = [result.id for result in own if result.error][:MAX_RUNS]
-            with self._redis() if failed else nullcontext() as redis:
+            with in_database(self._store("redis").url, facts.extra.results_db) if failed else nullcontext() as redis:
                 stacks = stacks_of(redis, failed, facts.extra.result_prefixes) if redis else {}
             return [
                 Run(

@@ -19,6 +19,8 @@ LOOP = timedelta(seconds=5)  # Between two looks of django-celery-beat at its ta
 SYNC_LAG = timedelta(seconds=190)  # It writes last_run_at every 180 s and a loop.
 LONGEST_SLEEP = timedelta(seconds=300)  # Of RedBeat, and between two unprompted reloads of django-celery-beat.
 LONGEST_WATCH = timedelta(seconds=5)  # Of the broker. A message that was taken before it would show in a heartbeat.
+MAX_FAILURES = MAX_RECENT = 5000  # The newest failures that are read, and successes that name their schedule.
+CLEANUP = "celery.backend_cleanup"  # The row that deletes old results. Beat saves it at each boot.
 UNREGISTERED, EXPIRED = "NotRegistered: ", "TaskRevokedError: expired"
 IN_FILE = "file"  # In place of a prefix, for an entry of beat's default scheduler.
 EXTRA_RUN = re.compile(r" \(run-now [0-9a-f]{8}\)$")  # Ends the name of the copy that `run-now` adds.
@@ -41,12 +43,16 @@ class Entry(Fact, frozen=True, kw_only=True):
     is_paused: bool = False  # It is off, and has not ended.
     due: datetime | None = None  # When beat sends it next.
     last_sent: datetime | None = None  # Beat's last recorded attempt.
+    times_sent: int = 0  # By a row's own count.
     lag: timedelta = SYNC_LAG
     is_left_out: bool = False  # It has one fixed hour, and beat loads it only near that hour.
     flaw: Flaw | None = None
     problem: str = ""  # The flaw in words.
     ends: datetime | None = None
     is_one_off: bool = False
+    changed: datetime | None = None  # The last boot, or edit that may have been of this row.
+    unanswered_since: datetime | None = None  # The first tick since its last success that a watcher has seen sent.
+    is_read: bool = True  # False if one of its times is none that a date can hold.
     # Only for one in the file, whose `last_sent` is when a worker last received its task:
     variant: str = ""  # Tells it from others of its task.
     is_declared: bool = False  # In the settings. Otherwise the workers have told of it.
@@ -80,6 +86,7 @@ class Beat(Fact, frozen=True, kw_only=True):
     is_polling: bool = False
     changed: datetime | None = None  # When it last booted, or a row was saved.
     may_be_local_time: bool = False
+    has_never_come: bool = False  # No row shows that a beat has ever used these tables.
     lock: str | None = None  # RedBeat's token.
     lock_ends: timedelta | None = None
     lock_renewed: datetime | None = None  # When two looks last showed that its holder is alive.
@@ -88,7 +95,7 @@ class Beat(Fact, frozen=True, kw_only=True):
 
 
 class Result(Fact, frozen=True, kw_only=True):
-    """A failed run, or the newest success with these names."""
+    """A failed run, or one of the newest successes with these names."""
 
     id: str = ""
     name: str | None = None  # Its schedule's.
@@ -97,6 +104,9 @@ class Result(Fact, frozen=True, kw_only=True):
     at: datetime
     error: str | None = None
     is_unregistered: bool = False
+    is_extra: bool = False  # Of a copy that `run-now` has added.
+    origin: str = ""  # Where no task is named: the function that failed, with its path.
+    worker: str | None = None
 
 
 class Message(Fact, frozen=True, kw_only=True):
@@ -109,6 +119,7 @@ class Message(Fact, frozen=True, kw_only=True):
     eta: datetime | None = None
     since: datetime  # When a worker took it or, in a list, when unjam first saw it.
     tag: str | None = None  # Its field in `unacked`, once a worker has taken it.
+    is_redelivered: bool = False
     is_moving: bool = False  # Its list was seen to move.
 
     @property
@@ -169,6 +180,18 @@ class Broker(Fact, frozen=True, kw_only=True):
         return not set(self.worker_names) <= set(self.heartbeats or ())
 
     @property
+    def has_a_silent_worker(self) -> bool:
+        """Whether one asks for no work, and may be one that was listened for and sent no heartbeat."""
+        if self.workers is None or self.heartbeats is None:
+            return False
+        is_any_full = self.hides_a_worker or any(worker.full_since for worker in self.workers)
+        return (
+            is_any_full
+            and not any(self.heartbeats.values())
+            and len(self.heartbeats) < len(self.workers) + self.hides_a_worker
+        )
+
+    @property
     def is_idle(self) -> bool:
         """Whether it is proved that no task runs."""
         if self.workers is None or self.heartbeats is None or any(worker.full_since for worker in self.workers):
@@ -193,6 +216,7 @@ class Snapshot(Fact, frozen=True, kw_only=True):
     broker: Broker | None = None
     locks: list[Lock] = field(default_factory=list)
     result_prefixes: tuple[str, ...] = ()  # What the keys of the results in Redis begin with.
+    results_db: int | None = None  # If they are in another database.
     running: list[Running] = field(default_factory=list)
     deaf: tuple[str, ...] | None = None  # The workers that send no task events. None if nobody listens.
     may_ask: bool = False  # The source has `ask_workers`.

@@ -23,7 +23,8 @@ from unjam.schedulers.celery.listening.calls import Ticks
 from unjam.schedulers.celery.listening.events import call_in, error_in_event
 from unjam.schedulers.celery.listening.survey import Survey
 from unjam.schedulers.celery.listening.workers import SILENCE, NamedResult, Worker, Workers
-from unjam.schedulers.celery.results import RESULT_KEY, error_in
+from unjam.schedulers.celery.result_keys import RESULT_KEY
+from unjam.schedulers.celery.results import error_in
 from unjam.schedulers.celery.snapshot import EXPIRED, UNREGISTERED, Running, Snapshot, digest
 from unjam.schedulers.interface import Listener
 from unjam.settings.source import Source

@@ -309,3 +309,19 @@ def test_empty_tables_and_results_that_cannot_be_read_do_not_pass(postgres_url, 
             holder.execute("LOCK TABLE django_celery_results_taskresult")
             locked = unjam("scan", postgres_url, "--json")
         assert (locked.returncode, [job["name"] for job in locked.json()["jobs"]]) == (2, ["nightly"])
+
+
+def test_row_with_an_infinite_time_costs_only_itself(postgres_url, redis_server, unjam):
+    columns = ("last_run_at", "start_time", "expires", "date_changed")
+    with Application('lib.setup("django")', redis_server.url, postgres_url) as app:
+        app.send(f"[lib.row(name, every=86400) for name in {('nightly', *columns)}] and None")
+    with psycopg.connect(postgres_url) as connection:
+        for column in columns:
+            connection.execute(
+                f"UPDATE django_celery_beat_periodictask SET {column} = 'infinity' WHERE name = '{column}'"
+            )
+    report = unjam.in_process("scan", postgres_url, "amqp://guest:guest@127.0.0.1:1//", "--json").json()
+    assert {job["name"]: job["status"] for job in report["jobs"]} == {"nightly": "waiting"} | dict.fromkeys(
+        columns, "unknown"
+    )
+    assert all(column in str(report["sources"][0]["not_checked"]) for column in columns)

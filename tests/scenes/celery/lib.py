@@ -176,6 +176,13 @@ def row(name: str, task: str = "shop.plain", every: int | None = None, cron: dic
     return PeriodicTask.objects.create(name=name, task=task, **{"args": json.dumps([name])} | fields)
 
 
+def has_older_beat() -> bool:
+    """Up to 2.7, django-celery-beat loads every row, and goes on sending one that has expired."""
+    from importlib.metadata import version
+
+    return tuple(map(int, version("django-celery-beat").split(".")[:2])) <= (2, 7)
+
+
 def reread(schedule):
     schedule.refresh_from_db()
     return schedule

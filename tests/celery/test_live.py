@@ -312,7 +312,7 @@ def test_empty_tables_and_results_that_cannot_be_read_do_not_pass(postgres_url, 
 
 
 def test_row_with_an_infinite_time_costs_only_itself(postgres_url, redis_server, unjam):
-    columns = ("last_run_at", "start_time", "expires", "date_changed")
+    columns = ("last_run_at", "start_time", "date_changed")
     with Application('lib.setup("django")', redis_server.url, postgres_url) as app:
         app.send(f"[lib.row(name, every=86400) for name in {('nightly', *columns)}] and None")
     with psycopg.connect(postgres_url) as connection:

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from tests.celery.test_rules import DAY, FULL, HOUR, NOW, WAITING, ago, alarms, broker, entry, result, taken, ticks
 from tests.support.judging import a_source, judged
+from unjam.cron import Cadence
+from unjam.schedulers.celery.crontab import cadence_of
 from unjam.schedulers.celery.facts import facts_of
 from unjam.schedulers.celery.result_keys import results_in
 from unjam.schedulers.celery.result_owners import ResultOwners, with_unrecorded_ticks
@@ -53,6 +55,22 @@ def test_unnamed_failure_of_a_task_with_two_schedules_is_the_tasks():
     twin = replace(entry(name="twin"), task="shop.sync")
     [finding] = findings(entry(), twin, results=unnamed(*CELERY, ("/app/shop.py", "sync")), results_at=NOW)
     assert (finding.job, finding.job_key) == ("shop.sync", None)
+
+
+@pytest.mark.parametrize("cadence", [Cadence(every=timedelta(days=1)), cadence_of(("0", "7", "*", "*", "*"), "UTC")])
+@pytest.mark.parametrize(
+    ("ages", "found"),
+    [
+        pytest.param([5 * HOUR - 3, 29 * HOUR - 3], ("critical", "sync"), id="each after a tick"),
+        pytest.param([5 * HOUR - 90, 5 * HOUR - 60, 5 * HOUR - 3], ("warning", "shop.sync"), id="more than its ticks"),
+        pytest.param([HOUR], ("warning", "shop.sync"), id="at another time"),
+    ],
+)
+def test_unnamed_failures_of_the_applications_own_calls_are_not_the_schedules(cadence, ages, found):
+    stored = unnamed(*CELERY, ("/app/shop.py", "sync"))
+    results = [replace(each, at=ago(age)) for each, age in zip(stored, ages, strict=False)]
+    [finding] = findings(replace(entry(DAY, 5 * HOUR), cadence=cadence), results=results, results_at=NOW)
+    assert (finding.severity, finding.job) == found
 
 
 def test_applications_own_calls_do_not_hide_a_schedule_that_fails():

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime, timedelta
 from functools import cached_property
+from itertools import pairwise, zip_longest
 
 from msgspec.structs import replace
 
-from unjam.base.clock import is_later
+from unjam.base.clock import is_later, latest
 from unjam.base.grouping import grouped
 from unjam.base.text import without_identifiers
 from unjam.model.facts import FailureGroup
@@ -15,6 +17,7 @@ from unjam.schedulers.celery.snapshot import LONGEST_SLEEP, SYNC_LAG, Entry, Res
 
 UNNAMED = "unnamed "  # Begins the key of a group of failures whose task is not known.
 MAX_UNNAMED_GROUPS = 10
+SOON_AFTER_A_TICK, FAILURES_COMPARED = timedelta(minutes=15), 5
 
 
 class ResultOwners:
@@ -42,7 +45,17 @@ class ResultOwners:
         if result.call:
             return [entry for entry in self._by_call.get(result.call, ()) if self._may_be_a_tick(result, entry)]
         is_only_one = len(same_task) == 1 and not same_task[0].is_in_file and same_task[0].name not in self.named
-        return same_task if is_only_one else []
+        return same_task if is_only_one and (result.task or same_task[0].task in self._failing_at_ticks) else []
+
+    @cached_property
+    def _failing_at_ticks(self) -> set[str]:
+        """The tasks whose unnamed failures fit their schedule's times. Others are also called by the application."""
+        unnamed = grouped((result for result in self.results if result.origin and not result.task), self.task_of)
+        return {
+            task
+            for task, failures in unnamed.items()
+            if task and may_be_ticks(self._by_task[task][0], [each.at for each in failures[:FAILURES_COMPARED]])
+        }
 
     def _may_be_a_tick(self, result: Result, entry: Entry) -> bool:
         """Where ticks are named, a like call is the application's own or, on older releases, a tick's retry."""
@@ -68,16 +81,14 @@ class ResultOwners:
         return found
 
     def unnamed_failures(self, holding_locks: Collection[str]) -> Iterator[FailureGroup]:
-        """Those that may be any task's, and those that a traceback shows to be of a task with several schedules.
+        """Those that may be any task's, and those whose traceback shows their task and not their schedule.
 
         A run that still holds a lock is reported with that lock.
         """
 
         def is_unplaced(result: Result) -> bool:
-            if not result.error or result.name or result.task or result.id in holding_locks:
-                return False
-            same_task = self._by_task.get(self.task_of(result) or "", ())
-            return len(same_task) != 1
+            is_unnamed = bool(result.error) and not (result.name or result.task)
+            return is_unnamed and result.id not in holding_locks and not self.entries_of(result)
 
         groups = grouped(
             filter(is_unplaced, self.results), lambda r: (self.task_of(r), without_identifiers(r.error or ""))
@@ -92,6 +103,21 @@ class ResultOwners:
                 last=alike[0].at,
                 reason=alike[0].error,
             )
+
+
+def may_be_ticks(entry: Entry, ends: Sequence[datetime]) -> bool:
+    """Whether each run ended soon after a tick of its own. Newest first."""
+    cadence = entry.cadence
+    if cadence is None:
+        return False
+    if every := cadence.every:
+        is_soon = entry.last_sent is None or (ends[0] - entry.last_sent) % every <= SOON_AFTER_A_TICK
+        return is_soon and all(later - earlier >= every / 2 for later, earlier in pairwise(ends))
+    for end, before in zip_longest(ends, ends[1:]):
+        tick = cadence.next_after(latest(end - SOON_AFTER_A_TICK, before) or end)
+        if tick is None or tick > end:
+            return False
+    return True
 
 
 def with_unrecorded_ticks(entries: Sequence[Entry], results: Sequence[Result]) -> list[Entry]:

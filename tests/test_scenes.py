@@ -21,13 +21,12 @@ from tests.support.waiting import wait_until
 # One of every scheduler and of every repair. --all-releases stages all the others too.
 SAMPLE = """
 bullmq/abandoned-active bullmq/blocked-id-completed bullmq/concurrency-zero bullmq/dangling-delayed-id
-bullmq/dedup-key-job-finished bullmq/exhausted-retries bullmq/healthy-backlog bullmq/healthy-fast-scheduler
-bullmq/missed-run-dropped-by-deploy bullmq/errors-quote-secrets bull/blocked-id-completed bull/delay-timer-lost
-bullmq/hung-handler-blocks-queue bullmq/marker-missing bullmq/no-worker bullmq/parent-child-failed bullmq/queue-paused
-bullmq/scheduler-tick-evicted bullmq/split-key-prefix bullmq/stranded-wait-evicted medusa/2.23.1-hang
-medusa/2.6.0-healthy cap/healthy-ticking cap/orphaned-run cap/wedge-after-kill tables/outbox-wedge-due-tomorrow
+bullmq/dedup-key-job-finished bullmq/exhausted-retries bullmq/healthy-fast-scheduler bull/blocked-id-completed
+bull/delay-timer-lost bullmq/marker-missing bullmq/parent-child-failed bullmq/queue-paused bullmq/scheduler-tick-evicted
+bullmq/stranded-wait-evicted medusa/2.23.1-hang cap/healthy-ticking cap/orphaned-run cap/wedge-after-kill
+tables/outbox-wedge-due-tomorrow
 """.split()  # noqa: SIM905
-SAMPLE_ON_POSTGRES = ("cap/wedge-with-orphaned-run", "cap/dead-letter-schedule", "bullmq-postgres/blocked-id-completed")
+SAMPLE_ON_POSTGRES = ("cap/dead-letter-schedule", "bullmq-postgres/blocked-id-completed")
 
 
 def pytest_generate_tests(metafunc):

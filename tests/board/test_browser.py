@@ -28,6 +28,7 @@ def test_force_unwedge_gets_a_wedged_job_ticking_again(browser, unjam, tmp_path)
             expect(newest_audit_row(page)).to_contain_text(re.compile("unwedged.*import-orders.*dana", re.S))
 
 
+@pytest.mark.soak
 def test_force_close_is_offered_past_the_floor_and_can_be_undone(browser, unjam, postgres_url):
     with Scene("cap/orphaned-run", postgres_url) as scene:
         with visit(browser, Served(unjam, postgres_url, "--allow-repairs", interval="1h")) as page:

@@ -41,6 +41,7 @@ def kill_at(moment, *arguments):
     assert ended.returncode == -signal.SIGKILL, (moment, ended.stderr)
 
 
+@pytest.mark.soak
 def test_killing_fix_at_each_step_of_a_10000_record_cleanup_loses_nothing(store, unjam):
     add_failures(store.client, 10_000)
     before = store.contents()

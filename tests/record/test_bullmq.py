@@ -253,3 +253,24 @@ def test_bull_queue_of_the_same_name_in_another_database_proves_nothing(redis_se
         runs_pass(staging, 5)
         wait_until(lambda: "another database also has cron" in str(served.job("sync")["to_prove"]))
         assert served.runs_of("sync") == 0
+
+
+@pytest.mark.parametrize("bull", ["bull4", pytest.param("bull3", marks=pytest.mark.soak)])
+def test_evicted_tick_that_bull_completes_is_no_success(redis_server, bull, unjam):
+    with shop(redis_server.url, bull, layout=ON_BULL) as app:
+        served = Served(unjam, redis_server.url)
+        wait_until(lambda: served.runs_of("sync"))
+        done = app.send("rest()")["succeeded"]
+        served.wait_for_rounds(3)
+        before = served.runs_of("sync")
+        redis_server.client.delete(*redis_server.client.keys("bull:cron:repeat:*"))
+        app.send("resume()")
+        app.send(f"until(() => done.succeeded > {done})")
+        served.wait_for_rounds(3)
+        assert served.runs_of("sync") == before
+        served.stop()
+        # Without the record, only the tick's hash shows, as after a kill.
+        shown = unjam(
+            "show", "sync", redis_server.url, "--json", env={"UNJAM_STATE": str(unjam.folder / "other.db")}
+        ).json()
+        assert [run["outcome"] for run in shown["job"]["runs"]] == []

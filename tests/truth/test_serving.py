@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.scenes import DEFAULT_RELEASE
+from tests.support.scenes import BULL_RELEASES, DEFAULT_RELEASE
 from tests.support.servers import RedisServer
 from tests.truth.drivers import DRIVERS, DURABLE, Application
 from tests.truth.judging import job_of
@@ -59,6 +59,7 @@ def test_record_and_alerts_agree_with_the_handlers(driver, seed, request, tmp_pa
             if not (untold := [each for each in stopped if not is_told(each, alerts, report)]):
                 break
         covered, recorded = dict(watched.covered), watched.recorded()
+        excused = trimmed_ghosts(schedules, recorded, redis) if driver in BULL_RELEASES else set()
         log = app.runs()
 
     wrong = [f"NOT ALERTED: {each.name}, {each.fault}: {job_of(each, report)}" for each in untold]
@@ -71,7 +72,7 @@ def test_record_and_alerts_agree_with_the_handlers(driver, seed, request, tmp_pa
     wrong += [problem for each in stopped for problem in alerted_twice(each, alerts)]
     checked = Counter()
     for each in schedules:
-        wrong += wrong_runs(each, log[each.name], recorded[each.name], covered.get(each.name, {}), checked)
+        wrong += wrong_runs(each, log[each.name], recorded[each.name], covered.get(each.name, {}), checked, excused)
     alerted = sum(any(alert.is_about(each) for alert in alerts) for each in stopped)
     print(
         f"{driver}, seed {seed}: {len(stopped)} stopped, {alerted} alerted, {len(alerts)} alerts; runs: {dict(checked)}"
@@ -124,7 +125,7 @@ def alerted_twice(schedule, alerts):
         yield f"ALERTED TWICE: {schedule.name}, {schedule.fault}: {sorted(incidents.values())}"
 
 
-def wrong_runs(schedule, runs, recorded, covered, checked):
+def wrong_runs(schedule, runs, recorded, covered, checked, excused):
     last_attempts = {run.id: run for run in runs if run.id}
     for id, run in last_attempts.items():
         is_heard = run.outcome in OUTCOMES and any(
@@ -136,13 +137,15 @@ def wrong_runs(schedule, runs, recorded, covered, checked):
             yield f"NOT RECORDED: {schedule.name}, {schedule.fault}: {run}, but {found}"
     succeeded = {run.id for run in runs if run.outcome == "success"}
     for id, run in recorded.items():
-        if last_attempts and run.outcome == "succeeded" and id not in succeeded and not has_a_ghost(schedule):
+        if last_attempts and run.outcome == "succeeded" and id not in succeeded and id not in excused:
             yield f"INVENTED: {schedule.name}, {schedule.fault}: {run}"
 
 
-def has_a_ghost(schedule):
-    """Bull runs a tick whose record is gone, and reports a success. Its handler cannot tell whose tick it is."""
-    return schedule.fault == "tick evicted"
+def trimmed_ghosts(schedules, recorded, redis):
+    """Bull reports a success for an evicted tick. Only its hash shows otherwise, and other jobs may trim that."""
+    evicted = (recorded[each.name] for each in schedules if each.fault == "tick evicted")
+    last_ticks = (max(runs) for runs in evicted if runs)
+    return {id for id in last_ticks if not redis.client.keys(f"*:{id}")}
 
 
 def is_put_back(schedule):

@@ -32,6 +32,7 @@ class RunReader:
         outcomes |= dict.fromkeys(await self.newest("completed"), True)
         outcomes |= dict.fromkeys(await self.newest("failed"), False)
         kept = [r for r in (await self.reader.records(outcomes)).values() if r.finished and self.is_own(r)]
+        kept = [r for r in kept if r.created is not None or not outcomes[r.id]]  # A ghost's success is not the job's.
         retried = [job.record for job in self.queue.queued if job.record.reason and self.is_own(job.record)][:MAX_RUNS]
         stacks = await self.stacks([record.id for record in (*kept, *retried) if not outcomes.get(record.id)])
         runs = {run.id: logged_run(run) for run in seen}

@@ -58,6 +58,11 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
+def with_variant(name: str, variant: str) -> str:
+    """A name, with what tells it from its namesakes."""
+    return f"{name} ({variant})" if variant else name
+
+
 def non_empty(*phrases: str | None) -> tuple[str, ...]:
     """Leaves out the ones that do not apply, which are None or empty."""
     return tuple(filter(None, phrases))

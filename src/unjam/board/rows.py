@@ -128,7 +128,7 @@ def row_of(job: Job, watched: SourceView) -> Row:
     findings = watched.impact.findings_of(job)
     if not (findings or job.to_prove) and job.status in PLAIN_BADGES:  # Most of what may be thousands.
         return Row(job, watched, (), PLAIN_BADGES[job.status], PLAIN_STATUSES[job.status][1])
-    badges = badges_of(job, findings, is_scheduled=job.key in watched.impact.schedules)
+    badges = badges_of(job, findings, is_scheduled=not watched.impact.is_unscheduled(job))
     return Row(job, watched, findings, badges, min((badge.tone for badge in badges), key=TONES.index))
 
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from unjam.base.clock import format_moment
 from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
-from unjam.base.text import counted, listed
+from unjam.base.text import counted, listed, with_variant
 from unjam.model.kinds import Catalogue
 from unjam.model.memory import Memory, Remembered
 from unjam.model.report import MAX_IDS, MISSING, Finding, Job
@@ -31,7 +31,7 @@ def with_vanished(
     recalled: dict[str | None, Remembered] = {}
 
     def label_of(known: Remembered) -> str:
-        return f"{known.name} ({variants[known.key]})" if known.key in variants else known.name
+        return with_variant(known.name, variants.get(known.key, ""))
 
     for known in (known for known in memory.jobs.values() if known.gone_at):
         key = reported.get((known.queue, known.name)) or reported.get((None, known.name))

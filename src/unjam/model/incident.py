@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from unjam.base.grouping import grouped
+from unjam.base.text import with_variant
 from unjam.model.record import RecordedError
 
 Level = Literal["critical", "warning"]
@@ -59,7 +60,7 @@ class Fault(Record, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str | None:
-        return f"{self.job} ({self.variant})" if self.variant else self.job
+        return self.job and with_variant(self.job, self.variant)
 
 
 class Description(Record, frozen=True, kw_only=True):

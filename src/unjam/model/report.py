@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from unjam.base.clock import format_moment
+from unjam.base.text import with_variant
 from unjam.cron import Cadence
 from unjam.model.facts import Fact, Tally
 from unjam.model.incident import Fault
@@ -75,7 +76,7 @@ class Finding:
 
     @property
     def label(self) -> str | None:
-        return f"{self.job} ({self.variant})" if self.variant else self.job
+        return self.job and with_variant(self.job, self.variant)
 
     @property
     def is_standstill(self) -> bool:
@@ -184,7 +185,7 @@ class Job:
 
     @property
     def label(self) -> str:
-        return f"{self.name} ({self.variant})" if self.variant else self.name
+        return with_variant(self.name, self.variant)
 
     @property
     def schedule(self) -> str | None:

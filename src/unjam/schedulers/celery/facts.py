@@ -70,21 +70,15 @@ class Application:
         self.entries = {entry.key: entry for entry in self.copies.originals}
         self.beats = {beat.prefix: beat for beat in snapshot.beats}
         self.locked = {lock.entry for lock in snapshot.locks}  # Beat drops their ticks, so those cannot be counted.
-        self._by_name = {entry.name: entry for entry in self.entries.values()}
-        self._by_call = grouped(self.entries.values(), lambda entry: entry.call)
-        self.by_task = grouped(self.entries.values(), lambda entry: entry.task)
+        self.owners = ResultOwners(list(self.entries.values()), snapshot.results)
 
     def entry_of(self, message: Message) -> Entry | None:
         if message.name:
-            return self._by_name.get(original_name(message.name))
-        alike = self._by_call.get(message.call or "?") or [
-            e for e in self.by_task.get(message.task or "", ()) if e.is_in_file
+            return self.owners.by_name.get(original_name(message.name))
+        alike = self.owners.by_call.get(message.call or "?") or [
+            e for e in self.owners.by_task.get(message.task or "", ()) if e.is_in_file
         ]
         return alike[0] if len(alike) == 1 else None
-
-    @cached_property
-    def owners(self) -> ResultOwners:
-        return ResultOwners(list(self.entries.values()), self.snapshot.results)
 
     @cached_property
     def messages(self) -> dict[str | None, list[Message]]:
@@ -128,7 +122,7 @@ class Application:
         broker = self.broker
         if not broker.sees_every_worker:
             return False
-        is_lone_tick = self.held_of_task[message.task] == len(self.by_task.get(message.task or "", ())) == 1
+        is_lone_tick = self.held_of_task[message.task] == len(self.owners.by_task.get(message.task or "", ())) == 1
         is_likely = broker.is_idle and broker.has_lost_a_worker and is_lone_tick and bool(self.entry_of(message))
         return is_likely or all(worker.is_newer_than(message) for worker in broker.workers or ())
 

@@ -30,7 +30,8 @@ def miscounted(rules: "CeleryRules") -> Iterator[Finding]:
         ends = [result.at for result in results if is_later(result.at, entry.changed)][:MOST_COMPARED]
         if not (ends and entry.is_on and entry.cadence) or entry.key in application.waiting:
             continue
-        if is_later(rules.now, ticks_on(entry.cadence, ends[0], LONGEST_RUN_OF_LOSSES) + rules.grace_of_entry(entry)):
+        grace = rules.source.grace_for(entry.name, entry.queue)
+        if rules.now > ticks_on(entry.cadence, ends[0], LONGEST_RUN_OF_LOSSES) + grace:
             continue  # It is old news, or another finding's.
         if (beats := runs_of_each_tick(entry.cadence, ends)) > 1:
             yield doubled(entry, beats, rules)
@@ -74,10 +75,12 @@ def lost_ticks(cadence: Cadence, ends: Sequence[datetime]) -> int:
     counts = [due_between(earlier, later) for later, earlier in pairwise(ends)]
     short = [count for count in counts if count <= LONGEST_RUN_OF_LOSSES]
     lost = sum(short) - len(short)
-    is_often = sum(count > 1 for count in short) >= FEWEST_LOST and lost >= max(
-        LEAST_SHARE_LOST * sum(short), FEWEST_LOST
-    )
-    return lost if is_often else 0
+    gaps = sum(count > 1 for count in short)
+    return lost if gaps >= FEWEST_LOST and is_many(lost, sum(short)) else 0
+
+
+def is_many(lost: int, sent: int) -> bool:
+    return lost >= max(LEAST_SHARE_LOST * sent, FEWEST_LOST)
 
 
 def never_answered(entry: Entry, application: Application) -> int:
@@ -87,7 +90,7 @@ def never_answered(entry: Entry, application: Application) -> int:
         return 0
     on_their_way = 1 + len(application.messages.get(entry.key, ()))
     lost = entry.times_sent - len(application.owners.named[entry.name]) - on_their_way
-    return lost if lost >= max(LEAST_SHARE_LOST * entry.times_sent, FEWEST_LOST) else 0
+    return lost if is_many(lost, entry.times_sent) else 0
 
 
 def doubled(entry: Entry, beats: int, rules: "CeleryRules") -> Finding:

@@ -14,14 +14,13 @@ from unjam.schedulers.celery.keys import PAGE, each, json_object
 from unjam.schedulers.celery.results import failure
 from unjam.schedulers.celery.snapshot import MAX_FAILURES, Result, digest
 from unjam.stores.redis.connection import Connection, raw, text
-from unjam.stores.redis.store import RedisStore
+from unjam.stores.redis.store import RedisStore, databases_in_use
 from unjam.stores.sql.times import read_moment
 
 RESULT_KEY = b"celery-task-meta-"
 LONGEST_PART = 64 * 1024  # Of a result: its beginning and, if it is longer, its end.
 STATUS = re.compile(rb'\{"status": ?"(\w+)"')
 AFTER_THE_VALUE = re.compile(rb'"(?:traceback|children)": ?')
-DATABASE = re.compile(r"^db(\d+):keys=", re.MULTILINE)
 KEYS_IN_A_PAGE, PAGES_IN_A_SAMPLE, MAX_DATABASES = 1000, 5, 16
 
 
@@ -44,10 +43,8 @@ def read_results(store: RedisStore, redis: Connection, tasks: Collection[str], d
 
 def databases_with_results(store: RedisStore, redis: Connection) -> tuple[list[int], bool]:
     """Those that have no broker, and whether another has one. Another application may then have the same tasks."""
-    (keyspace,) = redis.call(("INFO", "keyspace"), optional=True)
-    numbers = map(int, DATABASE.findall(text(keyspace))) if isinstance(keyspace, bytes) else ()
     found, has_another_broker = [], False
-    for number in islice((number for number in numbers if number != redis.database), MAX_DATABASES):
+    for number in islice((number for number in databases_in_use(redis) if number != redis.database), MAX_DATABASES):
         with in_database(store.url, number) as other:
             if any(each(other, (("EXISTS", raw(BINDING + name)) for name in ("celery", "celeryev", "celery.pidbox")))):
                 has_another_broker = True

@@ -25,25 +25,25 @@ class ResultOwners:
 
     def __init__(self, entries: Sequence[Entry], results: Sequence[Result]) -> None:
         self.results = results
-        self._by_name = {entry.name: entry for entry in entries}
-        self._by_call = grouped(entries, lambda entry: entry.call)
-        self._by_task = grouped(entries, lambda entry: entry.task)
+        self.by_name = {entry.name: entry for entry in entries}
+        self.by_call = grouped(entries, lambda entry: entry.call)
+        self.by_task = grouped(entries, lambda entry: entry.task)
         self.named = grouped((result for result in results if result.name), lambda result: result.name)
 
     def task_of(self, result: Result) -> str | None:
         """By default a task is named after its module and its function."""
         parts = result.origin.split(".")
         endings = (".".join(parts[start:]) for start in range(len(parts) - 1))
-        return result.task or next((name for name in endings if name in self._by_task), None)
+        return result.task or next((name for name in endings if name in self.by_task), None)
 
     def entries_of(self, result: Result) -> list[Entry]:
         if result.name:
-            return [self._by_name[result.name]] if result.name in self._by_name else []
-        same_task = self._by_task.get(self.task_of(result) or "", [])
+            return [self.by_name[result.name]] if result.name in self.by_name else []
+        same_task = self.by_task.get(self.task_of(result) or "", [])
         if result.is_unregistered:
             return same_task
         if result.call:
-            return [entry for entry in self._by_call.get(result.call, ()) if self._may_be_a_tick(result, entry)]
+            return [entry for entry in self.by_call.get(result.call, ()) if self._may_be_a_tick(result, entry)]
         is_only_one = len(same_task) == 1 and not same_task[0].is_in_file and same_task[0].name not in self.named
         return same_task if is_only_one and (result.task or same_task[0].task in self._failing_at_ticks) else []
 
@@ -54,7 +54,7 @@ class ResultOwners:
         return {
             task
             for task, failures in unnamed.items()
-            if task and may_be_ticks(self._by_task[task][0], [each.at for each in failures[:FAILURES_COMPARED]])
+            if task and may_be_ticks(self.by_task[task][0], [each.at for each in failures[:FAILURES_COMPARED]])
         }
 
     def _may_be_a_tick(self, result: Result, entry: Entry) -> bool:

@@ -86,9 +86,6 @@ class CeleryRules(Rules[Snapshot]):
         is_shared = storing and len(broker.workers or ()) > 1
         return [name for name in broker.worker_names if name not in storing] if is_shared else []
 
-    def grace_of_entry(self, entry: Entry) -> timedelta:
-        return self.source.grace_for(entry.name, entry.queue)
-
     def advice(self, finding: Finding) -> Finding:
         if finding.kind not in WAITING_KINDS or not self.application.broker.has_a_silent_worker:
             return finding

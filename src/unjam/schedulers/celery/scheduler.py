@@ -82,7 +82,7 @@ class Celery(Scheduler[dict[StoreKind, Any], Snapshot]):
             table = ResultTable(
                 connection, Catalog(connection, database.schema).required(RESULTS), zone_of(self.source)
             )
-            return list(table.past_runs(entry, is_only_one=len(application.by_task[entry.task]) == 1))
+            return list(table.past_runs(entry, is_only_one=len(application.owners.by_task[entry.task]) == 1))
 
     def changes(self, repair: Repair) -> Iterator[Change]:
         if repair.store == "sql":

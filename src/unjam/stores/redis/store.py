@@ -90,9 +90,7 @@ class RedisStore:
         """A bounded look. A few keys hide well among many, so each ending is also tried as a whole key."""
         endings, found = split(signs)[1], []
         with Connection(self.url) as connection:  # Its own, since it leaves its database.
-            (keyspace,) = connection.call(("INFO", "keyspace"), optional=True)
-            used = [int(name[2:]) for name in info(keyspace) if re.fullmatch(r"db\d+", name)]
-            for number in () if connection.is_cluster else used or range(DATABASES):
+            for number in () if connection.is_cluster else databases_in_use(connection) or range(DATABASES):
                 if number != connection.database and connection.call(("SELECT", number), optional=True) == [b"OK"]:
                     is_there = 1 in connection.call(*(("EXISTS", key) for key in endings), optional=True)
                     if is_there or self.scan_keys(connection, max_pages=PAGES_ELSEWHERE).show(signs):
@@ -135,3 +133,9 @@ def split(signs: Sequence[str]) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
     """The starts and the endings."""
     starts = tuple(raw(sign[:-1]) for sign in signs if sign.endswith("*"))
     return starts, tuple(raw(sign[1:]) for sign in signs if sign.startswith("*"))
+
+
+def databases_in_use(connection: Connection) -> list[int]:
+    """Empty if the server does not say."""
+    (keyspace,) = connection.call(("INFO", "keyspace"), optional=True)
+    return [int(name[2:]) for name in info(keyspace) if re.fullmatch(r"db\d+", name)]

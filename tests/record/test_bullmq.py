@@ -131,6 +131,8 @@ def test_kill_loses_nothing_that_the_store_still_has_and_replicas_count_a_run_on
         second = Served(unjam, url)
         app.send("q.addBulk(Array.from({ length: 30 }, () => ({ name: 'sync', data: {}, opts })))")  # A plain namesake.
         runs_pass(app, 32)
+        assert agrees(second, app)  # A plain job's name is only in memory, from its adding to its end.
+        runs_pass(app, 2)
         first.process.kill()
         first.process.wait()
         runs_pass(app, 5)

@@ -1,6 +1,6 @@
 """Why a dispatcher has late work: it is down, it passes that work over, or it has a backlog."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from unjam.base.clock import is_later, latest
@@ -15,6 +15,7 @@ from unjam.model.facts import Dispatcher, DueWork
 from unjam.model.report import Finding
 
 SHORTEST_MARGIN = timedelta(seconds=1)
+START_IT = "Start the scheduler, or find out why it exited."
 
 
 class Lateness(NamedTuple):
@@ -64,6 +65,8 @@ def judge_dispatcher(rules: Rules[Any], dispatcher: Dispatcher, work: Work) -> t
         findings += overdue(rules, dispatcher, stalled, work.culprit_among(hung), may_be_down=work.may_be_down)
     elif stalled:
         findings.append(down(rules, dispatcher, stalled))
+    elif dispatcher.silent_since and rules.now - dispatcher.silent_since > rules.source.grace_for():
+        findings.append(silent(rules, dispatcher, dispatcher.silent_since))
     if dispatcher.is_moving:
         told = {each.job for each in passed_over}
         findings += draining(rules, dispatcher, [each for each in work.late if each.job not in told])
@@ -72,6 +75,7 @@ def judge_dispatcher(rules: Rules[Any], dispatcher: Dispatcher, work: Work) -> t
 
 def down(rules: Rules[Any], dispatcher: Dispatcher, stalled: list[DueWork]) -> Finding:
     since, names = stalled[0].since, list(dict.fromkeys(work.job or work.id for work in stalled))
+    sign = "sign of life" if dispatcher.silent_since else "start"
     is_too_early = is_later(dispatcher.restarted, rules.now - rules.lag(stalled[0])) and dispatcher.liveness != "dead"
     finding = rules.finding(
         "scheduler-down",
@@ -84,9 +88,25 @@ def down(rules: Rules[Any], dispatcher: Dispatcher, stalled: list[DueWork]) -> F
         + f" {counted(len(names), 'job')} due for up to {rules.age(since)}",
         details=non_empty(
             f"Late: {listed(names, 6)}.",
-            f"Its last start was {rules.ago(dispatcher.last_seen)}." if dispatcher.last_seen else None,
+            f"Its last {sign} was {rules.ago(dispatcher.last_seen)}." if dispatcher.last_seen else None,
         ),
         evidence={"due": since},
-        next_step="Start the scheduler, or find out why it exited.",
+        next_step=START_IT,
     )
     return advised(finding, rules.halted(finding, Halt(queue=dispatcher, work=stalled)))
+
+
+def silent(rules: Rules[Any], dispatcher: Dispatcher, since: datetime) -> Finding:
+    """Reports a heartbeat that has stopped while no run is known to be late. It is critical past the deadline."""
+    finding = rules.finding(
+        "scheduler-down",
+        "critical" if rules.now - since > rules.deadline(None, None) else "warning",
+        queue=dispatcher.key,
+        since=since,
+        summary=" ".join(non_empty("The scheduler", dispatcher.name, "has shown no sign of life"))
+        + f" for {rules.age(dispatcher.last_seen or since)}",
+        details=("No schedule will fire until it is back.",),
+        evidence={"last_seen": dispatcher.last_seen},
+        next_step=START_IT,
+    )
+    return advised(finding, rules.halted(finding, Halt(queue=dispatcher, work=[])))

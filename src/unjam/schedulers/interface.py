@@ -32,7 +32,7 @@ class Declaration:
     title: str
     store: StoreKind
     # What shows that it is in a store: endings of table names in lower case, or keys as `start*` or `*ending`.
-    # An ending that is written `*.ending` counts in every schema of the database.
+    # `*.ending` counts in every schema of the database, and so does `*.a+b`: whole names that stand in one schema.
     signs: tuple[str, ...]
     # If its application spans two stores: its signs in the other kind. It then gets a dict of them, by kind.
     other_signs: tuple[str, ...] = ()
@@ -43,6 +43,7 @@ class Declaration:
     options: tuple[Option[Any], ...] = ()
     kinds: Path | None = None
     scheduler: str  # Its `Scheduler`, as `module:Class`.
+    arguments: tuple[object, ...] = ()  # That class gets them after the source and the store.
 
     def signs_in(self, kind: StoreKind) -> tuple[str, ...]:
         return self.signs if kind == self.store else self.other_signs

@@ -20,7 +20,7 @@ from unjam.model.memory import Memory
 from unjam.model.repair import Repair
 from unjam.model.report import Job, Report, key_without_system, merged
 from unjam.schedulers.interface import Declaration, ScanContext, Scheduler
-from unjam.schedulers.registry import declarations, kinds, plugins
+from unjam.schedulers.registry import declarations, declarations_for, kinds, plugins
 from unjam.service.containment import contain, contained
 from unjam.service.open_stores import OpenStores
 from unjam.service.record import SourceRecord
@@ -73,9 +73,10 @@ class Session:
     def _own_stores(self) -> list[Source]:
         return [] if self.source.takes_check_ins else self.source.stores
 
-    @property
+    @cached_property
     def candidates(self) -> dict[str, Declaration]:
-        return {each.name: each for each in declarations() if each.store in self.own_kinds or each.other_signs}
+        known = declarations_for(self.source)
+        return {each.name: each for each in known if each.store in self.own_kinds or each.other_signs}
 
     def store(self, kind: StoreKind) -> "RedisStore | SqlStore":
         if kind not in self._stores:
@@ -98,9 +99,10 @@ class Session:
             with contained(name):
                 build = resolve_name(declaration.scheduler)
                 if declaration.other_signs:
-                    scheduler = build(self.source, {kind: self.store(kind) for kind in self.places})
+                    given: Any = self.source, {kind: self.store(kind) for kind in self.places}
                 else:
-                    scheduler = build(self.places[declaration.store], self.store(declaration.store))
+                    given = self.places[declaration.store], self.store(declaration.store)
+                scheduler = build(*given, *declaration.arguments)
                 if name in plugins().usable:
                     contain(scheduler, name)
             self._schedulers[name] = scheduler

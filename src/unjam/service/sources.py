@@ -13,7 +13,7 @@ from unjam.base import urls
 from unjam.base.address import address_of
 from unjam.base.errors import UnjamError
 from unjam.base.urls import is_amqp, store_url
-from unjam.schedulers.registry import is_unusable_option, kinds, options
+from unjam.schedulers.registry import check_mappings, is_unusable_option, kinds, options
 from unjam.settings.checks import CHECKS, ping_key
 from unjam.settings.file import ConfigFile, read_config
 from unjam.settings.serve import ServeSettings
@@ -185,6 +185,7 @@ def resolved(name: str | None, table: SourceTable, file: ConfigFile, overrides: 
 
         url, schema = bound(source.service_key, source.binding)
         source = replace(source, url=url, schema=source.schema or schema)
+    check_mappings(source)
     return replace(source, name=name or default_name(source.url))
 
 

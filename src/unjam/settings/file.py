@@ -1,10 +1,11 @@
-"""Reads `unjam.toml`."""
+"""Reads `unjam.toml`, and other files of settings."""
 
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -19,6 +20,8 @@ from unjam.settings.mistakes import converted
 from unjam.settings.serve import ServeSettings
 from unjam.settings.source import SourceTable, Thresholds
 from unjam.settings.table import Duration, Option
+
+T = TypeVar("T")
 
 LARGEST_FILE = 1024 * 1024
 MAX_SOURCES = 100
@@ -59,19 +62,8 @@ def read_config(
     path: Path, options: Sequence[Option[Any]], kinds: Catalogue, is_unusable: Callable[[str], bool] = lambda key: False
 ) -> ConfigFile:
     """A source's keys that are `is_unusable`, being those of a broken plug-in, are passed over."""
-
-    def decode(wanted: type, value: Any) -> Any:
-        if wanted is Duration:
-            return Duration(seconds=parse_duration(str(value)).total_seconds())
-        if not isinstance(value, str):
-            raise TypeError("Expected a path in quotes")
-        return path.parent / Path(value).expanduser()
-
-    try:
-        config: ConfigFile = converted(
-            without_keys(tomllib.loads(read_small_file(path).decode("utf-8-sig")), is_unusable),
-            partial(msgspec.convert, type=with_options(options), dec_hook=decode),
-        )
+    config = read_toml(path, with_options(options), partial(without_keys, is_unusable=is_unusable))
+    with naming(path):
         if len(config.sources) > MAX_SOURCES:
             raise UnjamError(f"more than the limit of {MAX_SOURCES} sources")
         check_slugs(config.checks, set(config.sources))
@@ -80,6 +72,29 @@ def read_config(
             for rule in config.ignore
         )
         return replace(config, ignore=ignore, serve=config.serve.with_known_kinds(kinds))
+
+
+def read_toml(path: Path, shape: type[T], prepared: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> T:
+    """Reads a file into that shape. Paths in it count from its folder."""
+
+    def decode(wanted: type, value: Any) -> Any:
+        if wanted is Duration:
+            return Duration(seconds=parse_duration(str(value)).total_seconds())
+        if not isinstance(value, str):
+            raise TypeError("Expected a path in quotes")
+        return path.parent / Path(value).expanduser()
+
+    with naming(path):
+        document = prepared(tomllib.loads(read_small_file(path).decode("utf-8-sig")))
+        convert: Callable[[Any], T] = partial(msgspec.convert, type=shape, dec_hook=decode)
+        return converted(document, convert)
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Turns what is wrong with a file into one line that names it."""
+    try:
+        yield
     except OSError as error:
         raise UnjamError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:

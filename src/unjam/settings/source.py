@@ -81,6 +81,8 @@ class SourceTable(Thresholds, frozen=True, kw_only=True):
     queues: tuple[str, ...] = ()
     prefixes: tuple[str, ...] = ()
     schema: str | None = None
+    mappings: tuple[Path, ...] = ()
+    skip_mappings: tuple[str, ...] = ()  # Built-in ones, by name.
     service_key: Path | None = None
     binding: str | None = None  # The name of a service in VCAP_SERVICES; "" for the only database there.
 

@@ -1,6 +1,7 @@
 """Finds tables and their columns by name, in whatever letter case the database has given them."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,10 +10,12 @@ from sqlalchemy import ColumnClause, Connection, TableClause, column, false, sel
 from sqlalchemy.sql import quoted_name
 
 from unjam.base.errors import UnjamError
+from unjam.base.grouping import grouped
 from unjam.base.text import listed
 from unjam.stores.sql.backends import backend_of
 
 ANY_SCHEMA = "*."  # Before a sign: its scheduler reads every schema of the database.
+LIKE_A_SCHEDULE = re.compile(r"schedul|cron|periodic|recurring|(job|task)_?(run|execution|history)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,33 @@ class Catalog:
         self._reached = self._here if schema or backend_of(connection).schemas_are_databases else self._all
 
     def has_table_ending_in(self, suffixes: tuple[str, ...]) -> bool:
+        anywhere = [suffix.removeprefix(ANY_SCHEMA) for suffix in suffixes if suffix.startswith(ANY_SCHEMA)]
         return any(entry.name.lower().endswith(suffixes) for entry in self._here) or any(
-            self.in_any_schema(suffix.removeprefix(ANY_SCHEMA)) for suffix in suffixes if suffix.startswith(ANY_SCHEMA)
+            schemas_showing(sign, self._reached) for sign in anywhere
         )
+
+    @property
+    def schemas(self) -> list[str | None]:
+        """All of the database's or, if one was given, that one."""
+        return list(dict.fromkeys(entry.schema for entry in self._reached))
+
+    def is_at_hand(self, schema: str | None) -> bool:
+        return any(entry.schema == schema for entry in self._here)
+
+    def in_schema(self, schema: str | None, name: str) -> Table | None:
+        """Gives the table or view without its columns, so it asks the database nothing."""
+        found = spelled(name, self._spellings.get((schema, name.lower()), ()))
+        return Table(schema, found[0]) if found else None
+
+    @cached_property
+    def _spellings(self) -> dict[tuple[str | None, str], list[str]]:
+        alike = grouped(self._reached, lambda entry: (entry.schema, entry.name.lower()))
+        return {key: [entry.name for entry in entries] for key, entries in alike.items()}
+
+    def like_schedules(self) -> list[str]:
+        """Names the tables that may belong to a scheduler."""
+        found = (e for e in self._reached if not e.is_view and LIKE_A_SCHEDULE.search(e.name))
+        return [entry.name if entry in self._here else f"{entry.schema}.{entry.name}" for entry in found]
 
     def in_any_schema(self, suffix: str) -> list[Entry]:
         """The tables with that ending in the whole database or, if one was given, in that schema."""
@@ -69,7 +96,7 @@ class Catalog:
 
     def named(self, name: str) -> Table | None:
         found = spelled(name, (entry.name for entry in self._here))
-        return next((self._opened(entry) for entry in self._here if entry.name in found[:1]), None)
+        return next((self.with_columns(entry) for entry in self._here if entry.name in found[:1]), None)
 
     def required(self, name: str) -> Table:
         if found := self.named(name):
@@ -78,25 +105,32 @@ class Catalog:
 
     def ending_in(self, suffix: str) -> list[Table]:
         """Tables only, since a framework may make many views of one."""
-        return [self._opened(e) for e in self._here if not e.is_view and e.name.lower().endswith(suffix.lower())]
+        return [self.with_columns(e) for e in self._here if not e.is_view and e.name.lower().endswith(suffix.lower())]
 
     def schemas_with(self, suffixes: tuple[str, ...]) -> str:
         """Lists the other schemas that have such a table."""
-        anywhere = tuple(suffix.removeprefix(ANY_SCHEMA) for suffix in suffixes)
-        others = [e for e in set(self._all) - set(self._here) if e.name.lower().endswith(suffixes)]
-        others += [e for e in set(self._all) - set(self._reached) if e.name.lower().endswith(anywhere)]
-        return listed(sorted({e.schema for e in others if e.schema}))
+        others = {e.schema for e in set(self._all) - set(self._here) if e.name.lower().endswith(suffixes)}
+        unreached = set(self._all) - set(self._reached)
+        others.update(*(schemas_showing(suffix.removeprefix(ANY_SCHEMA), unreached) for suffix in suffixes))
+        return listed(sorted(filter(None, others)))
 
     def absence(self, what: str, suffixes: tuple[str, ...]) -> str:
         if elsewhere := self.schemas_with(suffixes):
             return f"no {what} here, but one in the schema {elsewhere}: use --schema"
         return f"no {what}" + (f" in the schema {self.schema}" if self.schema else "")
 
-    def _opened(self, entry: Entry) -> Table:
+    def with_columns(self, entry: Entry | Table) -> Table:
         """Asking for no rows gives the columns, and fails if the user may not read them."""
         nothing = select(text("*")).select_from(Table(entry.schema, entry.name).clause).where(false())
         with self._connection.execute(nothing) as result:
             return Table(entry.schema, entry.name, tuple(described[0] for described in result.cursor.description or ()))
+
+
+def schemas_showing(sign: str, entries: Collection[Entry]) -> set[str | None]:
+    """Finds the schemas that have a table with that ending or, for `a+b`, tables of all those names."""
+    if "+" not in sign:
+        return {entry.schema for entry in entries if not entry.is_view and entry.name.lower().endswith(sign)}
+    return set.intersection(*({e.schema for e in entries if e.name.lower() == name} for name in sign.split("+")))
 
 
 def spelled(wanted: str, names: Iterable[str]) -> list[str]:

@@ -24,6 +24,8 @@ POOL_OPTIONS = ("pgbouncer", "connection_limit", "pool_timeout")
 UNREADABLE = "the URL cannot be read: write it as SCHEME://USER:PASSWORD@HOST:PORT/DATABASE, with %40 for an @"
 LOCKED = "a table or row is locked by another transaction; try again when that is over"
 READ_ONLY = "the database is read-only, as a replica is; connect to the primary"
+NEEDED_RIGHTS = "the user needs SELECT to scan, and UPDATE to repair"
+TOO_SLOW = "a query took longer than its limit of 60 s"
 LOST = re.compile(r"server closed the connection|consuming input failed|terminating connection|connection is lost")
 
 
@@ -145,7 +147,7 @@ class Backend(ABC):
 
 
 def denied(said: str) -> UnjamError:
-    return UnjamError(f"{said}; the user needs SELECT to scan, and UPDATE to repair")
+    return UnjamError(f"{said}; {NEEDED_RIGHTS}")
 
 
 def place_of(url: URL) -> str:

@@ -7,13 +7,12 @@ from sqlalchemy import CHAR, URL, Connection, Engine, NullPool, case, cast, crea
 
 from unjam.base.errors import ConnectionLost, Refused, UnjamError
 from unjam.base.text import excerpt
-from unjam.stores.sql.backends.backend import LOCKED, READ_ONLY, Backend, EngineOptions, denied, place_of
+from unjam.stores.sql.backends.backend import LOCKED, READ_ONLY, TOO_SLOW, Backend, EngineOptions, denied, place_of
 from unjam.stores.sql.backends.mysql_options import driver_options
 from unjam.stores.sql.expressions import Expression, constant
 
 LOCK_SECONDS = 30
 LONGEST_NAME = 500  # Longer texts would be grouped on disk.
-TOO_SLOW = "a query took longer than its limit of 60 s"
 ERRORS = {1205: LOCKED, 1290: READ_ONLY, 1792: READ_ONLY, 1836: READ_ONLY, 1969: TOO_SLOW, 3024: TOO_SLOW}
 DENIED, LOST = (1142, 1143), (1053, 1927, 2006, 2013, 4031)
 ATTEMPT = re.compile(r"^Can't connect to MySQL server on .*? \((?:\[Errno -?\d+\] )?(.*)\)$")

@@ -4,26 +4,35 @@ import os
 import sqlite3
 from datetime import datetime
 from pathlib import Path
+from time import monotonic
 
-from sqlalchemy import URL, Connection, Engine, NullPool, case, create_engine, func
+from sqlalchemy import URL, Connection, Engine, NullPool, case, create_engine, event, func
 
 from unjam.base.errors import UnjamError
 from unjam.base.text import excerpt
-from unjam.stores.sql.backends.backend import Backend, EngineOptions
+from unjam.stores.sql.backends.backend import TOO_SLOW, Backend, EngineOptions
 from unjam.stores.sql.expressions import Expression, constant
 from unjam.stores.sql.times import iso_text
 
 LOCK_SECONDS, OWN_LOCK_SECONDS = 5, 30
+STATEMENT_SECONDS, STEPS_BETWEEN_CHECKS = 60, 100_000
 JULIAN_DAY_OF_EPOCH = 2440587.5
 LOCKED = "the database is locked by another process; try again when its transaction is over"
 ERRORS = {
     "SQLITE_BUSY": LOCKED,
     "SQLITE_LOCKED": LOCKED,
+    "SQLITE_INTERRUPT": TOO_SLOW,
     "SQLITE_NOTADB": "{path} is not a SQLite database",
     "SQLITE_CORRUPT": "{path} is damaged",
     "SQLITE_READONLY": "no permission to write {path} or, as its journal needs, the folder",
     "SQLITE_CANTOPEN": "no permission to open {path}, or its -wal and -shm files",
 }
+
+
+def limit_time(connection: sqlite3.Connection) -> None:
+    """Makes SQLite interrupt the next statement if it takes too long, as the servers do."""
+    deadline = monotonic() + STATEMENT_SECONDS
+    connection.set_progress_handler(lambda: monotonic() > deadline, STEPS_BETWEEN_CHECKS)
 
 
 class SQLite(Backend):
@@ -51,7 +60,10 @@ class SQLite(Backend):
                 connection.execute("PRAGMA synchronous = EXTRA")
             return connection
 
-        return create_engine(url, creator=connect, poolclass=NullPool, hide_parameters=True)
+        engine = create_engine(url, creator=connect, poolclass=NullPool, hide_parameters=True)
+        if options.read_only and not options.is_own:
+            event.listen(engine, "before_cursor_execute", lambda _, cursor, *__: limit_time(cursor.connection))
+        return engine
 
     def exists(self, url: URL) -> bool:
         return os.access(url.database or "", os.F_OK)

@@ -1,0 +1,59 @@
+"""One mapped schedule's rows as a history of runs."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from unjam.base.clock import is_later, latest
+from unjam.base.stacks import message_of, stack_of
+from unjam.model.facts import ALWAYS, Durations, Retention, Run, RunHistory
+from unjam.schedulers.mapped.snapshot import RunRow, ScheduleRow
+
+FAILURES = ("failed", "retrying")
+
+
+def run_of(row: RunRow, *, with_stack: bool = False) -> Run:
+    """A run that has ended at no known time is placed at its start, or else at its tick."""
+    return Run(
+        id=row.id or "",
+        outcome=row.outcome,
+        due=row.due,
+        started=row.started,
+        ended=None if row.outcome == "running" else row.ended or row.started or row.due,
+        error=message_of(row.error) if row.error and row.outcome in FAILURES else None,
+        stack=stack_of(row.error) if row.error and with_stack and row.outcome in FAILURES else (),
+    )
+
+
+def in_tick_order(rows: Sequence[RunRow], *, with_stacks: bool = False) -> Iterator[Run]:
+    """`rows` are newest first. A failure that is still retried after a later tick has succeeded does not undo that."""
+    success: datetime | None = None
+    for row in rows:
+        run = run_of(row, with_stack=with_stacks)
+        if success and run.outcome in FAILURES and not is_later(success, run.ended):
+            run = replace(run, started=None, ended=min(row.due, success - timedelta(milliseconds=1)))
+        success = latest(success, run.ended if run.outcome == "succeeded" else None)
+        yield run
+
+
+def history_of(row: ScheduleRow, rows: Sequence[RunRow], streak: int, keeps: str) -> RunHistory:
+    """`streak` counts its failures since its last success, of which `rows` have only the newest and the first."""
+    runs = list(in_tick_order(rows))
+    recent = next((index for index, run in enumerate(runs) if run.outcome == "succeeded"), len(runs))
+    failed = [index for index, run in enumerate(runs[:recent]) if run.outcome == "failed"]
+    if failed and streak > len(failed):
+        runs[failed[-1]] = replace(runs[failed[-1]], count=1 + streak - len(failed))
+    took = [run.duration for run, each in zip(runs, rows, strict=True) if run.outcome == "succeeded" and each.ended]
+    took_known = [duration for duration in took if duration is not None]
+    since = row.kept_since or ALWAYS
+    return RunHistory(
+        # A run that a later success has overtaken owes nothing, however it ends.
+        runs=tuple(run for index, run in enumerate(runs) if run.outcome != "running" or index < recent),
+        retention=Retention(
+            starts_since=since if keeps == "outcomes" else None,
+            successes_since=since if keeps == "outcomes" else None,
+            failures_since=None if keeps == "nothing" else since,
+        ),
+        durations=Durations(len(took_known), max(took_known)) if took_known else None,
+    )

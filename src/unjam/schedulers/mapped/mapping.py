@@ -1,0 +1,60 @@
+"""The format of a mapping's file."""
+
+from pathlib import Path
+from typing import Literal
+
+from unjam.base.errors import UnjamError
+from unjam.base.text import listed
+from unjam.cron.dialects import DIALECTS
+from unjam.settings.file import read_toml
+from unjam.settings.source import check_zone
+from unjam.settings.table import Duration, Table
+
+KINDS = (
+    "scheduler-down", "overdue-task", "pending-too-long", "backlog-growing", "missed-run", "exhausted-retries",
+    "stuck-active", "abandoned-active", "schedule-paused", "scheduler-not-armed",
+)  # fmt: skip
+
+Signs = dict[str, tuple[str, ...]]  # Columns by table. A table with several names is written `new|old`.
+
+
+class Advice(Table, frozen=True, kw_only=True):
+    now: str = ""
+    lasting_fix: str = ""
+
+
+class Variant(Table, frozen=True, kw_only=True):
+    """SQL that takes the place of the mapping's own, on these databases and where these signs show."""
+
+    databases: tuple[Literal["postgresql", "mysql", "sqlite", "hana"], ...] = ()
+    signs: Signs = {}  # noqa: RUF012
+    sql: dict[str, str]
+
+
+class Mapping(Table, frozen=True, kw_only=True):
+    title: str
+    signs: Signs
+    sql: dict[str, str]  # The queries, and the pieces that they name in braces.
+    variants: tuple[Variant, ...] = ()
+    lag: Duration | None = None
+    dialect: str = "crontab"
+    timezone: str | None = None  # Of the patterns that have none. Without it, their next due time shows it.
+    to_prove: str = ""
+    if_empty: str = "Check that the application uses this database."
+    grant: str = ""  # What else the user needs, beyond SELECT.
+    advice: dict[str, Advice] = {}  # noqa: RUF012
+
+    def __post_init__(self) -> None:
+        check_zone(self.timezone)
+        if not self.signs:
+            raise UnjamError("signs must name at least one table")
+        if "schedules" not in self.sql:
+            raise UnjamError("sql needs the query schedules")
+        if self.dialect not in DIALECTS:
+            raise UnjamError(f"dialect must be {listed(list(DIALECTS), len(DIALECTS), 'or')}")
+        if unknown := [kind for kind in self.advice if kind not in KINDS]:
+            raise UnjamError(f"advice for {unknown[0]!r}: a mapping can find only {listed(KINDS, len(KINDS))}")
+
+
+def read_mapping(path: Path) -> Mapping:
+    return read_toml(path, Mapping)

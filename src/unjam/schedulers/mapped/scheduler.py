@@ -1,0 +1,96 @@
+"""The scheduler that runs any mapping."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, tzinfo
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from msgspec.structs import replace
+
+from unjam.base.clock import latest
+from unjam.base.errors import ConnectionLost, NothingFound, UnjamError
+from unjam.base.text import listed
+from unjam.model.detail import JobQuery
+from unjam.model.facts import Facts, Gap, Run
+from unjam.schedulers.interface import ScanContext, Scheduler
+from unjam.schedulers.mapped import FOLDER
+from unjam.schedulers.mapped.facts import Notes, facts_of
+from unjam.schedulers.mapped.history import in_tick_order
+from unjam.schedulers.mapped.mapping import Mapping, read_mapping
+from unjam.schedulers.mapped.queries import Queries
+from unjam.schedulers.mapped.reader import Reader
+from unjam.schedulers.mapped.rules import MappedRules
+from unjam.schedulers.mapped.snapshot import Installation
+from unjam.settings.source import Source
+from unjam.stores.sql.backends.backend import NEEDED_RIGHTS
+from unjam.stores.sql.store import SqlStore
+
+
+class Mapped(Scheduler[SqlStore, Notes]):
+    rules = MappedRules
+
+    def __init__(self, source: Source, store: SqlStore, path: Path) -> None:
+        super().__init__(source, store)
+        self.path, self.is_built_in = path, path.parent == FOLDER
+        self._readers: dict[str, Reader] = {}  # Of the last scan, by the prefix of their keys.
+        self._last_alive: dict[str, datetime | None] = {}  # A scheduler may delete its heartbeat when it stops.
+
+    def read(self, context: ScanContext) -> Facts[Notes] | None:
+        mapping, catalog = read_mapping(self.path), self.store.catalog
+        file = mapping.title if self.is_built_in else str(self.path)
+        everywhere = (Queries(mapping, catalog, schema) for schema in catalog.schemas)
+        if not (candidates := [queries for queries in everywhere if queries.has_tables(mapping.signs)]):
+            if self.is_built_in:
+                return None
+            raise UnjamError(f"{file}: no schema has all the tables of its signs: {listed(list(mapping.signs), 10)}")
+        context.progress(f"reading {mapping.title}")
+        readers, found, gaps, lookalike = {}, [], [], None
+        for queries in candidates:
+            reader = Reader(queries, self.store.database, file, self._zone_of_times())
+            try:
+                found.append(self._installation(reader))
+                readers[found[-1].prefix] = reader
+                gaps += reader.gaps
+            except NothingFound as error:
+                lookalike = error
+            except ConnectionLost:
+                raise
+            except UnjamError as error:
+                gaps.append(Gap(self._explained(error, file, mapping), hides_schedules=True, is_error=True))
+        self._readers = readers
+        if not found:
+            raise UnjamError("; ".join(gap.sentence for gap in gaps)) if gaps or not lookalike else lookalike
+        logged = {table.table.lower() for table in self.source.options.get("run_tables", ())}
+        return facts_of(found, mapping, self.source, context.logs, gaps, logged)
+
+    def past_runs(self, facts: Facts[Notes], job: JobQuery) -> Iterable[Run]:
+        key, readers = job.schedule or "", self._readers
+        if (prefix := max(filter(key.startswith, readers), key=len, default=None)) is None:
+            return ()
+        return list(in_tick_order(readers[prefix].past_runs(key.removeprefix(prefix)), with_stacks=True))
+
+    def _installation(self, reader: Reader) -> Installation:
+        queries = reader.queries
+        prefix = "" if self.store.catalog.is_at_hand(queries.schema) else f"{queries.schema}/"
+        with self.store.reading() as connection:
+            self.store.database.backend.hold_snapshot(connection)
+            if missing := list(queries.missing_columns(queries.mapping.signs)):
+                if self.is_built_in:
+                    raise NothingFound(f"Some tables resemble those of {reader.file}, but lack {listed(missing)}")
+                raise UnjamError(f"its signs name columns that are not there: {listed(missing)}")
+            queries.choose_variants(connection)
+            read = reader.read(connection, prefix)
+        self._last_alive[prefix] = latest(self._last_alive.get(prefix), *(r.last_seen for r in read.dispatchers or ()))
+        return replace(read, last_alive=self._last_alive[prefix])
+
+    def _explained(self, error: UnjamError, file: str, mapping: Mapping) -> str:
+        """Says which rights are needed to read, since a mapping makes no repairs."""
+        said, is_refusal, _ = str(error).partition(NEEDED_RIGHTS)
+        rights = f"the user needs {mapping.grant or 'SELECT on its tables'}"
+        way_out = f', or set skip_mappings = ["{self.path.stem}"] for this source' if self.is_built_in else ""
+        return f"{file}: {said}" + (rights + way_out if is_refusal else "")
+
+    def _zone_of_times(self) -> tzinfo:
+        """Django stores local times where USE_TZ is off."""
+        is_local = self.source.options.get("use_tz") is False
+        return ZoneInfo(self.source.timezone) if is_local and self.source.timezone else UTC

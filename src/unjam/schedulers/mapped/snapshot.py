@@ -1,0 +1,66 @@
+"""The rows that a mapping's queries give. Each field is a result column of that name."""
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from msgspec import field
+
+from unjam.model.facts import Fact
+
+
+class ScheduleRow(Fact, frozen=True, kw_only=True):
+    key: str
+    name: str | None = None
+    queue: str | None = None
+    cron: str | None = None
+    every: timedelta | None = None
+    timezone: str | None = None
+    next_due: datetime | None = None
+    last_tick: datetime | None = None  # When it was last queued, which is no start.
+    known_since: datetime | None = None  # No tick was due before, since it was made or changed then.
+    paused: bool = False
+    ended: bool = False
+    problem: str | None = None  # Why it will not fire.
+    blocked: bool = False  # Its next tick waits until an earlier one has run.
+    unanswered: bool = False  # Its last tick was sent, and is not among the runs.
+    keeps: Literal["outcomes", "failures", "nothing"] | None = None
+    kept_since: datetime | None = None  # Earlier runs may have been deleted.
+
+
+class RunRow(Fact, frozen=True, kw_only=True):
+    schedule: str
+    id: str | None = None
+    due: datetime
+    started: datetime | None = None
+    ended: datetime | None = None
+    outcome: Literal["running", "retrying", "succeeded", "failed"]
+    error: str | None = None
+    owner: Literal["alive", "dead"] | None = None
+
+
+class WaitingRow(Fact, frozen=True, kw_only=True):
+    schedule: str | None = None
+    queue: str | None = None
+    due: datetime
+    count: int = 1
+
+
+class DispatcherRow(Fact, frozen=True, kw_only=True):
+    last_seen: datetime | None = None
+    every: timedelta | None = None  # Without it, silence does not show that it is down.
+    started: datetime | None = None
+
+
+class Installation(Fact, frozen=True, kw_only=True):
+    """What was read in one schema."""
+
+    prefix: str  # Of its keys.
+    now: datetime
+    schedules: list[ScheduleRow]
+    runs: list[RunRow] | None = None  # The newest of each schedule first. None without that query.
+    streaks: dict[str, int] = field(default_factory=dict)  # By schedule: its failures since its last success.
+    waiting: list[WaitingRow] = field(default_factory=list)
+    dispatchers: list[DispatcherRow] | None = None
+    last_alive: datetime | None = None  # The last heartbeat that an earlier round saw.
+    unreadable: set[str] = field(default_factory=set)  # The schedules with a value that cannot be read.
+    cut_off: set[str] = field(default_factory=set)  # Those whose runs lie beyond the cap.

@@ -12,13 +12,14 @@ NODE_MODULES := tests/scenes/node_modules/.package-lock.json
 OLDER_CDS := $(patsubst %/package.json,%/node_modules/.package-lock.json,$(wildcard tests/scenes/cds/*/package.json))
 WITH_SERVER := PATH="$$PATH:$(CURDIR)/.tools/valkey/bin"
 
-.PHONY: help demo test test-fast test-all record lint bench check-install docs tools constraints
+.PHONY: help demo test test-fast test-all test-apps record lint bench check-install docs tools constraints
 
 help:
 	@echo "make demo           jam real queues, scan them and repair them (ARGS=--serve opens the board)"
 	@echo "make test           the tests, with a live sample of every scheduler and repair (ARGS go to pytest)"
 	@echo "make test-fast      the tests that need no server"
 	@echo "make test-all       the tests with every release and scene, and the soak tests"
+	@echo "make test-apps      watch five real applications through their faults (ARGS='-k airflow' picks one)"
 	@echo "make record         record the facts of the scenes anew (ARGS is a pattern)"
 	@echo "make lint           ruff, mypy and the import rules"
 	@echo "make bench          the benchmarks (ARGS choose among them)"
@@ -42,6 +43,10 @@ record: tools $(OLDER_CDS)
 test-all: tools $(OLDER_CDS)
 	@$(INSTALL) mariadb pg_cron java quartz faketime celery-old
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal --all-releases $(ARGS)
+
+test-apps: .venv/dev-installed
+	@$(INSTALL) valkey postgres node
+	$(BIN)/pytest tests/apps -n 5 --maxschedchunk 1 $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

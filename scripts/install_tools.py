@@ -1,7 +1,7 @@
 """Put the programs that the demo, the tests and the benchmarks run into .tools, unless PATH has suitable ones.
 
 usage: python -m scripts.install_tools TOOL...   (demo-server redis valkey postgres mysql mariadb pg_cron node chromium
-                                                 java quartz faketime nginx celery celery-old healthchecks)
+                                                 java quartz faketime nginx celery celery-old healthchecks python3.12)
 """
 
 import asyncio
@@ -110,6 +110,9 @@ def python_environment(system: str, requirements: Path) -> None:
 def install(tool: str) -> None:
     if (requirements := programs.CHECKOUT / "tests" / "scenes" / tool / "requirements.txt").exists():
         python_environment(tool, requirements)
+    elif release := re.fullmatch(r"python(3\.\d+)", tool):
+        if not (TOOLS / tool / "bin" / "python").exists():
+            asyncio.run(from_conda_forge(tool, f"python {release[1]}.*"))
     elif tool == "demo-server":
         if not (shutil.which("valkey-server") or shutil.which("redis-server")):
             install("valkey")

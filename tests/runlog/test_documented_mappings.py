@@ -1,7 +1,6 @@
 """The manual's mappings, on the tables of the real django-apscheduler and pg_cron."""
 
 import json
-import re
 import subprocess
 import sys
 import time
@@ -10,14 +9,13 @@ from pathlib import Path
 import pytest
 
 from tests.sql.store import Store
-from tests.support.programs import CHECKOUT, pg_cron_folder
+from tests.support.programs import pg_cron_folder
 from tests.support.servers import PostgresServer
 from tests.support.waiting import wait_until
 
 
 def documented(heading):
-    manual = (CHECKOUT / "docs" / "run-logs.md").read_text()
-    return re.search(rf"### {heading}\n+```toml\n(.*?)```", manual, re.DOTALL)[1]
+    return (Path(__file__).with_name("recipes") / f"{heading}.toml").read_text()
 
 
 def django(url, command):

@@ -141,7 +141,7 @@ class Session:
         own = {name: scheduler.absence() for name, scheduler in self._schedulers.items()}
         unsaid = [each for each in self.candidates.values() if each.looks_for and not own.get(each.name)]
         others = {kind: [each.looks_for for each in unsaid if each.store == kind] for kind in self.own_kinds}
-        absences = (self.store(kind).absence(listed(what, len(what), "or")) for kind, what in others.items() if what)
+        absences = (self.store(kind).absence(listed(what, len(what), "or")) for kind, what in others.items())
         return non_empty(*own.values(), *absences)
 
     def extra_run(self, job: Job) -> Repair:

@@ -16,7 +16,6 @@ CAP = Declaration(
     title="SAP CAP",
     store="sql",
     signs=(OUTBOX.lower(),),
-    looks_for=f"CAP outbox ({OUTBOX})",
     options=(ATTEMPTS,),
     kinds=Path(__file__).with_name("kinds.toml"),
     scheduler="unjam.schedulers.cap.scheduler:Cap",

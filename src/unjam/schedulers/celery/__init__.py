@@ -27,7 +27,6 @@ CELERY = Declaration(
     signs=(TASKS, RESULTS),
     other_signs=(*BROKER_SIGNS, *REDBEAT_SIGNS, *LOCK_SIGNS),
     queue_signs=BROKER_SIGNS,
-    looks_for="django-celery-beat table",
     options=(USE_TZ, RESULTS_DB, VISIBILITY_TIMEOUT, ASK_WORKERS),
     kinds=Path(__file__).with_name("kinds.toml"),
     scheduler="unjam.schedulers.celery.scheduler:Celery",

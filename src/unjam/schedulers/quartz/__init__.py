@@ -11,7 +11,6 @@ QUARTZ = Declaration(
     title="Quartz",
     store="sql",
     signs=(f"*.{SIGN}",),
-    looks_for="Quartz job store (QRTZ_TRIGGERS)",
     kinds=Path(__file__).with_name("kinds.toml"),
     scheduler="unjam.schedulers.quartz.scheduler:Quartz",
 )

@@ -13,7 +13,6 @@ RUN_LOGS = Declaration(
     title="run logs",
     store="sql",
     signs=("pipelinelog", "joblastrun"),
-    looks_for="run log (*PipelineLog, *JobLastRun or run_tables)",
     options=(RUN_TABLES,),
     kinds=Path(__file__).with_name("kinds.toml"),
     scheduler="unjam.schedulers.runlog.scheduler:RunLogs",
@@ -23,7 +22,6 @@ GUARD = Declaration(
     title="the guard",
     store="sql",
     signs=("unjam_guard_version",),
-    looks_for="guarded job",
     kinds=Path(__file__).with_name("guard_kinds.toml"),
     scheduler="unjam.schedulers.runlog.scheduler:GuardedJobs",
 )

@@ -98,7 +98,7 @@ class RedisStore:
         return found
 
     def absence(self, what: str) -> str:
-        return f"no {what}"
+        return f"no {what}" if what else ""
 
     def scan_keys(self, connection: Connection, progress: Progress = no_progress, max_pages: int = -1) -> Keys:
         keys, seen, pipeline = Keys(), 0, connection.pipeline

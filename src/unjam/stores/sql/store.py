@@ -6,7 +6,7 @@ from time import monotonic
 
 from sqlalchemy import Connection
 
-from unjam.base.text import Progress, no_progress
+from unjam.base.text import Progress, listed, no_progress
 from unjam.stores.sql.database import Database
 from unjam.stores.sql.tables import Catalog
 
@@ -57,5 +57,12 @@ class SqlStore:
         return self.catalog.has_table_ending_in(tuple(signs))
 
     def absence(self, what: str) -> str:
-        """Says that none of `what` is here, and where else to look."""
-        return self.catalog.absence(what, self._signs)
+        """Says that no scheduler is here, and what to do next. `what` is what the plug-ins have looked for."""
+        if self.catalog.schemas_with(self._signs):
+            return self.catalog.absence("scheduler", self._signs)
+        place = f"the schema {self.catalog.schema}" if self.catalog.schema else "this database"
+        absence = f"unjam knows no scheduler in {place}" + (f", and found no {what}" if what else "")
+        if names := self.catalog.like_schedules():
+            tables = f"These tables may hold schedules: {listed(names, 8)}"
+            return f"{absence}. {tables}. Describe them in a mapping (docs/mappings.md)"
+        return f"{absence}. Check that the URL is the application's, or let its jobs check in (docs/check-ins.md)"

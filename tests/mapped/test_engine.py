@@ -253,3 +253,14 @@ def test_a_built_in_mapping_is_declared_as_its_file_has_it(name):
     assert {path.stem for path in FOLDER.iterdir()} == set(BUILT_IN)
     first = {names.partition("|")[0] for names in mapping.signs}
     assert any(all(any(table.endswith(part) for table in first) for part in sign.split("+")) for sign in signs)
+
+
+def test_a_due_time_that_passed_during_its_last_run_counts_from_the_end_of_that(shop):
+    shop.job(1, "export", "30m").ran(1, "ok", "1h", took=timedelta(minutes=59, seconds=58))
+    assert alarms(shop.scan()) == []
+
+
+def test_the_settings_stand_in_for_a_pattern_that_cannot_be_read(shop):
+    shop.job(1, "sync", None, pattern="FREQ=HOURLY").ran(1, "ok", "30m")
+    assert statuses(shop.scan()) == {"sync": "unproved"}
+    assert statuses(shop.scan(settings='jobs.sync.every = "1h"')) == {"sync": "ok"}

@@ -113,18 +113,23 @@ class Schedules:
         return latest(row.last_tick, *(run.due for run in self.runs_of.get(row.key, ())[:1]))
 
     def cadence(self, row: ScheduleRow) -> Cadence:
+        """Gives the stored one if it can be read, and else that of the settings."""
+        stored = Cadence(every=row.every)
         if row.cron:
             zone = row.timezone or self.source.zone_for(name_of(row), row.queue) or self.described.timezone
-            return Cadence(pattern=row.cron, zone=zone, dialect=DIALECTS[self.described.dialect])
-        return Cadence(every=row.every) if row.every else self.source.cadence_for(name_of(row)) or Cadence()
+            stored = Cadence(pattern=row.cron, zone=zone, dialect=DIALECTS[self.described.dialect])
+            if stored.problem and row.next_due:  # If its zone is what cannot be read, that time shows the offset.
+                stored = Cadence(pattern=row.cron, dialect=stored.dialect)
+        return self.source.cadence_for(name_of(row)) or stored if stored.problem else stored
 
     def next_tick(self, row: ScheduleRow, cadence: Cadence) -> datetime | None:
         """Gives when the scheduler has to queue it next."""
         last, (liveness, heartbeat, _) = self.last_tick(row), self.heartbeat
         if row.next_due is None:
             return first_tick_after(cadence, last, latest(row.known_since, None if last else row.kept_since))
-        # One that catches up keeps an old due time while it is queued again and again.
-        due = max(row.next_due, last or row.next_due)
+        # An old due time is no delay while it catches up, or just after it was switched on or its last run has ended.
+        signs = (last, row.known_since, *(run.ended for run in self.runs_of.get(row.key, ())[:1]))
+        due = max([row.next_due, *(sign for sign in signs if sign and sign <= self.read.now)])
         # Another process may move the due time on while the scheduler is down.
         return earliest(due, first_tick_after(cadence, last, heartbeat)) if liveness == "dead" and last else due
 

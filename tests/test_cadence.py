@@ -1,9 +1,10 @@
 from datetime import UTC, datetime, timedelta
 
+import msgspec
 import pytest
 
 from tests.support.cadences import CAP, cron
-from unjam.cron import CRONTAB, Cadence
+from unjam.cron import CRONTAB, DIALECTS, Cadence
 
 
 def at(text):
@@ -130,3 +131,43 @@ def test_pattern_needs_a_dialect():
 @pytest.mark.parametrize(("pattern", "first"), [("0 0 13 * 1", "2027-01-04"), ("0 0 */2 * 1", "2027-01-11")])
 def test_crontab_takes_either_kind_of_day_unless_one_starts_with_a_star(pattern, first):
     assert cron(pattern, dialect=CRONTAB).next_after(NEW_YEAR) == at(first)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "pattern", "first", "words"),
+    [
+        ("crontab", "0 0 1-31 * 1", "2027-01-02", "at 00:00 every day"),
+        ("crontab", "@midnight", "2027-01-02", "at 00:00 every day"),
+        ("crontab", "0 */5 * * * *", "2027-01-01 00:05", "every fifth minute"),
+        ("pg_cron", "0 */5 * * * *", "2027-01-01 05:00", "every fifth hour"),
+        ("pg_cron", "0 12 $ * *", "2027-01-31 12:00", "on the last day of every month"),
+        ("pg_cron", "0 0 * * 1#2", "2027-01-04", "at 00:00 on Monday"),
+        ("croniter", "0 3 * * * 15", "2027-01-01 03:00:15", "at 03:00:15 every day"),
+        ("croniter", "0 0 * * L5", "2027-01-29", "on the last Friday of the month"),
+        ("croniter", "0 0 */2 * 1", "2027-01-03", "and on Monday"),
+        ("croniter", "0 0 15W 5 *", "2027-05-14", "15W"),
+        ("croniter", "0 9-9 * * *", "2027-01-01 01:00", "every hour"),
+        ("croniter", "0 0 1 1 * 0 2029", "2029-01-01", "2029"),
+        ("croniter", "@quarterly", "2027-04-01", "every third month"),
+        ("celery", "0, 30 22-2 * * Saturday-mon", "2027-01-02", "22-2"),
+        ("celery", "0 3 * December fri-sun", "2027-12-03 03:00", "on Sunday, Friday, and Saturday in December"),
+    ],
+)
+def test_each_dialect_reads_its_own_spellings(dialect, pattern, first, words):
+    cadence = cron(pattern, dialect=DIALECTS[dialect])
+    assert cadence.next_after(NEW_YEAR) == at(first)
+    assert words in cadence.in_words()
+
+
+@pytest.mark.parametrize(
+    ("name", "stored"),
+    [
+        ("crontab", '"name":"cron","day_rule":"crontab"'),
+        ("cron-parser", '"name":"cron-parser","day_rule":"cron-parser","min_fields":1,"follows_clock_changes":true'),
+        ("celery", '"name":"celery","day_rule":"both","digits_only":true,"follows_clock_changes":true'),
+        ("quartz", '"name":"quartz","day_rule":"both","repeated_hour":"second","syntax":"quartz"'),
+    ],
+)
+def test_dialect_that_an_earlier_release_stored_is_still_the_same(name, stored):
+    remembered = msgspec.json.decode(f'{{"pattern":"0 3 * * *","dialect":{{{stored}}}}}', type=Cadence)
+    assert {remembered} == {cron("0 3 * * *", dialect=DIALECTS[name])}

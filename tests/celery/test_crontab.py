@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.support.programs import python_of
+from unjam.cron import DIALECTS, Cadence
 from unjam.schedulers.celery.crontab import BadCrontab, cadence_of
 
 START = datetime(2027, 1, 1, tzinfo=UTC)
@@ -65,6 +66,10 @@ def test_next_ticks_and_refusals_are_celerys():
     theirs = json.loads(asked.stdout)
     assert {"fatal", "skipped"} < set(theirs)
     assert [(case, wanted) for case, wanted in zip(cases, theirs, strict=True) if answer(*case) != wanted] == []
+    for (fields, zone, after), wanted in zip(cases, theirs, strict=True):
+        if not isinstance(wanted, str):  # A mapping passes the fields on as they are stored.
+            stored = Cadence(" ".join(fields), zone=zone, dialect=DIALECTS["celery"])
+            assert stored.next_after(datetime.fromtimestamp(after, UTC)).timestamp() == wanted, fields
 
 
 @pytest.mark.parametrize(

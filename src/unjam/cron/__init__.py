@@ -5,12 +5,13 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from unjam.base.clock import EPOCH, format_duration, format_interval
-from unjam.cron.pattern import CRONTAB, Dialect, Unreadable
+from unjam.cron.dialects import CRONTAB, DIALECTS, Dialect
+from unjam.cron.pattern import Unreadable
 from unjam.cron.syntax import read_pattern
 from unjam.cron.timetable import Timetable
 from unjam.cron.zones import read_zone
 
-__all__ = ["CRONTAB", "Cadence", "Dialect"]
+__all__ = ["CRONTAB", "DIALECTS", "Cadence", "Dialect"]
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from bisect import bisect_left
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from msgspec import Struct
+from unjam.cron.dialects import Dialect
 
 DAY = 86400
 _MONTH_LENGTHS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
@@ -16,24 +16,6 @@ class Unreadable(Exception):
     """A pattern or a zone that cannot be read; the message says why."""
 
 
-class Dialect(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """How a scheduler reads patterns; each brings its own. A stored format: the watcher's memory holds it."""
-
-    name: str
-    # With day of month and weekday both given: `both` must match; `crontab` takes either, unless one starts with a
-    # star; `cron-parser` takes either, as that library does.
-    day_rule: Literal["both", "crontab", "cron-parser"]
-    min_fields: int = 5  # Fields that are left out are the first of `0 * * * *`.
-    digits_only: bool = False  # No names, aliases, `?`, `L` or `#`. Values outside a field's range are passed over.
-    follows_clock_changes: bool = False  # It makes up a skipped tick, and an hourly job runs in a repeated hour.
-    repeated_hour: Literal["first", "second"] = "first"  # Otherwise it runs in only this pass of that hour.
-    syntax: Literal["crontab", "quartz"] = "crontab"
-    horizon_days: int = 41 * 366  # How far it looks for a tick. A fifth Monday in February can be forty years away.
-
-
-CRONTAB = Dialect(name="cron", day_rule="crontab")
-
-
 class Days(NamedTuple):
     """The days on which a pattern fires. Sunday is weekday 0."""
 
@@ -41,16 +23,19 @@ class Days(NamedTuple):
     months: frozenset[int]
     weekdays: frozenset[tuple[int, int]]  # (weekday, which in the month): 0 is each, LAST the last
     either: bool  # a day of the month or a weekday will do, rather than both
-    near_days: frozenset[int] = frozenset()  # more days of the month, which move to the nearest from Monday to Friday
+    near_days: frozenset[int]  # more days of the month, which move to the nearest from Monday to Friday
+    rule: str  # the dialect's `day_rule`
 
     @lru_cache(maxsize=4096)  # noqa: B019 - equal values share an entry
     def in_month(self, month: int, first_weekday: int, length: int) -> tuple[int, ...]:
         if month not in self.months:
             return ()
-        moved = {_nearest_weekday(day, first_weekday, length) for day in self.near_days}
-        # cron-parser 4 takes a list as long as the month for `*`, and lets `#` narrow the days of the month too.
-        either = self.either and len(self.of_month) < _MONTH_LENGTHS[month - 1]
-        only_week = max(which for _, which in self.weekdays)
+        near_days = {min(day, length) for day in self.near_days} if self.rule == "croniter" else self.near_days
+        moved = {_nearest_weekday(day, first_weekday, length) for day in near_days}
+        either, only_week = self.either, 0
+        if self.rule == "cron-parser":  # 4 takes a list as long as the month for `*`, and `#` narrows its days too.
+            either = self.either and len(self.of_month) < _MONTH_LENGTHS[month - 1]
+            only_week = max(which for _, which in self.weekdays)
         days = []
         for day in range(1, length + 1):
             weekday, week = (first_weekday + day - 1) % 7, (day + 6) // 7
@@ -74,7 +59,7 @@ def _nearest_weekday(day: int, first_weekday: int, length: int) -> int:
 
 @dataclass(frozen=True)
 class Pattern:
-    fields: tuple[str, ...]  # all six, seconds first
+    fields: tuple[str, ...]  # all six, seconds first, in the common syntax
     dialect: Dialect
     seconds: tuple[int, ...]
     minutes: tuple[int, ...]

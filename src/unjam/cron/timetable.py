@@ -39,11 +39,11 @@ class Timetable:
 
     def _stretches(self, after: int, until: int) -> Iterator[_Stretch]:
         """The wall times that can fire later than `after` and up to `until`, in order of their moments."""
-        if self.pattern.dialect.repeated_hour == "second":
-            yield from self._without_first_passes(after, until)
-            return
         # Only a pattern that fires in every hour runs through a repeated hour again.
         every_hour = self.pattern.dialect.follows_clock_changes and len(self.pattern.hours) == 24
+        if self.pattern.dialect.repeated_hour == "second" and not every_hour:
+            yield from self._without_first_passes(after, until)
+            return
         start, offset = after + 1, offset_at(self.zone, after - DAY)
         for change in clock_changes(self.zone, after - DAY, until + 1):
             yield _Stretch(start + offset, change.at + offset, offset)

@@ -12,10 +12,10 @@ import msgspec
 
 from unjam.base.clock import LATEST_MS, to_ms
 from unjam.base.text import excerpt
-from unjam.cron import Cadence, Dialect
+from unjam.cron import DIALECTS, Cadence
 from unjam.schedulers.bullmq.keys import EXTRA_RUN_PREFIX, MD5, series_of
 
-CRON = Dialect(name="cron-parser", day_rule="cron-parser", min_fields=1, follows_clock_changes=True)
+CRON = DIALECTS["cron-parser"]
 FIELDS = (
     "name", "timestamp", "processedOn", "finishedOn", "delay", "atm", "attemptsMade", "failedReason", "rjk",
     "parentKey", "deid", "opts", "stc", "stalledCounter", "gid", "ats",

@@ -1,25 +1,16 @@
-"""Celery's crontab, rewritten in the plain digits that `unjam.cron` reads."""
+"""Celery's crontab in plain digits, or what beat does with one that it cannot read."""
 
 import re
 from functools import lru_cache
 from typing import Any
 
-from unjam.cron import Cadence, Dialect
+from unjam.cron import DIALECTS, Cadence
+from unjam.cron.fields import in_digits, respelled, values_of
+from unjam.cron.pattern import Unreadable
 
-DIALECT = Dialect(name="celery", day_rule="both", digits_only=True, follows_clock_changes=True)
-FIELDS = {
-    "minute": range(60),
-    "hour": range(24),
-    "day_of_month": range(1, 32),
-    "month_of_year": range(1, 13),
-    "day_of_week": range(7),
-}
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-NAMES = dict(zip(MONTHS, range(1, 13), strict=True)) | {
-    name: number for number, name in enumerate(("sun", "mon", "tue", "wed", "thu", "fri", "sat"))
-}
-# Celery passes over whatever follows a range or a step.
-SPAN = re.compile(r"(?:(?P<low>\w+)-(?P<high>\w+)|\*(?=/|$))(?:/(?P<step>\w*))?")
+DIALECT = DIALECTS["celery"]
+FIELDS = {"minute": "minute", "hour": "hour", "day_of_month": "day", "month_of_year": "month", "day_of_week": "weekday"}
+FATAL = re.compile(r"$|-|(\w+-\w+|\*)/(?!\w)")  # An empty term or step, or a negative number.
 PLAIN = re.compile(r"\*(/\d+)?|\d+(,\d+)*")
 
 
@@ -34,7 +25,7 @@ class BadCrontab(Exception):
 @lru_cache(maxsize=4096)
 def cadence_of(fields: tuple[str, ...], zone: str | None) -> Cadence:
     """`fields` are in the order of `FIELDS`."""
-    cadence = Cadence(pattern=" ".join(map(in_digits, FIELDS, fields)), zone=zone, dialect=DIALECT)
+    cadence = Cadence(pattern=" ".join(map(plain_field, FIELDS, fields)), zone=zone, dialect=DIALECT)
     if cadence.problem:
         raise BadCrontab(cadence.problem, is_fatal="time zone" in cadence.problem)
     return cadence
@@ -45,34 +36,13 @@ def field_text(value: Any) -> str:
     return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def in_digits(name: str, written: str) -> str:
-    allowed = FIELDS[name]
-    try:
-        values = sorted({value for term in written.split(",") for value in values_of(term, allowed)})
-    except (ValueError, BadCrontab) as error:
-        problem = f"Celery cannot read its {name} {written[:60]!r}, which takes {allowed[0]} to {allowed[-1]}"
-        raise BadCrontab(problem, is_fatal=isinstance(error, BadCrontab)) from None
-    if PLAIN.fullmatch(written) and written.isascii():
-        return written
-    is_run = len(values) > 2 and values[-1] - values[0] == len(values) - 1
-    return f"{values[0]}-{values[-1]}" if is_run else ",".join(map(str, values))
-
-
-def values_of(term: str, allowed: range) -> list[int]:
-    span = SPAN.match(term)
-    if (span and span["step"] == "") or (not span and term[:1] in ("", "-")):
-        raise BadCrontab(term)
-    if not span:
-        return [number_of(term, allowed)]
-    values = list(allowed)
-    if span["low"]:
-        low, high = (allowed.index(number_of(span[end], allowed)) for end in ("low", "high"))
-        values = values[low : high + 1] if low <= high else values[low:] + values[: high + 1]
-    return values[:: int(span["step"] or 1)]
-
-
-def number_of(word: str, allowed: range) -> int:
-    number = NAMES[word[:3].lower()] if word[:3].lower() in NAMES else int(word)
-    if number not in allowed:
-        raise ValueError(word)
-    return number
+def plain_field(name: str, written: str) -> str:
+    field, values = FIELDS[name], set[int]()
+    for term in written.split(","):
+        try:
+            values.update(values_of(field, respelled(field, term, DIALECT), DIALECT))
+        except Unreadable:
+            allowed = values_of(field, "*", DIALECT)
+            problem = f"Celery cannot read its {name} {written[:60]!r}, which takes {allowed[0]} to {allowed[-1]}"
+            raise BadCrontab(problem, is_fatal=bool(FATAL.match(term))) from None
+    return written if PLAIN.fullmatch(written) and written.isascii() else in_digits(sorted(values))

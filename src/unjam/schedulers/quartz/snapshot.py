@@ -4,10 +4,10 @@ from datetime import datetime, timedelta
 
 from msgspec import field
 
-from unjam.cron import Cadence, Dialect
+from unjam.cron import DIALECTS, Cadence
 from unjam.model.facts import Fact
 
-DIALECT = Dialect(name="quartz", day_rule="both", syntax="quartz", repeated_hour="second")
+DIALECT = DIALECTS["quartz"]
 ALL_GROUPS = "_$_ALL_GROUPS_PAUSED_$_"  # Counts as a paused group after pauseAll().
 EXTRA_RUN = "unjam_"  # How the names of the triggers that unjam adds begin.
 RECOVERING = "RECOVERING_JOBS"  # The group of the triggers that start a failed node's runs again.

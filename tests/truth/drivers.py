@@ -1,4 +1,4 @@
-"""The applications that the truth test runs, and its side of their protocol: see docs/truth-test.md."""
+"""The applications that the truth test runs, and its side of their protocol: see docs/development.md."""
 
 import json
 import os

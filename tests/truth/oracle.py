@@ -23,7 +23,7 @@ State = Literal["stopped", "healthy", "undecided"]
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """What a driver prints about one schedule. docs/truth-test.md explains the fields."""
+    """What a driver prints about one schedule. docs/development.md explains the fields."""
 
     name: str
     since: float

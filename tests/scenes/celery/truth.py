@@ -1,4 +1,4 @@
-"""The truth test's driver: see docs/truth-test.md. $SCHEDULER is "django", "redbeat" or "file"; $EVENTS gives -E.
+"""The truth test's driver: see docs/development.md. $SCHEDULER is "django", "redbeat" or "file"; $EVENTS gives -E.
 
 At the real pace every timer of Celery has its default, and beat and the worker are redeployed now and then.
 """

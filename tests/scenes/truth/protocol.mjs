@@ -1,4 +1,4 @@
-// The drivers' side of the truth test's protocol, which docs/truth-test.md describes.
+// The drivers' side of the truth test's protocol, which docs/development.md describes.
 import { createHash, randomUUID } from 'node:crypto';
 import { appendFileSync, openSync } from 'node:fs';
 import { createInterface } from 'node:readline';

@@ -41,7 +41,7 @@ record: tools $(OLDER_CDS)
 	$(BIN)/python -m scripts.record_scenes '$(ARGS)'
 
 test-all: tools $(OLDER_CDS)
-	@$(INSTALL) mariadb pg_cron java quartz faketime celery-old
+	@$(INSTALL) mariadb pg_cron java quartz faketime celery-old python-schedulers celery-sqlalchemy-old
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal --all-releases $(ARGS)
 
 test-apps: .venv/dev-installed

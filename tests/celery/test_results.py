@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from tests.celery.test_rules import DAY, FULL, HOUR, NOW, WAITING, ago, alarms, broker, entry, result, taken, ticks
 from tests.support.judging import a_source, judged
 from unjam.cron import Cadence
+from unjam.health.memory import Past
+from unjam.model.record import Record, Recorded
 from unjam.schedulers.celery.crontab import cadence_of
 from unjam.schedulers.celery.facts import facts_of
 from unjam.schedulers.celery.result_keys import results_in
@@ -162,3 +164,12 @@ def test_schedules_of_one_renamed_task_share_only_its_newest_failures():
     shares = ResultOwners(entries, results).by_entry
     assert len(shares) == 300
     assert max(map(len, shares.values())) < 150
+
+
+@pytest.mark.parametrize(("heard_ago", "found"), [(1, []), (5, ["shop.sync"])])
+def test_unnamed_failures_that_were_heard_as_a_schedules_are_not_told_again(heard_ago, found):
+    entries = [entry(), replace(entry(name="twin"), task="shop.sync")]
+    results, beats = unnamed(*CELERY, ("/app/shop.py", "sync")), [Beat(last_sent=entries[0].last_sent)]
+    facts = facts_of(Snapshot(now=NOW, entries=entries, beats=beats, results=results, results_at=NOW))
+    past = Past(record=Record({entries[0].key: Recorded(last_error_at=ago(heard_ago))}))
+    assert [group.job for group in CeleryRules(facts, a_source(), past).facts.failures] == found

@@ -14,6 +14,7 @@ from unjam.model.report import OLD_NEWS, Finding
 CRITICAL_STREAK = 3
 STOPPED_QUEUE_STREAK = 10  # Fewer may be one bad batch.
 RUNS_WITHOUT_A_RETURN = 20
+FIX_IT = "Fix the cause of this error."
 
 
 def failures(rules: Rules[Any]) -> Iterator[Finding]:
@@ -54,7 +55,10 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
             evidence={"failed_reason": group.reason, "last_failed": group.last},
         )
         finding = advised(finding, rules.failed(finding, group))
-        yield replace(finding, retry_group=None) if is_over else finding  # A later run has done their work.
+        if is_over:  # A later run has done their work.
+            yield replace(finding, retry_group=None)
+        else:
+            yield finding if finding.next_step or finding.retry_group else replace(finding, next_step=FIX_IT)
 
 
 def may_come_again(group: FailureGroup, rules: Rules[Any]) -> bool:

@@ -176,7 +176,7 @@ def marked_if_ignored(jobs: Iterable[Job], hidden: Sequence[Finding]) -> Iterato
 
 
 def unreadable_schedules(jobs: Iterable[Job]) -> Iterator[str]:
-    present = (job for job in jobs if job.status != "missing")
+    present = (job for job in jobs if job.status not in ("missing", "ended", "paused"))
     unreadable = grouped(present, lambda job: job.cadence.problem if job.cadence else None)
     if problems := [f"{listed([job.name for job in alike], 5)} ({why})" for why, alike in unreadable.items() if why]:
         yield f"Missed runs are not counted where the schedule cannot be read: {listed(problems, 5)}."

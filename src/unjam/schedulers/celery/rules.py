@@ -5,14 +5,18 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 
+from msgspec import structs
+
 from unjam.base.clock import format_duration, is_later
 from unjam.base.text import counted, listed, non_empty
 from unjam.health.dispatchers import lateness_of
+from unjam.health.memory import Past
 from unjam.health.owed import CRITICAL_AFTER_DEADLINES
 from unjam.health.places import work_of
-from unjam.health.rules import Halt, Missed, Overdue, Rules, StuckRuns
+from unjam.health.rules import NO_PAST, Halt, Missed, Overdue, Rules, StuckRuns
 from unjam.health.status import NEXT_RUN
-from unjam.model.facts import Dispatcher, Expected, FailureGroup, Schedule
+from unjam.model.facts import Dispatcher, Expected, Facts, FailureGroup, Schedule
+from unjam.model.recording import SAME_MOMENT
 from unjam.model.repair import Repair
 from unjam.model.report import Finding, Severity
 from unjam.schedulers.celery import offers
@@ -32,6 +36,7 @@ from unjam.schedulers.celery.snapshot import (
     Snapshot,
     has_result_table,
 )
+from unjam.settings.source import Source
 
 FURTHEST_ZONE = timedelta(hours=13)
 MAKE_UP = "`unjam run-now` makes up the run."
@@ -64,6 +69,16 @@ FLAWS: dict[Flaw, tuple[str, str]] = {
 
 
 class CeleryRules(Rules[Snapshot]):
+    def __init__(self, facts: Facts[Snapshot], source: Source, past: Past = NO_PAST) -> None:
+        super().__init__(facts, source, past)
+        self.facts = structs.replace(self.facts, failures=[g for g in self.facts.failures if not self.was_heard(g)])
+
+    def was_heard(self, group: FailureGroup) -> bool:
+        """Whether the latest of these unnamed results is of a run that was heard to fail as a schedule's."""
+        entries = self.application.entries.values() if group.key.startswith(UNNAMED) else ()
+        own = (self.past.record.jobs.get(entry.key) for entry in entries if group.job in (None, entry.task))
+        return any(each and each.last_error_at and abs(each.last_error_at - group.last) <= SAME_MOMENT for each in own)
+
     @cached_property
     def application(self) -> Application:
         return Application(self.facts.extra)

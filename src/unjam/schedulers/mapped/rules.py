@@ -10,7 +10,7 @@ from unjam.schedulers.mapped.mapping import Advice
 
 # The general advice for these kinds speaks of things that only other schedulers have.
 USUAL_ADVICE = {
-    "exhausted-retries": Advice(now="Fix the cause of this error.", lasting_fix="If it comes and goes, add retries."),
+    "exhausted-retries": Advice(lasting_fix="If the error comes and goes, let the job try again."),
     "abandoned-active": Advice(now="Check whether its work was done. Then retry the run, or mark it as failed."),
     "schedule-paused": Advice(now="Switch it on again, unless this is meant."),
 }

@@ -264,3 +264,17 @@ def test_the_settings_stand_in_for_a_pattern_that_cannot_be_read(shop):
     shop.job(1, "sync", None, pattern="FREQ=HOURLY").ran(1, "ok", "30m")
     assert statuses(shop.scan()) == {"sync": "unproved"}
     assert statuses(shop.scan(settings='jobs.sync.every = "1h"')) == {"sync": "ok"}
+
+
+@pytest.mark.parametrize(("age", "status"), [("23h", "ok"), ("24h30m", "ok"), ("25h10m", "overdue")])
+def test_a_pattern_without_a_zone_is_late_only_when_it_is_in_every_zone(shop, age, status):
+    in_tokyo = shop.ago(age) + timedelta(hours=9)
+    shop.job(1, "report", None, pattern=f"{in_tokyo.minute} {in_tokyo.hour} * * *").ran(1, "ok", age)
+    assert statuses(shop.scan(MAPPING.replace('timezone = "UTC"', ""))) == {"report": status}
+
+
+def test_a_tick_that_waits_for_a_later_time_is_not_lost(shop):
+    shop.job(1, "digest").ran(1, "ok", "47h")
+    sent = with_query("schedules", f"""SELECT id AS "key", name, '{shop.ago("23h")}' AS last_tick FROM {{cron_jobs}}""")
+    assert alarms(shop.scan(sent)) == [("missed-run", "digest", "critical")]
+    assert alarms(shop.scan(with_query("waiting", "SELECT 1 AS schedule, '2999-01-01 00:00' AS due", sent))) == []

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed
+from unjam.cron import Cadence
 from unjam.health.declared import Declared
 from unjam.health.memory import Past, remember, returned, without_undone_errors
 from unjam.health.namesakes import variants_of
@@ -176,7 +177,7 @@ def marked_if_ignored(jobs: Iterable[Job], hidden: Sequence[Finding]) -> Iterato
 
 
 def unreadable_schedules(jobs: Iterable[Job]) -> Iterator[str]:
-    present = (job for job in jobs if job.status not in ("missing", "ended", "paused"))
+    present = (job for job in jobs if job.status not in ("missing", "ended", "paused") and job.cadence != Cadence())
     unreadable = grouped(present, lambda job: job.cadence.problem if job.cadence else None)
     if problems := [f"{listed([job.name for job in alike], 5)} ({why})" for why, alike in unreadable.items() if why]:
         yield f"Missed runs are not counted where the schedule cannot be read: {listed(problems, 5)}."

@@ -21,6 +21,7 @@ from unjam.model.record import PlainJob, Recorded
 from unjam.model.report import MISSED, Finding, Job, key_with_system
 
 WELL = StoreHealth()
+WITHOUT_A_FAULT = ("ok", "waiting", "unproved")
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ def joined(parts: Sequence[Part]) -> Iterator[Part]:
     owners = {s.key: part for part, s in reversed(sorted(schedules, key=lambda pair: pair[1].is_log))}  # noqa: C413
     logs = {(part.system, s.key): users[s.name] for part, s in schedules if s.is_log and s.name in users}
     records = {logs[j.system, j.key]: j.recorded for part in parts for j in part.jobs if (j.system, j.key) in logs}
+    running = {logs.get((j.system, j.key)): j for part in parts for j in part.jobs if j.status == "running"}
     for part in parts:
         keys = {job.key: key_with_system(job.key, job.system) for job in part.jobs if owners[job.key] is not part}
         taken_over = {s.key: users[s.name] for s in part.facts.schedules if s.is_log and s.name in users}
@@ -87,6 +89,12 @@ def joined(parts: Sequence[Part]) -> Iterator[Part]:
         jobs = [replace(job, key=keys.get(job.key, job.key)) for job in part.jobs if job.key not in taken_over]
         jobs = [
             replace(job, recorded=records[job.key]) if job.key in records and not job.recorded.id else job
+            for job in jobs
+        ]
+        jobs = [
+            replace(job, status="running", proof=run.proof, to_prove=run.to_prove)
+            if (run := running.get(job.key)) and job.status in WITHOUT_A_FAULT
+            else job
             for job in jobs
         ]
         told_twice = [f for f in part.findings if f.job_key in taken_over and f.kind in ("exhausted-retries", MISSED)]

@@ -13,7 +13,7 @@ from unjam.base.stacks import message_of
 from unjam.cron import Cadence
 from unjam.cron.dialects import DIALECTS
 from unjam.cron.offsets import fitted
-from unjam.health.pace import CLOCK_SKEW, tick_after
+from unjam.health.pace import CLOCK_SKEW
 from unjam.model.facts import (
     NO_LAG,
     ActiveRun,
@@ -33,6 +33,7 @@ from unjam.model.report import MAX_IDS, OLD_NEWS
 from unjam.schedulers.mapped import mapping
 from unjam.schedulers.mapped.history import history_of
 from unjam.schedulers.mapped.snapshot import Installation, RunRow, ScheduleRow
+from unjam.schedulers.mapped.ticks import first_tick_after, latest_in_any_zone
 from unjam.settings.source import Source
 
 SAME_TICK = timedelta(seconds=2)  # A schedule's row and its run's are written one after the other.
@@ -62,9 +63,14 @@ class Schedules:
     is_logged_twice: bool  # One of `run_tables` is a table of this mapping.
     name: str | None  # Set if there are several installations.
 
-    @property
+    @cached_property
     def lag(self) -> timedelta:
-        return self.described.lag or NO_LAG
+        return timedelta(seconds=(self.described.lag or NO_LAG).total_seconds())
+
+    @cached_property
+    def with_work(self) -> set[str | None]:
+        """The schedules that have work waiting, even for a later time."""
+        return {each.schedule for each in self.read.waiting}
 
     @cached_property
     def runs_of(self) -> dict[str, list[RunRow]]:
@@ -122,6 +128,15 @@ class Schedules:
                 stored = Cadence(pattern=row.cron, dialect=stored.dialect)
         return self.source.cadence_for(name_of(row)) or stored if stored.problem else stored
 
+    def timetable(self, row: ScheduleRow, cadence: Cadence) -> Cadence:
+        """Gives the cadence to count by. Only its ticks show the zone of a stored pattern that has none."""
+        if not row.cron or cadence.pattern != row.cron or cadence.zone or cadence.zone_free or cadence.problem:
+            return cadence
+        if row.next_due:
+            return fitted(cadence, row.next_due.replace(microsecond=0))
+        last = self.last_tick(row)
+        return latest_in_any_zone(cadence, last.replace(second=0, microsecond=0)) if last else Cadence()
+
     def next_tick(self, row: ScheduleRow, cadence: Cadence) -> datetime | None:
         """Gives when the scheduler has to queue it next."""
         last, (liveness, heartbeat, _) = self.last_tick(row), self.heartbeat
@@ -138,7 +153,7 @@ class Schedules:
         runs = self.runs_of.get(row.key, ())
         newest = runs[0].due if runs else None
         is_sent = row.unanswered or is_later(row.last_tick, newest and newest + SAME_TICK)
-        if not is_sent or self.key_of(row) in self.waiting_since or any(run.outcome == "running" for run in runs):
+        if not is_sent or row.key in self.with_work or any(run.outcome == "running" for run in runs):
             return
         first = first_tick_after(cadence, newest, latest(row.known_since, row.kept_since))
         first = first if first and first <= self.read.now and not (row.next_due and first >= row.next_due) else None
@@ -148,7 +163,7 @@ class Schedules:
 
     def history(self, row: ScheduleRow, cadence: Cadence) -> RunHistory:
         keeps = "nothing" if self.read.runs is None or row.key in self.read.cut_off else row.keeps or "outcomes"
-        if keeps == "nothing" and name_of(row) in self.logs:
+        if keeps != "outcomes" and name_of(row) in self.logs:
             return self.logs[name_of(row)]
         history = history_of(row, self.runs_of.get(row.key, ()), self.read.streaks.get(row.key, 0), keeps)
         runs = (*history.runs, *self.unanswered_tick(row, cadence, keeps))
@@ -160,7 +175,7 @@ class Schedules:
     def schedule(self, row: ScheduleRow) -> tuple[Schedule, datetime | None]:
         """Also gives the tick that waits for the scheduler itself."""
         now, cadence = self.read.now, self.cadence(row)
-        timetable = fitted(cadence, row.next_due.replace(microsecond=0)) if row.next_due and row.cron else cadence
+        timetable = self.timetable(row, cadence)
         tick, waiting = self.next_tick(row, timetable), self.waiting_since.get(self.key_of(row))
         history, stop = self.history(row, timetable), stop_of(row, tick)
         tick, is_read = None if stop else tick, row.key not in self.read.unreadable
@@ -173,7 +188,7 @@ class Schedules:
             cadence=cadence,
             timetable=None if timetable == cadence else timetable,
             next_due=None if stop else earliest(tick, waiting),
-            upcoming=timetable.next_after(now) if tick and tick <= now and cadence.pattern else None,
+            upcoming=timetable.next_after(now) if tick and tick <= now and timetable.pattern else None,
             stop=stop,
             history=history,
             lag=NO_LAG if waiting else self.lag,
@@ -182,7 +197,7 @@ class Schedules:
             uses_log=is_from_log or (self.is_logged_twice and name_of(row) in self.logs),
             doubt=CUT_OFF if row.key in self.read.cut_off else "",
             is_permanent=False,
-            may_be_running=any(run.outcome == "sent" for run in history.runs),
+            may_be_running=any(run.outcome == ("running" if is_from_log else "sent") for run in history.runs),
         )
         return schedule, tick if is_read and not row.blocked else None
 
@@ -239,11 +254,6 @@ class Schedules:
 
 def name_of(row: ScheduleRow) -> str:
     return row.name or row.key
-
-
-def first_tick_after(cadence: Cadence, tick: datetime | None, moment: datetime | None) -> datetime | None:
-    """Gives the first tick that follows both an earlier tick and a moment, as far as they are known."""
-    return latest(tick_after(cadence, tick, None, None), moment and cadence.next_after(moment))
 
 
 def stop_of(row: ScheduleRow, tick: datetime | None) -> Stop | None:

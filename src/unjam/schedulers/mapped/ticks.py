@@ -1,0 +1,27 @@
+"""Works out a mapped schedule's next tick from its earlier ones."""
+
+from datetime import datetime, timedelta
+from functools import lru_cache
+
+from unjam.base.clock import latest
+from unjam.cron import Cadence
+from unjam.cron.offsets import OFFSETS, SECOND
+from unjam.health.owed import CLOCK_CHANGE
+from unjam.health.pace import tick_after
+
+
+def first_tick_after(cadence: Cadence, tick: datetime | None, moment: datetime | None) -> datetime | None:
+    """Gives the first tick that follows both an earlier tick and a moment, as far as they are known."""
+    return latest(tick_after(cadence, tick, None, None), moment and cadence.next_after(moment))
+
+
+@lru_cache(maxsize=4096)
+def latest_in_any_zone(cadence: Cadence, tick: datetime) -> Cadence:
+    """Gives the longest wait after that tick in any zone that it fits, for a pattern whose zone is not known.
+
+    A wait of over an hour may hold a clock change, and so gets another hour. If no zone fits, the times are unknown.
+    """
+    local = (tick + timedelta(minutes=minutes) for minutes in OFFSETS)
+    fitting = (moment for moment in local if cadence.next_after(moment - SECOND) == moment)
+    waits = [following - moment for moment in fitting if (following := cadence.next_after(moment))]
+    return Cadence(every=max(waits) + CLOCK_CHANGE * (max(waits) > CLOCK_CHANGE)) if waits else Cadence()

@@ -278,3 +278,10 @@ def test_a_tick_that_waits_for_a_later_time_is_not_lost(shop):
     sent = with_query("schedules", f"""SELECT id AS "key", name, '{shop.ago("23h")}' AS last_tick FROM {{cron_jobs}}""")
     assert alarms(shop.scan(sent)) == [("missed-run", "digest", "critical")]
     assert alarms(shop.scan(with_query("waiting", "SELECT 1 AS schedule, '2999-01-01 00:00' AS due", sent))) == []
+
+
+@pytest.mark.parametrize(("age", "found"), [("50s", []), ("20m", ["missed-run"])])
+def test_ticks_that_are_sent_and_leave_no_row_are_missed(shop, age, found):
+    shop.job(1, "sync", timedelta(minutes=-1), pattern="* * * * *").ran(1, "ok", age)
+    sql = 'SELECT id AS "key", name, pattern AS cron, next_run_at AS next_due, 1 AS unanswered FROM {cron_jobs}'
+    assert [kind for kind, *_ in alarms(shop.scan(with_query("schedules", sql)))] == found

@@ -33,7 +33,7 @@ from unjam.model.report import MAX_IDS, OLD_NEWS
 from unjam.schedulers.mapped import mapping
 from unjam.schedulers.mapped.history import history_of
 from unjam.schedulers.mapped.snapshot import Installation, RunRow, ScheduleRow
-from unjam.schedulers.mapped.ticks import first_tick_after, latest_in_any_zone
+from unjam.schedulers.mapped.ticks import first_tick_after, latest_in_any_zone, tick_before
 from unjam.settings.source import Source
 
 SAME_TICK = timedelta(seconds=2)  # A schedule's row and its run's are written one after the other.
@@ -155,11 +155,11 @@ class Schedules:
         is_sent = row.unanswered or is_later(row.last_tick, newest and newest + SAME_TICK)
         if not is_sent or row.key in self.with_work or any(run.outcome == "running" for run in runs):
             return
-        first = first_tick_after(cadence, newest, latest(row.known_since, row.kept_since))
-        first = first if first and first <= self.read.now and not (row.next_due and first >= row.next_due) else None
-        is_kept = keeps == "outcomes" and not is_later(row.kept_since, row.last_tick or first)
-        if started := row.last_tick or first:
-            yield Run(outcome="sent", due=earliest(first, started) if is_kept else None, started=started)
+        sent = row.last_tick or (row.next_due and tick_before(cadence, row.next_due))
+        if sent and sent <= self.read.now + CLOCK_SKEW and is_later(sent, newest):
+            first = first_tick_after(cadence, newest, latest(row.known_since, row.kept_since))
+            is_kept = keeps == "outcomes" and not is_later(row.kept_since, sent)
+            yield Run(outcome="sent", due=earliest(first, sent) if is_kept else None, started=sent)
 
     def history(self, row: ScheduleRow, cadence: Cadence) -> RunHistory:
         keeps = "nothing" if self.read.runs is None or row.key in self.read.cut_off else row.keeps or "outcomes"

@@ -1,18 +1,33 @@
 """Works out a mapped schedule's next tick from its earlier ones."""
 
+from bisect import bisect_left
 from datetime import datetime, timedelta
 from functools import lru_cache
 
-from unjam.base.clock import latest
+from unjam.base.clock import is_later, latest
 from unjam.cron import Cadence
 from unjam.cron.offsets import OFFSETS, SECOND
 from unjam.health.owed import CLOCK_CHANGE
 from unjam.health.pace import tick_after
 
+LONGEST_GAP = timedelta(days=400)
+
 
 def first_tick_after(cadence: Cadence, tick: datetime | None, moment: datetime | None) -> datetime | None:
     """Gives the first tick that follows both an earlier tick and a moment, as far as they are known."""
     return latest(tick_after(cadence, tick, None, None), moment and cadence.next_after(moment))
+
+
+@lru_cache(maxsize=4096)
+def tick_before(cadence: Cadence, tick: datetime) -> datetime | None:
+    if cadence.every:
+        return tick - cadence.every
+
+    def reaches_one(seconds: int) -> bool:
+        return is_later(tick, cadence.next_after(tick - seconds * SECOND) or tick)
+
+    seconds = bisect_left(range(LONGEST_GAP // SECOND), True, key=reaches_one)
+    return cadence.next_after(tick - seconds * SECOND) if reaches_one(seconds) else None
 
 
 @lru_cache(maxsize=4096)

@@ -19,7 +19,7 @@ HERE = Path(__file__).parent
 ERROR = "the ledger is locked"
 NO_TELEMETRY = {"DO_NOT_TRACK": "1", "SCARF_ANALYTICS": "false"}
 # Applications that are already being watched must get the processor first, or their runs would really be late.
-LOW_PRIORITY = ("nice", "-n", "19")
+LOW_PRIORITY = ("nice", "-n", "10")
 
 
 @contextmanager
@@ -136,7 +136,7 @@ class Application:
         return done.stdout
 
     def spawn(self, role, *command, ready=None):
-        """Start a process that logs to ROLE.log, and wait for the words `ready` there: start-ups then take turns."""
+        """Start a process that logs to ROLE.log, and wait for the words `ready` there, so that the next does not compete."""
         with (log := self.folder / f"{role}.log").open("w") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             command = list(map(str, command))

@@ -1,5 +1,9 @@
 """Prints the table of results."""
 
+import pytest
+
+pytest.register_assert_rewrite("tests.apps.watch")
+
 COLUMNS = ("Application", "Step that unjam suggested", "Healthy", "Job throws", "Mended", "Scheduler dies")
 
 

@@ -78,6 +78,7 @@ def make_job_throw(application, watch):
     [incident] = watch.incidents()
     assert incident["kind"] in application.failure_kinds
     assert incident["jobs"] == [application.job]
+    assert [finding["job"] for finding in watch.faults() if not finding["caused_by"]] == [application.job]
     assert watch.job()["status"] == "failing"
     return f"{alerted - thrown[0]:.0f} s from the first of {len(thrown)} failures: `{incident['kind']}`"
 

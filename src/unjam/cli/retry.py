@@ -1,20 +1,20 @@
 """`unjam retry`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from difflib import get_close_matches
 from typing import Annotated, Any
 
 import typer
 
-from unjam.base.errors import UnjamError
+from unjam.base.errors import Refused, UnjamError
 from unjam.base.text import counted
 from unjam.cli import options
 from unjam.cli.sources import takes_sources
 from unjam.model.report import SCHEMA, Finding, Report, pick
 from unjam.service.repairing import Repairer
-from unjam.service.retrying import JOBS_PER_SECOND, Retry, plan_retry
-from unjam.service.session import open_sessions, scan_sessions
+from unjam.service.retrying import JOBS_PER_SECOND, Retry, cannot_retry, plan_retry
+from unjam.service.session import Session, open_sessions, scan_sessions
 from unjam.service.sources import Settings
 from unjam.state.entry import Entry
 from unjam.terminal.output import paragraph, print_json
@@ -58,11 +58,18 @@ def retry(
                     retries += plan_retry(
                         session, jobs=jobs or (), findings=own, since=since, limit=rest, progress=progress
                     )
+        asked = [] if named else schedulers_asked(sessions, report, jobs or ())
+        unable = [session.candidates[name].title for session, name in asked if not session.scheduler(name).can_retry]
+        if unable and len(unable) == len(asked) and not retries:
+            raise Refused(cannot_retry(unable))
         if not as_json:
+            if unable:
+                paragraph(f"{cannot_retry(unable)}.")
             for each in retries:
                 print_retry(each, report)
             if not count_of(retries):
-                paragraph(f"No failed job {'can be retried' if retries else 'matches'}. {hint(jobs or (), report)}")
+                verdict = "can be retried" if retries or unable else "matches"
+                paragraph(f"No failed job {verdict}. {hint(jobs or (), report)}")
             elif not yes:
                 options.ask(f"Run {counted(count_of(retries), 'job')} again?", "retried")
         entries: dict[int, Entry] = {}
@@ -83,6 +90,14 @@ def retry(
 
 def count_of(retries: Sequence[Retry]) -> int:
     return sum(len(retry.failed_at) for retry in retries)
+
+
+def schedulers_asked(sessions: Mapping[str, Session], report: Report, jobs: Sequence[str]) -> list[tuple[Session, str]]:
+    """Gives the schedulers that have one of these jobs or, if none is known to, all that were found."""
+    owners = {(job.source, job.system) for job in report.jobs if job.name in jobs}
+    owners |= {(finding.source, finding.system) for finding in report.findings if finding.job in jobs}
+    found = [(source, system) for source, session in sessions.items() for system in session.rules]
+    return [(sessions[source], system) for source, system in [each for each in found if each in owners] or found]
 
 
 def finding_with(word: str, report: Report) -> Finding:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from heapq import merge
@@ -86,6 +86,8 @@ def plan_retry(
     `findings` are from the session's last scan. `jobs` are names or ids.
     """
     for finding in findings:
+        if finding.system in session.rules and not session.scheduler(finding.system).can_retry:
+            raise Refused(cannot_retry([session.candidates[finding.system].title]))
         if finding.retry_group is None:
             raise Refused(f"{finding.kind} {finding.id} has no failed jobs that are kept and can be retried")
     groups = {(f.system, f.queue_key, f.retry_group) for f in findings}
@@ -116,6 +118,10 @@ def plan_retry(
             if count % 1000 == 0:
                 progress(f"reading failed jobs, {count:,} so far")
     return [retry for retry in retries if retry.failed_at or retry.left_out]
+
+
+def cannot_retry(titles: Iterable[str]) -> str:
+    return f"unjam cannot retry the jobs of {listed(sorted(set(titles)))}: run them again from the application"
 
 
 def empty_retry(session: Session, system: str, queue_key: str) -> Retry:

@@ -9,7 +9,7 @@ import pytest
 from msgspec import structs
 
 from tests.plugins.timers import KINDS, TimerRules, Timers
-from tests.sql.store import OUTBOX, ago, ahead, journal, verdicts
+from tests.sql.store import OUTBOX, Store, ago, ahead, journal, verdicts
 from tests.support.judging import a_source
 from tests.support.programs import CHECKOUT
 from unjam import scan
@@ -240,3 +240,32 @@ def test_secrets_in_the_errors_that_it_reads_are_masked_for_it(install, app, mon
     for command in (("scan",), ("show", "report")):
         shown = unjam.in_process(*command, app.url, "--json").stdout
         assert ("password='***'" in shown, "Sekret" in shown) == (True, False)
+
+
+def test_plug_in_replaces_the_mapping_of_its_name_even_while_it_is_broken(install, app):
+    app.sql("CREATE TABLE apscheduler_jobs (id text, next_run_time real)")
+    app.sql("INSERT INTO apscheduler_jobs VALUES ('sync', NULL)")
+    assert [(job.system, job.name) for job in scan(app.url).jobs] == [("apscheduler", "sync")]
+
+    install("fields.update(name='apscheduler', title='APScheduler', options=())", name="apscheduler")
+    assert {(job.system, job.name) for job in scan(app.url).jobs} == {
+        ("apscheduler", "backup"),
+        ("apscheduler", "report"),
+    }
+
+    install("import no_such_library", name="apscheduler")
+    report = scan(app.url)
+    assert (report.exit_status, len(report.jobs)) == (2, 0)
+
+
+@pytest.mark.parametrize(
+    ("sign", "is_read"), [("timers", False), ("*.mers", True), ("*.timers+ticks", True), ("*.timers+other", False)]
+)
+def test_signs_in_another_schema(install, postgres_url, monkeypatch, sign, is_read):
+    store, reads = Store(postgres_url), []
+    for statement in ("SCHEMA far", "TABLE far.timers ()", "TABLE far.ticks ()", "TABLE other ()"):
+        store.sql(f"CREATE {statement}")
+    install(f"fields['signs'] = ({sign!r},)")
+    monkeypatch.setattr(Timers, "read", lambda self, _: reads.append(self.store.catalog.in_schema("far", "timers")))
+    scan(postgres_url)
+    assert {table.schema for table in reads} == ({"far"} if is_read else set())

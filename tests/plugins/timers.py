@@ -4,8 +4,8 @@ from datetime import timedelta
 
 from sqlalchemy import select
 
-from unjam.plugin import Cadence, Facts, Repair, Rules, Schedule, Scheduler, Stop
-from unjam.plugin.sql import Edit, Edits, SqlStore, now_of
+from unjam.plugin import Cadence, Facts, Repair, Rules, Schedule, Stop
+from unjam.plugin.sql import Edit, Edits, SqlScheduler, now_of
 
 KINDS = """
 [timer-off]
@@ -30,7 +30,7 @@ class TimerRules(Rules[None]):
                 yield self.finding("timer-off", "critical", repair=repair, **about)
 
 
-class Timers(Scheduler[SqlStore, None]):
+class Timers(SqlScheduler[None]):
     rules = TimerRules
 
     def read(self, context):
@@ -47,12 +47,3 @@ class Timers(Scheduler[SqlStore, None]):
         yield Edits(
             None, "timers", [Edit(repair.target, {"name": repair.target}, {"is_on": 0}, {"is_on": 1})]
         ).as_change()
-
-    def apply(self, change):
-        return Edits.of(change).apply(self.store.database)
-
-    def was_applied(self, change):
-        return Edits.of(change).was_applied(self.store.database)
-
-    def undo(self, change, ids):
-        return Edits.of(change).undo(self.store.database, ids)

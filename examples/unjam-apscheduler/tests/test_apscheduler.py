@@ -2,6 +2,8 @@
 
 import os
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from threading import Event
@@ -99,11 +101,23 @@ def test_stopped_scheduler_is_one_fault_until_it_runs_again(url, start):
 
 
 def test_paused_job_is_paused_until_it_is_resumed(url, start):
-    add(scheduler := start(), "sync")
+    add(scheduler := start(paused=True), "sync")
     scheduler.pause_job("sync")
-    assert statuses(check_store("apscheduler", url)) == {"sync": "paused"}
+    assert statuses(check_store("apscheduler", url, private=[PAYLOAD])) == {"sync": "paused"}
     scheduler.resume_job("sync")
     assert statuses(check_store("apscheduler", url)) == {"sync": "unproved"}
+
+
+def test_repair_makes_a_paused_job_run_again(tmp_path, url, start):
+    add(scheduler := start(paused=True), "sync")
+    scheduler.pause_job("sync")
+    command = [sys.executable, "-m", "unjam", "fix", url, "--apply", "--also", "schedule-paused"]
+    subprocess.run(command, env=os.environ | {"UNJAM_STATE": str(tmp_path / "state.db")}, check=True)
+    results = []
+    scheduler.add_listener(lambda event: results.append(event.retval), EVENT_JOB_EXECUTED)
+    run(scheduler, scheduler.resume)
+    assert results == [len(PAYLOAD)]
+    assert start(paused=True).get_job("sync").next_run_time > datetime.now(UTC) + timedelta(minutes=5)
 
 
 def test_table_of_another_name(url, start):
@@ -131,7 +145,8 @@ def test_failed_run_shows_only_through_a_run_log(tmp_path, start, url):
 def test_job_state_is_never_unpickled(tmp_path, url, start):
     if not url.startswith("sqlite"):
         pytest.skip("it writes to the file")
-    add(start(paused=True), "sync")
+    add(scheduler := start(paused=True), "sync")
+    scheduler.pause_job("sync")  # So that it is repaired too.
     sql(tmp_path, "UPDATE apscheduler_jobs SET job_state = ?", f"cos\nmkdir\n(V{tmp_path}/ran\ntR.".encode())
-    assert statuses(check_store("apscheduler", url)) == {"sync": "unproved"}
+    assert statuses(check_store("apscheduler", url)) == {"sync": "paused"}
     assert not (tmp_path / "ran").exists()

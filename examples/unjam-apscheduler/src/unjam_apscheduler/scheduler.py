@@ -1,14 +1,17 @@
-"""Reads the job store. The column `job_state` is a pickle, which can run any code, so it is never selected."""
+"""Reads the job store. The column `job_state` is a pickle, which can run any code, so no scan selects it."""
+
+from collections.abc import Iterator
 
 from sqlalchemy import select
 
-from unjam.plugin import Cadence, Dispatcher, Facts, RunHistory, ScanContext, Schedule, Scheduler, Stop, due_ticks
-from unjam.plugin.sql import SqlStore, now_of, read_moment
+from unjam.plugin import Cadence, Change, Dispatcher, Facts, Repair, RunHistory, ScanContext, Schedule, Stop, due_ticks
+from unjam.plugin.sql import Edit, Edits, SqlScheduler, Table, encode_values, now_of, read_moment
 from unjam_apscheduler import SIGN, TABLE
 from unjam_apscheduler.rules import APSchedulerRules
+from unjam_apscheduler.state import with_next_run
 
 
-class APScheduler(Scheduler[SqlStore, None]):
+class APScheduler(SqlScheduler[None]):
     rules = APSchedulerRules
 
     def read(self, context: ScanContext) -> Facts[None] | None:
@@ -44,3 +47,15 @@ class APScheduler(Scheduler[SqlStore, None]):
             uses_log=id in context.logs,
             is_permanent=False,  # A job is deleted after its last run.
         )
+
+    def changes(self, repair: Repair) -> Iterator[Change]:
+        name, id = repair.target
+        table = Table(self.store.catalog.schema, name, ("id", "job_state"))
+        with self.store.database.reading() as connection:
+            now, state = now_of(connection), connection.scalar(select(table["job_state"]).where(table["id"] == id))
+        if state is not None:
+            # APScheduler finds a job by the column, and runs it by the time in its state. So both must change.
+            before = {"next_run_time": None, "job_state": state}
+            after = {"next_run_time": now.timestamp(), "job_state": with_next_run(state, now)}
+            edit = Edit(id, {"id": id}, encode_values(before), encode_values(after))
+            yield Edits(table.schema, table.name, [edit]).as_change()

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import groupby
 
 from rich.cells import cell_len
 
 from unjam.base.clock import format_relative
+from unjam.base.grouping import grouped
 from unjam.base.text import counted, printable
 from unjam.model.report import Job
 from unjam.terminal.output import paragraph, say, width
@@ -26,7 +26,9 @@ GAP = 2
 
 
 def print_jobs(jobs: Sequence[Job], now: datetime) -> None:
-    for queue, in_queue in groupby(jobs, key=lambda job: job.queue):
+    """Prints a table for each queue. Those that have only the schedule of their own name share one."""
+    shared = {job.queue for job in jobs if job.queue != job.name}
+    for queue, in_queue in grouped(jobs, lambda job: job.queue if job.queue in shared else None).items():
         rows = [(job, cells_of(job, now)) for job in in_queue]
         widths = column_widths([HEADINGS, *(cells for _, cells in rows)])
         say(("Schedules" + (f" in {queue}" if queue else ""), "bold"))

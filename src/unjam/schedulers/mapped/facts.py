@@ -148,25 +148,33 @@ class Schedules:
         # Another process may move the due time on while the scheduler is down.
         return earliest(due, first_tick_after(cadence, last, heartbeat)) if liveness == "dead" and last else due
 
-    def unanswered_tick(self, row: ScheduleRow, cadence: Cadence, keeps: str) -> Iterator[Run]:
-        """Gives the tick that was sent, if nothing shows what became of it."""
-        runs = self.runs_of.get(row.key, ())
-        newest = runs[0].due if runs else None
-        is_sent = row.unanswered or is_later(row.last_tick, newest and newest + SAME_TICK)
-        if not is_sent or row.key in self.with_work or any(run.outcome == "running" for run in runs):
-            return
+    def unanswered_tick(self, row: ScheduleRow, cadence: Cadence, newest: datetime | None, is_kept: bool) -> list[Run]:
+        """Gives the last tick that was sent, if it came after the `newest` run. `is_kept` if a success would show."""
         sent = row.last_tick or (row.next_due and tick_before(cadence, row.next_due))
-        if sent and sent <= self.read.now + CLOCK_SKEW and is_later(sent, newest):
-            first = first_tick_after(cadence, newest, latest(row.known_since, row.kept_since))
-            is_kept = keeps == "outcomes" and not is_later(row.kept_since, sent)
-            yield Run(outcome="sent", due=earliest(first, sent) if is_kept else None, started=sent)
+        is_at_work = row.key in self.with_work or any(run.outcome == "running" for run in self.runs_of.get(row.key, ()))
+        if is_at_work or not sent or sent > self.read.now + CLOCK_SKEW or not is_later(sent - SAME_TICK, newest):
+            return []
+        changed = None if is_later(row.known_since, sent) else row.known_since
+        first = first_tick_after(cadence, newest, latest(changed, row.kept_since))
+        due = earliest(first, row.last_tick) or sent
+        return [Run(outcome="sent", due=due if is_kept and not is_later(row.kept_since, sent) else None, started=sent)]
+
+    def keeps(self, row: ScheduleRow) -> str:
+        return "nothing" if self.read.runs is None or row.key in self.read.cut_off else row.keeps or "outcomes"
+
+    def log_of(self, row: ScheduleRow) -> RunHistory | None:
+        """Gives the run log of its name, where the scheduler's own tables cannot prove it."""
+        return None if self.keeps(row) == "outcomes" else self.logs.get(name_of(row))
 
     def history(self, row: ScheduleRow, cadence: Cadence) -> RunHistory:
-        keeps = "nothing" if self.read.runs is None or row.key in self.read.cut_off else row.keeps or "outcomes"
-        if keeps != "outcomes" and name_of(row) in self.logs:
-            return self.logs[name_of(row)]
-        history = history_of(row, self.runs_of.get(row.key, ()), self.read.streaks.get(row.key, 0), keeps)
-        runs = (*history.runs, *self.unanswered_tick(row, cadence, keeps))
+        if log := self.log_of(row):
+            sent = [] if log.open_since else self.unanswered_tick(row, cadence, log.last_sign, is_kept=True)
+            return replace(log, runs=(*log.runs, *sent))
+        own, keeps = self.runs_of.get(row.key, ()), self.keeps(row)
+        history = history_of(row, own, self.read.streaks.get(row.key, 0), keeps)
+        runs = history.runs
+        if row.unanswered or row.last_tick:
+            runs = (*runs, *self.unanswered_tick(row, cadence, own[0].due if own else None, keeps == "outcomes"))
         is_untimed = row.next_due is None and cadence.next_after(self.read.now) is None
         if is_untimed and not is_later(latest(history.last_sign, row.last_tick), self.read.now - RETIRED_AFTER):
             runs = tuple(replace(run, due=None, count=1) for run in runs[:1])
@@ -180,7 +188,7 @@ class Schedules:
         history, stop = self.history(row, timetable), stop_of(row, tick)
         tick, is_read = None if stop else tick, row.key not in self.read.unreadable
         first = timetable.next_after(row.known_since) or tick if row.known_since else None
-        is_from_log = history is self.logs.get(name_of(row))
+        is_from_log = self.log_of(row) is not None
         schedule = Schedule(
             key=self.key_of(row),
             name=name_of(row),

@@ -13,7 +13,8 @@ from unjam.base.stacks import message_of
 from unjam.cron import Cadence
 from unjam.cron.dialects import DIALECTS
 from unjam.cron.offsets import fitted
-from unjam.health.pace import CLOCK_SKEW
+from unjam.health.owed import CLOCK_CHANGE
+from unjam.health.pace import CLOCK_SKEW, SHORTEST_NIGHT
 from unjam.model.facts import (
     NO_LAG,
     ActiveRun,
@@ -157,7 +158,10 @@ class Schedules:
         changed = None if is_later(row.known_since, sent) else row.known_since
         first = first_tick_after(cadence, newest, latest(changed, row.kept_since))
         due = earliest(first, row.last_tick) or sent
-        return [Run(outcome="sent", due=due if is_kept and not is_later(row.kept_since, sent) else None, started=sent)]
+        if not row.last_tick and row.next_due and row.next_due - sent >= SHORTEST_NIGHT:
+            due = sent + CLOCK_CHANGE  # Nothing shows that its earlier ticks were sent, and clocks may have changed.
+        is_owed = is_kept and due <= self.read.now and not is_later(row.kept_since, sent)
+        return [Run(outcome="sent", due=due if is_owed else None, started=sent)]
 
     def keeps(self, row: ScheduleRow) -> str:
         return "nothing" if self.read.runs is None or row.key in self.read.cut_off else row.keeps or "outcomes"

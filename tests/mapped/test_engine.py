@@ -285,3 +285,8 @@ def test_ticks_that_are_sent_and_leave_no_row_are_missed(shop, age, found):
     shop.job(1, "sync", timedelta(minutes=-1), pattern="* * * * *").ran(1, "ok", age)
     sql = 'SELECT id AS "key", name, pattern AS cron, next_run_at AS next_due, 1 AS unanswered FROM {cron_jobs}'
     assert [kind for kind, *_ in alarms(shop.scan(with_query("schedules", sql)))] == found
+
+
+def test_an_old_tick_that_succeeds_late_does_not_hide_later_failures(shop):
+    shop.job(1, "sync").ran(1, "ok", "71h", took=timedelta(hours=70)).ran(1, "error", "47h", "23h")
+    assert statuses(shop.scan()) == {"sync": "failing"}

@@ -1,11 +1,11 @@
 """One mapped schedule's rows as a history of runs."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from msgspec.structs import replace
 
-from unjam.base.clock import is_later, latest
+from unjam.base.clock import MILLISECOND
 from unjam.base.stacks import message_of, stack_of
 from unjam.model.facts import ALWAYS, Durations, Retention, Run, RunHistory
 from unjam.schedulers.mapped.snapshot import RunRow, ScheduleRow
@@ -27,13 +27,17 @@ def run_of(row: RunRow, *, with_stack: bool = False) -> Run:
 
 
 def in_tick_order(rows: Sequence[RunRow], *, with_stacks: bool = False) -> Iterator[Run]:
-    """`rows` are newest first. A failure that is still retried after a later tick has succeeded does not undo that."""
-    success: datetime | None = None
+    """Gives the runs of `rows`, which are newest first, so that the latest tick decides how the schedule stands.
+
+    A run that ended after a later tick which came out the other way is placed just before that one.
+    """
+    first_end: dict[bool, datetime] = {}  # Of the later successes, and of the later failures.
     for row in rows:
-        run = run_of(row, with_stack=with_stacks)
-        if success and run.outcome in FAILURES and not is_later(success, run.ended):
-            run = replace(run, started=None, ended=min(row.due, success - timedelta(milliseconds=1)))
-        success = latest(success, run.ended if run.outcome == "succeeded" else None)
+        run, is_success = run_of(row, with_stack=with_stacks), row.outcome == "succeeded"
+        if (end := run.ended) and (other := first_end.get(not is_success)) and end >= other:
+            run = replace(run, started=None, ended=(end := other - MILLISECOND))
+        if end:
+            first_end[is_success] = min(end, first_end.get(is_success, end))
         yield run
 
 

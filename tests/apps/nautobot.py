@@ -1,6 +1,7 @@
 """Nautobot with its beat and a worker, and one scheduled job that runs every minute."""
 
 import secrets
+from urllib.parse import urlsplit
 
 from tests.apps.application import Application
 
@@ -8,6 +9,11 @@ CONFIGURATION = """
 from nautobot.core.settings import *
 
 SECRET_KEY = {secret!r}
+
+if "mysql" in DATABASES["default"]["ENGINE"]:
+    import pymysql
+
+    pymysql.install_as_MySQLdb()
 
 
 class NoMigrations(dict):
@@ -66,14 +72,16 @@ class Nautobot(Application):
 
     @property
     def environment(self):
+        database = urlsplit(self.database_url)
         settings = {
             "root": self.folder,
             "installation_metrics_enabled": False,
             "allowed_hosts": "127.0.0.1",
-            "db_name": "app",
-            "db_user": "postgres",
-            "db_host": "127.0.0.1",
-            "db_port": self.postgres.port,
+            "db_engine": f"django.db.backends.{database.scheme}",
+            "db_name": database.path[1:],
+            "db_user": database.username,
+            "db_host": database.hostname,
+            "db_port": database.port,
             "redis_host": "127.0.0.1",
             "redis_port": self.redis.port,
             "celery_beat_heartbeat_file": self.folder / "beat-heartbeat",

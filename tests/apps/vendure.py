@@ -34,13 +34,10 @@ class Vendure(Application):
 
     @property
     def environment(self):
-        url = urlsplit(self.database_url)
-        kind = url.scheme.replace("postgresql", "postgres")
-        place = {"host": url.hostname, "port": url.port, "username": url.username, "database": url.path[1:]}
         return {
             "NODE_PATH": str(self.tools / "node_modules"),
             "VENDURE_DISABLE_TELEMETRY": "true",
-            "SHOP_DATABASE": json.dumps({"type": kind} | place),
+            "SHOP_DATABASE": json.dumps(connection_options(self.database_url)),
             "SHOP_REDIS_PORT": str(self.redis.port),
         }
 
@@ -49,3 +46,12 @@ class Vendure(Application):
 
     def start(self):
         self.spawn("scheduler", node_binary(), SHOP, "worker", ready="Worker started")
+
+
+def connection_options(database_url):
+    """Gives TypeORM's options. Its SQLite is sql.js, which needs no compiler."""
+    url = urlsplit(database_url)
+    if url.scheme == "sqlite":
+        return {"type": "sqljs", "location": url.path[1:], "autoSave": True}
+    place = {"host": url.hostname, "port": url.port, "username": url.username, "database": url.path[1:]}
+    return {"type": url.scheme.replace("postgresql", "postgres")} | place

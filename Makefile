@@ -40,8 +40,8 @@ record: tools $(OLDER_CDS)
 	@$(INSTALL) java quartz faketime
 	$(BIN)/python -m scripts.record_scenes '$(ARGS)'
 
-test-all: tools $(OLDER_CDS)
-	@$(INSTALL) mariadb pg_cron java quartz faketime celery-old python-schedulers celery-sqlalchemy-old
+test-all: tools $(OLDER_CDS) tests/scenes/node-sql/node_modules/.package-lock.json
+	@$(INSTALL) mariadb pg_cron java quartz faketime celery-old python-schedulers celery-sqlalchemy-old procrastinate procrastinate-old
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal --all-releases $(ARGS)
 
 test-apps: .venv/dev-installed

@@ -10,6 +10,8 @@ from unjam.settings.table import Option
 
 TASKS = "django_celery_beat_periodictask"
 RESULTS = "django_celery_results_taskresult"
+# sqlalchemy-celery-beat's. A mapping reads its schedules, and their broker is reported beside them.
+MAPPED_BEAT = ("celery_periodictaskchanged", "celery_periodic_task_changed")
 BINDING = "_kombu.binding."
 BROKER_SIGNS = (f"{BINDING}*", *(f"*{BINDING}{name}" for name in ("celery", "celeryev", "celery.pidbox")))
 REDBEAT_SIGNS = ("redbeat:*", "*:schedule", "*:statics")
@@ -24,7 +26,7 @@ CELERY = Declaration(
     name="celery",
     title="Celery",
     store="sql",
-    signs=(TASKS, RESULTS),
+    signs=(TASKS, RESULTS, *(f"*.{table}" for table in MAPPED_BEAT)),
     other_signs=(*BROKER_SIGNS, *REDBEAT_SIGNS, *LOCK_SIGNS),
     queue_signs=BROKER_SIGNS,
     options=(USE_TZ, RESULTS_DB, VISIBILITY_TIMEOUT, ASK_WORKERS),

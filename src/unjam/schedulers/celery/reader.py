@@ -11,7 +11,7 @@ from unjam.base.errors import UnjamError
 from unjam.base.text import counted, listed
 from unjam.cron.zones import read_zone
 from unjam.model.facts import Facts, Gap
-from unjam.schedulers.celery import ASK_WORKERS, RESULTS, RESULTS_DB, TASKS, USE_TZ
+from unjam.schedulers.celery import ASK_WORKERS, MAPPED_BEAT, RESULTS, RESULTS_DB, TASKS, USE_TZ
 from unjam.schedulers.celery.beat_lock import LockWatch
 from unjam.schedulers.celery.broker import MAX_IN_A_LIST, BrokerReader
 from unjam.schedulers.celery.facts import Application, facts_of
@@ -92,6 +92,7 @@ class Reader:
         self.locks: list[Lock] = []
         self.broker: Broker | None = None
         self.arguments: dict[str, Arguments] = {}
+        self.has_mapped_beat = False
         self.checked: list[str] = []
         self.gaps: list[Gap] = []
 
@@ -131,7 +132,7 @@ class Reader:
             result_prefixes=self.memory.in_redis.prefixes,
             results_db=self.memory.in_redis.database,
             may_ask=bool(self.source.option(ASK_WORKERS)),
-            has_schedules=self.source.schedules,
+            has_schedules=self.source.schedules and not self.has_mapped_beat,
             is_watching=self.context.watching,
             checked=self.checked,
             gaps=self.gaps,
@@ -142,6 +143,7 @@ class Reader:
         from unjam.schedulers.celery.rows import RowReader
         from unjam.stores.sql.database import now_of
 
+        self.has_mapped_beat = any(map(store.catalog.in_any_schema, MAPPED_BEAT))
         with store.reading() as connection:
             self.now, zone = now_of(connection), zone_of(self.source)
             if tasks := store.catalog.named(TASKS):

@@ -220,7 +220,7 @@ class Snapshot(Fact, frozen=True, kw_only=True):
     running: list[Running] = field(default_factory=list)
     deaf: tuple[str, ...] | None = None  # The workers that send no task events. None if nobody listens.
     may_ask: bool = False  # The source has `ask_workers`.
-    has_schedules: bool = True  # As far as the source says.
+    has_schedules: bool = True  # Of its own, as far as the source and its tables say.
     is_watching: bool = False
     checked: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)

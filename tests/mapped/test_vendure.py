@@ -149,12 +149,16 @@ class Capture:
         return scan(self.unjam, self.url, crons=crons)
 
 
+def in_full_tests(*values):
+    return [pytest.param(value, marks=pytest.mark.soak) for value in values]
+
+
 @pytest.fixture
 def capture(request, postgres_url, unjam):
     return Capture(postgres_url, unjam, getattr(request, "param", "tokyo"))
 
 
-@pytest.mark.parametrize("capture", ZONES, indirect=True)
+@pytest.mark.parametrize("capture", ["tokyo", "chicago", *in_full_tests("utc", "kathmandu")], indirect=True)
 def test_zones_give_no_false_alarm_and_no_false_all_clear(capture):
     report = capture.scan()
     assert (statuses(report), alarms(report)) == (STATUSES, FAULTS)
@@ -181,7 +185,7 @@ def test_daily_task_is_proved_by_its_declared_cron_alone(capture):
     assert alarms(capture.scan(25 * HOUR + 10 * SECOND, daily)) == {("overdue-task", "close-ledger")}
 
 
-@pytest.mark.parametrize("pause", [7 * MINUTE, 3 * DAY])
+@pytest.mark.parametrize("pause", [7 * MINUTE, *in_full_tests(3 * DAY)])
 def test_task_that_was_enabled_again_is_neither_late_nor_proved(capture, pause):
     capture.keep("close-ledger", INDEX)
     capture.edit("close-ledger", pause)
@@ -205,7 +209,9 @@ def test_run_before_a_change_of_the_clocks_keeps_its_time(capture):
     assert (statuses(report), alarms(report)) == ({"close-ledger": "ok"}, set())
 
 
-@pytest.mark.parametrize("how", ["others ran", "disabled", "enabled again", "replaced by the SQL queue"])
+@pytest.mark.parametrize(
+    "how", ["others ran", "disabled", "replaced by the SQL queue", *in_full_tests("enabled again")]
+)
 def test_index_task_that_does_not_run_is_no_dead_worker(capture, how):
     capture.keep("close-ledger", INDEX)
     if how == "others ran":

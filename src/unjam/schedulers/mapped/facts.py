@@ -238,18 +238,23 @@ class Schedules:
         signs = (*map(self.last_tick, self.read.schedules), *(row.last_seen for row in self.read.dispatchers or ()))
         last_seen = latest(heartbeat, *(sign for sign in signs if sign and sign <= now + CLOCK_SKEW))
         is_missed = liveness == "dead" and any(schedule.is_meant_to_run for schedule, _ in ticks)
+        started = None if liveness == "dead" else latest(*(row.started for row in self.read.dispatchers or ()))
+
+        def lag_of(tick: datetime) -> timedelta:
+            """A scheduler that has booted since the tick gets its lag anew. The deadline still counts from the tick."""
+            return self.lag + (started - tick if started and tick < started <= now else NO_LAG)
+
         return Dispatcher(
             key=f"{self.read.prefix} scheduler",
             name=self.name,
             due=[
-                DueWork(id=schedule.key, job=schedule.name, schedule=schedule.key, since=tick, lag=self.lag)
+                DueWork(id=schedule.key, job=schedule.name, schedule=schedule.key, since=tick, lag=lag_of(tick))
                 for schedule, tick in ticks
                 if tick and tick <= now
             ],
             liveness=liveness,
             last_seen=last_seen,
             silent_since=last_seen + every if last_seen and is_missed else None,
-            restarted=latest(*(row.started for row in self.read.dispatchers or ())),
         )
 
     def queues(self) -> Iterator[Queue]:

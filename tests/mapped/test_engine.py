@@ -116,7 +116,7 @@ def test_names_of_schemas_are_quoted_and_each_schema_is_judged_alone(postgres_ur
     odd = 'a"; DROP :x %s {y}'
     shop = Shop(postgres_url, tmp_path).job(1, "sync").ran(1, "ok", "23h")
     shop.sql("CREATE SCHEMA plain")
-    Shop(postgres_url, tmp_path, "plain").job(1, "sync", "10m")
+    Shop(postgres_url, tmp_path, "plain").job(1, "sync", "30m")
     shop.sql('ALTER SCHEMA plain RENAME TO "' + odd.replace('"', '""').replace(":", r"\:") + '"')
     report = shop.scan()
     assert sorted(job.status for job in report.jobs) == ["ok", "overdue"]

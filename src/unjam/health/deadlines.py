@@ -37,6 +37,7 @@ def with_deadlines(
     )
     own = grouped(stopping, lambda f: f.job_key)
     halts = {f.queue_key if f.queue else None: f for f in by_id.values() if kinds[f.kind].halts and not f.job}
+    dispatcher_of = {work.schedule: each.key for each in rules.facts.dispatchers for work in each.due}
     holders = {
         run.queue: run for run in sorted(at_work, key=lambda run: run.started, reverse=True) if run.holds != "record"
     }
@@ -45,7 +46,8 @@ def with_deadlines(
     holder_of: dict[str, ActiveRun] = {}
     for schedule, severity in late:
         is_waiting = schedule.is_due(rules.now)
-        halt = (halts.get(None) or halts.get(schedule.queue)) if is_waiting else None
+        places = (None, schedule.queue, dispatcher_of.get(schedule.key)) if is_waiting else ()
+        halt = next((halts[place] for place in places if place in halts), None)
         causes[schedule.key] = [*own.get(schedule.key, ())[:1], *([halt] if halt else ())]
         holder = holders.get(schedule.queue) if is_waiting and schedule.queue in rules.queues else None
         if holder and rules.now - holder.started <= rules.grace(holder, holder.queue):

@@ -33,7 +33,8 @@ def test_run_that_django_apscheduler_left_open_is_closed_as_django_would(empty, 
         "fails": "failing",
         "hangs": "running",
     }
-    assert report["findings"] == []
+    assert [(f["kind"], f["job"]) for f in report["findings"]] == [("exhausted-retries", "fails")]
+    assert len(report["jobs"]) == 3
 
     [repair] = unjam.in_process("fix", "--apply", "--max-runtime", "0s", "--json").json()["repairs"]
     runs = json.loads(django(empty.url, "load"))

@@ -1,0 +1,23 @@
+-- captured 2026-12-31T19:31:42.169636+00:00
+CREATE TABLE django_apscheduler_djangojob ("id" character varying(255), "next_run_time" timestamp with time zone, "job_state" bytea);
+INSERT INTO django_apscheduler_djangojob VALUES ('new', '2027-01-01 19:31:33.874888+00', NULL);
+INSERT INTO django_apscheduler_djangojob VALUES ('paused', NULL, NULL);
+INSERT INTO django_apscheduler_djangojob VALUES ('skipped', '2027-01-01 19:31:28.937391+00', NULL);
+INSERT INTO django_apscheduler_djangojob VALUES ('works', '2026-12-31 19:31:45.800902+00', NULL);
+INSERT INTO django_apscheduler_djangojob VALUES ('throws', '2026-12-31 19:31:45.821913+00', NULL);
+INSERT INTO django_apscheduler_djangojob VALUES ('hangs', '2026-12-31 19:31:45.826056+00', NULL);
+INSERT INTO django_apscheduler_djangojob VALUES ('recovered', '2026-12-31 19:31:45.869926+00', NULL);
+CREATE TABLE django_apscheduler_djangojobexecution ("id" bigint, "status" character varying(50), "run_time" timestamp with time zone, "duration" numeric(15,2), "finished" numeric(15,2), "exception" character varying(1000), "traceback" text, "job_id" character varying(255));
+INSERT INTO django_apscheduler_djangojobexecution VALUES ('1', 'Executed', '2026-12-31 19:31:33.800902+00', '0.03', '1798745493.83', NULL, NULL, 'works');
+INSERT INTO django_apscheduler_djangojobexecution VALUES ('2', 'Error!', '2026-12-31 19:31:33.821913+00', '0.03', '1798745493.85', 'upstream answered 503', NULL, 'throws');
+INSERT INTO django_apscheduler_djangojobexecution VALUES ('3', 'Error!', '2026-12-31 19:31:33.869926+00', '0.04', '1798745493.91', 'upstream answered 503', NULL, 'recovered');
+INSERT INTO django_apscheduler_djangojobexecution VALUES ('4', 'Started execution', '2026-12-31 19:31:33.826056+00', NULL, NULL, NULL, NULL, 'hangs');
+INSERT INTO django_apscheduler_djangojobexecution VALUES ('5', 'Missed!', '2026-12-31 19:31:28.937391+00', '5.03', '1798745493.97', 'Run time of job ''skipped'' was missed!', NULL, 'skipped');
+INSERT INTO django_apscheduler_djangojobexecution VALUES ('8', 'Executed', '2026-12-31 19:31:37.800902+00', '0.01', '1798745497.81', NULL, NULL, 'works');
+INSERT INTO django_apscheduler_djangojobexecution VALUES ('9', 'Error!', '2026-12-31 19:31:37.821913+00', '0.02', '1798745497.85', 'upstream answered 503', NULL, 'throws');
+INSERT INTO django_apscheduler_djangojobexecution VALUES ('10', 'Max instances!', '2026-12-31 19:31:37.826056+00', '0.05', '1798745497.88', 'Execution of job ''hangs'' skipped: maximum number of running instances reached!', NULL, 'hangs');
+INSERT INTO django_apscheduler_djangojobexecution VALUES ('11', 'Executed', '2026-12-31 19:31:37.869926+00', '0.02', '1798745497.89', NULL, NULL, 'recovered');
+INSERT INTO django_apscheduler_djangojobexecution VALUES ('12', 'Executed', '2026-12-31 19:31:41.800902+00', '0.01', '1798745501.81', NULL, NULL, 'works');
+INSERT INTO django_apscheduler_djangojobexecution VALUES ('13', 'Error!', '2026-12-31 19:31:41.821913+00', '0.01', '1798745501.83', 'upstream answered 503', NULL, 'throws');
+INSERT INTO django_apscheduler_djangojobexecution VALUES ('14', 'Max instances!', '2026-12-31 19:31:41.826056+00', '0.04', '1798745501.86', 'Execution of job ''hangs'' skipped: maximum number of running instances reached!', NULL, 'hangs');
+INSERT INTO django_apscheduler_djangojobexecution VALUES ('15', 'Executed', '2026-12-31 19:31:41.869926+00', '0.01', '1798745501.88', NULL, NULL, 'recovered');

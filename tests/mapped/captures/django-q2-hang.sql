@@ -1,0 +1,12 @@
+-- captured 2026-12-31T19:41:31.463907+00:00
+CREATE TABLE django_q_schedule ("id" integer, "func" character varying(256), "hook" character varying(256), "args" text, "kwargs" text, "schedule_type" character varying(2), "repeats" integer, "next_run" timestamp with time zone, "task" character varying(100), "name" character varying(100), "minutes" smallint, "cron" character varying(100), "cluster" character varying(100), "intended_date_kwarg" character varying(100));
+INSERT INTO django_q_schedule VALUES ('2', 'jobs.work', NULL, NULL, NULL, 'H', '-1', '2026-12-31 20:39:10.310044+00', '64be9148c93542dd90e83a80ffa6c2b1', 'sync', NULL, NULL, NULL, NULL);
+INSERT INTO django_q_schedule VALUES ('3', 'jobs.work', NULL, NULL, NULL, 'H', '-1', '2026-12-31 20:39:10.346896+00', 'd5ea45e6b9ac48a5a18c53138ac05acb', 'sync', NULL, NULL, NULL, NULL);
+INSERT INTO django_q_schedule VALUES ('1', 'jobs.work', NULL, NULL, NULL, 'I', '-1', '2026-12-31 19:42:10.270187+00', '70f8a6cb359846849b3367b0f76e42fa', 'hangs', NULL, NULL, NULL, NULL);
+CREATE TABLE django_q_task ("name" character varying(100), "func" character varying(256), "hook" character varying(256), "args" text, "kwargs" text, "result" text, "started" timestamp with time zone, "stopped" timestamp with time zone, "success" boolean, "id" character varying(32), "group" character varying(100), "attempt_count" integer, "cluster" character varying(100));
+INSERT INTO django_q_task VALUES ('west-beer-leopard-illinois', 'jobs.work', NULL, NULL, NULL, NULL, '2026-12-31 19:40:00.724169+00', '2026-12-31 19:40:01.38091+00', 'true', '05cc0d36569a439c8d9de08882ff8c93', 'hangs', '1', 'default');
+INSERT INTO django_q_task VALUES ('alaska-india-seven-colorado', 'jobs.work', NULL, NULL, NULL, NULL, '2026-12-31 19:40:00.7666+00', '2026-12-31 19:40:01.544549+00', 'true', '64be9148c93542dd90e83a80ffa6c2b1', 'sync', '1', 'default');
+INSERT INTO django_q_task VALUES ('nineteen-wisconsin-july-tennessee', 'jobs.work', NULL, NULL, NULL, NULL, '2026-12-31 19:40:00.811131+00', '2026-12-31 19:40:01.734976+00', 'false', 'd5ea45e6b9ac48a5a18c53138ac05acb', 'sync', '1', 'default');
+CREATE TABLE django_q_ormq ("id" integer, "key" character varying(100), "payload" text, "lock" timestamp with time zone);
+INSERT INTO django_q_ormq VALUES ('4', 'default', NULL, '2026-12-31 19:42:31.392391+00');
+INSERT INTO django_q_ormq VALUES ('5', 'default', NULL, '2026-12-31 19:42:31.424273+00');

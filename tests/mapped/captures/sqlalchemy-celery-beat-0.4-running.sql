@@ -1,0 +1,22 @@
+-- captured 2026-12-31T19:42:20.634152+00:00
+CREATE TABLE celery_periodic_task ("id" integer, "name" character varying(255), "task" character varying(255), "interval_id" integer, "crontab_id" integer, "solar_id" integer, "args" text, "kwargs" text, "queue" character varying(255), "exchange" character varying(255), "routing_key" character varying(255), "priority" integer, "expires" timestamp with time zone, "one_off" boolean, "start_time" timestamp with time zone, "enabled" boolean, "last_run_at" timestamp with time zone, "total_run_count" integer, "date_changed" timestamp with time zone, "description" text);
+INSERT INTO celery_periodic_task VALUES ('4', 'new-year', 'work', NULL, '2', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'false', NULL, 'true', NULL, '0', '2026-12-31 19:39:00.229249+00', '');
+INSERT INTO celery_periodic_task VALUES ('5', 'new-daily', 'work', '3', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'false', NULL, 'true', NULL, '0', '2026-12-31 19:39:00.229249+00', '');
+INSERT INTO celery_periodic_task VALUES ('6', 'at-sunrise', 'work', NULL, NULL, '1', NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'false', NULL, 'true', NULL, '0', '2026-12-31 19:39:00.229249+00', '');
+INSERT INTO celery_periodic_task VALUES ('8', 'switched-off', 'work', '5', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'false', NULL, 'false', NULL, '0', '2026-12-31 19:39:00.229249+00', '');
+INSERT INTO celery_periodic_task VALUES ('2', 'hangs', 'work', '2', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'false', NULL, 'true', '2026-12-31 19:42:09.761708+00', '18', '2026-12-31 19:42:15.100167+00', '');
+INSERT INTO celery_periodic_task VALUES ('7', 'expired', 'work', '4', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, '2026-12-31 09:39:01.344631+00', 'false', NULL, 'true', '2026-12-31 19:42:09.900476+00', '18', '2026-12-31 19:42:15.167603+00', '');
+INSERT INTO celery_periodic_task VALUES ('9', 'works', 'work', '1', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'false', NULL, 'true', '2026-12-31 19:42:10.027475+00', '18', '2026-12-31 19:42:15.207843+00', '');
+INSERT INTO celery_periodic_task VALUES ('1', 'throws', 'work', '1', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'false', NULL, 'true', '2026-12-31 19:42:09.611387+00', '18', '2026-12-31 19:42:15.246929+00', '');
+INSERT INTO celery_periodic_task VALUES ('3', 'in-tokyo', 'work', NULL, '1', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 'false', NULL, 'true', '2026-12-31 19:42:00.077472+00', '3', '2026-12-31 19:42:15.305314+00', '');
+CREATE TABLE celery_periodic_task_changed ("id" integer, "last_update" timestamp with time zone);
+INSERT INTO celery_periodic_task_changed VALUES ('1', '2026-12-31 19:39:09.674893+00');
+CREATE TABLE celery_crontab_schedule ("id" integer, "minute" character varying(240), "hour" character varying(96), "day_of_week" character varying(64), "day_of_month" character varying(124), "month_of_year" character varying(64), "timezone" character varying(64));
+INSERT INTO celery_crontab_schedule VALUES ('1', '*', '*', '*', '*', '*', 'Asia/Tokyo');
+INSERT INTO celery_crontab_schedule VALUES ('2', '0', '3', '*', '2', '1', 'UTC');
+CREATE TABLE celery_interval_schedule ("id" integer, "every" integer, "period" character varying(24));
+INSERT INTO celery_interval_schedule VALUES ('1', '10', 'seconds');
+INSERT INTO celery_interval_schedule VALUES ('2', '10', 'seconds');
+INSERT INTO celery_interval_schedule VALUES ('3', '1', 'days');
+INSERT INTO celery_interval_schedule VALUES ('4', '10', 'seconds');
+INSERT INTO celery_interval_schedule VALUES ('5', '10', 'seconds');

@@ -53,10 +53,11 @@ def test_each_step_of_the_manual_does_what_it_says(any_shop):
 
 
 def test_show_lists_the_runs_with_their_stack(any_shop, unjam):
-    any_shop.job(1, "feed").job(2, "other").ran(1, "ok", "3h", "2h").ran(2, "ok", "1h")
+    any_shop.job(1, "feed").job(2, "other").ran(1, "ok", "3h", "2h").ran(1, "busy", "1m").ran(2, "ok", "1h")
     any_shop.ran(1, "error", "1h", message="x" * 20_000 + "\n" + TRACEBACK).configure()
     shown = unjam.in_process("show", "feed", "--json")
     assert [run["outcome"] for run in shown.json()["job"]["runs"]] == ["failed", "succeeded", "succeeded"]
+    assert "running" in unjam.in_process("show", "feed").stdout.lower()
     assert ("jobs.py" in shown.stdout, "hunter2" in shown.stdout) == (True, False)
 
 

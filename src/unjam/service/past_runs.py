@@ -31,7 +31,8 @@ def in_the_store(
     gaps = []
     for system, query in asked.items():
         try:
-            runs += session.scheduler(system).past_runs(judged[system].facts, query)
+            told = session.scheduler(system).past_runs(judged[system].facts, query)
+            runs += (run for run in told if run.outcome in ("succeeded", "failed", "retrying"))
         except Exception as error:  # What the scan saw is still worth showing.
             log.debug("reading the runs of %s", query.name, exc_info=error)
             why = error if isinstance(error, UnjamError) else f"unjam failed with {type(error).__name__}"

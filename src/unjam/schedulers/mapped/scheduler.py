@@ -65,7 +65,8 @@ class Mapped(Scheduler[SqlStore, Notes]):
 
     def past_runs(self, facts: Facts[Notes], job: JobQuery) -> Iterable[Run]:
         key, readers = job.schedule or "", self._readers
-        if (prefix := max(filter(key.startswith, readers), key=len, default=None)) is None:
+        prefix = max(filter(key.startswith, readers), key=len, default=None)
+        if prefix is None or any(schedule.uses_log and schedule.key == key for schedule in facts.schedules):
             return ()
         return list(in_tick_order(readers[prefix].past_runs(key.removeprefix(prefix)), with_stacks=True))
 

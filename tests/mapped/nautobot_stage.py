@@ -5,6 +5,7 @@ from tests.apps.nautobot import Nautobot
 PAYLOAD = "hunter2-payload"
 # The class has the name of the driver's, whose row is in the database that was migrated once.
 JOBS = """
+import os
 import time
 
 import switched_job
@@ -22,7 +23,8 @@ class CloseLedger(Job):
             raise RuntimeError("the ledger is locked")
         if what == "fail":
             self.fail("Two devices did not answer.")
-        time.sleep(3600 if what == "hang" else 0)
+        while what == "hang" and not os.path.exists("let-go"):
+            time.sleep(1)
         switched_job.run()
         return password
 
@@ -88,3 +90,7 @@ class Stage(Nautobot):
         super().__init__(folder)
         if url:
             self.database_url, self.migrate_once = url, self.run
+
+    def let_go(self):
+        """End the run that hangs."""
+        (self.folder / "let-go").touch()

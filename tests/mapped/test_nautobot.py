@@ -81,6 +81,8 @@ def test_faults_are_told_from_what_only_looks_like_them(release, tmp_path, unjam
     with Stage(tmp_path / "network", release) as stage:
         check_faults(stage, unjam, STATUSES)
         record(stage.database_url, release, TABLES, without=(*UNREAD, "traceback"))
+        stage.let_go()
+        wait_until(lambda: statuses(scan(unjam, stage.database_url))["hangs"] == "ok", 100, interval=2)
 
         stage.kill("worker")
         wait_until(lambda: statuses(scan(unjam, stage.database_url))["works"] in ("overdue", "unproved"), 300, 5)

@@ -67,7 +67,11 @@ def test_pg_cron_jobs_go_by_their_names_and_retired_ones_are_passed_over(unjam, 
     assert {job["name"]: job["status"] for job in report["jobs"]} == {
         "works": "ok",
         "fails": "failing",
-        "hangs": "unproved",
+        "hangs": "stuck",
     }
-    assert [(f["kind"], f["job"], f["repair"]) for f in report["findings"]] == [("orphaned-run", "hangs", None)]
+    assert sorted((f["kind"], f["job"], f["repair"]) for f in report["findings"]) == [
+        ("exhausted-retries", "fails", None),
+        ("orphaned-run", "hangs", None),
+        ("stuck-active", "hangs", None),
+    ]
     assert "division by zero" in shown

@@ -168,6 +168,20 @@ def test_zones_give_no_false_alarm_and_no_false_all_clear(capture):
     assert "ok" not in statuses(report).values()
 
 
+def test_zone_of_vendures_own_user_counts_for_a_user_who_only_reads(capture):
+    database = capture.url.rpartition("/")[2]
+    owner, reader = f"{database}_owner", f"{database}_reader"
+    set_zone(capture.url, "Europe/Berlin")
+    execute(
+        capture.url,
+        f"CREATE ROLE {owner}; CREATE ROLE {reader} LOGIN; GRANT SELECT ON scheduled_task_record TO {reader}",
+        f"ALTER ROLE {owner} SET timezone = 'America/Chicago'; ALTER TABLE scheduled_task_record OWNER TO {owner}",
+    )
+    set_clock(capture.url, capture.tick + 10 * SECOND)
+    report = scan(capture.unjam, capture.url.replace("postgres@", f"{reader}@"))
+    assert (statuses(report), alarms(report)) == (STATUSES, FAULTS)
+
+
 def test_result_that_postgres_cannot_parse_costs_nothing(capture):
     capture.change("close-ledger", r""""lastResult" = '{"read":"\u0000\ud83d"}'""")
     capture.change("throws", r""""lastResult" = '{"error":"\"\u0000\" in C:\\u0000"}'""")

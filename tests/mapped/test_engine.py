@@ -9,8 +9,11 @@ from sqlalchemy import Engine, event
 
 import unjam
 from tests.mapped.shop import MAPPING, STEPS, Shop, alarms, statuses, with_query
+from unjam.model.memory import Memory
 from unjam.schedulers.mapped import BUILT_IN, FOLDER, reader
 from unjam.schedulers.mapped.mapping import read_mapping
+from unjam.service.session import Session
+from unjam.service.sources import load_settings
 from unjam.stores.sql.backends import sqlite
 
 pytestmark = pytest.mark.live
@@ -125,7 +128,9 @@ def test_names_of_schemas_are_quoted_and_each_schema_is_judged_alone(postgres_ur
 
 
 def test_text_in_a_query_is_left_as_it_is(any_shop):
-    sql = """SELECT '{a} :b 100% ; -- c' AS "key" FROM {cron_jobs}; """.replace("FROM", "-- it's {no}; comment\nFROM")
+    sql = """SELECT '{a} :b 100% ; -- c' AS "key" FROM {cron_jobs}; """.replace(
+        "FROM", "/* a job's */ -- {no}; one\nFROM"
+    )
     assert list(statuses(any_shop.job(1, "sync").scan(with_query("schedules", sql)))) == ["{a} :b 100% ; -- c"]
 
 
@@ -133,6 +138,8 @@ def test_a_query_cannot_write(postgres_url, tmp_path):
     shop = Shop(postgres_url, tmp_path).job(1, "sync")
     shop.sql("CREATE FUNCTION wipe() RETURNS int LANGUAGE sql AS 'DELETE FROM cron_jobs RETURNING id'")
     assert "read-only" in shop.error(with_query("schedules", 'SELECT wipe() AS "key"'))
+    hidden = "SELECT $$'$$ AS \"key\") m; COMMIT; DELETE FROM cron_jobs; COMMIT; SELECT * FROM (SELECT $$'$$"
+    assert "multiple commands" in shop.error(with_query("schedules", hidden))
     assert list(statuses(shop.scan())) == ["sync"]
 
 
@@ -168,6 +175,7 @@ def test_the_cap_on_schedules_is_an_error_and_makes_none_missing(shop, monkeypat
         ("schedules", 'SELECT id AS "key" FROM {jobs}', "{jobs} is neither a key of [sql] nor a table"),
         ("schedules", 'SELECT 1 AS "key"; DELETE FROM cron_jobs', "it must be one SELECT"),
         ("runs", "SELECT job_id AS schedule, started_at AS due, state AS outcome FROM {cron_runs}", "not running, "),
+        ("schedules", 'SELECT id AS "key", {"isOff"} AS paused FROM {cron_jobs}', "no such column: isOff"),
         ("waiting", "SELEKT 1", "syntax error"),
     ],
 )
@@ -185,6 +193,7 @@ def test_a_mistake_in_a_query_gets_one_line(shop, query, sql, said):
         ('lag = "10s"', "lag = 10", "lag: '10' is not a duration"),
         ('lag = "10s"', 'lga = "10s"', "unknown key `lga`"),
         ('lag = "10s"', 'dialect = "unix"', "dialect must be crontab, "),
+        ("runs = ", "run = ", "sql.run is not schedules, runs, waiting or dispatchers"),
         ("[signs]", "[signs", "not valid TOML"),
         ("scheduler-down", "scheduler-dead", "a mapping can find only scheduler-down"),
         ("cron_jobs = ", "jobs = ", "no schema has all the tables of its signs: jobs"),
@@ -291,3 +300,48 @@ def test_ticks_that_are_sent_and_leave_no_row_are_missed(shop, age, found):
 def test_an_old_tick_that_succeeds_late_does_not_hide_later_failures(shop):
     shop.job(1, "sync").ran(1, "ok", "71h", took=timedelta(hours=70)).ran(1, "error", "47h", "23h")
     assert statuses(shop.scan()) == {"sync": "failing"}
+
+
+def test_a_due_time_that_moves_on_without_runs_is_missed_unless_the_schedule_is_newer(shop):
+    shop.job(1, "sync", timedelta(minutes=-1), pattern="* * * * *").ran(1, "ok", "5d")
+    assert alarms(shop.scan()) == [("missed-run", "sync", "critical")]
+    assert alarms(shop.scan(MAPPING.replace(" AS paused", f" AS paused, '{shop.now}' AS known_since"))) == []
+
+
+def test_a_due_time_that_moves_only_when_the_run_ends_is_not_late(shop):
+    shop.job(1, "export", "5m").ran(1, "ok", "24h5m", took=timedelta(minutes=30)).ran(1, "busy", "5m")
+    assert alarms(shop.scan()) == []
+
+
+@pytest.mark.parametrize(("first", "then", "status"), [("error", "ok", "ok"), ("ok", "error", "failing")])
+def test_the_last_attempt_at_a_tick_decides(shop, first, then, status):
+    shop.job(1, "sync").ran(1, first, "23h").ran(1, then, "22h")
+    assert statuses(shop.scan(MAPPING.replace("started_at AS due", f"'{shop.ago('23h')}' AS due"))) == {"sync": status}
+
+
+def test_a_run_in_the_future_proves_nothing_until_the_zone_is_given(shop):
+    shop.now += timedelta(hours=9)
+    report = shop.job(1, "sync").ran(1, "ok", "8h").scan()
+    assert (statuses(report), "use_tz = false" in report.sources[0].error) == ({"sync": "unknown"}, True)
+    assert statuses(shop.scan(settings='use_tz = false\ntimezone = "Asia/Tokyo"')) == {"sync": "ok"}
+
+
+def test_a_scheduler_without_a_row_is_a_warning_and_one_that_cannot_be_read_is_not_down(shop):
+    shop.job(1, "report").ran(1, "ok", "23h")
+    [absent] = shop.scan(with_query("dispatchers", "SELECT NULL AS last_seen WHERE 0")).findings
+    assert (absent.severity, absent.summary) == ("warning", "The scheduler is not running")
+    unread = shop.scan(with_query("dispatchers", "SELECT 'soon' AS last_seen"))
+    assert (unread.exit_status, unread.findings) == (2, ())
+
+
+def test_runs_that_match_no_schedule_are_pointed_out(shop):
+    report = shop.job(1, "sync").ran(7, "error", "1h").scan()
+    assert "its column schedule never has a schedule's key" in report.sources[0].not_checked[0]
+
+
+def test_a_remembered_failure_ends_when_its_own_row_succeeds(shop):
+    shop.job(1, "sync").ran(1, "error", "23h")
+    with Session(load_settings(config=shop.configure()).sources[0]) as session:
+        failing, memory = session.scan_with(Memory())
+        shop.sql("UPDATE cron_runs SET state = 'ok'")
+        assert [statuses(failing), statuses(session.scan_with(memory)[0])] == [{"sync": "failing"}, {"sync": "ok"}]

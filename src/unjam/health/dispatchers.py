@@ -1,6 +1,6 @@
 """Why a dispatcher has late work: it is down, it passes that work over, or it has a backlog."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from unjam.base.clock import is_later, latest
@@ -65,8 +65,9 @@ def judge_dispatcher(rules: Rules[Any], dispatcher: Dispatcher, work: Work) -> t
         findings += overdue(rules, dispatcher, stalled, work.culprit_among(hung), may_be_down=work.may_be_down)
     elif stalled:
         findings.append(down(rules, dispatcher, stalled))
-    elif dispatcher.silent_since and rules.now - dispatcher.silent_since > rules.source.grace_for():
-        findings.append(silent(rules, dispatcher, dispatcher.silent_since))
+    elif dispatcher.silent_since or dispatcher.is_absent:
+        if not is_later(dispatcher.silent_since or dispatcher.last_seen, rules.now - rules.source.grace_for()):
+            findings.append(silent(rules, dispatcher))
     if dispatcher.is_moving:
         told = {each.job for each in passed_over}
         findings += draining(rules, dispatcher, [each for each in work.late if each.job not in told])
@@ -96,15 +97,16 @@ def down(rules: Rules[Any], dispatcher: Dispatcher, stalled: list[DueWork]) -> F
     return advised(finding, rules.halted(finding, Halt(queue=dispatcher, work=stalled)))
 
 
-def silent(rules: Rules[Any], dispatcher: Dispatcher, since: datetime) -> Finding:
+def silent(rules: Rules[Any], dispatcher: Dispatcher) -> Finding:
     """Reports a heartbeat that has stopped while no run is known to be late. It is critical past the deadline."""
+    since = dispatcher.silent_since
+    what = f"has shown no sign of life for {rules.age(dispatcher.last_seen or since)}" if since else "is not running"
     finding = rules.finding(
         "scheduler-down",
-        "critical" if rules.now - since > rules.deadline(None, None) else "warning",
+        "critical" if since and rules.now - since > rules.deadline(None, None) else "warning",
         queue=dispatcher.key,
         since=since,
-        summary=" ".join(non_empty("The scheduler", dispatcher.name, "has shown no sign of life"))
-        + f" for {rules.age(dispatcher.last_seen or since)}",
+        summary=" ".join(non_empty("The scheduler", dispatcher.name, what)),
         details=("No schedule will fire until it is back.",),
         evidence={"last_seen": dispatcher.last_seen},
         next_step=START_IT,

@@ -99,7 +99,8 @@ def summary_of(
 
     # A retry that has gone, and left no failure where one would show, is over.
     is_retry_over = not (miss.failures or shows_success) and shows_failure
-    stored, recalled = streak_in(failures), streak_in([] if is_retry_over else failures_recalled(known, failures))
+    is_over = is_retry_over or (success is not None and success == known.last_error_at)  # The same run has succeeded.
+    stored, recalled = streak_in(failures), streak_in([] if is_over else failures_recalled(known, failures))
     told = failures_heard(recorded, success)
     has_failed = bool(stored or recalled or told)
     # A miss that was seen stays known. Where a success would not show, a new start is all that can end it.

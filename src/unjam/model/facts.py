@@ -230,6 +230,7 @@ class Dispatcher(Place, frozen=True, kw_only=True):
     liveness: Liveness = "unknown"
     last_seen: datetime | None = None  # When it last started or ended anything.
     silent_since: datetime | None = None  # When a heartbeat was due that has not come, if it has work to do.
+    is_absent: bool = False  # It has work to do, and none of its processes is listed. Since when is not known.
     is_moving: bool = False  # It was seen to, during the scan.
     restarted: datetime | None = None  # When it last booted or woke, if it takes its lag to show what it did then.
     may_be_full: bool = True  # False if the store shows that runs which take all its slots are not the reason.

@@ -90,7 +90,7 @@ class Schedules:
             if each.due <= self.read.now and not (row and row.paused):
                 job, key = (name_of(row), self.key_of(row)) if row else (None, None)
                 due = DueWork(id=key or each.queue or "work", job=job, schedule=key, since=each.due, count=each.count)
-                work.setdefault(row.queue if row else each.queue, []).append(due)
+                work.setdefault((row or each).queue or None, []).append(due)
         return work
 
     @cached_property
@@ -103,7 +103,7 @@ class Schedules:
         """Whether the scheduler lives, its last heartbeat, and the time between two."""
         now, rows = self.read.now, self.read.dispatchers
         if rows == []:
-            return "dead", self.read.last_alive, NO_LAG
+            return "dead", None, NO_LAG
         beats = [(r.last_seen, r.every) for r in rows or () if r.last_seen and r.every]
         if not (beats := [(seen, every) for seen, every in beats if seen <= now + CLOCK_SKEW]):
             return "unknown", None, NO_LAG
@@ -163,6 +163,9 @@ class Schedules:
         is_owed = is_kept and due <= self.read.now and not is_later(row.kept_since, sent)
         return [Run(outcome="sent", due=due if is_owed else None, started=sent)]
 
+    def is_changed_since_its_tick(self, row: ScheduleRow, cadence: Cadence) -> bool:
+        return is_later(row.known_since, row.next_due and tick_before(cadence, row.next_due))
+
     def keeps(self, row: ScheduleRow) -> str:
         return "nothing" if self.read.runs is None or row.key in self.read.cut_off else row.keeps or "outcomes"
 
@@ -177,7 +180,9 @@ class Schedules:
         own, keeps = self.runs_of.get(row.key, ()), self.keeps(row)
         history = history_of(row, own, self.read.streaks.get(row.key, 0), keeps)
         runs = history.runs
-        if row.unanswered or row.last_tick:
+        # Where the next due time has moved past a tick, that was sent, unless the schedule is newer.
+        has_moved_on = row.unanswered is None and keeps != "nothing" and bool(own or row.known_since)
+        if row.unanswered or row.last_tick or (has_moved_on and not self.is_changed_since_its_tick(row, cadence)):
             runs = (*runs, *self.unanswered_tick(row, cadence, own[0].due if own else None, keeps == "outcomes"))
         is_untimed = row.next_due is None and cadence.next_after(self.read.now) is None
         if is_untimed and not is_later(latest(history.last_sign, row.last_tick), self.read.now - RETIRED_AFTER):
@@ -211,7 +216,9 @@ class Schedules:
             is_permanent=False,
             may_be_running=any(run.outcome == ("running" if is_from_log else "sent") for run in history.runs),
         )
-        return schedule, tick if is_read and not row.blocked else None
+        newest = self.runs_of.get(row.key, ())[:1]  # Some move the due time on only when the run ends.
+        is_under_way = any(run.outcome == "running" and tick and run.due >= tick - SAME_TICK for run in newest)
+        return schedule, tick if is_read and not (row.blocked or is_under_way) else None
 
     def active_runs(self, row: ScheduleRow, schedule: Schedule) -> Iterator[ActiveRun]:
         """A run that later ones have overtaken, and whose owner is not known to live, is only a line in a table."""
@@ -254,17 +261,18 @@ class Schedules:
             ],
             liveness=liveness,
             last_seen=last_seen,
-            silent_since=last_seen + every if last_seen and is_missed else None,
+            silent_since=last_seen + every if last_seen and heartbeat and is_missed else None,
+            is_absent=is_missed and not heartbeat,
         )
 
     def queues(self) -> Iterator[Queue]:
         rows = grouped(self.read.schedules, lambda row: row.queue or None)
-        for name in dict.fromkeys((*rows, *(name or None for name in self.waiting))):
+        for name in dict.fromkeys((*rows, *self.waiting)):
             runs = (run for row in rows.get(name, ()) for run in self.runs_of.get(row.key, ()))
             yield Queue(
                 key=self.queue_key(name),
                 name="/".join(filter(None, (self.name, name))) or None,
-                due=[*self.waiting.get(name, ()), *(() if name else self.waiting.get("", ()))],
+                due=self.waiting.get(name, []),
                 last_moved=latest(*(latest(run.started, run.ended) for run in runs)),
             )
 

@@ -6,6 +6,7 @@ from typing import Literal
 from unjam.base.errors import UnjamError
 from unjam.base.text import listed
 from unjam.cron.dialects import DIALECTS
+from unjam.schedulers.mapped.snapshot import ROWS
 from unjam.settings.file import read_toml
 from unjam.settings.source import check_zone
 from unjam.settings.table import Duration, Table
@@ -50,6 +51,10 @@ class Mapping(Table, frozen=True, kw_only=True):
             raise UnjamError("signs must name at least one table")
         if "schedules" not in self.sql:
             raise UnjamError("sql needs the query schedules")
+        tables = (self.sql, *(variant.sql for variant in self.variants))
+        written = " ".join(sql for table in tables for sql in table.values())
+        if unused := [key for table in tables for key in table if key not in ROWS and f"{{{key}}}" not in written]:
+            raise UnjamError(f"sql.{unused[0]} is not {listed(list(ROWS), len(ROWS), 'or')}, and no query names it")
         if self.dialect not in DIALECTS:
             raise UnjamError(f"dialect must be {listed(list(DIALECTS), len(DIALECTS), 'or')}")
         if unknown := [kind for kind in self.advice if kind not in KINDS]:

@@ -8,21 +8,14 @@ from sqlalchemy.sql import quoted_name
 
 from unjam.base.errors import UnjamError
 from unjam.base.text import listed
-from unjam.model.facts import Fact
 from unjam.schedulers.mapped.mapping import Mapping, Signs
-from unjam.schedulers.mapped.snapshot import DispatcherRow, RunRow, ScheduleRow, WaitingRow
+from unjam.schedulers.mapped.snapshot import ROWS
 from unjam.schedulers.mapped.values import columns_of
 from unjam.stores.sql.backends import backend_of
 from unjam.stores.sql.tables import Catalog, Table
 
-ROWS: dict[str, type[Fact]] = {
-    "schedules": ScheduleRow,
-    "runs": RunRow,
-    "waiting": WaitingRow,
-    "dispatchers": DispatcherRow,
-}
-# A string, in which nothing is special; a comment; a quoted name, or a piece or table, in braces; a statement's end.
-TOKEN = re.compile(r"""'[^']*'|(?P<comment>--.*)|\{"(?P<quoted>[^"]+)"\}|\{(?P<name>\w+)\}|(?P<end>;)""")
+# A string, in which nothing is special; a comment; a quoted name, or a piece or table, in braces.
+TOKEN = re.compile(r"""'[^']*'|(?P<comment>--.*|/\*(?s:.*?)\*/)|\{"(?P<quoted>[^"]+)"\}|\{(?P<name>\w+)\}""")
 
 
 class Queries:
@@ -61,9 +54,13 @@ class Queries:
 
     def subquery(self, query: str, connection: Connection) -> Subquery:
         """Gives the query with its columns, after checking them without reading a row."""
-        sql = self._filled(self.sql[query].strip().removesuffix(";"), connection, (query,))
+        sql = self._filled(self.sql[query], connection, (query,)).strip().removesuffix(";")
+        if ";" in TOKEN.sub("", re.sub(r'"[^"]*"|`[^`]*`', "", sql)):
+            raise UnjamError("it must be one SELECT, with no semicolon inside")
         clause = text(sql.replace(":", r"\:") + "\n")
-        with connection.execute(select(text("*")).select_from(clause.columns().subquery("m")).where(false())) as none:
+        # With a parameter, as a limit is, PostgreSQL takes only one statement, so none can end the transaction.
+        no_rows = select(text("*")).select_from(clause.columns().subquery("m")).where(false()).limit(0)
+        with connection.execute(no_rows) as none:
             names = [described[0] for described in none.cursor.description or ()]
         known = columns_of(ROWS[query])
         if unknown := [name for name in names if name.lower() not in known]:
@@ -77,17 +74,15 @@ class Queries:
         return select(*(each.label(each.name.lower()) for each in written.c)).subquery("mapped")
 
     def _filled(self, sql: str, connection: Connection, within: tuple[str, ...]) -> str:
-        preparer = connection.dialect.identifier_preparer
+        # SQLite would take an unknown name in double quotes for a string.
+        mark = "`" if connection.dialect.name in ("mysql", "sqlite") else '"'
 
         def quoted(*names: str | None) -> str:
-            mark = preparer.initial_quote
             return ".".join(mark + name.replace(mark, 2 * mark) + mark for name in names if name)
 
         def replacement(token: re.Match[str]) -> str:
-            if token["end"]:
-                raise UnjamError("it must be one SELECT, with no semicolon inside")
             if not (name := token["name"]):
-                return quoted(token["quoted"]) if token["quoted"] else "" if token["comment"] else token[0]
+                return quoted(token["quoted"]) if token["quoted"] else " " if token["comment"] else token[0]
             if name in self.sql and name not in within:
                 return self._filled(self.sql[name], connection, (*within, name))
             if table := self.table(name):

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from typing import Any
 
 from sqlalchemy import Connection, Subquery, case, func, or_, select
 
 from unjam.base.errors import ConnectionLost, UnjamError
 from unjam.base.text import excerpt
+from unjam.health.memory import CLOCK_SKEW
 from unjam.model.detail import MAX_RUNS
 from unjam.model.facts import Gap
 from unjam.schedulers.mapped.queries import Queries
@@ -23,6 +24,8 @@ MAX_ROWS = 50_000
 MAX_RUN_ROWS = 300_000
 # So many runs are shared out among the schedules, for their durations, within these bounds for each.
 RECENT_RUNS, FEWEST_EACH, MOST_EACH = 20_000, 3, 30
+PAST = ("last_tick", "started", "ended")
+LOCAL_TIMES = "for local times, set use_tz = false and timezone in the source"
 LONG_TEXTS = ("error", "problem")
 
 Values = dict[str, Any]
@@ -34,22 +37,28 @@ class Reader:
     def __init__(self, queries: Queries, database: Database, file: str, zone: tzinfo) -> None:
         self.queries, self.database, self.file, self.zone = queries, database, file, zone
         self.gaps: list[Gap] = []
+        self.has_only_stray_runs = False
         self._stored_keys: dict[str, object] = {}  # As the database has them, for asking about one.
         self._unreadable: set[str] = set()
         self._runs: Subquery | None = None
 
     def read(self, connection: Connection, prefix: str) -> Installation:
-        now, schedules = now_of(connection), self._schedules(connection)
+        self._now = now = now_of(connection)
+        schedules = self._schedules(connection)
         runs, streaks, cut_off = self._recent_runs(connection) if self.queries.has("runs") else (None, {}, set())
-        has_dispatchers = self.queries.has("dispatchers")
+        dispatchers = None
+        if self.queries.has("dispatchers"):  # No row means that it is down, which one that cannot be read does not.
+            found = self._capped("dispatchers", connection)
+            dispatchers = [self._row("dispatchers", DispatcherRow, values) or DispatcherRow() for values in found]
+        waiting = self._capped("waiting", connection) if self.queries.has("waiting") else []
         return Installation(
             prefix=prefix,
             now=now,
             schedules=schedules,
             runs=runs,
             streaks=streaks,
-            waiting=self._all("waiting", WaitingRow, connection) if self.queries.has("waiting") else [],
-            dispatchers=self._all("dispatchers", DispatcherRow, connection) if has_dispatchers else None,
+            waiting=[row for values in waiting if (row := self._row("waiting", WaitingRow, values))],
+            dispatchers=dispatchers,
             unreadable=self._unreadable,
             cut_off=cut_off,
         )
@@ -59,7 +68,7 @@ class Reader:
             return []
         with self.database.reading() as connection, self._blamed_on("runs"):
             own = runs.c.schedule == raw(self._stored_keys[key])
-            query = select(*bounded(runs, connection)).where(own).order_by(runs.c.due.desc()).limit(2 * MAX_RUNS)
+            query = select(*bounded(runs, connection)).where(own).order_by(*newest_first(runs)).limit(2 * MAX_RUNS)
             return [read_row(RunRow, values, self.zone) for values in fetched(query, connection)]
 
     def _schedules(self, connection: Connection) -> list[ScheduleRow]:
@@ -93,10 +102,8 @@ class Reader:
             if key in self._stored_keys and key not in cut_off and (run := self._row("runs", RunRow, values)):
                 runs.append(run)
                 streaks[key] = streaks.get(key, 0) if values["successes"] else int(values["failures"])
+        self.has_only_stray_runs = bool(found) and not any(str(each["schedule"]) in self._stored_keys for each in found)
         return runs, streaks, cut_off
-
-    def _all(self, query: str, row: type[Row], connection: Connection) -> list[Row]:
-        return [found for values in self._capped(query, connection) if (found := self._row(query, row, values))]
 
     def _capped(self, query: str, connection: Connection) -> list[Values]:
         with self._blamed_on(query):
@@ -111,7 +118,10 @@ class Reader:
     def _row(self, query: str, row: type[Row], values: Values, key: str = "schedule") -> Row | None:
         """A value that cannot be read costs the schedule that it is about."""
         try:
-            return read_row(row, values, self.zone)
+            read = read_row(row, values, self.zone)
+            if ahead := [name for name in PAST if is_ahead(getattr(read, name, None), self._now)]:
+                raise BadValue(f"its column {ahead[0]} has a time that lies ahead; {LOCAL_TIMES}")
+            return read
         except BadValue as error:
             if (gap := Gap(f"{self.file}: the query {query}: {error}.", is_error=True)) not in self.gaps:
                 self.gaps.append(gap)
@@ -127,6 +137,15 @@ class Reader:
             raise
         except (UnjamError, BadValue) as error:
             raise UnjamError(f"the query {query}: {error}") from None
+
+
+def is_ahead(value: object, now: datetime) -> bool:
+    return isinstance(value, datetime) and value > now + CLOCK_SKEW
+
+
+def newest_first(runs: Subquery) -> list[Expression]:
+    """Several attempts may share a tick."""
+    return [runs.c[name].desc() for name in ("due", "started", "ended") if name in runs.c]
 
 
 def bounded(rows: Subquery, connection: Connection) -> Iterator[Expression]:
@@ -156,11 +175,11 @@ def telling_runs(runs: Subquery, newest: int, connection: Connection) -> Query:
 
     All of them come from one sort, newest first, in which each row counts the successes and failures so far.
     """
-    window: Values = {"partition_by": runs.c.schedule, "order_by": runs.c.due.desc()}
+    window: Values = {"partition_by": runs.c.schedule, "order_by": newest_first(runs)}
     one, none = constant(1), constant(0)
 
     def is_(outcome: Expression, name: str) -> Expression:
-        return outcome == constant(name)
+        return backend_of(connection).beginning(outcome) == constant(name)  # As text: an enum may lack that name.
 
     def so_far(name: str) -> Expression:
         return func.sum(case((is_(runs.c.outcome, name), one), else_=none)).over(**window, rows=(None, 0))

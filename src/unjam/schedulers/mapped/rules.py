@@ -12,6 +12,7 @@ from unjam.schedulers.mapped.mapping import Advice
 USUAL_ADVICE = {
     "exhausted-retries": Advice(lasting_fix="If the error comes and goes, let the job try again."),
     "abandoned-active": Advice(now="Check whether its work was done. Then retry the run, or mark it as failed."),
+    "missed-run": Advice(now="Look at the scheduler's log, and at the workers that should run it."),
     "schedule-paused": Advice(now="Switch it on again, unless this is meant."),
 }
 

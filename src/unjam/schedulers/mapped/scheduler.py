@@ -1,13 +1,10 @@
 """The scheduler that runs any mapping."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, tzinfo
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from msgspec.structs import replace
-
-from unjam.base.clock import latest
 from unjam.base.errors import ConnectionLost, NothingFound, UnjamError
 from unjam.base.text import listed
 from unjam.model.detail import JobQuery
@@ -33,7 +30,6 @@ class Mapped(Scheduler[SqlStore, Notes]):
         super().__init__(source, store)
         self.path, self.is_built_in = path, path.parent == FOLDER
         self._readers: dict[str, Reader] = {}  # Of the last scan, by the prefix of their keys.
-        self._last_alive: dict[str, datetime | None] = {}  # A scheduler may delete its heartbeat when it stops.
 
     def read(self, context: ScanContext) -> Facts[Notes] | None:
         mapping, catalog = read_mapping(self.path), self.store.catalog
@@ -46,7 +42,7 @@ class Mapped(Scheduler[SqlStore, Notes]):
         context.progress(f"reading {mapping.title}")
         readers, found, gaps, lookalike = {}, [], [], None
         for queries in candidates:
-            reader = Reader(queries, self.store.database, file, self._zone_of_times())
+            reader = Reader(queries, self.store.database, file, self._zone_of_times(mapping))
             try:
                 found.append(self._installation(reader))
                 readers[found[-1].prefix] = reader
@@ -81,8 +77,9 @@ class Mapped(Scheduler[SqlStore, Notes]):
                 raise UnjamError(f"its signs name columns that are not there: {listed(missing)}")
             queries.choose_variants(connection)
             read = reader.read(connection, prefix)
-        self._last_alive[prefix] = latest(self._last_alive.get(prefix), *(r.last_seen for r in read.dispatchers or ()))
-        return replace(read, last_alive=self._last_alive[prefix])
+        if reader.has_only_stray_runs and not self.is_built_in:
+            reader.gaps.append(Gap(f"{reader.file}: the query runs: its column schedule never has a schedule's key."))
+        return read
 
     def _explained(self, error: UnjamError, file: str, mapping: Mapping) -> str:
         """Says which rights are needed to read, since a mapping makes no repairs."""
@@ -91,7 +88,7 @@ class Mapped(Scheduler[SqlStore, Notes]):
         way_out = f', or set skip_mappings = ["{self.path.stem}"] for this source' if self.is_built_in else ""
         return f"{file}: {said}" + (rights + way_out if is_refusal else "")
 
-    def _zone_of_times(self) -> tzinfo:
+    def _zone_of_times(self, mapping: Mapping) -> tzinfo:
         """Django stores local times where USE_TZ is off."""
-        is_local = self.source.options.get("use_tz") is False
-        return ZoneInfo(self.source.timezone) if is_local and self.source.timezone else UTC
+        zone = self.source.timezone or mapping.timezone
+        return ZoneInfo(zone) if zone and self.source.options.get("use_tz") is False else UTC

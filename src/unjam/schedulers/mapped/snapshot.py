@@ -22,7 +22,7 @@ class ScheduleRow(Fact, frozen=True, kw_only=True):
     ended: bool = False
     problem: str | None = None  # Why it will not fire.
     blocked: bool = False  # Its next tick waits until an earlier one has run.
-    unanswered: bool = False  # Its last tick was sent, and is not among the runs.
+    unanswered: bool | None = None  # Its last tick was sent, and is not among the runs. By default the times tell.
     keeps: Literal["outcomes", "failures", "nothing"] | None = None
     kept_since: datetime | None = None  # Earlier runs may have been deleted.
 
@@ -51,6 +51,14 @@ class DispatcherRow(Fact, frozen=True, kw_only=True):
     started: datetime | None = None
 
 
+ROWS: dict[str, type[Fact]] = {
+    "schedules": ScheduleRow,
+    "runs": RunRow,
+    "waiting": WaitingRow,
+    "dispatchers": DispatcherRow,
+}
+
+
 class Installation(Fact, frozen=True, kw_only=True):
     """What was read in one schema."""
 
@@ -61,6 +69,5 @@ class Installation(Fact, frozen=True, kw_only=True):
     streaks: dict[str, int] = field(default_factory=dict)  # By schedule: its failures since its last success.
     waiting: list[WaitingRow] = field(default_factory=list)
     dispatchers: list[DispatcherRow] | None = None
-    last_alive: datetime | None = None  # The last heartbeat that an earlier round saw.
     unreadable: set[str] = field(default_factory=set)  # The schedules with a value that cannot be read.
     cut_off: set[str] = field(default_factory=set)  # Those whose runs lie beyond the cap.

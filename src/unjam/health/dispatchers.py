@@ -65,9 +65,8 @@ def judge_dispatcher(rules: Rules[Any], dispatcher: Dispatcher, work: Work) -> t
         findings += overdue(rules, dispatcher, stalled, work.culprit_among(hung), may_be_down=work.may_be_down)
     elif stalled:
         findings.append(down(rules, dispatcher, stalled))
-    elif dispatcher.silent_since or dispatcher.is_absent:
-        if not is_later(dispatcher.silent_since or dispatcher.last_seen, rules.now - rules.source.grace_for()):
-            findings.append(silent(rules, dispatcher))
+    elif is_silent(dispatcher, rules):
+        findings.append(silent(rules, dispatcher))
     if dispatcher.is_moving:
         told = {each.job for each in passed_over}
         findings += draining(rules, dispatcher, [each for each in work.late if each.job not in told])
@@ -95,6 +94,11 @@ def down(rules: Rules[Any], dispatcher: Dispatcher, stalled: list[DueWork]) -> F
         next_step=START_IT,
     )
     return advised(finding, rules.halted(finding, Halt(queue=dispatcher, work=stalled)))
+
+
+def is_silent(dispatcher: Dispatcher, rules: Rules[Any]) -> bool:
+    is_recent = is_later(dispatcher.silent_since or dispatcher.last_seen, rules.now - rules.source.grace_for())
+    return bool(dispatcher.silent_since or dispatcher.is_absent) and not is_recent
 
 
 def silent(rules: Rules[Any], dispatcher: Dispatcher) -> Finding:

@@ -119,6 +119,7 @@ def test_job_key_keeps_the_start_of_the_failures(postgres_url, unjam):
     assert f"{MAIN} keyed missed-run" in alarms(scan(unjam, postgres_url))
 
 
+@pytest.mark.soak
 def test_old_failure_does_not_come_back_while_a_tick_runs(postgres_url, unjam):
     load(postgres_url, "graphile-worker-0.18")
     execute(

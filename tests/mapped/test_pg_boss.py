@@ -84,6 +84,7 @@ def test_capture_shows_each_state_to_a_role_with_the_least_grants(release_name, 
     }
 
 
+@pytest.mark.soak
 def test_run_past_its_limit_is_stuck_and_no_payload_shows(postgres_url):
     load(postgres_url, "pg-boss-12")
     kinds = ["stuck-active", "exhausted-retries", "pending-too-long", "scheduler-down"]

@@ -137,6 +137,7 @@ def test_recipe_of_the_earlier_manual_lists_each_job_once(postgres_url, unjam):
     assert [finding["job"] for finding in report["findings"]].count("throws") == 1
 
 
+@pytest.mark.soak
 def test_silence_is_a_dead_scheduler_unless_runs_are_not_logged(postgres_url, unjam):
     load(postgres_url, "pg-cron", later=timedelta(minutes=5))
     assert "scheduler-down" in alarms(scan(unjam, postgres_url))
@@ -169,6 +170,7 @@ def test_each_form_of_schedule_is_late_only_after_its_next_tick(schedule, ran, i
     assert judged_at(unjam, postgres_url, late) == ("overdue", {"scheduler-down"})
 
 
+@pytest.mark.soak
 def test_time_zone_is_read_or_else_fitted_to_the_last_run(postgres_url, unjam):
     load(postgres_url, "pg-cron")
     set_for_database(postgres_url, "cron.timezone", "Europe/Berlin")

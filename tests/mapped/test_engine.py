@@ -227,11 +227,17 @@ def test_a_built_in_mapping_can_be_left_out_or_replaced(shop):
     assert set(statuses(shop.scan(files=["apscheduler.toml"]))) == {"sync"}
 
 
-def test_a_refused_table_names_the_grant_and_the_way_out(postgres_url, tmp_path):
+def test_a_refused_table_names_the_grant_and_the_pickle_needs_none(postgres_url, tmp_path):
     user = f"reader_{postgres_url.rpartition('/')[2]}"
-    Shop(postgres_url, tmp_path).sql("CREATE TABLE apscheduler_jobs (id text)", f"CREATE USER {user}")
-    error = unjam.scan(postgres_url.replace("postgres@", f"{user}@")).sources[0].error
+    shop, url = Shop(postgres_url, tmp_path), postgres_url.replace("postgres@", f"{user}@")
+    shop.sql("CREATE TABLE apscheduler_jobs (id text, next_run_time float, job_state bytea)", f"CREATE USER {user}")
+    error = unjam.scan(url).sources[0].error
     assert error.endswith('needs SELECT on its tables, or set skip_mappings = ["apscheduler"] for this source')
+    shop.sql(
+        "INSERT INTO apscheduler_jobs VALUES ('sync')",
+        f"GRANT SELECT (id, next_run_time) ON apscheduler_jobs TO {user}",
+    )
+    assert statuses(unjam.scan(url)) == {"sync": "paused"}
 
 
 def test_an_unknown_database_gets_a_next_step(shop):

@@ -39,7 +39,7 @@ class Queries:
         for names, columns in signs.items():
             if columns and (table := self.table(names)):
                 if table not in self._opened:
-                    self._opened[table] = self.catalog.with_columns(table)
+                    self._opened[table] = self.catalog.described(table)
                 yield from (f"{table.name}.{name}" for name in self._opened[table].lacks(*columns))
 
     def choose_variants(self, connection: Connection) -> None:

@@ -96,7 +96,7 @@ class Catalog:
 
     def named(self, name: str) -> Table | None:
         found = spelled(name, (entry.name for entry in self._here))
-        return next((self.with_columns(entry) for entry in self._here if entry.name in found[:1]), None)
+        return next((self._opened(entry) for entry in self._here if entry.name in found[:1]), None)
 
     def required(self, name: str) -> Table:
         if found := self.named(name):
@@ -105,7 +105,7 @@ class Catalog:
 
     def ending_in(self, suffix: str) -> list[Table]:
         """Tables only, since a framework may make many views of one."""
-        return [self.with_columns(e) for e in self._here if not e.is_view and e.name.lower().endswith(suffix.lower())]
+        return [self._opened(e) for e in self._here if not e.is_view and e.name.lower().endswith(suffix.lower())]
 
     def schemas_with(self, suffixes: tuple[str, ...]) -> str:
         """Lists the other schemas that have such a table."""
@@ -119,7 +119,14 @@ class Catalog:
             return f"no {what} here, but one in the schema {elsewhere}: use --schema"
         return f"no {what}" + (f" in the schema {self.schema}" if self.schema else "")
 
-    def with_columns(self, entry: Entry | Table) -> Table:
+    def described(self, table: Table) -> Table:
+        """Adds its columns. Where the database allows it, that needs no right to read them."""
+        if not (query := backend_of(self._connection).columns_query):
+            return self._opened(table)
+        names = self._connection.scalars(text(query), {"schema": table.schema, "name": table.name})
+        return Table(table.schema, table.name, tuple(names))
+
+    def _opened(self, entry: Entry | Table) -> Table:
         """Asking for no rows gives the columns, and fails if the user may not read them."""
         nothing = select(text("*")).select_from(Table(entry.schema, entry.name).clause).where(false())
         with self._connection.execute(nothing) as result:

@@ -43,6 +43,8 @@ class Backend(ABC):
     extra: ClassVar[str] = ""  # Of unjam, which installs the driver.
     # Gives schema, name, whether it is a view, and whether it is found without naming the schema.
     catalog_query: ClassVar[str]
+    # Gives the columns of :schema and :name, if it can without the right to read them all.
+    columns_query: ClassVar[str] = ""
     clock: ClassVar[str] = ""
     is_row_locked: ClassVar[Expression] = NEVER  # By a live transaction, where that can be seen.
     compares_large_texts: ClassVar[bool] = True

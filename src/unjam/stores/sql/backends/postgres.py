@@ -54,6 +54,10 @@ class Postgres(Backend):
         FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
         WHERE relkind IN ('r', 'p', 'v') AND NOT relispartition AND relpersistence <> 't'
           AND nspname NOT IN ('pg_catalog', 'information_schema')"""
+    columns_query = """
+        SELECT attname FROM pg_attribute
+        JOIN pg_class ON pg_class.oid = attrelid JOIN pg_namespace ON pg_namespace.oid = relnamespace
+        WHERE nspname = :schema AND relname = :name AND attnum > 0 AND NOT attisdropped"""
 
     def read_url(self, text: str) -> tuple[URL, str | None]:
         if (parts := parts_of(text)) and "," in (hosts := parts.place.partition("/")[0]) and ":" in hosts:

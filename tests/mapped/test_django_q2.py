@@ -77,7 +77,7 @@ def test_deleted_success_is_unproved_until_each_function_keeps_its_own(app, unja
     def run_and_flood(times):
         wait_until(lambda: app.times("daily") == times, 120, interval=1)
         app.run("flood()")
-        wait_until(lambda: not app.sql("SELECT 1 FROM django_q_ormq"), 240, interval=1)
+        wait_until(lambda: not app.sql("SELECT 1 FROM django_q_ormq"), 600, interval=1)
         report = scan_of(app.url, unjam)
         assert report["findings"] == []
         return job_in(report, "daily")

@@ -121,12 +121,18 @@ def test_broker_beside_it_lacks_no_schedules(given, postgres_url, redis_server, 
     load(postgres_url, "sqlalchemy-celery-beat-0.9-running")
     redis_server.client.sadd("_kombu.binding.celery", "celery\x06\x16\x06\x16celery")
     urls = [postgres_url, redis_server.url]
-    if given == "as one source":
+    if given == "as two URLs":  # And with a beat_schema.
+        moves = (f"ALTER TABLE celery_{table} SET SCHEMA beat" for table in TABLES["0.9"])
+        Store(postgres_url).sql("; ".join(("CREATE SCHEMA beat", *moves)))
+    else:
         (tmp_path / "unjam.toml").write_text(f'[sources.shop]\nurls = {urls}\nexpect = ["works"]')
     result = unjam.in_process("scan", "--json", *(urls if given == "as two URLs" else ()))
     source = result.json()["sources"][0]
     assert (result.returncode, source["not_checked"]) == (0, [])
-    assert {"sqlalchemy-celery-beat", "1 Celery queue"} <= set(source["checked"])
+    assert [found.removesuffix(" in beat") for found in source["checked"]] == [
+        "1 Celery queue",
+        "sqlalchemy-celery-beat",
+    ]
 
 
 def test_guarded_task_that_beat_sends_and_no_worker_runs_is_missed(postgres_url, unjam):

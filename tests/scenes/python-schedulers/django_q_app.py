@@ -10,6 +10,7 @@ command, *more = sys.argv[1:]
 jobs.start_django("django_q", Q_CLUSTER={"orm": "default", "workers": 2} | json.loads(more[0] if more else "{}"))
 
 from django.core.management import call_command  # noqa: E402
+from django.db import transaction  # noqa: E402
 from django.utils import timezone  # noqa: E402
 from django_q.models import Schedule  # noqa: E402
 from django_q.tasks import async_task, schedule  # noqa: E402
@@ -24,6 +25,7 @@ def change(name, in_minutes=0, **values):
     Schedule.objects.filter(name=name).update(next_run=timezone.now() + timedelta(minutes=in_minutes), **values)
 
 
+@transaction.atomic  # Otherwise it connects anew for each.
 def flood():
     """Queues more plain tasks than the 250 successes that are kept."""
     for _ in range(255):

@@ -54,7 +54,9 @@ class Program:
 
 
 def scan_of(url, unjam, *flags):
-    return unjam.in_process("scan", url, "--json", *flags).json()
+    report = unjam.in_process("scan", url, "--json", *flags).json()
+    assert not any(source["error"] for source in report["sources"]), report["sources"]
+    return report
 
 
 def statuses(report):

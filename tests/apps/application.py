@@ -112,12 +112,8 @@ class Application:
     def make_job_throw(self):
         (self.folder / "throw").touch()
 
-    def make_job_hang(self):
-        (self.folder / "hang").touch()
-
     def mend_job(self):
-        for switch in ("throw", "hang"):
-            (self.folder / switch).unlink(missing_ok=True)
+        (self.folder / "throw").unlink()
 
     def kill_scheduler(self):
         self.kill("scheduler")

@@ -19,6 +19,13 @@ from airflow import DAG
 
 dag = DAG({name!r}, schedule="* * * * *", start_date=datetime(2026, 1, 1), catchup=False, is_paused_upon_creation=False)
 """
+# Airflow 3 imports MySQLdb whichever driver it uses, and that needs MySQL's headers to build.
+PYMYSQL_AS_MYSQLDB = """
+import sys, pymysql
+
+pymysql.converters.DateTime2literal = pymysql.converters.escape_datetime
+sys.modules.update({"MySQLdb": pymysql, "MySQLdb.converters": pymysql.converters})
+"""
 KEPT_COLUMNS = {
     "dag": """dag_id is_paused is_stale is_active has_import_errors fileloc relative_fileloc last_parse_duration
         timetable_summary schedule_interval max_active_runs next_dagrun next_dagrun_create_after""",
@@ -57,8 +64,8 @@ class Stage(Airflow):
         (self.folder / "staged").write_text(str(int(time.time())))
         (self.folder / "dags").mkdir()
         shutil.copy(STATES, self.folder / "dags")
-        if self.brand == "mysql":  # Airflow 3 insists on a driver that needs a compiler and MySQL's headers.
-            (self.folder / "sitecustomize.py").write_text("import pymysql\npymysql.install_as_MySQLdb()\n")
+        if self.brand == "mysql":
+            (self.folder / "sitecustomize.py").write_text(PYMYSQL_AS_MYSQLDB)
         for name in OWN_FILES:
             self.file_of(name).write_text(ONE_DAG.format(name=name))
 

@@ -7,10 +7,6 @@ from pathlib import Path
 
 def run():
     folder = Path(os.environ["JOB_FOLDER"])
-    if (folder / "hang").exists():
-        note(folder, "hung")
-    while (folder / "hang").exists():
-        time.sleep(1)
     if (folder / "throw").exists():
         note(folder, "threw")
         raise RuntimeError("the ledger is locked")

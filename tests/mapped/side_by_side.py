@@ -58,6 +58,18 @@ def reader_of(url, *grants):
     return url.replace("postgres@", f"{role}@")
 
 
+def reader_without(url, hidden, tables, *grants):
+    """Gives the URL of a new role that may select every column of the tables but the `hidden` one."""
+    columns = execute(
+        url,
+        "SELECT attrelid::regclass::text, string_agg(quote_ident(attname), ', ') FROM pg_attribute"
+        f" WHERE attrelid = ANY('{{{','.join(tables)}}}'::regclass[]) AND attnum > 0 AND NOT attisdropped"
+        f" AND attname <> '{hidden}' GROUP BY 1",
+    )
+    usage = f"GRANT USAGE ON SCHEMA {', '.join({table.partition('.')[0] for table in tables})} TO {{}}"
+    return reader_of(url, usage, *(f"GRANT SELECT ({names}) ON {table} TO {{}}" for table, names in columns), *grants)
+
+
 def scan(unjam, url, *options, minutely=()):
     """`minutely` are the jobs whose times unjam is told."""
     jobs = "".join(f'[sources.app.jobs."{name}"]\ncron = "* * * * *"\n' for name in minutely)

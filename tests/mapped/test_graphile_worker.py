@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from tests.mapped.captures import load, record
-from tests.mapped.side_by_side import PAYLOAD, alarms, execute, node_programs, reader_of, scan, statuses, watch
+from tests.mapped.side_by_side import PAYLOAD, alarms, execute, node_programs, reader_without, scan, statuses, watch
 from unjam.plugin.conformance import check_store
 
 TABLES = {
@@ -22,13 +22,14 @@ SCHEMAS = {
     "0.15": (MAIN, "killed"),
     "0.13": (MAIN, "killed"),
 }
-MINUTELY = ("works", "hangs", "recovered", "retried", "renamed")
+MINUTELY = ("works", "hangs", "recovered", "retried", "renamed", "also_by_hand")
+HEALTHY = (f"{MAIN} works", f"{MAIN} daily", f"{MAIN} also_by_hand")
 
 
 def expected(release):
     well = "unproved" if release == "0.13" else "ok"
     own = dict.fromkeys(("works", "recovered", "retried"), well) | dict.fromkeys(("throws", "gives_up"), "failing")
-    own |= {"renamed": "unproved", "daily": "unproved", "no_task": "overdue"}
+    own |= {"renamed": "unproved", "daily": "unproved", "also_by_hand": "unproved", "no_task": "overdue"}
     jobs = {f"{MAIN} {name}": status for name, status in own.items()} | {
         "killed works": "overdue",
         "killed hangs": "running",
@@ -45,9 +46,8 @@ def tables(release):
     return [f"{schema}.{name}" for schema in SCHEMAS[release] for name in TABLES[release]]
 
 
-def reader_with_select(url, release, *more):
-    usage = f"GRANT USAGE ON SCHEMA {', '.join(SCHEMAS[release])} TO {{}}"
-    return reader_of(url, usage, f"GRANT SELECT ON {', '.join(tables(release))} TO {{}}", *more)
+def least_reader(url, release, *more):
+    return reader_without(url, "payload", tables(release), *more)
 
 
 @pytest.mark.soak
@@ -73,24 +73,22 @@ def test_real_graphile_worker(postgres_server, unjam, tmp_path_factory):
         programs.end("restarted")
         programs.start("restarted", IS_RESTARTED="1")
         with pytest.raises(AssertionError, match="BYPASSRLS"):
-            check_store("graphile-worker", reader_with_select(url, "0.18"))
+            check_store("graphile-worker", least_reader(url, "0.18"))
 
         for release, (url, programs) in staged.items():
-            programs.wait_for(MAIN, "threw works", "finished throws", "finished daily", "finished recovered")
-            reader = reader_with_select(url, release, "ALTER ROLE {} BYPASSRLS")
-            watch(
-                partial(scan, unjam, reader, minutely=MINUTELY), expected(release), [f"{MAIN} works", f"{MAIN} daily"]
-            )
-            record(url, f"graphile-worker-{release}", tables(release), without=["locked_by", "updated_at"])
+            programs.wait_for(MAIN, "threw also_by_hand", "finished throws", "finished daily", "finished recovered")
+            reader = least_reader(url, release, "ALTER ROLE {} BYPASSRLS")
+            watch(partial(scan, unjam, reader, minutely=MINUTELY), expected(release), HEALTHY)
+            record(url, f"graphile-worker-{release}", tables(release), without=["locked_by"])
 
 
 def scan_of_capture(unjam, url, release, *options):
-    report = scan(unjam, reader_with_select(url, release), *options, minutely=MINUTELY)
+    report = scan(unjam, least_reader(url, release), *options, minutely=MINUTELY)
     return statuses(report), alarms(report)
 
 
 @pytest.mark.parametrize("release_name", TABLES)
-def test_capture_shows_each_state(release_name, postgres_url, unjam):
+def test_capture_shows_each_state_to_a_role_that_may_not_read_payloads(release_name, postgres_url, unjam):
     load(postgres_url, f"graphile-worker-{release_name}")
     assert scan_of_capture(unjam, postgres_url, release_name) == expected(release_name)
 
@@ -124,9 +122,44 @@ def test_old_failure_does_not_come_back_while_a_tick_runs(postgres_url, unjam):
     load(postgres_url, "graphile-worker-0.18")
     execute(
         postgres_url,
-        f"UPDATE {MAIN}._private_jobs SET locked_at = now(), last_error = NULL WHERE id ="
+        f"UPDATE {MAIN}._private_jobs SET locked_at = now(), last_error = NULL,"
+        f" run_at = date_trunc('minute', created_at) WHERE id ="
         f" (SELECT MAX(id) FROM {MAIN}._private_jobs WHERE last_error LIKE 'gives_up%')",
     )
     report = scan(unjam, postgres_url)
     assert statuses(report)[f"{MAIN} gives_up"] == "running"
     assert not [alarm for alarm in alarms(report) if "gives_up" in alarm]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("queued", "run_at", "attempts", "error", "status"),
+    [
+        pytest.param("8 s", "1 min", 1, "'late'", "unproved", id="failed tick that was queued late"),
+        pytest.param("-20 s", "1 min", 1, "'early'", "unproved", id="failed tick of a worker whose clock is ahead"),
+        pytest.param("1 s", "1 s", 0, "NULL", "ok", id="job of the application that waits"),
+        pytest.param("1 s", "1 hour", 0, "NULL", "ok", id="job of the application for later"),
+    ],
+)
+def test_row_that_is_no_sure_tick_raises_no_alarm(queued, run_at, attempts, error, status, postgres_url, unjam):
+    load(postgres_url, "graphile-worker-0.18")
+    execute(
+        postgres_url,
+        f"INSERT INTO {MAIN}._private_jobs"
+        " (task_id, created_at, updated_at, run_at, attempts, max_attempts, last_error)"
+        f" SELECT id, last_execution + '{queued}', last_execution + '{queued}', last_execution + '{run_at}',"
+        f" {attempts}, 1, {error} FROM {MAIN}._private_tasks JOIN {MAIN}._private_known_crontabs USING (identifier)"
+        " WHERE identifier = 'works'",
+    )
+    jobs, found = expected("0.18")
+    assert scan_of_capture(unjam, postgres_url, "0.18") == (jobs | {f"{MAIN} works": status}, found)
+
+
+@pytest.mark.soak
+def test_tick_that_someone_put_off_is_no_success(postgres_url, unjam):
+    load(postgres_url, "graphile-worker-0.18")
+    execute(
+        postgres_url,
+        f"UPDATE {MAIN}._private_jobs SET run_at = now() + '1 hour', updated_at = now() WHERE attempts = 0",
+    )
+    assert scan_of_capture(unjam, postgres_url, "0.18")[0][f"{MAIN} no_task"] == "overdue"

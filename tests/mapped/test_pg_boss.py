@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from tests.mapped.captures import load, record
-from tests.mapped.side_by_side import PAYLOAD, alarms, execute, node_programs, reader_of, scan, statuses, watch
+from tests.mapped.side_by_side import PAYLOAD, alarms, execute, node_programs, reader_without, scan, statuses, watch
 from unjam.plugin.conformance import check_store
 
 RELEASES = ("12", "11", "10")
@@ -31,10 +31,11 @@ def expected(release):
     }
     found = {"killed scheduler-down", "stopped scheduler-down"}
     found |= {"pgboss throws exhausted-retries", "pgboss no-worker pending-too-long"}
-    if release >= "11":
+    if release == "11":
+        jobs |= {"pgboss shared/good": "unproved", "pgboss shared/bad": "unproved"}
+    if release == "12":
         jobs |= {"pgboss shared/good": "ok", "pgboss shared/bad": "failing"}
         found |= {"pgboss shared/bad exhausted-retries"}
-    if release >= "12":
         jobs |= {"pgboss rrule": "ok", "pgboss seconds": "ok", "pgboss paused": "paused"}
     return jobs, found
 
@@ -45,11 +46,7 @@ def tables(release):
 
 
 def least_reader(url, release):
-    return reader_of(
-        url,
-        f"GRANT USAGE ON SCHEMA {', '.join(SCHEMAS)} TO {{}}",
-        f"GRANT SELECT ON {', '.join(tables(release))} TO {{}}",
-    )
+    return reader_without(url, "data", tables(release))
 
 
 @pytest.mark.soak
@@ -74,7 +71,7 @@ def test_real_pg_boss(postgres_server, unjam, tmp_path_factory):
 
 
 @pytest.mark.parametrize("release_name", RELEASES)
-def test_capture_shows_each_state_to_a_role_with_the_least_grants(release_name, postgres_url, unjam):
+def test_capture_shows_each_state_to_a_role_that_may_not_read_payloads(release_name, postgres_url, unjam):
     load(postgres_url, f"pg-boss-{release_name}")
     report = scan(unjam, least_reader(postgres_url, release_name))
     assert (statuses(report), alarms(report)) == expected(release_name)
@@ -91,7 +88,7 @@ def test_run_past_its_limit_is_stuck_and_no_payload_shows(postgres_url):
     check_store("pg-boss", postgres_url, finds=kinds, private=[PAYLOAD], max_runtime="1m")
 
 
-def test_job_that_the_application_sent_with_the_same_data_is_no_run(postgres_url, unjam):
+def test_job_that_the_application_sent_between_ticks_is_no_run(postgres_url, unjam):
     load(postgres_url, "pg-boss-11")
     execute(
         postgres_url,
@@ -149,3 +146,58 @@ def test_ticks_that_stop_under_a_fresh_heartbeat_are_late(postgres_url, unjam):
     load(postgres_url, "pg-boss-11", later=timedelta(minutes=5))
     execute(postgres_url, "UPDATE pgboss.version SET cron_on = now()")
     assert "pgboss works overdue-task" in alarms(scan(unjam, postgres_url))
+
+
+def states_of(unjam, url, name):
+    """Gives the statuses and the alarms of the schedules whose names start so."""
+    report = scan(unjam, url)
+    own = {status for job, status in statuses(report).items() if job.startswith(f"pgboss {name}")}
+    return own, {alarm.split()[-1] for alarm in alarms(report) if alarm.startswith(f"pgboss {name}")}
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("change", "status", "found"),
+    [
+        ("UPDATE pgboss.job SET state = 'completed' WHERE", "ok", set()),
+        ("UPDATE pgboss.job SET state = 'failed' WHERE", "failing", {"exhausted-retries"}),
+        ("UPDATE pgboss.job SET state = 'created' WHERE", "overdue", {"pending-too-long"}),
+        ("DELETE FROM pgboss.job WHERE state = 'failed' AND", "unproved", set()),
+    ],
+)
+def test_keys_of_one_queue_are_judged_if_all_their_jobs_came_out_alike(change, status, found, postgres_url, unjam):
+    load(postgres_url, "pg-boss-11")
+    execute(postgres_url, f"{change} name = 'shared'")
+    assert states_of(unjam, postgres_url, "shared") == ({status}, found)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(("name", "other"), [("works", "failed"), ("throws", "completed")])
+def test_job_that_the_application_sent_during_each_tick_leaves_it_unproved(name, other, postgres_url, unjam):
+    load(postgres_url, "pg-boss-10")
+    execute(
+        postgres_url,
+        f"INSERT INTO pgboss.job (name, state, created_on, completed_on) SELECT singleton_key, '{other}', started_on,"
+        f" completed_on FROM pgboss.job WHERE singleton_key = '{name}'",
+    )
+    assert states_of(unjam, postgres_url, name) == ({"unproved"}, set())
+
+
+@pytest.mark.soak
+def test_failure_before_an_unclear_tick_does_not_come_back_while_the_next_runs(postgres_url, unjam):
+    load(postgres_url, "pg-boss-12")
+    execute(
+        postgres_url,
+        "UPDATE pgboss.job SET state = 'failed' WHERE name = 'shared'"
+        " AND created_on = (SELECT MIN(created_on) FROM pgboss.job WHERE name = 'shared')",
+        "UPDATE pgboss.job SET state = 'active'"
+        " WHERE id = (SELECT last_job_id FROM pgboss.schedule WHERE key = 'good')",
+    )
+    assert states_of(unjam, postgres_url, "shared/good") == ({"running"}, set())
+
+
+@pytest.mark.soak
+def test_schedule_by_the_second_without_a_worker_is_found(postgres_url, unjam):
+    load(postgres_url, "pg-boss-12")
+    execute(postgres_url, "UPDATE pgboss.job SET state = 'created' WHERE name = 'seconds'")
+    assert states_of(unjam, postgres_url, "seconds") == ({"overdue"}, {"pending-too-long"})

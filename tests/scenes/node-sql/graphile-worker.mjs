@@ -16,6 +16,7 @@ const everything = `
 * * * * * gives_up ?max=1
 * * * * * recovered ?max=1
 * * * * * retried
+* * * * * also_by_hand
 * * * * * nameless ?id=renamed
 * * * * * no_task
 ${release === "0.18" ? "* * * * * keyed ?jobKey=keyed" : ""}
@@ -25,7 +26,8 @@ const crontab = { graphile_worker: everything, stopped: "* * * * * works" }[sche
 const isFirstBoot = !process.env.IS_RESTARTED;
 let recoveries = 0;
 const does = {
-  works: (job) => (job.payload._cron ? "finish" : "throw"),
+  works: () => "finish",
+  also_by_hand: (job) => (job.payload._cron ? "finish" : "throw"),
   daily: () => "finish",
   throws: (job) => (job.payload._cron ? "throw" : "finish"),
   gives_up: () => "throw",
@@ -40,5 +42,6 @@ const runner = await run({ connectionString, schema, crontab, taskList: Object.f
 
 // The application's own jobs, which neither prove a schedule nor fail it.
 if (schema === "graphile_worker") {
-  setInterval(() => ["works", "throws", "daily"].forEach((name) => runner.addJob(name, {}, { maxAttempts: 1 })), 70_000);
+  const addByHand = () => ["also_by_hand", "throws", "daily"].forEach((name) => runner.addJob(name, {}, { maxAttempts: 1 }));
+  setInterval(() => new Date().getSeconds() === 30 && addByHand(), 1000);
 }

@@ -40,14 +40,16 @@ def minutely(task, **options):
 async def defer_by_hand():
     """The application's own jobs, which neither prove a schedule nor fail it."""
     while True:
-        await asyncio.sleep(70)
-        await app.tasks["works"].defer_async(does="throw")
-        await app.tasks["throws"].defer_async(does="finish", timestamp=int(time.time()))
+        await asyncio.sleep(60 - (time.time() - 30) % 60)
+        await app.tasks["also_by_hand"].defer_async(does="throw")
+        await app.tasks["throws_unless_by_hand"].defer_async(does="finish")
 
 
 minutely(task("works"), task_kwargs={"card": "private-4111"})
 if schema == "public":
     minutely(task("throws", ["throw"]))
+    minutely(task("also_by_hand"))
+    minutely(task("throws_unless_by_hand", ["throw"]))
     minutely(task("retried", ["throw", "finish"], retry=1))
     minutely(task("backs_off", ["throw"], retry=procrastinate.RetryStrategy(max_attempts=5, wait=3600)))
     minutely(task("no_worker", queue="idle", queueing_lock="no_worker"))

@@ -71,7 +71,7 @@ def test_what_it_cannot_read_is_a_problem(pattern):
         ("0 30 9 ? * 2-6", "at 09:30 on Monday through Friday"),
         ("0 0 12 ? * 6L", "at 12:00 on the last Friday of the month"),
         ("0 0 12 1W,15W * ?", "0 0 12 1W,15W * ?"),
-        ("0 0 12 1 JAN/3 ?", "0 0 12 1 JAN/3 ?"),
+        ("0 0 12 1 JAN/3 ?", "at 12:00 on January 1"),
         ("0 0 12 1 1 ? 2030", "0 0 12 1 1 ? 2030"),
     ],
 )

@@ -132,7 +132,7 @@ class Application:
         return done.stdout
 
     def spawn(self, role, *command, ready=None):
-        """Start a process that logs to ROLE.log, and wait for the words `ready` there, so that the next does not compete."""
+        """Start a process that logs to ROLE.log, and wait for the words `ready` there."""
         with (log := self.folder / f"{role}.log").open("w") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             command = list(map(str, command))

@@ -314,6 +314,11 @@ def test_a_due_time_that_moves_on_without_runs_is_missed_unless_the_schedule_is_
     assert alarms(shop.scan(MAPPING.replace(" AS paused", f" AS paused, '{shop.now}' AS known_since"))) == []
 
 
+def test_a_row_that_was_left_running_does_not_excuse_later_ticks(shop):
+    shop.job(1, "sync", timedelta(minutes=-1), pattern="* * * * *").ran(1, "busy", "9d").ran(1, "ok", "5d")
+    assert alarms(shop.scan()) == [("missed-run", "sync", "critical")]
+
+
 def test_a_due_time_that_moves_only_when_the_run_ends_is_not_late(shop):
     shop.job(1, "export", "5m").ran(1, "ok", "24h5m", took=timedelta(minutes=30)).ran(1, "busy", "5m")
     assert alarms(shop.scan()) == []

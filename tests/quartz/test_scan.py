@@ -98,7 +98,7 @@ def test_quartz_net_is_read_and_its_repairs_need_confirming(store):
 def test_a_table_that_only_has_the_name_is_not_quartz(tmp_path):
     store = Store(f"sqlite:///{tmp_path}/app.db")
     store.sql("CREATE TABLE alert_fired_triggers (id integer)")
-    assert "Quartz job store" in store.error()
+    assert "unjam knows no scheduler" in store.error()
 
 
 def test_a_missing_table_is_one_line(sqlite):
@@ -113,7 +113,7 @@ def test_values_at_the_ends_of_their_range_are_read(sqlite):
     sqlite.trigger("hashed", "-1h", "1h", cron="0 H * * * ?")
     report = sqlite.scan()
     assert verdicts(report) == []
-    assert "hashed (the cron pattern '0 H * * * ?' has a bad minute field)" in notes(report)
+    assert "hashed (the cron pattern '0 H * * * ?' uses H, which is filled in at random)" in notes(report)
 
 
 @pytest.mark.parametrize(

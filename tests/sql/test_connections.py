@@ -35,7 +35,7 @@ def test_database_with_none_of_the_tables_is_one_line_and_exit_2(empty, unjam):
     result = unjam("scan", empty.url)
     [line] = result.errors.splitlines()
     assert result.returncode == 2
-    assert all(sought in line for sought in ("run_tables", "cds_outbox_Messages", "QRTZ_TRIGGERS", "celery"))
+    assert "unjam knows no scheduler in this database. Check that the URL" in line
 
 
 LOOKING = """

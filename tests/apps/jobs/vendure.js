@@ -1,7 +1,6 @@
 // A Vendure shop with scheduled tasks. `node vendure.js tables` makes its tables, and `node vendure.js worker` runs them.
 const fs = require("node:fs");
 const path = require("node:path");
-const { setTimeout: sleep } = require("node:timers/promises");
 const vendure = require("@vendure/core");
 
 const { JOB_FOLDER, SHOP_DATABASE, SHOP_REDIS_PORT, SHOP_MORE_TASKS } = process.env;
@@ -11,8 +10,6 @@ const fail = (message) => Promise.reject(new Error(message));
 const forever = () => new Promise(() => {});
 
 async function switchedJob() {
-  if (isSet("hang")) note("hung");
-  while (isSet("hang")) await sleep(1000);
   note(isSet("throw") ? "threw" : "succeeded");
   return isSet("throw") ? fail("the ledger is locked") : { closed: true };
 }

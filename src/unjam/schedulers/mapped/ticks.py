@@ -1,4 +1,4 @@
-"""Works out a mapped schedule's next tick from its earlier ones."""
+"""Works out a mapped schedule's ticks from those that its rows show."""
 
 from bisect import bisect_left
 from datetime import datetime, timedelta
@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from unjam.base.clock import is_later, latest
 from unjam.cron import Cadence
-from unjam.cron.offsets import OFFSETS, SECOND
+from unjam.cron.offsets import OFFSETS, SECOND, fitted
 from unjam.health.owed import CLOCK_CHANGE
 from unjam.health.pace import tick_after
 
@@ -28,6 +28,15 @@ def tick_before(cadence: Cadence, tick: datetime) -> datetime | None:
 
     seconds = bisect_left(range(LONGEST_GAP // SECOND), True, key=reaches_one)
     return cadence.next_after(tick - seconds * SECOND) if reaches_one(seconds) else None
+
+
+def timetable_of(cadence: Cadence, next_due: datetime | None, last_tick: datetime | None) -> Cadence:
+    """Gives the cadence to count by. Only its ticks show the zone of a stored pattern that has none."""
+    if cadence.zone or cadence.zone_free or cadence.problem:
+        return cadence
+    if next_due:
+        return fitted(cadence, next_due.replace(microsecond=0))
+    return latest_in_any_zone(cadence, last_tick.replace(second=0, microsecond=0)) if last_tick else Cadence()
 
 
 @lru_cache(maxsize=4096)

@@ -195,7 +195,7 @@ def test_a_mistake_in_a_query_gets_one_line(shop, query, sql, said):
         ('lag = "10s"', 'dialect = "unix"', "dialect must be crontab, "),
         ("runs = ", "run = ", "sql.run is not schedules, runs, waiting or dispatchers"),
         ("[signs]", "[signs", "not valid TOML"),
-        ("scheduler-down", "scheduler-dead", "a mapping can find only scheduler-down"),
+        ("scheduler-down", "scheduler-dead", "a mapping can find only missed-run, "),
         ("cron_jobs = ", "jobs = ", "no schema has all the tables of its signs: jobs"),
         ('"pattern"]', '"patern"]', "not there: cron_jobs.patern"),
     ],

@@ -12,7 +12,7 @@ from unjam.schedulers.bullmq import BULL, BULLMQ, BULLMQ_ON_POSTGRES
 from unjam.schedulers.cap import CAP
 from unjam.schedulers.celery import CELERY
 from unjam.schedulers.interface import Declaration
-from unjam.schedulers.mapped import MAPPINGS, declared
+from unjam.schedulers.mapped import KINDS, MAPPINGS, declared
 from unjam.schedulers.plugins import Plugins, load_plugins, option_prefix
 from unjam.schedulers.quartz import QUARTZ
 from unjam.schedulers.runlog import GUARD, RUN_LOGS
@@ -67,5 +67,5 @@ def is_unusable_option(key: str) -> bool:
 
 @cache
 def kinds() -> Catalogue:
-    files = {each.title: each.kinds for each in declarations() if each.kinds}
+    files = {each.title: each.kinds for each in declarations() if each.kinds} | {"mappings": KINDS}
     return Catalogue(files, has_lost_files=bool(plugins().broken))

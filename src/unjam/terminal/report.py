@@ -49,7 +49,8 @@ def print_source(source: SourceReport, report: Report, problems: Sequence[Proble
         paragraph(f"... and {counted(rest.total(), 'more schedule')} ({statuses}); --json lists them all.", style="dim")
         say()
     steps = grouped((job for job in jobs if job.to_prove and not job.is_ignored), lambda job: job.to_prove)
-    print_notes("Unproved", [f"{listed([job.label for job in alike], 5)}: {step}" for step, alike in steps.items()])
+    labels = {step: list(dict.fromkeys(job.label for job in alike)) for step, alike in steps.items()}
+    print_notes("Unproved", [f"{listed(names, 5)}: {step}" for step, names in labels.items()])
     print_notes("Not checked", source.not_checked)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from unjam.schedulers.interface import Declaration
 
 FOLDER = Path(__file__).with_name("built_in")
+KINDS = Path(__file__).with_name("kinds.toml")
 # By name: the title, and the tables of each release that make it worth reading the file. That has the full signs.
 BUILT_IN = {
     "airflow": ("Airflow", "dag+dag_run"),

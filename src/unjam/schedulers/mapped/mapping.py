@@ -6,15 +6,14 @@ from typing import Literal
 from unjam.base.errors import UnjamError
 from unjam.base.text import listed
 from unjam.cron.dialects import DIALECTS
+from unjam.model import kinds
+from unjam.schedulers import mapped
 from unjam.schedulers.mapped.snapshot import ROWS
 from unjam.settings.file import read_toml
 from unjam.settings.source import check_zone
 from unjam.settings.table import Duration, Table
 
-KINDS = (
-    "scheduler-down", "overdue-task", "pending-too-long", "backlog-growing", "missed-run", "exhausted-retries",
-    "stuck-active", "abandoned-active", "schedule-paused", "scheduler-not-armed",
-)  # fmt: skip
+KINDS = tuple(name for name, _ in kinds.read(mapped.KINDS))
 
 Signs = dict[str, tuple[str, ...]]  # Columns by table. A table with several names is written `new|old`.
 

@@ -2,15 +2,21 @@
 
 import random
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
+from tests.support.judging import a_source
 from unjam.base.clock import format_interval, format_runtime
+from unjam.health.memory import Past
+from unjam.health.rules import Rules
 from unjam.model.detail import percent
-from unjam.model.facts import Run
+from unjam.model.facts import Facts, Run, Schedule
 from unjam.model.news import MAX_PLAIN_NAMES, News
-from unjam.model.record import Details, PlainJob, Recorded
+from unjam.model.record import Details, Hearing, PlainJob, Record, Recorded
 from unjam.model.recording import MAX_ERRORS, JobRecord
+from unjam.settings.serve import ServeSettings
+from unjam.watch.recorder import Recorder
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 
@@ -117,3 +123,14 @@ def test_a_run_is_timed_to_a_tenth_of_a_second_and_an_interval_exactly(seconds, 
 
 def test_one_failure_never_reads_as_all_well():
     assert [percent(share) for share in (1, 0.99999, 139 / 173, 0)] == ["100%", "99.9%", "80.3%", "0%"]
+
+
+@pytest.mark.parametrize(("hearing", "copied"), [(None, ["before", "after"]), (Hearing(), ["before"])])
+def test_run_that_ends_after_the_scan_is_left_to_the_listener(hearing, copied):
+    """Bull's listener dates a start when it hears it, which may be after the end that the store shows."""
+    runs = Run(id="before", outcome="failed", ended=at(-1)), Run(id="after", outcome="failed", ended=at(1))
+    schedule = Schedule(key="sync", name="sync")
+    facts = Facts(now=START, checked=[], schedules=[schedule], extra=None)
+    rules = Rules(facts, a_source(), Past(record=Record(hearing=hearing)))
+    recorder, store = SimpleNamespace(settings=ServeSettings()), SimpleNamespace(past_runs=lambda *_: runs)
+    assert [run.id for run in Recorder._past_runs(recorder, store, rules, schedule)] == copied

@@ -86,7 +86,9 @@ class Recorder(SourceRecord):
         except Exception as error:  # Its next run brings another try, and the job's page says what is wrong.
             log.debug("reading the runs of %s", schedule.name, exc_info=error)
             return []
-        first, last = rules.now - self.settings.keep_runs, rules.now + CLOCK_SKEW
+        # A listener has caught up only to the scan. If it told a start after its end, that would be another attempt.
+        last = rules.now if rules.heard(schedule).has_listener else rules.now + CLOCK_SKEW
+        first = rules.now - self.settings.keep_runs
         ended = (run for run in runs if run.outcome in ENDED and run.ended and first < run.ended <= last)
         return sorted(ended, key=lambda run: run.ended or EPOCH)
 

@@ -46,13 +46,13 @@ def said(result):
     return " ".join(result.stdout.split())
 
 
-@pytest.mark.parametrize("binary", [valkey_binary, redis_binary])
+@pytest.mark.parametrize("binary", [valkey_binary, pytest.param(redis_binary, marks=pytest.mark.soak)])
 def test_demo_finds_each_jam_repairs_it_and_leaves_nothing_behind(unjam, machine, scratch, binary):
     result = unjam("demo", env=machine(binary()))
     assert (result.returncode, result.errors) == (0, "")
     assert kinds_in(said(result)) == {*REDIS_KINDS, *SQL_KINDS}
     for outcome in ("send-reminders is running again", "import-orders is running again", "compute-cohorts ran once"):
-        assert outcome in said(result)
+        assert outcome in said(result), result.stdout
     assert not list(scratch.iterdir())
     assert not unjam.state.exists()
 
@@ -112,7 +112,10 @@ def test_signal_while_staging_leaves_nothing_behind(unjam, machine, scratch, end
     assert not list(scratch.iterdir())
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "ending",
+    [signal.SIGINT, *(pytest.param(each, marks=pytest.mark.soak) for each in (signal.SIGTERM, signal.SIGKILL))],
+)
 def test_board_shows_live_jams_and_the_server_ends_with_the_demo(unjam, machine, scratch, ending):
     port = free_port()
     demo = unjam.start("demo", "--serve", "--port", port, env=machine(valkey_binary()))

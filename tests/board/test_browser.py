@@ -11,6 +11,7 @@ from tests.support.waiting import wait_until
 from tests.watch.serving import Served, add_daily_schedules, form_at
 
 
+@pytest.mark.soak
 def test_force_unwedge_gets_a_wedged_job_ticking_again(browser, unjam, tmp_path):
     url = f"sqlite:///{tmp_path}/app.db"
     with Scene("cap/wedge-after-kill", url) as scene:
@@ -109,6 +110,7 @@ def test_blocked_id_is_freed_on_a_phone_and_says_so_when_it_comes_back(browser, 
             expect(newest_audit_row(page)).to_contain_text("Free ids")
 
 
+@pytest.mark.soak
 def test_no_page_scrolls_sideways_with_a_long_name_at_any_width(browser, unjam, redis_server):
     add_daily_schedules(redis_server.url, "x" * 300, queue="q" * 100)
     redis_server.client.delete(f"bull:{'q' * 100}:delayed")

@@ -120,7 +120,7 @@ def test_next_runs_end_with_the_limit_and_the_end_date(redis_server, unjam):
     assert [len(each.json()["job"]["next_runs"]) for each in shown] == [2, 3, 5]
 
 
-@pytest.mark.parametrize("layout", ["redis", "postgres"])
+@pytest.mark.parametrize("layout", ["redis", pytest.param("postgres", marks=pytest.mark.soak)])
 def test_kill_loses_nothing_that_the_store_still_has_and_replicas_count_a_run_once(layout, request, unjam):
     url = (
         request.getfixturevalue("postgres_url") if layout == "postgres" else request.getfixturevalue("redis_server").url
@@ -139,6 +139,7 @@ def test_kill_loses_nothing_that_the_store_still_has_and_replicas_count_a_run_on
         assert agrees(second, app)
 
 
+@pytest.mark.soak
 def test_events_that_were_trimmed_unread_are_a_hole_and_no_miss(redis_server, unjam):
     with shop(redis_server.url) as app:
         served = Served(unjam, redis_server.url)

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.scenes import BULL_RELEASES, DEFAULT_RELEASE
+from tests.support.scenes import BULL_RELEASES
 from tests.support.servers import RedisServer
 from tests.truth.drivers import DRIVERS, DURABLE, Application
 from tests.truth.judging import job_of
@@ -23,12 +23,11 @@ MAX_ROUNDS = 12
 
 
 def pytest_generate_tests(metafunc):
-    is_all = metafunc.config.getoption("--all-releases")
-    names = [name for name, driver in DRIVERS.items() if driver.has_defaults] if is_all else [DEFAULT_RELEASE]
+    names = [name for name, driver in DRIVERS.items() if driver.has_defaults]
     metafunc.parametrize(("driver", "seed"), [(name, seed) for name in names for seed in seeds([1])])
 
 
-@pytest.mark.live
+@pytest.mark.soak
 def test_record_and_alerts_agree_with_the_handlers(driver, seed, request, tmp_path, unjam):
     draw = random.Random(f"{driver} {seed}")
     with ExitStack() as stack:

@@ -54,7 +54,9 @@ def first_words(receiver):
     return [alert["title"].partition(":")[0] for alert in receiver.alerts]
 
 
-@pytest.mark.parametrize("options", ["{}", "{ removeOnComplete: true, removeOnFail: 3 }"])
+@pytest.mark.parametrize(
+    "options", [pytest.param("{}", marks=pytest.mark.soak), "{ removeOnComplete: true, removeOnFail: 3 }"]
+)
 def test_one_incident_has_each_error_and_its_true_times_and_the_scan_is_then_clear(
     shop, serve, unjam, receiver, redis_server, options
 ):

@@ -46,6 +46,7 @@ def test_one_alert_and_one_end_across_a_failed_delivery_and_restarts_of_unjam_an
     assert SECRET.encode() not in unjam.state.read_bytes()
 
 
+@pytest.mark.soak
 def test_redis_that_comes_back_empty_while_unjam_is_down_is_one_alert_until_it_is_retired(
     unjam, redis_server, receiver
 ):
@@ -133,6 +134,7 @@ def test_silent_source_delays_the_heartbeat_but_no_other_source_nor_the_exit(unj
         assert served.stop() == 0
 
 
+@pytest.mark.soak
 def test_blocked_id_is_kept_running_up_to_the_hourly_limit_and_then_alerted(unjam, redis_server, receiver):
     (unjam.folder / "unjam.toml").write_text('[serve]\nauto_fix_per_hour = 2\nalert_after = "2s"')
     with Scene("bullmq/blocked-id-completed", redis_server.url) as scene:

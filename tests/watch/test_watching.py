@@ -3,6 +3,8 @@
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from tests.support.proxy import Proxy
 from tests.support.scenes import Scene, node
 from tests.support.waiting import wait_until

@@ -9,6 +9,7 @@ import pytest
 from tests.apps.application import ERROR
 from tests.mapped.captures import load, record, set_clock
 from tests.mapped.nautobot_stage import PAYLOAD, Stage
+from tests.mapped.python_programs import alarms
 from tests.support.waiting import wait_until
 from unjam.plugin.conformance import check_store
 
@@ -45,10 +46,6 @@ RELEASES = {
 def scan(unjam, *urls):
     (unjam.folder / "unjam.toml").write_text(f"[sources.network]\nurls = {json.dumps(urls)}\n")
     return unjam.in_process("scan", "--json").json()
-
-
-def alarms(report):
-    return {(finding["kind"], finding["job"]) for finding in report["findings"] if finding["severity"] != "info"}
 
 
 def statuses(report):

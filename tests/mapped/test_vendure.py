@@ -10,6 +10,7 @@ import pytest
 from tests.apps.application import ERROR
 from tests.apps.vendure import SHOP, Vendure
 from tests.mapped.captures import load, record, set_clock
+from tests.mapped.python_programs import alarms
 from tests.support.programs import node_binary
 from tests.support.waiting import wait_until
 from unjam.plugin.conformance import check_store
@@ -60,10 +61,6 @@ def scan(unjam, *urls, crons=None):
     jobs = "".join(f'[sources.shop.jobs.{task}]\ncron = "{cron}"\n' for task, cron in (crons or {}).items())
     (unjam.folder / "unjam.toml").write_text(f"[sources.shop]\nurls = {json.dumps(urls)}\n{jobs}")
     return unjam.in_process("scan", "--json").json()
-
-
-def alarms(report):
-    return {(finding["kind"], finding["job"]) for finding in report["findings"] if finding["severity"] != "info"}
 
 
 def statuses(report, names=STATUSES):

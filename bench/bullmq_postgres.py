@@ -5,7 +5,7 @@ import sys
 
 from bench.measure import WrongAnswer, measure_scan, require
 from bench.shapes import healthy
-from tests.bullmq_postgres.staging import sql, stage
+from tests.schedulers.bullmq.postgres.staging import sql, stage
 from tests.support.servers import PostgresServer
 
 # BullMQ writes one schedule and one failed job. The rest are copies of their rows.

@@ -6,7 +6,7 @@ from itertools import product
 
 from bench.measure import WrongAnswer
 from bench.sql import timed
-from tests.celery.application import Application
+from tests.schedulers.celery.application import Application
 from tests.support.servers import PostgresServer, RedisServer
 
 # Each schedule fires once a day, at a minute of its own in the last twelve hours.

@@ -5,7 +5,7 @@ import sys
 
 from bench.measure import WrongAnswer
 from bench.sql import timed
-from tests.quartz.store import JobStore
+from tests.schedulers.quartz.store import JobStore
 from tests.support.servers import PostgresServer
 
 MIDNIGHT = "extract(epoch FROM date_trunc('day', now(), 'UTC'))::bigint * 1000"

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from bench.measure import WrongAnswer, measure_scan, require
-from tests.sql.store import LAST_RUN, LOG, OUTBOX, Store, ago, ahead, message
+from tests.stores.sql.store import LAST_RUN, LOG, OUTBOX, Store, ago, ahead, message
 from tests.support.servers import PostgresServer
 from unjam.demo.sql import staged
 

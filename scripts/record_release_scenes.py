@@ -7,9 +7,9 @@ import sqlite3
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from tests.quartz.store import JobStore
 from tests.released.recording import Addresses, moved, rewritten
 from tests.released.stores import RedisStore, SqliteStore, changes_between
+from tests.schedulers.quartz.store import JobStore
 from tests.support.command import Unjam
 from tests.support.programs import CHECKOUT
 from tests.support.scenes import SCENES, Scene, urls_to_scan

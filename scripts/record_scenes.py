@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from tests.quartz.store import dump_tables
+from tests.schedulers.quartz.store import dump_tables
 from tests.support.recordings import path_of, record, source_of
 from tests.support.scenes import SYSTEMS, Scene, SceneDoesNotApply, releases_of, scene_names, store_for
 

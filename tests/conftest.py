@@ -9,10 +9,12 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.stores.sql.fixtures import empty, postgres, sqlite, store  # noqa: E402, F401
 from tests.support.command import Unjam  # noqa: E402
 from tests.support.scenes import DEFAULT_RELEASE, RELEASES  # noqa: E402
 from tests.support.servers import SLOTS, MySQLServer, PostgresServer, RedisServer  # noqa: E402
 from tests.support.waiting import wait_until  # noqa: E402
+from tests.watch.fixtures import any_state, receiver, state  # noqa: E402, F401
 
 SERVERS = {"redis_server", "postgres_server", "postgres", "postgresql", "mysql_server", "mysql", "mariadb", "receiver"}
 DATABASES = {"empty", "sqlite", "store", "state", "any_state", "board"}

@@ -8,7 +8,7 @@ import httpx2
 import pytest
 import yaml
 
-from tests.bullmq.staging import stage
+from tests.schedulers.bullmq.staging import stage
 from tests.support.command import UNJAM, Unjam
 from tests.support.programs import CHECKOUT
 from tests.support.servers import free_port

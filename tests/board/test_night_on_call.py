@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.board.browsing import press, visit
-from tests.bullmq.staging import PRELUDE, stage
+from tests.schedulers.bullmq.staging import PRELUDE, stage
 from tests.support.nginx import nginx
 from tests.support.scenes import Script
 from tests.support.waiting import wait_until

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.sql.store import LOG, OUTBOX, Store, ago, ahead
+from tests.stores.sql.store import LOG, OUTBOX, Store, ago, ahead
 from tests.support.scenes import node
 from tests.watch.reports import MINUTE, NOON, finding, repair
 from tests.watch.serving import Served, add_daily_schedules, form_at, message_in

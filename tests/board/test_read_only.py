@@ -4,7 +4,7 @@ import html
 import re
 import shlex
 
-from tests.sql.store import LOG, OUTBOX, Store, ago, ahead
+from tests.stores.sql.store import LOG, OUTBOX, Store, ago, ahead
 from tests.watch.reports import SHOP, finding, job, repair
 from tests.watch.serving import Served
 from unjam.board.commands import Commands

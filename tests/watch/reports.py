@@ -12,7 +12,7 @@ from unjam.model.report import Coverage, Finding, Job, Report, SourceReport, wor
 from unjam.schedulers.registry import kinds
 from unjam.service.recall import with_repairs
 from unjam.settings.source import Source
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 
 NOON = datetime(2026, 1, 5, 12, tzinfo=UTC)
 MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
@@ -41,7 +41,7 @@ def repair(safety="safe", **fields):
 def entry(at, **fields):
     where = {"source": "shop", "url": SHOP.url, "address": SHOP.address, "system": "bullmq", "queue": "cron"}
     what = {"kind": "blocked-job-id", "job": "feed", "action": "free-ids", "change": "Free 1 id", "count": 1}
-    return Entry(at=at, **(where | what | {"actor": "auto-fix", "outcome": "repaired"} | fields))
+    return JournalEntry(at=at, **(where | what | {"actor": "auto-fix", "outcome": "repaired"} | fields))
 
 
 def report(*parts, now=NOON, coverage=None, **source):

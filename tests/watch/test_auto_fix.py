@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.repairs.store import add_failures
+from tests.schedulers.bullmq.redis.store import add_failures
 from tests.watch.reports import HOUR, MINUTE, NOON, entry, finding, repair
 from unjam.schedulers.registry import kinds
 from unjam.settings.serve import ServeSettings

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.bullmq.staging import stage
+from tests.schedulers.bullmq.staging import stage
 from unjam.schedulers.bullmq import failure_counter
 from unjam.schedulers.bullmq.redis.reader import live, schedules
 from unjam.service.sources import Settings

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from tests.sql.store import OUTBOX, Store, ago, ahead
+from tests.stores.sql.store import OUTBOX, Store, ago, ahead
 from tests.support.judging import a_source
 from tests.support.scenes import Script
 from unjam.service.session import Session

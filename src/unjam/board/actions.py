@@ -18,7 +18,7 @@ from unjam.board.rendering import as_label, undo_label, views_of, watcher_of
 from unjam.model.incident import Incident
 from unjam.model.report import MISSING, Finding, Job
 from unjam.service.retrying import Reason
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 from unjam.watch import orders, retries
 from unjam.watch.rounds import SourceWatch
 
@@ -203,7 +203,7 @@ def snoozing(
 ) -> Order:
     causes = handle_of(sorted({fault.work for fault in subject.causes} if isinstance(subject, Incident) else ()))
 
-    def give(answer: Answer) -> Entry:
+    def give(answer: Answer) -> JournalEntry:
         if answer.seen(str) != causes:
             raise Refused("This incident has grown since it was shown. Nothing was snoozed; look again.")
         return orders.snooze(watch, subject, parse_duration(answer["length"]), answer["reason"], answer.user)

@@ -16,7 +16,7 @@ from starlette.responses import Response
 from unjam.base.errors import UnjamError
 from unjam.base.handles import handle_of
 from unjam.board.rendering import COOKIE, page, views_of, watcher_of
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 from unjam.state.leases import FORM_LIFETIME, spend_form
 
 T = TypeVar("T")
@@ -52,7 +52,7 @@ class Order:
     is_safe: bool = False
     lengths: tuple[str, ...] = ()  # If it asks for how long, and why.
     seen: object = ""  # What the dialog shows. It comes back with the POST, as JSON.
-    give: Callable[[Answer], Entry | Sequence[Entry]]
+    give: Callable[[Answer], JournalEntry | Sequence[JournalEntry]]
 
 
 class Button(HTTPEndpoint):
@@ -89,7 +89,7 @@ class Button(HTTPEndpoint):
             raise HTTPException(400, "The form is incomplete. Nothing was changed; open it again.") from None
         except UnjamError as error:
             raise HTTPException(409, str(error)) from None
-        entries = [outcome] if isinstance(outcome, Entry) else list(outcome)
+        entries = [outcome] if isinstance(outcome, JournalEntry) else list(outcome)
         entries.sort(key=lambda entry: (entry.is_applied, not entry.is_error))
         tone = "ok" if entries[0].is_applied else "critical" if entries[0].is_error else "warning"
         message = " ".join(entry.message for entry in entries[:MAX_MESSAGES])

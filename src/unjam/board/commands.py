@@ -8,7 +8,7 @@ from unjam.model.incident import Snooze
 from unjam.model.report import Finding, Job
 from unjam.service.sources import default_name
 from unjam.settings.source import Source
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 
 Option = tuple[str, str]
 # Those of the scan's options that the other commands take.
@@ -40,7 +40,7 @@ class Commands:
     def run_now(self, job: Job) -> str:
         return self._command("run-now", job.source, job.key, only=OF_RUN_NOW)
 
-    def undo(self, entry: Entry) -> str:
+    def undo(self, entry: JournalEntry) -> str:
         source = next((name for name, each in self.sources.items() if entry.address in each.addresses), None)
         return self._command(f"undo {entry.id}", source, only=OF_UNDO)
 

@@ -21,7 +21,7 @@ from unjam.model.detail import percent
 from unjam.model.incident import Incident, Snooze
 from unjam.model.report import jsonable
 from unjam.schedulers.registry import kinds
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 from unjam.watch.watcher import Watcher
 
 STATIC = Path(__file__).with_name("static")
@@ -53,7 +53,7 @@ def as_exact(moment: datetime, now: datetime | None = None) -> str:
     return f"{'' if now and now.date() == moment.date() else f'{moment.day} {moment:%b}{year} '}{moment:%H:%M:%S} UTC"
 
 
-def undo_label(entry: Entry) -> str:
+def undo_label(entry: JournalEntry) -> str:
     return {"snooze": "End snooze", "retire": "Watch again"}.get(entry.action, "Undo")
 
 

@@ -11,7 +11,7 @@ from unjam.cli.sources import takes_sources
 from unjam.model.report import Finding, pick
 from unjam.service import fixing
 from unjam.service.sources import Settings
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 from unjam.terminal.commands import applying_command
 from unjam.terminal.output import print_errors, print_json, say
 from unjam.terminal.plan import print_entry, print_outcome, print_plan
@@ -41,7 +41,7 @@ def fix(
     Exit status: 0 nothing above info remains, 1 findings remain, 2 a source could not be checked or repaired.
     """
 
-    def show(entry: Entry) -> None:
+    def show(entry: JournalEntry) -> None:
         if not as_json:
             progress("")
             print_entry(entry)
@@ -78,7 +78,7 @@ def fix(
     raise typer.Exit(2 if errors else after.exit_status)
 
 
-def step_json(finding: Finding, outcome: str, entry: Entry | None, fixed: dict[str, bool]) -> dict[str, Any]:
+def step_json(finding: Finding, outcome: str, entry: JournalEntry | None, fixed: dict[str, bool]) -> dict[str, Any]:
     """`fixed` tells of each finding that is gone whether its work is still awaited."""
     return {
         "finding": finding.id,

@@ -16,7 +16,7 @@ from unjam.service.repairing import Repairer
 from unjam.service.retrying import JOBS_PER_SECOND, Retry, cannot_retry, plan_retry
 from unjam.service.session import Session, open_sessions, scan_sessions
 from unjam.service.sources import Settings
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 from unjam.terminal.output import paragraph, print_json
 from unjam.terminal.plan import print_entry, print_retry
 from unjam.terminal.progress import progress_on_stderr
@@ -72,7 +72,7 @@ def retry(
                 paragraph(f"No failed job {verdict}. {hint(jobs or (), report)}")
             elif not yes:
                 options.ask(f"Run {counted(count_of(retries), 'job')} again?", "retried")
-        entries: dict[int, Entry] = {}
+        entries: dict[int, JournalEntry] = {}
         for number, each in enumerate(retries if yes or not as_json else ()):
             if each.failed_at:
                 with progress_on_stderr() as progress:
@@ -113,7 +113,7 @@ def hint(jobs: Sequence[str], report: Report) -> str:
     return next((f"Did you mean {match}?" for match in close), "")
 
 
-def retry_json(retry: Retry, entry: Entry | None) -> dict[str, Any]:
+def retry_json(retry: Retry, entry: JournalEntry | None) -> dict[str, Any]:
     return {
         **pick(retry, ("source", "queue", "stakes", "left_out")),
         "count": len(retry.failed_at),

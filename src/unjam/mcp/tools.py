@@ -23,7 +23,7 @@ from unjam.service.repairing import Repairer
 from unjam.service.session import Session, scan_sources
 from unjam.settings.source import Source
 from unjam.state.database import existing_state
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 from unjam.state.journal import open_journal
 from unjam.state.process import local_actor
 from unjam.watch.orders import ShownFinding, finding_in
@@ -158,7 +158,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
     return pick(finding, (*FINDING_FIELDS, "details"))
 
 
-def done(entry: Entry) -> Answer[answers.Done]:
+def done(entry: JournalEntry) -> Answer[answers.Done]:
     return answer(answers.Done, {"entry": entry.to_json(), "is_applied": entry.is_applied, "message": entry.message})
 
 

@@ -20,7 +20,7 @@ from unjam.service.repairing import Repairer
 from unjam.service.session import Session, open_sessions, scan_sessions
 from unjam.settings.source import Source
 from unjam.state.database import existing_state, open_state
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 from unjam.state.journal import open_journal
 
 # Workers need a moment to take up what a repair gave them.
@@ -29,10 +29,10 @@ PAUSES_BEFORE_SCANNING_AGAIN = (0.3, 1.5)
 
 @dataclass(frozen=True)
 class FixResult:
-    settled: list[Entry]  # Earlier ones that had been cut short.
+    settled: list[JournalEntry]  # Earlier ones that had been cut short.
     before: Report
     plan: Plan
-    entries: dict[str, Entry]  # By finding id.
+    entries: dict[str, JournalEntry]  # By finding id.
     after: Report
     awaited: frozenset[str] = frozenset()  # The findings whose work the application was not seen to take up.
 
@@ -70,7 +70,7 @@ def fix(
     actor: str = "",
     pauses: Sequence[float] = PAUSES_BEFORE_SCANNING_AGAIN,
     progress: Progress = no_progress,
-    on_entry: Callable[[Entry], None] = lambda entry: None,
+    on_entry: Callable[[JournalEntry], None] = lambda entry: None,
 ) -> FixResult:
     """Makes the safe repairs and those that `also` names or, without `apply`, only plans them."""
     only = [kinds().named(word).name for word in only]

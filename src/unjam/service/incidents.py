@@ -11,7 +11,7 @@ from unjam.model.incident import Incident, Snooze, snooze_of
 from unjam.model.report import jsonable, pick
 from unjam.state.database import existing_state
 from unjam.state.decisions import Decisions
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 from unjam.state.incidents import Delivery, Incidents
 from unjam.state.journal import Journal, open_journal
 
@@ -24,15 +24,15 @@ class Event(NamedTuple):
     at: datetime
     sort: str  # `began`, `noticed`, `alert`, `repair`, `snooze` or `ended`
     text: str
-    entry: Entry | None = None
+    entry: JournalEntry | None = None
 
 
 @dataclass(frozen=True)
 class IncidentReport:
     incident: Incident
     alerts: list[Delivery]
-    repairs: list[Entry]  # Retirements and undos too.
-    snoozes: list[tuple[Snooze, Entry, datetime]]  # Each with its real end, which may have come early.
+    repairs: list[JournalEntry]  # Retirements and undos too.
+    snoozes: list[tuple[Snooze, JournalEntry, datetime]]  # Each with its real end, which may have come early.
 
     @property
     def timeline(self) -> list[Event]:
@@ -104,7 +104,9 @@ class IncidentLog:
         snoozes = Decisions(self.journal).snoozes_since(oldest, {incident.address for incident in incidents})
         return [self._report_on(incident, snoozes) for incident in incidents]
 
-    def _report_on(self, incident: Incident, snoozes: Sequence[tuple[Snooze, Entry, datetime]]) -> IncidentReport:
+    def _report_on(
+        self, incident: Incident, snoozes: Sequence[tuple[Snooze, JournalEntry, datetime]]
+    ) -> IncidentReport:
         end = (max(incident.ended, incident.phase_since) if incident.ended else utcnow()) + SLACK
         # A source that spans two stores has repairs at two addresses.
         entries = self.journal.between(incident.noticed, end)
@@ -122,7 +124,7 @@ class IncidentLog:
         return IncidentReport(incident, self.incidents.deliveries_of([incident.id]), repairs, own)
 
 
-def entries_about(incident: Incident, entries: Sequence[Entry]) -> Iterator[Entry]:
+def entries_about(incident: Incident, entries: Sequence[JournalEntry]) -> Iterator[JournalEntry]:
     """Those about one of its jobs and, where a fault names none, about that fault's queue or kind."""
     faults = incident.faults.values()
     jobs = {(fault.queue, fault.job) for fault in faults}

@@ -16,13 +16,13 @@ from unjam.service.sources import load_settings
 from unjam.settings.source import Source
 from unjam.state.database import existing_state, open_state
 from unjam.state.decisions import DECISIONS, Decisions
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 from unjam.state.journal import Journal
 from unjam.state.process import local_actor
 
 
 def source_of(
-    entry: Entry, url: str | None = None, config: Path | None = None, service_key: Path | None = None
+    entry: JournalEntry, url: str | None = None, config: Path | None = None, service_key: Path | None = None
 ) -> Source:
     """The one that is given; else a configured one at the entry's address; else its URL, if that hides no password."""
     if url or service_key:
@@ -34,7 +34,7 @@ def source_of(
     raise UnjamError(f"the journal keeps no passwords: give the URL of {entry.url}, as in `unjam undo {entry.id} URL`")
 
 
-def known_sources(entry: Entry, config: Path | None) -> Iterator[Source]:
+def known_sources(entry: JournalEntry, config: Path | None) -> Iterator[Source]:
     with suppress(*([] if config else [UnjamError])):
         yield from load_settings((), config).sources
     if urls.scheme_of(entry.url) == "sqlite":  # Its URL may be relative to another folder.
@@ -43,19 +43,19 @@ def known_sources(entry: Entry, config: Path | None) -> Iterator[Source]:
         yield Source(name=entry.source, url=entry.url)
 
 
-def with_schema_of(entry: Entry, source: Source) -> Source:
+def with_schema_of(entry: JournalEntry, source: Source) -> Source:
     schema = entry.address.removeprefix(f"{address_of(entry.url).without_schema}/")
     is_named = address_of(source.url, source.schema).schema
     return source if is_named or schema == entry.address else replace(source, schema=schema)
 
 
-def unsettled_entries() -> list[Entry]:
+def unsettled_entries() -> list[JournalEntry]:
     """Creates no state, and migrates it only if there are any: their addresses must be today's."""
     engine = existing_state()
     return Journal(open_state()).unsettled() if engine and Journal(engine).unsettled() else []
 
 
-def settle_sessions(sessions: Sequence[Session]) -> list[Entry]:
+def settle_sessions(sessions: Sequence[Session]) -> list[JournalEntry]:
     addresses = {entry.address for entry in unsettled_entries()}
     concerned = [session for session in sessions if addresses.intersection(session.source.addresses)]
     return [entry for session in concerned for entry in Repairer(session).settled]
@@ -74,7 +74,7 @@ def undo(
     config: Path | None = None,
     service_key: Path | None = None,
     progress: Progress = no_progress,
-) -> Entry:
+) -> JournalEntry:
     """Undoes an entry in the store that it was made on."""
     journal = Journal(open_state()) if existing_state() else None
     done = journal.entry(entry_id) if journal else None

@@ -19,7 +19,7 @@ from unjam.service.recall import repaired_records
 from unjam.service.retrying import JOBS_PER_SECOND, Retry, paced
 from unjam.service.session import Session
 from unjam.state.database import StateError, open_state
-from unjam.state.entry import UNDER_WAY, Entry
+from unjam.state.entry import UNDER_WAY, JournalEntry
 from unjam.state.journal import Batch, Journal
 from unjam.state.process import local_actor
 
@@ -40,7 +40,7 @@ class Repairer:
         self.actor, self.progress = actor or local_actor(), progress
         self.settled = self._settle(session.source.address)
 
-    def apply(self, finding: Finding) -> Entry:
+    def apply(self, finding: Finding) -> JournalEntry:
         """`finding` is from the session's last scan."""
         if finding.repair is None:
             raise Refused(f"{finding.kind} {finding.id} has no repair")
@@ -48,12 +48,12 @@ class Repairer:
             return self.skip(finding, "Someone else has repaired it since the scan.")
         return self._make(finding.repair, about(finding))
 
-    def skip(self, finding: Finding, why: str) -> Entry:
+    def skip(self, finding: Finding, why: str) -> JournalEntry:
         """Journals that a repair was ordered and not tried."""
         assert finding.repair
         return self.begin(**about(finding), **wording(finding.repair), outcome="skipped", detail=why)
 
-    def run_now(self, job: Job) -> Entry:
+    def run_now(self, job: Job) -> JournalEntry:
         """`job` is from the session's last scan."""
         subject = {"system": job.system, "queue": job.queue, "job": job.name, "job_key": job.key}
         try:
@@ -63,7 +63,7 @@ class Repairer:
             return self.begin(**subject, **order, outcome="refused", detail=sentence(str(refusal)))
         return self._make(repair, subject)
 
-    def retry(self, retry: Retry, per_second: int = JOBS_PER_SECOND) -> Entry:
+    def retry(self, retry: Retry, per_second: int = JOBS_PER_SECOND) -> JournalEntry:
         """`retry` was planned on the session's last scan."""
         job, *others = retry.jobs
         subject = {"system": retry.system, "queue": retry.queue, "job": None if others else job}
@@ -75,7 +75,7 @@ class Repairer:
 
         return self._carry_out(entry, self._writes(entry, changes), "queued")
 
-    def undo(self, entry_id: int) -> Entry:
+    def undo(self, entry_id: int) -> JournalEntry:
         """May be run again, to finish one that was cut short or to try what was left."""
         done = self.journal.entry(entry_id)
         if done is None:
@@ -86,13 +86,13 @@ class Repairer:
 
         return self._carry_out(entry, self._restorations(done, entry), "undone", if_none_applied="refused")
 
-    def begin(self, **fields: Any) -> Entry:
+    def begin(self, **fields: Any) -> JournalEntry:
         """An entry has the address of the one store that it writes to, so that store's URL is enough to undo it."""
         written = self.session.written_by(fields.get("system", ""), fields.pop("store", None))
         fields |= {"source": self.session.source.name, "url": written.shown_url, "address": written.address}
-        return self.journal.begin(Entry(at=utcnow(), actor=self.actor, **fields))
+        return self.journal.begin(JournalEntry(at=utcnow(), actor=self.actor, **fields))
 
-    def _restorations(self, done: Entry, undo: Entry) -> Iterator[Result]:
+    def _restorations(self, done: JournalEntry, undo: JournalEntry) -> Iterator[Result]:
         journal, address = self.journal, self.session.source.address
         if done.address != address:
             if not self._has_moved_here(done):
@@ -112,7 +112,7 @@ class Repairer:
             result = result or Result(skipped=dict.fromkeys(batch.in_force, "its archive in the journal is damaged"))
             yield Result(journal.record_undo(batch, undo.id, note, result.applied), result.skipped)
 
-    def _has_moved_here(self, done: Entry) -> bool:
+    def _has_moved_here(self, done: JournalEntry) -> bool:
         """Whether this store, at another address, holds the data that the entry changed: after a failover."""
         batches = (batch for pending in (False, True) for batch in self.journal.batches_of(done.id, pending=pending))
         batch = next((batch for batch in batches if batch.change.archive), None)
@@ -120,7 +120,7 @@ class Repairer:
             return False
         return bool(unless_damaged(self.session.scheduler(done.system).holds_data_of, batch.change))
 
-    def _settle(self, address: str, only: int | None = None) -> list[Entry]:
+    def _settle(self, address: str, only: int | None = None) -> list[JournalEntry]:
         """Closes the entries that were cut short, from what the store shows. If it cannot be read, they wait."""
         journal, settled = self.journal, []
         for entry in (entry for entry in journal.unsettled(address=address) if only in (None, entry.id)):
@@ -137,7 +137,7 @@ class Repairer:
                 settled.append(journal.finish(entry.id, entry.outcome, entry.detail))
         return settled
 
-    def _settle_batch(self, entry: Entry, batch: Batch) -> None:
+    def _settle_batch(self, entry: JournalEntry, batch: Batch) -> None:
         was_applied = self.session.scheduler(entry.system).was_applied
         if entry.undoes and (undone := self.journal.batch_undone_by(batch)):
             left = unless_damaged(was_applied, undone.change)
@@ -158,11 +158,13 @@ class Repairer:
         )
         return any(is_later(now.get(record_id), rules.past.records.get(record_id)) for record_id in finding.ids)
 
-    def _make(self, repair: Repair, subject: dict[str, Any]) -> Entry:
+    def _make(self, repair: Repair, subject: dict[str, Any]) -> JournalEntry:
         entry = self.begin(**subject, **wording(repair))
         return self._carry_out(entry, self._writes(entry, lambda scheduler: scheduler.changes(repair)), repair.outcome)
 
-    def _writes(self, entry: Entry, changes: Callable[[Scheduler[Any, Any]], Iterator[Change]]) -> Iterator[Result]:
+    def _writes(
+        self, entry: JournalEntry, changes: Callable[[Scheduler[Any, Any]], Iterator[Change]]
+    ) -> Iterator[Result]:
         scheduler = self.session.scheduler(entry.system)
         for change in changes(scheduler):
             batch = self.journal.stage(entry.id, change)
@@ -176,8 +178,8 @@ class Repairer:
             yield result
 
     def _carry_out(
-        self, entry: Entry, results: Iterator[Result], success: str, if_none_applied: str = "skipped"
-    ) -> Entry:
+        self, entry: JournalEntry, results: Iterator[Result], success: str, if_none_applied: str = "skipped"
+    ) -> JournalEntry:
         journal, applied = self.journal, 0
         skipped: Counter[str] = Counter()
         examples: dict[str, str] = {}
@@ -220,7 +222,7 @@ def unless_damaged(use: Callable[..., T], change: Change, *more: Any) -> T | Non
         return None
 
 
-def obstacle_to_undoing(entry: Entry) -> str | None:
+def obstacle_to_undoing(entry: JournalEntry) -> str | None:
     if entry.outcome == UNDER_WAY:
         return "it is still under way, or the store cannot be asked how it ended"
     if entry.undoes:
@@ -234,7 +236,7 @@ def obstacle_to_undoing(entry: Entry) -> str | None:
     return None if entry.can_undo else "it changed nothing that can be put back"
 
 
-def about(record: Finding | Entry) -> dict[str, Any]:
+def about(record: Finding | JournalEntry) -> dict[str, Any]:
     return {name: getattr(record, name) for name in ("system", "kind", "queue", "job", "job_key", "ids")}
 
 

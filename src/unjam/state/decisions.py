@@ -15,7 +15,7 @@ from unjam.base.clock import format_moment, utcnow
 from unjam.base.stored import decoded, encoded
 from unjam.model.incident import Snooze
 from unjam.state.database import transaction
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 from unjam.state.history_tables import leases, retirements, snoozes, upsert_into
 from unjam.state.journal import Journal, update_entry
 from unjam.state.tables import entries
@@ -33,14 +33,14 @@ class Decisions:
     def __init__(self, journal: Journal) -> None:
         self.journal, self.engine = journal, journal.engine
 
-    def retire(self, entry: Entry, store: str, jobs: Sequence[Retiree]) -> Entry:
+    def retire(self, entry: JournalEntry, store: str, jobs: Sequence[Retiree]) -> JournalEntry:
         entry = self.journal.begin(entry)
         rows = [{"store": store, "entry_id": entry.id, **job._asdict()} for job in sorted(jobs, key=lambda j: j.job)]
         with transaction(self.engine) as connection:
             connection.execute(upsert_into(retirements, connection), rows)
             return completed(connection, entry, outcome="retired", count=len(rows), can_undo=True)
 
-    def snooze(self, entry: Entry, store: str, snooze: Snooze) -> Entry:
+    def snooze(self, entry: JournalEntry, store: str, snooze: Snooze) -> JournalEntry:
         """Refused if one that is in force covers the same, since ending either would then end nothing."""
         entry = self.journal.begin(entry)
         record = encoded(structs.replace(snooze, entry=entry.id))
@@ -56,12 +56,12 @@ class Decisions:
             connection.execute(snoozes.insert(), row)
             return completed(connection, entry, outcome="snoozed", count=1, can_undo=True)
 
-    def take_back(self, done: Entry, actor: str) -> Entry:
+    def take_back(self, done: JournalEntry, actor: str) -> JournalEntry:
         """Watches retired jobs again, or ends a snooze."""
         now, is_snooze = utcnow(), done.action == "snooze"
         change = f"End the snooze of entry {done.id}" if is_snooze else f"Undo entry {done.id} ({done.action})"
         about = {name: getattr(done, name) for name in ("source", "url", "address", "kind", "queue", "job", "ids")}
-        entry = Entry(at=now, actor=actor, system="", action="undo", change=change, undoes=done.id, **about)
+        entry = JournalEntry(at=now, actor=actor, system="", action="undo", change=change, undoes=done.id, **about)
         entry = self.journal.begin(entry)
         ending = snoozes.update().where(snoozes.c.entry_id == done.id, snoozes.c.ends > now).values(ends=now)
         removal = retirements.delete().where(retirements.c.entry_id == done.id)
@@ -79,7 +79,7 @@ class Decisions:
         with transaction(self.engine) as connection:
             connection.execute(entries.update().where(entries.c.can_undo, *is_lapsed).values(can_undo=False))
 
-    def retirees(self, store: str) -> list[tuple[Retiree, Entry]]:
+    def retirees(self, store: str) -> list[tuple[Retiree, JournalEntry]]:
         """Newest first."""
         columns = retirements.c.entry_id, *(retirements.c[name] for name in Retiree._fields)
         query = select(*columns).where(retirements.c.store == store, retirements.c.entry_id.is_not(None))
@@ -92,7 +92,9 @@ class Decisions:
         with transaction(self.engine) as connection:
             return in_force(connection, store, now)
 
-    def snoozes_since(self, moment: datetime, addresses: Collection[str]) -> list[tuple[Snooze, Entry, datetime]]:
+    def snoozes_since(
+        self, moment: datetime, addresses: Collection[str]
+    ) -> list[tuple[Snooze, JournalEntry, datetime]]:
         """Those that went on after that moment, each with its entry and its end, which may have come early."""
         with transaction(self.engine) as connection:
             rows = connection.execute(select(snoozes).where(snoozes.c.ends >= moment)).all()
@@ -111,6 +113,6 @@ def end_snoozes_of(connection: Connection, store: str, incidents: Collection[str
         connection.execute(entries.update().where(entries.c.id.in_(over)).values(can_undo=False))
 
 
-def completed(connection: Connection, entry: Entry, **outcome: object) -> Entry:
+def completed(connection: Connection, entry: JournalEntry, **outcome: object) -> JournalEntry:
     update_entry(connection, entry.id, **outcome)
     return replace(entry, **outcome)  # type: ignore[arg-type]

@@ -23,7 +23,7 @@ JSON_FIELDS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class JournalEntry:
     id: int = 0  # Given by the journal.
     at: datetime
     actor: str

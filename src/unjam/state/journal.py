@@ -17,11 +17,11 @@ from unjam.base.text import folded
 from unjam.model.repair import Change
 from unjam.model.report import MAX_IDS
 from unjam.state.database import open_state, transaction
-from unjam.state.entry import SHORTFALLS, UNDER_WAY, Entry
+from unjam.state.entry import SHORTFALLS, UNDER_WAY, JournalEntry
 from unjam.state.process import is_gone
 from unjam.state.tables import archives, batches, entries
 
-ENTRY_FIELDS = [field.name for field in fields(Entry)]
+ENTRY_FIELDS = [field.name for field in fields(JournalEntry)]
 Wanted = str | tuple[str, ...]  # A value of a field, or any of several.
 
 SEARCHED = ("actor", "source", "kind", "queue", "job", "action", "change", "outcome")
@@ -46,7 +46,7 @@ class Journal:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
 
-    def begin(self, entry: Entry) -> Entry:
+    def begin(self, entry: JournalEntry) -> JournalEntry:
         values = {name: getattr(entry, name) for name in ENTRY_FIELDS if name != "id"}
         owner = {"host": socket.gethostname(), "pid": os.getpid(), "seen_at": utcnow()}
         with transaction(self.engine) as connection:
@@ -97,7 +97,7 @@ class Journal:
                 update_entry(connection, batch.entry_id, can_undo=False, undone_by=undo_id)
         return counted
 
-    def finish(self, entry_id: int, outcome: str, detail: str = "") -> Entry:
+    def finish(self, entry_id: int, outcome: str, detail: str = "") -> JournalEntry:
         with transaction(self.engine) as connection:
             update_entry(connection, entry_id, outcome=outcome, detail=detail)
         return self._select(entries.c.id == entry_id)[0]
@@ -117,21 +117,23 @@ class Journal:
                 connection.exec_driver_sql("VACUUM")
         return count
 
-    def entry(self, entry_id: int) -> Entry | None:
+    def entry(self, entry_id: int) -> JournalEntry | None:
         return next(iter(self._select(entries.c.id == entry_id)), None) if 0 < entry_id <= LARGEST_ID else None
 
-    def latest(self, limit: int = 50, **wanted: Wanted) -> list[Entry]:
+    def latest(self, limit: int = 50, **wanted: Wanted) -> list[JournalEntry]:
         """Newest first. Any field narrows it: `job_key="x"`."""
         return self._select(*having(wanted), limit=min(limit, LARGEST_ID))
 
-    def search(self, words: Sequence[str], is_applied: bool | None, limit: int, before: int | None) -> list[Entry]:
+    def search(
+        self, words: Sequence[str], is_applied: bool | None, limit: int, before: int | None
+    ) -> list[JournalEntry]:
         """Those that have all these words, newest first. `before` is the last id of the page before."""
         wanted = []
         if is_applied is not None:
             wanted.append(entries.c.outcome.not_in(SHORTFALLS) if is_applied else entries.c.outcome.in_(SHORTFALLS))
         # Here and not in SQL, since SQLite knows the case of ASCII letters alone.
         last, words = min(max(LARGEST_ID if before is None else before, 0), LARGEST_ID), [*map(folded, words)]
-        found: list[Entry] = []
+        found: list[JournalEntry] = []
         while len(found) < limit and (
             page := self._select(entries.c.id < last, *wanted, limit=PAGE if words else limit)
         ):
@@ -139,15 +141,15 @@ class Journal:
             last = page[-1].id
         return found[:limit]
 
-    def since(self, moment: datetime, **wanted: Wanted) -> list[Entry]:
+    def since(self, moment: datetime, **wanted: Wanted) -> list[JournalEntry]:
         """Newest first. Any field narrows it: `actor="auto-fix"`, `action="run-now"`."""
         return self._select(entries.c.at >= moment, *having(wanted))
 
-    def between(self, start: datetime, end: datetime) -> list[Entry]:
+    def between(self, start: datetime, end: datetime) -> list[JournalEntry]:
         """Newest first."""
         return self._select(entries.c.at >= start, entries.c.at <= end)
 
-    def unsettled(self, **wanted: Wanted) -> list[Entry]:
+    def unsettled(self, **wanted: Wanted) -> list[JournalEntry]:
         """The entries that were cut short, and that no live process is working on."""
         with transaction(self.engine) as connection:
             owners = select(entries.c.id, entries.c.host, entries.c.pid, entries.c.seen_at)
@@ -174,11 +176,11 @@ class Journal:
             row = connection.execute(query.where(*conditions).order_by(batches.c.id.desc()).limit(1)).first()
         return Batch(row.id, row.entry_id, Change(row.ids, decoded(row.archive)), row.in_force) if row else None
 
-    def _select(self, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Entry]:
+    def _select(self, *conditions: ColumnElement[bool], limit: int | None = None) -> list[JournalEntry]:
         query = select(*(entries.c[name] for name in ENTRY_FIELDS)).where(*conditions).order_by(entries.c.id.desc())
         with transaction(self.engine) as connection:
             rows = connection.execute(query.limit(limit)).mappings()
-            return [Entry(**{**row, "detail": without_secrets(row["detail"], has_names=True)}) for row in rows]
+            return [JournalEntry(**{**row, "detail": without_secrets(row["detail"], has_names=True)}) for row in rows]
 
 
 @contextmanager
@@ -199,7 +201,7 @@ def decoded(archive: Any) -> dict[str, Any]:
         return {}
 
 
-def has_words(entry: Entry, words: Sequence[str]) -> bool:
+def has_words(entry: JournalEntry, words: Sequence[str]) -> bool:
     text = folded(" ".join(getattr(entry, name) or "" for name in SEARCHED))
     return all(word in text or word.removeprefix("#") in ("entry", str(entry.id)) for word in words)
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from unjam.base.clock import format_moment
 from unjam.base.text import listed
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 from unjam.terminal.output import paragraph, say
 
 
-def print_log(entries: Sequence[Entry]) -> None:
+def print_log(entries: Sequence[JournalEntry]) -> None:
     indent = max(len(str(entry.id)) for entry in entries) + 2
     for entry in entries:
         style = "green" if entry.is_applied else "red" if entry.is_error else "yellow"
@@ -22,12 +22,12 @@ def print_log(entries: Sequence[Entry]) -> None:
         say()
 
 
-def changed(entry: Entry) -> str:
+def changed(entry: JournalEntry) -> str:
     shown = entry.ids[:3]
     return listed(shown) if entry.count <= len(shown) else f"{', '.join(shown)} and {entry.count - len(shown):,} more"
 
 
-def undoing(entry: Entry) -> str:
+def undoing(entry: JournalEntry) -> str:
     if entry.undone_by:
         return f"Undone by entry {entry.undone_by}."
     if entry.is_pruned:

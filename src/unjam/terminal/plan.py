@@ -8,7 +8,7 @@ from unjam.model.report import Finding, Report
 from unjam.service.fixing import FixResult
 from unjam.service.planning import Plan
 from unjam.service.retrying import Retry
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 from unjam.terminal.findings import LABEL_WIDTH, STYLES, whereabouts
 from unjam.terminal.output import command_line, paragraph, say
 from unjam.terminal.report import print_verdict
@@ -70,7 +70,7 @@ def print_retry(retry: Retry, report: Report) -> None:
     say()
 
 
-def print_entry(entry: Entry) -> None:
+def print_entry(entry: JournalEntry) -> None:
     paragraph(entry.message, style="green" if entry.is_applied else "red" if entry.is_error else "yellow")
     undoing = f"; `unjam undo {entry.id}` takes it back" if entry.can_undo else ""
     paragraph(f"Entry {entry.id} of `unjam log`: {entry.count:,} changed{undoing}.", 2, style="dim")

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from unjam.base.grouping import grouped
 from unjam.model.report import Finding
 from unjam.settings.serve import ServeSettings
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 
 ACTOR = "auto-fix"
 MAX_IN_A_ROUND = 20
@@ -15,7 +15,7 @@ PAUSE_AFTER_AN_ERROR = timedelta(minutes=5)
 
 
 def due_repairs(
-    findings: Sequence[Finding], entries: Sequence[Entry], settings: ServeSettings, now: datetime
+    findings: Sequence[Finding], entries: Sequence[JournalEntry], settings: ServeSettings, now: datetime
 ) -> list[Finding]:
     """`entries` are the store's, newest first. The journal keeps the count, so restarts and replicas share it."""
     recent = grouped((entry for entry in entries if now - entry.at < WINDOW), lambda e: (e.kind, e.queue, e.job))
@@ -31,7 +31,7 @@ def due_repairs(
     return due[:MAX_IN_A_ROUND]
 
 
-def allowed(entries: Sequence[Entry], per_hour: int, now: datetime) -> int:
+def allowed(entries: Sequence[JournalEntry], per_hour: int, now: datetime) -> int:
     if any(entry.undoes and entry.count for entry in entries):  # Someone wanted it as it was.
         return 0
     own = [entry for entry in entries if entry.actor == ACTOR]

@@ -15,7 +15,7 @@ from unjam.model.report import MAX_IDS, MISSING, Finding, Job, Report
 from unjam.service.session import Session
 from unjam.state.database import StateError
 from unjam.state.decisions import DECISIONS, Retiree
-from unjam.state.entry import UNDER_WAY, Entry
+from unjam.state.entry import UNDER_WAY, JournalEntry
 from unjam.watch.rounds import SourceWatch
 
 SECONDS_TO_WAIT = 30
@@ -87,7 +87,7 @@ def turn_at(watch: SourceWatch) -> Iterator[Report]:
             watch.review()
 
 
-def repair(watch: SourceWatch, shown: Sequence[tuple[Finding, ShownFinding]], actor: str) -> list[Entry]:
+def repair(watch: SourceWatch, shown: Sequence[tuple[Finding, ShownFinding]], actor: str) -> list[JournalEntry]:
     """An entry for each finding."""
     if any(finding.repair is None for finding, _ in shown):
         raise Refused("This finding no longer has a repair. Nothing was changed.")
@@ -103,7 +103,7 @@ def repair(watch: SourceWatch, shown: Sequence[tuple[Finding, ShownFinding]], ac
     return entries
 
 
-def repair_all(watch: SourceWatch, findings: Sequence[Finding], seen: str, actor: str) -> list[Entry]:
+def repair_all(watch: SourceWatch, findings: Sequence[Finding], seen: str, actor: str) -> list[JournalEntry]:
     """`seen` is the `fingerprint_of_repairs` that the dialog showed."""
     if fingerprint_of_repairs(findings) != seen:
         raise Refused("These findings have changed since they were shown. Nothing was changed; look again.")
@@ -117,7 +117,7 @@ def fingerprint_of_repairs(findings: Sequence[Finding]) -> str:
     return handle_of(sorted(repairs))
 
 
-def last_extra_run(watch: SourceWatch, job: Job) -> Entry | None:
+def last_extra_run(watch: SourceWatch, job: Job) -> JournalEntry | None:
     """The store forgets a quick one at once, and the journal does not."""
     entries = watch.journal.latest(MAX_IDS, action="run-now", job_key=job.key, address=watch.source.reach)
     return next((entry for entry in entries if entry.count or entry.outcome == UNDER_WAY), None)
@@ -125,7 +125,7 @@ def last_extra_run(watch: SourceWatch, job: Job) -> Entry | None:
 
 def run_now(
     watch: SourceWatch, shown: Job, seen_status: str, seen_extra_runs: int, seen_entry: int, actor: str
-) -> Entry:
+) -> JournalEntry:
     with turn_at(watch) as report:
         job = next((job for job in report.jobs if (job.source, job.key) == (shown.source, shown.key)), None)
         if job is None:
@@ -139,7 +139,7 @@ def run_now(
         return watch.repairer(actor).run_now(job)
 
 
-def undo(watch: SourceWatch, entry_id: int, actor: str) -> Entry:
+def undo(watch: SourceWatch, entry_id: int, actor: str) -> JournalEntry:
     """Also watches retired jobs again, and ends a snooze. Those need no store."""
     done = watch.journal.entry(entry_id)
     if done is None or done.action not in DECISIONS:
@@ -153,7 +153,7 @@ def undo(watch: SourceWatch, entry_id: int, actor: str) -> Entry:
     return entry
 
 
-def retire(watch: SourceWatch, shown: Finding, seen: str, actor: str) -> Entry:
+def retire(watch: SourceWatch, shown: Finding, seen: str, actor: str) -> JournalEntry:
     """Writes to unjam's state alone. `seen` is the `fingerprint` that the dialog showed."""
     with turn_at(watch) as report:
         gone = retirees(report, shown)
@@ -168,7 +168,7 @@ def retire(watch: SourceWatch, shown: Finding, seen: str, actor: str) -> Entry:
         return watch.decisions.retire(entry, watch.store, list({job.job: job for job in jobs}.values()))
 
 
-def snooze(watch: SourceWatch, subject: Incident | Job, length: timedelta, reason: str, actor: str) -> Entry:
+def snooze(watch: SourceWatch, subject: Incident | Job, length: timedelta, reason: str, actor: str) -> JournalEntry:
     """Holds back the alerts of an incident, or of any fault of one job. It works while the store is down."""
     reason = " ".join(reason.split())
     if not timedelta(0) < length <= LONGEST_SNOOZE:
@@ -200,10 +200,10 @@ def snooze(watch: SourceWatch, subject: Incident | Job, length: timedelta, reaso
     return entry
 
 
-def decision(watch: SourceWatch, actor: str, action: str, change: str, **about: Any) -> Entry:
+def decision(watch: SourceWatch, actor: str, action: str, change: str, **about: Any) -> JournalEntry:
     source = watch.source
     about |= {"source": source.name, "url": source.shown_url, "address": source.address}
-    return Entry(at=utcnow(), actor=actor, system="", action=action, change=change, **about)
+    return JournalEntry(at=utcnow(), actor=actor, system="", action=action, change=change, **about)
 
 
 def fingerprint(findings: Sequence[Finding]) -> str:

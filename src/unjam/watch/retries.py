@@ -9,7 +9,7 @@ from unjam.base.errors import Refused
 from unjam.base.text import listed
 from unjam.model.report import Finding
 from unjam.service.retrying import Retry, plan_retry
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 from unjam.watch.orders import fingerprint, session_of, turn_at
 from unjam.watch.rounds import SourceWatch
 
@@ -45,7 +45,7 @@ def stakes_of(retries: Sequence[Retry]) -> str:
     return replace(retries[0], risks=risks, wait=max(retry.wait for retry in retries)).stakes
 
 
-def retry(watch: SourceWatch, findings: Sequence[Finding], seen: ShownRetry, actor: str) -> list[Entry]:
+def retry(watch: SourceWatch, findings: Sequence[Finding], seen: ShownRetry, actor: str) -> list[JournalEntry]:
     """An entry for each queue."""
     if fingerprint(findings) != seen.findings:
         raise Refused("What has failed has changed since it was shown. Nothing was retried; look again.")

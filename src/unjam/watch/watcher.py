@@ -19,7 +19,7 @@ from unjam.service.session import report_on_all
 from unjam.service.sources import Settings
 from unjam.state.database import StateError
 from unjam.state.decisions import Decisions
-from unjam.state.entry import Entry
+from unjam.state.entry import JournalEntry
 from unjam.state.history import prune
 from unjam.state.incidents import Incidents
 from unjam.state.journal import Journal
@@ -103,7 +103,7 @@ class Watcher:
         reports = [replace(watch.view.report, jobs=(), findings=()) for watch in watches]
         return list(report_on_all(reports, [watch.source for watch in watches]).notes)
 
-    def watch_of(self, record: Incident | Entry) -> SourceWatch | None:
+    def watch_of(self, record: Incident | JournalEntry) -> SourceWatch | None:
         """The one of its store, whose name may have changed."""
         watches = [watch for watch in self.watches.values() if watch.source.address == record.address]
         return min(watches, key=lambda watch: watch.source.name != record.source, default=None)

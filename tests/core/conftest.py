@@ -1,1 +1,0 @@
-from tests.sql.fixtures import empty, postgres, sqlite, store  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.schedulers.runlog.conftest import empty  # noqa: F401

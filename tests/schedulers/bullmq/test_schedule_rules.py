@@ -1,0 +1,135 @@
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from tests.schedulers.bullmq.snapshots import (
+    DAY,
+    HOUR,
+    MINUTE,
+    NOW,
+    a_queue,
+    add_schedule,
+    findings_on,
+    verdict_on,
+    verdicts,
+)
+from tests.support.cadences import cron
+from unjam.base.clock import from_ms, to_ms
+from unjam.cron import Cadence
+from unjam.schedulers.bullmq.failures import group_of
+from unjam.schedulers.bullmq.record import Record, Repeat
+from unjam.schedulers.bullmq.snapshot import Chain, Failures, Run
+
+
+@pytest.mark.parametrize(
+    ("cadence", "settings", "safety"),
+    [
+        (Cadence(every=timedelta(hours=1)), {}, "safe"),
+        (cron("*/5 * * * *"), {}, "safe"),
+        (cron("0 2 * * *", zone="Europe/Berlin"), {}, "safe"),
+        (cron("0 2 * * *"), {"timezone": "Asia/Tokyo"}, "safe"),
+        (cron("0 2 * * *"), {}, "confirm"),
+        (cron("0 * * * *"), {}, "confirm"),
+    ],
+)
+def test_arming_is_safe_only_when_no_guess_at_the_zone_is_needed(cadence, settings, safety):
+    queue = a_queue()
+    queue.version = "bullmq:5.81.6"
+    due = to_ms(replace(cadence, zone=cadence.zone or settings.get("timezone")).next_after(from_ms(NOW - 2 * DAY)))
+    add_schedule(queue, due=due, cadence=cadence, armed=False, count=4)
+    stored = {"pattern": cadence.pattern, "tz": cadence.zone, "every": cadence.every and to_ms(cadence.every), "ic": 4}
+    definition = {name: str(value) for name, value in stored.items() if value}
+    definition |= {"offset": "0"} if cadence.every else {}
+    queue.chains = dict.fromkeys(queue.schedules, Chain(definition, ""))
+    (finding,) = findings_on(queue, **settings)
+    assert (finding.kind, finding.severity, finding.repair.safety) == ("scheduler-not-armed", "critical", safety)
+
+
+def test_a_dead_schedule_counts_its_missed_runs_and_has_no_next():
+    queue = a_queue()
+    add_schedule(queue, due=NOW - HOUR, armed=False)
+    (job,) = verdict_on(queue).jobs
+    assert (job.missed_runs, job.next_run) == (7, None)
+
+
+def test_a_legacy_schedule_without_a_kept_tick_may_have_ended_and_has_no_repair():
+    queue = a_queue()
+    add_schedule(queue, due=NOW - HOUR, armed=False, legacy=True)
+    (finding,) = findings_on(queue)
+    assert (finding.severity, finding.repair) == ("warning", None)
+
+
+@pytest.mark.parametrize("end", [{"limit": 2, "count": 2}, {"end": NOW - MINUTE}, {"end": NOW + MINUTE}])
+def test_a_schedule_with_no_run_left_has_ended(end):
+    queue = a_queue()
+    add_schedule(queue, due=NOW - HOUR, armed=False, **end)
+    verdict = verdict_on(queue)
+    assert (verdict.findings, verdict.jobs[0].status) == ((), "ended")
+
+
+def test_an_unreadable_pattern_is_said_and_judged_by_its_tick():
+    queue = a_queue()
+    add_schedule(queue, due=NOW + HOUR, cadence=cron("every tuesday"))
+    verdict = verdict_on(queue)
+    assert verdict.findings == ()
+    assert "digest" in verdict.sources[0].not_checked[0]
+
+
+def failing(numbers, *, age=MINUTE, armed_number=None):
+    """A schedule whose ticks with these numbers, newest first, are kept as failed."""
+    queue = a_queue()
+    picked_up = NOW - (MINUTE if armed_number else age) - 1
+    add_schedule(queue, due=NOW + MINUTE, created=picked_up, count=armed_number or numbers[0] + 1)
+    times = [NOW - age - place * HOUR for place in range(len(numbers))]
+    runs = [
+        Run(f"repeat:digest:{at}", at, False, "boom", Repeat(count=n)) for at, n in zip(times, numbers, strict=True)
+    ]
+    queue.runs["digest"] = runs
+    newest = Record(runs[0].id, "digest", finished=times[0], reason="boom", member="digest")
+    group = group_of(newest.id, b"digest", b"boom")
+    tally = Failures(group.kind, group, len(runs), [run.id.encode() for run in runs], newest=newest, since=times[-1])
+    queue.failures.append(tally)
+    return queue
+
+
+@pytest.mark.parametrize(
+    ("queue", "severity"),
+    [
+        (failing([9, 8, 7]), "critical"),
+        (failing([9, 8, 7], age=6 * DAY), "critical"),
+        (failing([9, 8]), "warning"),
+        (failing([9, 5, 2]), "warning"),
+        (failing([9, 8, 7], armed_number=15), "warning"),
+        (failing([9], age=2 * DAY), "info"),
+    ],
+    ids=["three", "three-of-a-weekly-job", "two", "unkept-successes-between", "unkept-successes-since", "old"],
+)
+def test_failures_are_critical_when_they_are_a_schedules_last_three_runs(queue, severity):
+    assert verdicts(queue, deadline=timedelta(days=30)) == [("exhausted-retries", severity)]
+
+
+@pytest.mark.parametrize(
+    ("age", "severity"), [(20 * MINUTE, "warning"), (61 * MINUTE, "critical"), (2 * DAY, "critical")]
+)
+def test_one_failed_run_turns_critical_after_four_deadlines(age, severity):
+    assert verdicts(failing([9], age=age)) == [("exhausted-retries", severity)]
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("Order 48151 was not found", "Order 7 was not found"),
+        ("cart_01MAPWW5SBYB261W2RA7XN776H is locked", "cart_01JBCD0000000000000000000X is locked"),
+        ("no row f6a3ec1d-f167-4aaf-9010-1711835ac529", "no row abcdefab-abcd-4bcd-abcd-abcdefabcdef"),
+        ("connect ECONNREFUSED 10.0.0.1:5432", "connect ECONNREFUSED 10.0.0.22:5432"),
+        ("ann@example.com bounced", "bo.b+x@example.org bounced"),
+    ],
+)
+def test_reasons_that_differ_only_in_ids_and_numbers_are_one_group(one, other):
+    assert group_of("1", b"sync", one.encode()) == group_of("2", b"sync", other.encode())
+
+
+def test_different_reasons_and_different_jobs_are_different_groups():
+    groups = {group_of("1", name, reason) for name in (b"sync", b"mail") for reason in (b"timeout", b"refused")}
+    assert len(groups) == 4

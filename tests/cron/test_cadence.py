@@ -171,3 +171,22 @@ def test_each_dialect_reads_its_own_spellings(dialect, pattern, first, words):
 def test_dialect_that_an_earlier_release_stored_is_still_the_same(name, stored):
     remembered = msgspec.json.decode(f'{{"pattern":"0 3 * * *","dialect":{{{stored}}}}}', type=Cadence)
     assert {remembered} == {cron("0 3 * * *", dialect=DIALECTS[name])}
+
+
+@pytest.mark.parametrize(
+    ("cadence", "moment", "steps", "tick"),
+    [
+        (cron("0 9,10 * * *"), "2027-01-02 10:00", 0, "2027-01-02 10:00"),
+        (cron("0 9,10 * * *"), "2027-01-02 10:00", 1, "2027-01-02 09:00"),
+        (cron("0 9,10 * * *"), "2027-01-02 10:00", 2, "2027-01-01 10:00"),
+        (cron("0 9,10 * * *"), "2027-01-02 10:00:00.001", 1, "2027-01-02 10:00"),
+        (cron("* * * * * *"), "2027-01-02 10:00", 1, "2027-01-02 09:59:59"),
+        (cron("0 0 29 2 *"), "2027-01-02", 1, "2024-02-29"),
+        (cron("0 9 * * *", zone="Europe/Berlin"), "2027-03-28 07:00", 1, "2027-03-27 08:00"),
+        (Cadence(every=timedelta(hours=1)), "2027-01-02 10:07", 3, "2027-01-02 07:07"),
+        (cron("0 0 30 2 *"), "2027-01-02", 1, None),
+        (cron("nonsense"), "2027-01-02", 1, None),
+    ],
+)
+def test_tick_before_a_moment(cadence, moment, steps, tick):
+    assert cadence.tick_before(at(moment), steps) == (tick and at(tick))

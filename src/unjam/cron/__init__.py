@@ -64,6 +64,18 @@ class Cadence:
         except OverflowError:  # at the ends of the calendar, where only a corrupt timestamp leads
             return None
 
+    def tick_before(self, moment: datetime, steps: int = 1) -> datetime | None:
+        """The last tick earlier than `moment`, or the one that many `steps` back. An interval counts from `moment`."""
+        if not steps:
+            return moment
+        try:
+            if isinstance(self._reading, Timetable):
+                tick = self._reading.back_from(_whole_seconds(moment - timedelta.resolution), steps)
+                return None if tick is None else EPOCH + timedelta(seconds=tick)
+            return moment - steps * self._reading if isinstance(self._reading, timedelta) else None
+        except OverflowError:
+            return None
+
     def unless_started_early(self, tick: datetime, start: datetime, most: timedelta) -> datetime:
         """`tick`, or the one after it if the run that began at `start` was already its run.
 

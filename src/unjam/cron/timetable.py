@@ -34,6 +34,19 @@ class Timetable:
                 return wall - stretch.offset
         return None
 
+    def back_from(self, moment: int, steps: int) -> int | None:
+        """The earliest of the last `steps` ticks up to and including `moment`."""
+
+        def holds_them(seconds: int) -> bool:
+            return self.count(moment - seconds, moment) >= steps
+
+        span = 1
+        while not holds_them(span):
+            if span > self.pattern.dialect.horizon_days * DAY:
+                return None
+            span *= 4
+        return moment + 1 - bisect_left(range(span), True, lo=span // 4, key=holds_them)
+
     def count(self, after: int, until: int) -> int:
         return sum(self._count(stretch.start, stretch.end) for stretch in self._stretches(after, until))
 

@@ -17,7 +17,7 @@ from unjam.health.waiting import total_due
 from unjam.model.facts import ActiveRun, Queue, Schedule
 from unjam.model.kinds import Catalogue
 from unjam.model.repair import Repair
-from unjam.model.report import MISSED, SEVERITIES, Finding, Severity, add_by_id
+from unjam.model.report import FIX_THE_ERROR, MISSED, SEVERITIES, Finding, Severity, add_by_id
 
 
 def with_deadlines(
@@ -106,7 +106,7 @@ def missed_run(
             "last_success": history.last_success,
             "last_error": history.last_error,
         },
-        next_step="Fix the cause of this error." if history.has_failed else "",
+        next_step=FIX_THE_ERROR if history.has_failed else "",
         repair=catch_up_repair(schedule, owed_since, rules),
     )
     return advised(finding, rules.missed(finding, Missed(schedule=schedule, owed_since=owed_since)))

@@ -9,12 +9,11 @@ from unjam.base.text import counted, without_identifiers
 from unjam.health.rules import Rules, advised
 from unjam.model.facts import FailureGroup, Schedule
 from unjam.model.record import NOTHING_RECORDED, PlainJob
-from unjam.model.report import OLD_NEWS, Finding
+from unjam.model.report import FIX_THE_ERROR, OLD_NEWS, Finding
 
 CRITICAL_STREAK = 3
 STOPPED_QUEUE_STREAK = 10  # Fewer may be one bad batch.
 RUNS_WITHOUT_A_RETURN = 20
-FIX_IT = "Fix the cause of this error."
 
 
 def failures(rules: Rules[Any]) -> Iterator[Finding]:
@@ -58,7 +57,7 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
         if is_over:  # A later run has done their work.
             yield replace(finding, retry_group=None)
         else:
-            yield finding if finding.next_step or finding.retry_group else replace(finding, next_step=FIX_IT)
+            yield finding if finding.next_step or finding.retry_group else replace(finding, next_step=FIX_THE_ERROR)
 
 
 def may_come_again(group: FailureGroup, rules: Rules[Any]) -> bool:

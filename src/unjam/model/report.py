@@ -26,6 +26,7 @@ UNREACHABLE, EMPTY, NO_STATE = "unreachable", "empty", "state-unusable"
 
 SCHEMA = 1
 MAX_IDS = 20
+FIX_THE_ERROR = "Fix the cause of this error."  # The next step of a finding that shows one.
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")
 OLD_NEWS = timedelta(days=1)
 

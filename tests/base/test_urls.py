@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from unjam.base.urls import location, mask, mask_word, store_url
 from unjam.service.sources import load_settings
-from unjam.stores.redis.url import parse_redis_url
+from unjam.stores.redis.url import RedisUrl, parse_redis_url
 from unjam.terminal.commands import fix_command
 
 FORMS = """
@@ -48,7 +48,7 @@ def test_a_secret_is_never_shown(form, secret, is_encoded):
     assume(form != "redis://X@cache" or ":" not in secret)
     assume("@" not in secret or not re.fullmatch("redis://[^@=]*", form))
     word = form.replace("X", quote(secret, safe="") if is_encoded else secret)
-    with patch("unjam.stores.redis.connect.masters_known_to", return_value=[{"name": "main"}]):
+    with patch("unjam.stores.redis.sentinel.masters_known_to", return_value=[{"name": "main"}]):
         (source,) = load_settings([word]).sources
     assert PIECE not in repr([source.name, source.shown_url, source, fix_command([word]), mask_word(f"--url={word}")])
 
@@ -74,6 +74,5 @@ def test_masking(url, shown):
 
 
 def test_azures_connection_string_is_a_redis():
-    options = parse_redis_url(store_url("shop.redis.example,password=a+b/c=,ssl=True,defaultDatabase=2")).options
-    assert options.pop("connection_class").__name__ == "SSLConnection"
-    assert options == {"host": "shop.redis.example", "port": 6380, "password": "a+b/c=", "db": 2}
+    server = parse_redis_url(store_url("shop.redis.example,password=a+b/c=,ssl=True,defaultDatabase=2"))
+    assert server == RedisUrl(host="shop.redis.example", port=6380, password="a+b/c=", db=2, tls={})

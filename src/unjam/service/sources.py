@@ -109,7 +109,7 @@ def with_master_named(url: str) -> str:
     """Asks the sentinels of a Celery URL for their master's name, which is a part of the store's address."""
     if urls.scheme_of(url) != "sentinel":
         return url
-    from unjam.stores.redis.connect import only_master
+    from unjam.stores.redis.sentinel import only_master
     from unjam.stores.redis.url import parse_redis_url
 
     try:

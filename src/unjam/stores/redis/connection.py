@@ -1,23 +1,24 @@
 """A connected Redis: one server, or every master of a cluster."""
 
 import re
+from binascii import crc_hqx
 from bisect import bisect_right
 from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any, Self, TypeVar
 
-import redis
-from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+from msgspec.structs import replace
 
 from unjam.base.errors import UnjamError
-from unjam.stores.redis.connect import connect, find_master, node_options, place_of
+from unjam.stores.redis.connect import connect
 from unjam.stores.redis.pipeline import Command, Node, Pipeline, Request
-from unjam.stores.redis.url import parse_redis_url
+from unjam.stores.redis.url import RedisUrl, parse_redis_url
 
 T = TypeVar("T")
+SLOTS = 16384
 
 
 def text(raw: bytes) -> str:
-    """Keys and ids are bytes. This form can be shown, and `raw` turns it back without loss."""
+    """Decodes a key or an id so that it can be shown. `raw` turns it back without loss."""
     return raw.decode(errors="surrogateescape")
 
 
@@ -29,12 +30,18 @@ def pairs(flat: Sequence[Any]) -> dict[Any, Any]:
     return dict(zip(flat[::2], flat[1::2], strict=False))
 
 
+def key_slot(key: bytes) -> int:
+    """Gives a key's slot in a cluster. Where the first braces in it hold anything, only that counts."""
+    tag, has_end, _ = key.partition(b"{")[2].partition(b"}")
+    return crc_hqx(tag if tag and has_end else key, 0) % SLOTS
+
+
 class Connection:
-    """After any `UnjamError` its replies may be out of step: close it and open another."""
+    """An open Redis. After any `UnjamError` its replies may be out of step: close it and open another."""
 
     def __init__(self, url: str) -> None:
         self.pipeline = Pipeline()
-        self._connections: list[redis.Connection] = []
+        self._opened: list[Node] = []
         self._slot_starts: list[int] = []
         self._slot_owners: list[Node] = []
         try:
@@ -44,42 +51,43 @@ class Connection:
             raise
 
     def _open(self, url: str) -> None:
-        parsed = parse_redis_url(url)
-        options = find_master(parsed) if parsed.sentinels else parsed.options
-        self.database: int = options.get("db", 0)
-        self.nodes = [self._connect(options)]
+        server = parse_redis_url(url)
+        if server.sentinels:
+            from unjam.stores.redis.sentinel import find_master
+
+            server = find_master(server)
+        self.database = server.db
+        self.nodes = [self._connect(server)]
         # Managed servers may deny either.
         hello, slots = self.call(("HELLO", 2), ("CLUSTER", "SLOTS"), optional=True)
         self.about: dict[bytes, Any] = pairs(hello) if isinstance(hello, list) else {}
         if self.about.get(b"mode") == b"sentinel":
-            raise UnjamError(f"this is a sentinel: use redis+sentinel://{place_of(options)}/MASTER")
+            raise UnjamError(f"this is a sentinel: use redis+sentinel://{server.place}/MASTER")
         if isinstance(slots, list):
             if not self._only_emulates_cluster(slots):
-                self._join_cluster(options, slots)
+                self._join_cluster(server, slots)
         elif self.about.get(b"mode") == b"cluster":
             raise UnjamError("this is one node of a cluster, and the user needs +cluster|slots to find the others")
-        if parsed.sentinels and self.is_replica:
+        if server.sentinels and self.is_replica:
             raise UnjamError("a failover is under way; try again")
 
-    def _connect(self, options: dict[str, Any]) -> Node:
-        connection, channel = connect(options)
-        self._connections.append(connection)
-        node = Node(place_of(options), channel)
+    def _connect(self, server: RedisUrl, url_host: str = "") -> Node:
+        self._opened.append(node := connect(server, url_host))
         self.pipeline.ask(node, [("CLIENT", "SETNAME", "unjam")], optional=True)
         return node
 
     def _only_emulates_cluster(self, slots: list[Any]) -> bool:
-        """One Dragonfly can answer as a cluster, and still takes keys of any slots together."""
-        return b"dragonfly_version" in self.about and [s[:2] for s in slots] == [[0, REDIS_CLUSTER_HASH_SLOTS - 1]]
+        """Whether it is one Dragonfly that answers as a cluster, and still takes keys of any slots together."""
+        return b"dragonfly_version" in self.about and [s[:2] for s in slots] == [[0, SLOTS - 1]]
 
-    def _join_cluster(self, options: dict[str, Any], slots: list[Any]) -> None:
-        if sum(last - first + 1 for first, last, *_ in slots) != REDIS_CLUSTER_HASH_SLOTS:
+    def _join_cluster(self, server: RedisUrl, slots: list[Any]) -> None:
+        if sum(last - first + 1 for first, last, *_ in slots) != SLOTS:
             raise UnjamError("some slots of the cluster have no master, so their queues cannot be seen")
         masters: dict[tuple[str, int], Node] = {}
         for first, _, (host, port, *_), *_ in sorted(slots, key=lambda entry: entry[0]):
-            place = (text(host) if host else options.get("host", "localhost"), port)
+            place = (text(host) if host else server.host, port)
             if place not in masters:
-                masters[place] = self._connect(node_options(options, *place))
+                masters[place] = self._connect(replace(server, host=place[0], port=port, path=""), server.host)
             self._slot_starts.append(first)
             self._slot_owners.append(masters[place])
         self.nodes = list(masters.values())
@@ -91,8 +99,8 @@ class Connection:
         self.close()
 
     def close(self) -> None:
-        while self._connections:
-            self._connections.pop().disconnect()  # type: ignore[no-untyped-call]
+        while self._opened:
+            self._opened.pop().channel.close()
 
     @property
     def is_cluster(self) -> bool:
@@ -104,7 +112,7 @@ class Connection:
 
     @property
     def version(self) -> tuple[int, ...]:
-        """Empty if the server does not say."""
+        """The server's version, or nothing if it does not say."""
         return tuple(map(int, re.findall(rb"\d+", self.about.get(b"version", b""))))
 
     def node_for(self, key: bytes) -> Node:

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from threading import Event
 from typing import Any
 
-from redis.crc import key_slot
-
 from unjam.base.grouping import grouped, pages
 from unjam.base.text import non_empty
 from unjam.model.facts import Facts
@@ -17,7 +15,7 @@ from unjam.schedulers.bullmq.facts import Application
 from unjam.schedulers.bullmq.redis.ghosts import QueueEvent, without_ghosts
 from unjam.schedulers.interface import Listener
 from unjam.settings.source import Source
-from unjam.stores.redis.connection import Connection, pairs, raw, text
+from unjam.stores.redis.connection import Connection, key_slot, pairs, raw, text
 from unjam.stores.redis.pipeline import Command, Denied, ErrorReply
 from unjam.stores.redis.store import RedisStore
 

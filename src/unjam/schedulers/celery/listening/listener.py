@@ -75,7 +75,7 @@ class EventListener(Listener[Snapshot]):
             hurry.wait(1)
             return
         if self._subscription is None:
-            database = parse_redis_url(self.store.url).options.get("db", 0)
+            database = parse_redis_url(self.store.url).db
             self._subscription = Subscription(self.store.url, [b"*/%d.celeryev/*" % database, b"*%b*" % RESULT_KEY])
             self.workers = Workers(self._now())
             self.workers.follow(broker, self._snapshot.now, self._now())

@@ -56,7 +56,7 @@ def test_every_finding_is_in_one_problem_and_problems_are_few_and_worst_first(se
 
 @pytest.mark.parametrize(
     ("ago", "most_lines", "ending"),
-    [(7200, 45, "488 more schedules have a fault that is told above"), (0, 240, "and 300 more schedules (300 ")],
+    [(7200, 45, "488 more schedules have one of the faults above"), (0, 240, "and 300 more schedules (300 ")],
     ids=["beat is down", "healthy"],
 )
 def test_table_of_many_schedules_is_bounded(ago, most_lines, ending, unjam, redis_server):
@@ -73,7 +73,7 @@ def test_outage_across_300_schedules_is_one_screen_and_300_findings_in_the_json(
     node(OUTAGE, redis_server.url)
     output = unjam.in_process("scan", redis_server.url).stdout
     assert "300 jobs fail with the same error" in output
-    assert "292 more schedules have a fault that is told above" in output
+    assert "292 more schedules have one of the faults above" in output
     assert "\n1 warning." in output
     assert len(output.splitlines()) < 60
     assert (

@@ -19,30 +19,14 @@ from unjam.cli.help import PlainCommand
 from unjam.cli.signatures import with_debug
 
 # Each is the function of that name in its module.
-COMMANDS = {
-    name: f"unjam.cli.{name}"
-    for name in (
-        "scan",
-        "init",
-        "show",
-        "fix",
-        "retry",
-        "run_now",
-        "log",
-        "incidents",
-        "undo",
-        "explain",
-        "serve",
-        "mcp",
-    )
-}
-
+NAMES = "scan", "init", "show", "fix", "retry", "run_now", "log", "incidents", "undo", "explain", "serve", "mcp"
+COMMANDS = {name: f"unjam.cli.{name}" for name in NAMES}
 
 log = logging.getLogger("unjam")
 
 
 def application(first_word: str, commands: Mapping[str, str]) -> typer.Typer:
-    """Loads only the command that is asked for, so that `scan` does not wait for SQL and web libraries."""
+    """Builds the command line with only the command that is asked for, so that `scan` loads no SQL or web library."""
     app = typer.Typer(
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -72,7 +56,7 @@ def unjam(
 def main(commands: Mapping[str, str]) -> None:
     # Collecting the libraries' objects, as they load and at exit, would take a quarter of a short command's time.
     atexit.register(gc.freeze)
-    gc.set_threshold(20_000)
+    gc.set_threshold(100_000)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app = application("".join(sys.argv[1:2]), commands)

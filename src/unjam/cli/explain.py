@@ -9,7 +9,7 @@ from unjam.terminal.output import paragraph, say
 
 
 def explain(kind: Annotated[str | None, typer.Argument(metavar="[KIND]", help="Default: list them.")] = None) -> None:
-    """What a kind of finding means, how it is detected, its repair and its lasting fix."""
+    """Say what a kind of finding means, how it is detected, and how to fix it."""
     if kind is None:
         for entry in kinds().values():
             paragraph(entry.title, label=entry.name.ljust(23))

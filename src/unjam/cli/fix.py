@@ -60,7 +60,7 @@ def fix(
 
     plan, after = result.plan, result.after
     for entry in result.settled:
-        note(f"entry {entry.id} was cut short after {entry.count:,} changes; `unjam log` shows it")
+        note(f"entry {entry.id} was interrupted after {entry.count:,} changes; `unjam log` shows it")
     if as_json:
         fixed = {finding.id: finding.id in result.awaited for finding in result.gone}
         steps = [step_json(finding, "planned", result.entries.get(finding.id), fixed) for finding in plan.steps]
@@ -79,7 +79,7 @@ def fix(
 
 
 def step_json(finding: Finding, outcome: str, entry: JournalEntry | None, fixed: dict[str, bool]) -> dict[str, Any]:
-    """`fixed` tells of each finding that is gone whether its work is still awaited."""
+    """Gives one repair as JSON. `fixed` has each finding that is gone, and whether its job has yet to run."""
     return {
         "finding": finding.id,
         **pick(finding, ("kind", "source", "queue", "job")),

@@ -27,5 +27,5 @@ class PlainCommand(TyperCommand):
                     formatter.write_dl(rows)
 
     def get_short_help_str(self, limit: int = 45) -> str:
-        """The whole of its first sentence."""
+        """Gives the whole first sentence of the help."""
         return re.split(r"(?<=\.)\s", " ".join(inspect.cleandoc(self.help or "").split()))[0]

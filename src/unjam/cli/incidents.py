@@ -21,7 +21,7 @@ def incidents(
     job: Annotated[str | None, typer.Option(metavar="NAME", help="Only those that stopped this job.")] = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many to show.")] = 50,
 ) -> None:
-    """What `unjam serve` saw, open incidents first: begin, end, cause, alerts and repairs."""
+    """List the incidents that `unjam serve` saw, with their times, causes, alerts and repairs."""
     found = past_incidents(0, limit + 1, job, None if since is None else utcnow() - since)
     has_more, found = len(found) > limit, found[:limit]
     if as_json:

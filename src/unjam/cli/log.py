@@ -21,11 +21,12 @@ def log(
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many of the newest entries to show.")] = 50,
     job: Annotated[str | None, typer.Option(metavar="NAME", help="Only this job's entries.")] = None,
     prune: Annotated[
-        timedelta | None, options.duration_option("Drop archived payloads older than this, which ends their undo.")
+        timedelta | None,
+        options.duration_option("Delete archives older than this, which ends their undo."),
     ] = None,
     config: options.Config = None,
 ) -> None:
-    """The audit trail, newest first: every repair that was made, skipped or refused."""
+    """List every repair that was made, skipped or refused, newest first."""
     settle_everywhere(config)
     engine = existing_state()
     if prune is not None:

@@ -34,10 +34,10 @@ Urls = Annotated[
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="The configuration. Default: ./unjam.toml, if any.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
-Grace = Annotated[timedelta | None, duration_option("How late due work may be. Default: 60s.")]
+Grace = Annotated[timedelta | None, duration_option("How late a run may start. Default: 60s.")]
 MaxRuntime = Annotated[
     timedelta | None,
-    duration_option("How long a run may take. Default: learned from its kept runs, else 60m."),
+    duration_option("How long a run may take. Default: learned from its past runs, else 60m."),
 ]
 Deadline = Annotated[
     timedelta | None, duration_option("How long after it was due a scheduled run must have succeeded. Default: 15m.")

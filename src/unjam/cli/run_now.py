@@ -27,7 +27,7 @@ def run_now(
     schema: options.Schema = None,
     config: options.Config = None,
 ) -> None:
-    """Queue one extra run of a scheduled job, and leave its schedule alone.
+    """Queue one extra run of a scheduled job, without changing its schedule.
 
     Exit status: 0 it was queued, 1 you said no, 2 it was refused or failed.
     """

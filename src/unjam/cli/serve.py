@@ -30,7 +30,7 @@ Heartbeat = Annotated[
     str | None, typer.Option(metavar="URL", help="Pinged after each round. Default: UNJAM_HEARTBEAT_URL.")
 ]
 AutoFix = Annotated[
-    list[str] | None, typer.Option(metavar="KIND", help="Make this kind's safe repairs unasked. Repeatable.")
+    list[str] | None, typer.Option(metavar="KIND", help="Make this kind's safe repairs without asking. Repeatable.")
 ]
 PublicUrl = Annotated[str | None, typer.Option(metavar="URL", help="Where people open the board, behind a proxy.")]
 
@@ -47,7 +47,7 @@ def serve(
     auto_fix: AutoFix = None,
     public_url: PublicUrl = None,
 ) -> None:
-    """Keep watch: scan in rounds, remember, alert, and serve the Cron health board."""
+    """Scan again and again, send alerts, and serve the Cron health board."""
     given: dict[str, Any] = {
         "host": host,
         "port": port,

@@ -29,7 +29,7 @@ def settings_from(
     config: options.Config = None,
     **own: Any,
 ) -> Settings:
-    """`own` are the options that schedulers bring."""
+    """Loads the settings that these options ask for. `own` are the options that schedulers bring."""
     thresholds: dict[str, Any] = {
         "grace": grace,
         "max_runtime": max_runtime,
@@ -42,7 +42,7 @@ def settings_from(
 
 
 def flag_for(own: Option[Any]) -> inspect.Parameter:
-    """An annotated type may give a least value, as msgspec's `Meta(ge=1)`."""
+    """Makes the flag for a scheduler's option. Its type may give a least value, as msgspec's `Meta(ge=1)`."""
     plain, *limits = get_args(own.type) or (own.type,)
     flag = typer.Option(metavar=own.metavar, help=own.help, min=limits[0].ge if limits else None)
     return option(own.name, Annotated[plain | None, flag])
@@ -53,14 +53,14 @@ def shared_parameters() -> list[inspect.Parameter]:
 
 
 def source_options(words: Sequence[str]) -> list[tuple[str, str]]:
-    """Those of a command line's options that `takes_sources` reads, each with its value."""
+    """Gives the options of a command line that `takes_sources` reads, each with its value."""
     flags = {f"--{parameter.name.replace('_', '-')}" for parameter in shared_parameters()}
     split = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
     return [(flag, value) for flag, value in pairwise(split) if flag in flags]
 
 
 def unusable_flags() -> set[str]:
-    """Those on the command line that belong to a plug-in that cannot be loaded, as parameters' names."""
+    """Gives the given flags of plug-ins that cannot be loaded, as names of parameters."""
     names = (word[2:].partition("=")[0].replace("-", "_") for word in sys.argv if word.startswith("--"))
     return {name for name in names if name.isidentifier() and registry.is_unusable_option(name)}
 
@@ -68,7 +68,7 @@ def unusable_flags() -> set[str]:
 def takes_sources(command: Command, *, is_serving: bool = False) -> Command:
     """Puts the options of `settings_from` in place of the command's first parameter, which gets their result."""
     own = {parameter.name for parameter in parameters_of(command)}
-    shared = [parameter for parameter in shared_parameters() if parameter.name not in own]  # A plug-in's flag yields.
+    shared = [parameter for parameter in shared_parameters() if parameter.name not in own]  # The command's own wins.
     unusable = [option(name, Annotated[str | None, typer.Option(hidden=True)]) for name in unusable_flags() - own]
 
     def run(**given: Any) -> None:

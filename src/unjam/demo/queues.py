@@ -12,11 +12,12 @@ from pathlib import Path
 from threading import Event, Thread
 
 from unjam.base.errors import UnjamError
+from unjam.service.session import scan_sources
 from unjam.settings.source import JobSettings, Source
 from unjam.settings.table import Duration
 
 THRESHOLD = Duration(seconds=2)
-RIPE_AFTER_SECONDS = 3.5  # The threshold, counted from a tick that is due a second after the jam.
+JAMMED_JOBS = {"compute-cohorts", "export-feed", "update-rates", "send-reminders", "inventory-sync"}
 START_LIMIT_SECONDS = 60
 
 
@@ -35,13 +36,13 @@ class RunningShop:
     def __init__(self, process: "subprocess.Popen[str]", log: Path) -> None:
         self.runs: Counter[str] = Counter()  # Finished since the jam, by job.
         self._process, self._log = process, log
-        self._url, self._jammed_at = "", 0.0
+        self._url = ""
         self._spoke = Event()
         Thread(target=self._listen, daemon=True).start()
 
     def _listen(self) -> None:
         lines = (line.strip() for line in self._process.stdout or ())
-        self._url, self._jammed_at = next(lines, ""), time.monotonic()
+        self._url = next(lines, "")
         self._spoke.set()
         for name in lines:
             self.runs[name] += 1
@@ -52,9 +53,14 @@ class RunningShop:
         if not self._url:
             cause = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise UnjamError(f"the demo's queues did not start: {cause or 'no answer'}")
-        time.sleep(max(0, self._jammed_at + RIPE_AFTER_SECONDS - time.monotonic()))
         unhurried = JobSettings(grace=Duration(seconds=60), max_runtime=Duration(seconds=60))
-        return Source(name="shop", url=self._url, grace=THRESHOLD, max_runtime=THRESHOLD, jobs={"heartbeat": unhurried})
+        shop = Source(name="shop", url=self._url, grace=THRESHOLD, max_runtime=THRESHOLD, jobs={"heartbeat": unhurried})
+        deadline = time.monotonic() + START_LIMIT_SECONDS
+        while missing := JAMMED_JOBS - {f.job for f in scan_sources([shop]).findings if f.needs_attention}:
+            if time.monotonic() > deadline:
+                raise UnjamError(f"the demo's job {min(missing)} did not jam")
+            time.sleep(0.5)
+        return shop
 
 
 @contextmanager

@@ -41,7 +41,7 @@ class Shop:
         await queue.upsertJobScheduler("nightly-report", {"pattern": "0 2 * * *", "tz": "UTC"})
 
     async def blocked_id(self) -> None:
-        """A fixed id whose finished record is kept: nothing else finishes, so it is never trimmed."""
+        """Keeps adding a fixed id whose finished record is never trimmed, since nothing else finishes."""
         queue = self.queue("analytics")
 
         async def keep_adding() -> None:
@@ -53,7 +53,7 @@ class Shop:
         await self.has_run("compute-cohorts")
 
     async def hung_job(self) -> None:
-        """One run never returns and holds the worker's only slot, so the other schedule starves."""
+        """Starts a run that never returns and holds the worker's only slot, so the other schedule starves."""
         hangs = asyncio.Event()
 
         async def handle(name: str) -> None:
@@ -68,7 +68,7 @@ class Shop:
         await hangs.wait()
 
     async def lost_tick(self) -> None:
-        """Each tick arms the next, so deleting one, as an eviction or an old `drain(true)` does, ends the schedule."""
+        """Deletes a tick, as an eviction does. Each tick arms the next, so that ends the schedule."""
         await self.queue("mail").upsertJobScheduler("send-reminders", EVERY_SECOND, opts=KEEP_A_FEW)
         await self.has_run("send-reminders")
         async with Redis.from_url(self.url, decode_responses=True) as redis:
@@ -77,7 +77,7 @@ class Shop:
             await redis.delete(f"bull:mail:{popped[0][0]!s}")
 
     async def not_found(self) -> None:
-        """A worker that never loaded a job's definition takes it off the queue."""
+        """Lets a worker take a job whose definition it never loaded."""
 
         async def handle(name: str) -> None:
             raise LookupError(f'Workflow with id "job-{name}" not found')
@@ -88,7 +88,7 @@ class Shop:
             await asyncio.sleep(0.02)
 
     def queue(self, name: str, handle: Callable[[str], Awaitable[None]] | None = None) -> Any:
-        """A queue with a worker."""
+        """Makes a queue with a worker."""
 
         async def process(job: Any, token: str) -> None:
             if handle:

@@ -40,7 +40,7 @@ RUN_TIME = timedelta(milliseconds=40)
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Source]:
-    """Three hours ago an instance was killed: it left one job's row at `processing` and another's run open."""
+    """Stages an instance that was killed three hours ago: one job's row is `processing`, and another's run is open."""
     path, stop = folder / "cap-app.db", Event()
     with closing(sqlite3.connect(path, check_same_thread=False)) as database:
         database.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF; {TABLES}")
@@ -74,7 +74,7 @@ def write_the_last_day(database: sqlite3.Connection, now: datetime) -> None:
 
 
 def keep_ticking(database: sqlite3.Connection, stop: Event) -> None:
-    """As CAP's flush does, it runs the rows that are due and unclaimed."""
+    """Runs the rows that are due and unclaimed, as CAP's flush does."""
     while not stop.wait(FLUSH_SECONDS):
         with database:
             database.execute("BEGIN IMMEDIATE")

@@ -23,7 +23,7 @@ class Stage:
 
 @contextmanager
 def jammed_stores() -> Iterator[Stage]:
-    """For the command line: it changes the process's UNJAM_STATE and signal handlers for good."""
+    """Sets up the stores. It permanently changes this process's UNJAM_STATE and signal handlers."""
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))

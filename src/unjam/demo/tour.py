@@ -53,7 +53,7 @@ def scan(stage: Stage) -> Report:
 
 
 def has_run(finding: Finding, before: Report, after: Report, queue_runs: Counter[str]) -> bool:
-    """By the worker's own word or the application's last-run table, not because the finding is gone."""
+    """Whether the worker or the application's last-run table shows a new run. That the finding is gone is no proof."""
     earlier, later = (
         [job.last_success for job in report.jobs if (job.source, job.name) == (finding.source, finding.job)]
         for report in (before, after)
@@ -71,7 +71,7 @@ def print_outcome(stopped: list[Finding], silent: list[Finding], after: Report) 
             paragraph(f"{finding.job} is running again.", 2, "- ", style="green")
     for finding in after.findings:
         if finding.needs_attention and not finding.caused_by and not finding.repair:
-            paragraph(f"{finding.summary}. Nothing outside its worker can safely fix that.", 2, "- ", style="yellow")
+            paragraph(f"{finding.summary}. Only a restart of its worker can safely fix that.", 2, "- ", style="yellow")
     say()
     say("Your own store:  ", ("unjam scan redis://localhost", "cyan"))
     say("The board:       ", ("unjam demo --serve", "cyan"))

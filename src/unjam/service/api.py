@@ -30,7 +30,7 @@ def scan(
     """Does what `unjam scan` does, and writes nothing. `options` are schedulers' own flags, such as `app_dir`.
 
     Wrong arguments raise `UnjamError`. A store that cannot be checked does not: it is the `error` of its source,
-    so look at `Report.exit_status` before you take an empty `findings` for good news.
+    so look at `Report.exit_status` before you trust an empty `findings`.
     """
     known = {option.name: option for option in scheduler_options() if option.help}
     options = {name: value for name, value in options.items() if not is_unusable_option(name)}

@@ -1,4 +1,4 @@
-"""Keeps a plug-in's mistakes to its own part of a report, and the secrets that it reads out of it."""
+"""Limits a plug-in's errors to its own part of a report, and masks the secrets that it reads."""
 
 import json
 import logging
@@ -48,7 +48,7 @@ def contained(scheduler: str) -> AbstractContextManager[None]:
 
 
 def contain(scheduler: Scheduler[Any, Any], plugin: str) -> None:
-    """Makes it keep the interface's promise that every failure is an `UnjamError`."""
+    """Wraps a plug-in's methods so that every failure is an `UnjamError`."""
 
     def steps(iterator: Iterator[Any]) -> Iterator[Any]:
         with blamed_on(plugin):
@@ -98,7 +98,7 @@ def masked_facts(facts: Facts[Any]) -> Facts[Any]:
 
 
 def masked_findings(part: Part) -> Part:
-    """The same for what its own rules quote."""
+    """Masks what a plug-in's rules quote."""
     mask = partial(without_secrets_in, has_names=True)
     findings = [replace(each, details=mask(each.details), evidence=mask(each.evidence)) for each in part.findings]
     return replace(part, findings=findings)

@@ -30,7 +30,7 @@ MAX_WORK = 10
 
 
 def detail_of(job: Job, impact: Impact, session: Session) -> JobDetail:
-    """`impact` is of the session's last scan. Another thread may be scanning meanwhile. Never raises."""
+    """Gives a job in full, from the last scan and its `impact`. It never raises, and another thread may be scanning."""
     findings, judged = tuple(impact.findings_of(job)), session.last_rules
     if (rules := judged.get(job.system)) is None:
         return with_runs(JobDetail(job=job, now=impact.report.scanned_at, findings=findings), session, job.recorded)
@@ -76,7 +76,7 @@ def with_runs(
     stored: Sequence[Run] = (),
     failures: Sequence[FailureGroup] = (),
 ) -> JobDetail:
-    """Where neither the store nor the record lists any, the facts tell of a few."""
+    """Adds past runs, errors and the trend. If the store and the record list no run, the facts give a few."""
     rows, details, gaps = in_the_record(session, recorded)
     runs = newest_first(stored if stored or rows else list(in_the_facts(detail.job, failures)), rows)
     return replace(
@@ -89,13 +89,13 @@ def with_runs(
 
 
 def schedule_of(job: Job, rules: Rules[Any]) -> Schedule | None:
-    """Also of a job that is missing."""
+    """Finds a job's schedule, also where that is missing from the store."""
     known = {each.key: each for each in (*(e.schedule for e in rules.facts.expected), *rules.facts.schedules)}
     return known.get(job.key) or known.get(key_without_system(job.key, job.system))
 
 
 def next_runs(job: Job, schedule: Schedule | None, now: datetime) -> Iterator[datetime]:
-    """Of one that is late, only the run that is due: when the next comes depends on when that starts."""
+    """Yields the next due times. A late job has only one, since the others depend on when that run starts."""
     cadence, moment = schedule and (schedule.timetable or schedule.cadence), job.next_run
     left, end = (schedule.runs_left, schedule.ends) if schedule else (None, None)
     for number in count(1):
@@ -106,7 +106,7 @@ def next_runs(job: Job, schedule: Schedule | None, now: datetime) -> Iterator[da
 
 
 def work_around(job: JobQuery, rules: Rules[Any]) -> tuple[list[Work], list[Work]]:
-    """Its own, and that of others which its oldest waiting work is behind."""
+    """Gives the job's own work, and other work that is ahead of its oldest waiting run."""
 
     def is_own(work: ActiveRun | DueWork) -> bool:
         return work.schedule == job.schedule and (job.schedule is not None or work.job == job.name)

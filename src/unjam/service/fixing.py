@@ -23,33 +23,33 @@ from unjam.state.database import existing_state, open_state
 from unjam.state.entry import JournalEntry
 from unjam.state.journal import open_journal
 
-# Workers need a moment to take up what a repair gave them.
+# Workers need a moment to start what a repair gave them.
 PAUSES_BEFORE_SCANNING_AGAIN = (0.3, 1.5)
 
 
 @dataclass(frozen=True)
 class FixResult:
-    settled: list[JournalEntry]  # Earlier ones that had been cut short.
+    settled: list[JournalEntry]  # Earlier ones that had been interrupted.
     before: Report
     plan: Plan
     entries: dict[str, JournalEntry]  # By finding id.
     after: Report
-    awaited: frozenset[str] = frozenset()  # The findings whose work the application was not seen to take up.
+    awaited: frozenset[str] = frozenset()  # The findings whose work the application was not seen to start.
 
     @property
     def fixed(self) -> list[Finding]:
-        """What has gone from a source in which nothing was changed went by itself, and does not count."""
+        """The findings that the repairs ended. Those of a source in which nothing was changed do not count."""
         changed = {entry.source for entry in self.entries.values() if entry.count}
         return [f for f in self.gone if f.source in changed and not self.awaited & {f.id, f.caused_by}]
 
     @property
     def released(self) -> list[Finding]:
-        """Nothing holds their work up any more. Their repair's `afterwards` says when to expect it."""
+        """The findings whose work is free to run, and has not yet. Their repair's `afterwards` says when it will."""
         return [finding for finding in self.gone if finding.id in self.awaited]
 
     @cached_property
     def gone(self) -> list[Finding]:
-        """What is gone, unless its source cannot be checked any more or its job is still stopped that way."""
+        """The findings that are gone, unless the source cannot be checked now or the job is still stopped that way."""
         errors = {source.name: source.error for source in self.before.sources}
         checked = {source.name for source in self.after.sources if source.error in (None, errors.get(source.name))}
         left = {finding.id for finding in self.after.findings}
@@ -99,11 +99,11 @@ def fix(
                 break
     began = {source.name: source.now or before.scanned_at for source in before.sources}
     handed_over = (f for f in planned.steps if f.id in entries and entries[f.id].count and entries[f.id].afterwards)
-    awaited = frozenset(f.id for f in handed_over if not was_taken_up(f, sessions[f.source], began[f.source]))
+    awaited = frozenset(f.id for f in handed_over if not has_run_since(f, sessions[f.source], began[f.source]))
     return FixResult(settled, before, planned, entries, after, awaited)
 
 
-def was_taken_up(finding: Finding, session: Session, since: datetime) -> bool:
+def has_run_since(finding: Finding, session: Session, since: datetime) -> bool:
     """Whether the last scan shows that the finding's schedule, or else its queue, has started or ended a run."""
     rules = session.rules.get(finding.system)
     if rules is None:

@@ -10,7 +10,7 @@ from unjam.schedulers.registry import kinds
 
 
 class Impact:
-    """Of one source's report. Each answer takes time only for what it gives."""
+    """An index of one source's report."""
 
     def __init__(self, report: Report) -> None:
         self.report = report
@@ -23,7 +23,7 @@ class Impact:
         return self.schedules.get(key) or next((job for job in self.unscheduled if job.key == key), None)
 
     def jobs_of(self, finding: Finding) -> list[Job]:
-        """Its own schedule or, where it stops a whole queue or store, those that wait there."""
+        """Gives the finding's own schedule or, if it stops a whole queue or store, those that wait there."""
         if finding.job_key:
             return [self.schedules[finding.job_key]] if finding.job_key in self.schedules else []
         if finding.kind not in kinds() or not kinds()[finding.kind].halts:
@@ -37,7 +37,7 @@ class Impact:
         return list({job.key: job for job in (*named, *waiting)}.values())
 
     def listed_in(self, finding: Finding) -> list[Job]:
-        """The schedules among the ids of a hazard, such as two that run the same job."""
+        """Gives the schedules among the ids of a hazard, such as two that run the same job."""
         ids = finding.ids if finding.is_hazard and not finding.job_key else ()
         keys = (f"{finding.queue_key}{each}" for each in ids)
         return [self.schedules[key] for key in keys if key in self.schedules]
@@ -58,15 +58,15 @@ class Impact:
         return job.key not in self.schedules
 
     def findings_of(self, job: Job) -> list[Finding]:
-        """Worst first. They include the earlier failures of a job of that name, and what stops its queue."""
+        """Gives a job's findings, worst first, with earlier failures under its name and what stops its queue."""
         return self._findings.get(job.key, [])
 
     @cached_property
     def _findings(self) -> dict[str, list[Finding]]:
         about: dict[str, list[Finding]] = {}
         for finding in self.report.findings:
-            namesakes = self._by_name.get((finding.queue, finding.job or ""), [])
-            keys = [job.key for job in self.jobs_of(finding) or namesakes[:1]] or [
+            same_name = self._by_name.get((finding.queue, finding.job or ""), [])
+            keys = [job.key for job in self.jobs_of(finding) or same_name[:1]] or [
                 plain_key(finding.queue, finding.job or "")
             ]
             for key in dict.fromkeys((*keys, *(job.key for job in self.listed_in(finding)))):

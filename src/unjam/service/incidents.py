@@ -36,7 +36,7 @@ class IncidentReport:
 
     @property
     def timeline(self) -> list[Event]:
-        """Oldest first."""
+        """Its events, oldest first."""
         return sorted(self._events(), key=lambda event: event.at)
 
     def _events(self) -> Iterator[Event]:
@@ -51,9 +51,7 @@ class IncidentReport:
         for snooze, entry, end in self.snoozes:
             yield Event(snooze.at, "snooze", f"{entry.actor}: {entry.change}", entry)
             if end <= (incident.ended or utcnow()) and (entry.undone_by or end >= snooze.until - SLACK):
-                yield Event(
-                    end, "snooze", "The snooze was ended by hand." if entry.undone_by else "The snooze ran out."
-                )
+                yield Event(end, "snooze", "The snooze was ended by hand." if entry.undone_by else "The snooze ended.")
         if incident.ended:
             yield Event(incident.ended, "ended", f"{incident.status}: {incident.ending}.")
 
@@ -87,14 +85,14 @@ class IncidentLog:
     def latest(
         self, search: str = "", *, since: datetime | None = None, is_open: bool | None = None
     ) -> Iterator[Incident]:
-        """The open ones, then the newest, read lazily. `search` has words from names, ids, kinds, causes or errors."""
+        """Yields the open incidents, then the newest. `search` has words from names, ids, kinds, causes or errors."""
         return self.incidents.latest(search.split(), since, is_open=is_open)
 
     def of_job(self, job: str, queue: str | None = None, since: datetime | None = None) -> Iterator[Incident]:
         return (incident for incident in self.latest(job, since=since) if incident.is_about(job, queue))
 
     def of_finding(self, finding_id: str) -> Incident | None:
-        """The latest that a finding was part of, though it may have cleared."""
+        """Gives the latest incident that a finding was part of, though it may have cleared."""
         return next((incident for incident in self.latest(finding_id) if finding_id in incident.findings), None)
 
     def reports_on(self, incidents: Sequence[Incident]) -> list[IncidentReport]:
@@ -125,7 +123,7 @@ class IncidentLog:
 
 
 def entries_about(incident: Incident, entries: Sequence[JournalEntry]) -> Iterator[JournalEntry]:
-    """Those about one of its jobs and, where a fault names none, about that fault's queue or kind."""
+    """Yields the entries about an incident's jobs and, where a fault names no job, about its queue or kind."""
     faults = incident.faults.values()
     jobs = {(fault.queue, fault.job) for fault in faults}
     names, places = {name for _, name in jobs}, {fault.queue for fault in faults}

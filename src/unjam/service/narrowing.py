@@ -11,7 +11,7 @@ from unjam.schedulers.registry import kinds
 
 
 def about_jobs(report: Report, names: Sequence[str]) -> Report:
-    """Those jobs, their findings and whatever stops their queues. A name that matches nothing is no all-clear."""
+    """Keeps these jobs, their findings and whatever stops their queues. An unknown name is an error."""
     known = {job.name for job in report.jobs} | {f.job for f in (*report.findings, *report.hidden) if f.job}
     if (unknown := [name for name in names if name not in known]) and report.exit_status != 2:
         hint = "".join(f"did you mean {close}? " for close in get_close_matches(unknown[0], known, 1))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class OpenStores(ExitStack[bool | None]):
-    """Opens each when it is first needed. One that does not answer leaves the other to be read."""
+    """Opens each store when it is first needed. If one does not answer, the other is still read."""
 
     def __init__(
         self, store: "Callable[[StoreKind], RedisStore | SqlStore]", progress: Progress, watching: bool

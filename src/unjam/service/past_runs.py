@@ -26,13 +26,13 @@ log = logging.getLogger("unjam")
 def in_the_store(
     session: Session, judged: Mapping[str, Rules[Any]], asked: Mapping[str, JobQuery]
 ) -> tuple[list[Run], list[str]]:
-    """With what could not be read."""
+    """Reads past runs from the store. It also gives a note for what could not be read."""
     runs: list[Run] = []
     gaps = []
     for system, query in asked.items():
         try:
-            told = session.scheduler(system).past_runs(judged[system].facts, query)
-            runs += (run for run in told if run.outcome in ("succeeded", "failed", "retrying"))
+            past = session.scheduler(system).past_runs(judged[system].facts, query)
+            runs += (run for run in past if run.outcome in ("succeeded", "failed", "retrying"))
         except Exception as error:  # What the scan saw is still worth showing.
             log.debug("reading the runs of %s", query.name, exc_info=error)
             why = error if isinstance(error, UnjamError) else f"unjam failed with {type(error).__name__}"
@@ -41,7 +41,7 @@ def in_the_store(
 
 
 def in_the_record(session: Session, recorded: Recorded) -> tuple[list[Run], Details, list[str]]:
-    """With what could not be read."""
+    """Reads past runs from the record. It also gives a note for what could not be read."""
     try:
         runs, details = (
             session.record.runs.in_full(recorded, MAX_RUNS) if session.record and recorded.id else ([], Details())
@@ -61,17 +61,17 @@ def in_the_facts(job: Job, failures: Sequence[FailureGroup]) -> Iterator[Run]:
 
 
 def newest_first(stored: Sequence[Run], recorded: Sequence[Run] = ()) -> tuple[Run, ...]:
-    """The latest, each once, and beyond those the last success and each error's last run."""
+    """Gives the latest runs, each once, and after them the last success and each error's last run."""
     by_id = {run.id: run for run in recorded}
     runs = [merged(run, by_id.pop(row_id(run))) if row_id(run) in by_id else run for run in stored]
     runs = sorted([*runs, *by_id.values()], key=lambda run: run.at or EPOCH, reverse=True)
-    told = {without_identifiers(run.error or "") for run in runs[:MAX_RUNS]}
+    shown = {without_identifiers(run.error or "") for run in runs[:MAX_RUNS]}
     older = grouped(runs[MAX_RUNS:], lambda run: without_identifiers(run.error or ""))
-    return (*runs[:MAX_RUNS], *islice((alike[0] for error, alike in older.items() if error not in told), MAX_OLDER))
+    return (*runs[:MAX_RUNS], *islice((alike[0] for error, alike in older.items() if error not in shown), MAX_OLDER))
 
 
 def errors_of(runs: Sequence[Run], details: Details) -> tuple[Error, ...]:
-    """Newest first. The record has counted more of each than there are runs to show."""
+    """Gives each distinct error, newest first. The record may have counted more runs than are shown."""
     failed = (run for run in runs if run.outcome != "succeeded" and run.error)
     errors = {
         key: Error(alike[0].error or "", len(alike), alike[0].at, next((run.stack for run in alike if run.stack), ()))
@@ -84,7 +84,7 @@ def errors_of(runs: Sequence[Run], details: Details) -> tuple[Error, ...]:
 
 
 def left_out(runs: Sequence[Run], retention: Retention, heard_since: datetime | None) -> Iterator[str]:
-    """Where the list reaches further back than one outcome is kept, it makes the other seem more common."""
+    """Yields a note where the list goes further back than one outcome is kept, so the other seems more common."""
     listed = runs[:MAX_RUNS]
     first = earliest(*(run.at for run in listed))
     for outcome, noun, kept_since in (
@@ -99,7 +99,7 @@ def left_out(runs: Sequence[Run], retention: Retention, heard_since: datetime | 
 
 
 def trend_of(recorded: Recorded, details: Details, heard_since: datetime | None) -> Trend | None:
-    """By the hour while the record has no more than its hours hold."""
+    """Gives the counts by the day, or by the hour while the kept hours hold all of them."""
     total = sum(details.days.values(), NO_RUNS)
     if not (total.runs and recorded.first):
         return None

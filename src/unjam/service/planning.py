@@ -17,7 +17,7 @@ class Plan:
 
 
 def plan(report: Report, also: Sequence[str] = (), only: Sequence[str] = (), jobs: Sequence[str] = ()) -> Plan:
-    """The safe repairs and those that `also` names. `only` does not narrow what `also` names; `jobs` narrows all."""
+    """Chooses the safe repairs and those that `also` names. `only` narrows the safe ones, and `jobs` narrows all."""
     kinds = dict.fromkeys(catalogue().named(word).name for word in only)
     named = dict.fromkeys(kind_or_id(word, report) for word in also)
 

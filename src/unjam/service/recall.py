@@ -28,7 +28,7 @@ MAX_ENTRIES = 500
 
 
 class Recall:
-    """For one scan. Without a `memory` or a `record` it takes those that a watcher has stored, if there is a state."""
+    """The past for one scan. Without a `memory` or a `record` it takes those that a watcher has stored."""
 
     def __init__(
         self, source: Source, journal: "Journal | None", memory: Memory | None, record: SourceRecord | None
@@ -49,12 +49,12 @@ class Recall:
     def notes(self) -> list[str]:
         recent = (each for each in self._hearings if each.problem and is_later(each.at, utcnow() - 4 * LONGEST_SILENCE))
         return [
-            *([f"What unjam has seen or repaired before is left out: {self.problem}."] if self.problem else ()),
+            *([f"unjam could not read what it has seen or repaired before: {self.problem}."] if self.problem else ()),
             *(f"Runs between scans: {hearing.problem}." for hearing in recent),
         ]
 
     def past(self, system: str, scheduler: Scheduler[Any, Any], facts: Facts[Any], lead: timedelta) -> Past:
-        """One scheduler's share. `lead` is that of its store's clock."""
+        """Gives one scheduler's past. `lead` is how far its store's clock is ahead."""
         record, journal = NO_RECORD, self._journal
         with self._noting_errors():
             record = self.record.after_read(system, scheduler, facts) if self.record else record
@@ -67,7 +67,7 @@ class Recall:
         )
 
     def heard_by_name(self, rules: Iterable[Rules[Any]], now: datetime) -> dict[str, Heard]:
-        """For the jobs that only the settings know. A listener vouches for one only once it has heard of it."""
+        """Gives the runs of jobs that only the settings know. A listener counts only once it has heard of the job."""
         heard = {
             name: each.past.record.heard(name, name, now, self.source.grace_for(name))
             for each in rules
@@ -77,7 +77,7 @@ class Recall:
         return heard | self._checked_in(self.source.check_ins)
 
     def checks(self) -> Declared:
-        """Those in the settings, and those that pings have made."""
+        """Gives the checks in the settings, and those that pings have made."""
         source, record, jobs = self.source, self.record, self._check_ins.jobs
         created = (slug for slug, check in jobs.items() if isinstance(slug, str) and check.is_created)
         slugs = list(dict.fromkeys((*source.jobs, *created)))
@@ -88,7 +88,7 @@ class Recall:
         return Declared(slugs, (), source, utcnow(), past, paces)
 
     def _checked_in(self, slugs: Mapping[str, str]) -> dict[str, Heard]:
-        """By job."""
+        """Gives the check-ins of each job."""
         now, grace_for = utcnow(), self.source.grace_for
         return {job: self._check_ins.heard(slug, None, now, grace_for(job)) for job, slug in slugs.items()}
 
@@ -101,7 +101,7 @@ class Recall:
 
 
 def existing_journal() -> "Journal | None":
-    """Creates no state, and imports no SQL library where there is none."""
+    """Opens the journal if there is a state. Without one, it imports no SQL library."""
     if not may_have_state():
         return None
     from unjam.state.database import existing_state
@@ -112,7 +112,7 @@ def existing_journal() -> "Journal | None":
 
 
 def stored_memory(source: Source, journal: "Journal") -> Memory:
-    """What a watcher of this source has left, unless that was too long ago to say anything of today."""
+    """Reads the memory that a watcher of this source has stored, unless it is too old."""
     from unjam.state.history import History
     from unjam.state.stores import watched_handle
 
@@ -130,7 +130,7 @@ def stored_record(source: Source, journal: "Journal") -> SourceRecord | None:
 
 
 def with_repairs(memory: Memory, source: Source, journal: "Journal") -> Memory:
-    """Extra runs and undos are asked for by themselves, so that many other repairs do not push them out."""
+    """Adds past repairs. Extra runs and undos are read separately, so that other repairs cannot push them out."""
     wanted: list[dict[str, Any]] = [{}, {"action": "run-now"}, {"action": "undo"}]
     entries = {e.id: e for only in wanted for e in journal.latest(MAX_ENTRIES, address=source.reach, **only)}
     made = (e for _, e in sorted(entries.items()) if e.count and e.system and not e.undone_by)
@@ -140,7 +140,7 @@ def with_repairs(memory: Memory, source: Source, journal: "Journal") -> Memory:
 def repaired_records(
     facts: Facts[Any], system: str, source: Source, journal: "Journal", lead: timedelta
 ) -> Iterator[tuple[str, datetime]]:
-    """Oldest first, by the store's clock, for what is running or due.
+    """Yields when each running or due record was repaired, oldest first, by the store's clock.
 
     Tenants have equal ids, and a URL or a user can imply the schema, so the one that was written to counts.
     """

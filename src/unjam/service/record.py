@@ -29,7 +29,7 @@ class SourceRecord:
         self._paces: dict[int, tuple[int, Pace | None]] = {}
 
     def after_read(self, system: str, scheduler: Scheduler[Any, Any], facts: Facts[Any]) -> Record:
-        """A scheduler's record, once its store has been read. What was heard long ago says nothing of today."""
+        """Gives a scheduler's record, once its store has been read. An old listener's state is left out."""
         record = self.runs.of(system)
         return Record(record.jobs) if record.hearing and not is_later(record.hearing.at, utcnow() - KEEP) else record
 
@@ -37,7 +37,7 @@ class SourceRecord:
         return self._check_ins.of(CHECK_INS)
 
     def pace_of(self, check: Recorded) -> Pace | None:
-        """None until its runs are many and regular enough to stand for a schedule."""
+        """Gives a check's learned rhythm, once its runs are many and regular enough."""
         runs = check.ever.runs
         stage = runs if runs < 10 * RUNS_BETWEEN_PACES else runs - runs % RUNS_BETWEEN_PACES
         if check.id not in self._paces or self._paces[check.id][0] != stage:

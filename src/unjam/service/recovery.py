@@ -24,7 +24,7 @@ from unjam.state.process import local_actor
 def source_of(
     entry: JournalEntry, url: str | None = None, config: Path | None = None, service_key: Path | None = None
 ) -> Source:
-    """The one that is given; else a configured one at the entry's address; else its URL, if that hides no password."""
+    """Finds an entry's source: the given one, else a configured one, else its URL if that needs no password."""
     if url or service_key:
         given = load_settings([url] if url else (), config, service_key=service_key).sources[0]
         return given if entry.address in given.addresses else with_schema_of(entry, given)
@@ -50,7 +50,7 @@ def with_schema_of(entry: JournalEntry, source: Source) -> Source:
 
 
 def unsettled_entries() -> list[JournalEntry]:
-    """Creates no state, and migrates it only if there are any: their addresses must be today's."""
+    """Gives the interrupted entries. Only if there are any is the state migrated, to update their addresses."""
     engine = existing_state()
     return Journal(open_state()).unsettled() if engine and Journal(engine).unsettled() else []
 
@@ -62,7 +62,7 @@ def settle_sessions(sessions: Sequence[Session]) -> list[JournalEntry]:
 
 
 def settle_everywhere(config: Path | None) -> None:
-    """Wherever the store can be found and reached."""
+    """Settles the interrupted entries of every store that can be found and reached."""
     for entry in {entry.address: entry for entry in unsettled_entries()}.values():
         with suppress(UnjamError), Session(source_of(entry, config=config)) as session:
             Repairer(session)

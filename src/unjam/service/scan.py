@@ -29,11 +29,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("unjam")
 
-AMQP_NOTE = "RabbitMQ's queues and workers: unjam does not read them, so the amqp:// URL was passed over."
+AMQP_NOTE = "RabbitMQ's queues and workers: unjam does not read them, so the amqp:// URL is not used."
 
 
 class Scan:
-    """Without a `memory`, it reads the one that a watcher has stored."""
+    """One scan of one source. Without a `memory`, it reads the one that a watcher has stored."""
 
     def __init__(self, session: "Session", stores: OpenStores, memory: Memory | None, context: ScanContext) -> None:
         self.session, self.source, self.stores, self.context = session, session.source, stores, context
@@ -94,7 +94,7 @@ class Scan:
     def _holds_nothing(self, kind: StoreKind) -> str:
         elsewhere = "; ".join(self._queues_elsewhere()) if kind == "redis" else ""
         problem = f"{self.session.places[kind].shown_url} holds nothing that unjam knows"
-        return f"{problem}; {elsewhere}" if elsewhere else f"{problem}: correct it, or take it out"
+        return f"{problem}; {elsewhere}" if elsewhere else f"{problem}: correct it, or remove it"
 
     def _queues_elsewhere(self) -> list[str]:
         """Points to the other databases of its Redis that have queues: a result backend's URL is easily mistaken."""
@@ -152,7 +152,7 @@ class Scan:
 
 
 def clock_lead(store_time: datetime, began: datetime) -> timedelta:
-    """A store's clock was read at some point since `began`, so only what lies outside that is a difference."""
+    """Gives how far a store's clock is ahead at least. It was read at some time since `began`."""
     return store_time - min(max(store_time, began), utcnow())
 
 

@@ -109,18 +109,18 @@ class Session:
         return self._schedulers[name]
 
     def written_by(self, system: str, kind: StoreKind | None = None) -> Source:
-        """The store that a scheduler writes to. One that spans two says which."""
+        """Gives the store that a scheduler writes to. One that uses two names it as `kind`."""
         kind = kind or (self.candidates[system].store if system in self.candidates else None)
         return self.places[kind] if kind in self.places else self.source.stores[0]
 
     def scan(self, progress: Progress = no_progress, *, watching: bool = False) -> Report:
-        """With what a watcher remembers, if there is one. Never raises: what went wrong is the source's `error`."""
+        """Scans, with what a watcher remembers. It never raises: what went wrong is the source's `error`."""
         return self.scan_with(None, progress, watching=watching)[0]
 
     def scan_with(
         self, memory: Memory | None, progress: Progress = no_progress, *, watching: bool = False
     ) -> tuple[Report, Memory]:
-        """Also gives the next memory. An application that boots may remove a schedule to add it again."""
+        """Scans and gives the next memory. A lost schedule is read again, as a booting application may re-add it."""
         report, after = self._scan_once(memory, progress, watching)
         has_lost = any(known.gone_at == report.scanned_at for known in after.jobs.values())
         return self._scan_once(memory, progress, watching) if has_lost else (report, after)
@@ -139,13 +139,13 @@ class Session:
 
     def absences(self) -> tuple[str, ...]:
         own = {name: scheduler.absence() for name, scheduler in self._schedulers.items()}
-        unsaid = [each for each in self.candidates.values() if each.looks_for and not own.get(each.name)]
-        others = {kind: [each.looks_for for each in unsaid if each.store == kind] for kind in self.own_kinds}
+        unnamed = [each for each in self.candidates.values() if each.looks_for and not own.get(each.name)]
+        others = {kind: [each.looks_for for each in unnamed if each.store == kind] for kind in self.own_kinds}
         absences = (self.store(kind).absence(listed(what, len(what), "or")) for kind, what in others.items())
         return non_empty(*own.values(), *absences)
 
     def extra_run(self, job: Job) -> Repair:
-        """The repair that runs a job of the last scan once more, or `Refused`. Any thread may ask."""
+        """Gives the repair that runs a job of the last scan once more, or raises `Refused`. Any thread may ask."""
         if (rules := self.last_rules.get(job.system)) is None:
             raise Refused(f"{self.source.name} cannot be checked, so {job.name} cannot be run from here")
         schedule = rules.schedules.get(job.key) or rules.schedules.get(key_without_system(job.key, job.system))
@@ -179,7 +179,7 @@ def scan_sources(sources: Sequence[Source], progress: Progress = no_progress) ->
 
 
 def scan_sessions(sessions: Mapping[str, Session], progress: Progress = no_progress) -> Report:
-    """Side by side, so that several silent servers cost one timeout. The threads are daemons for Ctrl-C's sake."""
+    """Scans in parallel, so that several silent servers cost one timeout. Daemon threads let Ctrl-C end it."""
     done: SimpleQueue[tuple[str, Report]] = SimpleQueue()
     turns = Semaphore(SOURCES_AT_ONCE)
 
@@ -199,7 +199,7 @@ def scan_sessions(sessions: Mapping[str, Session], progress: Progress = no_progr
 
 
 def report_on_all(reports: Sequence[Report], sources: Sequence[Source]) -> Report:
-    """One report on several sources. Only here does it show that an `[[ignore]]` matches nothing in any."""
+    """Joins the reports of several sources, and notes each `[[ignore]]` that matches nothing in any."""
     report = merged(reports)
     return dataclasses.replace(report, notes=tuple(idle_rules(sources[0].ignore, report)))
 

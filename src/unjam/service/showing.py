@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 from unjam.base.errors import UnjamError
 from unjam.base.text import Progress, listed, no_progress
+from unjam.health.causes import with_its_causes
 from unjam.model.detail import Shown
 from unjam.model.report import Finding, Job, Report, worst_first
 from unjam.service.details import detail_of
@@ -15,7 +16,7 @@ from unjam.settings.source import Source
 
 
 def show(sources: Sequence[Source], wanted: str, progress: Progress = no_progress) -> Shown:
-    """`wanted` is a finding's id, or a job's name or key. `UnjamError` says why it names nothing, or several."""
+    """Scans and gives the finding with this id, or the job with this name or key. It must match exactly one."""
     with open_sessions(sources) as sessions:
         report = scan_sessions(sessions, progress)
         impacts = {name: Impact(part_of(report, name)) for name in sessions}
@@ -34,7 +35,7 @@ def part_of(report: Report, source: str) -> Report:
 
 
 def job_about(finding: Finding, impact: Impact) -> Job | None:
-    """None for a finding about a whole queue or store."""
+    """Gives a finding's job, or None if it is about a whole queue or store."""
     jobs = (job for job in (*impact.report.jobs, *impact.unscheduled) if job.name == finding.job)
     return next((job for job in jobs if finding in impact.findings_of(job)), None)
 
@@ -58,10 +59,9 @@ def job_named(name: str, impacts: dict[str, Impact], report: Report) -> Job:
 
 
 def related(own: Sequence[Finding], report: Report, *, with_victims: bool) -> tuple[Finding, ...]:
-    """These with their causes, and with the causes of those."""
+    """Adds the causes of these findings, and the causes of those."""
     by_id = {finding.id: finding for finding in report.findings}
     found = {finding.id: finding for finding in own}
     victims = [finding for finding in report.findings if with_victims and finding.caused_by in found]
-    while causes := {f.caused_by for f in found.values() if f.caused_by in by_id} - found.keys():
-        found |= {id: by_id[id] for id in causes if id}
+    found |= {id: by_id[id] for finding in own for id in with_its_causes(finding.id, by_id)}
     return worst_first([*found.values(), *victims])

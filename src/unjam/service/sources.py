@@ -39,7 +39,7 @@ def load_settings(
     is_serving: bool = False,
     **overrides: Any,
 ) -> Settings:
-    """`wanted` holds URLs and the names of configured sources.
+    """Gives the sources to look at. `wanted` holds URLs and the names of configured sources.
 
     `overrides` are keys of a source, from the command line. They overrule the file, except for single jobs' values.
     """
@@ -76,7 +76,7 @@ def source_of_checks(file: ConfigFile, overrides: dict[str, Any]) -> Source:
 
 
 def table_for(word: str, file: ConfigFile, schema: str | None) -> tuple[str | None, SourceTable]:
-    """The source that a name or a URL stands for. The URL of a configured one brings that one's settings."""
+    """Finds the source that a name or a URL means. The URL of a configured one brings that one's settings."""
     if word in file.sources:
         return word, file.sources[word]
     given = address_of(word)
@@ -120,12 +120,12 @@ def with_master_named(url: str) -> str:
 
 
 def urls_in(table: SourceTable) -> list[str]:
-    """Those of a source that spans stores. A variable that is not set gives an empty one."""
+    """Gives the URLs of a source with several stores. A variable that is not set gives an empty one."""
     return [store_url(url) for url in (*table.urls, *(os.environ.get(name, "") for name in table.url_envs))]
 
 
 def spanning(name: str | None, table: SourceTable) -> dict[str, Any]:
-    """The `url` and `urls` of a source that spans stores, the database first."""
+    """Gives the `url` and `urls` of a source with several stores, the database first."""
     if unset := [variable for variable in table.url_envs if not store_url(os.environ.get(variable, ""))]:
         raise UnjamError(f"source {name} takes a URL from {urls.mask_word(unset[0])}, which is not set")
     stores = [with_master_named(url) for url in urls_in(table) if not is_amqp(url)]
@@ -137,7 +137,7 @@ def spanning(name: str | None, table: SourceTable) -> dict[str, Any]:
 
 
 def without_amqp(sources: tuple[Source, ...]) -> tuple[Source, ...]:
-    """Passes over RabbitMQ beside a store, with a note under the database. Alone, its scan refuses it."""
+    """Leaves out RabbitMQ beside a store, with a note under the database. Alone, its scan refuses it."""
     stores = [source for source in sources if not is_amqp(source.url)]
     if len(stores) in (0, len(sources)):
         return sources
@@ -146,7 +146,7 @@ def without_amqp(sources: tuple[Source, ...]) -> tuple[Source, ...]:
 
 
 def joined(sources: tuple[Source, ...]) -> tuple[Source, ...]:
-    """A lone database and a lone Redis may serve one application. Each keeps its name, and so its findings' ids."""
+    """Joins one database and one Redis, which may serve one application. Each keeps its name and its findings' ids."""
     by_kind = [[s for s in sources if urls.scheme_of(s.url) in schemes] for schemes in SCHEMES.values()]
     if len(sources) != 2 or not all(by_kind) or any(source.urls for source in sources):
         return sources

@@ -12,7 +12,7 @@ NOT_CARRIED_OVER = {"--json": 1, "--apply": 1, "--also": 2, "--only": 2, "--job"
 
 
 def fix_command(arguments: Sequence[str] | None = None) -> str:
-    """`unjam fix` on the same sources and thresholds as the running command, without their passwords."""
+    """Gives `unjam fix` with the sources and thresholds of the running command, without passwords."""
     words, kept = list(sys.argv[2:] if arguments is None else arguments), []
     while words:
         option, has_value, _ = words[0].partition("=")
@@ -24,7 +24,7 @@ def fix_command(arguments: Sequence[str] | None = None) -> str:
 
 
 def applying_command() -> str:
-    """The running `unjam fix` with `--apply`: it makes the plan that was shown, and no more."""
+    """Gives the running `unjam fix` with `--apply`, which makes exactly the plan that was shown."""
     return shlex.join(["unjam", *(mask_word(word) for word in sys.argv[1:] if word != "--apply"), "--apply"])
 
 

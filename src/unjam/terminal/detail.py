@@ -17,7 +17,7 @@ OUTCOME_STYLES = {"succeeded": "green", "failed": "bold red", "retrying": "yello
 
 
 def print_shown(shown: Shown, fix: str) -> None:
-    """`fix` is the command that repairs these sources."""
+    """Prints what `unjam show` found. `fix` is the command that repairs these sources."""
     if shown.detail:
         print_summary(shown.detail)
     victims = [finding for finding in shown.findings if shown.finding and finding.caused_by == shown.finding.id]
@@ -50,7 +50,7 @@ def print_summary(detail: JobDetail) -> None:
         "To prove it:": list(non_empty(job.to_prove)),
         "Missed:": [counted(job.missed_runs, "run")] if job.missed_runs else [],
         "Next runs:": [when(moment, now) for moment in detail.next_runs],
-        "Extra runs:": [f"{job.extra_runs:,} queued by hand, and yet to start"] if job.extra_runs else [],
+        "Extra runs:": [f"{job.extra_runs:,} queued by hand, not started yet"] if job.extra_runs else [],
     }
     for label, values in lines.items():
         for number, value in enumerate(values):
@@ -63,11 +63,11 @@ def when(moment: datetime, now: datetime) -> str:
 
 
 def print_work(heading: str, work: Sequence[Work], now: datetime) -> None:
-    def told(each: Work) -> str:
+    def line(each: Work) -> str:
         which = f"{each.size:,} of them" if each.size > 1 else each.id
         return f"{each.job or 'A job'}: {each.state} for {format_duration(now - min(each.since, now))} ({which})"
 
-    print_notes(heading, list(map(told, work)))
+    print_notes(heading, list(map(line, work)))
 
 
 def print_runs(detail: JobDetail) -> None:

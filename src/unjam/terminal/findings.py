@@ -33,7 +33,7 @@ def print_headline(severity: Severity, headline: str) -> None:
 
 
 def print_alike(problem: Problem, fix: str, name_source: bool) -> None:
-    """The evidence and the advice are those of the first."""
+    """Prints similar findings as one, with the evidence and the advice of the first."""
     first = problem.first
     print_headline(first.severity, problem.headline)
     paragraph(f"{first.kind}  source {first.source}" if name_source else first.kind, LABEL_WIDTH, style="dim")
@@ -49,9 +49,9 @@ def print_alike(problem: Problem, fix: str, name_source: bool) -> None:
 
 
 def print_cause(finding: Finding, fix: str, said: set[str], name_source: bool) -> None:
-    """`said` holds what the finding before has said, which is not repeated."""
+    """Prints a finding, without what the finding before has `said`."""
     print_headline(finding.severity, finding.summary)
-    paragraph(whereabouts(finding, with_source=name_source), LABEL_WIDTH, style="dim")
+    paragraph(place_line(finding, with_source=name_source), LABEL_WIDTH, style="dim")
     for number, sentence in enumerate(finding.details):
         if number == 0 or sentence not in said:
             paragraph(sentence, 2)
@@ -78,7 +78,7 @@ def print_advice(finding: Finding, fix: str) -> None:
     paragraph(finding.lasting_fix, 2, "Lasting fix:  ")
 
 
-def whereabouts(finding: Finding, *, with_source: bool) -> str:
+def place_line(finding: Finding, *, with_source: bool) -> str:
     source, queue = with_source and f"source {finding.source}", finding.queue and f"queue {finding.queue}"
     seen = finding.last_seen and f"last seen {format_moment(finding.last_seen)}"
     return "  ".join(part for part in (finding.kind, finding.id, source, queue, finding.variant, seen) if part)

@@ -38,7 +38,7 @@ def print_jobs(jobs: Sequence[Job], now: datetime) -> None:
             if job.file:
                 paragraph(job.file, 4, style="dim")
             if job.extra_runs:
-                paragraph(f"{counted(job.extra_runs, 'extra run')} queued by hand, and yet to start", 4, style="yellow")
+                paragraph(f"{counted(job.extra_runs, 'extra run')} queued by hand, not started yet", 4, style="yellow")
             if job.last_error:
                 when = f" {format_relative(job.last_error_at, now)}" if job.last_error_at else ""
                 paragraph(f"last error{when}: {job.last_error}", 4, style="dim")
@@ -59,7 +59,7 @@ def cells_of(job: Job, now: datetime) -> tuple[str, ...]:
 
 
 def column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
-    """Name and schedule give way, the wider one first, until the table fits."""
+    """Gives each column's width. The wider of name and schedule shrinks until the table fits."""
     widths = [min(max(map(cell_len, column)), width()) for column in zip(*rows, strict=True)]
     while sum(widths) + GAP * len(widths) > width() and max(widths[:2]) > len("SCHEDULE"):
         widths[widths[0] < widths[1]] -= 1
@@ -67,7 +67,7 @@ def column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
 
 
 def print_row(cells: Sequence[str], widths: Sequence[int], styles: dict[int, str]) -> None:
-    """A cell that is too wide is never cut: the row goes on below it."""
+    """Prints a row. After a cell that is too wide, it goes on in the next line."""
     spans = [(" " * GAP, "")]
     for column, (cell, room) in enumerate(zip(cells, widths, strict=True)):
         spans.append((cell, styles.get(column, "")))

@@ -32,4 +32,4 @@ def undoing(entry: JournalEntry) -> str:
         return f"Undone by entry {entry.undone_by}."
     if entry.is_pruned:
         return "Its archive has been pruned."
-    return f"To take it back: unjam undo {entry.id}" if entry.can_undo else ""
+    return f"To undo it: unjam undo {entry.id}" if entry.can_undo else ""

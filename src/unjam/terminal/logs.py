@@ -17,7 +17,7 @@ class PlainLines(logging.Formatter):
 
 
 def log_to_stderr(level: int) -> None:
-    """Never makes unjam's log quieter than an earlier call has."""
+    """Sends unjam's log to stderr, at this level or at a lower one that was set before."""
     handler, own = logging.StreamHandler(), logging.getLogger("unjam")
     handler.setFormatter(PlainLines())
     for logger, least in ((own, min(level, own.level or level)), (logging.getLogger("uvicorn"), logging.ERROR)):

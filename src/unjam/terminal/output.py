@@ -31,7 +31,7 @@ def width() -> int:
 
 
 def say(*spans: Span) -> None:
-    """One line, never wrapped, so that a command in it can be copied."""
+    """Prints one line. It is never wrapped, so that a command in it can be copied."""
     styled = [(printable(span), "") if isinstance(span, str) else (printable(span[0]), span[1]) for span in spans]
     if sys.stdout.isatty():
         from rich.text import Text
@@ -46,13 +46,13 @@ def wrapped(text: str, room: int) -> list[str]:
 
 
 def paragraph(text: str, indent: int = 0, label: str = "", style: str = "") -> None:
-    """Wrapped to the width, with the lines after the first aligned behind the label."""
+    """Prints wrapped text, with every line aligned behind the label."""
     for number, line in enumerate(wrapped(text, width() - indent - len(label))):
         say(" " * indent, (" " * len(label) if number else label, "bold"), (line, style))
 
 
 def command_line(command: str, indent: int = 0, label: str = "") -> None:
-    """Continued with backslashes, so that it fits the width and can still be pasted."""
+    """Prints a command with backslashes at the line ends, so that it fits the width and can be pasted."""
     lines = [""]
     parts: list[str] = []
     for word in map(shlex.quote, shlex.split(command)):

@@ -9,7 +9,7 @@ from unjam.service.fixing import FixResult
 from unjam.service.planning import Plan
 from unjam.service.retrying import Retry
 from unjam.state.entry import JournalEntry
-from unjam.terminal.findings import LABEL_WIDTH, STYLES, whereabouts
+from unjam.terminal.findings import LABEL_WIDTH, STYLES, place_line
 from unjam.terminal.output import command_line, paragraph, say
 from unjam.terminal.report import print_verdict
 
@@ -17,12 +17,12 @@ MAX_LISTED = 20
 
 
 def print_plan(plan: Plan, report: Report, applying: str) -> None:
-    """`applying` is the command that makes the plan's steps."""
+    """Prints what `fix` would do. `applying` is the command that does it."""
     for number, finding in enumerate(plan.steps, 1):
         print_step(f"{number}. ", finding, applying, report)
     print_held(plan.held, applying, report)
     repairable = {finding.id for finding in report.findings if finding.repair}
-    print_list("No repair from outside; `unjam scan` says what to do", report, leave_out=repairable)
+    print_list("unjam cannot repair these; `unjam scan` says what to do", report, leave_out=repairable)
     if plan.steps:
         paragraph(f"Nothing was changed. --apply makes {counted(len(plan.steps), 'repair')}.", style="bold")
     elif plan.held:
@@ -47,7 +47,7 @@ def print_step(label: str, finding: Finding, command: str, report: Report) -> No
     assert finding.repair
     indent = len(label)
     paragraph(finding.repair.change, 0, label, style="bold")
-    paragraph(whereabouts(finding, with_source=len(report.sources) > 1), indent, style="dim")
+    paragraph(place_line(finding, with_source=len(report.sources) > 1), indent, style="dim")
     paragraph(finding.summary, indent, "Why:       ")
     paragraph(finding.repair.stakes, indent, "Safe:      " if finding.repair.safety == "safe" else "Risk:      ")
     command_line(command, indent, "Command:   ")
@@ -72,7 +72,7 @@ def print_retry(retry: Retry, report: Report) -> None:
 
 def print_entry(entry: JournalEntry) -> None:
     paragraph(entry.message, style="green" if entry.is_applied else "red" if entry.is_error else "yellow")
-    undoing = f"; `unjam undo {entry.id}` takes it back" if entry.can_undo else ""
+    undoing = f"; `unjam undo {entry.id}` undoes it" if entry.can_undo else ""
     paragraph(f"Entry {entry.id} of `unjam log`: {entry.count:,} changed{undoing}.", 2, style="dim")
 
 

@@ -14,7 +14,7 @@ CLEAR_LINE = "\r\x1b[K"
 
 @contextmanager
 def progress_on_stderr() -> Iterator[Callable[[str], None]]:
-    """One line that is rewritten on a terminal; a line every few seconds in a log. An empty text clears it."""
+    """Gives a function that shows an activity, or clears it if that is empty. A log gets a line every few seconds."""
     is_terminal = sys.stderr.isatty()
     next_line, has_spoken = monotonic() + (1 if is_terminal else LOG_SECONDS), False
 

@@ -17,7 +17,7 @@ MAX_NOTES = 50
 
 
 def print_report(report: Report, fix: str = "unjam fix") -> None:
-    """`fix` is the command that repairs these sources."""
+    """Prints a report. `fix` is the command that repairs its sources."""
     if all(source.error and not source.checked for source in report.sources) and not report.findings:
         return
     problems = problems_in(report.findings)
@@ -37,14 +37,14 @@ def print_source(source: SourceReport, report: Report, problems: Sequence[Proble
     paragraph(f"{source.name}: {', '.join(source.checked) or 'nothing found'}", style="bold")
     say()
     jobs = [job for job in report.jobs if job.source == source.name]
-    untold = not_yet_told(jobs, problems)
-    shown = most_urgent(untold)
+    unlisted = jobs_for_table(jobs, problems)
+    shown = most_urgent(unlisted)
     print_jobs(shown, source.now or report.scanned_at)
-    if told := len(jobs) - len(untold):
-        more = counted(told, "more schedule has", "more schedules have")
-        paragraph(f"{more} a fault that is told above; --json lists them all.", style="dim")
+    if above := len(jobs) - len(unlisted):
+        more = counted(above, "more schedule has", "more schedules have")
+        paragraph(f"{more} one of the faults above; --json lists them all.", style="dim")
         say()
-    if rest := Counter(job.shown_status for job in untold) - Counter(job.shown_status for job in shown):
+    if rest := Counter(job.shown_status for job in unlisted) - Counter(job.shown_status for job in shown):
         statuses = ", ".join(f"{count:,} {status}" for status, count in rest.most_common())
         paragraph(f"... and {counted(rest.total(), 'more schedule')} ({statuses}); --json lists them all.", style="dim")
         say()
@@ -54,7 +54,7 @@ def print_source(source: SourceReport, report: Report, problems: Sequence[Proble
     print_notes("Not checked", source.not_checked)
 
 
-def not_yet_told(jobs: Sequence[Job], problems: Sequence[Problem]) -> list[Job]:
+def jobs_for_table(jobs: Sequence[Job], problems: Sequence[Problem]) -> list[Job]:
     """Leaves out the jobs of a long problem, beyond those that it lists, and most of those that one cause holds up."""
     rest = [f for p in problems for cause in p.causes[MAX_ALIKE:] for f in (cause, *p.victims_of[cause.id])]
     rest += [victim for problem in problems for victim in problem.victims[MAX_VICTIMS:]]
@@ -66,7 +66,7 @@ def not_yet_told(jobs: Sequence[Job], problems: Sequence[Problem]) -> list[Job]:
 
 
 def most_urgent(jobs: Sequence[Job]) -> list[Job]:
-    """As many as the table takes, in their order. Those with a fault get their places first."""
+    """Gives as many jobs as the table takes, in their order. Those with a fault are chosen first."""
     places = sorted(range(len(jobs)), key=lambda place: jobs[place].is_well)[:MAX_JOBS]
     return [jobs[place] for place in sorted(places)]
 

@@ -104,3 +104,10 @@ def test_one_unreachable_source_does_not_hide_the_findings_of_another(redis_serv
     assert result.returncode == 2
     assert "receipt failed" in result.stdout
     assert "NOT CHECKED" in result.stdout
+
+
+@pytest.mark.parametrize("words", [("log",), ("incidents",), ("undo", "1")])
+def test_state_that_is_no_database_is_one_line(unjam, words):
+    unjam.state.write_text("This is no database, though it is long enough for one to begin here." * 3)
+    result = unjam(*words)
+    assert (result.returncode, len(result.errors.splitlines())) == (2, 1), result.stderr

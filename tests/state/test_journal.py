@@ -51,7 +51,7 @@ def test_repair_is_journalled_undone_once_and_pruned(anywhere, redis_server):
         undo = store.undo(first)
         assert (undo.count, store.contents()) == (300, before)
         assert in_force(store, first) == []
-        assert store.undo(first).detail == f"JournalEntry {undo.id} has already undone it"
+        assert store.undo(first).detail == f"Entry {undo.id} has already undone it"
         assert store.undo(undo).outcome == "refused"
 
         second = store.repair(all_failures())

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
+from tests.support.forked import run_forked
 from unjam.__main__ import COMMANDS
 from unjam.cli import application
 
@@ -49,15 +50,20 @@ class Unjam:
     def _options(self, env):
         inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
         env = inherited | {"UNJAM_STATE": str(self.state)} | (env or {})
-        return {"cwd": self.folder, "env": env, "encoding": "utf-8"}
+        return {"cwd": self.folder, "env": env}
 
     def __call__(self, *args, env=None, input="", timeout=90):
         command = [self.program, *map(str, args)]
-        done = subprocess.run(command, input=input, capture_output=True, timeout=timeout, **self._options(env))
+        options = {"input": input, "timeout": timeout, **self._options(env)}
+        # Python reads its own variables only as it starts.
+        if self.program == UNJAM and not any(name.startswith("PYTHON") for name in env or ()):
+            done = run_forked(command, **options)
+        else:
+            done = subprocess.run(command, capture_output=True, encoding="utf-8", **options)
         return Result(done.args, done.returncode, done.stdout, done.stderr)
 
     def in_process(self, *args, env=None):
-        """Without the second that start-up takes. An `UnjamError` is raised, not printed."""
+        """Runs it in this process, where a test can patch it. An `UnjamError` is raised, not printed."""
         with chdir(self.folder):
             env = self._options(env)["env"]
             done = CliRunner().invoke(
@@ -67,7 +73,7 @@ class Unjam:
 
     def start(self, *args, env=None, **options):
         """Start it and return the Popen, for `serve` and for signals. It is killed when the test ends."""
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
         process = subprocess.Popen([self.program, *map(str, args)], **(pipes | self._options(env) | options))
         self._started.append(process)
         return process

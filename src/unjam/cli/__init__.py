@@ -22,7 +22,7 @@ from unjam.cli.signatures import with_debug
 NAMES = "scan", "init", "show", "fix", "retry", "run_now", "log", "incidents", "undo", "explain", "serve", "mcp"
 COMMANDS = {name: f"unjam.cli.{name}" for name in NAMES}
 
-log = logging.getLogger("unjam")
+logger = logging.getLogger("unjam")  # Not `log`, which becomes the module of that command.
 
 
 def application(first_word: str, commands: Mapping[str, str]) -> typer.Typer:
@@ -63,7 +63,7 @@ def main(commands: Mapping[str, str]) -> None:
         status = app(prog_name="unjam", standalone_mode=False)
         sys.stdout.flush()
     except UnjamError as error:
-        log.debug("the command failed", exc_info=error)
+        logger.debug("the command failed", exc_info=error)
         status = complain(str(error))
     except typer.TyperException as error:
         status = complain_of_usage(error.format_message())
@@ -76,7 +76,7 @@ def main(commands: Mapping[str, str]) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
     except Exception as error:
-        log.debug("the command failed", exc_info=error)
+        logger.debug("the command failed", exc_info=error)
         status = complain(f"unjam failed: {type(error).__name__}: {excerpt(str(error))} (--debug shows where)")
     if status == 130:
         complain("interrupted")

@@ -1,0 +1,1 @@
+from tests.schedulers.bullmq.redis.conftest import store  # noqa: F401

@@ -1,0 +1,60 @@
+"""Runs unjam in a process that is forked from one which has done the imports. They take most of a command's time."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+COMMANDS = "scan", "fix", "retry", "show", "log", "undo", "incidents", "serve"
+LIBRARIES = (
+    "pytest",
+    "psycopg",
+    "pymysql",
+    "sqlalchemy.dialects.postgresql",
+    "sqlalchemy.dialects.sqlite",
+    "rich.console",
+)
+SCHEDULERS = "bullmq.redis.scheduler", "cap.scheduler", "runlog.scheduler"
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(
+    [
+        *LIBRARIES,
+        "typer._adapters",
+        *(f"unjam.cli.{name}" for name in COMMANDS),
+        *(f"unjam.schedulers.{name}" for name in SCHEDULERS),
+    ]
+)
+
+
+def run_forked(command, *, input, timeout, cwd, env):
+    """Does what `subprocess.run` does with captured output."""
+    with tempfile.TemporaryDirectory() as folder:
+        streams = [Path(folder, name) for name in ("stdin", "stdout", "stderr")]
+        for path, text in zip(streams, (input, "", ""), strict=True):
+            path.write_text(text, encoding="utf-8")
+        process = _context.Process(target=_become_unjam, args=(list(map(str, command)), cwd, env, streams))
+        process.start()
+        process.join(timeout)
+        if process.is_alive():
+            process.kill()
+            process.join()
+            raise subprocess.TimeoutExpired(command, timeout)
+        output = (path.read_text(encoding="utf-8") for path in streams[1:])
+        return subprocess.CompletedProcess(command, process.exitcode, *output)
+
+
+def _become_unjam(command, cwd, env, streams):
+    from unjam.__main__ import main
+
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    time.tzset()
+    for number, path in enumerate(streams):
+        os.dup2(os.open(path, os.O_RDWR), number)
+    sys.argv, sys.stdin = command, os.fdopen(0, encoding="utf-8")
+    main()

@@ -49,6 +49,7 @@ KINDS = {
 class Bench:
     def __init__(self, server, folder):
         self.server, self.folder = server, folder
+        self.scan_seconds = None
 
     def run(self, *words, **options):
         with longest_wait(self.server) as wait:
@@ -64,13 +65,15 @@ class Bench:
         require({run.status for run, _ in undos}, {0}, "exit statuses of undo")
         undoing, longest = sum(run.seconds for run, _ in undos), max(wait.ms for _, wait in undos)
         memory = max(made.megabytes, *(run.megabytes for run, _ in undos))
-        return [f"{made.seconds:.1f} s", f"{wait.ms} ms", f"{undoing:.1f} s", f"{longest} ms", f"{memory:.0f} MB"]
+        took = f"{made.seconds:.1f} s, {made.seconds / self.scan_seconds:.1f} times a scan"
+        return [took, f"{wait.ms} ms", f"{undoing:.1f} s", f"{longest} ms", f"{memory:.0f} MB"]
 
     def scan_cells(self, *flags):
-        scan, wait = min(
-            (self.run("scan", self.server.url, "--json", *flags) for _ in "abc"), key=lambda r: r[0].seconds
-        )
-        return [f"{scan.seconds:.1f} s", f"{wait.ms} ms", "", "", f"{scan.megabytes:.0f} MB"]
+        """Times the scan that the repairs are compared with: the median of three."""
+        scans = [self.run("scan", self.server.url, "--json", *flags) for _ in range(3)]
+        scan, wait = sorted(scans, key=lambda each: each[0].seconds)[1]
+        self.scan_seconds = scan.seconds
+        return [f"{scan.seconds:.2f} s", f"{wait.ms} ms", "", "", f"{scan.megabytes:.0f} MB"]
 
 
 @contextmanager
@@ -97,6 +100,8 @@ def failed_records(title, stage, size):
         print_row(f"{title}: scan", bench.scan_cells())
         print_row("Remove them", bench.cells(*REMOVE, count=size))
         print_row("Retry them", bench.cells(*RETRY, count=size))
+        in_batches(bench.server, "redis.call('HINCRBY', 'bull:bulk:' .. n, 'timestamp', 60000)", 1, size)
+        print_row("Retry them, with their producer's clock a minute ahead", bench.cells(*RETRY, count=size))
         require(bench.server.client.zcard("bull:bulk:failed"), size, "failed records put back")
 
 

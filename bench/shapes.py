@@ -13,7 +13,7 @@ from tests.support.programs import node_binary
 from tests.support.scenes import SCENES, Script, node
 
 HERE = Path(__file__).parent
-BATCH = 10_000
+BATCH = 1000  # A script that runs for 5 s makes Redis answer BUSY.
 FIVE_MEGABYTES = 5_000_000
 
 

@@ -46,3 +46,9 @@ class KeySet:
         for packed in self.packed[number]:
             keys.update(msgspec.msgpack.decode(zlib.decompress(packed)))
         return keys
+
+    def differences(self, other: "KeySet") -> Iterator[tuple[set[bytes], set[bytes]]]:
+        """Yields, part by part, the keys that only this set has, and those that only the other has."""
+        for number in range(PARTS):
+            own, others = self.part(number), other.part(number)
+            yield own - others, others - own

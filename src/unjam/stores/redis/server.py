@@ -1,16 +1,17 @@
-"""The server's clock, memory and connections. A read-only user may be denied each of them."""
+"""Reads the server's clock, memory and connections. A read-only user may be denied each of them."""
 
 import time
 from base64 import b64decode
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from unjam.base.errors import UnjamError
 from unjam.model.facts import MemoryUse, StoreHealth
 from unjam.stores.redis.connection import Connection, text
-from unjam.stores.redis.pipeline import Node
+from unjam.stores.redis.pipeline import Command
 
 ASKED = (("TIME",), ("INFO", "memory"), ("INFO", "replication"), ("CLIENT", "LIST"), ("DBSIZE",), ("PING",))
+GENERATION = ("run_id", "cmdstat_flushall", "cmdstat_flushdb")
 WRITES = ("brpop", "brpoplpush", "bzpopmin", "lpush", "sadd", "zadd", "zrem", "exec")
 DEMOTED = "It is a replica, and workers are still connected to it, as after a failover that they did not notice."
 
@@ -43,18 +44,20 @@ class ServerInfo:
         return int(time.monotonic() * 1000 + self.clock_lead_ms)
 
 
-def read_server(connection: Connection) -> ServerInfo:
-    async def ask(node: Node) -> list[object]:
-        return await connection.pipeline.ask(node, ASKED, optional=True)
+def ask_every_node(connection: Connection, *commands: Command) -> list[tuple[Any, ...]]:
+    """Returns, for each command, the replies of all masters. A refusal is a reply too."""
+    requests = [connection.pipeline.ask(node, commands, optional=True) for node in connection.nodes]
+    connection.run(())
+    return list(zip(*(request.result() for request in requests), strict=True))
 
-    clocks, memories, replications, listings, sizes, pings = zip(
-        *connection.run(map(ask, connection.nodes)), strict=True
-    )
+
+def read_server(connection: Connection) -> ServerInfo:
+    clocks, memories, replications, listings, sizes, pings = ask_every_node(connection, *ASKED)
     has_clock = isinstance(clocks[0], list)
     now = int(clocks[0][0]) + int(clocks[0][1]) / 1e6 if has_clock else time.time()
     server = ServerInfo(sum(size for size in sizes if isinstance(size, int)), (now - time.monotonic()) * 1000)
     if not has_clock:
-        server.notes.append("The server's clock: TIME is denied, so ages go by this machine's clock (grant +time).")
+        server.notes.append("The server's clock: TIME is denied, so unjam uses this machine's clock (grant +time).")
 
     if all(isinstance(listing, bytes) for listing in listings):
         server.clients = [client_in(line) for listing in listings for line in text(listing).splitlines()]
@@ -66,7 +69,7 @@ def read_server(connection: Connection) -> ServerInfo:
         elif replication.get("master_link_status") == "down":
             raise UnjamError("this replica has lost its master, so what it holds is out of date")
         server.notes.append(
-            "Workers and the master's memory: this is a replica, which sees neither, and takes no repairs."
+            "Workers and the master's memory: this is a replica, which shows neither and cannot be repaired."
         )
         return server
 
@@ -87,16 +90,10 @@ def read_server(connection: Connection) -> ServerInfo:
 
 
 def read_generation(connection: Connection) -> str:
-    """Changes whenever a server is restarted, replaced or flushed. Empty where INFO is denied."""
-
-    async def ask(node: Node) -> str:
-        replies = await connection.pipeline.ask(node, [("INFO", "server"), ("INFO", "commandstats")], optional=True)
-        fields = info(replies[0]) | info(replies[1])
-        return "".join(
-            fields.get(key, "").partition(",")[0] for key in ("run_id", "cmdstat_flushall", "cmdstat_flushdb")
-        )
-
-    return "".join(sorted(connection.run(map(ask, connection.nodes))))
+    """Returns a text that changes when a server is restarted, replaced or flushed. It is empty where INFO is denied."""
+    replies = zip(*ask_every_node(connection, ("INFO", "server"), ("INFO", "commandstats")), strict=True)
+    nodes = (info(server) | info(commands) for server, commands in replies)
+    return "".join(sorted("".join(node.get(key, "").partition(",")[0] for key in GENERATION) for node in nodes))
 
 
 def info(reply: object) -> dict[str, str]:
@@ -114,7 +111,7 @@ def memory_in(node: str, reply: object) -> MemoryUse | None:
 
 
 def client_fields(line: str) -> dict[str, str]:
-    """Of a line of CLIENT LIST."""
+    """Parses a line of CLIENT LIST."""
     return dict(word.split("=", 1) for word in line.split(" ") if "=" in word)
 
 
@@ -127,7 +124,7 @@ def client_in(line: str) -> Client:
 
 
 def queue_in(name: str) -> str | None:
-    """A worker of Bull or BullMQ names its connection `prefix:queue`, with the queue in Base64."""
+    """Returns the `prefix:queue` that a worker's connection is named after. The name has the queue in Base64."""
     prefix, _, encoded = name.partition(":w:")[0].rpartition(":")
     try:
         queue = b64decode(encoded, validate=True).decode()

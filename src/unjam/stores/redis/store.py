@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,7 +20,7 @@ SMALL_STORE_KEYS = 10_000
 KEYS_PER_SECOND_WATCHED = 1000
 LONGEST_BETWEEN_SCANS = 600
 DATABASES = 16
-PAGES_ELSEWHERE = 10
+PAGES_ELSEWHERE = 40
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Keys:
 
 
 class RedisStore:
-    """`signs` are the keys that any scheduler looks for, as `start*` or `*ending`."""
+    """A Redis for one scan after another. `signs` are the keys that schedulers look for, as `start*` or `*ending`."""
 
     server: ServerInfo
     keys: Keys
@@ -71,7 +71,7 @@ class RedisStore:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """The shared connection. After an error its replies may be out of step, so the next reader gets another."""
+        """Gives the shared connection. After an error its replies may be out of step, so it is then replaced."""
         self._connection = self._connection or Connection(self.url)
         try:
             yield self._connection
@@ -87,15 +87,21 @@ class RedisStore:
         return self.keys.show(signs)
 
     def other_databases_with(self, signs: Sequence[str]) -> list[int]:
-        """A bounded look. A few keys hide well among many, so each ending is also tried as a whole key."""
-        endings, found = split(signs)[1], []
+        """Returns the other databases that seem to hold such keys. Each ending is also tried as a whole key."""
+        whole_keys = [("EXISTS", key) for key in split(signs)[1]]
+        return self.other_databases(lambda other, keys: keys.show(signs) or 1 in other.call(*whole_keys, optional=True))
+
+    def other_databases(self, has_it: Callable[[Connection, Keys], object]) -> list[int]:
+        """Returns the other databases that pass the test. Only the first keys of each are read."""
         with Connection(self.url) as connection:  # Its own, since it leaves its database.
-            for number in () if connection.is_cluster else databases_in_use(connection) or range(DATABASES):
-                if number != connection.database and connection.call(("SELECT", number), optional=True) == [b"OK"]:
-                    is_there = 1 in connection.call(*(("EXISTS", key) for key in endings), optional=True)
-                    if is_there or self.scan_keys(connection, max_pages=PAGES_ELSEWHERE).show(signs):
-                        found.append(number)
-        return found
+            numbers = () if connection.is_cluster else databases_in_use(connection) or range(DATABASES)
+            return [
+                number
+                for number in numbers
+                if number != connection.database
+                and connection.call(("SELECT", number), optional=True) == [b"OK"]
+                and has_it(connection, self.scan_keys(connection, max_pages=PAGES_ELSEWHERE))
+            ]
 
     def absence(self, what: str) -> str:
         return f"no {what}" if what else ""
@@ -130,12 +136,12 @@ class RedisStore:
 
 
 def split(signs: Sequence[str]) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
-    """The starts and the endings."""
+    """Returns the starts and the endings among the signs."""
     starts = tuple(raw(sign[:-1]) for sign in signs if sign.endswith("*"))
     return starts, tuple(raw(sign[1:]) for sign in signs if sign.startswith("*"))
 
 
 def databases_in_use(connection: Connection) -> list[int]:
-    """Empty if the server does not say."""
+    """Returns the databases that hold keys, or none if the server does not say."""
     (keyspace,) = connection.call(("INFO", "keyspace"), optional=True)
     return [int(name[2:]) for name in info(keyspace) if re.fullmatch(r"db\d+", name)]

@@ -45,12 +45,12 @@ def now():
     return int(time.time() * 1000)
 
 
-def add_failures(client, count, base="bull:q:", reason="boom", data="{}", first=1):
+def add_failures(client, count, base="bull:q:", reason="boom", data="{}", first=1, created=None):
     """Failed jobs in BullMQ 5's layout, faster than a worker could fail them. Ten share each score."""
     start, pipeline = now() - 600_000, client.pipeline(transaction=False)
     for number in range(first, first + count):
         finished = start + number // 10
-        times = {"timestamp": start, "processedOn": start, "finishedOn": finished}
+        times = {"timestamp": created or start, "processedOn": start, "finishedOn": finished}
         fields = {"name": "mail", "data": data, "opts": '{"attempts":0}', "atm": 1, "failedReason": reason, **times}
         pipeline.hset(f"{base}{number}", mapping=fields).zadd(f"{base}failed", {number: finished})
     pipeline.hset(f"{base}meta", "opts.maxLenEvents", 10000).set(f"{base}id", first + count - 1)

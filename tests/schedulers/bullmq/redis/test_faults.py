@@ -18,8 +18,7 @@ from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer
 from tests.support.waiting import wait_until
 from unjam.schedulers.bullmq import targets
-from unjam.schedulers.bullmq.redis import repairs
-from unjam.schedulers.bullmq.redis.repairs import retries, scripts
+from unjam.schedulers.bullmq.redis.repairs import fingerprint, retries, scripts
 from unjam.schedulers.bullmq.redis.repairs.fingerprint import fingerprint_of
 from unjam.service.repairing import Repairer
 from unjam.stores.redis.connection import Connection
@@ -88,7 +87,7 @@ def test_server_restarted_in_mid_repair_fails_the_entry_and_does_not_block_undo(
 @pytest.fixture(params=["counts its events", "does not, as Redis 6"])
 def either_witness(request, monkeypatch):
     if request.param != "counts its events":
-        monkeypatch.setattr(repairs, "fingerprint_of", lambda queue: fingerprint_of(queue) | {"events_added": None})
+        monkeypatch.setattr(fingerprint, "fingerprint_of", lambda q: fingerprint_of(q) | {"events_added": None})
 
 
 @pytest.mark.usefixtures("either_witness")
@@ -187,7 +186,7 @@ def as_user(server, rules):
 
 @pytest.mark.parametrize(
     ("denied", "said"),
-    [("-@scripting", "+eval"), ("-evalsha", "+evalsha"), ("-xadd", "lacks +xadd"), ("-xinfo", "xinfo")],
+    [("-@scripting", "+eval"), ("-xadd", "lacks +xadd"), ("-xinfo", "xinfo")],
 )
 def test_user_who_lacks_a_command_is_refused_before_the_first_write(redis_server, denied, said):
     add_failures(redis_server.client, 3)

@@ -206,4 +206,4 @@ def test_script_stops_early_in_a_long_list(store):
     store.client.config_resetstat()
     entry = store.repair(targets.RemoveDanglingIds, states={str(n): ("wait",) for n in range(30_000, 30_020)})
     assert (entry.count, store.client.llen("bull:q:wait")) == (20, 59_980)
-    assert store.client.info("commandstats")["cmdstat_evalsha"]["calls"] >= 10
+    assert store.client.info("commandstats")["cmdstat_eval"]["calls"] >= 10

@@ -8,7 +8,9 @@ from datetime import timedelta
 import pytest
 
 from tests.schedulers.bullmq.redis.store import add_failures, now
+from tests.support.monitor import Monitor
 from unjam.base.errors import UnjamError
+from unjam.schedulers.bullmq.redis.repairs.queue import Queue
 from unjam.service.repairing import Repairer
 from unjam.service.retrying import paced, plan_retry
 
@@ -117,6 +119,59 @@ def test_more_failures_in_one_millisecond_than_a_page_holds_are_all_retried(stor
 
     assert made(store, *planned(store)).count == 1300
     assert (len(set(store.ids("wait"))), store.ids("failed")) == (1300, [])
+
+
+def add_failures_of_a_fast_clock(store, count):
+    add_failures(store.client, count, created=now() + 3_600_000)
+
+
+def test_jobs_whose_clocks_disagree_cost_a_few_reads_of_the_waiting_list_each(store):
+    add_failures_of_a_fast_clock(store, 3000)
+    store.client.rpush("bull:q:wait", *range(10_000, 12_000))
+    (retry,) = planned(store)
+
+    with Monitor(store.server) as monitor:
+        assert made(store, retry).count == 3000
+
+    pages = [command for command in monitor.commands if command[:2] == ("LRANGE", "bull:q:wait")]
+    assert len(pages) < 20
+    # Each job is looked for at both ends of the list, and none in all of it.
+    assert store.client.info("commandstats")["cmdstat_lpos"]["calls"] == 2 * 3000
+    assert len(set(store.ids("wait"))) == len(store.ids("wait")) == 5000
+
+
+@pytest.mark.parametrize("moment", ["at the start", "between two batches", "from delayed", "while the list is read"])
+def test_job_that_is_in_the_middle_of_the_waiting_list_is_not_queued_twice(store, monkeypatch, moment):
+    add_failures_of_a_fast_clock(store, 300)
+    client, real_ask = store.client, Queue.ask
+    client.rpush("bull:q:wait", *range(10_000, 12_000))
+    (retry,) = planned(store)
+
+    def enqueue():
+        client.linsert("bull:q:wait", "AFTER", 10_600, 299)
+
+    def after_a_batch(_):
+        if moment == "between two batches" and client.zscore("bull:q:failed", 300):
+            client.hincrby("bull:q:299", "timestamp", 1)
+            enqueue()
+        elif client.zrem("bull:q:delayed", 299):
+            enqueue()
+
+    def ask_after_removals(queue, *command):
+        """The job moves from the second page to the first, between the reads of the two."""
+        if command[:3] == ("LRANGE", "wait", 499) and client.lpos("bull:q:wait", 10_000) is not None:
+            client.lpop("bull:q:wait", 200)
+        return real_ask(queue, *command)
+
+    if moment == "from delayed":
+        client.zadd("bull:q:delayed", {299: 1})
+    elif moment != "between two batches":
+        enqueue()
+    if moment == "while the list is read":
+        monkeypatch.setattr(Queue, "ask", ask_after_removals)
+    entry = Repairer(store.session, store.journal, "tester", after_a_batch).retry(retry, 1_000_000)
+
+    assert (entry.count, entry.detail, store.ids("wait").count("299")) == (299, "Left 299: it is also in wait.", 1)
 
 
 def test_job_that_failed_again_since_it_was_shown_is_not_run_a_third_time(store):

@@ -12,7 +12,7 @@ from unjam.schedulers.bullmq.failures import STALLED
 from unjam.schedulers.bullmq.keys import due_time_of, series_of
 from unjam.schedulers.bullmq.record import Record, parse_int
 from unjam.schedulers.bullmq.redis.reader import Reader
-from unjam.schedulers.bullmq.redis.reader.libraries import Libraries
+from unjam.schedulers.bullmq.redis.reader.discovery import Libraries
 from unjam.schedulers.bullmq.redis.reader.live import NEXT_IN_LINE
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.redis.reader.suspects import Reading
@@ -78,9 +78,8 @@ class BullReader(Reader):
 
     async def read_queue(self, reader: QueueReader, server: Server, scan: ScanContext) -> Reading | None:
         if reading := await super().read_queue(reader, server, scan):
-            assert self.survey
             reading.queue.events = Events()  # A dashboard may have begun a log, in which Bull's runs are missing.
-            reading.queue.workers = workers_of(reading, server, can_see=self.survey.libraries.subscribed is not None)
+            reading.queue.workers = workers_of(reading, server, can_see=self.libraries.subscribed is not None)
             await read_limited(reader, reading.queue, self.grace)
             await read_failure_streak(reader, reading.queue)
         return reading

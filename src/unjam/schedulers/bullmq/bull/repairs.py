@@ -11,7 +11,7 @@ from unjam.schedulers.bullmq.record import moment, parse_int, repeat_from
 from unjam.schedulers.bullmq.redis.repairs import REPAIRS, Repairs, flow
 from unjam.schedulers.bullmq.redis.repairs.queue import Argument, Queue, flat
 from unjam.schedulers.bullmq.redis.repairs.schedules import MAX_TICKS_PASSED_OVER
-from unjam.schedulers.bullmq.redis.repairs.scripts import COMMANDS, Scripts
+from unjam.schedulers.bullmq.redis.repairs.scripts import COMMANDS
 from unjam.schedulers.bullmq.redis.repairs.write import Batch, Item, Write
 from unjam.schedulers.bullmq.templates import job_fields, options_in
 from unjam.stores.redis.connection import raw
@@ -72,5 +72,6 @@ def due_times(repeat: dict[str, Any], zone: str | None, score: int, now: int) ->
 
 
 class BullRepairs(Repairs):
-    scripts = Scripts(Path(__file__).with_name("lua"), (*COMMANDS, "ZCOUNT @ 0 0", "LINDEX @ 0", "LINSERT @ AFTER v v"))
+    scripts = Path(__file__).with_name("lua")
+    commands = (*COMMANDS, "ZCOUNT @ 0 0", "LINDEX @ 0", "LINSERT @ AFTER v v")
     repairs = REPAIRS | {targets.Resume: (flow.paused_queue, Resume), targets.RearmFromTick: (next_tick, Rearm)}

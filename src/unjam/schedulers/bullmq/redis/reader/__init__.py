@@ -1,20 +1,16 @@
 """Reads a Redis into a snapshot, with plain read commands only: BullMQ's own clients write when they read."""
 
-from dataclasses import dataclass, field
-
 from unjam.base.clock import to_ms
 from unjam.base.errors import UnjamError
+from unjam.base.text import listed
 from unjam.schedulers.bullmq.gaps import CENSUS_KINDS, Gaps, choose
 from unjam.schedulers.bullmq.keys import QueueName
-from unjam.schedulers.bullmq.redis.reader.census import Census
-from unjam.schedulers.bullmq.redis.reader.choice import what_is_there, what_was_missed
 from unjam.schedulers.bullmq.redis.reader.completed import read_completed
-from unjam.schedulers.bullmq.redis.reader.discovery import name_of, server_of
+from unjam.schedulers.bullmq.redis.reader.discovery import Libraries, has_queues, libraries_in, name_of, server_of
 from unjam.schedulers.bullmq.redis.reader.events import read_events
 from unjam.schedulers.bullmq.redis.reader.failed import Counted, read_failed
 from unjam.schedulers.bullmq.redis.reader.flows import oldest_parents, stuck_parents
 from unjam.schedulers.bullmq.redis.reader.for_repairs import read_for_repairs
-from unjam.schedulers.bullmq.redis.reader.libraries import Libraries, libraries_in
 from unjam.schedulers.bullmq.redis.reader.live import read_fingerprint, read_header, read_live
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.redis.reader.replay import Replay
@@ -25,22 +21,15 @@ from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Server, StoreSnapsho
 from unjam.schedulers.interface import ScanContext
 from unjam.settings.source import Source
 from unjam.stores.redis.connection import Connection, raw
+from unjam.stores.redis.key_set import KeySet
 from unjam.stores.redis.pipeline import Denied
-from unjam.stores.redis.store import SMALL_STORE_KEYS, Keys, RedisStore
+from unjam.stores.redis.store import SMALL_STORE_KEYS, RedisStore
 
-
-@dataclass(frozen=True)
-class Survey:
-    """What going through every key found."""
-
-    keys: Keys
-    libraries: Libraries
-    names: frozenset[QueueName]
-    suspects: dict[QueueName, Suspects] = field(default_factory=dict)
+TOO_MANY_KEYS = "Dangling ids, stranded jobs and stale deduplication keys: too many keys to compare; try --prefix."
 
 
 class Reader:
-    """Remembers, for a watcher's next round, what is costly to find out again."""
+    """Reads the queues of one source. For a watcher's next round, it remembers what is slow to read again."""
 
     queue_reader: type[QueueReader] = QueueReader
 
@@ -48,56 +37,49 @@ class Reader:
         self.source, self.store = source, store
         self.prefixes = [prefix.removesuffix(":") for prefix in source.prefixes]
         self.grace = to_ms(source.shortest_grace)
-        self.survey: Survey | None = None
+        self.libraries = Libraries(set(), set(), None)
+        self.names: frozenset[QueueName] = frozenset()
+        self.suspects: dict[QueueName, Suspects] = {}
         self.counted: dict[QueueName, Counted | None] = {}
         self.replays: dict[QueueName, Replay] = {}
 
     def read(self, connection: Connection, scan: ScanContext) -> StoreSnapshot | None:
         if not scan.watching:
             self.counted = {}
-        gaps, keys, server = Gaps(), self.store.keys, server_of(connection, self.store.server)
-        earlier = self.survey if self.survey and self.survey.keys is keys else None
-        census = Census(keys.all) if keys.all else None
-        libraries = libraries_in(connection, self.store, server)
-        bases = libraries.bullmq | libraries.bull
-        names = frozenset(name_of(base, server, self.prefixes) for base in bases)
-        self.survey = survey = Survey(keys, libraries, names, earlier.suspects if earlier else {})
-        own = self.own_bases(libraries)
-        wanted = [name for name in choose(names, self.source.queues, self.prefixes, gaps) if name.base in own]
+        gaps, server = Gaps(), server_of(connection, self.store.server)
+        self.libraries = libraries_in(connection, self.store, server)
+        bases, own = self.libraries.bullmq | self.libraries.bull, self.own_bases(self.libraries)
+        self.names = frozenset(name_of(base, server, self.prefixes) for base in bases)
+        wanted = [name for name in choose(self.names, self.source.queues, self.prefixes, gaps) if name.base in own]
         if not wanted:
             return None
-        readers = [self.queue_reader(connection, name, gaps, census.listed if census else None) for name in wanted]
-        if census:  # It needs every id. This also bounds the age of what is replayed.
+        all_keys, listed_keys = self.store.keys.all, KeySet()
+        if all_keys:  # They are compared with every id, so none is replayed. This also limits the age of a replay.
             self.replays = {}
+        readers = [self.queue_reader(connection, name, gaps, listed_keys if all_keys else None) for name in wanted]
         readings = list(filter(None, connection.run(self.read_queue(reader, server, scan) for reader in readers)))
         if not readings:
             raise UnjamError(gaps.all()[-1].sentence)
 
-        if census is None:
+        if not all_keys:
             gaps.add("New queues and dangling or stranded jobs: a store this large is searched up to 10 minutes apart.")
             for reading in readings:
-                reading.suspects = survey.suspects.get(reading.queue.name, reading.suspects)
-        elif census.is_complete:
-            collect_suspects(connection, census, readings, map(raw, bases), scan.progress)
+                reading.suspects = self.suspects.get(reading.queue.name, reading.suspects)
+        elif all_keys.is_full or listed_keys.is_full:
+            gaps.add(TOO_MANY_KEYS, hides=CENSUS_KINDS)
         else:
-            gaps.add(
-                "Dangling ids, stranded jobs and stale deduplication keys: too many keys to compare; try --prefix.",
-                hides=CENSUS_KINDS,
-            )
+            collect_suspects(connection, all_keys.differences(listed_keys), readings, map(raw, bases), scan.progress)
         self.look_again(connection, readings, scan)
         connection.run(read_for_repairs(reading.reader, reading.queue) for reading in readings)
 
-        for reading in readings:
-            if reading.queue.is_pro:
-                reading.reader.note(
-                    "BullMQ Pro in {}: its groups, their limits and the jobs that wait in them are not checked."
-                )
-
-        survey.suspects.update({reading.queue.name: reading.suspects for reading in readings})
-        # A failed job that lost its hash changes the count and leaves the set as it was.
-        self.counted = {r.queue.name: self.counted.get(r.queue.name) for r in readings if not r.queue.dangling}
         queues = [reading.queue for reading in readings]
-        return StoreSnapshot(self.store.server.now(), server, queues, names, gaps.all())
+        for queue in queues:
+            if queue.is_pro:
+                gaps.add("BullMQ Pro in {}: its groups, their limits and their jobs are not checked.", queue.name)
+        self.suspects = {reading.queue.name: reading.suspects for reading in readings}
+        # A failed job that lost its hash changes the count and leaves the set as it was.
+        self.counted = {queue.name: self.counted.get(queue.name) for queue in queues if not queue.dangling}
+        return StoreSnapshot(self.store.server.now(), server, queues, self.names, gaps.all())
 
     def own_bases(self, libraries: Libraries) -> set[str]:
         return libraries.bullmq
@@ -107,16 +89,21 @@ class Reader:
 
     def absence(self, connection: Connection) -> str:
         """Says what the last read looked for, and what it found instead."""
-        assert self.survey
-        there = what_is_there(self.survey.names, self.store, connection)
-        return what_was_missed(self.source.queues, self.prefixes, connection) + there
+        named = f" named {listed(self.source.queues)}" if self.source.queues else ""
+        prefixed = f" with the prefix {listed(self.prefixes)}" if self.prefixes else ""
+        database = "" if connection.is_cluster else f" in database {connection.database}"
+        missed = f"no BullMQ queues{named}{prefixed} found{database}"
+        if self.names:
+            return f"{missed}; it has {listed(sorted(map(str, self.names)), 5)}"
+        numbers = list(map(str, self.store.other_databases(has_queues)))
+        return f"{missed}; database {listed(numbers)} has some: end the URL with /{numbers[0]}" if numbers else missed
 
     async def read_queue(self, reader: QueueReader, server: Server, scan: ScanContext) -> Reading | None:
         if server.is_cluster and not reader.name.has_hash_tag:
-            reader.note("Queues without a {hash tag}, to which a cluster refuses every add: {}.")
+            reader.note("A cluster refuses every job for these queues, which have no {hash tag}: {}.")
             return None
         queue = QueueSnapshot(reader.name, self.store.server.now(), workers=server.workers_of(reader.name))
-        queue.has_bull_worker = bool(self.survey and self.survey.libraries.has_bull_worker(reader.name.base))
+        queue.has_bull_worker = reader.name.base in (self.libraries.subscribed or ())
         scan.progress(f"reading {reader.name}")
         try:
             in_line = await read_header(reader, queue)

@@ -1,4 +1,4 @@
-"""Successes: each schedule's latest, and how long runs usually take."""
+"""Reads completed jobs: each schedule's latest successes, and how long runs usually take."""
 
 from collections import Counter
 
@@ -17,7 +17,7 @@ SLOW_MS = 60_000
 
 
 async def read_completed(reader: QueueReader, queue: QueueSnapshot, *, watching: bool) -> None:
-    """More is read where a learned limit matters, or where an ignored `repeat` option may be among them."""
+    """Adds the newest successes to the snapshot. It reads more if a job runs long, or `repeat` may be ignored."""
     slow = [run.record for run in queue.running if queue.now - (run.record.started or queue.now) > SLOW_MS]
     slow_series = {run_series_of(record.id) for record in slow}
     depth = NEWEST_IF_IT_MATTERS if slow or queue.may_ignore_repeat else NEWEST

@@ -19,14 +19,14 @@ Page = tuple[list[tuple[int, dict[bytes, bytes]]], bool]  # Events with their ti
 
 
 async def sizer_for_events(reader: QueueReader) -> PageSizer:
-    """An event carries a job's return value or progress, of any size, and large ones may lie behind small ones."""
+    """Chooses the size of a page of events. They carry return values, and large ones may lie behind small ones."""
     key = reader.key("events")
     asked = [("MEMORY", "USAGE", key, "SAMPLES", 0), ("XLEN", key)]
-    size, length = await reader.connection.pipeline.ask(reader.node, asked, optional=True)
+    size, length = await reader.pipeline.ask(reader.node, asked, optional=True)
     if not (isinstance(size, int) and isinstance(length, int) and length):
         return PageSizer(reader, 2)
     if size <= LIGHT_STREAM_BYTES:
-        return PageSizer(reader, reader.connection.pipeline.page)
+        return PageSizer(reader, reader.pipeline.page)
     return PageSizer(reader, 2, most=max(1, PAGE_BYTES * length // (size * UNEVENNESS)))
 
 
@@ -67,9 +67,9 @@ def without_payloads(page: Page) -> Page:
 
 
 async def read_latest_start(reader: QueueReader, queue: QueueSnapshot) -> None:
-    """A worker that had just connected, or whose rate limit had just run out, has started something by now.
+    """Notes whether a job has started since the queue was read, as one does after a worker has just connected.
 
-    Where no event or record is kept, only the moving line shows that.
+    Where no event or record is kept, the only sign is that another job is now first in line.
     """
     commands: list[Command] = [("XRANGE", reader.key("events"), queue.now, "+", "COUNT", 10)]
     for state, head in queue.heads.items():

@@ -82,12 +82,12 @@ async def count_failures(
     async for ids in reader.pages("failed", size, sizer):
         keys = reader.count_in(ids)
         if has_reached_known:
-            sizer.size = reader.connection.pipeline.page
+            sizer.size = reader.pipeline.page
             continue
         if has_reached_known := known_from in ids:
             ids = ids[: ids.index(known_from or b"")]
         # This page is asked for before the last one is counted, so that the server is never idle.
-        ahead = ids, reader.ask_of_each("HMGET", keys[: len(ids)], "name", "failedReason")
+        ahead = ids, reader.pipeline.ask_of_each(reader.node, "HMGET", keys[: len(ids)], "name", "failedReason")
         counted += len(ids)
         if behind:
             await take(*behind)

@@ -1,8 +1,8 @@
-"""Parents whose children will never finish."""
+"""Finds the parents whose children will never finish."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from unjam.base.grouping import grouped
+from unjam.base.grouping import pages
 from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.snapshot import Child, Parent, QueueSnapshot
@@ -24,17 +24,13 @@ async def oldest_parents(reader: QueueReader, count: int, waiting_before: int) -
 
 
 async def stuck_parents(reader: QueueReader, ids: list[str], stranded: Collection[str] = ()) -> list[Parent]:
-    """`stranded` holds the full keys of jobs that are in no state."""
-    parents: list[Parent] = []
-    start = 0
-    while page := ids[start : start + max(PARENTS_PER_PAGE, reader.connection.pipeline.page // 10)]:
-        start += len(page)
-        parents += await stuck_among(reader, page, stranded)
-    return parents
+    """Returns those of these parents that are stuck. `stranded` holds the full keys of jobs that are in no state."""
+    size = max(PARENTS_PER_PAGE, reader.pipeline.page // 10)
+    return [parent for page in pages(ids, size) for parent in await stuck_among(reader, page, stranded)]
 
 
 async def children_of(reader: QueueReader, sets: dict[str, bytes]) -> dict[str, list[str]]:
-    """Every one, since a single failed child among thousands holds its parent for ever."""
+    """Returns the keys of all unfinished children, since one failed child among thousands blocks its parent."""
     children: dict[str, list[str]] = {job_id: [] for job_id in sets}
     cursors = dict.fromkeys(sets, b"0")
     while cursors:
@@ -44,50 +40,50 @@ async def children_of(reader: QueueReader, sets: dict[str, bytes]) -> dict[str, 
         for job_id, reply in zip(list(cursors), replies, strict=True):
             cursors[job_id], keys = reply or (b"0", [])
             children[job_id] += map(text, keys)
-            if cursors[job_id] != b"0" and len(children[job_id]) >= MAX_CHILDREN:
+            if cursors[job_id] == b"0":
+                del cursors[job_id]
+            elif len(children[job_id]) >= MAX_CHILDREN:
                 reader.note(f"Flows in {{}}: at most {MAX_CHILDREN:,} children of each parent were read.", hides=KINDS)
-            elif cursors[job_id] != b"0":
-                continue
-            del cursors[job_id]
+                del cursors[job_id]
     return children
 
 
-async def stuck_among(reader: QueueReader, ids: list[str], stranded: Collection[str]) -> list[Parent]:
-    """A child leaves its parent's set in the step that completes it, so the set is read again after the child."""
+async def stuck_among(reader: QueueReader, ids: Sequence[str], stranded: Collection[str]) -> list[Parent]:
     sets = {job_id: reader.key(f"{job_id}:dependencies") for job_id in ids}
     children = await children_of(reader, sets)
-    keys = [key for keys in children.values() for key in keys]
-    if reader.connection.is_cluster:  # Those on another server cannot have been added by a flow.
-        keys = [key for key in keys if reader.connection.node_for(raw(key)) is reader.node]
-    lost = {key: Child(key, None) for key in keys}
-    parents_of = grouped(((key, job_id) for job_id, keys in children.items() for key in keys), lambda pair: pair[0])
-    async for record in reader.each_record(keys, base=b""):
-        others = any(reader.name.base + job_id != record.parent_key for _, job_id in parents_of[record.id])
-        if record.finished is None and record.id not in stranded and not (others and record.parent_key):
-            del lost[record.id]
-        else:
-            lost[record.id] = Child(record.id, record, record.id in stranded)
-
-    def holds_up(job_id: str, child: Child) -> Child | None:
-        """A child names one parent, though two flows may have added its id."""
-        owner = child.record.parent_key if child.record else None
-        if owner and owner != reader.name.base + job_id:
-            return child._replace(other_parent=owner)
-        return child if child.record is None or child.record.finished or child.is_stranded else None
-
-    claims = [(job_id, key) for job_id, keys in children.items() for key in keys if key in lost]
-    still = await reader.read([("SISMEMBER", sets[job_id], raw(key)) for job_id, key in claims])
-    dead: dict[str, list[Child]] = {job_id: [] for job_id, keys in children.items() if not keys}
-    for (job_id, key), is_member in zip(claims, still, strict=True):
-        if is_member and (child := holds_up(job_id, lost[key])):
-            dead.setdefault(job_id, []).append(child)
-    scores = await reader.read([("ZSCORE", reader.key("waiting-children"), raw(job_id)) for job_id in dead])
-    records = await reader.records(dead)
+    lost = await lost_children(reader, children, stranded)
+    # A child leaves its parent's set in the step that completes it, so the set is read again after the child.
+    still_awaited = await reader.look_up({(job_id, key): ("SISMEMBER", sets[job_id], raw(key)) for job_id, key in lost})
+    stuck: dict[str, list[Child]] = {job_id: [] for job_id, keys in children.items() if not keys}
+    for job_id, key in sorted(still_awaited):
+        stuck.setdefault(job_id, []).append(lost[job_id, key])
+    scores = await reader.scores("waiting-children", (job_id for job_id in ids if job_id in stuck))
     return [
-        Parent(records[job_id], parse_int(score) or 0, tuple(sorted(dead[job_id], key=lambda child: child.key)))
-        for job_id, score in zip(dead, scores, strict=True)
-        if score is not None and job_id in records
+        Parent(record, parse_int(scores[record.id]) or 0, tuple(stuck[record.id]))
+        async for record in reader.each_record(scores)
     ]
+
+
+async def lost_children(
+    reader: QueueReader, children: dict[str, list[str]], stranded: Collection[str]
+) -> dict[tuple[str, str], Child]:
+    """Returns the children that will never release their parent, by the parent's id and the child's key."""
+    parents: dict[str, list[str]] = {}  # Two flows may have added one id, but a child releases only one parent.
+    for job_id, keys in children.items():
+        for key in keys:
+            if reader.connection.node_for(raw(key)) is reader.node:  # No flow adds a child on another server.
+                parents.setdefault(key, []).append(job_id)
+    lost = {(job_id, key): Child(key, None) for key, ids in parents.items() for job_id in ids}
+    async for record in reader.each_record(parents, base=b""):
+        child = Child(record.id, record, record.id in stranded)
+        for job_id in parents[child.key]:
+            if record.parent_key and record.parent_key != reader.name.base + job_id:
+                lost[job_id, child.key] = child._replace(other_parent=record.parent_key)
+            elif record.finished or child.is_stranded:
+                lost[job_id, child.key] = child
+            else:
+                lost.pop((job_id, child.key), None)
+    return lost
 
 
 async def confirm_parents(

@@ -1,4 +1,4 @@
-"""What only the repairs need to know of the faults that were found, so that none is offered in vain."""
+"""Reads what the repairs need to know about the faults, so that none is offered that cannot work."""
 
 from unjam.schedulers.bullmq.keys import CHILDREN_KEYS, TICK_PREFIX
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
@@ -14,15 +14,10 @@ async def read_for_repairs(reader: QueueReader, queue: QueueSnapshot) -> None:
     failed = [text(i) for each in queue.failures if not (each.group and each.group.series) for i in each.ids]
     finished = [*failed, *queue.blocking]
     running = [job_id for job_id, states in queue.dangling.items() if "active" in states]
-    commands: list[tuple[set[str], str, Command]] = [
-        *((queue.in_flows, i, ("HEXISTS", reader.key(i), "parentKey")) for i in finished),
-        *((queue.in_flows, i, any_children(reader, i)) for i in finished),
-        *((queue.locked_dangling, i, ("EXISTS", reader.key(f"{i}:lock"))) for i in running),
-        *((queue.parked, key, ("EXISTS", reader.key(f"dn:{key}"))) for key in queue.stale_keys),
-    ]
-    for (found, about, _), reply in zip(commands, await reader.read([each[2] for each in commands]), strict=True):
-        if reply:
-            found.add(about)
+    with_parent = await reader.look_up({job_id: ("HEXISTS", reader.key(job_id), "parentKey") for job_id in finished})
+    queue.in_flows = {*with_parent, *await reader.look_up({id_: any_children(reader, id_) for id_ in finished})}
+    queue.locked_dangling = await reader.existing(running, "{}:lock")
+    queue.parked = await reader.existing(queue.stale_keys, "dn:{}")
     if members := [member for member in queue.unarmed if not queue.schedules[member].is_legacy]:
         await read_chains(reader, queue, members)
 
@@ -32,7 +27,7 @@ def any_children(reader: QueueReader, job_id: str) -> Command:
 
 
 async def read_chains(reader: QueueReader, queue: QueueSnapshot, members: list[str]) -> None:
-    """Payloads are not read."""
+    """Reads what is left of each unarmed schedule, without its payload."""
     ticks, keys = Ticks(queue), [reader.key(TICK_PREFIX + member) for member in members]
     names = [(fields or [])[:MAX_FIELDS] for fields in await reader.read([("HKEYS", key) for key in keys])]
     commands: list[Command] = []

@@ -1,4 +1,4 @@
-"""A queue's settings and its unfinished jobs."""
+"""Reads a queue's settings and its unfinished jobs."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ from unjam.schedulers.bullmq.keys import (
 from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.snapshot import Queued, QueueSnapshot, Running, take_note_of
-from unjam.stores.redis.connection import raw, text
+from unjam.stores.redis.connection import text
 from unjam.stores.redis.pipeline import Command
 
 NEXT_IN_LINE = 50
@@ -31,7 +31,7 @@ TRIES_FOR_A_TICK = 3
 
 
 async def read_header(reader: QueueReader, queue: QueueSnapshot) -> dict[str, State]:
-    """Also gives the ids that are next in line, and the oldest that are running."""
+    """Reads the counts and settings. Returns the ids that are next in line, and the oldest that are running."""
     key, due = reader.key, (queue.now + 1) * DELAY_SCALE - 1
     commands: dict[str, Command] = {state: ("LLEN" if state in LISTS else "ZCARD", key(state)) for state in STATES}
     commands |= {
@@ -67,9 +67,7 @@ async def read_header(reader: QueueReader, queue: QueueSnapshot) -> dict[str, St
     queue.stalled_check_in = reply["stalled-check"] if reply["stalled-check"] >= 0 else None
     queue.is_wake_pending, queue.overdue_delayed = reply["marker"] is not None, reply["overdue"] or 0
 
-    if (
-        queue.counts["prioritized"] > NEXT_IN_LINE and reply["lowest"]
-    ):  # What starves is the first of the last priority.
+    if queue.counts["prioritized"] > NEXT_IN_LINE and reply["lowest"]:  # The lowest priority waits longest.
         first_score = int(float(reply["lowest"][1])) // PRIORITY_SCALE * PRIORITY_SCALE
         (reply["last prioritized"],) = await reader.read(
             [("ZRANGEBYSCORE", key("prioritized"), first_score, "+inf", "LIMIT", 0, NEXT_IN_LINE)]
@@ -89,7 +87,7 @@ async def read_header(reader: QueueReader, queue: QueueSnapshot) -> dict[str, St
 
 
 async def read_fingerprint(reader: QueueReader, queue: QueueSnapshot, in_line: dict[str, State]) -> object:
-    """What changes whenever a job is added, moved or removed. None without an event log, where a move may not show.
+    """Returns a value that changes whenever a job is added, moved or removed, or None if there is no event log.
 
     The counts and the ends of the lines are for what leaves no event: drain(), changePriority() and edits by hand.
     """
@@ -103,10 +101,10 @@ def runs_among(ids: list[bytes]) -> list[bytes]:
 
 
 async def ticks_and_active(reader: QueueReader, queue: QueueSnapshot, *, first_look: bool) -> dict[str, State]:
-    """Goes through every unfinished state, even one that was empty a moment ago."""
+    """Returns the state of each tick and each running job. It also reads states that were empty a moment ago."""
     found: dict[str, State] = {}
     plain_active: deque[bytes] = deque(maxlen=MAX_RUNNING)  # The oldest come last, and they are the ones that hang.
-    # The first pages go out together: between round trips, a job that is tried again can dodge every listing.
+    # The first pages go out together: between round trips, a job that is tried again can be missed in every state.
     replayed = reader.replay.kept if first_look else {}
     first = {state: reader.ask_for_page(state) for state in LIVE_STATES if state not in replayed}
     for state in LIVE_STATES:
@@ -155,20 +153,17 @@ async def read_new_ticks(reader: QueueReader, queue: QueueSnapshot) -> None:
 
 
 async def moved_schedules(reader: QueueReader, queue: QueueSnapshot, members: Iterable[str]) -> dict[str, int]:
-    """The new scores of those that have armed a tick since they were read, and have none among the queued jobs."""
+    """Returns the new scores of those that have armed a tick since they were read, and have none among the queued."""
     armed = {job.record.member for job in queue.queued if not job.record.started}
-    unseen = [member for member in members if member not in armed]
-    scores = await reader.read([("ZSCORE", reader.key("repeat"), raw(member)) for member in unseen])
-    dues = zip(unseen, map(parse_int, scores), strict=True)
-    return {member: due for member, due in dues if due and due != queue.schedules[member].score}
+    scores = await reader.scores("repeat", (member for member in members if member not in armed))
+    return {m: due for m, score in scores.items() if (due := parse_int(score)) and due != queue.schedules[m].score}
 
 
 async def read_jobs(reader: QueueReader, queue: QueueSnapshot, states: dict[str, State]) -> None:
     """Adds jobs to the snapshot, each in the state in which it was listed."""
     records = await reader.records(states)
-    delayed = [job_id for job_id in records if states[job_id] == "delayed"]
-    scores = await reader.read([("ZSCORE", reader.key("delayed"), raw(job_id)) for job_id in delayed])
-    due = {job_id: due_time_of(score) for job_id, score in zip(delayed, scores, strict=True) if score}
+    scores = await reader.scores("delayed", (job_id for job_id in records if states[job_id] == "delayed"))
+    due = {job_id: due_time_of(score) for job_id, score in scores.items()}
 
     active = []
     for record in records.values():
@@ -180,7 +175,7 @@ async def read_jobs(reader: QueueReader, queue: QueueSnapshot, states: dict[str,
             active.append(record)
         elif state != "delayed" or record.id in due:
             queue.queued.append(Queued(record, state, due.get(record.id)))
-        # The rest have left `delayed` since they were listed. A tick still shows how its schedule fares.
+        # The rest have left `delayed` since they were listed. A tick still shows the state of its schedule.
         elif record.goes_round or (is_live_tick and not record.started):
             queue.queued.append(Queued(record, state, queue.now))
         elif is_live_tick:

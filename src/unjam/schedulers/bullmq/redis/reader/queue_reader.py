@@ -1,7 +1,7 @@
 """Paged reads of one queue, none of which holds the server for long."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from unjam.schedulers.bullmq.gaps import Gaps
 from unjam.schedulers.bullmq.keys import LISTS, V4_MARKER, QueueName, State, possible_ticks
@@ -12,17 +12,33 @@ from unjam.stores.redis.connection import Connection, raw, text
 from unjam.stores.redis.key_set import KeySet
 from unjam.stores.redis.pipeline import LARGEST_PAGE, Command, ErrorReply, Request
 
+K = TypeVar("K")
+
 PAGE_BYTES = 1024 * 1024
 IDS_PER_ITEM = 4  # A bare id costs far less than a hash or an event.
 
 AskedPage = tuple[Request, int]  # With the number of ids that were asked for.
 
 
+def pages_by_size(sizes: Mapping[str, int], most_bytes: int) -> Iterator[list[str]]:
+    """Yields the ids in pages whose values fit in so many bytes. A larger value gets a page of its own."""
+    page: list[str] = []
+    page_bytes = 0
+    for name, size in sizes.items():
+        if page and page_bytes + size > most_bytes:
+            yield page
+            page, page_bytes = [], 0
+        page.append(name)
+        page_bytes += size
+    if page:
+        yield page
+
+
 class PageSizer:
     """A page size for values of unknown size: it starts small and grows while the replies stay light."""
 
     def __init__(self, reader: "QueueReader", size: int, most: int = LARGEST_PAGE) -> None:
-        self.pipeline, self.size, self.most = reader.connection.pipeline, min(size, most), most
+        self.pipeline, self.size, self.most = reader.pipeline, min(size, most), most
 
     def learn(self, request: Request, items: int) -> None:
         budget = PAGE_BYTES * self.pipeline.page // LARGEST_PAGE
@@ -31,11 +47,13 @@ class PageSizer:
 
 
 class QueueReader:
+    """Reads the keys of one queue, and notes what it could not read."""
+
     logs_moves = True  # Whether the library writes an event for each move of a job.
 
     def __init__(self, connection: Connection, name: QueueName, gaps: Gaps, listed: KeySet | None = None) -> None:
         self.connection, self.name, self.gaps, self.listed = connection, name, gaps, listed
-        self.base = raw(name.base)
+        self.base, self.pipeline = raw(name.base), connection.pipeline
         self.node = connection.node_for(self.base + b"meta")
         self.is_damaged = False  # A key of the wrong type, or a cap, has kept some of its ids from being read.
         self.has_all_schedules = True
@@ -54,29 +72,38 @@ class QueueReader:
         return "HEXISTS", self.key("meta"), "paused"
 
     async def read_layout(self, queue: QueueSnapshot) -> None:
-        """For what another layout keeps elsewhere. It comes after the header and the schedules, and before any job."""
+        """Reads what another library keeps elsewhere, after the header and the schedules and before any job."""
 
     def ask(self, commands: Sequence[Command]) -> Request:
-        return self.connection.pipeline.ask(self.node, commands)
-
-    def ask_of_each(self, verb: str, keys: Sequence[bytes], *arguments: str) -> Request:
-        return self.connection.pipeline.ask_of_each(self.node, verb, keys, *arguments)
+        return self.pipeline.ask(self.node, commands)
 
     def note(self, sentence: str, *, hides_schedules: bool = False, hides: tuple[str, ...] = ()) -> None:
         self.gaps.add(sentence, self.name, hides_schedules=hides_schedules, hides=hides)
 
     async def read(self, commands: Sequence[Command]) -> list[Any]:
-        """Any number of commands whose second word is a key. One of the wrong type is noted, and reads as None."""
+        """Returns the replies to any number of commands. A key of the wrong type is noted, and reads as None."""
         replies: list[Any] = []
-        while len(replies) < len(commands):
-            replies += await self.ask(
-                commands[len(replies) : len(replies) + self.connection.pipeline.page * IDS_PER_ITEM]
-            )
+        while page := commands[len(replies) : len(replies) + self.pipeline.page * IDS_PER_ITEM]:
+            replies += await self.ask(page)
         for place, reply in enumerate(replies):
             if isinstance(reply, ErrorReply):
                 self.note_wrong_type(commands[place][1])
                 replies[place] = None
         return replies
+
+    async def look_up(self, commands: Mapping[K, Command]) -> dict[K, Any]:
+        """Returns each command's reply under its label, and leaves out those that are None, 0 or empty."""
+        replies = await self.read(list(commands.values()))
+        return {label: reply for label, reply in zip(commands, replies, strict=True) if reply}
+
+    async def scores(self, name: str, members: Iterable[str]) -> dict[str, bytes]:
+        """Returns the scores of those members that are in the queue's sorted set of this name."""
+        key = self.key(name)
+        return await self.look_up({member: ("ZSCORE", key, raw(member)) for member in members})
+
+    async def existing(self, ids: Iterable[str], pattern: str = "{}") -> set[str]:
+        """Returns the ids whose key exists. With the pattern `{}:lock`, those that have a lock."""
+        return set(await self.look_up({id_: ("EXISTS", self.key(pattern.format(id_))) for id_ in ids}))
 
     def note_wrong_type(self, key: Any) -> None:
         self.gaps.add("Keys of the wrong type were skipped: {}.", text(key))
@@ -89,14 +116,14 @@ class QueueReader:
         return keys
 
     def ask_for_page(self, state: State, start: int = 0, sizer: PageSizer | None = None) -> AskedPage:
-        wanted = sizer.size if sizer else self.connection.pipeline.page * IDS_PER_ITEM
+        wanted = sizer.size if sizer else self.pipeline.page * IDS_PER_ITEM
         verb = "LRANGE" if state in LISTS else "ZREVRANGE"
         return self.ask([(verb, self.key(state), start, start + wanted - 1)]), wanted
 
     async def pages(
         self, state: State, size: int, sizer: PageSizer | None = None, first: AskedPage | None = None
     ) -> AsyncIterator[list[bytes]]:
-        """A state's ids, newest first, with the next page on its way.
+        """Yields a state's ids, newest first. It asks for each page before it yields the one before.
 
         Jobs arrive at this end and leave at the other, so movement repeats ids, which are dropped, and skips none.
         """
@@ -121,12 +148,12 @@ class QueueReader:
         return {record.id: record async for record in self.each_record(ids)}
 
     async def each_record(self, ids: Iterable[str], base: bytes | None = None) -> AsyncIterator[Record]:
-        """Those that exist."""
+        """Yields the records of those jobs that exist."""
         wanted, sizer, start = list(dict.fromkeys(ids)), PageSizer(self, 16), 0
         while page := wanted[start : start + sizer.size]:
             start += len(page)
             keys = [(self.base if base is None else base) + raw(job_id) for job_id in page]
-            request = self.ask_of_each("HMGET", keys, *FIELDS)
+            request = self.pipeline.ask_of_each(self.node, "HMGET", keys, *FIELDS)
             rows = await request
             sizer.learn(request, len(page))
             for job_id, key, row in zip(page, keys, rows, strict=True):

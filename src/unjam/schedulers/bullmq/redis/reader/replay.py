@@ -13,14 +13,14 @@ from msgspec import msgpack
 
 @dataclass
 class Replay:
-    """What those reads gave, compressed. It holds for as long as the queue has the same `fingerprint`."""
+    """The pages that were read, compressed. They are valid while the queue has the same `fingerprint`."""
 
     fingerprint: object = None  # None where nothing is to be kept.
     kept: dict[str, list[bytes]] = field(default_factory=dict)
     was_replayed: bool = False
 
     async def pages(self, name: str, read: AsyncIterator[Any], needed: Callable[[Any], Any]) -> AsyncIterator[Any]:
-        """The pages of `read` or, the next time, what is `needed` of each."""
+        """Yields the pages of `read`, or, in a later round, the `needed` part of each."""
         if name in self.kept:
             self.was_replayed = True
             for packed in self.kept[name]:

@@ -1,15 +1,16 @@
-"""Job schedulers and legacy repeatables."""
+"""Reads job schedulers and legacy repeatables."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from hashlib import blake2b
 
+from unjam.base.grouping import pages
 from unjam.schedulers.bullmq.keys import BULL_INTERVAL, MD5, TICK_PREFIX, is_bulls_interval
 from unjam.schedulers.bullmq.record import parse_int, repeat_from
-from unjam.schedulers.bullmq.redis.reader.queue_reader import PAGE_BYTES, QueueReader
+from unjam.schedulers.bullmq.redis.reader.queue_reader import PAGE_BYTES, QueueReader, pages_by_size
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Schedule
-from unjam.stores.redis.connection import raw, text
+from unjam.stores.redis.connection import pairs, text
 from unjam.stores.redis.pipeline import Command
 
 MAX_SCHEDULES = 50_000
@@ -18,32 +19,30 @@ V4_MEMBER = re.compile(r"(?P<name>.*):[^:]*:(?P<endDate>\d*):(?P<tz>[^:]*):(?:(?
 
 
 async def read_schedules(reader: QueueReader) -> dict[str, Schedule]:
-    """ZSCAN misses no member, although every run reorders the set."""
+    """Returns the schedules by member. It uses ZSCAN, which misses none although every run reorders the set."""
     scores: dict[str, int] = {}
-    cursor, page_size = None, reader.connection.pipeline.page
+    cursor, page_size = None, reader.pipeline.page
     while cursor != b"0":
         (reply,) = await reader.read([("ZSCAN", reader.key("repeat"), cursor or 0, "COUNT", page_size)])
         cursor, flat = reply or (b"0", [])
-        scores |= {text(member): parse_int(score) or 0 for member, score in zip(flat[::2], flat[1::2], strict=True)}
+        scores |= {text(member): parse_int(score) or 0 for member, score in pairs(flat).items()}
     members = list(scores) if len(scores) <= MAX_SCHEDULES else await most_in_doubt(reader, scores)
     schedules: dict[str, Schedule] = {}
-    for start in range(0, len(members), page_size):
-        schedules |= await read_definitions(reader, {m: scores[m] for m in members[start : start + page_size]})
+    for page in pages(members, page_size):
+        schedules |= await read_definitions(reader, {member: scores[member] for member in page})
     return schedules
 
 
 async def most_in_doubt(reader: QueueReader, scores: dict[str, int]) -> list[str]:
-    """Of too many schedules, first those whose tick is not plainly delayed, then those that are due soonest."""
-    ticks = [
-        ("ZSCORE", reader.key("delayed"), raw(f"{TICK_PREFIX}{member}:{score}")) for member, score in scores.items()
-    ]
-    is_armed = dict(zip(scores, map(bool, await reader.read(ticks)), strict=True))
+    """Chooses among too many schedules: first those without a delayed tick, then those that are due soonest."""
+    ticks = {member: f"{TICK_PREFIX}{member}:{score}" for member, score in scores.items()}
+    delayed = await reader.scores("delayed", ticks.values())
     reader.has_all_schedules = False
     reader.note(
         f"Schedules in {{}}: only {MAX_SCHEDULES:,} were judged, first those without a delayed tick.",
         hides_schedules=True,
     )
-    return sorted(scores, key=lambda member: (is_armed[member], scores[member], member))[:MAX_SCHEDULES]
+    return sorted(scores, key=lambda member: (ticks[member] in delayed, scores[member], member))[:MAX_SCHEDULES]
 
 
 async def read_definitions(reader: QueueReader, scores: dict[str, int] | dict[str, None]) -> dict[str, Schedule]:
@@ -80,19 +79,10 @@ async def read_payloads(reader: QueueReader, queue: QueueSnapshot) -> None:
     """Digests the data of the ticks that share a name, which is the only time that a scan reads a payload."""
     ticks = {job.record.member: job.record for job in queue.queued if job.record.member in queue.schedules}
     names = Counter(record.name for record in ticks.values())
-    twins = [record for record in ticks.values() if names[record.name] > 1]
-    lengths = await reader.read([("HSTRLEN", reader.key(record.id), "data") for record in twins])
-    alike = Counter(zip((record.name for record in twins), lengths, strict=True))
-    pending = [
-        (record, size) for record, size in zip(twins, lengths, strict=True) if size and alike[record.name, size] > 1
-    ]
-    while pending:
-        page, weight = [], 0
-        while pending and weight < PAGE_BYTES // reader.connection.pipeline.readers:
-            record, size = pending.pop()
-            page.append(record)
-            weight += size
-        payloads = await reader.read([("HGET", reader.key(record.id), "data") for record in page])
-        for record, payload in zip(page, payloads, strict=True):
-            if payload is not None and record.member:
-                queue.payloads[record.member] = blake2b(payload, digest_size=16).digest()
+    keys = {member: reader.key(tick.id) for member, tick in ticks.items() if member and names[tick.name] > 1}
+    sizes = await reader.look_up({member: ("HSTRLEN", key, "data") for member, key in keys.items()})
+    alike = Counter((ticks[member].name, size) for member, size in sizes.items())
+    sizes = {member: size for member, size in sizes.items() if alike[ticks[member].name, size] > 1}
+    for page in pages_by_size(sizes, PAGE_BYTES // reader.pipeline.readers):
+        payloads = await reader.look_up({member: ("HGET", keys[member], "data") for member in page})
+        queue.payloads |= {member: blake2b(payload, digest_size=16).digest() for member, payload in payloads.items()}

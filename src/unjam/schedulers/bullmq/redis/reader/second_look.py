@@ -1,7 +1,7 @@
-"""Confirms suspects. A read-only user has no transaction, so a broken invariant counts only if it holds still."""
+"""Confirms suspects. A read-only user has no transaction, so a fault counts only if two looks both show it."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from unjam.schedulers.bullmq.gaps import CENSUS_KINDS
@@ -13,8 +13,13 @@ from unjam.schedulers.bullmq.redis.reader.live import NEXT_IN_LINE, ticks_and_ac
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.redis.reader.schedules import read_definitions
 from unjam.schedulers.bullmq.redis.reader.sighting import sight, without_hash, without_owner
-from unjam.schedulers.bullmq.redis.reader.split_prefix import find_split
-from unjam.schedulers.bullmq.redis.reader.suspects import MAX_SUSPECTS, Reading, Suspects, lasting_owners
+from unjam.schedulers.bullmq.redis.reader.suspects import (
+    MAX_SUSPECTS,
+    TOO_MANY_SUSPECTS,
+    Reading,
+    Suspects,
+    lasting_owners,
+)
 from unjam.schedulers.bullmq.snapshot import Queued, QueueSnapshot, Sighting, StaleKey
 from unjam.schedulers.bullmq.ticks import Ticks
 from unjam.stores.redis.connection import Connection, raw, text
@@ -43,7 +48,7 @@ def confirm(connection: Connection, readings: list[Reading], grace: int) -> None
     connection.run(read_latest_start(reading.reader, reading.queue) for reading in still)
     connection.run(second_look(reading, broken) for reading, broken in zip(readings, first, strict=True))
     by_base = {reading.queue.name.base: reading.queue for reading in readings}
-    connection.run(find_split(reading, by_base) for reading in readings if reading.queue.dangling)
+    connection.run(find_split(reading, by_base) for reading in readings if not connection.is_cluster)
 
     stranded = {r.queue.name.base + id_: seen.record for r in readings for id_, seen in r.queue.stranded.items()}
     parent_keys = {record.parent_key for record in stranded.values() if record and record.parent_key}
@@ -75,9 +80,7 @@ async def first_look(reading: Reading, grace: int) -> Broken:
 
 async def oldest_paused(reader: QueueReader, queue: QueueSnapshot) -> set[str]:
     if queue.counts["paused"] > MAX_SUSPECTS:
-        reader.note(
-            f"Dangling, stranded and stale entries in {{}}: only {MAX_SUSPECTS:,} were looked at.", hides=CENSUS_KINDS
-        )
+        reader.note(TOO_MANY_SUSPECTS, hides=CENSUS_KINDS)
     count, step = min(queue.counts["paused"] + 1, MAX_SUSPECTS), 20 * NEXT_IN_LINE
     pages = await reader.read([("LRANGE", reader.key("paused"), -at - step, -at - 1) for at in range(0, count, step)])
     return {text(job_id) for page in pages for job_id in page or ()}
@@ -106,21 +109,22 @@ def is_notable(job_id: str, seen: Sighting, queue: QueueSnapshot, owners: set[st
 async def still_unarmed(
     reader: QueueReader, queue: QueueSnapshot, scores: dict[str, int | None]
 ) -> dict[str, int | None]:
-    """Arming a tick moves the score, so one that has not moved means that no tick was overlooked in passing."""
+    """Returns the schedules that still have no tick, and the same score: arming a tick would have moved it."""
     if not scores:
         return {}
     known = Ticks(queue)
     undefined = {member for member in scores if known.has_lost_definition(queue.schedules[member])}
     ticks = await ticks_and_active(reader, queue, first_look=False)
     armed = {record.member async for record in reader.each_record(ticks)}
-    latest = await reader.read([("ZSCORE", reader.key("repeat"), raw(member)) for member in scores])
-    defined = await reader.read([("HEXISTS", reader.key(f"repeat:{member}"), "name") for member in scores])
-    return {
-        member: score
-        for (member, score), now, is_defined in zip(scores.items(), latest, defined, strict=True)
-        if parse_int(now) == score
-        and (is_defined if score is None else member not in armed or (member in undefined and not is_defined))
-    }
+    latest = await reader.scores("repeat", scores)
+    defined = await reader.look_up({member: ("HEXISTS", reader.key(f"repeat:{member}"), "name") for member in scores})
+
+    def is_unarmed(member: str) -> bool:
+        if scores[member] is None:
+            return member in defined
+        return member not in armed or (member in undefined and member not in defined)
+
+    return {m: score for m, score in scores.items() if parse_int(latest.get(m)) == score and is_unarmed(m)}
 
 
 async def second_look(reading: Reading, first: Broken) -> None:
@@ -128,27 +132,13 @@ async def second_look(reading: Reading, first: Broken) -> None:
     dedup_ids = first.owners.keys() | {seen.record.dedup_id for seen in first.jobs.values() if seen.record}
     second = await look(reading, first, [dedup_id for dedup_id in dedup_ids if dedup_id])
     steady = {job_id: seen for job_id, seen in second.jobs.items() if first.jobs.get(job_id) == seen}
-    unlocked = [run.record.id for run in queue.running if not run.is_locked and run.record.id in steady]
-    if steady:
-        is_paused, *locks = await reader.read(
-            [reader.pause_check(), *(("EXISTS", reader.key(f"{id_}:lock")) for id_ in unlocked)]
-        )
-        unlocked = [id_ for id_, lock in zip(unlocked, locks, strict=True) if not lock and steady[id_].states]
-        for job_id, seen in steady.items():
-            file_sighting(queue, job_id, seen, bool(is_paused))
-    abandoned = set(unlocked)
-    # A run that ended between two reads has no lock either. Its start may be the only sign that the queue moves.
-    queue.events.last_start = (
-        max([queue.events.last_start or 0, *(run.record.started or 0 for run in queue.running)]) or None
-    )
-    let_go = [run.record.id for run in queue.running if not run.is_locked and run.record.id not in abandoned]
-    queue.running = [run for run in queue.running if run.is_locked or run.record.id in abandoned]
-    queue.queued += [Queued(job, "delayed", queue.now) async for job in reader.each_record(let_go) if job.goes_round]
+    (is_paused,) = await reader.read([reader.pause_check()]) if steady else [False]
+    for job_id, seen in steady.items():
+        file_sighting(queue, job_id, seen, bool(is_paused))
+    await confirm_abandoned(reader, queue, {job_id for job_id, seen in steady.items() if seen.states})
 
     for dedup_id, owner in second.owners.items():
-        if owner in queue.grouped:
-            continue
-        if owner in steady and (owner in queue.stranded or not set(steady[owner].states) & set(LIVE_STATES)):
+        if owner in steady and owner not in queue.grouped and (owner in queue.stranded or not is_live(steady[owner])):
             queue.stale_keys[dedup_id] = StaleKey(owner, steady[owner].record, owner in queue.stranded)
     queue.dangling = await without_hash(reader, queue.dangling)
     queue.stale_keys = await without_owner(reader, queue.stale_keys)
@@ -159,17 +149,49 @@ async def second_look(reading: Reading, first: Broken) -> None:
     reading.suspects = Suspects(set(queue.dangling), {*queue.stranded, *queue.grouped}, set(queue.stale_keys), unlisted)
 
 
+async def confirm_abandoned(reader: QueueReader, queue: QueueSnapshot, unmoved: set[str]) -> None:
+    """Keeps a running job that has no lock only if it has not moved, and still has none."""
+    unlocked = [run.record.id for run in queue.running if not run.is_locked]
+    abandoned = unmoved.intersection(unlocked)
+    abandoned -= await reader.existing(abandoned, "{}:lock")
+    # A run that ended between two reads has no lock either. Its start may be the only sign that the queue moves.
+    starts = [queue.events.last_start, *(run.record.started for run in queue.running)]
+    queue.events.last_start = max(filter(None, starts), default=None)
+    queue.running = [run for run in queue.running if run.is_locked or run.record.id in abandoned]
+    moved_on = reader.each_record(job_id for job_id in unlocked if job_id not in abandoned)
+    queue.queued += [Queued(job, "delayed", queue.now) async for job in moved_on if job.goes_round]
+
+
+def is_live(seen: Sighting) -> bool:
+    return any(state in LIVE_STATES for state in seen.states)
+
+
 def file_sighting(queue: QueueSnapshot, job_id: str, seen: Sighting, is_paused: bool) -> None:
     if seen.record is None:
         if seen.states:
             queue.dangling[job_id] = seen.states
     elif seen.record.finished:
-        if job_id in queue.events.duplicates and not set(seen.states) & set(LIVE_STATES):
+        if job_id in queue.events.duplicates and not is_live(seen):
             queue.blocking[job_id] = seen
     elif seen.record.group and not seen.states:
         queue.grouped[job_id] = seen.record.member
     elif seen.record.created and queue.is_used and (not seen.states or (seen.states == ("paused",) and not is_paused)):
         queue.stranded[job_id] = seen
+
+
+async def find_split(reading: Reading, others: Mapping[str, QueueSnapshot]) -> None:
+    """Looks for the hashes of dangling ids under a shorter base, where a client's key prefix would have left them."""
+    reader, queue = reading.reader, reading.queue
+    base, ids = queue.name.base, sorted(queue.dangling)[:5]
+    for shorter in (base[at:] for at in range(1, len(queue.name.prefix))):
+        other = others.get(shorter)
+        async for record in reader.each_record(ids, base=raw(shorter)):
+            has_own_lists = other.is_used if other else (await reader.read([("EXISTS", raw(shorter + "id"))]))[0]
+            if not has_own_lists or (other and record.id in other.stranded):
+                queue.hashes_under = shorter
+                if other:
+                    other.stranded = {id_: seen for id_, seen in other.stranded.items() if id_ not in queue.dangling}
+                return
 
 
 def stands_still(queue: QueueSnapshot, grace: int) -> bool:

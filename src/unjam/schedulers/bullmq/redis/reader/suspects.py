@@ -1,11 +1,11 @@
-"""Sifts what the census left over. A live queue moves while it is read, so these are only suspects."""
+"""Compares the keys that exist with the ids that the queues list. A live queue moves, so it finds only suspects."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from unjam.base.text import Progress
 from unjam.schedulers.bullmq.gaps import CENSUS_KINDS
 from unjam.schedulers.bullmq.keys import SIDE_KEYS, STATES, TICK_PREFIX
-from unjam.schedulers.bullmq.redis.reader.census import Census
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.redis.reader.schedules import V4_MEMBER
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot
@@ -13,19 +13,8 @@ from unjam.stores.redis.connection import Connection, text
 
 MAX_SUSPECTS = 20_000
 KEYS_PER_ROUND = 20_000
-OWN_KEYS = {
-    *STATES,
-    "meta",
-    "id",
-    "events",
-    "marker",
-    "pc",
-    "priority",
-    "repeat",
-    "limiter",
-    "stalled",
-    "stalled-check",
-}
+TOO_MANY_SUSPECTS = f"Dangling, stranded and stale entries in {{}}: only {MAX_SUSPECTS:,} were checked."
+OWN_KEYS = ("meta", "id", "events", "marker", "pc", "priority", "repeat", "limiter", "stalled", "stalled-check")
 DEDUP_PREFIX = "de:"
 
 
@@ -39,7 +28,7 @@ class Suspects:
 
 @dataclass
 class Reading:
-    """One queue on its way to a snapshot."""
+    """A queue that is being read: its reader, its snapshot so far, and its suspects."""
 
     reader: QueueReader
     queue: QueueSnapshot
@@ -48,12 +37,15 @@ class Reading:
 
 def collect_suspects(
     connection: Connection,
-    census: Census,
+    differences: Iterable[tuple[set[bytes], set[bytes]]],
     readings: list[Reading],
     bases: Iterable[bytes],
-    progress: Callable[[str], None],
+    progress: Progress,
 ) -> None:
-    """`bases` are those of all queues, since one's keys may start with another's base."""
+    """Fills in each reading's suspects, from the keys that no state lists and the listed keys that were not seen.
+
+    `bases` are those of all queues, since the keys of one may start with the base of another.
+    """
     by_base: dict[bytes, Reading | None] = dict.fromkeys(bases)
     by_base |= {reading.reader.base: reading for reading in readings if not reading.reader.is_damaged}
     batches: dict[bytes, tuple[list[str], list[str]]] = {}
@@ -63,10 +55,7 @@ def collect_suspects(
     def admit(reading: Reading, suspects: set[str], found: list[str]) -> None:
         nonlocal room
         if len(found) > room:
-            reading.reader.note(
-                f"Dangling, stranded and stale entries in {{}}: only {MAX_SUSPECTS:,} were looked at.",
-                hides=CENSUS_KINDS,
-            )
+            reading.reader.note(TOO_MANY_SUSPECTS, hides=CENSUS_KINDS)
         suspects.update(sorted(found)[:room])
         room = max(0, room - len(found))
 
@@ -74,9 +63,9 @@ def collect_suspects(
         connection.run(sift(reading, *batches[base], admit) for base in sorted(batches) if (reading := by_base[base]))
         batches.clear()
 
-    for differences in census.differences():
+    for sides in differences:
         progress("comparing job hashes with the queues' lists")
-        for side, keys in enumerate(differences):
+        for side, keys in enumerate(sides):
             for key in keys:
                 if key.startswith(starts) and (base := base_of(key, by_base)) and by_base[base]:
                     batches.setdefault(base, ([], []))[side].append(text(key[len(base) :]))
@@ -99,8 +88,7 @@ async def sift(
     reading: Reading, unlisted: list[str], unseen: list[str], admit: Callable[[Reading, set[str], list[str]], None]
 ) -> None:
     reader, suspects = reading.reader, reading.suspects
-    exists = await reader.read([("EXISTS", reader.key(job_id)) for job_id in unseen])
-    admit(reading, suspects.dangling, [job_id for job_id, found in zip(unseen, exists, strict=True) if not found])
+    admit(reading, suspects.dangling, list(set(unseen) - await reader.existing(unseen)))
 
     dedup_ids = [suffix.removeprefix(DEDUP_PREFIX) for suffix in unlisted if suffix.startswith(DEDUP_PREFIX)]
     owners = await lasting_owners(reader, dedup_ids)
@@ -108,10 +96,9 @@ async def sift(
     admit(reading, suspects.dedup_ids, [key for key, row in zip(owners, rows, strict=True) if not row[0] or row[1]])
 
     hashes = [suffix for suffix in unlisted if may_be_job(suffix, reading.queue)]
+    rows = await fields_of(reader, hashes, "timestamp", "finishedOn", "pattern", "every")
     jobs, definitions = [], []
-    for suffix, (created, finished, pattern, every) in zip(
-        hashes, await fields_of(reader, hashes, "timestamp", "finishedOn", "pattern", "every"), strict=True
-    ):
+    for suffix, (created, finished, pattern, every) in zip(hashes, rows, strict=True):
         if created and not finished:
             jobs.append(suffix)
         elif (pattern or every) and suffix.startswith(TICK_PREFIX):
@@ -123,7 +110,7 @@ async def sift(
 
 
 def may_be_job(suffix: str, queue: QueueSnapshot) -> bool:
-    if suffix in OWN_KEYS or suffix.startswith((DEDUP_PREFIX, "dn:", "metrics:")):
+    if suffix in STATES or suffix in OWN_KEYS or suffix.startswith((DEDUP_PREFIX, "dn:", "metrics:")):
         return False
     if suffix.startswith(TICK_PREFIX):
         return not suffix.endswith(SIDE_KEYS) and suffix.removeprefix(TICK_PREFIX) not in queue.schedules
@@ -134,16 +121,16 @@ def may_be_job(suffix: str, queue: QueueSnapshot) -> bool:
 
 
 async def fields_of(reader: QueueReader, suffixes: list[str], *fields: str) -> list[list[bytes | None]]:
-    """A key that is no hash is nobody's job, and is passed over in silence."""
+    """Returns these fields of each key. One that is not a hash has none, and is not reported: it is no job."""
     rows: list[list[bytes | None]] = []
-    while page := suffixes[len(rows) : len(rows) + reader.connection.pipeline.page]:
-        replies = await reader.ask_of_each("HMGET", [reader.key(suffix) for suffix in page], *fields)
+    while page := suffixes[len(rows) : len(rows) + reader.pipeline.page]:
+        replies = await reader.pipeline.ask_of_each(reader.node, "HMGET", list(map(reader.key, page)), *fields)
         rows += (row if isinstance(row, list) else [None] * len(fields) for row in replies)
     return rows
 
 
 async def lasting_owners(reader: QueueReader, dedup_ids: Iterable[str]) -> dict[str, str]:
-    """The jobs that own these deduplication ids without a TTL."""
+    """Returns the job that owns each of these deduplication ids, for the keys that have no TTL."""
     keys = {dedup_id: reader.key(DEDUP_PREFIX + dedup_id) for dedup_id in dedup_ids}
     replies = await reader.read([(verb, key) for key in keys.values() for verb in ("GET", "PTTL")])
     owned = zip(keys, replies[::2], replies[1::2], strict=True)

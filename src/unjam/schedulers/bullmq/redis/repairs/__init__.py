@@ -1,5 +1,6 @@
 """The writes to a BullMQ queue."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,15 +10,9 @@ from unjam.model.repair import Change, Result
 from unjam.model.retry import FailedJob
 from unjam.schedulers.bullmq import targets
 from unjam.schedulers.bullmq.context import QueueContext
-from unjam.schedulers.bullmq.redis.repairs import flow, removals, retries, schedules
-from unjam.schedulers.bullmq.redis.repairs.fingerprint import (
-    IdsAddedSince,
-    continues,
-    fingerprint_of,
-    is_the_same_queue,
-)
+from unjam.schedulers.bullmq.redis.repairs import fingerprint, flow, removals, retries, schedules
 from unjam.schedulers.bullmq.redis.repairs.queue import AGAIN, DONE, Argument, Queue
-from unjam.schedulers.bullmq.redis.repairs.scripts import Scripts
+from unjam.schedulers.bullmq.redis.repairs.scripts import COMMANDS, FOLDER
 from unjam.schedulers.bullmq.redis.repairs.write import Batch, Write
 from unjam.settings.source import Source
 from unjam.stores.redis.connection import Connection, raw
@@ -41,12 +36,15 @@ REPAIRS: dict[type[targets.Target], tuple[Callable[[Queue, Any], Iterator[Batch]
 
 
 class Repairs:
-    scripts, repairs = Scripts(), REPAIRS
+    """Makes and undoes the repairs of one source, on a connection of its own."""
+
+    scripts, commands, repairs = FOLDER, COMMANDS, REPAIRS
 
     def __init__(self, source: Source) -> None:
         self._url = source.url
         self._connection: Connection | None = None
-        self._added: tuple[object, IdsAddedSince] | None = None
+        self._proofs: defaultdict[bytes, dict[bytes, object]] = defaultdict(dict)
+        self._added: tuple[object, fingerprint.IdsAddedSince] | None = None
 
     def close(self) -> None:
         if self._connection:
@@ -54,6 +52,7 @@ class Repairs:
         self._connection = None
 
     def failed_jobs(self, context: QueueContext, since: int) -> Iterator[FailedJob]:
+        self._proofs.clear()
         about = {"queue": raw(context.queue.name.base), "uses_marker": context.uses_marker}
         with self._reaching(about, probe=True) as queue:
             yield from retries.failed_jobs(queue, context, since)
@@ -62,8 +61,8 @@ class Repairs:
         read, write = self.repairs[type(target)]
         about = {"queue": raw(target.queue.base), "uses_marker": target.uses_marker, "write": write.script}
         with self._reaching(about, probe=True) as queue:
-            queue.check_access(write.more_commands)
-            about |= {"witness": fingerprint_of(queue), "reversible": write.undo_script is not None}
+            queue.check_access((*self.commands, *write.more_commands))
+            about |= {"witness": fingerprint.fingerprint_of(queue), "reversible": write.undo_script is not None}
             for batch in filter(None, read(queue, target)):
                 yield Change(tuple(batch), about | {"items": list(batch.values())})
 
@@ -85,8 +84,8 @@ class Repairs:
             write, items = self._write_of(queue, change), items_of(change)
             if write.undo_script is None:
                 raise Refused("it changed nothing that can be put back")
-            queue.check_access(write.more_commands)
-            if not is_the_same_queue(queue, write.fingerprint):
+            queue.check_access((*self.commands, *write.more_commands))
+            if not fingerprint.is_the_same_queue(queue, write.fingerprint):
                 raise Refused("this is another store, or it was emptied: the queue does not have the history it had")
             used = self._used_again(write, items, ids) if isinstance(write, removals.RemoveRecord) else {}
             steps = [(i, write.undo_arguments(items[i])) for i in reversed(ids) if i not in used]
@@ -98,27 +97,28 @@ class Repairs:
 
     def holds_data_of(self, change: Change) -> bool:
         with self._reaching(change.archive, probe=True) as queue:
-            return continues(queue, change.archive["witness"])
+            return fingerprint.continues(queue, change.archive["witness"])
 
     def _used_again(self, write: Write, items: Batch, ids: Sequence[str]) -> dict[str, str]:
-        """A job that has come and gone leaves only events, and the old record would block its id anew."""
+        """Returns the ids that a newer job has used. If that job is gone, the old record would block the id again."""
         about = (write.queue.base, write.fingerprint)
         if self._added is None or self._added[0] != about:  # Kept, so that many batches read the stream once.
-            self._added = about, IdsAddedSince(write.fingerprint)
-        added = self._added[1].catch_up(write.queue)
+            self._added = about, fingerprint.IdsAddedSince(write.fingerprint)
+        added = self._added[1].read(write.queue)
         return {i: "its id has been used again" for i in ids if i in added and write.was_applied(i, items[i])}
 
     @contextmanager
     def _reaching(self, about: dict[str, Any], *, probe: bool = False) -> Iterator[Queue]:
-        """With `probe`, a connection that has died while idle is replaced, and not an error."""
+        """Gives the queue. With `probe`, it first replaces a connection that has died while idle."""
+        base = about["queue"]
         try:
             if probe and self._connection:
                 try:
-                    self._connection.call(("PING",), near=about["queue"] + b"meta", optional=True)
+                    self._connection.call(("PING",), near=base + b"meta", optional=True)
                 except UnjamError:
                     self.close()
             self._connection = self._connection or Connection(self._url)
-            yield Queue(self._connection, about["queue"], about["uses_marker"], self.scripts)
+            yield Queue(self._connection, base, about["uses_marker"], self.scripts, self._proofs[base])
         except GeneratorExit:
             raise
         except BaseException as error:

@@ -5,11 +5,11 @@ stream until enough later ones have pushed it out.
 """
 
 import re
-from typing import Any, Self, TypedDict
+from typing import Any, TypedDict
 
 from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.repairs.queue import PAGE, Queue
-from unjam.stores.redis.connection import pairs, raw
+from unjam.stores.redis.connection import pairs, text
 
 DEFAULT_MAX_EVENTS = 10_000
 SIGNS_OF_USE = (b"added", b"completed", b"failed")
@@ -38,14 +38,14 @@ def fingerprint_of(queue: Queue) -> QueueFingerprint:
 
 
 def histories_of(queue: Queue) -> list[str]:
-    """A promoted replica keeps its former master's replication id as its second."""
+    """Returns the server's replication ids with the database. A promoted replica also has its former master's."""
     (info,) = queue.connection.call(("INFO", "replication"), near=queue.key("meta"), optional=True)
     ids = re.findall(rb"master_replid2?:(\w*[^0\s]\w*)", info) if isinstance(info, bytes) else []
     return [f"{each.decode()}/{queue.connection.database}" for each in ids]
 
 
 def continues(queue: Queue, then: QueueFingerprint) -> bool:
-    """At another address it takes proof: any busy queue of that name has a higher counter and a trimmed stream."""
+    """Whether a queue at another address surely has the same data. A higher counter alone does not prove that."""
     event = then["last_event"]
     return bool(event and queue.ask("XRANGE", "events", event, event)) or then["history"] in histories_of(queue)
 
@@ -69,21 +69,18 @@ def is_the_same_queue(queue: Queue, then: QueueFingerprint) -> bool:
 
 
 class IdsAddedSince:
-    """The ids that a queue has been given since a repair, as far as its stream still tells."""
+    """The ids that a queue has been given since a repair, as far as its events still show."""
 
     def __init__(self, then: QueueFingerprint) -> None:
         self._read_to = then["last_event"] or b"0"
-        self._added: set[bytes] = set()
+        self._added: set[str] = set()
 
-    def catch_up(self, queue: Queue) -> Self:
-        while True:
-            events = queue.ask("XRANGE", "events", b"(" + self._read_to, "+", "COUNT", PAGE) or ()
-            for event_id, fields in events:
-                self._read_to = event_id
-                if (event := pairs(fields)).get(b"event") in SIGNS_OF_USE:
-                    self._added.add(event.get(b"jobId", b""))
+    def read(self, queue: Queue) -> set[str]:
+        """Returns them all, and reads only the events that are new since the last call."""
+        while events := queue.ask("XRANGE", "events", b"(" + self._read_to, "+", "COUNT", PAGE):
+            self._read_to = events[-1][0]
+            named = (pairs(fields) for _, fields in events)
+            self._added.update(text(event.get(b"jobId", b"")) for event in named if event.get(b"event") in SIGNS_OF_USE)
             if len(events) < PAGE:
-                return self
-
-    def __contains__(self, job_id: str) -> bool:
-        return raw(job_id) in self._added
+                break
+        return self._added

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from unjam.base.grouping import pages
 from unjam.schedulers.bullmq import targets
-from unjam.schedulers.bullmq.redis.repairs.queue import Queue
-from unjam.schedulers.bullmq.redis.repairs.write import Batch, Item, Write, in_batches
+from unjam.schedulers.bullmq.redis.repairs.queue import PAGE, Queue
+from unjam.schedulers.bullmq.redis.repairs.write import Batch, Item, Write
 
 
 class Requeue(Write):
@@ -40,7 +41,8 @@ class LiftCap(Write):
 
 def lost_jobs(queue: Queue, target: targets.Requeue) -> Iterator[Batch]:
     # Those from `active` each go to the front, so the oldest must go last.
-    for ids in in_batches(reversed(target.processed_on) if target.origin == "active" else target.processed_on):
+    ordered = list(reversed(target.processed_on) if target.origin == "active" else target.processed_on)
+    for ids in pages(ordered, PAGE):
         yield {job_id: [target.origin or "", str(target.processed_on[job_id] or "")] for job_id in ids}
 
 

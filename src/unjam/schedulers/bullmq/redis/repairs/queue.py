@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from unjam.base.errors import Refused, UnjamError
+from unjam.base.grouping import pages
 from unjam.schedulers.bullmq.keys import LISTS, STATES, State
-from unjam.schedulers.bullmq.redis.repairs.scripts import Scripts, script
+from unjam.schedulers.bullmq.redis.repairs.scripts import script
 from unjam.stores.redis.connection import Connection, pairs, raw, text
 from unjam.stores.redis.pipeline import Command, ErrorReply, Node, Request
 
@@ -23,7 +25,7 @@ REPLICA = "this Redis is a replica: give the URL of its master"
 REFUSALS = {
     "READONLY": REPLICA,
     "OOM": "Redis is out of memory, and only removals work until there is room",
-    "NOPERM": "this user may not run scripts on the queue's keys; repairs need +eval +evalsha",
+    "NOPERM": "this user may not run scripts on the queue's keys; repairs need +eval",
     "unknown command": "this Redis runs no scripts, and every repair is one",
     "MISCONF": "Redis takes no writes, since it cannot save to its disk",
     "NOREPLICAS": "Redis takes no writes, since too few replicas are connected",
@@ -32,7 +34,7 @@ REFUSALS = {
 
 
 def listing(items: Iterable[Argument]) -> list[Argument]:
-    """A list as the scripts take it."""
+    """Returns a list as the scripts take it: its length, then its items."""
     listed = list(items)
     return [len(listed), *listed]
 
@@ -46,14 +48,14 @@ class Queue:
     connection: Connection
     base: bytes
     uses_marker: bool
-    scripts: Scripts = field(default_factory=Scripts)
-    sent: set[str] = field(default_factory=set)  # The scripts that Redis knows by their digest.
+    scripts: Path  # The folder of its library's Lua.
+    proofs: dict[bytes, object]  # See `unqueued`. They are kept from one batch of a retry to the next.
 
     def key(self, name: str) -> bytes:
         return self.base + raw(name)
 
     def read(self, commands: Iterable[Command]) -> list[Any]:
-        """A key of the wrong type reads as None."""
+        """Returns the replies. A key of the wrong type reads as None."""
         return self._replies(self.connection.pipeline.ask(self._node, list(commands)))
 
     def read_each(self, verb: str, keys: Sequence[bytes], *arguments: str) -> list[Any]:
@@ -85,33 +87,46 @@ class Queue:
         return {state: b"" if state in LISTS else place for state, place in found if place is not None}
 
     def members(self, state: State) -> Iterator[str]:
-        """From the end that workers take last, so that their taking skips nothing."""
-        if state in LISTS:
-            for start in range(0, self.ask("LLEN", state) or 0, PAGE):
-                yield from map(text, self.ask("LRANGE", state, start, start + PAGE - 1))
-        else:
-            for end in range(self.ask("ZCARD", state) or 0, 0, -PAGE):
-                yield from map(text, self.ask("ZRANGE", state, max(0, end - PAGE), end - 1))
+        """Yields a state's ids from the end that workers take last, so that their taking skips none."""
+        verb, start = "LRANGE" if state in LISTS else "ZREVRANGE", 0
+        while page := self.ask(verb, state, start, start + PAGE - 1):
+            yield from map(text, page)
+            start += PAGE
 
-    def check_access(self, more_commands: Sequence[str] = ()) -> None:
+    def failures(self, since: Argument, until: Argument) -> Iterator[dict[bytes, bytes]]:
+        """Yields pages of failed ids with their scores, oldest first.
+
+        A page starts from a score and not from a rank, so that jobs which leave meanwhile make it skip no others.
+        """
+        while page := pairs(self.ask("ZRANGEBYSCORE", "failed", since, until, "WITHSCORES", "LIMIT", 0, PAGE) or ()):
+            last = page[next(reversed(page))]
+            first, end = self.read(("ZCOUNT", self.key("failed"), "-inf", bound) for bound in (b"(" + last, last))
+            for rank in range(first, end, PAGE):  # Any number may have failed in that one millisecond.
+                tied = pairs(self.ask("ZRANGE", "failed", rank, min(rank + PAGE, end) - 1, "WITHSCORES"))
+                page |= {job_id: score for job_id, score in tied.items() if score == last}
+            for ids in pages(list(page), PAGE):
+                yield {job_id: page[job_id] for job_id in ids}
+            since = b"(" + last
+
+    def check_access(self, commands: Sequence[str]) -> None:
+        """Refuses unless this server takes repairs, and the user may run all these commands."""
         if self.connection.is_replica:
             raise Refused(REPLICA)
         if self.connection.version and self.connection.version < OLDEST_REDIS:
             raise Refused("repairs need Redis 6.2 or later: on this one they could not be undone")
-        for _ in range(2):  # Only a second run is sent by its digest.
-            (denied,) = self.run("check_access", [("any-job", listing((*self.scripts.commands, *more_commands)))])
+        (denied,) = self.run("check_access", [("any-job", listing(commands))])
         if denied != DONE:
             raise Refused(f"this Redis user lacks {denied} on the queue's keys, and a repair could stop half way")
 
     def run(self, name: str, steps: Sequence[tuple[str, Sequence[Argument]]]) -> list[str]:
-        """Runs the script for each id, a few at a time. Redis turns to no other client within one pipeline."""
+        """Runs the script for each id, and returns what it replied. Other clients get a turn after every few ids."""
+        meta, size = self.key("meta"), MAX_STEPS
         replies: list[str] = []
-        size = MAX_STEPS
         while len(replies) < len(steps):
-            words: list[Argument] = []
+            words: list[Argument] = ["EVAL", script(name, self.scripts), 1, meta, int(self.uses_marker)]
             for about, arguments in steps[len(replies) : len(replies) + size]:
                 words += raw(about), len(arguments), *arguments
-            reply = self._evaluate(name, words)
+            (reply,) = self.connection.call(tuple(words), near=meta, optional=True)
             if isinstance(reply, ErrorReply):
                 raise failure(str(reply), wrote_nothing=DONE not in replies)
             made, took_long = reply
@@ -120,17 +135,6 @@ class Queue:
             if took_long:
                 time.sleep(REST_SECONDS)
         return replies
-
-    def _evaluate(self, name: str, words: Sequence[Argument]) -> Any:
-        source, digest = script(name, self.scripts.folder)
-        meta = self.key("meta")
-        call = ("EVALSHA", digest) if name in self.sent else ("EVAL", source)
-        (reply,) = self.connection.call((*call, 1, meta, int(self.uses_marker), *words), near=meta, optional=True)
-        if isinstance(reply, ErrorReply) and str(reply).startswith("NOSCRIPT"):
-            self.sent.remove(name)
-            return self._evaluate(name, words)
-        self.sent.add(name)
-        return reply
 
 
 def failure(error: str, *, wrote_nothing: bool) -> UnjamError:

@@ -5,6 +5,7 @@ from operator import itemgetter
 from typing import TypedDict
 
 from unjam.schedulers.bullmq.keys import State
+from unjam.schedulers.bullmq.redis.reader.queue_reader import pages_by_size
 from unjam.schedulers.bullmq.redis.repairs.queue import PAGE, Argument, Queue, flat, listing
 from unjam.stores.redis.connection import pairs, raw, text
 
@@ -26,18 +27,11 @@ class Record(TypedDict):
 
 
 def read_records(queue: Queue, places: Mapping[str, dict[State, bytes]]) -> Iterator[list[Record]]:
-    """In groups that are small in bytes."""
+    """Yields the records of these jobs, in groups that are small in bytes."""
     keys = [queue.key(job_id) for job_id in places]
-    group: list[str] = []
-    weight = 0
-    for job_id, *sizes in zip(places, *(queue.read_each("HSTRLEN", keys, name) for name in BULKY_FIELDS), strict=True):
-        size = sum(filter(None, sizes))
-        if group and weight + size > MAX_BYTES_IN_A_BATCH:
-            yield read_group(queue, group, places)
-            group, weight = [], 0
-        group.append(job_id)
-        weight += size
-    if group:
+    lengths = zip(places, *(queue.read_each("HSTRLEN", keys, name) for name in BULKY_FIELDS), strict=True)
+    sizes = {job_id: sum(filter(None, each)) for job_id, *each in lengths}
+    for group in pages_by_size(sizes, MAX_BYTES_IN_A_BATCH):
         yield read_group(queue, group, places)
 
 
@@ -74,7 +68,7 @@ def note_dedup_keys(queue: Queue, records: Sequence[Record]) -> None:
 
 
 def is_plainly_finished(record: Record) -> bool:
-    """An id is queued while finished only if it was added again over its record, which rewrites its timestamp."""
+    """Whether the job cannot be queued too. Only an add over its record does that, and it rewrites the timestamp."""
     try:
         created, started, finished = map(int, TIMES(record["fields"]))
     except (KeyError, ValueError):
@@ -95,7 +89,7 @@ def large_fields(record: Record) -> dict[bytes, int]:
 
 
 def as_arguments(record: Record, *, in_full: bool = False) -> list[Argument]:
-    """As `take_record` reads them."""
+    """Returns the record as `take_record` in the Lua reads it."""
     fields, logs = record["fields"], record["logs"]
     large = {} if in_full else large_fields(record)
     return [
@@ -112,7 +106,7 @@ def as_arguments(record: Record, *, in_full: bool = False) -> list[Argument]:
 
 
 def bulk_has_changed(queue: Queue, record: Record) -> bool:
-    """Reads again, just before the script, what that compares only by its length."""
+    """Whether a large field or a long log has changed. The script compares only their lengths."""
     job_id, logs = text(record["id"]), record["logs"]
     for name in large_fields(record):
         if queue.ask("HGET", job_id, name) != record["fields"][name]:

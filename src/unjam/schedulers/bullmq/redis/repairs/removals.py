@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 
+from unjam.base.grouping import pages
 from unjam.schedulers.bullmq import targets
 from unjam.schedulers.bullmq.failures import group_of
 from unjam.schedulers.bullmq.keys import RUN_PREFIXES, V4_MARKER, State
 from unjam.schedulers.bullmq.record import parse_int
-from unjam.schedulers.bullmq.redis.repairs.queue import Argument, Queue, listing
+from unjam.schedulers.bullmq.redis.repairs.queue import PAGE, Argument, Queue, listing
 from unjam.schedulers.bullmq.redis.repairs.records import Record, as_arguments, bulk_has_changed, read_records
-from unjam.schedulers.bullmq.redis.repairs.write import MAX_IN_A_BATCH, Batch, Item, Write, in_batches
-from unjam.stores.redis.connection import pairs, raw, text
+from unjam.schedulers.bullmq.redis.repairs.write import Batch, Item, Write
+from unjam.stores.redis.connection import raw, text
 
 FINISHED: tuple[State, ...] = ("completed", "failed")
 
@@ -54,7 +56,7 @@ def blocking_records(queue: Queue, target: targets.FreeIds) -> Iterator[Batch]:
         times = map(parse_int, (record["fields"].get(b"finishedOn"), *record["states"].values()))
         return record if target.finished_on[text(record["id"])] in times else "it has run again since"
 
-    for ids in in_batches(target.finished_on):
+    for ids in pages(list(target.finished_on), PAGE):
         for records in read_records(queue, {job_id: queue.places(job_id, FINISHED) for job_id in ids}):
             yield {text(record["id"]): judged(record) for record in records}
 
@@ -62,7 +64,7 @@ def blocking_records(queue: Queue, target: targets.FreeIds) -> Iterator[Batch]:
 def failed_records(queue: Queue, target: targets.RemoveFailures) -> Iterator[Batch]:
     @lru_cache(maxsize=1024)
     def is_meant(run_id: str, name: bytes | None, reason: bytes | None) -> bool:
-        """Only the id of a schedule's run says anything about its group."""
+        """Whether the failure is in the target. `run_id` is empty for a plain job, whose id does not matter."""
         return target.includes(group_of(run_id, name, reason))
 
     def is_still_meant(record: Record) -> bool:
@@ -70,29 +72,16 @@ def failed_records(queue: Queue, target: targets.RemoveFailures) -> Iterator[Bat
         return bool(fields) and is_meant(run_id, fields.get(b"name"), fields.get(b"failedReason"))
 
     def meant() -> Iterator[tuple[str, dict[State, bytes]]]:
-        for page in failures_until(queue, target.until):
+        for page in queue.failures("-inf", target.until):
             heads = queue.read_each("HMGET", [queue.base + job_id for job_id in page], "name", "failedReason")
             for (job_id, score), head in zip(page.items(), heads, strict=True):
                 if head and is_meant(text(job_id) if job_id.startswith(RUN_PREFIXES) else "", *head):
                     yield text(job_id), {"failed": score}
 
-    for places in in_batches(meant()):
-        for records in read_records(queue, dict(places)):
+    rest = meant()
+    while places := dict(islice(rest, PAGE)):
+        for records in read_records(queue, places):
             yield {text(record["id"]): record for record in records if is_still_meant(record)}
-
-
-def failures_until(queue: Queue, until: int) -> Iterator[dict[bytes, bytes]]:
-    """Ids and scores, by rank from the newest down: removals then move no id past the reader, whoever makes them."""
-    end = queue.ask("ZCOUNT", "failed", "-inf", until) or 0
-    passed = (until + 0.5, b"")
-    while end > 0:
-        start = max(0, end - MAX_IN_A_BATCH)
-        reply = queue.ask("ZRANGE", "failed", start, end - 1, "WITHSCORES")
-        scored = pairs(reply).items()
-        if page := [(member, score) for member, score in scored if (float(score), member) < passed]:
-            passed = (float(page[0][1]), page[0][0])
-            yield dict(page)
-        end = start
 
 
 def dangling_ids(queue: Queue, target: targets.RemoveDanglingIds) -> Iterator[Batch]:
@@ -101,12 +90,12 @@ def dangling_ids(queue: Queue, target: targets.RemoveDanglingIds) -> Iterator[Ba
             return "it has a job again"
         return record if record["states"] else "it is already gone"
 
-    for ids in in_batches(job_id for job_id in target.states if not V4_MARKER.fullmatch(job_id)):
+    for ids in pages([job_id for job_id in target.states if not V4_MARKER.fullmatch(job_id)], PAGE):
         for records in read_records(queue, {job_id: queue.places(job_id, target.states[job_id]) for job_id in ids}):
             yield {text(record["id"]): judged(record) for record in records}
 
 
 def dedup_keys(queue: Queue, target: targets.ReleaseDedupKeys) -> Iterator[Batch]:
-    for keys in in_batches(target.owners):
+    for keys in pages(list(target.owners), PAGE):
         parked = queue.read_each("HGETALL", [queue.key(f"dn:{key}") for key in keys])
         yield {key: [raw(target.owners[key]), *(fields or ())] for key, fields in zip(keys, parked, strict=True)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import zip_longest
 
 from unjam.model.retry import FailedJob
 from unjam.schedulers.bullmq import targets
@@ -9,10 +10,11 @@ from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.failures import WAITS_FOR_CHILDREN, Group, group_of, retry_group, risk_of_retry
 from unjam.schedulers.bullmq.keys import series_of
 from unjam.schedulers.bullmq.record import Record, options_from, parse_int
-from unjam.schedulers.bullmq.redis.repairs.queue import PAGE, Argument, Queue, flat, listing
-from unjam.schedulers.bullmq.redis.repairs.write import Batch, Item, Write, in_batches
+from unjam.schedulers.bullmq.redis.repairs.queue import Argument, Queue, flat, listing
+from unjam.schedulers.bullmq.redis.repairs.unqueued import TIMES, unqueued_among
+from unjam.schedulers.bullmq.redis.repairs.write import Batch, Item, Write
 from unjam.schedulers.bullmq.release import release_of, why_untested
-from unjam.stores.redis.connection import pairs, raw, text
+from unjam.stores.redis.connection import raw, text
 
 # From these releases on, BullMQ's own retry makes a parent wait for the child again, and keeps a job's priority.
 REJOINS_PARENT, KEEPS_PRIORITY = (5, 58, 2), (6, 3, 15)
@@ -26,7 +28,7 @@ class Retry(Write):
     more_commands = ("SADD @ v", "SCARD @")
 
     def arguments(self, item: Item) -> list[Argument]:
-        place = [item["score"], item["priority"], int(item["is_lifo"])]
+        place = [item["score"], item["priority"], int(item["is_lifo"]), int(item.get("ends_only", False))]
         return [*place, *listing(item["attempts"]), *flat(item["cleared"]), *listing(item["outcome"])]
 
     def was_applied(self, about: str, item: Item) -> bool:
@@ -34,7 +36,7 @@ class Retry(Write):
 
 
 def failed_jobs(queue: Queue, context: QueueContext, since: int) -> Iterator[FailedJob]:
-    """Oldest first. A page starts from a score, so that jobs which leave meanwhile move no other past the reader."""
+    """Yields the jobs that had failed when it was called, oldest first."""
     told_apart = {failures.group for failures in context.queue.failures}
     untested = why_untested(context.queue.version)
 
@@ -42,7 +44,8 @@ def failed_jobs(queue: Queue, context: QueueContext, since: int) -> Iterator[Fai
     def key_of(group: Group) -> str:
         return retry_group(group.kind, group if group in told_apart else None)
 
-    for page in failures_since(queue, since):
+    newest = queue.ask("ZREVRANGE", "failed", 0, 0, "WITHSCORES")
+    for page in queue.failures(since, newest[1]) if newest else ():
         keys = [queue.base + job_id for job_id in page]
         heads = queue.read_each("HMGET", keys, "name", "failedReason", "timestamp", "rjk", "gid", *STARTS)
         children = queue.read(("EXISTS", key + b":dependencies", key + b":unsuccessful") for key in keys)
@@ -66,46 +69,32 @@ def failed_jobs(queue: Queue, context: QueueContext, since: int) -> Iterator[Fai
             )
 
 
-def failures_since(queue: Queue, since: int) -> Iterator[dict[bytes, bytes]]:
-    """Ids and scores, up to the newest that is there at the start."""
-    newest = queue.ask("ZREVRANGE", "failed", 0, 0, "WITHSCORES")
-    start: Argument = since
-    while newest:
-        page = pairs(queue.ask("ZRANGEBYSCORE", "failed", start, newest[1], "WITHSCORES", "LIMIT", 0, PAGE))
-        if len(page) < PAGE:
-            yield page
-            return
-        last = page[next(reversed(page))]
-        yield {job_id: score for job_id, score in page.items() if score != last}
-        first, end = (queue.ask("ZCOUNT", "failed", "-inf", bound) for bound in (b"(" + last, last))
-        for rank in range(first, end, PAGE):  # Any number may have failed in that one millisecond.
-            tied = pairs(queue.ask("ZRANGE", "failed", rank, min(rank + PAGE, end) - 1, "WITHSCORES"))
-            yield {job_id: score for job_id, score in tied.items() if score == last}
-        start = b"(" + last
-
-
 def jobs_to_retry(queue: Queue, target: targets.RetryJobs) -> Iterator[Batch]:
     release = release_of(text(queue.ask("HGET", "meta", "version") or b""))
-    for ids in in_batches(target.failed_at):
-        asked = (b"priority", b"opts", b"parentKey", *CLEARED, *ATTEMPTS)
-        rows = queue.read(("HMGET", queue.key(job_id), *asked) for job_id in ids)
-        batch: Batch = {}
-        for job_id, row in zip(ids, rows, strict=True):
-            job = dict(zip(asked, row or [None] * len(asked), strict=True))
-            parent = job[b"parentKey"]
-            batch[job_id] = {
-                "score": target.failed_at[job_id],
-                "priority": parse_int(job[b"priority"]) or 0 if release >= KEEPS_PRIORITY else 0,
-                "is_lifo": b"lifo" in (job[b"opts"] or b"") and bool((options_from(job[b"opts"]) or {}).get("lifo")),
-                "attempts": [job[name] or b"" for name in ATTEMPTS],
-                "cleared": {name: job[name] for name in CLEARED if job[name] is not None},
-                "outcome": outcome_in(queue, parent, queue.key(job_id), release) if parent else [],
-            }
-        yield batch
+    asked = (b"priority", b"opts", b"parentKey", *CLEARED, *ATTEMPTS)
+    rows = queue.read(("HMGET", queue.key(job_id), *asked) for job_id in target.failed_at)
+    jobs = {id_: dict(zip_longest(asked, row or ())) for id_, row in zip(target.failed_at, rows, strict=True)}
+    # Only an add over its record can have queued a failed job, and that leaves its timestamp after its failure.
+    doubtful = {id_ for id_, job in jobs.items() if (parse_int(job[b"timestamp"]) or 0) > target.failed_at[id_]}
+    times = {id_: [jobs[id_][raw(name)] for name in TIMES] for id_ in doubtful if jobs[id_][b"failedReason"]}
+    doubtful -= unqueued_among(queue, times, min(target.failed_at.values()))
+    batch: Batch = {}
+    for job_id, job in jobs.items():
+        parent = job[b"parentKey"]
+        batch[job_id] = {
+            "score": target.failed_at[job_id],
+            "priority": parse_int(job[b"priority"]) or 0 if release >= KEEPS_PRIORITY else 0,
+            "is_lifo": b"lifo" in (job[b"opts"] or b"") and bool((options_from(job[b"opts"]) or {}).get("lifo")),
+            "attempts": [job[name] or b"" for name in ATTEMPTS],
+            "cleared": {name: job[name] for name in CLEARED if job[name] is not None},
+            "outcome": outcome_in(queue, parent, queue.key(job_id), release) if parent else [],
+            "ends_only": job_id not in doubtful,
+        }
+    yield batch
 
 
 def outcome_in(queue: Queue, parent: bytes, child: bytes, release: tuple[int, ...]) -> list[bytes]:
-    """Where the parent has noted the child's failure, and what: the retry takes that note back.
+    """Returns where the parent has noted the child's failure, and the note. The retry takes it back.
 
     A queue that only flows add to names no release. There `:unsuccessful` shows a recent one.
     """

@@ -56,7 +56,7 @@ class AddRun(Write):
         return flat(item)
 
     def was_applied(self, about: str, item: Item) -> bool:
-        return bool(self.queue.ask("EXISTS", about)) or about in IdsAddedSince(self.fingerprint).catch_up(self.queue)
+        return bool(self.queue.ask("EXISTS", about)) or about in IdsAddedSince(self.fingerprint).read(self.queue)
 
 
 def next_tick(queue: Queue, target: targets.Rearm) -> Iterator[Batch]:
@@ -103,7 +103,7 @@ def whole_schedule(queue: Queue, target: targets.RemoveSchedule) -> Iterator[Bat
 
 
 def extra_run(queue: Queue, target: targets.ExtraRun) -> Iterator[Batch]:
-    """Its id is chosen here and not by the queue's counter, so that the journal knows it before the write."""
+    """Yields the job to add. Its id is not from the queue's counter, so that the journal knows it before the write."""
     template = queue.hash(f"repeat:{target.member}")
     if not has_template(template):
         kept = (queue.hash(tick) for tick in target.kept_ticks)

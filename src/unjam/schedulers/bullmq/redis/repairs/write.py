@@ -1,17 +1,12 @@
 """What the kinds of write have in common."""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from unjam.schedulers.bullmq.redis.repairs.fingerprint import QueueFingerprint
 from unjam.schedulers.bullmq.redis.repairs.queue import Argument, Queue
 
-T = TypeVar("T")
 Item = Any  # What the journal keeps about one id. A string is the reason why the id is left alone.
 Batch = dict[str, Item]
-
-MAX_IN_A_BATCH = 500
 
 
 class Write:
@@ -31,14 +26,8 @@ class Write:
         return self.arguments(item)
 
     def obstacle(self, about: str, item: Item) -> str | None:
-        """For what would take the script too long to check."""
+        """Returns why the id must be left alone, by checks that would take the script too long."""
         return None
 
     def was_applied(self, about: str, item: Item) -> bool:
         raise NotImplementedError
-
-
-def in_batches(items: Iterable[T]) -> Iterator[list[T]]:
-    rest = iter(items)
-    while batch := list(islice(rest, MAX_IN_A_BATCH)):
-        yield batch

@@ -13,8 +13,7 @@ if exists(id .. ":lock") then return "a worker holds its lock" end
 if call("EXISTS", job.key .. ":dependencies", job.key .. ":unsuccessful") > 0 then
   return "its children have not all succeeded; retry them first"
 end
--- Only an add over its record can have queued it, and that leaves its timestamp after its failure.
-local state = state_of(id, LIVE, (tonumber(job.attempts[1]) or 0) <= tonumber(job.score))
+local state = state_of(id, LIVE, job.ends_only)
 if state then return "it is also in " .. state end
 
 -- The first write takes memory, so that a server which has none refuses before anything has changed.

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 from sqlalchemy import text
 
-from tests.schedulers.bullmq.staging import stage_one_failure
+from tests.schedulers.bullmq.redis.store import add_failures
 from tests.support.proxy import Proxy
 from unjam import scan
 from unjam.base.errors import UnjamError
@@ -16,7 +16,7 @@ from unjam.stores.sql.database import Database
 
 def test_redis_that_trickles_is_given_up_and_one_that_is_only_far_away_is_not(redis_server, monkeypatch):
     monkeypatch.setattr(pipeline, "MAX_SECONDS_BEHIND", 0.5)
-    stage_one_failure(redis_server.url)
+    add_failures(redis_server.client, 1)
     with Proxy(redis_server.port, latency=0.06) as proxy:
         assert scan(proxy.url).sources[0].error is None
         proxy.trickle = 0.02

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.schedulers.bullmq.redis.store import add_failures
 from tests.schedulers.bullmq.staging import kinds_in, stage, stage_one_failure
 from tests.support.monitor import Monitor
 from tests.support.scenes import Scene
@@ -36,23 +37,20 @@ def test_no_payload_is_read_unless_two_schedules_share_a_name(redis_server):
     assert not [read for read in reads if read[0].upper() == "HGETALL" or {"data", "returnvalue"} & set(read)]
 
 
-def test_a_read_only_user_is_told_what_is_hidden_and_no_worker_is_not_inferred(redis_server):
+def test_a_read_only_user_is_told_what_is_hidden_and_three_more_grants_show_everything(redis_server):
     stage(redis_server.url, "await queue('mail').add('receipt', {}); await sleep(300)")
     report = scan(url_of_user(redis_server, *READ_ONLY), grace="200ms")
     assert kinds_in(report) == ["pending-too-long"]
     hidden = sorted(note.partition(":")[0] for note in report.sources[0].not_checked)
     assert hidden == ["Memory and the eviction policy", "The server's clock", "Workers"]
 
-
-def test_three_more_grants_show_everything(redis_server):
-    stage(redis_server.url, "await queue('mail').add('receipt', {}); await sleep(300)")
     report = scan(url_of_user(redis_server, *READ_ONLY, "+time", "+info", "+client|list"), grace="200ms")
     assert (kinds_in(report), report.sources[0].not_checked) == (["no-worker"], ())
 
 
 def test_queues_that_the_user_may_not_read_are_named(redis_server):
-    stage_one_failure(redis_server.url)
-    stage_one_failure(redis_server.url, queue="billing")
+    for queue in ("mail", "billing"):
+        add_failures(redis_server.client, 1, base=f"bull:{queue}:")
     report = scan(url_of_user(redis_server, "+@all", keys="~bull:mail:*"))
     assert [finding.queue for finding in report.findings] == ["mail"]
     assert report.sources[0].not_checked == ("The user may not read the keys of billing.",)
@@ -69,7 +67,7 @@ def test_a_job_that_must_exist_is_not_called_missing_while_a_queue_is_denied(red
 
 @pytest.mark.parametrize("denied", ["-scan", "-hmget", "-zrevrange", "-xrevrange"])
 def test_a_denied_read_command_is_an_error_that_names_it(redis_server, denied):
-    stage_one_failure(redis_server.url)
+    add_failures(redis_server.client, 1)
     report = scan(url_of_user(redis_server, "+@all", denied))
     assert report.exit_status == 2
     assert denied[1:] in report.sources[0].error

@@ -10,7 +10,7 @@ import hiredis
 import pytest
 
 from tests.schedulers.bullmq.redis.store import add_failures
-from tests.schedulers.bullmq.staging import kinds_in, stage_one_failure
+from tests.schedulers.bullmq.staging import kinds_in
 from tests.schedulers.test_scenes import Play
 from tests.support.certificates import redis_tls, self_signed
 from tests.support.scenes import Scene
@@ -29,7 +29,7 @@ def test_tls_with_a_self_signed_certificate(tmp_path):
     certificate, other = tmp_path / "server.pem", tmp_path / "other.pem"
     self_signed(other, "IP:127.0.0.1")
     with RedisServer("--tls-port", "{spare_port}", *redis_tls(certificate, "IP:127.0.0.1")) as server:
-        stage_one_failure(server.url)
+        add_failures(server.client, 1)
         secure = f"rediss://127.0.0.1:{server.spare_port}"
         for way_out in (f"ssl_ca_certs={certificate}", "ssl_cert_reqs=none"):
             assert way_out.partition("/")[0] in error_of(secure)

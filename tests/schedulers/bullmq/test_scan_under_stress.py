@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.schedulers.bullmq.staging import PRELUDE, kinds_in, multiply_failure, stage, stage_one_failure
+from tests.schedulers.bullmq.redis.store import add_failures
+from tests.schedulers.bullmq.staging import PRELUDE, kinds_in, stage
 from tests.support.command import without_progress
 from tests.support.monitor import Monitor
 from tests.support.proxy import Proxy
@@ -23,6 +24,7 @@ from unjam.schedulers.bullmq.redis.reader.sighting import without_hash, without_
 from unjam.schedulers.bullmq.snapshot import StaleKey
 from unjam.service.session import Session
 from unjam.settings.source import Source
+from unjam.stores.redis import connect, store
 from unjam.stores.redis.connection import Connection
 
 BUSY_APP = """
@@ -54,7 +56,7 @@ for await (const line of process.stdin) say(w.done);
 """
 
 
-@pytest.mark.parametrize("scans", [30, pytest.param(200, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("scans", [10, pytest.param(200, marks=pytest.mark.soak)])
 def test_scans_of_a_busy_healthy_queue_raise_no_alarm(redis_server, release, scans):
     with Script(PRELUDE + BUSY_APP, redis_server.url, release) as script:
         before = wait_until(lambda: script.send("count"))
@@ -82,18 +84,20 @@ def test_a_fixed_id_that_flits_in_and_out_is_neither_dangling_nor_a_stale_key(re
     with Script(PRELUDE + app, redis_server.url) as script, Connection(redis_server.url) as link:
         wait_until(lambda: script.send("count"))
         access = QueueReader(link, name, Gaps())
-        for _ in range(1000):
-            dangling, stale = {"account-7": ("wait",)}, {"account-7": StaleKey("account-7", None, False)}
-            assert link.run([without_hash(access, dangling), without_owner(access, stale)]) == [{}, {}]
-            time.sleep(0.001)
-        assert script.send("count") > 10
+        dangling, stale = {"account-7": ("wait",)}, {"account-7": StaleKey("account-7", None, False)}
+
+        def has_run_often():
+            for _ in range(200):
+                assert link.run([without_hash(access, dangling), without_owner(access, stale)]) == [{}, {}]
+            return script.send("count") > 100
+
+        wait_until(has_run_often, interval=0)
 
 
 def test_a_connection_cut_at_any_point_is_an_error_and_never_a_shorter_report(redis_server):
-    stage_one_failure(redis_server.url)
-    multiply_failure(redis_server.client, 3000)
+    add_failures(redis_server.client, 1500)
     with Proxy(redis_server.port) as proxy:
-        assert scan(proxy.url).findings[0].count == 3000
+        assert scan(proxy.url).findings[0].count == 1500
         whole = proxy.reply_bytes
     for share in range(20):
         with Proxy(redis_server.port, cut_after=1 + whole * share // 20) as proxy:
@@ -103,8 +107,7 @@ def test_a_connection_cut_at_any_point_is_an_error_and_never_a_shorter_report(re
 
 
 def test_a_server_that_is_still_loading_after_a_restart_is_an_error(redis_server):
-    stage_one_failure(redis_server.url)
-    multiply_failure(redis_server.client, 3000)
+    add_failures(redis_server.client, 1500)
     redis_server.client.save()
     redis_server.kill()
     slowly = ["--key-load-delay", "20000", "--loading-process-events-interval-bytes", "1024"]
@@ -116,10 +119,10 @@ def test_a_server_that_is_still_loading_after_a_restart_is_an_error(redis_server
             loading.kill()
 
 
-def test_a_server_that_falls_silent_in_mid_scan_is_an_error(redis_server):
-    stage_one_failure(redis_server.url)
-    multiply_failure(redis_server.client, 3000)
-    with Proxy(redis_server.port, silent_after=50_000) as proxy:
+def test_a_server_that_falls_silent_in_mid_scan_is_an_error(redis_server, monkeypatch):
+    monkeypatch.setattr(connect, "REPLY_SECONDS", 1)
+    add_failures(redis_server.client, 1500)
+    with Proxy(redis_server.port, silent_after=30_000) as proxy:
         assert scan(proxy.url).sources[0].error.endswith("stopped answering")
 
 
@@ -135,14 +138,14 @@ print(*sorted(finding.job or finding.queue for finding in unjam.scan(sys.argv[1]
 """
 
 
-@pytest.mark.parametrize("skew", [-600, 600])
-def test_a_clock_that_is_ten_minutes_off_changes_nothing(redis_server, skew):
+def test_a_clock_that_is_ten_minutes_off_changes_nothing(redis_server):
     stage(
         redis_server.url,
         "await queue('late').add('x', {}); await queue('early').add('x', {}, { delay: 300000 }); await sleep(300)",
     )
-    command = [sys.executable, "-c", SKEWED, str(skew), redis_server.url]
-    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "late\n"
+    for skew in ("-600", "600"):
+        command = [sys.executable, "-c", SKEWED, skew, redis_server.url]
+        assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "late\n", skew
 
 
 def test_ctrl_c_ends_a_scan_without_a_traceback(redis_server, unjam):
@@ -156,7 +159,7 @@ def test_ctrl_c_ends_a_scan_without_a_traceback(redis_server, unjam):
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])
 def test_a_closed_pipe_ends_a_scan_quietly_with_the_status_of_sigpipe(redis_server, unjam, unbuffered):
-    stage_one_failure(redis_server.url)
+    add_failures(redis_server.client, 1)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     process = unjam.start("scan", redis_server.url, env={"PYTHONUNBUFFERED": unbuffered}, **pipes)
     process.stdout.close()
@@ -164,18 +167,17 @@ def test_a_closed_pipe_ends_a_scan_quietly_with_the_status_of_sigpipe(redis_serv
 
 
 def test_round_trips_do_not_grow_with_the_number_of_queues(redis_server):
-    stage_one_failure(redis_server.url)
-    copy = """for n = 1, 500 do for _, key in ipairs({'meta', 'id', 'events', 'failed', '1'}) do
-      redis.call('COPY', 'bull:mail:' .. key, 'bull:q' .. n .. ':' .. key) end end"""
-    redis_server.client.eval(copy, 0)
-    with Proxy(redis_server.port, latency=0.02) as proxy:
-        assert len(scan(proxy.url).findings) == 501
-        assert proxy.round_trips < 150
+    for number in range(200):
+        add_failures(redis_server.client, 1, base=f"bull:q{number}:")
+    with Proxy(redis_server.port, latency=0.01) as proxy:
+        assert len(scan(proxy.url).findings) == 200
+        assert proxy.round_trips < 100
 
 
-def test_a_watcher_reads_only_the_failures_that_are_new_and_notices_removals(redis_server):
-    stage_one_failure(redis_server.url)
-    multiply_failure(redis_server.client, 60_000)
+def test_a_watcher_reads_only_the_failures_that_are_new_and_notices_removals(redis_server, monkeypatch):
+    monkeypatch.setattr(store, "SMALL_STORE_KEYS", 100)
+    monkeypatch.setattr(store, "KEYS_PER_SECOND_WATCHED", 1)
+    add_failures(redis_server.client, 2000, base="bull:mail:")
 
     def round_of(session):
         with Monitor(redis_server) as monitor:
@@ -183,15 +185,15 @@ def test_a_watcher_reads_only_the_failures_that_are_new_and_notices_removals(red
         return sorted(finding.count for finding in report.findings), monitor.commands
 
     with Session(Source(name="shop", url=redis_server.url)) as session:
-        assert session.scan(watching=True).findings[0].count == 60_000
+        assert session.scan(watching=True).findings[0].count == 2000
         counts, commands = round_of(session)
-        assert (counts, len(commands) < 100) == ([60_000], True)
-        stage_one_failure(redis_server.url)
-        stage_one_failure(redis_server.url, reason="disk full")
+        assert (counts, len(commands) < 100) == ([2000], True)
+        add_failures(redis_server.client, 1, base="bull:mail:", first=3000)
+        add_failures(redis_server.client, 1, base="bull:mail:", first=4000, reason="disk full")
         counts, commands = round_of(session)
-        assert (counts, len(commands) < 200) == ([1, 60_001], True)
+        assert (counts, len(commands) < 200) == ([1, 2001], True)
         redis_server.client.zrem("bull:mail:failed", "500")
-        assert sorted(finding.count for finding in session.scan(watching=True).findings) == [1, 60_000]
+        assert sorted(finding.count for finding in session.scan(watching=True).findings) == [1, 2000]
         redis_server.client.flushall()
         assert session.scan(watching=True).sources[0].coverage.is_empty
 

@@ -3,12 +3,14 @@
 import pytest
 from redis.crc import key_slot
 
+from tests.schedulers.bullmq.redis.store import add_failures
 from tests.schedulers.bullmq.staging import PRELUDE, kinds_in, stage, stage_one_failure
 from tests.support.programs import redis_binary, valkey_binary
 from tests.support.scenes import Script
 from tests.support.servers import SLOTS, RedisServer, free_port
 from tests.support.waiting import wait_until
 from unjam import scan
+from unjam.base.errors import UnjamError
 
 pytestmark = pytest.mark.live
 
@@ -35,30 +37,26 @@ def test_a_cluster_is_scanned_and_repaired_on_every_master(cluster, unjam):
         wait_until(lambda: sorted(finding.evidence["prefix"] for finding in blocked()) == sorted(tags))
         assert any("hash tag" in note and "untagged" in note for note in scan(cluster[0].url).sources[0].not_checked)
         assert script.send("count") == [1, 1, 1]
-        assert unjam("fix", cluster[2].url, "--grace", "300ms", "--apply").returncode in (0, 1)
+        assert unjam.in_process("fix", cluster[2].url, "--grace", "300ms", "--apply").returncode in (0, 1)
         wait_until(lambda: script.send("count") == [2, 2, 2])
 
 
-def test_a_worker_is_seen_on_whichever_master_it_is_connected_to(cluster):
+def test_a_worker_is_seen_on_any_master_and_a_master_that_is_down_is_an_error(cluster):
     idle = "await worker({name: 'mail'}, noop, { prefix: '{a}', autorun: false }).waitUntilReady();"
     with Script(PRELUDE + idle + "await queue('mail', { prefix: '{a}' }).add('x', {}); say(1)", cluster[2].url) as app:
         app.read()
         (finding,) = wait_until(lambda: scan(cluster[0].url, grace="200ms").findings)
     assert (finding.kind, finding.evidence["worker_connections"]) == ("pending-too-long", 1)
 
-
-def test_a_cluster_with_a_master_down_is_an_error_and_not_a_partial_all_clear(cluster):
-    stage(cluster[0].url, "await queue('mail', { prefix: '{b}' }).waitUntilReady(); await sleep(100)")
-    assert scan(cluster[0].url).exit_status == 0
-    cluster[2].kill()
-    assert str(cluster[2].port) in scan(cluster[0].url).sources[0].error
+    cluster[1].kill()
+    assert str(cluster[1].port) in scan(cluster[0].url).sources[0].error
 
 
 def test_sentinel_is_followed_through_a_failover(replicated):
     master, replica = replicated
-    stage_one_failure(master.url)
+    add_failures(master.client, 1, base="bull:mail:")
     wait_until(lambda: replica.client.exists("bull:mail:failed"))
-    config = f"sentinel monitor shop 127.0.0.1 {master.port} 1\nsentinel down-after-milliseconds shop 2000\n"
+    config = f"sentinel monitor shop 127.0.0.1 {master.port} 1\nsentinel down-after-milliseconds shop 1000\n"
     with RedisServer("--sentinel", config=config + "sentinel failover-timeout shop 3000\n") as sentinel:
         url = f"redis+sentinel://127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}/shop/0"
         wait_until(lambda: any(r["master-link-status"] == "ok" for r in sentinel.client.sentinel_slaves("shop")))
@@ -87,9 +85,10 @@ def test_a_replica_sees_no_workers_refuses_repairs_and_is_an_error_once_cut_off(
     report = scan(replica.url, grace="200ms")
     assert kinds_in(report) == ["dangling-reference", "pending-too-long"]
     assert "replica" in report.sources[0].not_checked[0]
-    assert unjam("fix", replica.url, "--apply").returncode != 0
+    with pytest.raises(UnjamError, match="is a replica"):
+        unjam.in_process("fix", replica.url, "--apply")
     assert master.client.zcard("bull:mail:failed") == 1
-    assert "replica" in unjam("log").stdout
+    assert "replica" in unjam.in_process("log").stdout
     master.kill()
     wait_until(lambda: "lost its master" in (scan(replica.url).sources[0].error or ""))
 
@@ -103,13 +102,14 @@ def test_a_unix_socket():
 @pytest.mark.parametrize("binary", [redis_binary, valkey_binary])
 def test_a_managed_server_that_denies_config_client_and_scripts(binary, unjam):
     with RedisServer(*("--rename-command", "CONFIG", ""), binary=binary()) as server:
-        stage_one_failure(server.url)
+        add_failures(server.client, 1, base="bull:mail:")
         server.client.zadd("bull:mail:failed", {"7": 1})
         server.client.execute_command("ACL", "SETUSER", "default", "-client", "-@scripting", "-cluster", "-hello")
         report = scan(server.url)
         assert kinds_in(report) == ["dangling-reference", "exhausted-retries"]
         assert [note.partition(":")[0] for note in report.sources[0].not_checked] == ["Workers"]
-        assert unjam("fix", server.url, "--apply").returncode in (1, 2)
+        with pytest.raises(UnjamError, match="may not run scripts"):
+            unjam.in_process("fix", server.url, "--apply")
         assert server.client.zcard("bull:mail:failed") == 2
 
 

@@ -12,9 +12,9 @@ from unjam.service.session import Session
 from unjam.settings.source import Source
 from unjam.stores.redis import store
 
-EACH = 6000
+EACH, AT_ONCE = 6000, 500  # A script that runs for 5 s makes Redis answer BUSY.
 # The delayed jobs lie before and after each daily tick.
-FILL = """for id = 100, 100 + ARGV[1] do
+FILL = """for id = tonumber(ARGV[1]), tonumber(ARGV[3]) do
   redis.call('COPY', 'bull:cron:1', 'bull:cron:' .. id)
   redis.call('ZADD', 'bull:cron:completed', ARGV[2] + id, id)
   redis.call('COPY', 'bull:cron:later', 'bull:cron:later' .. id)
@@ -38,7 +38,9 @@ def large(redis_server, monkeypatch):
         const bulk = Array.from({ length: 1000 }, (_, n) => ({ name: 'task', opts: { jobId: `n${n}`, delay: 9e8 } }));
         await q.addBulk(bulk);""",
     )
-    redis_server.client.eval(FILL, 0, EACH, redis_server.client.time()[0] * 1000)
+    now = redis_server.client.time()[0] * 1000
+    for first in range(100, 100 + EACH, AT_ONCE):
+        redis_server.client.eval(FILL, 0, first, now, first + AT_ONCE - 1)
     return redis_server
 
 

@@ -5,7 +5,6 @@ import resource
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -46,7 +45,7 @@ def test_killing_fix_at_each_step_of_a_10000_record_cleanup_loses_nothing(store,
     before = store.contents()
     for moment in [moment for moment in killed_fix.MOMENTS if "undo" not in moment]:
         kill_at(moment, "fix", store.url, *CLEAN_UP)
-        assert unjam("log", "--json").json()["entries"][0]["outcome"] == "interrupted", moment
+        assert unjam.in_process("log", "--json").json()["entries"][0]["outcome"] == "interrupted", moment
         assert_each_record_is_in_redis_or_the_journal(store, 10_000)
     assert store.ids("failed") == []
 
@@ -145,7 +144,7 @@ def test_full_disk_under_the_journal_stops_the_repair(store, unjam):
     assert fix.returncode == 2
     assert complaint.startswith("unjam: cannot use the journal")
     assert 0 < len(store.ids("failed")) < 2000
-    unjam("log")
+    unjam.in_process("log")
     assert_each_record_is_in_redis_or_the_journal(store, 2000)
 
 
@@ -156,7 +155,7 @@ def test_ctrl_c_ends_the_entry_as_interrupted(store, unjam):
         wait_until(lambda: store.client.zcard("bull:q:failed") < 3000, interval=0.005)
         fix.send_signal(signal.SIGINT)
         assert (fix.communicate()[1].splitlines()[-1], fix.returncode) == ("unjam: interrupted", 130)
-        assert unjam("log", "--json").json()["entries"][0]["outcome"] == "interrupted"
+        assert unjam.in_process("log", "--json").json()["entries"][0]["outcome"] == "interrupted"
     assert_each_record_is_in_redis_or_the_journal(store, 3000)
 
 
@@ -176,7 +175,7 @@ def test_replica_refuses(redis_server, unjam):
         result = unjam("fix", replica.url, *CLEAN_UP)
     assert result.returncode == 2
     assert "is a replica" in result.stderr
-    assert unjam("log", "--json").json()["entries"][0]["outcome"] == "refused"
+    assert unjam.in_process("log", "--json").json()["entries"][0]["outcome"] == "refused"
 
 
 def as_user(server, rules):
@@ -209,7 +208,7 @@ def test_acl_in_the_manual_is_enough_to_scan_repair_and_undo(redis_server, unjam
         store.node(
             "await q.add('a', {}, dedupe({id: 'k', ttl: 1e6})); await work(1, boom); await schedule(q, 's', daily());"
         )
-        scans = [unjam("scan", url, "--json").json()["sources"][0] for url in (store.url, redis_server.url)]
+        scans = [unjam.in_process("scan", url, "--json").json()["sources"][0] for url in (store.url, redis_server.url)]
         assert (scans[0]["error"], scans[0]["not_checked"]) == (None, scans[1]["not_checked"])
         aims = [
             (all_failures(), {}),
@@ -226,22 +225,15 @@ def test_every_command_of_a_script_is_among_those_that_are_checked_beforehand():
     assert used == {sample.split()[0] for sample in (*scripts.COMMANDS, *retries.Retry.more_commands)}
 
 
-def test_queues_on_every_master_of_a_cluster_are_repaired_and_restored(unjam):
-    slots = {"b": (0, 5460), "c": (5461, 10922), "a": (10923, 16383)}  # A hash tag that falls in each range.
-    with ExitStack() as stack:
-        options = ("--cluster-enabled", "yes", "--cluster-port", "{spare_port}")
-        nodes = {tag: stack.enter_context(RedisServer(*options)) for tag in slots}
-        for tag, server in nodes.items():
-            server.client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots[tag])
-            server.client.execute_command("CLUSTER", "MEET", "127.0.0.1", nodes["a"].port, nodes["a"].spare_port)
-        wait_until(lambda: all(server.client.cluster("INFO")["cluster_state"] == "ok" for server in nodes.values()))
-        for tag, server in nodes.items():
-            add_failures(server.client, 5, base=f"bull:{{{tag}}}:")
+def test_queues_on_every_master_of_a_cluster_are_repaired_and_restored(cluster, unjam):
+    nodes = dict(zip(("bull:{b}:", "bull:{c}:", "bull:{a}:"), cluster, strict=True))  # A hash tag for each master.
+    for base, server in nodes.items():
+        add_failures(server.client, 5, base=base)
 
-        def failed():
-            return [server.client.zcard(f"bull:{{{tag}}}:failed") for tag, server in nodes.items()]
+    def failed():
+        return [server.client.zcard(f"{base}failed") for base, server in nodes.items()]
 
-        repairs = unjam("fix", nodes["a"].url, "--json", *CLEAN_UP).json()["repairs"]
-        assert failed() == [0, 0, 0]
-        assert [unjam("undo", repair["entry"]).returncode for repair in repairs] == [0, 0, 0]
-        assert failed() == [5, 5, 5]
+    repairs = unjam.in_process("fix", cluster[0].url, "--json", *CLEAN_UP).json()["repairs"]
+    assert failed() == [0, 0, 0]
+    assert [unjam.in_process("undo", repair["entry"]).returncode for repair in repairs] == [0, 0, 0]
+    assert failed() == [5, 5, 5]

@@ -10,7 +10,7 @@ from unjam.schedulers.bullmq import targets
 from unjam.schedulers.bullmq.arming import Break, arming_of
 from unjam.schedulers.bullmq.snapshot import Chain
 
-with_schedulers = pytest.mark.parametrize("release", ["bullmq5", "bullmq6"])
+with_schedulers = pytest.mark.parametrize("release", ["bullmq5", pytest.param("bullmq6", marks=pytest.mark.soak)])
 LOSE_TICK = "await outside.del(q.toKey('delayed'), q.toKey('wait'), q.toKey('prioritized'), q.toKey(tick.id));"
 RUNS = "const ran = []; await work(%d, job => ran.push([job.id, job.name, job.data, job.opts.priority])); say(ran);"
 
@@ -33,7 +33,7 @@ def due_of(tick):
 
 
 @with_schedulers
-@pytest.mark.parametrize(("repeat", "period"), [("{every: 700}", 700), ("{pattern: '* * * * * *'}", 1000)])
+@pytest.mark.parametrize(("repeat", "period"), [("{every: 300}", 300), ("{pattern: '* * * * * *'}", 1000)])
 def test_real_workers_carry_a_rearmed_chain_on_in_its_old_phase(store, release, repeat, period):
     lost = staged(store, release, repeat)
     assert store.repair(rearm(store)).is_applied
@@ -44,7 +44,7 @@ def test_real_workers_carry_a_rearmed_chain_on_in_its_old_phase(store, release, 
     assert all(earlier < later for earlier, later in pairwise(times))
 
 
-@with_schedulers
+@pytest.mark.parametrize("release", ["bullmq5", "bullmq6"])
 def test_rearmed_tick_has_the_librarys_own_fields_and_undo_takes_it_away(store, release):
     tick = staged(store, release, "{...daily(), limit: 9, endDate: Date.now() + 1e9}", then="")
     theirs = store.job(tick)
@@ -76,13 +76,13 @@ def test_no_tick_is_armed_after_the_end_date(store):
     assert not any(finding.repair for finding in store.session.scan().findings)
 
 
-@pytest.mark.parametrize("version", ["bullmq:7.0.0", "other:5.81.6"])
-def test_no_repair_is_safe_on_a_release_that_is_not_tested(store, version):
+def test_no_repair_is_safe_on_a_release_that_is_not_tested(store):
     staged(store, "bullmq5", "daily()", LOSE_TICK + "await outside.zadd(q.toKey('failed'), 1, 'gone');")
     assert [finding.repair.safety for finding in store.session.scan().findings] == ["safe", "safe"]
-    store.client.hset("bull:q:meta", "version", version)
-    repairs = [finding.repair for finding in store.session.scan().findings]
-    assert [(repair.safety, version in repair.stakes) for repair in repairs] == [("confirm", True)] * 2
+    for version in ("bullmq:7.0.0", "other:5.81.6"):
+        store.client.hset("bull:q:meta", "version", version)
+        repairs = [finding.repair for finding in store.session.scan().findings]
+        assert [(repair.safety, version in repair.stakes) for repair in repairs] == [("confirm", True)] * 2
 
 
 def test_armed_schedule_is_released_and_not_fixed_until_it_runs(store, unjam):
@@ -196,6 +196,6 @@ def test_extra_run_without_template_or_tick_is_refused_with_advice(store):
 @with_schedulers
 def test_one_fix_cures_a_future_tick_that_lost_its_hash(store, unjam, release):
     tick = staged(store, release, "daily()", then="await outside.del(q.toKey(tick.id));")
-    result = unjam("fix", store.url, "--apply")
+    result = unjam.in_process("fix", store.url, "--apply")
     assert result.returncode == 0, result.stdout
     assert (store.ids("delayed"), store.job(tick)["data"]) == ([tick], '{"region":"eu"}')

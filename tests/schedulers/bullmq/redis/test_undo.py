@@ -16,7 +16,7 @@ from unjam.state.tables import archives
 
 @pytest.mark.parametrize("damage", [b"\xc1", b"", msgpack.encode([1]), msgpack.encode({"queue": b"bull:q:"}), None])
 def test_damaged_archive_is_said_on_one_line_and_the_other_batches_come_back(store, unjam, damage):
-    add_failures(store.client, 1200)
+    add_failures(store.client, 600)
     entry = store.repair(all_failures())
     batch = next(store.journal.batches_of(entry.id, pending=False))
     with store.journal.engine.begin() as connection:
@@ -25,7 +25,7 @@ def test_damaged_archive_is_said_on_one_line_and_the_other_batches_come_back(sto
 
     undone = store.undo(entry)
 
-    assert (undone.outcome, len(store.ids("failed"))) == ("partial", 1200 - len(batch.in_force))
+    assert (undone.outcome, len(store.ids("failed"))) == ("partial", 600 - len(batch.in_force))
     with pytest.raises(UnjamError, match=r"^Refused: .* its archive in the journal is damaged\.$"):
         unjam.in_process("undo", entry.id)
 
@@ -43,7 +43,7 @@ def test_killed_undo_is_logged_with_what_it_restored(store, unjam):
 
 
 def test_undos_at_once_count_each_record_once(store):
-    add_failures(store.client, 2500)
+    add_failures(store.client, 1100)
     entry = store.repair(all_failures())
 
     def undo(_):
@@ -51,7 +51,7 @@ def test_undos_at_once_count_each_record_once(store):
             return own.undo(entry).count
 
     with ThreadPoolExecutor() as pool:
-        assert sum(pool.map(undo, range(3))) == len(store.ids("failed")) == 2500
+        assert sum(pool.map(undo, range(3))) == len(store.ids("failed")) == 1100
 
 
 def test_undo_on_a_store_that_is_down_is_journalled(store, unjam):

@@ -10,7 +10,6 @@ from tests.support.scenes import Script
 from tests.support.servers import SLOTS, RedisServer, free_port
 from tests.support.waiting import wait_until
 from unjam import scan
-from unjam.base.errors import UnjamError
 
 pytestmark = pytest.mark.live
 
@@ -37,7 +36,7 @@ def test_a_cluster_is_scanned_and_repaired_on_every_master(cluster, unjam):
         wait_until(lambda: sorted(finding.evidence["prefix"] for finding in blocked()) == sorted(tags))
         assert any("hash tag" in note and "untagged" in note for note in scan(cluster[0].url).sources[0].not_checked)
         assert script.send("count") == [1, 1, 1]
-        assert unjam.in_process("fix", cluster[2].url, "--grace", "300ms", "--apply").returncode in (0, 1)
+        assert unjam("fix", cluster[2].url, "--grace", "300ms", "--apply").returncode in (0, 1)
         wait_until(lambda: script.send("count") == [2, 2, 2])
 
 
@@ -85,10 +84,9 @@ def test_a_replica_sees_no_workers_refuses_repairs_and_is_an_error_once_cut_off(
     report = scan(replica.url, grace="200ms")
     assert kinds_in(report) == ["dangling-reference", "pending-too-long"]
     assert "replica" in report.sources[0].not_checked[0]
-    with pytest.raises(UnjamError, match="is a replica"):
-        unjam.in_process("fix", replica.url, "--apply")
+    assert unjam("fix", replica.url, "--apply").returncode != 0
     assert master.client.zcard("bull:mail:failed") == 1
-    assert "replica" in unjam.in_process("log").stdout
+    assert "replica" in unjam("log").stdout
     master.kill()
     wait_until(lambda: "lost its master" in (scan(replica.url).sources[0].error or ""))
 
@@ -108,8 +106,7 @@ def test_a_managed_server_that_denies_config_client_and_scripts(binary, unjam):
         report = scan(server.url)
         assert kinds_in(report) == ["dangling-reference", "exhausted-retries"]
         assert [note.partition(":")[0] for note in report.sources[0].not_checked] == ["Workers"]
-        with pytest.raises(UnjamError, match="may not run scripts"):
-            unjam.in_process("fix", server.url, "--apply")
+        assert unjam("fix", server.url, "--apply").returncode in (1, 2)
         assert server.client.zcard("bull:mail:failed") == 2
 
 

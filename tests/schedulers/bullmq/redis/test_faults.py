@@ -45,7 +45,7 @@ def test_killing_fix_at_each_step_of_a_10000_record_cleanup_loses_nothing(store,
     before = store.contents()
     for moment in [moment for moment in killed_fix.MOMENTS if "undo" not in moment]:
         kill_at(moment, "fix", store.url, *CLEAN_UP)
-        assert unjam.in_process("log", "--json").json()["entries"][0]["outcome"] == "interrupted", moment
+        assert unjam("log", "--json").json()["entries"][0]["outcome"] == "interrupted", moment
         assert_each_record_is_in_redis_or_the_journal(store, 10_000)
     assert store.ids("failed") == []
 
@@ -144,7 +144,7 @@ def test_full_disk_under_the_journal_stops_the_repair(store, unjam):
     assert fix.returncode == 2
     assert complaint.startswith("unjam: cannot use the journal")
     assert 0 < len(store.ids("failed")) < 2000
-    unjam.in_process("log")
+    unjam("log")
     assert_each_record_is_in_redis_or_the_journal(store, 2000)
 
 
@@ -155,7 +155,8 @@ def test_ctrl_c_ends_the_entry_as_interrupted(store, unjam):
         wait_until(lambda: store.client.zcard("bull:q:failed") < 3000, interval=0.005)
         fix.send_signal(signal.SIGINT)
         assert (fix.communicate()[1].splitlines()[-1], fix.returncode) == ("unjam: interrupted", 130)
-        assert unjam.in_process("log", "--json").json()["entries"][0]["outcome"] == "interrupted"
+        proxy.latency = 0
+        assert unjam("log", "--json").json()["entries"][0]["outcome"] == "interrupted"
     assert_each_record_is_in_redis_or_the_journal(store, 3000)
 
 
@@ -175,7 +176,7 @@ def test_replica_refuses(redis_server, unjam):
         result = unjam("fix", replica.url, *CLEAN_UP)
     assert result.returncode == 2
     assert "is a replica" in result.stderr
-    assert unjam.in_process("log", "--json").json()["entries"][0]["outcome"] == "refused"
+    assert unjam("log", "--json").json()["entries"][0]["outcome"] == "refused"
 
 
 def as_user(server, rules):
@@ -208,7 +209,7 @@ def test_acl_in_the_manual_is_enough_to_scan_repair_and_undo(redis_server, unjam
         store.node(
             "await q.add('a', {}, dedupe({id: 'k', ttl: 1e6})); await work(1, boom); await schedule(q, 's', daily());"
         )
-        scans = [unjam.in_process("scan", url, "--json").json()["sources"][0] for url in (store.url, redis_server.url)]
+        scans = [unjam("scan", url, "--json").json()["sources"][0] for url in (store.url, redis_server.url)]
         assert (scans[0]["error"], scans[0]["not_checked"]) == (None, scans[1]["not_checked"])
         aims = [
             (all_failures(), {}),
@@ -233,7 +234,7 @@ def test_queues_on_every_master_of_a_cluster_are_repaired_and_restored(cluster, 
     def failed():
         return [server.client.zcard(f"{base}failed") for base, server in nodes.items()]
 
-    repairs = unjam.in_process("fix", cluster[0].url, "--json", *CLEAN_UP).json()["repairs"]
+    repairs = unjam("fix", cluster[0].url, "--json", *CLEAN_UP).json()["repairs"]
     assert failed() == [0, 0, 0]
-    assert [unjam.in_process("undo", repair["entry"]).returncode for repair in repairs] == [0, 0, 0]
+    assert [unjam("undo", repair["entry"]).returncode for repair in repairs] == [0, 0, 0]
     assert failed() == [5, 5, 5]

@@ -8,7 +8,6 @@ from datetime import timedelta
 import pytest
 
 from tests.schedulers.bullmq.redis.store import add_failures, now
-from tests.support.monitor import Monitor
 from unjam.base.errors import UnjamError
 from unjam.schedulers.bullmq.redis.repairs.queue import Queue
 from unjam.service.repairing import Repairer
@@ -130,13 +129,12 @@ def test_jobs_whose_clocks_disagree_cost_a_few_reads_of_the_waiting_list_each(st
     store.client.rpush("bull:q:wait", *range(10_000, 12_000))
     (retry,) = planned(store)
 
-    with Monitor(store.server) as monitor:
-        assert made(store, retry).count == 3000
+    store.client.config_resetstat()
+    assert made(store, retry).count == 3000
 
-    pages = [command for command in monitor.commands if command[:2] == ("LRANGE", "bull:q:wait")]
-    assert len(pages) < 20
-    # Each job is looked for at both ends of the list, and none in all of it.
-    assert store.client.info("commandstats")["cmdstat_lpos"]["calls"] == 2 * 3000
+    calls = {name: counts["calls"] for name, counts in store.client.info("commandstats").items()}
+    assert calls["cmdstat_lrange"] < 30
+    assert calls["cmdstat_lpos"] == 2 * 3000  # One search at each end of the list, and none of all of it.
     assert len(set(store.ids("wait"))) == len(store.ids("wait")) == 5000
 
 

@@ -196,6 +196,6 @@ def test_extra_run_without_template_or_tick_is_refused_with_advice(store):
 @with_schedulers
 def test_one_fix_cures_a_future_tick_that_lost_its_hash(store, unjam, release):
     tick = staged(store, release, "daily()", then="await outside.del(q.toKey(tick.id));")
-    result = unjam.in_process("fix", store.url, "--apply")
+    result = unjam("fix", store.url, "--apply")
     assert result.returncode == 0, result.stdout
     assert (store.ids("delayed"), store.job(tick)["data"]) == ([tick], '{"region":"eu"}')

@@ -8,6 +8,7 @@ import gzip
 import json
 from contextlib import chdir
 from datetime import datetime, timedelta
+from functools import cache
 from pkgutil import resolve_name
 from typing import get_args
 from unittest.mock import patch
@@ -39,6 +40,7 @@ def path_of(name, release):
     return RECORDINGS / f"{name}@{release}.json.gz"
 
 
+@cache
 def recorded():
     """Each scene with each release that it applies to."""
     files = sorted(RECORDINGS.glob("*/*.json.gz"))

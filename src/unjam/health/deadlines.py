@@ -14,7 +14,7 @@ from unjam.health.causes import with_its_causes
 from unjam.health.owed import severity_of
 from unjam.health.rules import Missed, Rules, advised
 from unjam.health.waiting import total_due
-from unjam.model.facts import ActiveRun, Queue, Schedule
+from unjam.model.facts import ActiveRun, Queue, Schedule, Stop
 from unjam.model.kinds import Catalogue
 from unjam.model.repair import Repair
 from unjam.model.report import FIX_THE_ERROR, MISSED, SEVERITIES, Finding, Severity, add_by_id
@@ -86,6 +86,7 @@ def missed_run(
     history, deadline = rules.summary(schedule), rules.deadline(schedule.name, schedule.queue)
     proof = history.last_run
     verb = "succeeded" if proof == history.last_success else "started"
+    why_it_waits, step = obstacle_to(schedule, holder, rules)
     finding = rules.finding(
         MISSED,
         severity,
@@ -96,7 +97,7 @@ def missed_run(
         since=owed_since,
         summary=f"{schedule.name} has not {verb} since a run that was due {rules.ago(owed_since)}",
         details=non_empty(
-            *what_the_store_shows(schedule, holder, rules),
+            *what_the_store_shows(schedule, why_it_waits, rules),
             f"Its deadline is {format_duration(deadline)}"
             + (f"; it last {verb} {rules.ago(proof)}." if proof else "."),
         ),
@@ -109,11 +110,36 @@ def missed_run(
         next_step=FIX_THE_ERROR if history.has_failed else "",
         repair=catch_up_repair(schedule, owed_since, rules),
     )
-    return advised(finding, rules.missed(finding, Missed(schedule=schedule, owed_since=owed_since)))
+    finding = advised(finding, rules.missed(finding, Missed(schedule=schedule, owed_since=owed_since)))
+    return replace(finding, next_step=finding.next_step or step)
 
 
-def what_the_store_shows(schedule: Schedule, holder: ActiveRun | None, rules: Rules[Any]) -> Iterator[str]:
-    history, queue = rules.summary(schedule), rules.queues.get(schedule.queue)
+def obstacle_to(schedule: Schedule, holder: ActiveRun | None, rules: Rules[Any]) -> tuple[str, str]:
+    """Says what the due run waits for, and what to do about that. Both are empty if nothing shows."""
+    if holder:
+        who = "its own earlier run" if holder.schedule == schedule.key else holder.job
+        state = "has been running" if holder.is_start_exact else "has been with a worker"
+        return (
+            f"Its run waits behind {who}, which {state} for {rules.age(holder.started)}.",
+            f"Check whether {holder.job} hangs. If it does, restart the process that runs it.",
+        )
+    queue = rules.queues.get(schedule.queue) if schedule.is_due(rules.now) else None
+    match queue:
+        case Queue(stop=Stop(until=datetime() as until)):
+            why = f"Its run waits for the queue's rate limit, which ends {rules.ago(until)}."
+            return why, "Raise the rate limit, if the run cannot wait."
+        case Queue(has_no_worker=True):
+            return "Its run waits, and the queue has no worker.", "Start a worker."
+        case Queue(full_since=datetime() as since):
+            why = f"Its run waits, and no worker has asked for work for {rules.age(since)}."
+            return why, "Check whether the workers hang. If they are only busy, add one."
+    if queue and (total := total_due(queue)) > 1:
+        return f"Its run waits among {total:,} due jobs.", "Add workers until the due jobs have been started."
+    return "", ""
+
+
+def what_the_store_shows(schedule: Schedule, why_it_waits: str, rules: Rules[Any]) -> Iterator[str]:
+    history = rules.summary(schedule)
     if history.has_failed and history.last_error:
         when = f" {rules.ago(history.last_error_at)}" if history.last_error_at else ""
         yield f"Its last attempt failed{when}: {history.last_error}"
@@ -123,19 +149,7 @@ def what_the_store_shows(schedule: Schedule, holder: ActiveRun | None, rules: Ru
         yield "An extra run is queued, and has yet to start."
     elif is_later(ordered := rules.past.extra_runs.get(schedule.key), history.last_run) and ordered:
         yield f"An extra run was ordered {rules.ago(ordered)}, and shows no success. `unjam run-now` queues another."
-    if holder:
-        who = "its own earlier run" if holder.schedule == schedule.key else holder.job
-        state = "has been running" if holder.is_start_exact else "has been with a worker"
-        yield f"Its tick waits behind {who}, which {state} for {rules.age(holder.started)}."
-    elif queue and schedule.is_due(rules.now):
-        if isinstance(queue, Queue) and queue.stop and queue.stop.until:
-            yield f"Its tick waits for the queue's rate limit, which ends {rules.ago(queue.stop.until)}."
-        elif isinstance(queue, Queue) and queue.has_no_worker:
-            yield "Its tick waits, and the queue has no worker."
-        elif isinstance(queue, Queue) and queue.full_since:
-            yield f"Its tick waits, and no worker has asked for work since {rules.ago(queue.full_since)}."
-        elif (total := total_due(queue)) > 1:
-            yield f"Its tick waits among {total:,} due jobs."
+    yield why_it_waits
     if is_later(repaired := rules.past.repaired.get(schedule.key), history.last_run) and repaired:
         yield f"It was repaired {rules.ago(repaired)}, and has yet to succeed."
 

@@ -38,12 +38,20 @@ def lateness_of(dispatcher: Dispatcher, work: Work, rules: Rules[Any]) -> Latene
         schedule, lag, grace = rules.schedules.get(each.schedule), rules.lag(each), rules.grace(each, dispatcher.key)
         since = latest(each.since, schedule.next_due if schedule else None) or each.since
         is_overtaken = is_later(front, since + max(grace - lag, lag, SHORTEST_MARGIN))
-        return not is_dead and is_overtaken and rules.now - since > grace
+        return (
+            not is_dead and is_overtaken and rules.now - since > grace and not is_starting_up(dispatcher, each, rules)
+        )
 
     sorts = grouped(work.late, is_passed_over)
     silence = min(rules.grace(each, dispatcher.key) for each in work.late)
     is_stalled = not is_busy and not is_later(dispatcher.last_seen, rules.now - silence)
     return Lateness(sorts.get(True, []), sorts.get(False, []) if is_stalled else [])
+
+
+def is_starting_up(dispatcher: Dispatcher, work: DueWork, rules: Rules[Any]) -> bool:
+    """Whether it has restarted too recently to show that it started this work."""
+    is_recent = is_later(dispatcher.restarted, rules.now - rules.grace(work, dispatcher.key))
+    return is_recent and dispatcher.liveness != "dead"
 
 
 def may_follow_a_long_run(late: list[DueWork], rules: Rules[Any]) -> bool:
@@ -76,10 +84,9 @@ def judge_dispatcher(rules: Rules[Any], dispatcher: Dispatcher, work: Work) -> t
 def down(rules: Rules[Any], dispatcher: Dispatcher, stalled: list[DueWork]) -> Finding:
     since, names = stalled[0].since, list(dict.fromkeys(work.job or work.id for work in stalled))
     sign = "sign of life" if dispatcher.silent_since else "start"
-    is_too_early = is_later(dispatcher.restarted, rules.now - rules.lag(stalled[0])) and dispatcher.liveness != "dead"
     finding = rules.finding(
         "scheduler-down",
-        "info" if is_too_early else "critical",
+        "info" if is_starting_up(dispatcher, stalled[0], rules) else "critical",
         queue=dispatcher.key,
         count=len(stalled),
         schedules=schedules_in(stalled),

@@ -54,10 +54,12 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
             evidence={"failed_reason": group.reason, "last_failed": group.last},
         )
         finding = advised(finding, rules.failed(finding, group))
-        if is_over:  # A later run has done their work.
-            yield replace(finding, retry_group=None)
-        else:
-            yield finding if finding.next_step or finding.retry_group else replace(finding, next_step=FIX_THE_ERROR)
+        # Once it is over, a later run has done their work.
+        yield (
+            replace(finding, retry_group=None)
+            if is_over
+            else replace(finding, next_step=finding.next_step or FIX_THE_ERROR)
+        )
 
 
 def may_come_again(group: FailureGroup, rules: Rules[Any]) -> bool:

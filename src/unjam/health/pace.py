@@ -1,13 +1,14 @@
 """When a job is next due that is known only by its runs, and what the gaps between them say of its schedule."""
 
+from calendar import FRIDAY
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
-from unjam.base.clock import MILLISECOND, is_later, latest
+from unjam.base.clock import EPOCH, MILLISECOND, is_later, latest
 from unjam.cron import Cadence
 from unjam.health.owed import CLOCK_CHANGE
 from unjam.model.facts import Schedule
@@ -20,34 +21,60 @@ CLOCK_SKEW = timedelta(minutes=1)
 SHORTEST_NIGHT = timedelta(hours=6)
 REGULAR_SHARE = 0.7
 RUNS_PER_OUTAGE, MAX_OUTAGES = 20, 3
+HALF_HOUR, DAY, WEEK = timedelta(minutes=30), timedelta(days=1), timedelta(days=7)
+SHORTEST_CRON_GAP, START_JITTER = timedelta(seconds=55), timedelta(seconds=10)
+LONGEST_WEEKEND = timedelta(days=3)
+MAY_PAUSE = "It may only be pausing for a night or a weekend. Give it `cron` or `every` in its settings."
 
 
 class Pace(NamedTuple):
     usual: timedelta  # The median gap.
     longest: timedelta
     is_regular: bool
+    span: timedelta = WEEK  # From the first of those runs to the last.
 
     def is_steady(self, runs: int) -> bool:
         """Whether so many runs at this pace can stand for a schedule."""
         return self.is_regular and runs >= RUNS_TO_LEARN
 
 
-def at_its_pace(schedule: Schedule, pace: Pace, last_start: datetime, now: datetime, zone: str | None) -> Schedule:
-    """With a learned schedule. It is late only past its longest kept gap, or once a run has failed."""
-    usual, longest, _ = pace
-    due, success = last_start + longest, schedule.history.last_success
+def at_its_pace(
+    schedule: Schedule, pace: Pace, last_start: datetime, now: datetime, zone: str | None, since: datetime | None = None
+) -> Schedule:
+    """Gives the schedule a learned cadence. It is late only past its longest known gap, or once a run has failed.
+
+    That gap counts from `since`, if a run before then may be unknown.
+    """
+    start = since or last_start
+    due, success = start + pace.longest, schedule.history.last_success
     if zone:
-        before, after = (moment.astimezone(ZoneInfo(zone)).utcoffset() for moment in (last_start, due))
+        before, after = (moment.astimezone(ZoneInfo(zone)).utcoffset() for moment in (start, due))
         due += CLOCK_CHANGE * (before != after)
-    elif longest >= SHORTEST_NIGHT:
+    elif pace.longest >= SHORTEST_NIGHT:
         due += CLOCK_CHANGE  # The night in which clocks go back is longer than any that was kept.
+    pause_ends = last_start + possible_pause(pace, last_start)
     return replace(
         schedule,
-        cadence=Cadence(every=usual, is_learned=True),
-        timetable=Cadence(every=longest),
-        next_due=last_start + usual if last_start + usual > now else None,
-        missed_from=latest(due, success and success + MILLISECOND),
+        cadence=Cadence(every=pace.usual, is_learned=True),
+        timetable=Cadence(every=pace.longest),
+        next_due=last_start + pace.usual if last_start + pace.usual > now else None,
+        missed_from=latest(due, pause_ends, success and success + MILLISECOND),
+        doubt=MAY_PAUSE if due < now < pause_ends else "",
     )
+
+
+def possible_pause(pace: Pace, last_start: datetime) -> timedelta:
+    """How long the job may be pausing for a night or a weekend that its known runs are too few to show.
+
+    A cron pattern pauses only from a full hour, which in some time zones is a half hour of UTC.
+    """
+    into_half_hour = (last_start - EPOCH) % HALF_HOUR
+    was_last_of_its_hour = into_half_hour + pace.usual + START_JITTER >= HALF_HOUR
+    if pace.span >= WEEK or pace.usual < SHORTEST_CRON_GAP or not was_last_of_its_hour:
+        return timedelta(0)
+    if (last_start + pace.longest).astimezone(UTC).weekday() >= FRIDAY:
+        return LONGEST_WEEKEND
+    return DAY if pace.span < DAY else timedelta(0)
 
 
 def first_owed(
@@ -74,7 +101,8 @@ def pace_of(gaps: Mapping[int, int]) -> Pace | None:
         return None
     half = sum(count for _, count in counts) / 2
     usual = next(gap for gap, count in counts if (half := half - count) <= 0)
-    return Pace(timedelta(seconds=usual), timedelta(seconds=counts[-1][0]), is_regular(counts))
+    span = timedelta(seconds=sum(gap * count for gap, count in counts))
+    return Pace(timedelta(seconds=usual), timedelta(seconds=counts[-1][0]), is_regular(counts), span)
 
 
 def is_regular(counts: list[tuple[int, int]]) -> bool:

@@ -52,7 +52,8 @@ def part_of(rules: Rules[Any], kinds: Catalogue, system: str = "", title: str = 
         finding, kind = advised(finding, rules.advice(finding)), kinds[finding.kind]
         lasting_fix = finding.lasting_fix or kind.lasting_fixes.get(title, kind.lasting_fix)
         is_hazard = finding.is_hazard or not (kind.status or kind.halts or kind.name == MISSED)
-        return replace(finding, system=system, lasting_fix=lasting_fix, is_hazard=is_hazard)
+        step = finding.next_step or (kind.next_step if finding.needs_attention and not finding.repair else "")
+        return replace(finding, system=system, next_step=step, lasting_fix=lasting_fix, is_hazard=is_hazard)
 
     jobs = [replace(job, system=system) for job in (*jobs_of(rules, health, owed), *(job for job, _ in missing))]
     findings = list(with_comebacks(map(completed, findings), rules))

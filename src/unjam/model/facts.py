@@ -232,7 +232,7 @@ class Dispatcher(Place, frozen=True, kw_only=True):
     silent_since: datetime | None = None  # When a heartbeat was due that has not come, if it has work to do.
     is_absent: bool = False  # It has work to do, and none of its processes is listed. Since when is not known.
     is_moving: bool = False  # It was seen to, during the scan.
-    restarted: datetime | None = None  # When it last booted or woke, if it takes its lag to show what it did then.
+    restarted: datetime | None = None  # When it last booted. From then it gets the lag and the grace again.
     may_be_full: bool = True  # False if the store shows that runs which take all its slots are not the reason.
     is_held_by_oldest: bool = False  # The oldest work that it passes over holds up the rest of that.
     may_idle: bool = False  # It can be up and start nothing, so late work does not show that it is down.

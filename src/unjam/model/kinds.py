@@ -30,6 +30,7 @@ class Kind:
     look_alike: str
     repair: str
     lasting_fix: str
+    next_step: str = ""  # For a finding that needs attention, and whose rule gives neither a step nor a repair.
     status: JobStatus | None = None  # What it makes of the job that it names; None if the job still runs.
     halts: bool = False  # It stops everything in its queue or, if it names none, in its store.
     explains: dict[str, Reach] = field(default_factory=dict)  # By the kind of its victims.

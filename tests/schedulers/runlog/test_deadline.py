@@ -53,8 +53,9 @@ def wording(report):
 
 
 def test_learned_schedule_is_late_only_past_its_longest_gap(runs):
+    late = f"{25 + (datetime.now(UTC).minute - 35) % 30}m"  # At 10 or 40 past, where no night can begin.
     runs.add("SUCCESS", "9d", "5m", 30).add("SUCCESS", "4m", "5m", 30, job="on time").add(
-        "SUCCESS", "25m", "5m", 30, job="late"
+        "SUCCESS", late, "5m", 30, job="late"
     )
     runs.add("SUCCESS", "9h", "5m", 30, job="rests").add("SUCCESS", "3h", "5m", 30, job="rests")
     report = runs.add("SUCCESS", "9d", "5m", 19, job="too few").scan()

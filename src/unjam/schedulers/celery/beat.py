@@ -17,6 +17,7 @@ def dispatcher_of(beat: Beat, entries: list[Entry], now: datetime) -> Dispatcher
     due = [(entry, entry.due) for entry in entries if entry.due and entry.due <= now and not entry.flaw]
     is_seen = beat.is_polling or is_later(beat.lock_renewed, now - LONGEST_SLEEP)
     woke = last_woke(beat, now)
+    reloaded = latest(beat.changed, woke if len(due) == 1 else None)
     skipping = woke if all(may_be_skipped(entry, now) for entry, _ in due) else None
     return Dispatcher(
         key=key_of_beat(beat),
@@ -27,7 +28,7 @@ def dispatcher_of(beat: Beat, entries: list[Entry], now: datetime) -> Dispatcher
         liveness="dead" if any(entry.flaw == "fatal" for entry in entries) else "alive" if is_seen else "unknown",
         last_seen=now if is_seen else latest(beat.last_sent, beat.lock_renewed, skipping),
         # It may have yet to see a single entry that was just switched on.
-        restarted=latest(beat.changed, woke if len(due) == 1 else None),
+        restarted=reloaded if not is_seen and is_later(reloaded, beat.last_sent) else None,
     )
 
 

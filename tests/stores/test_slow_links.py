@@ -10,7 +10,7 @@ from tests.support.proxy import Proxy
 from unjam import scan
 from unjam.base.errors import UnjamError
 from unjam.stores.redis import pipeline
-from unjam.stores.sql.backends import postgres_connection
+from unjam.stores.sql.backends import time_limits
 from unjam.stores.sql.database import Database
 
 
@@ -23,10 +23,12 @@ def test_redis_that_trickles_is_given_up_and_one_that_is_only_far_away_is_not(re
         assert "answers too slowly" in scan(proxy.url).sources[0].error
 
 
-def test_postgresql_that_trickles_is_given_up(postgres_url, monkeypatch):
-    monkeypatch.setattr(postgres_connection, "QUIET_SECONDS", 0.5)
-    port = urlsplit(postgres_url).port
-    with Proxy(port) as proxy, pytest.raises(UnjamError, match="answer"):  # noqa: PT012, SIM117
-        with Database(postgres_url.replace(f":{port}/", f":{proxy.port}/")).reading() as connection:
-            proxy.trickle = 0.2
+@pytest.mark.parametrize("brand", ["postgres", "mysql"])
+def test_database_that_trickles_is_given_up(brand, database_of, monkeypatch):
+    url = database_of(brand)
+    port = urlsplit(url).port
+    with Proxy(port) as proxy, pytest.raises(UnjamError, match="does not answer"):  # noqa: PT012, SIM117
+        with Database(url.replace(f":{port}/", f":{proxy.port}/")).reading() as connection:
+            monkeypatch.setattr(time_limits, "REPLY_SECONDS", 0.3)
+            proxy.trickle = 0.02
             connection.execute(text("SELECT repeat('x', 100000)"))

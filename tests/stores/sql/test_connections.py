@@ -20,7 +20,7 @@ from unjam import UnjamError
 from unjam.base import clock
 from unjam.runlog import guard
 from unjam.service.repairing import Repairer
-from unjam.stores.sql.backends import postgres_connection as driver
+from unjam.stores.sql.backends import postgres_connection, time_limits
 from unjam.stores.sql.database import Database
 
 
@@ -225,15 +225,28 @@ def test_connection_dropped_at_any_point_is_an_error_and_never_an_all_clear(post
 
 
 @pytest.mark.parametrize("fault", [{"silent": True}, {"silent_after": 1500}], ids=["at once", "in mid-scan"])
-def test_silent_server_is_given_up_on(postgres, postgres_server, fault):
+def test_silent_server_is_given_up_on(postgres, postgres_server, fault, monkeypatch):
+    monkeypatch.setitem(postgres_connection.DEFAULTS, "connect_timeout", 2)  # The least that psycopg takes.
+    monkeypatch.setattr(time_limits, "REPLY_SECONDS", 0.5)
     with through(postgres, postgres_server, **fault) as (store, proxy):
         assert store.error() == f"127.0.0.1:{proxy.port} does not answer"
 
 
-def test_long_query_is_not_taken_for_silence(postgres, monkeypatch):
-    monkeypatch.setattr(driver, "QUIET_SECONDS", 0.3)
-    with Database(postgres.url).reading() as connection:
-        assert connection.scalar(text("SELECT 7 FROM pg_sleep(1)")) == 7
+@pytest.mark.parametrize("step", ["commit", "rollback", "stream"])
+def test_server_that_goes_silent_between_queries_is_given_up_on(postgres_url, postgres_server, step, monkeypatch):
+    with through(Store(postgres_url), postgres_server) as (store, proxy):  # noqa: SIM117
+        with pytest.raises(UnjamError, match="does not answer"), Database(store.url).reading() as connection:  # noqa: PT012
+            rows = connection.exec_driver_sql("SELECT generate_series(1, 9)", execution_options={"yield_per": 2})
+            monkeypatch.setattr(time_limits, "REPLY_SECONDS", 0.2)
+            proxy.silent = True
+            with rows:
+                list(rows) if step == "stream" else getattr(connection, step)()
+
+
+def test_time_limit_is_for_each_reply_and_not_for_the_connection(postgres_url, monkeypatch):
+    with Database(postgres_url).reading() as connection:
+        monkeypatch.setattr(time_limits, "REPLY_SECONDS", 1)
+        assert [connection.scalar(text("SELECT 7 FROM pg_sleep(0.1)")) for _ in range(11)] == [7] * 11
 
 
 @pytest.mark.parametrize(("cut_on", "outcome", "count"), [(b"UPDATE ", "refused", 0), (b"COMMIT", "failed", 1)])

@@ -6,11 +6,12 @@ from uuid import uuid4
 import pytest
 from sqlalchemy import text
 
-from tests.stores.sql.store import LOG, Store, ago, verdicts
+from tests.stores.sql.store import LOG, Store, ago, notes, verdicts
 from tests.support.proxy import Proxy
 from unjam import UnjamError
 from unjam.runlog import guard
 from unjam.schedulers.runlog.run_table import RunTable
+from unjam.stores.sql.backends import mysql_connection, time_limits
 from unjam.stores.sql.backends.mysql_options import Tls, driver_options
 from unjam.stores.sql.database import Database
 
@@ -100,18 +101,28 @@ def test_connection_dropped_at_any_point_is_an_error_and_never_an_all_clear(mysq
     assert (proxy.cuts > 5, verdicts(report)) == (True, ORPHAN)
 
 
-@pytest.mark.soak
 @pytest.mark.parametrize("fault", [{"silent": True}, {"silent_after": 1500}], ids=["at once", "in mid-scan"])
-def test_silent_server_is_given_up_on(mysql, mysql_server, fault):
+def test_silent_server_is_given_up_on(mysql, mysql_server, fault, monkeypatch):
+    monkeypatch.setattr(mysql_connection, "CONNECT_SECONDS", 0.25)
+    monkeypatch.setattr(time_limits, "REPLY_SECONDS", 0.5)
     with Proxy(mysql_server.port, **fault) as proxy:
         store = Store(mysql.url.replace(f":{mysql_server.port}/", f":{proxy.port}/") + "?ssl-mode=DISABLED")
         assert store.error() == f"127.0.0.1:{proxy.port} does not answer"
 
 
-def test_long_query_is_not_taken_for_silence(mysql_url, monkeypatch):
-    with Database(mysql_url).reading() as connection:
-        monkeypatch.setattr(connection.connection.driver_connection, "_read_timeout", 0.3, raising=True)
-        assert connection.scalar(text("SELECT 7 + SLEEP(1)")) == 7
+def test_user_with_a_password_logs_in_over_a_unix_socket(mysql, mysql_server):
+    with user_with(mysql, f"SELECT ON {LOG}") as user:
+        assert verdicts(Store(f"{user.url}?socket={mysql_server.socket}&ssl-mode=DISABLED").scan()) == ORPHAN
+
+
+def test_user_who_may_not_see_every_table_is_told_so(mysql):
+    mysql.sql("CREATE TABLE orders (id int)")
+    with user_with(mysql, f"SELECT ON {LOG}") as user:
+        assert "hides the others" in notes(user.scan())
+    with user_with(mysql, "SELECT ON orders") as user:
+        assert "grant SELECT on the whole database" in user.error()
+    with user_with(mysql, f"SELECT ON {mysql.url.rpartition('/')[2]}.*") as user:
+        assert "hides the others" not in notes(user.scan())
 
 
 @pytest.mark.parametrize(

@@ -74,8 +74,7 @@ class Queries:
         return select(*(each.label(each.name.lower()) for each in written.c)).subquery("mapped")
 
     def _filled(self, sql: str, connection: Connection, within: tuple[str, ...]) -> str:
-        # SQLite would take an unknown name in double quotes for a string.
-        mark = "`" if connection.dialect.name in ("mysql", "sqlite") else '"'
+        mark = backend_of(connection).name_quote
 
         def quoted(*names: str | None) -> str:
             return ".".join(mark + name.replace(mark, 2 * mark) + mark for name in names if name)

@@ -17,6 +17,7 @@ from unjam.schedulers.mapped.queries import Queries
 from unjam.schedulers.mapped.snapshot import DispatcherRow, Installation, RunRow, ScheduleRow, WaitingRow
 from unjam.schedulers.mapped.values import BadValue, Row, read_row
 from unjam.stores.sql.backends import backend_of
+from unjam.stores.sql.backends.backend import Denied
 from unjam.stores.sql.database import Database, now_of
 from unjam.stores.sql.expressions import Expression, Query, both_ends, constant, raw
 
@@ -135,6 +136,8 @@ class Reader:
                 yield
         except ConnectionLost:
             raise
+        except Denied as error:
+            raise Denied(f"the query {query}: {error.reason}") from None
         except (UnjamError, BadValue) as error:
             raise UnjamError(f"the query {query}: {error}") from None
 

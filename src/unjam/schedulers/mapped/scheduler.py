@@ -19,7 +19,7 @@ from unjam.schedulers.mapped.reader import Reader
 from unjam.schedulers.mapped.rules import MappedRules
 from unjam.schedulers.mapped.snapshot import Installation
 from unjam.settings.source import Source
-from unjam.stores.sql.backends.backend import NEEDED_RIGHTS
+from unjam.stores.sql.backends.backend import Denied
 from unjam.stores.sql.store import SqlStore
 
 
@@ -83,10 +83,10 @@ class Mapped(Scheduler[SqlStore, Notes]):
 
     def _explained(self, error: UnjamError, file: str, mapping: Mapping) -> str:
         """Says which rights are needed to read, since a mapping makes no repairs."""
-        said, is_refusal, _ = str(error).partition(NEEDED_RIGHTS)
-        rights = f"the user needs {mapping.grant or 'SELECT on its tables'}"
+        if not isinstance(error, Denied):
+            return f"{file}: {error}"
         way_out = f', or set skip_mappings = ["{self.path.stem}"] for this source' if self.is_built_in else ""
-        return f"{file}: {said}" + (rights + way_out if is_refusal else "")
+        return f"{file}: {error.reason}; the user needs {mapping.grant or 'SELECT on its tables'}{way_out}"
 
     def _zone_of_times(self, mapping: Mapping) -> tzinfo:
         """Django stores local times where USE_TZ is off."""

@@ -1,4 +1,4 @@
-"""Short-lived connections to one database. Nothing is held between uses, so there is nothing to go stale."""
+"""Short-lived connections to one database. None is kept between uses, so none can become stale."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,14 +24,14 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """A connection on which the server refuses writes."""
+        """Yields a connection on which the server refuses writes."""
         with self.explaining_errors(), self.reader.connect() as connection:
             self.backend.begin_reading(connection)
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """One transaction. Keep it to milliseconds: an application that finds SQLite locked may not wait."""
+        """Yields one transaction. Keep it to milliseconds: an application that finds SQLite locked may not wait."""
         is_committing = False
         try:
             with self.writer.begin() as connection:

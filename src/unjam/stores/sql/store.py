@@ -1,4 +1,4 @@
-"""A database as the schedulers of one scan share it: one connection, and one look at its catalogue."""
+"""The database of one scan. Its schedulers share one connection, and one list of its tables."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,10 +11,14 @@ from unjam.stores.sql.database import Database
 from unjam.stores.sql.tables import Catalog
 
 LONGEST_IDLE_SECONDS = 1
+HIDDEN_TABLES = (
+    "This user can read only some tables, and the server hides the others. "
+    "If a scheduler is missing here, grant SELECT on the whole database."
+)
 
 
 class SqlStore:
-    """`signs` are the endings, in lower case, of the table names that any scheduler looks for."""
+    """A database to scan. `signs` are the lower-case endings of the table names that any scheduler looks for."""
 
     catalog: Catalog
     notes: list[str]  # What no scheduler can check here.
@@ -26,19 +30,23 @@ class SqlStore:
     @contextmanager
     def opened(self, progress: Progress = no_progress, *, watching: bool = False) -> Iterator[None]:
         with self.database.reading() as self._connection:
-            self.catalog, self.notes = Catalog(self._connection, self.database.schema), []
-            if self.catalog.schema is None and (others := self.catalog.schemas_with(self._signs)):
-                self.notes.append(f"Another schema has a scheduler's tables: scan {others} with --schema.")
-            if self.database.backend.is_replica(self._connection):
-                self.notes.append(
-                    "This is a replica: if it lags, jobs look later than they are. Repairs need the primary."
-                )
-            self._rest()
+            self.catalog = Catalog(self._connection, self.database.schema)
+            self.notes = list(self._blind_spots())
+            self._end_transaction()
             yield
+
+    def _blind_spots(self) -> Iterator[str]:
+        backend, schema = self.database.backend, self.catalog.schema
+        if schema is None and (others := self.catalog.schemas_with(self._signs)):
+            yield f"Another schema has a scheduler's tables: scan {others} with --schema."
+        if backend.is_replica(self._connection):
+            yield "This is a replica: if it lags, jobs look later than they are. Repairs need the primary."
+        if backend.hides_tables(self._connection, schema):
+            yield HIDDEN_TABLES
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """The shared connection in a new transaction, so that one scheduler's failed query costs no other."""
+        """Yields the shared connection in a new transaction, so that one scheduler's failed query affects no other."""
         with self.database.explaining_errors():
             if monotonic() - self._used_at > LONGEST_IDLE_SECONDS:
                 # While Redis was read, the server or a proxy may have dropped it. Its next query connects anew.
@@ -46,10 +54,10 @@ class SqlStore:
             self._connection.rollback()
             self.database.backend.begin_reading(self._connection)
             yield self._connection
-            self._rest()
+            self._end_transaction()
 
-    def _rest(self) -> None:
-        """Ends the transaction, which would hold its tables' locks while another store is read."""
+    def _end_transaction(self) -> None:
+        """Ends the transaction, so that it holds no table locks while another store is read."""
         self._connection.rollback()
         self._used_at = monotonic()
 
@@ -62,6 +70,8 @@ class SqlStore:
             return self.catalog.absence("scheduler", self._signs)
         place = f"the schema {self.catalog.schema}" if self.catalog.schema else "this database"
         absence = f"unjam knows no scheduler in {place}" + (f", and found no {what}" if what else "")
+        if HIDDEN_TABLES in self.notes:
+            return f"{absence}. {HIDDEN_TABLES.removesuffix('.')}"
         if names := self.catalog.like_schedules():
             tables = f"These tables may hold schedules: {listed(names, 8)}"
             return f"{absence}. {tables}. Describe them in a mapping (docs/mappings.md)"

@@ -1,4 +1,4 @@
-"""What differs between SQL databases. The defaults are those of a server."""
+"""The base class for what differs between SQL databases. Its defaults are those of a server."""
 
 import re
 from abc import ABC, abstractmethod
@@ -16,6 +16,7 @@ from unjam.base.clock import utcnow
 from unjam.base.errors import ConnectionLost, UnjamError
 from unjam.base.text import excerpt
 from unjam.base.urls import MASK, parts_of
+from unjam.stores.sql.backends.time_limits import STATEMENT_SECONDS
 from unjam.stores.sql.expressions import LONGEST_TEXT, NEVER, Expression, Query, constant
 from unjam.stores.sql.times import FIRST_UNIX_MS, read_moment, written_like
 
@@ -24,9 +25,18 @@ POOL_OPTIONS = ("pgbouncer", "connection_limit", "pool_timeout")
 UNREADABLE = "the URL cannot be read: write it as SCHEME://USER:PASSWORD@HOST:PORT/DATABASE, with %40 for an @"
 LOCKED = "a table or row is locked by another transaction; try again when that is over"
 READ_ONLY = "the database is read-only, as a replica is; connect to the primary"
-NEEDED_RIGHTS = "the user needs SELECT to scan, and UPDATE to repair"
-TOO_SLOW = "a query took longer than its limit of 60 s"
+TOO_SLOW = f"a query took longer than its limit of {STATEMENT_SECONDS} s"
+SILENT = re.compile(r"(timed out|timeout expired)\)?$")
 LOST = re.compile(r"server closed the connection|consuming input failed|terminating connection|connection is lost")
+DENIED = re.compile("permission denied|insufficient privilege|row-level security")
+
+
+class Denied(UnjamError):
+    """The database user lacks a right."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"{reason}; the user needs SELECT to scan, and UPDATE to repair")
+        self.reason = reason
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,17 +53,18 @@ class Backend(ABC):
     extra: ClassVar[str] = ""  # Of unjam, which installs the driver.
     # Gives schema, name, whether it is a view, and whether it is found without naming the schema.
     catalog_query: ClassVar[str]
-    # Gives the columns of :schema and :name, if it can without the right to read them all.
+    # Gives the columns of the table :schema.:name, even those that the user may not read. Empty if there is no way.
     columns_query: ClassVar[str] = ""
     clock: ClassVar[str] = ""
     is_row_locked: ClassVar[Expression] = NEVER  # By a live transaction, where that can be seen.
     compares_large_texts: ClassVar[bool] = True
     length_function: ClassVar[str] = "length"  # In characters.
+    name_quote: ClassVar[str] = '"'  # For a name in SQL that is written by hand.
     has_schemas: ClassVar[bool] = True
-    schemas_are_databases: ClassVar[bool] = False  # So another schema is another application's.
+    schemas_are_databases: ClassVar[bool] = False  # Another schema then belongs to another application.
 
     def read_url(self, text: str) -> tuple[URL, str | None]:
-        """The URL with unjam's driver, whichever one the application names, and the schema if it names one."""
+        """Returns the URL with unjam's own driver, and the schema if the URL names one."""
         if parts := parts_of(text):  # SQLAlchemy would take an @ in an option for the end of the login.
             text = str(parts._replace(options=[option.replace("@", "%40") for option in parts.options]))
         try:
@@ -69,14 +80,14 @@ class Backend(ABC):
     def engine(self, url: URL, options: EngineOptions) -> Engine: ...
 
     def exists(self, url: URL) -> bool:
-        """False only where it is known without connecting that there is no database yet."""
+        """Returns False only if it is known, without connecting, that there is no database yet."""
         return True
 
     def begin_reading(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET TRANSACTION READ ONLY")
 
     def hold_snapshot(self, connection: Connection) -> None:
-        """Makes the queries of a transaction that has yet to ask anything see one moment."""
+        """Makes all queries of the transaction see the same snapshot. Call it before the first one."""
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
 
     def begin_writing(self, connection: Connection) -> None:  # noqa: B027 - most need nothing
@@ -86,28 +97,34 @@ class Backend(ABC):
         """Makes the transactions that take this lock run one after the other."""
 
     def explain(self, error: BaseException, url: URL) -> UnjamError:
-        """Words a driver's error as one line that names the cause."""
+        """Turns a driver's error into one line that names the cause."""
         place, said = place_of(url), self.message_of(error)
         if url.password:
             said = re.sub(rf"(?<![\w\"]){re.escape(url.password)}(?![\w\"])", MASK, said)
+        if SILENT.search(said):
+            return ConnectionLost(f"{place} does not answer")
         if LOST.search(said):
             return ConnectionLost(f"the connection to {place} was lost")
-        if re.search("permission denied|insufficient privilege|row-level security", said):
-            return denied(excerpt(said))
+        if DENIED.search(said):
+            return Denied(excerpt(said))
         return UnjamError(f"{place}: {excerpt(said)}")
 
     def message_of(self, error: BaseException) -> str:
         return str(getattr(error, "errortext", error)).strip().partition("\n")[0]
 
     def now(self, connection: Connection) -> datetime:
-        """The server's clock or, where there is no server, this machine's."""
+        """Returns the time by the server's clock or, without a server, by this machine's."""
         return (self.clock and read_moment(connection.scalar(select(literal_column(self.clock))))) or utcnow()
 
     def is_replica(self, connection: Connection) -> bool:
         return False
 
+    def hides_tables(self, connection: Connection, schema: str | None) -> bool:
+        """Tells whether `catalog_query` may leave out tables of this schema, because the user has no right to them."""
+        return False
+
     def stored(self, moment: datetime) -> Any:
-        """A moment as this database's own timestamp columns hold it."""
+        """Returns the moment as this database's own timestamp columns hold it."""
         return written_like(None, moment)
 
     def groups(self, connection: Connection, query: Query) -> Sequence[Row[Any]]:
@@ -115,21 +132,21 @@ class Backend(ABC):
         return connection.execute(query).all()
 
     def exactly(self, text: Expression) -> Expression:
-        """A name or a status, such that comparing and grouping heed its letter case and accents."""
+        """Makes comparing and grouping of a name or a status respect letter case and accents."""
         return text
 
     def beginning(self, text: Expression) -> Expression:
         return func.substring(text, constant(1), constant(LONGEST_TEXT))
 
     def ending(self, text: Expression) -> Expression:
-        """As much again of what follows its beginning, from its end. `both_ends` joins the two."""
+        """Selects the end of a text, without any part of its `beginning`. `both_ends` joins the two."""
         start = getattr(func, self.length_function)(text) - constant(LONGEST_TEXT - 1)
         first = constant(LONGEST_TEXT + 1)
         return func.substring(text, case((start > first, start), else_=first), constant(LONGEST_TEXT))
 
     @abstractmethod
     def json_member(self, document: Expression, key: str, *, comes_first: bool = False) -> Expression:
-        """The string under `key`, or NULL where there is none or the JSON is broken. Read it with `member_text`.
+        """Selects the string under `key`, or NULL if there is none or the JSON is broken. `member_text` reads it.
 
         `comes_first` promises that no nested object has the same key before it, which may be faster.
         """
@@ -138,18 +155,14 @@ class Backend(ABC):
         return str(found) if found else None
 
     def unix_ms(self, time: Expression, sample: object) -> Expression:
-        """`sample` is one of the column's times, as it is stored. One without a zone counts as UTC."""
+        """Selects a time as Unix milliseconds. `sample` is one of its stored values. No zone means UTC."""
         if isinstance(sample, int | float | Decimal):
             return time if sample >= FIRST_UNIX_MS else time * literal_column("1000.0")  # An integer would overflow.
         return self.unix_seconds(time, sample) * literal_column("1000.0")
 
     @abstractmethod
     def unix_seconds(self, time: Expression, sample: object) -> Expression:
-        """Of a timestamp or a text, of which `sample` is one."""
-
-
-def denied(said: str) -> UnjamError:
-    return UnjamError(f"{said}; {NEEDED_RIGHTS}")
+        """Selects a timestamp, or a time in text, as Unix seconds."""
 
 
 def place_of(url: URL) -> str:

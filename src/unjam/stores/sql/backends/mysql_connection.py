@@ -1,35 +1,35 @@
-"""A PyMySQL connection in UTC, which tells a server that is working on a long query from one that has gone silent."""
+"""Opens a PyMySQL connection that works in UTC and has time limits."""
 
 import socket
-from collections.abc import Callable
-from contextlib import closing
 from datetime import UTC, datetime
-from select import select
-from time import monotonic
 from typing import Any
 
 import pymysql
 from pymysql import converters
 from pymysql.constants import CLIENT, CR, FIELD_TYPE
+from pymysql.cursors import Cursor
+from sqlalchemy import URL
 
-QUIET_SECONDS = 3
-CONNECT_SECONDS = 4
-STATEMENT_SECONDS = 60
-TOO_MANY_CONNECTIONS = (1040, 1203, 1226)
-# In strict mode a value that does not fit its column is an error, where it would be cut short.
+from unjam.stores.sql.backends import time_limits
+from unjam.stores.sql.backends.mysql_options import driver_options
+from unjam.stores.sql.backends.time_limits import CONNECT_SECONDS, STATEMENT_SECONDS, limited, within
+
+# In strict mode, a value that does not fit its column is an error. Otherwise it would be cut short.
 SETTINGS = (
     "time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', "
     "lock_wait_timeout = 3, innodb_lock_wait_timeout = 3, wait_timeout = 30"
 )
-IS_AT_WORK = """
-SELECT 1 FROM information_schema.processlist
-WHERE id = %s AND (command <> 'Sleep' OR time < 1)
-  AND COALESCE(state, '') NOT IN ('Sending to client', 'Writing to net')
-"""
+TCP_OPTIONS = {
+    "TCP_NODELAY": 1,
+    "TCP_KEEPIDLE": time_limits.KEEPALIVE_IDLE,
+    "TCP_KEEPINTVL": time_limits.KEEPALIVE_INTERVAL,
+    "TCP_KEEPCNT": time_limits.KEEPALIVE_COUNT,
+    "TCP_USER_TIMEOUT": time_limits.UNACKNOWLEDGED_MS,
+}
 
 
 def read_timestamp(text: str) -> object:
-    """A TIMESTAMP is a moment, given in the session's zone. A DATETIME has no zone."""
+    """Reads a TIMESTAMP, which the server gives in the session's zone. A DATETIME has no zone."""
     value = converters.convert_datetime(text)
     return value.replace(tzinfo=UTC) if isinstance(value, datetime) else value
 
@@ -41,71 +41,64 @@ def write_datetime(value: datetime, mapping: Any = None) -> str:
 CONVERSIONS: Any = converters.conversions | {FIELD_TYPE.TIMESTAMP: read_timestamp, datetime: write_datetime}
 
 
-class Silence(pymysql.OperationalError):
-    pass
+class LimitedCursor(Cursor):
+    execute = limited(Cursor.execute)
 
 
-class WatchfulConnection(pymysql.Connection):
-    """PyMySQL's own timeout ends the connection. After a few quiet seconds, this asks on a second what goes on."""
+class LimitedConnection(pymysql.Connection):
+    link: socket.socket | None = None  # A Unix socket has none: PyMySQL's own timeout is enough there.
+    commit = limited(pymysql.Connection.commit)
+    rollback = limited(pymysql.Connection.rollback)
 
-    is_at_work: Callable[[], bool] = staticmethod(lambda: False)
-    _sock: socket.socket
-
-    def __init__(self, **options: Any) -> None:
-        self.received = bytearray()
-        super().__init__(**options)
-
-    def _read_bytes(self, count: int) -> bytes:
-        began = monotonic()
+    def connect_over_tcp(self) -> None:
+        self.link = link = socket.create_connection((self.host, self.port), CONNECT_SECONDS)
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in TCP_OPTIONS.items():
+            if hasattr(socket, name):  # Not every system has them all.
+                link.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         try:
-            while len(self.received) < count:
-                self.receive(began)
+            within(2 * CONNECT_SECONDS, link, lambda: self.connect(link.dup()))
         except BaseException:
-            self._force_close()  # type: ignore[attr-defined]
+            link.close()
             raise
-        data = bytes(self.received[:count])
-        del self.received[:count]
-        return data
 
-    def receive(self, began: float) -> None:
-        try:
-            if not (more := self._sock.recv(1 << 16)):
-                raise ConnectionResetError
-            self.received += more
-        except TimeoutError:
-            is_given_up = monotonic() - began > 2 * STATEMENT_SECONDS or not self.is_at_work()
-            if is_given_up and not select([self._sock], [], [], 0)[0]:  # It may have answered while it was asked about.
-                raise Silence(CR.CR_SERVER_LOST, "no answer") from None
-        except OSError as error:
-            raise pymysql.OperationalError(CR.CR_SERVER_LOST, str(error)) from None
+    def close(self) -> None:
+        if self.link:
+            self.link.close()
+        super().close()
 
 
-def connect(options: dict[str, Any], *, read_only: bool) -> WatchfulConnection:
-    connection = opened(options)
-    connection.is_at_work = lambda: is_at_work(options, connection.thread_id())  # type: ignore[no-untyped-call]
-    is_mariadb = "mariadb" in connection.get_server_info().lower()
-    limit = (
-        f"max_statement_time = {STATEMENT_SECONDS}" if is_mariadb else f"max_execution_time = {STATEMENT_SECONDS}000"
-    )
-    connection.query(f"SET SESSION {SETTINGS}, {limit}")
-    # A second look, or one after waiting for a lock, must see what is new.
-    connection.query(f"SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED{', READ ONLY' if read_only else ''}")
-    return connection
-
-
-def opened(options: dict[str, Any]) -> WatchfulConnection:
-    timeouts = {"connect_timeout": CONNECT_SECONDS, "read_timeout": QUIET_SECONDS, "write_timeout": QUIET_SECONDS}
-    fixed = {"charset": "utf8mb4", "conv": CONVERSIONS, "client_flag": CLIENT.FOUND_ROWS, "program_name": "unjam"}
+def connect(url: URL, *, read_only: bool) -> LimitedConnection:
+    options = driver_options({name: values[-1] for name, values in url.normalized_query.items()})
     try:
         tls = {"ssl": options["ssl"].context()} if "ssl" in options else {}
     except OSError as error:
         raise pymysql.OperationalError(0, f"a TLS file of the URL cannot be used: {error.strerror}") from None
-    return WatchfulConnection(**timeouts | fixed | options | tls)
-
-
-def is_at_work(options: dict[str, Any], thread: int) -> bool:
+    connection = LimitedConnection(
+        host=url.host,
+        port=url.port or 0,
+        user=url.username,
+        password=(url.password or "").encode(),
+        database=url.database or None,
+        charset="utf8mb4",
+        conv=CONVERSIONS,
+        cursorclass=LimitedCursor,
+        client_flag=CLIENT.FOUND_ROWS,
+        program_name="unjam",
+        read_timeout=time_limits.REPLY_SECONDS,
+        defer_connect=True,
+        **options | tls,
+    )
     try:
-        with closing(opened(options | {"connect_timeout": 2, "read_timeout": 2})) as second:
-            return bool(second.cursor().execute(IS_AT_WORK, (thread,)))
-    except pymysql.Error as error:
-        return error.args[0] in TOO_MANY_CONNECTIONS  # A full server is still a live one.
+        connection.connect() if options["unix_socket"] else connection.connect_over_tcp()
+    except OSError as error:
+        raise pymysql.OperationalError(CR.CR_CONN_HOST_ERROR, error.strerror or str(error)) from None
+    is_mariadb = "mariadb" in connection.get_server_info().lower()
+    limit = (
+        f"max_statement_time = {STATEMENT_SECONDS}" if is_mariadb else f"max_execution_time = {STATEMENT_SECONDS}000"
+    )
+    with connection.cursor() as cursor:
+        cursor.execute(f"SET SESSION {SETTINGS}, {limit}")
+        # A second read, or one after waiting for a lock, must see new rows.
+        cursor.execute(f"SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED{', READ ONLY' if read_only else ''}")
+    return connection

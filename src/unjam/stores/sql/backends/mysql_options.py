@@ -1,4 +1,4 @@
-"""The options of a MySQL URL, as JDBC, Prisma, the mysql client and the Python, Node and Go drivers spell them."""
+"""Reads the options of a MySQL URL, as written for JDBC, Prisma, the mysql client, Python, Node or Go."""
 
 import re
 import ssl
@@ -36,7 +36,7 @@ ABOUT_TLS = re.compile(r"(?!enabled|tlsversions).*(?:ssl|tls|cert|keystore|trust
 
 
 class Tls(NamedTuple):
-    """What a URL demands of the connection."""
+    """The TLS settings that a URL asks for."""
 
     mode: str
     ca: str | None = None
@@ -45,7 +45,7 @@ class Tls(NamedTuple):
     key: str | None = None
 
     def context(self) -> ssl.SSLContext:
-        """Reads the files. PyMySQL's own context checks no name unless it is given a CA."""
+        """Builds the context from the files. PyMySQL's own context checks no host name unless it has a CA."""
         context = ssl.create_default_context(cafile=self.ca, capath=self.capath)
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # The certificates that MySQL makes for itself fail that.
         context.check_hostname = self.mode == "verify_identity"
@@ -56,7 +56,7 @@ class Tls(NamedTuple):
 
 
 def driver_options(options: Mapping[str, str]) -> dict[str, Any]:
-    """PyMySQL's arguments, with a `Tls` for its context. An option that only tunes another driver is dropped."""
+    """Returns PyMySQL's arguments, with a `Tls` under `ssl`. Options that only tune another driver are dropped."""
     files: dict[str, str] = {}
     modes, socket = [], None
     for name, value in options.items():
@@ -70,7 +70,7 @@ def driver_options(options: Mapping[str, str]) -> dict[str, Any]:
         elif key in CHECKS and plain(value) in YES + NO:
             modes += [CHECKS[key]] * (plain(value) in YES)
         elif ABOUT_TLS.match(key) and (key, plain(value)) != ("trustservercertificate", "true"):
-            raise UnjamError("the URL has a TLS option that unjam cannot follow: use ssl-mode, and ssl-ca=FILE.pem")
+            raise UnjamError("the URL has a TLS option that unjam does not support: use ssl-mode, and ssl-ca=FILE.pem")
     if "cert" in files and not files.keys() & {"key", "ca"}:  # Prisma's name for the CA.
         files["ca"] = files.pop("cert")
     implied = "verify_ca" if files.keys() & {"ca", "capath"} else "required" if files else "preferred"

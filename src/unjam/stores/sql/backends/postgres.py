@@ -5,27 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import (
-    URL,
-    Boolean,
-    Connection,
-    DateTime,
-    Engine,
-    NullPool,
-    Row,
-    Text,
-    and_,
-    case,
-    cast,
-    create_engine,
-    event,
-    func,
-    literal_column,
-    select,
-)  # fmt: skip
+from sqlalchemy import URL, Connection, Engine, NullPool, Row, case, create_engine, event, func, literal_column, select
+from sqlalchemy.types import Boolean, DateTime, Text
 
 from unjam.base.address import POSTGRES_PORT
-from unjam.base.errors import ConnectionLost, UnjamError
+from unjam.base.errors import UnjamError
 from unjam.base.urls import parts_of
 from unjam.stores.sql.backends.backend import LOCKED, READ_ONLY, Backend, EngineOptions, place_of
 from unjam.stores.sql.backends.postgres_options import libpq_options
@@ -36,7 +20,7 @@ JSON_STRING = r'(?:[^"\\]|\\.)*'
 ERRORS = {"55P03": LOCKED, "25006": READ_ONLY}
 WAYS_TO_TRUST = (
     "give its CA as sslrootcert=FILE, or skip the check with sslmode=no-verify, "
-    "which lets anyone on the way pose as the server"
+    "which lets anyone on the network pretend to be the server"
 )
 # How libpq begins, once for each address that it has tried.
 ATTEMPT = re.compile(r"connection (?:is bad|failed): |connection to server .*? failed: |(?:FATAL|ERROR): +")
@@ -83,14 +67,12 @@ class Postgres(Backend):
         return engine
 
     def begin_reading(self, connection: Connection) -> None:
-        """Its engine begins every transaction as read-only."""
+        """Does nothing, since its engine begins every transaction as read-only."""
 
     def take_lock(self, connection: Connection, number: int) -> None:
         connection.execute(select(func.pg_advisory_xact_lock(number)))
 
     def explain(self, error: BaseException, url: URL) -> UnjamError:
-        if type(error).__name__ == "Silence":
-            return ConnectionLost(f"{place_of(url)} does not answer")
         if "certificate verify failed" in str(error):
             return UnjamError(f"the certificate of {place_of(url)} is not trusted: {WAYS_TO_TRUST}")
         known = ERRORS.get(getattr(error, "sqlstate", None) or "")
@@ -103,20 +85,20 @@ class Postgres(Backend):
         return bool(connection.scalar(select(func.pg_is_in_recovery())))
 
     def groups(self, connection: Connection, query: Query) -> Sequence[Row[Any]]:
-        """The planner cannot know that a million texts fall into a few groups, and would sort them."""
+        """Runs it without sorting. The planner cannot know that a million texts fall into a few groups."""
         connection.exec_driver_sql("SET LOCAL enable_sort = off")
         groups = connection.execute(query).all()
         connection.exec_driver_sql("SET LOCAL enable_sort = on")
         return groups
 
     def beginning(self, text: Expression) -> Expression:
-        return super().beginning(cast(text, Text))
+        return super().beginning(text.cast(Text))
 
     def ending(self, text: Expression) -> Expression:
-        return super().ending(cast(text, Text))
+        return super().ending(text.cast(Text))
 
     def json_member(self, document: Expression, key: str, *, comes_first: bool = False) -> Expression:
-        return searched_for(key, cast(document, Text), comes_first)
+        return searched_for(key, document.cast(Text), comes_first)
 
     def member_text(self, found: object) -> str | None:
         try:
@@ -127,14 +109,14 @@ class Postgres(Backend):
     def unix_seconds(self, time: Expression, sample: object) -> Expression:
         if isinstance(sample, str):
             looks_like_one = constant(r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d")  # An empty text would fail the whole query.
-            time = case((cast(time, Text).regexp_match(looks_like_one), cast(time, DateTime(timezone=True))))
+            time = case((time.cast(Text).regexp_match(looks_like_one), time.cast(DateTime(timezone=True))))
         return func.date_part(literal_column("'epoch'"), time)
 
 
 def searched_for(key: str, document: Expression, comes_first: bool) -> Expression:
-    """Before PostgreSQL 16, one broken document fails any query that parses JSON, so the text is searched.
+    """Selects a JSON member by searching the text. Before PostgreSQL 16, parsing one broken document fails the query.
 
-    Splitting serves what JavaScript, Python and PostgreSQL write. The pattern serves the rest, and is far slower.
+    Splitting works for what JavaScript, Python and PostgreSQL write. The much slower pattern handles the rest.
     """
     inner = f'(?:[^"{{}}]|"{JSON_STRING}")*'
     for _ in range(DEEPEST_JSON):
@@ -145,10 +127,8 @@ def searched_for(key: str, document: Expression, comes_first: bool) -> Expressio
     splits = [func.split_part(rest, constant('"'), constant(1)) for rest in rests]
     # As bytes, since finding the last character of a text means decoding all of it.
     last_byte = func.get_byte(func.textsend(document), func.octet_length(document) - constant(1))
-    is_nested = and_(
-        ~func.starts_with(document, constant(f'{{"{key}"'), type_=Boolean),
-        func.split_part(document, constant(f'"{key}":'), constant(3)) != constant(""),
-    )
+    has_it_twice = func.split_part(document, constant(f'"{key}":'), constant(3)) != constant("")
+    is_nested = ~func.starts_with(document, constant(f'{{"{key}"'), type_=Boolean) & has_it_twice
     return case(
         (~func.starts_with(document, constant("{"), type_=Boolean), matched),
         (last_byte != constant(ord("}")), matched),

@@ -1,53 +1,48 @@
-"""A psycopg connection that tells a server which is working on a long query from one which has gone silent."""
+"""Opens a psycopg connection that has time limits, and that reads every timestamp."""
 
-from collections.abc import Callable, Generator
-from contextlib import ExitStack, closing
+import socket
+from contextlib import ExitStack
 from pathlib import Path
-from secrets import token_hex
 from tempfile import TemporaryDirectory
-from time import monotonic
 from typing import Any
 
 import psycopg
 from psycopg.abc import AdaptContext, Buffer
 from psycopg.adapt import Loader
 
-QUIET_SECONDS = 3
-FEWEST_PACKETS = 6  # In that time. Fewer are a trickle, which is no better than silence.
-CONNECT_SECONDS = 4
-STATEMENT_SECONDS = 60
-# Local to the transaction, so that nothing stays behind on a pooler's connection. Without row security a policy
-# makes the query fail, where it would otherwise hide rows. Few rows come of any query, whatever the planner expects.
+from unjam.stores.sql.backends import time_limits
+from unjam.stores.sql.backends.time_limits import limited
+
+# The URL may override these.
+DEFAULTS = {
+    "application_name": "unjam",
+    "connect_timeout": time_limits.CONNECT_SECONDS,
+    "keepalives_idle": time_limits.KEEPALIVE_IDLE,
+    "keepalives_interval": time_limits.KEEPALIVE_INTERVAL,
+    "keepalives_count": time_limits.KEEPALIVE_COUNT,
+    "tcp_user_timeout": time_limits.UNACKNOWLEDGED_MS,
+}
+# Each is set for one transaction, so that nothing stays behind on a pooler's connection.
 SETTINGS = {
-    "transaction_isolation": "read committed",  # A second look, or one after waiting for a lock, must see what is new.
+    "transaction_isolation": "read committed",  # A second read, or one after waiting for a lock, must see new rows.
     "TimeZone": "UTC",
     "DateStyle": "ISO",
-    "statement_timeout": f"{STATEMENT_SECONDS}s",
+    "statement_timeout": f"{time_limits.STATEMENT_SECONDS}s",
     "idle_in_transaction_session_timeout": "30s",
-    "row_security": "off",
-    "parallel_tuple_cost": "0",
+    "row_security": "off",  # A policy then makes the query fail, instead of hiding rows.
+    "parallel_tuple_cost": "0",  # The queries return fewer rows than the planner expects.
     "jit": "off",
 }
-IS_AT_WORK = """
-SELECT EXISTS (
-  SELECT FROM pg_stat_activity
-  WHERE application_name = %s AND pid <> pg_backend_pid() AND wait_event IS DISTINCT FROM 'ClientWrite'
-    AND (state = 'active' OR state_change > clock_timestamp() - interval '1 second'))
-"""
 
 
 def settings(*, lock_seconds: int, read_only: bool) -> str:
-    """The statements that begin each transaction."""
+    """Returns the statements that begin each transaction."""
     wanted = SETTINGS | {"lock_timeout": f"{lock_seconds}s"} | ({"transaction_read_only": "on"} if read_only else {})
     return "; ".join(f"SET LOCAL {name} = '{value}'" for name, value in wanted.items())
 
 
-class Silence(psycopg.OperationalError):
-    pass
-
-
 class TimeOrText(Loader):
-    """Gives a time that Python cannot hold, such as `infinity`, as its text. psycopg would fail the whole query."""
+    """Loads a time that Python cannot hold, such as `infinity`, as text. psycopg would fail the whole query."""
 
     def __init__(self, oid: int, context: AdaptContext | None = None) -> None:
         super().__init__(oid, context)
@@ -62,59 +57,39 @@ class TimeOrText(Loader):
             return bytes(data).decode()
 
 
-class WatchfulConnection(psycopg.Connection[Any]):
-    """libpq has no timeout for a reply. After a few quiet seconds, this asks on a second connection what goes on."""
-
-    is_at_work: Callable[[], bool] = staticmethod(lambda: False)
-
-    def wait(self, gen: Any, *args: Any, **options: Any) -> Any:
-        return super().wait(self.watched(gen), *args, **options)
-
-    def watched(self, exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        began = heard = monotonic()
-        packets = 0
-        try:
-            wanted = next(exchange)
-            while True:
-                ready = yield wanted  # psycopg answers ten times a second, with nothing if the socket is quiet.
-                packets += bool(ready)
-                if packets >= FEWEST_PACKETS:
-                    heard, packets = monotonic(), 0
-                elif monotonic() - heard > QUIET_SECONDS:
-                    if monotonic() - began > 2 * STATEMENT_SECONDS or not self.is_at_work():
-                        self.close()
-                        raise Silence
-                    heard, packets = monotonic(), 0
-                wanted = exchange.send(ready)
-        except StopIteration as end:
-            return end.value
+class LimitedCursor(psycopg.Cursor[Any]):
+    execute = limited(psycopg.Cursor.execute)
+    executemany = limited(psycopg.Cursor.executemany)
 
 
-def connect(options: dict[str, Any]) -> WatchfulConnection:
-    options = {"connect_timeout": CONNECT_SECONDS, "application_name": f"unjam {token_hex(4)}", **options}
-    connection = opened(options)
-    connection.is_at_work = lambda: is_at_work(options)
-    for name in ("timestamptz", "timestamp", "date", "interval"):
-        connection.adapters.register_loader(name, TimeOrText)
-    return connection
+class LimitedServerCursor(psycopg.ServerCursor[Any]):
+    execute = limited(psycopg.ServerCursor.execute)
+    fetchone = limited(psycopg.ServerCursor.fetchone)
+    fetchmany = limited(psycopg.ServerCursor.fetchmany)
+    fetchall = limited(psycopg.ServerCursor.fetchall)
+    close = limited(psycopg.ServerCursor.close)
 
 
-def opened(options: dict[str, Any]) -> WatchfulConnection:
-    options = {**options, "prepare_threshold": None, "client_encoding": "utf8"}
+class LimitedConnection(psycopg.Connection[Any]):
+    link: socket.socket
+    commit = limited(psycopg.Connection.commit)
+    rollback = limited(psycopg.Connection.rollback)
+
+    def close(self) -> None:
+        super().close()
+        self.link.close()
+
+
+def connect(given: dict[str, Any]) -> LimitedConnection:
+    options: dict[str, Any] = {**DEFAULTS, **given, "prepare_threshold": None, "client_encoding": "utf8"}
     with ExitStack() as cleanup:
-        if certificate := options.pop("truststore", None):  # A service key holds the CA itself; libpq wants a file.
+        if certificate := options.pop("truststore", None):  # A service key holds the CA itself, and libpq needs a file.
             file = Path(cleanup.enter_context(TemporaryDirectory())) / "ca.pem"
             file.write_text(certificate, encoding="utf-8")
             options["sslrootcert"] = str(file)
-        try:
-            return WatchfulConnection.connect(**options)
-        except psycopg.errors.ConnectionTimeout:
-            raise Silence from None
-
-
-def is_at_work(options: dict[str, Any]) -> bool:
-    try:
-        with closing(opened(options | {"connect_timeout": 2, "autocommit": True})) as second:
-            return bool(second.execute(IS_AT_WORK, (options["application_name"],)).fetchall()[0][0])
-    except psycopg.Error as error:
-        return "too many" in str(error) or "slots are reserved" in str(error)  # A full server is still a live one.
+        connection = LimitedConnection.connect(**options)
+    connection.link = socket.socket(fileno=socket.dup(connection.fileno()))
+    connection.cursor_factory, connection.server_cursor_factory = LimitedCursor, LimitedServerCursor
+    for name in ("timestamptz", "timestamp", "date", "interval"):
+        connection.adapters.register_loader(name, TimeOrText)
+    return connection

@@ -1,4 +1,4 @@
-"""The options of a PostgreSQL URL as JDBC and Node's pg spell them, in libpq's words."""
+"""Translates the options of a PostgreSQL URL from the spelling of JDBC and Node's pg to libpq's."""
 
 import os
 import re
@@ -25,25 +25,25 @@ SERVER_TYPES = {"primary": "primary", "master": "primary", "secondary": "standby
 # libpq's own names are in lower case, and it refuses one that it does not know.
 OF_ANOTHER_DRIVER = re.compile(r"[a-z]*[A-Z][a-zA-Z]*|stringtype|autosave|uselibpqcompat")
 ABOUT_TLS = re.compile(r"(?i)(?!sslResponseTimeout).*(?:ssl|tls|cert|socketFactory)")
-CANNOT_FOLLOW = "the URL has a TLS option that unjam cannot follow: use sslmode, and sslrootcert=FILE.pem"
+UNSUPPORTED_TLS = "the URL has a TLS option that unjam does not support: use sslmode, and sslrootcert=FILE.pem"
 
 
 def libpq_options(given: Mapping[str, Sequence[str]]) -> Options:
-    """An option that only tunes another driver is dropped."""
+    """Returns the options for libpq. Those that only tune another driver are dropped."""
     options = with_libpq_tls({RENAMED.get(name, name): values for name, values in given.items()})
     if server_type := SERVER_TYPES.get(options.get("targetServerType", ("",))[-1]):
         options["target_session_attrs"] = (server_type,)
     others = set(filter(OF_ANOTHER_DRIVER.fullmatch, options))
     if any(map(ABOUT_TLS.match, others)):
-        raise UnjamError(CANNOT_FOLLOW)
+        raise UnjamError(UNSUPPORTED_TLS)
     return {name: values for name, values in options.items() if name not in others}
 
 
 def with_libpq_tls(options: Options) -> Options:
-    """As in both drivers, `sslmode` overrules `ssl`."""
+    """Translates the TLS options. As in both drivers, `sslmode` overrides `ssl`."""
     switch, factory = options.pop("ssl", ("false",))[-1].lower(), options.pop("sslfactory", ("",))[-1]
     if switch not in SSL or factory not in FACTORIES:
-        raise UnjamError(CANNOT_FOLLOW)
+        raise UnjamError(UNSUPPORTED_TLS)
     named = options.pop("sslmode", ("",))[-1].lower()
     mode = named or ("no-verify" if factory == NO_CHECK and SSL[switch] else SSL[switch])
     if mode == "no-verify":
@@ -56,6 +56,6 @@ def with_libpq_tls(options: Options) -> Options:
 
 
 def has_own_ca() -> bool:
-    """Whether the user has one where libpq and JDBC look. pathlib would raise for a user without a home."""
-    file = os.path.expanduser("~/.postgresql/root.crt")  # noqa: PTH111
+    """Tells whether the user has a CA file where libpq and JDBC look for one."""
+    file = os.path.expanduser("~/.postgresql/root.crt")  # noqa: PTH111 - pathlib raises for a user without a home
     return "PGSSLROOTCERT" in os.environ or os.access(file, os.F_OK)

@@ -11,11 +11,12 @@ from sqlalchemy import URL, Connection, Engine, NullPool, case, create_engine, e
 from unjam.base.errors import UnjamError
 from unjam.base.text import excerpt
 from unjam.stores.sql.backends.backend import TOO_SLOW, Backend, EngineOptions
+from unjam.stores.sql.backends.time_limits import STATEMENT_SECONDS
 from unjam.stores.sql.expressions import Expression, constant
 from unjam.stores.sql.times import iso_text
 
 LOCK_SECONDS, OWN_LOCK_SECONDS = 5, 30
-STATEMENT_SECONDS, STEPS_BETWEEN_CHECKS = 60, 100_000
+STEPS_BETWEEN_CHECKS = 100_000
 JULIAN_DAY_OF_EPOCH = 2440587.5
 LOCKED = "the database is locked by another process; try again when its transaction is over"
 ERRORS = {
@@ -24,7 +25,7 @@ ERRORS = {
     "SQLITE_INTERRUPT": TOO_SLOW,
     "SQLITE_NOTADB": "{path} is not a SQLite database",
     "SQLITE_CORRUPT": "{path} is damaged",
-    "SQLITE_READONLY": "no permission to write {path} or, as its journal needs, the folder",
+    "SQLITE_READONLY": "no permission to write {path}, or its folder, where SQLite keeps its journal",
     "SQLITE_CANTOPEN": "no permission to open {path}, or its -wal and -shm files",
 }
 
@@ -38,6 +39,7 @@ def limit_time(connection: sqlite3.Connection) -> None:
 class SQLite(Backend):
     schemes, driver = ("sqlite",), "sqlite+pysqlite"
     has_schemas = False
+    name_quote = "`"  # It would take an unknown name in double quotes for a string.
     catalog_query = "SELECT NULL, name, type = 'view', 1 FROM sqlite_master WHERE type IN ('table', 'view')"
 
     def read_url(self, text: str) -> tuple[URL, str | None]:
@@ -69,7 +71,7 @@ class SQLite(Backend):
         return os.access(url.database or "", os.F_OK)
 
     def begin_reading(self, connection: Connection) -> None:
-        """Each statement is its own transaction, so that no lock lingers."""
+        """Does nothing: each statement is its own transaction, so that no lock is kept."""
 
     def hold_snapshot(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN")

@@ -1,4 +1,4 @@
-"""The promises that every scheduler keeps, as checks for its package's tests. A broken one is an `AssertionError`."""
+"""Checks, for a plug-in's own tests, of the rules that every scheduler must follow. They raise `AssertionError`."""
 
 import json
 import subprocess
@@ -39,7 +39,7 @@ SCRIPTS = (b"eval", b"evalsha", b"fcall")
 
 
 def check_declarations(*names: str) -> None:
-    """Each is installed, its kinds can be read, and a scan that does not need it imports none of its code."""
+    """Checks that each is installed, that its kinds can be read, and that it is imported only when it is needed."""
     loaded = subprocess.run([sys.executable, "-c", LIST_MODULES], capture_output=True, text=True, check=True)
     for declaration in map(installed, names):
         problem = kinds().problems.get(declaration.title)
@@ -52,7 +52,7 @@ def check_declarations(*names: str) -> None:
 def check_store(
     name: str, *urls: str, finds: Collection[str] = (), private: Collection[str] = (), **settings: Any
 ) -> Report:
-    """Scans a throwaway store, and makes and undoes every repair that is offered. Gives the first scan's report.
+    """Scans a throwaway store, and makes and undoes every repair that is offered. Returns the first scan's report.
 
     `finds` are all the kinds that must be reported as a warning or critical, and `private` are texts in its jobs'
     payloads. `settings` are a source's keys, such as `grace="1s"`, or `config`. Nothing else may act on a repair.
@@ -110,7 +110,7 @@ def identities(report: Report, name: str) -> tuple[set[str], set[str]]:
 
 @contextmanager
 def nothing_written(session: Session) -> Iterator[None]:
-    """Sees what goes through unjam's stores, where the server itself refuses writes on a reading SQL connection."""
+    """Checks that the block sends Redis no write, and opens no SQL connection that can write."""
     sent, ask = hiredis.Reader(), Pipeline.ask_packed
 
     def recording(pipeline: Pipeline, node: Node, packed: bytes, count: int, optional: bool) -> Request:
@@ -153,12 +153,12 @@ def check_rules(rules: Rules[Any], declaration: Declaration, scheduler: type[Sch
 
 
 def check_repair(source: Source, wanted: Finding) -> None:
-    """The repair can be told, repeated and undone by a later process, which has only the journal's copy."""
+    """Checks that the repair is made only once, and that a later process can verify and undo it from the journal."""
     name, changes = wanted.system, []
     with Session(source) as session, Session(source) as later:
         finding = next((finding for finding in scanned(session, name).findings if finding.id == wanted.id), None)
         if finding is None or finding.repair is None:
-            return  # An earlier repair that has no undo has cured it.
+            return  # An earlier repair that has no undo has fixed it.
         scheduler, other, action = session.scheduler(name), later.scheduler(name), finding.repair.action
         for change in scheduler.changes(finding.repair):
             kept = journalled(change)
@@ -182,7 +182,7 @@ def check_repair(source: Source, wanted: Finding) -> None:
 def check_undo(scheduler: Scheduler[Any, Any], changes: Sequence[tuple[Change, Sequence[str]]], action: str) -> None:
     for change, ids in reversed(changes):
         require(set(scheduler.undo(change, ids).applied) == set(ids), f"{action} cannot be undone")
-        scheduler.undo(change, ids)  # As after one that was cut short. It must do no harm.
+        scheduler.undo(change, ids)  # As after an interrupted undo. It must do no harm.
 
 
 def journalled(change: Change) -> Change:

@@ -1,4 +1,4 @@
-"""For a scheduler in Redis. It imports the client, so keep it out of the module with the `Declaration`."""
+"""The names for a scheduler in Redis. This imports the client, so do not import it beside the `Declaration`."""
 
 from unjam.stores.redis.connection import Connection
 from unjam.stores.redis.store import RedisStore

@@ -1,4 +1,4 @@
-"""For a scheduler in a database. It imports SQLAlchemy, so keep it out of the module with the `Declaration`."""
+"""The names for a scheduler in a database. This imports SQLAlchemy, so do not import it beside the `Declaration`."""
 
 from collections.abc import Sequence
 

@@ -1,7 +1,10 @@
 """A real Airflow of either release, on any database, with a DAG in every state."""
 
+import os
 import shutil
+import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psycopg
@@ -75,6 +78,15 @@ class Stage(Airflow):
     def __exit__(self, *_):
         (self.folder / "staged").unlink(missing_ok=True)  # Ends the tasks that hang, which outlive the scheduler.
         super().__exit__()
+
+    def kill(self, role):
+        """Also ends the rest of its session: Airflow 2 gives its DAG processor a process group of its own."""
+        session = self.processes[role].pid
+        super().kill(role)
+        for pid in (int(path.name) for path in Path("/proc").glob("[0-9]*")):
+            with suppress(ProcessLookupError):
+                if os.getsid(pid) == session:
+                    os.kill(pid, signal.SIGKILL)
 
     def start(self):
         if self.is_old:

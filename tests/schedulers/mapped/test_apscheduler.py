@@ -27,6 +27,10 @@ def app(request, database_of, tmp_path):
         yield program
 
 
+# For a test of what the library does, where the others cover each database's SQL.
+on_one_database = pytest.mark.parametrize("app", ["sqlite"], indirect=True)
+
+
 def often(*jobs):
     return "; ".join((*(f"add_now({job!r}, seconds=4)" for job in jobs), OTHERS))
 
@@ -50,7 +54,7 @@ def test_own_store_shows_only_a_dead_scheduler_and_guarded_jobs(app, unjam):
         record(app.url, "apscheduler", ["apscheduler_jobs"], without=["job_state"])
 
     app.kill()
-    wait_until(lambda: ("scheduler-down", None) in alarms(scan_of(app.url, unjam)), 100, interval=5)
+    wait_until(lambda: ("scheduler-down", None) in alarms(scan_of(app.url, unjam, "--grace", "3s")), interval=1)
     ran = app.times("works")
     app.start("sqlalchemy", "")
     wait_until(lambda: app.times("works") > ran, 60)
@@ -58,6 +62,7 @@ def test_own_store_shows_only_a_dead_scheduler_and_guarded_jobs(app, unjam):
 
 
 @pytest.mark.soak
+@on_one_database
 def test_check_ins_prove_a_job_of_its_own_store(app, unjam):
     app.start("sqlalchemy", often("works", "throws"))
     wait_until(lambda: app.times("works"), 60)
@@ -69,6 +74,7 @@ def test_check_ins_prove_a_job_of_its_own_store(app, unjam):
 
 
 @pytest.mark.soak
+@on_one_database
 def test_job_that_apscheduler_deletes_is_missed_if_it_is_expected(app, unjam, tmp_path):
     (tmp_path / "unjam.toml").write_text(f'[sources.app]\nurl = "{app.url}"\nexpect = ["works", "renamed"]')
     renamed = "scheduler.add_job('jobs:old', 'interval', ['renamed'], seconds=1, id='renamed')"
@@ -93,7 +99,7 @@ def test_django_shows_each_outcome(app, unjam):
     check_store("django-apscheduler", app.url, finds={"exhausted-retries"}, private=[PAYLOAD])
 
     app.kill()
-    wait_until(lambda: ("scheduler-down", None) in alarms(scan_of(app.url, unjam)), 100, interval=5)
+    wait_until(lambda: ("scheduler-down", None) in alarms(scan_of(app.url, unjam, "--grace", "3s")), interval=1)
 
 
 @pytest.mark.soak

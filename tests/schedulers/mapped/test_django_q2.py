@@ -33,6 +33,7 @@ SCHEDULES = {
     "throws": ("", "failing"),
     "no-cluster": ("in_minutes=-10, cluster='reports'", "overdue"),
 }
+NO_PATIENCE = ("--grace", "1s", "--lag", "1s")  # The captures cover the default thresholds.
 STATUSES = {name: status for name, (_, status) in SCHEDULES.items()}
 FAULTS = {("exhausted-retries", "throws"), ("overdue-task", "no-cluster")}
 
@@ -41,6 +42,10 @@ FAULTS = {("exhausted-retries", "throws"), ("overdue-task", "no-cluster")}
 def app(request, database_of, tmp_path):
     with Program(python_of("python-schedulers"), "django_q_app.py", database_of(request.param), tmp_path) as program:
         yield program
+
+
+# For a test of what the library does, where the others cover each database's SQL.
+on_one_database = pytest.mark.parametrize("app", ["sqlite"], indirect=True)
 
 
 def keep(app, name):
@@ -69,10 +74,11 @@ def test_faults_are_told_from_what_only_looks_like_them(app, unjam):
 
     app.kill()
     down = {("scheduler-down", None)}
-    wait_until(lambda: down <= alarms(scan_of(app.url, unjam)), 200, interval=10)
+    wait_until(lambda: down <= alarms(scan_of(app.url, unjam, *NO_PATIENCE)), 200, interval=1)
 
 
 @pytest.mark.soak
+@on_one_database
 def test_deleted_success_is_unproved_until_each_function_keeps_its_own(app, unjam):
     def run_and_flood(times):
         wait_until(lambda: app.times("daily") == times, 120, interval=1)
@@ -95,6 +101,7 @@ def test_deleted_success_is_unproved_until_each_function_keeps_its_own(app, unja
 
 
 @pytest.mark.soak
+@on_one_database
 def test_row_with_unreadable_arguments_stops_all_like_a_dead_cluster(app, unjam):
     app.run("add('works')", "add('broken')", "change('broken', args='not Python')")
     app.start("run")
@@ -116,7 +123,7 @@ def test_hang_is_a_missed_run_and_namesakes_are_kept_apart(app, unjam):
     def scan():
         return scan_of(app.url, unjam, "--deadline", "1s")
 
-    wait_until(lambda: ("missed-run", "hangs") in alarms(scan()), 120, interval=5)
+    wait_until(lambda: ("missed-run", "hangs") in alarms(scan()), 120, interval=1)
     assert [job["status"] for job in scan()["jobs"] if job["name"] == "sync"] == ["ok", "failing"]
 
 
@@ -133,13 +140,39 @@ def test_captured_schedules_that_stand_still_are_a_dead_cluster(postgres_url, un
     assert "qcluster" in finding["advice"]
 
 
-def test_captured_hang_is_a_missed_run_past_the_deadline(postgres_url, unjam):
+@pytest.fixture
+def without_result(postgres_url):
+    """The last success of the minutely job `hangs` is 20 minutes old. Gives a function that sets the queue's length."""
     load(postgres_url, "django-q2-hang")
-    Store(postgres_url).sql(
+    sql = Store(postgres_url).sql
+    sql(
         """UPDATE django_q_task SET started = started - interval '20m', stopped = stopped - interval '20m'
         WHERE "group" = 'hangs'"""
     )
+
+    def queue(length, lock="now() + interval '30s'"):
+        sql("DELETE FROM django_q_ormq")
+        sql(f"INSERT INTO django_q_ormq (lock) SELECT {lock} FROM generate_series(1, {length})")
+
+    return queue
+
+
+def test_captured_hang_is_a_missed_run_past_the_deadline(without_result, postgres_url, unjam):
+    without_result(22)
     assert ("missed-run", "hangs") in alarms(scan_of(postgres_url, unjam))
+
+
+def test_captured_hang_is_found_with_another_broker_too(without_result, postgres_url, unjam):
+    for left_from_the_orm_broker in (0, 1):
+        without_result(left_from_the_orm_broker, lock="now() - interval '9 days'")
+        assert ("missed-run", "hangs") in alarms(scan_of(postgres_url, unjam))
+
+
+def test_captured_first_run_after_a_pause_is_not_missed_while_it_runs(without_result, postgres_url, unjam):
+    without_result(1)
+    report = scan_of(postgres_url, unjam)
+    assert job_in(report, "hangs")["status"] == "unproved"
+    assert ("missed-run", "hangs") not in alarms(report)
 
 
 def test_captured_run_without_a_result_is_missed_only_once_it_is_too_long(postgres_url, unjam):

@@ -1,7 +1,5 @@
 """A user's own mapping: what it finds, its bounds, and its mistakes."""
 
-import subprocess
-import sys
 from datetime import timedelta
 
 import pytest
@@ -249,7 +247,7 @@ def test_an_unknown_database_gets_a_next_step(shop):
     assert "Check that the URL is the application's" in unjam.scan(shop.url).sources[0].error
 
 
-def test_a_store_without_signs_costs_no_query_and_no_import(shop):
+def test_a_store_without_signs_costs_no_query(shop):
     shop.sql("CREATE TABLE job (id)", "CREATE TABLE alembic_version (id)", "CREATE TABLE work_schedule (id)")
     asked = []
     event.listen(Engine, "before_cursor_execute", note := lambda *arguments: asked.append(arguments[2]))
@@ -258,8 +256,6 @@ def test_a_store_without_signs_costs_no_query_and_no_import(shop):
     finally:
         event.remove(Engine, "before_cursor_execute", note)
     assert ["sqlite_master" in statement for statement in asked] == [True]
-    code = f"import sys, unjam; unjam.scan({shop.url!r}); print(*(name for name in sys.modules if '.mapped.' in name))"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -1,16 +1,18 @@
 """sqlalchemy-celery-beat's mapping: on the real library with its default settings, and on the rows that it left."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from tests.schedulers.mapped.captures import load, record, set_clock
 from tests.schedulers.mapped.python_programs import DATABASES, PAYLOAD, Program, alarms, job_in, scan_of, statuses
 from tests.stores.sql.store import Store
+from tests.support.judging import a_source
 from tests.support.programs import python_of
 from tests.support.waiting import wait_until
 from unjam.plugin.conformance import check_store
 from unjam.runlog import guard
+from unjam.service.session import Session
 
 RELEASES = {"0.9": "python-schedulers", "0.4": "celery-sqlalchemy-old"}
 TABLES = {
@@ -45,6 +47,13 @@ def schedules_of(version):
 
 def statuses_of(version):
     return {name: status for name, (_, status) in schedules_of(version).items()} | {"works": "unproved"}
+
+
+def last_start_of_beat(url):
+    with Session(a_source(url)) as session:
+        session.scan()
+        [beat] = session.rules["sqlalchemy-celery-beat"].facts.dispatchers
+    return beat.restarted
 
 
 @pytest.mark.soak
@@ -88,6 +97,13 @@ def test_only_a_dead_beat_and_guarded_tasks_show(version, brand, database_of, re
         assert statuses(with_broker).keys() == statuses_of(version).keys()
 
         app.kill(beat)
+        if brand != "postgres":  # Waiting out the lag twice more takes eight minutes, and is the same on any database.
+            wait_until(lambda: ("scheduler-down", None) in alarms(scan("--lag", "1s", "--grace", "1s")), 60, interval=1)
+            restarted = datetime.now(UTC) - timedelta(seconds=1)
+            app.start("beat")
+            wait_until(lambda: last_start_of_beat(url) > restarted, 120, interval=1)
+            assert last_start_of_beat(url) <= datetime.now(UTC)
+            return
         wait_until(lambda: ("scheduler-down", None) in alarms(scan()), 300, interval=10)
         app.run("change('switched-off', enabled=True)")
         ran = app.times("works")

@@ -119,5 +119,5 @@ def test_postgres_key_is_scanned_and_one_with_a_ca_insists_on_tls(postgres, post
     key |= {"password": "p@ss/word", "dbname": postgres.url.rpartition("/")[2]}
     (tmp_path / "plain.json").write_text(HEADING + json.dumps({"credentials": key}))
     (tmp_path / "tls.json").write_text(json.dumps(key | {"sslrootcert": CERTIFICATE}))
-    assert unjam("scan", "--service-key", "plain.json", "--json").json()["findings"][0]["job"] == "import"
-    assert "SSL was required" in unjam("scan", "--service-key", "tls.json").stderr
+    assert unjam.in_process("scan", "--service-key", "plain.json", "--json").json()["findings"][0]["job"] == "import"
+    assert "SSL was required" in unjam.in_process("scan", "--service-key", "tls.json").stderr

@@ -20,7 +20,9 @@ from unjam import UnjamError
 from unjam.base import clock
 from unjam.runlog import guard
 from unjam.service.repairing import Repairer
+from unjam.stores.sql.backends import postgres as postgres_backend
 from unjam.stores.sql.backends import postgres_connection, time_limits
+from unjam.stores.sql.backends import sqlite as sqlite_backend
 from unjam.stores.sql.database import Database
 
 
@@ -32,7 +34,7 @@ def jam(store):
 
 def test_database_with_none_of_the_tables_is_one_line_and_exit_2(empty, unjam):
     empty.sql("CREATE TABLE orders (id integer)")
-    result = unjam("scan", empty.url)
+    result = unjam.in_process("scan", empty.url)
     [line] = result.errors.splitlines()
     assert result.returncode == 2
     assert "unjam knows no scheduler in this database. Check that the URL" in line
@@ -44,22 +46,28 @@ from sqlalchemy import Engine, event
 from unjam.schedulers.registry import declarations
 statements = []
 event.listen(Engine, "before_cursor_execute", lambda _, __, statement, *___: statements.append(statement))
-unjam.scan(sys.argv[1])
-print(json.dumps([statements, [d.name for d in declarations() if d.scheduler.partition(":")[0] in sys.modules]]))
+for url in sys.argv[1:]:
+    unjam.scan(url)
+    imported = [d.name for d in declarations() if d.scheduler.partition(":")[0] in sys.modules]
+    print(json.dumps([statements, imported + [name for name in sys.modules if ".mapped." in name]]))
+    statements.clear()
 """
 
 
 @pytest.mark.live
-def test_absent_schedulers_share_one_query_of_the_catalogue_and_are_not_imported(empty, tmp_path):
-    def scan():
-        return json.loads(subprocess.check_output([sys.executable, "-c", LOOKING, empty.url], cwd=tmp_path))
-
-    empty.sql("CREATE TABLE orders (id integer)")
-    statements, imported = scan()
-    reads = [statement for statement in statements if "FROM" in statement]
-    assert (reads, imported) == ([Database(empty.url, None).backend.catalog_query], [])
-    empty.deploy(OUTBOX)
-    assert scan()[1] == ["cap"]
+def test_absent_schedulers_share_one_query_of_the_catalogue_and_are_not_imported(postgres_url, sqlite, tmp_path):
+    empty = [f"sqlite:///{tmp_path}/empty.db", postgres_url]
+    for url in empty:
+        for table in ("job", "alembic_version", "work_schedule"):  # Near the names of a mapping's tables.
+            Store(url).sql(f"CREATE TABLE {table} (id integer)")
+    sqlite.sql(f"DROP TABLE {LOG}")
+    sqlite.sql(f"DROP TABLE {LAST_RUN}")
+    lines = subprocess.check_output([sys.executable, "-c", LOOKING, *empty, sqlite.url], cwd=tmp_path).splitlines()
+    *of_empty, (_, imported_for_cap) = map(json.loads, lines)
+    for url, (statements, imported) in zip(empty, of_empty, strict=True):
+        reads = [statement for statement in statements if "FROM" in statement]
+        assert (reads, imported) == ([Database(url, None).backend.catalog_query], [])
+    assert imported_for_cap == ["cap"]
 
 
 def test_missing_sqlite_file_is_not_created(tmp_path):
@@ -99,16 +107,18 @@ def test_scan_does_not_wait_for_the_applications_open_write(store):
         assert verdicts(store.scan()) == expected
 
 
-def test_locked_database_is_called_that(store):
+def test_locked_database_is_called_that(store, monkeypatch):
+    monkeypatch.setattr(sqlite_backend, "LOCK_SECONDS", 0.1)
+    monkeypatch.setattr(postgres_backend, "LOCK_SECONDS", 0.1)
     with closing(store.connect()) as app:
         app.execute("BEGIN EXCLUSIVE" if store.is_sqlite else f"BEGIN; LOCK {OUTBOX}")
         assert "locked" in store.error()
 
 
 @pytest.mark.parametrize(("url", "module", "extra"), [("postgres", "psycopg", "postgres"), ("hana", "hdbcli", "hana")])
-def test_missing_driver_names_its_extra(url, module, extra, unjam, tmp_path):
-    (tmp_path / f"{module}.py").write_text("raise ModuleNotFoundError")
-    result = unjam("scan", f"{url}://u@127.0.0.1:{free_port()}", env={"PYTHONPATH": str(tmp_path)})
+def test_missing_driver_names_its_extra(url, module, extra, unjam, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    result = unjam.in_process("scan", f"{url}://u@127.0.0.1:{free_port()}")
     assert (result.returncode, result.errors.count("\n")) == (2, 1)
     assert f"pip install 'unjam[{extra}]'" in result.stderr
 

@@ -10,11 +10,6 @@ from unjam.stores.sql.times import read_moment
 ODD = ("infinity", "-infinity", "12000-01-01", "0044-03-15 BC", "9999-12-31")
 
 
-@pytest.fixture
-def postgres(postgres_url):
-    return Store(postgres_url).deploy()
-
-
 def test_postgres_times_beyond_pythons_are_no_moments(postgres_url):
     values = ", ".join(f"'{odd}'::{type}" for odd in ODD for type in ("timestamp", "timestamptz", "date"))
     with Database(postgres_url).reading() as connection:
@@ -23,7 +18,7 @@ def test_postgres_times_beyond_pythons_are_no_moments(postgres_url):
     assert not any(map(read_moment, odd))
 
 
-@pytest.mark.parametrize("odd", ["infinity", "-infinity", None])
+@pytest.mark.parametrize("odd", ["infinity", pytest.param("-infinity", marks=pytest.mark.soak), None])
 def test_outbox_row_is_named(odd, postgres):
     postgres.schedule("import", ago("2h"), status="processing")
     postgres.schedule("retried", ahead("5m"), lastAttemptTimestamp=odd)

@@ -6,7 +6,7 @@ from unjam.schedulers.interface import Declaration
 
 FOLDER = Path(__file__).with_name("built_in")
 KINDS = Path(__file__).with_name("kinds.toml")
-# By name: the title, and the tables of each release that make it worth reading the file. That has the full signs.
+# By name: the title, and for each release the tables that make unjam open the file. The file has the full signs.
 BUILT_IN = {
     "airflow": ("Airflow", "dag+dag_run"),
     "nautobot": ("Nautobot", "extras_scheduledjob+extras_jobresult"),

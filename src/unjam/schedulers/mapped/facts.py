@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from unjam.base.clock import latest
 from unjam.base.grouping import grouped
@@ -11,10 +10,10 @@ from unjam.base.stacks import message_of
 from unjam.cron import Cadence
 from unjam.cron.dialects import DIALECTS
 from unjam.health.pace import CLOCK_SKEW
-from unjam.model.facts import NO_LAG, Dispatcher, DueWork, Facts, Gap, Liveness, Queue, RunHistory
+from unjam.model.facts import NO_LAG, Dispatcher, DueWork, Facts, Gap, Queue, RunHistory
 from unjam.schedulers.mapped import mapping
 from unjam.schedulers.mapped.schedule import MappedSchedule
-from unjam.schedulers.mapped.snapshot import Installation, ScheduleRow
+from unjam.schedulers.mapped.snapshot import Heartbeat, Installation, ScheduleRow
 from unjam.settings.source import Source
 
 LONGEST_EXTRA_SILENCE = timedelta(minutes=1)
@@ -29,12 +28,6 @@ class Notes:
     problems: Mapping[str, str]  # By schedule.
 
 
-class Heartbeat(NamedTuple):
-    liveness: Liveness
-    last: datetime | None = None
-    every: timedelta = NO_LAG
-
-
 def facts_of(
     installations: Sequence[Installation],
     described: mapping.Mapping,
@@ -43,27 +36,25 @@ def facts_of(
     gaps: Sequence[Gap],
     logged_tables: Set[str],
 ) -> Facts[Notes]:
-    """`logged_tables` are those of `run_tables`, in lower case."""
+    """Joins the rows of all schemas into facts. `logged_tables` are the names in `run_tables`, in lower case."""
     schedules: list[MappedSchedule] = []
     dispatchers: list[Dispatcher] = []
     queues: list[Queue] = []
     lag = timedelta(seconds=(described.lag or NO_LAG).total_seconds())
     is_logged_twice = any(table.lower() in logged_tables for table in described.signs)
     for read in installations:
-        runs, waiting = grouped(read.runs or (), lambda run: run.schedule), grouped(read.waiting, lambda w: w.schedule)
+        waiting = grouped(read.waiting, lambda work: work.schedule)
         heartbeat, name = heartbeat_of(read), (read.prefix[:-1] or None) if installations[1:] else None
         own = [
             MappedSchedule(
                 read=read,
                 row=row,
-                runs=runs.get(row.key, ()),
                 waiting=waiting.get(row.key, ()),
                 cadence=cadence_of(row, described, source),
                 lag=lag,
                 log=logs.get(row.name or row.key),
                 is_logged_twice=is_logged_twice,
-                is_scheduler_dead=heartbeat.liveness == "dead",
-                heartbeat=heartbeat.last,
+                heartbeat=heartbeat,
             )
             for row in read.schedules
         ]
@@ -86,12 +77,12 @@ def facts_of(
 
 
 def cadence_of(row: ScheduleRow, described: mapping.Mapping, source: Source) -> Cadence:
-    """Gives the stored one if it can be read, and else that of the settings."""
+    """Returns the stored cadence or, if it cannot be read, the one in the settings."""
     stored, name = Cadence(every=row.every), row.name or row.key
     if row.cron:
         zone = row.timezone or source.zone_for(name, row.queue) or described.timezone
         stored = Cadence(pattern=row.cron, zone=zone, dialect=DIALECTS[described.dialect])
-        if stored.problem and row.next_due:  # If its zone is what cannot be read, that time shows the offset.
+        if stored.problem and row.next_due:  # If only its zone is unreadable, the due time shows the offset.
             stored = Cadence(pattern=row.cron, dialect=stored.dialect)
     return (source.cadence_for(name) or stored) if stored.problem else stored
 
@@ -132,7 +123,7 @@ def dispatcher_of(
 
 
 def queues_of(read: Installation, schedules: Sequence[MappedSchedule], name: str | None) -> Iterator[Queue]:
-    """A paused schedule's work may wait for as long as it likes."""
+    """Yields each queue with the work that is due in it. A paused schedule's work is left out."""
     by_queue = grouped(schedules, lambda each: each.row.queue or "")
     by_key: dict[str | None, MappedSchedule] = {each.row.key: each for each in schedules}
     due: dict[str, list[DueWork]] = {queue: [] for queue in by_queue}

@@ -1,4 +1,4 @@
-"""One mapped schedule's rows as a history of runs."""
+"""Turns the run rows of one mapped schedule into its history."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -14,7 +14,7 @@ FAILURES = ("failed", "retrying")
 
 
 def run_of(row: RunRow, *, with_stack: bool = False) -> Run:
-    """A run that has ended at no known time is placed at its start, or else at its tick."""
+    """Turns a row into a run. If the time of its end is not known, its start or else its tick is used."""
     return Run(
         id=row.id or "",
         outcome=row.outcome,
@@ -27,9 +27,9 @@ def run_of(row: RunRow, *, with_stack: bool = False) -> Run:
 
 
 def in_tick_order(rows: Sequence[RunRow], *, with_stacks: bool = False) -> Iterator[Run]:
-    """Gives the runs of `rows`, which are newest first, so that the latest tick decides how the schedule stands.
+    """Yields the runs of `rows`, which are newest first, with ends that let the latest tick decide the status.
 
-    A run that ended after a later tick which came out the other way is placed just before that one.
+    If a run ended after a later tick that had the opposite outcome, its end is moved to just before that one's.
     """
     first_end: dict[bool, datetime] = {}  # Of the later successes, and of the later failures.
     for row in rows:
@@ -42,7 +42,7 @@ def in_tick_order(rows: Sequence[RunRow], *, with_stacks: bool = False) -> Itera
 
 
 def history_of(row: ScheduleRow, rows: Sequence[RunRow], streak: int, keeps: str) -> RunHistory:
-    """`streak` counts its failures since its last success, of which `rows` have only the newest and the first."""
+    """Builds the history. `streak` counts the failures since the last success; `rows` may have only some of them."""
     runs = list(in_tick_order(rows))
     recent = next((index for index, run in enumerate(runs) if run.outcome == "succeeded"), len(runs))
     failed = [index for index, run in enumerate(runs[:recent]) if run.outcome == "failed"]
@@ -52,7 +52,7 @@ def history_of(row: ScheduleRow, rows: Sequence[RunRow], streak: int, keeps: str
     took_known = [duration for duration in took if duration is not None]
     since = row.kept_since or ALWAYS
     return RunHistory(
-        # A run that a later success has overtaken owes nothing, however it ends.
+        # A running run no longer matters once a later one has succeeded.
         runs=tuple(run for index, run in enumerate(runs) if run.outcome != "running" or index < recent),
         retention=Retention(
             starts_since=since if keeps == "outcomes" else None,

@@ -1,5 +1,6 @@
 """The format of a mapping's file."""
 
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -24,7 +25,7 @@ class Advice(Table, frozen=True, kw_only=True):
 
 
 class Variant(Table, frozen=True, kw_only=True):
-    """SQL that takes the place of the mapping's own, on these databases and where these signs show."""
+    """SQL that replaces the mapping's own on these databases, if these tables and columns exist."""
 
     databases: tuple[Literal["postgresql", "mysql", "sqlite", "hana"], ...] = ()
     signs: Signs = {}  # noqa: RUF012
@@ -53,7 +54,7 @@ class Mapping(Table, frozen=True, kw_only=True):
         tables = (self.sql, *(variant.sql for variant in self.variants))
         written = " ".join(sql for table in tables for sql in table.values())
         if unused := [key for table in tables for key in table if key not in ROWS and f"{{{key}}}" not in written]:
-            raise UnjamError(f"sql.{unused[0]} is not {listed(list(ROWS), len(ROWS), 'or')}, and no query names it")
+            raise UnjamError(f"sql.{unused[0]} is not {listed(list(ROWS), len(ROWS), 'or')}, and no query uses it")
         if self.dialect not in DIALECTS:
             raise UnjamError(f"dialect must be {listed(list(DIALECTS), len(DIALECTS), 'or')}")
         if unknown := [kind for kind in self.advice if kind not in KINDS]:
@@ -61,4 +62,10 @@ class Mapping(Table, frozen=True, kw_only=True):
 
 
 def read_mapping(path: Path) -> Mapping:
+    """Reads a user's file anew each time, so that `unjam serve` follows changes. A built-in one is read once."""
+    return read_built_in(path) if path.parent == mapped.FOLDER else read_toml(path, Mapping)
+
+
+@cache
+def read_built_in(path: Path) -> Mapping:
     return read_toml(path, Mapping)

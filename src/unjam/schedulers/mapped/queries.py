@@ -19,7 +19,7 @@ TOKEN = re.compile(r"""'[^']*'|(?P<comment>--.*|/\*(?s:.*?)\*/)|\{"(?P<quoted>[^
 
 
 class Queries:
-    """A mapping in one schema. Every failure is an `UnjamError` that names no file."""
+    """A mapping's queries in one schema. Every failure is an `UnjamError`, to which the caller adds the file."""
 
     def __init__(self, mapping: Mapping, catalog: Catalog, schema: str | None) -> None:
         self.mapping, self.catalog, self.schema = mapping, catalog, schema
@@ -35,7 +35,7 @@ class Queries:
         return all(self.table(names) for names in signs)
 
     def missing_columns(self, signs: Signs) -> Iterator[str]:
-        """Asks the database once for each table that has columns among the signs."""
+        """Yields the columns of the signs that do not exist. It asks the database once for each table."""
         for names, columns in signs.items():
             if columns and (table := self.table(names)):
                 if table not in self._opened:
@@ -53,12 +53,12 @@ class Queries:
         return bool(self.sql.get(query, "").strip())
 
     def subquery(self, query: str, connection: Connection) -> Subquery:
-        """Gives the query with its columns, after checking them without reading a row."""
+        """Returns the query as a subquery, after checking its columns without reading a row."""
         sql = self._filled(self.sql[query], connection, (query,)).strip().removesuffix(";")
         if ";" in TOKEN.sub("", re.sub(r'"[^"]*"|`[^`]*`', "", sql)):
             raise UnjamError("it must be one SELECT, with no semicolon inside")
         clause = text(sql.replace(":", r"\:") + "\n")
-        # With a parameter, as a limit is, PostgreSQL takes only one statement, so none can end the transaction.
+        # The limit is a parameter. PostgreSQL then takes only one statement, so none can end the transaction.
         no_rows = select(text("*")).select_from(clause.columns().subquery("m")).where(false()).limit(0)
         with connection.execute(no_rows) as none:
             names = [described[0] for described in none.cursor.description or ()]
@@ -74,6 +74,7 @@ class Queries:
         return select(*(each.label(each.name.lower()) for each in written.c)).subquery("mapped")
 
     def _filled(self, sql: str, connection: Connection, within: tuple[str, ...]) -> str:
+        """Replaces each name in braces by its piece of SQL, its table or its quoted name, and drops comments."""
         mark = backend_of(connection).name_quote
 
         def quoted(*names: str | None) -> str:

@@ -1,4 +1,4 @@
-"""Runs a mapping's queries in one schema, and bounds what they return."""
+"""Runs a mapping's queries in one schema, and limits how much they return."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,8 +8,9 @@ from typing import Any
 
 from sqlalchemy import Connection, Subquery, case, func, or_, select
 
-from unjam.base.errors import ConnectionLost, UnjamError
-from unjam.base.text import excerpt
+from unjam.base.errors import ConnectionLost, NothingFound, UnjamError
+from unjam.base.grouping import grouped
+from unjam.base.text import excerpt, listed
 from unjam.health.memory import CLOCK_SKEW
 from unjam.model.detail import MAX_RUNS
 from unjam.model.facts import Gap
@@ -23,7 +24,7 @@ from unjam.stores.sql.expressions import Expression, Query, both_ends, constant,
 
 MAX_ROWS = 50_000
 MAX_RUN_ROWS = 300_000
-# So many runs are shared out among the schedules, for their durations, within these bounds for each.
+# To learn their durations, the schedules share this many recent runs, within these limits for each.
 RECENT_RUNS, FEWEST_EACH, MOST_EACH = 20_000, 3, 30
 PAST = ("last_tick", "started", "ended")
 LOCAL_TIMES = "for local times, set use_tz = false and timezone in the source"
@@ -33,41 +34,49 @@ Values = dict[str, Any]
 
 
 class Reader:
-    """For one scan. Its `past_runs` may be asked later, from any thread."""
+    """Reads one schema for one scan. Its `past_runs` may be called later, from any thread."""
 
-    def __init__(self, queries: Queries, database: Database, file: str, zone: tzinfo) -> None:
+    def __init__(self, queries: Queries, database: Database, file: str, zone: tzinfo, *, is_built_in: bool) -> None:
         self.queries, self.database, self.file, self.zone = queries, database, file, zone
-        self.gaps: list[Gap] = []
-        self.has_only_stray_runs = False
-        self._stored_keys: dict[str, object] = {}  # As the database has them, for asking about one.
+        self._is_built_in = is_built_in
+        self._gaps: list[Gap] = []
+        self._stored_keys: dict[str, object] = {}  # Each schedule's key, in the type that the database has.
         self._unreadable: set[str] = set()
         self._runs: Subquery | None = None
 
-    def read(self, connection: Connection, prefix: str) -> Installation:
-        self._now = now = now_of(connection)
+    def read(self, connection: Connection) -> Installation:
+        queries = self.queries
+        backend_of(connection).hold_snapshot(connection)
+        if missing := listed(list(queries.missing_columns(queries.mapping.signs))):
+            if self._is_built_in:
+                raise NothingFound(f"Some tables resemble those of {self.file}, but lack {missing}")
+            raise UnjamError(f"its signs name columns that are not there: {missing}")
+        queries.choose_variants(connection)
+        self._now = now_of(connection)
         schedules = self._schedules(connection)
-        runs, streaks, cut_off = self._recent_runs(connection) if self.queries.has("runs") else (None, {}, set())
+        runs, streaks = self._recent_runs(connection) if queries.has("runs") else ({}, {})
         dispatchers = None
-        if self.queries.has("dispatchers"):  # No row means that it is down, which one that cannot be read does not.
+        if queries.has("dispatchers"):  # An unreadable row still counts, since no row means that it is down.
             found = self._capped("dispatchers", connection)
             dispatchers = [self._row("dispatchers", DispatcherRow, values) or DispatcherRow() for values in found]
-        waiting = self._capped("waiting", connection) if self.queries.has("waiting") else []
+        waiting = self._capped("waiting", connection) if queries.has("waiting") else []
         return Installation(
-            prefix=prefix,
-            now=now,
+            prefix="" if queries.catalog.is_at_hand(queries.schema) else f"{queries.schema}/",
+            now=self._now,
             schedules=schedules,
             runs=runs,
             streaks=streaks,
             waiting=[row for values in waiting if (row := self._row("waiting", WaitingRow, values))],
             dispatchers=dispatchers,
             unreadable=self._unreadable,
-            cut_off=cut_off,
+            cut_off=self._stored_keys.keys() - runs.keys() if queries.has("runs") else set(),
+            gaps=self._gaps,
         )
 
     def past_runs(self, key: str) -> list[RunRow]:
-        if (runs := self._runs) is None or key not in self._stored_keys:
+        if (runs := self._runs) is None:
             return []
-        with self.database.reading() as connection, self._blamed_on("runs"):
+        with self.database.reading() as connection, self._naming("runs"):
             own = runs.c.schedule == raw(self._stored_keys[key])
             query = select(*bounded(runs, connection)).where(own).order_by(*newest_first(runs)).limit(2 * MAX_RUNS)
             return [read_row(RunRow, values, self.zone) for values in fetched(query, connection)]
@@ -75,62 +84,63 @@ class Reader:
     def _schedules(self, connection: Connection) -> list[ScheduleRow]:
         found = self._capped("schedules", connection)
         self._stored_keys = {str(values["key"]): values["key"] for values in found}
-        with self._blamed_on("schedules"):
+        with self._naming("schedules"):
             for key, count in Counter(str(values["key"]) for values in found).most_common(1):
                 if count > 1:
-                    raise UnjamError(f"its column key has {excerpt(key)!r} {count} times, and must tell the rows apart")
+                    raise UnjamError(f"its column key has {excerpt(key)!r} {count} times, and must be unique")
             rows = (self._row("schedules", ScheduleRow, values, "key") for values in found)
             return [
                 row or read_row(ScheduleRow, {name: values.get(name) for name in ("key", "name")}, self.zone)
                 for row, values in zip(rows, found, strict=True)
             ]
 
-    def _recent_runs(self, connection: Connection) -> tuple[list[RunRow], dict[str, int], set[str]]:
-        """Gives the runs, each schedule's failures in a row, and the schedules that the cap has cut off."""
+    def _recent_runs(self, connection: Connection) -> tuple[dict[str, list[RunRow]], dict[str, int]]:
+        """Returns each schedule's runs and its failures in a row. Schedules beyond the limit of rows are left out."""
         each = min(max(RECENT_RUNS // (len(self._stored_keys) or 1), FEWEST_EACH), MOST_EACH)
-        with self._blamed_on("runs"):
+        with self._naming("runs"):
             self._runs = self.queries.subquery("runs", connection)
-            found = fetched(telling_runs(self._runs, each, connection).limit(MAX_RUN_ROWS + 1), connection)
-        cut_off: set[str] = set()
+            found = fetched(relevant_runs(self._runs, each, connection).limit(MAX_RUN_ROWS + 1), connection)
+        by_schedule, keys = grouped(found, lambda values: str(values["schedule"])), set(self._stored_keys)
+        if found and keys.isdisjoint(by_schedule) and not self._is_built_in:
+            self._gaps.append(Gap(f"{self.file}: the query runs: its column schedule never has a schedule's key."))
         if len(found) > MAX_RUN_ROWS:
-            whole = {str(values["schedule"]) for values in found} - {str(found[-1]["schedule"])}
-            cut_off = set(self._stored_keys) - whole
-            self.gaps.append(Gap(f"The runs of {len(cut_off):,} schedules: over {MAX_RUN_ROWS:,} rows were needed."))
-        runs: list[RunRow] = []
+            keys &= by_schedule.keys() - {str(found[-1]["schedule"])}
+            left_out = len(self._stored_keys) - len(keys)
+            self._gaps.append(Gap(f"The runs of {left_out:,} schedules: over {MAX_RUN_ROWS:,} rows were needed."))
+        runs: dict[str, list[RunRow]] = {}
         streaks: dict[str, int] = {}
-        for values in found:
-            key = str(values["schedule"])
-            if key in self._stored_keys and key not in cut_off and (run := self._row("runs", RunRow, values)):
-                runs.append(run)
-                streaks[key] = streaks.get(key, 0) if values["successes"] else int(values["failures"])
-        self.has_only_stray_runs = bool(found) and not any(str(each["schedule"]) in self._stored_keys for each in found)
-        return runs, streaks, cut_off
+        for key in keys:
+            own = by_schedule.get(key, ())
+            runs[key] = [run for values in own if (run := self._row("runs", RunRow, values))]
+            streaks[key] = max((int(values["failures"]) for values in own if not values["successes"]), default=0)
+        return runs, streaks
 
     def _capped(self, query: str, connection: Connection) -> list[Values]:
-        with self._blamed_on(query):
+        with self._naming(query):
             rows = self.queries.subquery(query, connection)
             order = [rows.c[name] for name in ("key", "due") if name in rows.c]
             found = fetched(select(*bounded(rows, connection)).order_by(*order).limit(MAX_ROWS + 1), connection)
         if len(found) > MAX_ROWS:
             sentence = f"{self.file}: the query {query} gives more than the limit of {MAX_ROWS:,} rows."
-            self.gaps.append(Gap(sentence, hides_schedules=query == "schedules", is_error=True))
+            self._gaps.append(Gap(sentence, hides_schedules=query == "schedules", is_error=True))
         return found[:MAX_ROWS]
 
     def _row(self, query: str, row: type[Row], values: Values, key: str = "schedule") -> Row | None:
-        """A value that cannot be read costs the schedule that it is about."""
+        """Reads a row. If a value cannot be read, it returns None and marks the row's schedule as unreadable."""
         try:
             read = read_row(row, values, self.zone)
             if ahead := [name for name in PAST if is_ahead(getattr(read, name, None), self._now)]:
-                raise BadValue(f"its column {ahead[0]} has a time that lies ahead; {LOCAL_TIMES}")
+                raise BadValue(f"its column {ahead[0]} has a time in the future; {LOCAL_TIMES}")
             return read
         except BadValue as error:
-            if (gap := Gap(f"{self.file}: the query {query}: {error}.", is_error=True)) not in self.gaps:
-                self.gaps.append(gap)
+            if (gap := Gap(f"{self.file}: the query {query}: {error}.", is_error=True)) not in self._gaps:
+                self._gaps.append(gap)
             self._unreadable.add(str(values.get(key)))
             return None
 
     @contextmanager
-    def _blamed_on(self, query: str) -> Iterator[None]:
+    def _naming(self, query: str) -> Iterator[None]:
+        """Adds the query's name to an error."""
         try:
             with self.database.explaining_errors():
                 yield
@@ -147,12 +157,12 @@ def is_ahead(value: object, now: datetime) -> bool:
 
 
 def newest_first(runs: Subquery) -> list[Expression]:
-    """Several attempts may share a tick."""
+    """Returns the order of runs: by tick, and then by time, since several attempts may share a tick."""
     return [runs.c[name].desc() for name in ("due", "started", "ended") if name in runs.c]
 
 
 def bounded(rows: Subquery, connection: Connection) -> Iterator[Expression]:
-    """Gives its columns, with only both ends of a text that may be long."""
+    """Yields the columns to select. Of a text that may be long, only the beginning and the end are selected."""
     backend = backend_of(connection)
     for each in rows.c:
         if each.name in LONG_TEXTS:
@@ -173,7 +183,7 @@ def fetched(query: Query, connection: Connection) -> list[Values]:
     return rows
 
 
-def telling_runs(runs: Subquery, newest: int, connection: Connection) -> Query:
+def relevant_runs(runs: Subquery, newest: int, connection: Connection) -> Query:
     """Selects each schedule's newest runs, its open ones, its last success and failure, and the first failure since.
 
     All of them come from one sort, newest first, in which each row counts the successes and failures so far.
@@ -195,11 +205,11 @@ def telling_runs(runs: Subquery, newest: int, connection: Connection) -> Query:
         func.lead(runs.c.outcome).over(**window).label("earlier"),
     ).subquery("ranked")
     row = ranked.c
-    is_telling = or_(
+    is_relevant = or_(
         row.place <= constant(newest),
         is_(row.outcome, "running"),
         is_(row.outcome, "succeeded") & (row.successes == one),
         is_(row.outcome, "failed") & (row.failures == one),
         (row.successes == none) & (row.earlier.is_(None) | is_(row.earlier, "succeeded")),
     )
-    return select(*bounded(ranked, connection)).where(is_telling).order_by(row.schedule, row.place)
+    return select(*bounded(ranked, connection)).where(is_relevant).order_by(row.schedule, row.place)

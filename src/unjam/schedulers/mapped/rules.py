@@ -10,10 +10,10 @@ from unjam.schedulers.mapped.mapping import Advice
 
 # The general advice for these kinds speaks of things that only other schedulers have.
 USUAL_ADVICE = {
-    "exhausted-retries": Advice(lasting_fix="If the error comes and goes, let the job try again."),
+    "exhausted-retries": Advice(lasting_fix="If the error happens only sometimes, give the job retries."),
     "abandoned-active": Advice(now="Check whether its work was done. Then retry the run, or mark it as failed."),
-    "missed-run": Advice(now="Look at the scheduler's log, and at the workers that should run it."),
-    "schedule-paused": Advice(now="Switch it on again, unless this is meant."),
+    "missed-run": Advice(now="Read the logs of the scheduler and of the workers that should run it."),
+    "schedule-paused": Advice(now="Switch it on again, unless it was paused on purpose."),
 }
 
 

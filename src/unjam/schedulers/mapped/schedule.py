@@ -14,35 +14,38 @@ from unjam.health.pace import CLOCK_SKEW, SHORTEST_NIGHT
 from unjam.model.facts import NO_LAG, ActiveRun, FailureGroup, Run, RunHistory, Schedule, Stop
 from unjam.model.report import MAX_IDS, OLD_NEWS
 from unjam.schedulers.mapped.history import history_of
-from unjam.schedulers.mapped.snapshot import Installation, RunRow, ScheduleRow, WaitingRow
-from unjam.schedulers.mapped.ticks import first_tick_after, tick_before, timetable_of
+from unjam.schedulers.mapped.snapshot import Heartbeat, Installation, RunRow, ScheduleRow, WaitingRow
+from unjam.schedulers.mapped.ticks import first_tick_after, timetable_of
 
-SAME_TICK = timedelta(seconds=2)  # A schedule's row and its run's are written one after the other.
-RETIRED_AFTER = timedelta(days=8)  # For a job whose times are not known, and whose row may outlive it.
-CUT_OFF = "Its runs were not read, since there were too many rows. Delete old runs that never ended."
+SAME_TICK = timedelta(seconds=2)  # The schedule's row and the run's row are not written at the same moment.
+RETIRED_AFTER = timedelta(days=8)  # For a job whose times are not known. Its row may stay after it is removed.
+CUT_OFF = "Delete old runs that never ended: there were too many rows to read its runs."
 
 
 @dataclass(frozen=True, kw_only=True)
 class MappedSchedule:
+    """The rows of one schedule, and the facts that follow from them."""
+
     read: Installation
     row: ScheduleRow
-    runs: Sequence[RunRow]  # Newest first.
-    waiting: Sequence[WaitingRow]  # Also what waits for a later time.
     cadence: Cadence
     lag: timedelta
+    waiting: Sequence[WaitingRow]  # Includes work that waits for a later time.
     log: RunHistory | None  # The run log of its name.
     is_logged_twice: bool  # One of `run_tables` is a table of its mapping.
-    is_scheduler_dead: bool
-    heartbeat: datetime | None  # The scheduler's last.
+    heartbeat: Heartbeat
+
+    @property
+    def runs(self) -> Sequence[RunRow]:
+        return self.read.runs.get(self.row.key, ())
 
     @cached_property
     def keeps(self) -> str:
-        has_no_runs = self.read.runs is None or self.row.key in self.read.cut_off
-        return "nothing" if has_no_runs else self.row.keeps or "outcomes"
+        return (self.row.keeps or "outcomes") if self.row.key in self.read.runs else "nothing"
 
     @cached_property
     def proving_log(self) -> RunHistory | None:
-        """A log of its name may be another job's, so it counts only where the scheduler's tables cannot prove it."""
+        """The run log of its name, if the scheduler's own tables keep no outcomes. It could be another job's log."""
         return None if self.keeps == "outcomes" else self.log
 
     @cached_property
@@ -56,15 +59,15 @@ class MappedSchedule:
 
     @cached_property
     def next_tick(self) -> datetime | None:
-        """When the scheduler has to queue it next."""
+        """The time at which the scheduler must queue its next run."""
         row, last = self.row, self.last_tick
         if row.next_due is None:
             return first_tick_after(self.timetable, last, latest(row.known_since, None if last else row.kept_since))
-        # An old due time is no delay while it catches up, or just after it was switched on or its last run has ended.
+        # An old due time is not a delay while it catches up, just after it is resumed, or just after a run has ended.
         signs = (last, row.known_since, *(run.ended for run in self.runs[:1]))
         due = max([row.next_due, *(sign for sign in signs if sign and sign <= self.read.now)])
-        if self.is_scheduler_dead and last:  # Another process may still move the due time on.
-            return earliest(due, first_tick_after(self.timetable, last, self.heartbeat))
+        if self.heartbeat.liveness == "dead" and last:  # Another process may still move the due time on.
+            return earliest(due, first_tick_after(self.timetable, last, self.heartbeat.last))
         return due
 
     @property
@@ -73,7 +76,7 @@ class MappedSchedule:
         tick, schedule = self.next_tick, self.schedule
         if not tick or tick > self.read.now or self.row.blocked or schedule.stop or not schedule.is_read:
             return None
-        # Some move the due time on only when the run ends.
+        # Some schedulers move the due time on only when the run ends.
         return None if any(run.outcome == "running" and run.due >= tick - SAME_TICK for run in self.runs[:1]) else tick
 
     @cached_property
@@ -90,30 +93,38 @@ class MappedSchedule:
             return replace(history, runs=tuple(replace(run, due=None, count=1) for run in history.runs[:1]))
         return history
 
+    @cached_property
+    def previous_tick(self) -> datetime | None:
+        """The tick before its next due time."""
+        return self.row.next_due and self.timetable.tick_before(self.row.next_due)
+
     def _has_moved_past_a_tick(self) -> bool:
-        """Whether its next due time shows that a tick was sent, which it does not of one that is newer than that."""
+        """Tells whether its next due time shows that a tick was sent. It does not for a schedule newer than that."""
         row = self.row
-        if (
-            row.unanswered is not None
-            or self.keeps == "nothing"
-            or not (row.next_due and (self.runs or row.known_since))
-        ):
+        if row.unanswered is not None or self.keeps == "nothing" or not row.next_due:
             return False
-        return not is_later(row.known_since, tick_before(self.timetable, row.next_due))
+        return not is_later(row.known_since, self.previous_tick) if row.known_since else bool(self.runs)
 
     def _with_sent_tick(self, history: RunHistory, newest: datetime | None, *, is_kept: bool) -> RunHistory:
         """Adds the last tick that was sent, if it came after the `newest` run. `is_kept` if a success would show."""
-        row, now = self.row, self.read.now
-        sent = row.last_tick or (row.next_due and tick_before(self.timetable, row.next_due))
+        sent, now = self.row.last_tick or self.previous_tick, self.read.now
         is_at_work = self.waiting or any(run.outcome == "running" for run in history.runs)
         if is_at_work or not sent or sent > now + CLOCK_SKEW or not is_later(sent - SAME_TICK, newest):
             return history
-        changed = None if is_later(row.known_since, sent) else row.known_since
-        due = earliest(first_tick_after(self.timetable, newest, latest(changed, row.kept_since)), row.last_tick) or sent
-        if not row.last_tick and row.next_due and row.next_due - sent >= SHORTEST_NIGHT:
-            due = sent + CLOCK_CHANGE  # Nothing shows that its earlier ticks were sent, and clocks may have changed.
-        is_owed = is_kept and due <= now and not is_later(row.kept_since, sent)
+        due = self._first_tick_without_run(sent, newest)
+        is_owed = is_kept and due <= now and not is_later(self.row.kept_since, sent)
         return replace(history, runs=(*history.runs, Run(outcome="sent", due=due if is_owed else None, started=sent)))
+
+    def _first_tick_without_run(self, sent: datetime, newest: datetime | None) -> datetime:
+        """Returns the oldest tick that was surely sent after the `newest` run. `sent` is the last one."""
+        row = self.row
+        if not row.last_tick and row.next_due and row.next_due - sent >= SHORTEST_NIGHT:
+            return sent + CLOCK_CHANGE  # Nothing shows that earlier ticks were sent, and the clocks may have changed.
+        changed = None if is_later(row.known_since, sent) else row.known_since
+        first = first_tick_after(self.timetable, newest, latest(changed, row.kept_since))
+        if row.in_queue:  # Any earlier ticks were never sent, as during a pause.
+            first = latest(first, self.timetable.tick_before(sent, row.in_queue - 1))
+        return earliest(first, row.last_tick) or sent
 
     @property
     def stop(self) -> Stop | None:
@@ -146,13 +157,13 @@ class MappedSchedule:
         )
 
     def active_runs(self) -> Iterator[ActiveRun]:
-        """A run that later ones have overtaken, and whose owner is not known to live, is only a line in a table."""
+        """Yields its running runs. One that a later success has overtaken is only a record, unless its owner lives."""
         schedule, is_overtaken = self.schedule, False
         for run in () if self.row.paused else self.runs:
             is_overtaken = is_overtaken or run.outcome == "succeeded"
             started, is_left_over = run.started or run.due, is_overtaken and run.owner != "alive"
-            is_told_or_old = schedule.uses_log or self.read.now - started > OLD_NEWS
-            if run.outcome == "running" and not (is_left_over and is_told_or_old):
+            is_in_log_or_old = schedule.uses_log or self.read.now - started > OLD_NEWS
+            if run.outcome == "running" and not (is_left_over and is_in_log_or_old):
                 yield ActiveRun(
                     id=run.id or self.row.key,
                     job=schedule.name,
@@ -166,7 +177,7 @@ class MappedSchedule:
                 )
 
     def failures(self) -> Iterator[FailureGroup]:
-        """Gives those since its last success as one group, unless it is paused."""
+        """Yields the failures since its last success as one group, unless it is paused."""
         schedule, success = self.schedule, self.history.last_success
         failed = [run for run in self.history.failures if run.outcome == "failed" and is_later(run.ended, success)]
         if failed and failed[0].ended and not (schedule.stop and schedule.stop.state == "paused"):

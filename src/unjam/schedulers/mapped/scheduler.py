@@ -17,7 +17,6 @@ from unjam.schedulers.mapped.mapping import Mapping, read_mapping
 from unjam.schedulers.mapped.queries import Queries
 from unjam.schedulers.mapped.reader import Reader
 from unjam.schedulers.mapped.rules import MappedRules
-from unjam.schedulers.mapped.snapshot import Installation
 from unjam.settings.source import Source
 from unjam.stores.sql.backends.backend import Denied
 from unjam.stores.sql.store import SqlStore
@@ -29,7 +28,7 @@ class Mapped(Scheduler[SqlStore, Notes]):
     def __init__(self, source: Source, store: SqlStore, path: Path) -> None:
         super().__init__(source, store)
         self.path, self.is_built_in = path, path.parent == FOLDER
-        self._readers: dict[str, Reader] = {}  # Of the last scan, by the prefix of their keys.
+        self._readers: dict[str, tuple[Reader, str]] = {}  # By schedule: its reader, and its key there.
 
     def read(self, context: ScanContext) -> Facts[Notes] | None:
         mapping, catalog = read_mapping(self.path), self.store.catalog
@@ -40,55 +39,42 @@ class Mapped(Scheduler[SqlStore, Notes]):
                 return None
             raise UnjamError(f"{file}: no schema has all the tables of its signs: {listed(list(mapping.signs), 10)}")
         context.progress(f"reading {mapping.title}")
-        readers, found, gaps, lookalike = {}, [], [], None
+        readers: dict[str, tuple[Reader, str]] = {}
+        found, gaps, lookalike, zone = [], [], None, self._zone_of_times(mapping)
         for queries in candidates:
-            reader = Reader(queries, self.store.database, file, self._zone_of_times(mapping))
+            reader = Reader(queries, self.store.database, file, zone, is_built_in=self.is_built_in)
             try:
-                found.append(self._installation(reader))
-                readers[found[-1].prefix] = reader
-                gaps += reader.gaps
+                with self.store.reading() as connection:
+                    found.append(read := reader.read(connection))
+                readers |= {read.prefix + row.key: (reader, row.key) for row in read.schedules}
+                gaps += read.gaps
             except NothingFound as error:
                 lookalike = error
             except ConnectionLost:
                 raise
             except UnjamError as error:
                 gaps.append(Gap(self._explained(error, file, mapping), hides_schedules=True, is_error=True))
-        self._readers = readers
         if not found:
             raise UnjamError("; ".join(gap.sentence for gap in gaps)) if gaps or not lookalike else lookalike
         logged = {table.table.lower() for table in self.source.options.get("run_tables", ())}
-        return facts_of(found, mapping, self.source, context.logs, gaps, logged)
+        facts = facts_of(found, mapping, self.source, context.logs, gaps, logged)
+        self._readers = {each.key: readers[each.key] for each in facts.schedules if not each.uses_log}
+        return facts
 
     def past_runs(self, facts: Facts[Notes], job: JobQuery) -> Iterable[Run]:
-        key, readers = job.schedule or "", self._readers
-        prefix = max(filter(key.startswith, readers), key=len, default=None)
-        if prefix is None or any(schedule.uses_log and schedule.key == key for schedule in facts.schedules):
+        if not (known := self._readers.get(job.schedule or "")):
             return ()
-        return list(in_tick_order(readers[prefix].past_runs(key.removeprefix(prefix)), with_stacks=True))
-
-    def _installation(self, reader: Reader) -> Installation:
-        queries = reader.queries
-        prefix = "" if self.store.catalog.is_at_hand(queries.schema) else f"{queries.schema}/"
-        with self.store.reading() as connection:
-            self.store.database.backend.hold_snapshot(connection)
-            if missing := list(queries.missing_columns(queries.mapping.signs)):
-                if self.is_built_in:
-                    raise NothingFound(f"Some tables resemble those of {reader.file}, but lack {listed(missing)}")
-                raise UnjamError(f"its signs name columns that are not there: {listed(missing)}")
-            queries.choose_variants(connection)
-            read = reader.read(connection, prefix)
-        if reader.has_only_stray_runs and not self.is_built_in:
-            reader.gaps.append(Gap(f"{reader.file}: the query runs: its column schedule never has a schedule's key."))
-        return read
+        reader, key = known
+        return list(in_tick_order(reader.past_runs(key), with_stacks=True))
 
     def _explained(self, error: UnjamError, file: str, mapping: Mapping) -> str:
-        """Says which rights are needed to read, since a mapping makes no repairs."""
+        """Returns the error with the file's name. A refusal asks only for the rights to read."""
         if not isinstance(error, Denied):
             return f"{file}: {error}"
         way_out = f', or set skip_mappings = ["{self.path.stem}"] for this source' if self.is_built_in else ""
         return f"{file}: {error.reason}; the user needs {mapping.grant or 'SELECT on its tables'}{way_out}"
 
     def _zone_of_times(self, mapping: Mapping) -> tzinfo:
-        """Django stores local times where USE_TZ is off."""
+        """Returns the zone of stored times that have none. Django stores local times if USE_TZ is off."""
         zone = self.source.timezone or mapping.timezone
         return ZoneInfo(zone) if zone and self.source.options.get("use_tz") is False else UTC

@@ -21,7 +21,7 @@ NUMBERS = (int, float, Decimal)
 
 
 class BadValue(Exception):
-    """Its message names the column, and never shows the value."""
+    """A value that cannot be read. The message names the column, and never shows the value."""
 
 
 def read_duration(value: object, zone: tzinfo) -> timedelta | None:
@@ -50,12 +50,12 @@ def reader_of(annotation: Any) -> tuple[str, Reader]:
 
 @cache
 def columns_of(row: type[Fact]) -> dict[str, tuple[bool, str, Reader]]:
-    """By name: whether it is required, what it holds, and its reader."""
+    """Returns, by column name: whether it is required, what it holds, and its reader."""
     return {each.name: (each.required, *reader_of(each.type)) for each in fields(row)}
 
 
 def read_row(row: type[Row], values: Mapping[str, object], zone: tzinfo) -> Row:
-    """`zone` is that of the times that have none."""
+    """Reads one row's values. `zone` is used for times that have none."""
     read = {}
     for name, (is_required, holds, reader) in columns_of(row).items():
         if (value := values.get(name)) is not None:

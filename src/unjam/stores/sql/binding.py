@@ -23,7 +23,7 @@ Json = dict[str, Any]
 
 
 def bound(service_key: Path | None, binding: str | None) -> tuple[str, str | None]:
-    """The URL and the schema, from the key or else from VCAP_SERVICES."""
+    """Returns the URL and the schema, from the service key or else from VCAP_SERVICES."""
     try:
         text = read_key(service_key) if service_key else os.environ.get("VCAP_SERVICES", "")
         credentials = credentials_in(first_object(text), binding)
@@ -44,7 +44,7 @@ def read_key(path: Path) -> str:
 
 
 def first_object(text: str) -> Json:
-    """`cf service-key` and `cf env` print lines around the JSON."""
+    """Returns the first JSON object in the text. `cf service-key` and `cf env` print other lines around it."""
     if "{" not in text:
         raise UnjamError("holds no JSON object" if text.strip() else "empty or not set")
     try:
@@ -122,6 +122,6 @@ def rendered(scheme: str, credentials: Json, database: str | None, options: dict
 
 
 def field(credentials: Json, *names: str) -> str | None:
-    """The first of these that is given, as text."""
+    """Returns the first of these fields that is set, as text."""
     value = next((credentials[name] for name in names if credentials.get(name) not in (None, "")), None)
     return value if value is None or isinstance(value, str) else json.dumps(value)

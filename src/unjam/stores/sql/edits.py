@@ -1,4 +1,4 @@
-"""Guarded updates of single rows, in a form that the journal can keep and a later process can settle or undo."""
+"""Conditional updates of single rows. The journal keeps them, so that a later process can check or undo them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -15,17 +15,16 @@ from unjam.stores.sql.tables import Table
 ROWS_AT_ONCE = 50
 MOVED_ON = "the row has changed since it was read"
 CHANGED_SINCE = "the row has changed since the repair"
-NOT_SHOWN = "the row does not show the repair, or has moved on since"
-TICK = timedelta(microseconds=1)
+NOT_SHOWN = "the row does not show the repair, or has changed again since"
 
 Values = dict[str, Any]
 
 
 class Edit(msgspec.Struct, frozen=True):
-    """A stored format: the journal holds it."""
+    """The change of one row. The journal stores it, so its fields keep their names."""
 
     id: str
-    same: Values  # What tells the row, before and after: its key, and for a schedule its tick.
+    same: Values  # What identifies the row before and after: its key, and for a schedule its due time.
     before: Values
     after: Values
     uncompared: tuple[str, ...] = ()  # Large texts, which HANA cannot compare.
@@ -61,7 +60,7 @@ class Edits(msgspec.Struct, frozen=True):
         return self._write(database, [row for row in reversed(self.rows) if row.id in ids], back, CHANGED_SINCE)
 
     def was_applied(self, database: Database) -> Result:
-        """One row that shows the repair speaks for those that have moved on, unless another is as it was before."""
+        """Counts all rows as changed if one shows the repair, and none is still as it was before."""
         repaired, untouched = self._showing(database, "after"), self._showing(database, "before")
         ids = [row.id for row in self.rows]
         return result(ids, ids if repaired and set(untouched) <= set(repaired) else [], NOT_SHOWN)
@@ -70,7 +69,9 @@ class Edits(msgspec.Struct, frozen=True):
         with database.writing() as connection:
             if missed := next((row for row in rows if not swap(connection, row)), None):
                 connection.rollback()
-                others = dict.fromkeys((row.id for row in rows), f"it goes with {missed.id}, which has changed")
+                others = dict.fromkeys(
+                    (row.id for row in rows), f"it is repaired together with {missed.id}, which has changed"
+                )
                 return Result(skipped=others | {missed.id: reason})
         return Result(tuple(row.id for row in self.rows if row in rows))
 
@@ -98,7 +99,7 @@ class Edits(msgspec.Struct, frozen=True):
 
 
 class SeparateEdits(Edits, frozen=True):
-    """Rows that have nothing to do with each other, and share a transaction only for speed. Each stands alone."""
+    """Changes each row independently of the others. They share a transaction only for speed."""
 
     def was_applied(self, database: Database) -> Result:
         return result([row.id for row in self.rows], self._showing(database, "after"), NOT_SHOWN)
@@ -110,18 +111,19 @@ class SeparateEdits(Edits, frozen=True):
 
 
 def holds(table: Table, row: Edit, values: Values) -> Expression:
+    """Returns the condition that the row is there, with these values."""
     compared = {name: value for name, value in (row.same | values).items() if name not in row.uncompared}
     return and_(*(equals(table[name], decode_value(value)) for name, value in compared.items()))
 
 
 def equals(column: Expression, value: object) -> Expression:
     if isinstance(value, datetime):  # HANA keeps a digit more than Python does.
-        return and_(column > raw(value - TICK), column < raw(value + TICK))
+        return and_(column > raw(value - timedelta.resolution), column < raw(value + timedelta.resolution))
     return column.is_(None) if value is None else column == raw(value)
 
 
 def encode_values(values: Mapping[str, object]) -> Values:
-    """A row's values as the journal can hold them. A timestamp must not come back as text, nor gain a zone."""
+    """Encodes a row's values for the journal. A timestamp must not come back as text, or gain a zone."""
     return {str(name): encode_value(value) for name, value in values.items()}
 
 

@@ -14,7 +14,7 @@ Query = Select[*tuple[Any, ...]]
 
 
 def raw(value: object) -> Expression:
-    """A bound value with no cast, so that the database reads it as its column's type: a UUID, an enum, a time."""
+    """Binds a value with no cast, so that the database reads it as its column's type: a UUID, an enum, a time."""
     return bindparam(None, value, type_=NullType())
 
 
@@ -23,12 +23,12 @@ def one_of(column: Expression, values: Iterable[object]) -> Expression:
 
 
 def constant(value: str | int) -> Expression:
-    """A value of unjam's own, written into the statement: HANA cannot tell the type of a parameter everywhere."""
+    """Writes one of unjam's own values into the statement. HANA cannot always tell the type of a parameter."""
     return literal(value, literal_execute=True)
 
 
 def both_ends(beginning: object, ending: object) -> str:
-    """A long text from its two parts. A line that was cut is left out: half a URL keeps its password."""
+    """Joins the two parts of a long text. A line that was cut is dropped: half a URL could show its password."""
     head, tail = str(beginning or ""), str(ending or "")
     if len(tail) < LONGEST_TEXT:
         return head + tail

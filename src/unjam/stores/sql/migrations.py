@@ -18,7 +18,7 @@ class Migrations:
     too_new: str  # The error for tables of a later release; `{}` is their version.
 
     def version(self, connection: Connection, catalog: Catalog) -> int:
-        """0 where there are no tables yet."""
+        """Returns the number of steps that have been made: 0 if there are no tables yet."""
         versions = catalog.named(self.table)
         version: int = (versions and connection.scalar(select(func.max(versions["version"])))) or 0
         if version > len(self.steps):

@@ -20,7 +20,7 @@ LIKE_A_SCHEDULE = re.compile(r"schedul|cron|periodic|recurring|(job|task)_?(run|
 
 @dataclass(frozen=True)
 class Table:
-    """Every name is spelled as in the database, and always quoted."""
+    """A table or a view. Every name is spelled as in the database, and is always quoted."""
 
     schema: str | None
     name: str
@@ -44,10 +44,12 @@ class Table:
 
 
 class Entry(NamedTuple):
+    """A table or a view, as the database lists it."""
+
     schema: str | None
     name: str
     is_view: bool
-    is_at_hand: bool
+    is_at_hand: bool  # It is found without naming its schema.
 
 
 class Catalog:
@@ -69,14 +71,14 @@ class Catalog:
 
     @property
     def schemas(self) -> list[str | None]:
-        """All of the database's or, if one was given, that one."""
+        """All schemas of the database or, if one was given, only that one."""
         return list(dict.fromkeys(entry.schema for entry in self._reached))
 
     def is_at_hand(self, schema: str | None) -> bool:
         return any(entry.schema == schema for entry in self._here)
 
     def in_schema(self, schema: str | None, name: str) -> Table | None:
-        """Gives the table or view without its columns, so it asks the database nothing."""
+        """Returns the table or view without its columns, so that the database is not asked."""
         found = spelled(name, self._spellings.get((schema, name.lower()), ()))
         return Table(schema, found[0]) if found else None
 
@@ -91,7 +93,7 @@ class Catalog:
         return [entry.name if entry in self._here else f"{entry.schema}.{entry.name}" for entry in found]
 
     def in_any_schema(self, suffix: str) -> list[Entry]:
-        """The tables with that ending in the whole database or, if one was given, in that schema."""
+        """Returns the tables with that ending in the whole database or, if one was given, in that schema."""
         return [entry for entry in self._reached if not entry.is_view and entry.name.lower().endswith(suffix)]
 
     def named(self, name: str) -> Table | None:
@@ -104,7 +106,7 @@ class Catalog:
         raise UnjamError(self.absence(f"table {name}", (name.lower(),)))
 
     def ending_in(self, suffix: str) -> list[Table]:
-        """Tables only, since a framework may make many views of one."""
+        """Returns the tables with that ending. Views are left out, since a framework may make many of one table."""
         return [self._opened(e) for e in self._here if not e.is_view and e.name.lower().endswith(suffix.lower())]
 
     def schemas_with(self, suffixes: tuple[str, ...]) -> str:
@@ -120,14 +122,14 @@ class Catalog:
         return f"no {what}" + (f" in the schema {self.schema}" if self.schema else "")
 
     def described(self, table: Table) -> Table:
-        """Adds its columns. Where the database allows it, that needs no right to read them."""
+        """Returns the table with its columns. On PostgreSQL, that needs no right to read them."""
         if not (query := backend_of(self._connection).columns_query):
             return self._opened(table)
         names = self._connection.scalars(text(query), {"schema": table.schema, "name": table.name})
         return Table(table.schema, table.name, tuple(names))
 
     def _opened(self, entry: Entry | Table) -> Table:
-        """Asking for no rows gives the columns, and fails if the user may not read them."""
+        """Returns the table with its columns, by selecting no rows. That fails if the user may not read them."""
         nothing = select(text("*")).select_from(Table(entry.schema, entry.name).clause).where(false())
         with self._connection.execute(nothing) as result:
             return Table(entry.schema, entry.name, tuple(described[0] for described in result.cursor.description or ()))
@@ -141,5 +143,5 @@ def schemas_showing(sign: str, entries: Collection[Entry]) -> set[str | None]:
 
 
 def spelled(wanted: str, names: Iterable[str]) -> list[str]:
-    """The names that differ from `wanted` in letter case at most, the exact one first."""
+    """Returns the names that equal `wanted` in any letter case, with the exact one first."""
     return sorted((name for name in names if name.lower() == wanted.lower()), key=lambda name: name != wanted)

@@ -10,7 +10,7 @@ from unjam.base.clock import EPOCH, to_ms
 FIRST_UNIX_MS = 10**11
 # A smaller number is a placeholder or a count of days. Read as seconds, it would make a new run 50 years old.
 FIRST_UNIX_SECOND = 10**8
-# A date alone is not one: it would make a run as old as its day. Sequelize and Go put a space before the zone.
+# A date alone does not count: it would make a run as old as its day. Sequelize and Go put a space before the zone.
 TEXT = re.compile(r"(\d{4}-\d\d-\d\d)([T ])(\d\d:\d\d(?::\d\d)?)(\.\d+)?( ?(Z|[+-][\d:]+)?(?: ?UTC)?)")
 # Outside these a time is a placeholder or damage, and arithmetic on it would overflow.
 YEARS = range(1900, 9000)
@@ -19,7 +19,7 @@ BEYOND_PYTHON = re.compile(r"-?infinity|\d{5,}-\d\d-\d\d.*|.* BC")
 
 
 def read_moment(value: object, zone: tzinfo = UTC, fold: int = 0) -> datetime | None:
-    """None for NULL and for whatever is not a time."""
+    """Reads a stored time as a moment in UTC. Returns None for NULL, and for anything that is not a time."""
     try:
         if isinstance(value, str):
             value = from_text(value)
@@ -45,12 +45,12 @@ def from_text(text: str) -> datetime | None:
 
 
 def iso_text(moment: datetime) -> str:
-    """In the form that sorts as text, for SQLite."""
+    """Returns ISO 8601 text in UTC, which sorts in the order of time. SQLite stores that."""
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def written_like(sample: object, moment: datetime, zone: tzinfo = UTC) -> object:
-    """The moment in the form of a value that its column already holds."""
+    """Returns the moment in the form of a value that its column already holds."""
     if isinstance(sample, int | float | Decimal):
         return to_ms(moment) if sample >= FIRST_UNIX_MS else type(sample)(moment.timestamp())
     if not isinstance(sample, str):

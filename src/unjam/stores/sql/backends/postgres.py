@@ -15,6 +15,7 @@ from unjam.stores.sql.backends.backend import LOCKED, READ_ONLY, Backend, Engine
 from unjam.stores.sql.backends.postgres_options import libpq_options
 from unjam.stores.sql.expressions import Expression, Query, constant
 
+LOCK_SECONDS, OWN_LOCK_SECONDS = 3, 30
 DEEPEST_JSON = 8
 JSON_STRING = r'(?:[^"\\]|\\.)*'
 ERRORS = {"55P03": LOCKED, "25006": READ_ONLY}
@@ -61,7 +62,7 @@ class Postgres(Backend):
         if options.is_own and not options.read_only:
             pooling = {"pool_pre_ping": True}
         engine = create_engine(url, use_native_hstore=False, hide_parameters=True, **pooling)
-        begin = settings(lock_seconds=30 if options.is_own else 3, read_only=options.read_only)
+        begin = settings(lock_seconds=OWN_LOCK_SECONDS if options.is_own else LOCK_SECONDS, read_only=options.read_only)
         event.listen(engine, "do_connect", lambda _dialect, _record, _arguments, given: connect(given))
         event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(begin))
         return engine

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, tzinfo
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, Subquery, case, func, or_, select
@@ -183,16 +184,28 @@ def fetched(query: Query, connection: Connection) -> list[Values]:
     return rows
 
 
-def relevant_runs(runs: Subquery, newest: int, connection: Connection) -> Query:
+def has_outcome(outcome: Expression, name: str, connection: Connection) -> Expression:
+    """Compares as text, since an enum may lack that name."""
+    return backend_of(connection).beginning(outcome) == constant(name)
+
+
+def without_old_successes(runs: Subquery, newest: int, connection: Connection) -> Subquery:
+    """Keeps only the `newest` successes of each schedule, and all other runs. This cheap pass drops most rows."""
+    place = func.row_number().over(partition_by=[runs.c.schedule, runs.c.outcome], order_by=newest_first(runs))
+    numbered = select(runs, place.label("place")).subquery("numbered")
+    row = numbered.c
+    is_old = (row.place > constant(newest)) & has_outcome(row.outcome, "succeeded", connection)
+    return select(*(row[each.name] for each in runs.c)).where(~is_old).subquery("recent")
+
+
+def relevant_runs(all_runs: Subquery, newest: int, connection: Connection) -> Query:
     """Selects each schedule's newest runs, its open ones, its last success and failure, and the first failure since.
 
-    All of them come from one sort, newest first, in which each row counts the successes and failures so far.
+    The rows are sorted newest first, and each counts the successes and failures so far.
     """
+    runs, is_ = without_old_successes(all_runs, newest, connection), partial(has_outcome, connection=connection)
     window: Values = {"partition_by": runs.c.schedule, "order_by": newest_first(runs)}
     one, none = constant(1), constant(0)
-
-    def is_(outcome: Expression, name: str) -> Expression:
-        return backend_of(connection).beginning(outcome) == constant(name)  # As text: an enum may lack that name.
 
     def so_far(name: str) -> Expression:
         return func.sum(case((is_(runs.c.outcome, name), one), else_=none)).over(**window, rows=(None, 0))

@@ -1,1 +1,1 @@
-"""`unjam classify`, which stands in for a published Medusa script."""
+"""`unjam classify`, which replaces a published Medusa script."""

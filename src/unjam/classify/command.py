@@ -1,4 +1,4 @@
-"""`unjam classify`: stands in for the published Medusa script, with its variables."""
+"""`unjam classify`: replaces the published Medusa script, and reads its variables."""
 
 import json
 import os
@@ -81,7 +81,7 @@ def chosen(contexts: list[QueueContext], names: tuple[str, ...], asked: str) -> 
 
 
 def log_jobs(context: QueueContext, all_findings: Sequence[Finding], timeout: int) -> tuple[Counter[str], int]:
-    """How many had each outcome, and when the newest failure finished."""
+    """Prints the unhealthy jobs. Returns how many had each outcome, and when the newest failure finished."""
     queue = context.queue
     findings = [finding for finding in all_findings if is_about(finding, queue.name)]
     counts: Counter[str] = Counter()
@@ -98,7 +98,7 @@ def log_jobs(context: QueueContext, all_findings: Sequence[Finding], timeout: in
         find_unhealthy(connection, queue, findings, timeout, tell)
     outcomes = "".join(f", {count:,} {outcome}" for outcome, count in counts.most_common())
     say(f"{queue.name}: {counted(sum(queue.counts.values()), 'job')}, {counts.total():,} unhealthy{outcomes}.")
-    for finding in findings:  # No job shows a lost schedule or a dead worker, and silence would pass for health.
+    for finding in findings:  # No job shows a lost schedule or a dead worker, and silence would look healthy.
         if finding.needs_attention and finding.kind not in counts:
             say(f"Also {finding.kind}: {finding.summary}. `unjam scan` says more.")
     return counts, newest
@@ -109,7 +109,7 @@ def is_about(finding: Finding, queue: QueueName) -> bool:
 
 
 def line_for(record: Record, outcome: str, context: QueueContext) -> str:
-    cadence = record.repeat.cadence if record.repeat else context.cadence_of(record.member)
+    cadence = record.cadence if record.repeat else context.cadence_of(record.member)
     return (
         f"id={record.id} outcome={outcome} reason={quoted(record.reason)} "
         f"attempts={record.attempts_made}/{record.attempts_allowed} schedule={quoted(cadence)} "
@@ -122,16 +122,10 @@ def quoted(value: object) -> str:
 
 
 def remove(session: Session, queue: QueueSnapshot, kind: str, until: int) -> bool:
-    """Whether it went without an error."""
+    """Removes the failed records of one kind, and returns whether that went without an error."""
     change = f"Archive and remove the {kind} records of {queue.name}"
     target = RemoveFailures(queue=queue.name, kind=kind, until=until, groups=None)
-    repair = Repair(
-        action="remove-failures",
-        safety="confirm",
-        change=change,
-        stakes="",
-        target=target,
-    )
+    repair = Repair(action="remove-failures", safety="confirm", change=change, stakes="", target=target)
     about = Finding(
         kind=kind,
         severity="info",

@@ -1,4 +1,4 @@
-"""Every unhealthy job of a queue, one by one, where a scan tells groups. The scan's findings confirm each sort."""
+"""Lists every unhealthy job of a queue, where a scan reports only groups. The scan's findings confirm each kind."""
 
 from collections.abc import Callable, Sequence
 
@@ -25,7 +25,7 @@ def find_unhealthy(
     timeout: int,
     tell: Callable[[Record, str], None],
 ) -> None:
-    """`findings` are this queue's, from a scan with `timeout` as both of its thresholds. `tell` gets each outcome."""
+    """Calls `tell` with each unhealthy job. `findings` are from a scan with `timeout` as both of its thresholds."""
     reader = QueueReader(connection, queue.name, Gaps())
 
     async def failed() -> None:

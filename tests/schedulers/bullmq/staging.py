@@ -27,12 +27,13 @@ def stage_one_failure(url, queue="mail", name="receipt", reason="mail server ref
 def multiply_failure(client, total, base="bull:mail:"):
     """Copies failed job 1 until there are `total`, each a millisecond older than the last."""
     copy = """local score = redis.call('ZSCORE', ARGV[1] .. 'failed', '1')
-    for id = 2, tonumber(ARGV[2]) do
+    for id = tonumber(ARGV[3]), tonumber(ARGV[2]) do
       redis.call('COPY', ARGV[1] .. '1', ARGV[1] .. id)
       redis.call('ZADD', ARGV[1] .. 'failed', score - id, id)
     end
     redis.call('SET', ARGV[1] .. 'id', ARGV[2])"""
-    client.eval(copy, 0, base, total)
+    for first in range(2, total + 1, 1000):  # One long script would make the server answer BUSY.
+        client.eval(copy, 0, base, min(first + 999, total), first)
 
 
 def kinds_in(report):

@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
+from msgspec import structs
 
 from tests.schedulers.bullmq.snapshots import (
     DAY,
@@ -19,10 +20,10 @@ from tests.schedulers.bullmq.snapshots import (
 from tests.support.cadences import cron
 from unjam.base.clock import to_ms
 from unjam.schedulers.bullmq.failures import STALLED, group_of
-from unjam.schedulers.bullmq.postgres.reader import ticks_dropped_by_a_boot
+from unjam.schedulers.bullmq.postgres.reader import dropped_by_a_boot
 from unjam.schedulers.bullmq.record import Record, Repeat, cadence_from
 from unjam.schedulers.bullmq.snapshot import Child, Failures, Parent, Run, Running, Sighting
-from unjam.schedulers.bullmq.ticks import Ticks
+from unjam.schedulers.bullmq.ticks import QueueTicks
 
 HOURLY = cadence_from("", HOUR, None)
 
@@ -139,7 +140,7 @@ def daily_after_a_boot(last, boot, upcoming, now, zone=None):
     last, boot, upcoming, now = (start + int(hours * HOUR) for hours in (last, boot, upcoming, now))
     queue, cadence = replace(a_queue(), now=now), cadence_from("0 12 * * *", None, zone)
     add_schedule(queue, due=upcoming, cadence=cadence, created=boot, count=1)
-    queue.schedules["digest"] = replace(queue.schedules["digest"], repeat=Repeat(cadence, count=5))
+    queue.schedules["digest"] = structs.replace(queue.schedules["digest"], repeat=Repeat(cadence, count=5))
     queue.runs["digest"] = [Run(f"repeat:digest:{last}", last + 1000, True, repeat=Repeat(cadence, count=4), due=last)]
     queue.events.oldest = last - DAY
     return queue
@@ -165,4 +166,4 @@ def test_ticks_that_fit_no_one_zone_show_a_skipped_run(times, is_missed):
     [((107, 115, 131, 120), False), ((10, 34.5, 35, 34.6), False), ((107, 133, 155, 140), True)],
 )
 def test_postgres_looks_for_a_dropped_tick_in_the_zone_of_the_last_run(times, is_dropped):
-    assert bool(list(ticks_dropped_by_a_boot(Ticks(daily_after_a_boot(*times))))) == is_dropped
+    assert bool(dropped_by_a_boot(QueueTicks(daily_after_a_boot(*times))["digest"])) == is_dropped

@@ -1,13 +1,15 @@
-"""The tick that would carry on a job scheduler's broken chain. No I/O: the offer and the write both go by this.
+"""Works out the tick that restarts a stopped job scheduler. The offer and the write both use it, so it has no I/O.
 
-Neither the definition nor a kept tick tells all. Only ticks hold `utc`, and on some releases the limit and the time of
-day. Only the definition knows of a registration since the last tick, but until 5.53.1 it also keeps what earlier
-registrations had.
+Neither the definition nor a kept tick has all options. Only ticks hold `utc`, and on some releases the limit and the
+time of day. Only the definition shows a registration since the last tick, but until 5.53.1 it also keeps the fields of
+earlier ones.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from unjam.base.clock import from_ms, to_ms
 from unjam.base.errors import Refused
@@ -23,6 +25,7 @@ Options = dict[str, Any]
 WHOLE_DEFINITIONS = (5, 54, 1)
 END_OF_SLOTS = (5, 58, 8)  # From 5.34 until then, an interval's tick is named after its slot and runs at an offset.
 JITTER = 1000
+NO_ZONE = "No time zone is stored, so unjam uses UTC and this run may be at the wrong hour. Give --timezone."
 # What the differential test covers. Anything else needs confirming.
 TESTED_FIELDS = {"name", "data", "opts", "ic", "pattern", "every", "tz", "limit", "startDate", "endDate", "offset"}
 TESTED_REPEAT = {"pattern", "every", "tz", "utc", "limit", "count", "startDate", "endDate", "offset", "immediately"}
@@ -48,8 +51,7 @@ class Break(NamedTuple):
     due: int | None = None  # By the event log.
 
 
-@dataclass(frozen=True, kw_only=True)
-class Arming:
+class Arming(Struct, frozen=True, kw_only=True):
     repeat: Options  # A worker arms the tick after this one from these, so they must say all that the schedule does.
     options: Options
     cadence: Cadence
@@ -60,7 +62,7 @@ class Arming:
     doubts: tuple[str, ...] = ()
 
     def slots(self, now: int) -> Iterator[int]:
-        """The times in the ids of the ticks that lie ahead. The one in `repeat` is trusted while it does."""
+        """Yields the times in the ids of future ticks. The first is the one in `repeat`, if that is in the future."""
         stated, score = repeat_from(self.repeat), self.last.score
         if score and score + self.offset > now and not self.last.has_run:
             yield score
@@ -80,7 +82,7 @@ class Arming:
 
 
 def arming_of(chain: Chain, last: Break, release: Release, zone: str | None, now: int) -> Arming:
-    """`zone` is the configured one. Raises `Refused` if no tick can be armed."""
+    """Works out the next tick, or raises `Refused`. `zone` is the configured one."""
     template, tick = (options_from(text.encode()) for text in (chain.definition.get("opts", ""), chain.tick_options))
     if template is None or tick is None:
         raise Refused("its stored options are not a JSON object")
@@ -98,7 +100,7 @@ def arming_of(chain: Chain, last: Break, release: Release, zone: str | None, now
         stated = parse_int(repeat.get("offset"))
         offset = offset_in_slot(stored_offset if stated is None else stated, tick, last, release)
     if offset is None or (cadence.every and anchor is None):
-        doubts.append("Nothing shows when in its interval it ran, so its runs may move to another time of day.")
+        doubts.append("The start of its interval is not stored, so its runs may move to another time of day.")
     if offset:
         repeat["offset"] = offset
 
@@ -110,7 +112,7 @@ def arming_of(chain: Chain, last: Break, release: Release, zone: str | None, now
             doubts.append("How often it has run is not certain, so it may run more often than its limit.")
     doubts += doubts_about_time(cadence, last)
     if untested := untested_in(chain.definition, repeat, options):
-        doubts.append(f"Arming is not tested with {excerpt(listed(untested))}.")
+        doubts.append(f"This repair is not tested with {excerpt(listed(untested))}.")
 
     is_recent = release >= END_OF_SLOTS and "prevMillis" not in tick and bool(tick or stored_offset is not None)
     arming = Arming(
@@ -131,7 +133,7 @@ def arming_of(chain: Chain, last: Break, release: Release, zone: str | None, now
 def schedule_in(
     definition: Mapping[str, str], template: Options, tick: Options, last: Break, release: Release, zone: str | None
 ) -> tuple[Options, Options, list[str]]:
-    """The repeat options, the job's options, and the doubts about them."""
+    """Returns the repeat options, the job's options, and the doubts about them."""
     stored: Options = {name: definition[name] for name in ("pattern", "tz") if definition.get(name)}
     stored |= in_use({name: parse_int(definition.get(name)) for name in ("every", "limit", "startDate", "endDate")})
     ticked: Options = dict(tick["repeat"]) if isinstance(tick.get("repeat"), dict) else {}
@@ -139,7 +141,7 @@ def schedule_in(
     is_whole, doubts = release >= WHOLE_DEFINITIONS, []
     if not ticked:
         if not is_whole or last.has_run:
-            doubts.append("No tick is kept, and without one its limit and options are not certain.")
+            doubts.append("No record of a run is kept, so its limit and options are not certain.")
     elif (
         "key" in ticked
         or (not is_whole and is_of_last_registration(definition, tick, last))
@@ -147,7 +149,7 @@ def schedule_in(
     ):
         return ticked, options, []
     elif not is_whole or ticked.get("utc"):
-        doubts.append("It has been registered again since its last kept tick, so its options are not certain.")
+        doubts.append("It has been registered again since its last kept run, so its options are not certain.")
     if "every" in stored and "pattern" in stored:  # A tick with both would hang.
         pattern = cadence_in(stored, zone)
         by_pattern = pattern is not None and fits(pattern, last.score)
@@ -159,7 +161,7 @@ def schedule_in(
 
 
 def is_of_last_registration(definition: Mapping[str, str], tick: Options, last: Break) -> bool:
-    """On these releases a registration sets `ic` to 1, and each new tick raises it."""
+    """Whether a tick was made after the last registration. Before 5.54.1 that sets `ic` to 1, and each tick adds 1."""
     count, counted = parse_int(tick["repeat"].get("count")) or 0, parse_int(definition.get("ic")) or 0
     return counted > 1 and counted == count + (slot_of(tick) != last.score)
 
@@ -171,7 +173,7 @@ def agree(stored: Options, ticked: Options, *, is_whole: bool) -> bool:
 
 
 def offset_in_slot(stated: int | None, tick: Options, last: Break, release: Release) -> int | None:
-    """When a tick was really due shows whether its offset applied: a dashboard may have changed the release."""
+    """Returns how long after its slot a tick runs. A real due time counts first: a dashboard may change the release."""
     candidates = (0, stated or 0)
     if last.due and last.score:
         seen = max(last.due - last.score, 0)
@@ -184,7 +186,7 @@ def offset_in_slot(stated: int | None, tick: Options, last: Break, release: Rele
 
 
 def count_of_next(definition: Mapping[str, str], tick: Options, last: Break, cadence: Cadence) -> tuple[int, bool]:
-    """A tick that never ran leaves its number to the next. Also tells whether a kept tick proves the number."""
+    """Returns the next tick's number, and whether a kept tick proves it. A tick that never ran passes its number on."""
     count = parse_int(tick["repeat"].get("count")) if isinstance(tick.get("repeat"), dict) else None
     slot, step = slot_of(tick), 0 if last.is_lost else 1
     if count and slot and last.score in (slot, None):
@@ -197,9 +199,9 @@ def count_of_next(definition: Mapping[str, str], tick: Options, last: Break, cad
 
 def doubts_about_time(cadence: Cadence, last: Break) -> Iterator[str]:
     if not (cadence.zone or cadence.zone_free):
-        yield "No time zone is stored, so this tick is timed in UTC and may run at the wrong hour; give --timezone."
+        yield NO_ZONE
     elif cadence.pattern and last.score and not fits(cadence, last.score):
-        yield f"Its last tick was not at a time of {cadence}, so the application may time it in another way."
+        yield f"Its last run was not at a time of {cadence}, so the application may time it in another way."
 
 
 def untested_in(definition: Mapping[str, str], repeat: Options, options: Options) -> list[str]:

@@ -1,10 +1,9 @@
 """One queue with what its rules need: its snapshot, its owner's thresholds, and what its jobs are called."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 from unjam.base.clock import format_duration, from_ms, to_ms
@@ -12,11 +11,13 @@ from unjam.base.text import non_empty
 from unjam.cron import Cadence
 from unjam.model.repair import Repair, Safety
 from unjam.model.report import MAX_IDS, Finding, Severity
+from unjam.schedulers.bullmq.classifier import due_time
+from unjam.schedulers.bullmq.keys import due_time_in, series_of
 from unjam.schedulers.bullmq.record import Record
 from unjam.schedulers.bullmq.release import Release, release_of, why_untested
-from unjam.schedulers.bullmq.snapshot import Queued, QueueSnapshot, Running, Schedule, Server
+from unjam.schedulers.bullmq.snapshot import Queued, QueueSnapshot, Running, Server
 from unjam.schedulers.bullmq.targets import Target
-from unjam.schedulers.bullmq.ticks import Ticks
+from unjam.schedulers.bullmq.ticks import QueueTicks, Ticks
 from unjam.settings.source import Source
 
 IDS_SEARCHED_PER_MS = 25_000  # Measured on a 2 GHz core.
@@ -38,8 +39,8 @@ class QueueContext:
         self.now = queue.now
 
     @cached_property
-    def ticks(self) -> Ticks:
-        return Ticks(self.queue)
+    def ticks(self) -> QueueTicks:
+        return QueueTicks(self.queue)
 
     def schedule_name(self, member: str) -> str:
         schedule = self.queue.schedules.get(member)
@@ -54,20 +55,34 @@ class QueueContext:
     def key_of(self, member: str | None) -> str | None:
         return self.queue.name.base + member if member else None
 
-    def member_in(self, key: str) -> str:
-        return key.removeprefix(self.queue.name.base)
+    def ticks_of(self, key: str) -> Ticks:
+        return self.ticks[key.removeprefix(self.queue.name.base)]
 
     def cadence_of(self, member: str | None) -> Cadence | None:
+        """Returns a schedule's cadence, in the configured zone if it stores none."""
         if member is None:
             return None
-        schedule = self.queue.schedules.get(member)
-        repeat = self.ticks.repeat_of(schedule) if schedule else self.ticks.last_tick_options(member)
-        cadence = repeat.cadence if repeat else None
+        cadence = self.ticks[member].repeat.cadence
         zone = self.source.zone_for(self.schedule_name(member), self.queue.name.name)
         return replace(cadence, zone=zone) if cadence and cadence.pattern and zone and not cadence.zone else cadence
 
-    def has_ended(self, schedule: Schedule) -> bool:
-        return not self.ticks.live_ticks(schedule.member) and self.ticks.has_ended(schedule)
+    def cadence_text(self, member: str) -> str:
+        return str(self.cadence_of(member) or "unknown")
+
+    def has_ended(self, ticks: Ticks) -> bool:
+        return not ticks.live and ticks.has_no_run_left
+
+    def due_jobs(self) -> Iterator[tuple[Queued, int]]:
+        """Yields the jobs that could start, and since when. One in `paused` is stranded if the queue is not paused."""
+        for job in self.queue.queued:
+            if job.state == "waiting-children" or (job.state == "paused" and not self.queue.is_paused):
+                continue
+            record, known = job.record, self.queue.events.enqueued.get(job.record.id) if job.due is None else job.due
+            if known is None and series_of(record.id) and not record.started:
+                known = min(record.planned or due_time_in(record.id), self.now)
+            since = due_time(record.as_job(job.state, known)) or self.now
+            if since <= self.now or job.state != "delayed":
+                yield job, min(int(since), self.now)
 
     @cached_property
     def running(self) -> dict[str, Running]:
@@ -84,7 +99,7 @@ class QueueContext:
         return span(max(0, self.now - moment))
 
     def about(self, record: Record) -> dict[str, Any]:
-        """The evidence of every failed, hung or overdue job."""
+        """Returns the evidence of a failed, hung or overdue job."""
         cadence = self.cadence_of(record.schedule)
         return {
             "job_id": record.id,
@@ -99,7 +114,8 @@ class QueueContext:
         kind: str,
         severity: Severity,
         *,
-        ids: Iterable[str] = (),
+        ids: Sequence[str] = (),
+        count: int = 0,
         since: int | None = None,
         member: str | None = None,
         scope: str = "",
@@ -112,7 +128,8 @@ class QueueContext:
             source=self.source.name,
             queue=self.queue.name.name,
             queue_key=self.queue.name.base,
-            ids=tuple(islice(ids, MAX_IDS)),
+            ids=tuple(ids[:MAX_IDS]),
+            count=count or len(ids) or 1,
             since=moment(since),
             job_key=self.key_of(member),
             scope=f"{self.queue.name.prefix} {scope}",
@@ -121,7 +138,7 @@ class QueueContext:
         )
 
     def advised(self, finding: Finding, scope: str = "", evidence: dict[str, Any] | None = None, **own: Any) -> Finding:
-        """One of the core's findings, in BullMQ's words."""
+        """Returns one of the core's findings with the queue's prefix, and with the fields in `own` replaced."""
         prefix = self.queue.name.prefix
         return replace(
             finding,
@@ -142,19 +159,17 @@ class QueueContext:
         searches: int = 0,
         **aim: Any,
     ) -> Repair:
-        """No repair is safe on a release that it was not tested on, or if it keeps Redis's other clients waiting.
+        """Builds a repair. It needs confirming on an untested release, or if it makes Redis's other clients wait.
 
         `searches` is how often one command may have to go through the waiting jobs.
         """
         length = self.ids_to_search
         wait = searches * length // IDS_SEARCHED_PER_MS
         untested = why_untested("BullMQ Pro" if self.queue.is_pro else self.queue.version)
+        slow = f"Each id is looked for among {length:,} waiting jobs. Other clients wait about {wait:,} ms each time."
         risks = non_empty(
             untested and f"{untested[0].upper()}{untested[1:]}.",
-            f"Each id is looked for among {length:,} waiting jobs, and Redis's other clients wait about {wait:,} ms "
-            "each time."
-            if wait > LONGEST_WAIT
-            else None,
+            slow if wait > LONGEST_WAIT else None,
         )
         return Repair(
             action=action,

@@ -1,4 +1,4 @@
-"""Digests a queue's events: the only trace of dropped adds, of progress, and of runs whose records are not kept."""
+"""Sums up a queue's events: the only trace of dropped adds, of progress, and of runs whose records are not kept."""
 
 from unjam.base.text import excerpt
 from unjam.model.detail import MAX_RUNS
@@ -12,7 +12,7 @@ LAST_STARTED = 20
 
 
 class Digest:
-    """Takes events newest first."""
+    """Sums up events in the queue's `Events`. It takes them newest first."""
 
     def __init__(self, queue: QueueSnapshot, deadline: int) -> None:
         self.now, self.events = queue.now, queue.events
@@ -85,7 +85,7 @@ class Digest:
                 self.last_deduplicated = None
 
     def add_tick(self, at: int, tick_id: str, series: str) -> None:
-        """A boot replaces a schedule's queued tick and leaves no event for the old one, only one for the new."""
+        """Notes a tick that was added and never started. A boot that replaces a tick logs only the new one."""
         later_id, later_at = self.next_added.get(series, ("", None))
         due = self.tick_dues.pop(tick_id, at)
         if tick_id == later_id:

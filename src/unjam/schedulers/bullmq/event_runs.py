@@ -34,7 +34,7 @@ class Cursor(NamedTuple):
 
 
 class Notes(Fact, frozen=True, kw_only=True):
-    """Queues go by their bases."""
+    """What a listener stores to go on after a restart. Queues are named by their bases."""
 
     cursors: dict[str, Cursor] = field(default_factory=dict)
     unplaced: list[tuple[str, str, Run]] = field(default_factory=list)  # With their queues and series.
@@ -43,7 +43,7 @@ class Notes(Fact, frozen=True, kw_only=True):
 
 
 class EventRuns:
-    """It is what BullMQ's listeners have in common, and keeps their notes."""
+    """Turns events into runs for each of BullMQ's listeners, and keeps their notes."""
 
     def __init__(self, source: Source, notes: str) -> None:
         saved = decoded(notes or "{}", Notes)
@@ -69,7 +69,7 @@ class EventRuns:
             self.cursors = {queue: cursor for queue, cursor in self.cursors.items() if queue in self._members}
 
     def add(self, news: News, queue: str, at: int, event: bytes, job_id: str, detail: str) -> None:
-        """`detail` is the name of a job that was added, or the reason of one that failed."""
+        """Adds one event. `detail` is the name of a job that was added, or the reason of one that failed."""
         job = queue, job_id
         if job_id.startswith((TICK_PREFIX, EXTRA_RUN_PREFIX)) and (series := run_series_of(job_id)):
             if event != b"added":
@@ -89,7 +89,7 @@ class EventRuns:
             news.count(queue, name, from_ms(at), reason_in(detail) if is_failure else None)
 
     def hearing(self, since: Mapping[str, int | None], until: int | None, problem: str = "") -> Hearing:
-        """`since` has the queues whose events have all been read up to `until`."""
+        """Returns what has been heard. `since` has the queues whose events were all read up to `until`."""
         times = {queue: from_ms(at) for queue, at in since.items() if at is not None}
         times |= {
             name: times[queue] for name, queue in self._homes.items() if queue in times and name in self._declared
@@ -101,7 +101,7 @@ class EventRuns:
         )
 
     def _add_tick(self, news: News, queue: str, series: str, run: Run) -> None:
-        """On Bull and BullMQ 4 a tick's id has only a digest of its schedule, which the next scan may explain."""
+        """Adds a tick's run, or holds it until the next scan if its id has an unknown digest, as on Bull and 4."""
         member = self._members.get(queue, {}).get(series)
         if member is None and MD5.fullmatch(series) and len(self._unplaced) < MAX_NOTED:
             self._unplaced.append((queue, series, run))
@@ -123,7 +123,7 @@ def reason_in(stored: str) -> str:
 
 
 def remember(names: dict[Job, T], job: Job, name: T, most: int) -> None:
-    """When there are too many, the oldest tenth is forgotten."""
+    """Stores a name, and forgets the oldest tenth when there are too many."""
     names[job] = name
     if len(names) > most:
         for oldest in list(islice(names, most // 10)):

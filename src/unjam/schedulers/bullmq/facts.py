@@ -8,12 +8,10 @@ from unjam.base.clock import MILLISECOND, from_ms
 from unjam.base.text import counted
 from unjam.model.facts import ActiveRun, DueWork, Durations, Facts, Flow, Queue, Stop
 from unjam.schedulers.bullmq.context import QueueContext, moment
-from unjam.schedulers.bullmq.due import due_jobs, total_due
 from unjam.schedulers.bullmq.failure_groups import failure_groups
 from unjam.schedulers.bullmq.medusa.app_source import AppSource
-from unjam.schedulers.bullmq.medusa.applications import deployments
 from unjam.schedulers.bullmq.medusa.context import MedusaContext, holds_medusa_jobs
-from unjam.schedulers.bullmq.medusa.deployment import Deployment
+from unjam.schedulers.bullmq.medusa.deployment import Deployment, deployments
 from unjam.schedulers.bullmq.medusa.facts import with_medusa
 from unjam.schedulers.bullmq.schedule_facts import schedules_of
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot, StoreSnapshot
@@ -22,7 +20,7 @@ from unjam.settings.source import Source
 
 @dataclass(frozen=True)
 class Application:
-    """What BullMQ's own rules go by."""
+    """The input of BullMQ's own rules."""
 
     store: StoreSnapshot
     code: AppSource | None = None  # A Medusa application's jobs.
@@ -35,7 +33,7 @@ class Application:
         return list(map(context_of, self.store.queues))
 
     def deployments(self, contexts: Iterable[QueueContext], source: Source) -> list[Deployment]:
-        """Also gives each Medusa queue the files of its jobs."""
+        """Groups the Medusa queues by application, and gives each queue the files of its jobs."""
         medusa = [context for context in contexts if isinstance(context, MedusaContext)]
         is_narrowed = bool(source.queues or source.prefixes) or self.store.is_partial
         return deployments(self.store, medusa, self.code, is_narrowed=is_narrowed)
@@ -50,7 +48,7 @@ def facts_of(application: Application, source: Source, layout: type[QueueContext
         schedules=[schedule for context in contexts for schedule in schedules_of(context)],
         runs=[run for context in contexts for run in runs_of(context)],
         queues=[queue_of(context) for context in contexts],
-        failures=[group.facts for context in contexts for group in failure_groups(context)],
+        failures=[group for context in contexts for group in failure_groups(context)],
         not_checked=store.gaps,
         extra=application,
     )
@@ -59,10 +57,11 @@ def facts_of(application: Application, source: Source, layout: type[QueueContext
 
 def runs_of(context: QueueContext) -> Iterator[ActiveRun]:
     queue = context.queue
-    is_full = queue.concurrency is not None and len(queue.running) >= queue.concurrency
     check_in = None if queue.workers == [] else queue.stalled_check_in
     for record, is_locked, has_progress, _ in queue.running:
         count, longest = queue.durations.get(record.schedule or record.name, (0, 0))
+        watched = queue.events.progress_watched.get(record.id)
+        seen_since = queue.events.oldest if watched is None else queue.now - watched
         yield ActiveRun(
             id=record.id,
             job=context.name_of(record),
@@ -70,12 +69,12 @@ def runs_of(context: QueueContext) -> Iterator[ActiveRun]:
             queue=queue.name.base,
             started=from_ms(record.started or (None if is_locked else record.created) or queue.now),
             due=moment(min(record.planned, record.started or record.planned)) if record.planned else None,
-            is_retry=context.ticks.is_started_again(record),
+            is_retry=context.ticks[record.member or ""].is_started_again(record),
             owner="alive" if is_locked else "dead",
-            holds="queue" if is_full else "slot",
+            holds="queue" if queue.is_full else "slot",
             recovery_in=None if check_in is None else check_in * MILLISECOND,
             last_progress=moment(queue.events.progress.get(record.id)),
-            progress_seen_since=moment(queue.events.oldest) if has_progress else None,
+            progress_seen_since=moment(seen_since) if has_progress else None,
             durations=Durations(count, longest * MILLISECOND) if count else None,
             usual_limit=context.tick_limit if record.schedule else None,
         )
@@ -92,17 +91,18 @@ def queue_of(context: QueueContext) -> Queue:
             since=from_ms(since),
             may_be_overtaken=job.state == "prioritized" or (job.state == "wait" and has_lifo),
         )
-        for job, since in due_jobs(context)
+        for job, since in context.due_jobs()
     ]
     events, running = queue.events, (run.record for run in queue.running)
     taken = max([events.newest_taken or 0, *(job.planned or 0 for job in running if not job.is_started_again)])
     span = (queue.now - max(events.oldest or queue.now, events.counted_since)) * MILLISECOND
+    ready = queue.counts["wait"] + queue.counts["prioritized"] + (queue.counts["paused"] if queue.is_paused else 0)
     return Queue(
         key=queue.name.base,
         name=queue.name.name,
         seen_at=from_ms(queue.now),
         due=due,
-        unread=max(0, total_due(queue) - len(due)),
+        unread=max(0, ready + queue.overdue_delayed - len(due)),
         front=moment(taken or None),
         stop=hold_of(queue),
         has_no_worker=lacks_worker(context),
@@ -124,6 +124,6 @@ def lacks_worker(context: QueueContext) -> bool:
     queue = context.queue
     if queue.workers != [] or any(run.is_locked for run in queue.running):
         return False
-    # Workers on a cluster, and those that may not name themselves, are unlisted. Their stalled check gives them away,
+    # Workers on a cluster, and those that may not name themselves, are unlisted. Their stalled check shows them,
     # but it outlives a worker too, so it counts only where there is another reason for the silence.
     return queue.stalled_check_in is None or not (context.server.is_cluster or queue.limited_for)

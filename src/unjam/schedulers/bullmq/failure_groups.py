@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import takewhile
-from typing import NamedTuple
 
 from unjam.base.clock import from_ms
 from unjam.base.text import without_identifiers
@@ -12,38 +11,39 @@ from unjam.schedulers.bullmq.context import QueueContext, moment
 from unjam.schedulers.bullmq.failures import kind_of_failure
 from unjam.schedulers.bullmq.record import Record
 from unjam.schedulers.bullmq.snapshot import ONE_STEP, Failures
+from unjam.schedulers.bullmq.ticks import Ticks
 
 VERBS = {
     "exhausted-retries": "failed",
-    "orphaned-not-found": "landed on a process that does not know it",
+    "orphaned-not-found": "reached a process that does not have its code",
     "stalled-past-limit": "stalled too often and was failed",
     "task-not-registered": "reached a worker that has no handler for it",
 }
 
 
-class Failed(NamedTuple):
-    facts: FailureGroup
-    kept: Failures | None = None  # None if only the event log shows them.
-
-
-def failure_groups(context: QueueContext) -> Iterator[Failed]:
+def failure_groups(context: QueueContext) -> Iterator[FailureGroup]:
     for failures in context.queue.failures:
         if failures.newest:
-            yield Failed(kept_failures(context, failures, failures.newest), failures)
+            yield kept_failures(context, failures, failures.newest)
     for member in context.queue.schedules:
-        yield from map(Failed, unrecorded_failures(context, member))
-    yield from map(Failed, unrecorded_streak(context))
+        yield from unrecorded_failures(context, context.ticks[member])
+    yield from unrecorded_streak(context)
+
+
+def key_of(failures: Failures) -> str:
+    group = failures.group
+    return f"{group.series} {group.name} {group.reason}" if group else "others"
 
 
 def kept_failures(context: QueueContext, failures: Failures, newest: Record) -> FailureGroup:
     group, ids = failures.group, tuple(job_id.decode(errors="surrogateescape") for job_id in failures.ids)
     member = newest.schedule if group else None
-    latest_run = context.ticks.latest_run(member or "")
+    latest_run = context.ticks[member or ""].latest_run
     is_current = member in context.queue.schedules and latest_run is not None and latest_run.id in ids
     events, last = context.queue.events, newest.finished or context.now
     is_in_streak = not is_current and events.failing_since is not None and last >= events.failing_since - ONE_STEP
     return FailureGroup(
-        key=f"{group.series} {group.name} {group.reason}" if group else "others",
+        key=key_of(failures),
         kind=failures.kind,
         verb=VERBS[failures.kind],
         job=context.name_of(newest) if group else None,
@@ -60,15 +60,14 @@ def kept_failures(context: QueueContext, failures: Failures, newest: Record) -> 
     )
 
 
-def unrecorded_failures(context: QueueContext, member: str) -> Iterator[FailureGroup]:
-    """With `removeOnFail: true`, a schedule can fail every time and leave only events.
+def unrecorded_failures(context: QueueContext, ticks: Ticks) -> Iterator[FailureGroup]:
+    """Yields a schedule's latest failures that left only events, as with `removeOnFail: true`.
 
-    Removing a record acknowledges that failure, but does not cure a schedule that keeps failing.
+    Removing a record acknowledges that failure, unless the schedule keeps failing.
     """
-    ticks, queue = context.ticks, context.queue
-    goes_on = ticks.keeps_failing(member) and not context.has_ended(queue.schedules[member])
-    acknowledged = () if goes_on else queue.events.removed
-    runs = list(takewhile(lambda r: not (r.succeeded or r.is_kept or r.id in acknowledged), ticks.runs.get(member, ())))
+    member, queue = ticks.member, context.queue
+    acknowledged = () if ticks.keeps_failing and not context.has_ended(ticks) else queue.events.removed
+    runs = list(takewhile(lambda run: not (run.succeeded or run.is_kept or run.id in acknowledged), ticks.runs))
     if runs and runs[0].finished < context.now and runs[0].id not in queue.dangling:
         reason = runs[0].reason or ""
         yield FailureGroup(
@@ -87,14 +86,10 @@ def unrecorded_failures(context: QueueContext, member: str) -> Iterator[FailureG
 
 
 def unrecorded_streak(context: QueueContext) -> Iterator[FailureGroup]:
-    """Plain jobs that all fail and remove themselves."""
+    """Yields the failures of plain jobs that all fail and remove themselves."""
     events, last = context.queue.events, context.queue.events.last_failure
-    if (
-        last
-        and events.failure_streak >= STOPPED_QUEUE_STREAK
-        and not context.queue.counts["failed"]
-        and not events.has_removals
-    ):
+    is_kept_or_removed = context.queue.counts["failed"] or events.has_removals
+    if last and events.failure_streak >= STOPPED_QUEUE_STREAK and not is_kept_or_removed:
         yield FailureGroup(
             key="unrecorded",
             job=context.queue.name.name,

@@ -19,7 +19,7 @@ class Gaps:
     def add(
         self, sentence: str, place: QueueName | str = "", *, hides_schedules: bool = False, hides: tuple[str, ...] = ()
     ) -> None:
-        """`{}` in the sentence stands for the places, and `hides` are kinds."""
+        """Adds a gap. `{}` in the sentence stands for the places, and `hides` are kinds."""
         self.places.setdefault(Gap(sentence, hides_schedules, hides), {})[str(place)] = None
 
     def all(self) -> list[Gap]:
@@ -30,7 +30,7 @@ class Gaps:
 
 
 def choose(names: Collection[QueueName], queues: Sequence[str], prefixes: Sequence[str], gaps: Gaps) -> list[QueueName]:
-    """The queues that were asked for. One that is not there is a gap."""
+    """Returns the queues that were asked for. One that is not there is a gap."""
     under_prefix = [name for name in sorted(names) if not prefixes or name.prefix in prefixes]
     wanted = [name for name in under_prefix if not queues or spellings_of(name) & set(queues)]
     for asked in queues:

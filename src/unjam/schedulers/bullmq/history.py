@@ -1,142 +1,120 @@
-"""What a schedule's ticks, kept records and events prove about its runs."""
+"""A schedule's ticks, kept records and events as the history of its runs."""
 
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import takewhile
 
 from unjam.base.clock import earliest, from_ms, to_ms
-from unjam.model import facts
-from unjam.model.facts import ALWAYS, Retention, RunHistory, Tally
-from unjam.schedulers.bullmq.context import QueueContext, moment
+from unjam.model.facts import ALWAYS, Retention, Run, RunHistory, Tally
+from unjam.schedulers.bullmq.context import moment
 from unjam.schedulers.bullmq.keys import due_time_in, series_of
-from unjam.schedulers.bullmq.record import Record
-from unjam.schedulers.bullmq.snapshot import Queued, Run
+from unjam.schedulers.bullmq.snapshot import Queued
 from unjam.schedulers.bullmq.ticks import STREAK, Ticks
 from unjam.schedulers.bullmq.zones import zone_change
 
 SLACK = 1000  # Between the clocks of two workers.
-PUT_OFF = 60_000
+POSTPONED = 60_000
 
 
-def history_of(context: QueueContext, member: str, activity: dict[datetime, Tally]) -> RunHistory:
-    ticks, events, kept = context.ticks, context.queue.events, context.ticks.successes_kept_since(member)
-    keeps = [t.kept_if_failed for t in ticks.live_ticks(member) if not t.removes_failure]
-    failures_kept = [ALWAYS if age is None else from_ms(context.now - age) for age in keeps]
+def history_of(ticks: Ticks, activity: dict[datetime, Tally]) -> RunHistory:
+    logged_since, kept = moment(ticks.queue.events.oldest), ticks.kept_success
+    ages = [tick.kept_if_failed for tick in ticks.live if not tick.removes_failure]
+    failures_kept = [ALWAYS if age is None else from_ms(ticks.queue.now - age) for age in ages]
     retention = Retention(
         starts_since=ALWAYS,  # Each start arms the next tick.
-        successes_since=earliest(moment(events.oldest), moment(kept.finished) if kept else None),
-        failures_since=earliest(moment(events.oldest), *failures_kept),
+        successes_since=earliest(logged_since, moment(kept.finished) if kept else None),
+        failures_since=earliest(logged_since, *failures_kept),
     )
-    runs = (*finished_runs(ticks, member), *unfinished_runs(ticks, member))
-    return RunHistory(runs=runs, retention=retention, activity=activity)
+    return RunHistory(runs=(*finished_runs(ticks), *unfinished_runs(ticks)), retention=retention, activity=activity)
 
 
-def finished_runs(ticks: Ticks, member: str) -> Iterator[facts.Run]:
-    """Its last success, and its latest failures as one."""
-    if success := ticks.last_run(member, succeeded=True):
-        yield facts.Run(outcome="succeeded", ended=from_ms(success.finished))
-    if failure := ticks.last_run(member, succeeded=False):
-        streak = ticks.failure_streak(member)
-        failures = takewhile(lambda run: not run.succeeded, ticks.runs[member] if streak else ())
-        unbroken = (r for n, r in enumerate(failures) if not n or streak >= STREAK or ticks.is_logged_since(r.finished))
-        dues = (run.due or run.finished for run in unbroken)
+def finished_runs(ticks: Ticks) -> Iterator[Run]:
+    """Yields its last success, and its latest failures as one run."""
+    if success := ticks.last_run(succeeded=True):
+        yield Run(outcome="succeeded", ended=from_ms(success.finished))
+    if failure := ticks.last_run(succeeded=False):
+        streak, events = ticks.failure_streak, ticks.queue.events
+        failures = list(takewhile(lambda run: not run.succeeded, ticks.runs if streak else ()))
+        if streak < STREAK:  # Only the event log can show that no success lies between them.
+            failures[1:] = [run for run in failures[1:] if events.reach_back_to(run.finished)]
+        dues = (run.due or run.finished for run in failures)
         due = min((due for due in dues if not success or due > success.finished), default=None)
-        ended, count = from_ms(failure.finished), max(streak, 1)
-        yield facts.Run(outcome="failed", due=moment(due), ended=ended, error=failure.reason, count=count)
+        ended = from_ms(failure.finished)
+        yield Run(outcome="failed", due=moment(due), ended=ended, error=failure.reason, count=max(streak, 1))
 
 
-def unfinished_runs(ticks: Ticks, member: str) -> Iterator[facts.Run]:
-    """The ticks that are known to have been due, and that have no known end."""
-    for tick in (job.record for job in (*ticks.retried(member), *ticks.running.get(member, ())) if job.record.started):
-        yield facts.Run(outcome="running", due=from_ms(min(tick.planned or started(tick), started(tick))))
-    for tick in (job.record for job in ticks.retried(member) if job.record.reason):
-        yield facts.Run(outcome="retrying", ended=from_ms(started(tick)), error=tick.reason)
-    if tried := ticks.tried_since.get(member):
-        yield facts.Run(outcome="running", due=from_ms(tried))
-    dropped = (tick.due for tick in ticks.unstarted.get(member, ()) if tick.replaced)
-    change = zone_change(ticks, member)
-    for due in filter(None, (*dropped, *map(first_skipped, ticks.armed(member)), change and change.skipped)):
-        yield facts.Run(outcome="dropped", due=from_ms(due))
-    if picked_up := last_pick_up(ticks, member):
+def unfinished_runs(ticks: Ticks) -> Iterator[Run]:
+    """Yields the ticks that were due and have no known end."""
+    for tick in [job.record for job in ticks.retried] + [run.record for run in ticks.running]:
+        if tick.started:
+            yield Run(outcome="running", due=from_ms(min(tick.planned or tick.started, tick.started)))
+    for tick in (job.record for job in ticks.retried if job.record.reason):
+        yield Run(outcome="retrying", ended=moment(tick.started), error=tick.reason)
+    if ticks.tried_since:
+        yield Run(outcome="running", due=from_ms(ticks.tried_since))
+    dropped, change = (tick.due for tick in ticks.unstarted if tick.replaced), zone_change(ticks)
+    for due in filter(None, (*dropped, *map(postponed_from, ticks.armed), change and change.skipped)):
+        yield Run(outcome="dropped", due=from_ms(due))
+    if picked_up := max((job.record.created or 0 for job in ticks.armed if not job.record.is_from_a_boot), default=0):
         # The run that armed the next tick left no record, where a success would have: it failed, and removed itself.
-        latest = next(iter(ticks.runs.get(member, ())), None)
-        is_unseen = latest and latest.finished < picked_up - SLACK and not ticks.is_logged_since(picked_up)
-        if is_unseen and ticks.successes_kept_since(member):
-            yield facts.Run(outcome="running", due=from_ms(picked_up), started=from_ms(picked_up))
+        is_unseen = ticks.runs and ticks.runs[0].finished < picked_up - SLACK
+        if is_unseen and ticks.kept_success and not ticks.queue.events.reach_back_to(picked_up):
+            yield Run(outcome="running", due=from_ms(picked_up), started=from_ms(picked_up))
         else:
-            yield facts.Run(outcome="sent", started=from_ms(picked_up))
+            yield Run(outcome="sent", started=from_ms(picked_up))
 
 
-def started(record: Record) -> int:
-    return record.started or 0
-
-
-def is_from_a_boot(tick: Record) -> bool:
-    """Registering a schedule makes its tick number one. Each later tick is made when the one before is picked up."""
-    return tick.repeat is None or (tick.repeat.count or 1) == 1
-
-
-def last_pick_up(ticks: Ticks, member: str) -> int | None:
-    return max((job.record.created or 0 for job in ticks.armed(member) if not is_from_a_boot(job.record)), default=None)
-
-
-def first_skipped(tick: Queued) -> int | None:
-    """For a tick that was put off, as by `changeDelay`: when it should have run. Its id keeps that time."""
-    cadence = tick.record.repeat.cadence if tick.record.repeat else None
+def postponed_from(tick: Queued) -> int | None:
+    """Returns when a tick should have run, if it was postponed, as by `changeDelay`. Its id keeps that time."""
+    cadence = tick.record.cadence
     if not cadence or not series_of(tick.record.id) or tick.due is None:
         return None
     planned = max(due_time_in(tick.record.id), tick.record.created or 0)
     if cadence.every:  # Its id may name the start of its interval.
         planned += to_ms(cadence.every)
-    return planned if tick.due > planned + PUT_OFF else None
+    return planned if tick.due > planned + POSTPONED else None
 
 
-def unchanged_since(context: QueueContext, member: str) -> int | None:
-    """Since when a schedule is known to have had its cadence: since its newest kept success, or not at all.
+def unchanged_since(ticks: Ticks) -> int | None:
+    """Returns the time of its newest kept success, if the schedule is known to have had its cadence since then.
 
-    One that was removed in between, or whose start was put off, was not meant to run.
+    One that was removed in between, or whose start was postponed, was not meant to run.
     """
-    ticks, kept = context.ticks, context.ticks.successes_kept_since(member)
+    kept, stored = ticks.kept_success, ticks.schedule.repeat
     # Between two reads its tick may have been picked up, and the next not yet seen.
-    repeat = ticks.last_tick_options(member) if ticks.live_ticks(member) else context.queue.schedules[member].repeat
-    if kept is None or repeat is None or not (cadence := repeat.cadence) or cadence != cadence_of(kept):
+    repeat = ticks.last_options if ticks.live else stored
+    if not (kept and kept.repeat and repeat and (cadence := repeat.cadence)) or cadence != kept.repeat.cadence:
         return None
-    if has_tried_in_vain(ticks, member, kept):
+    if has_tried_without_success(ticks, kept.finished, kept.repeat.count or 0):
         return kept.finished
-    if ticks.is_logged_since(kept.finished):
+    if ticks.queue.events.reach_back_to(kept.finished):
         return None  # The event log shows each tick that was dropped, and its cadence may have been another meanwhile.
-    tick = next((job.record for job in ticks.armed(member)), None)
-    if tick is None or not (tick.created and tick.planned):
+    tick = ticks.armed[0].record if ticks.armed else None
+    if not (tick and tick.created and tick.planned and tick.is_from_a_boot):
         return None
     first = cadence.next_after(from_ms(tick.created))
     second = first and cadence.next_after(first)
-    if not is_from_a_boot(tick) or second is None or tick.planned >= to_ms(second):
+    if second is None or tick.planned >= to_ms(second):
         return None
-    was_listed_all_along = (context.queue.schedules[member].repeat.count or 0) > 1
+    was_always_listed = (stored.count or 0) > 1
     skipped = cadence.count_due(from_ms(kept.finished), from_ms(tick.created)) or 0
-    return kept.finished if was_listed_all_along or skipped <= 2 or context.queue.workers == [] else None
+    return kept.finished if was_always_listed or skipped <= 2 or ticks.queue.workers == [] else None
 
 
-def has_tried_in_vain(ticks: Ticks, member: str, success: Run) -> bool:
-    """Whether some tick that was picked up after this success has ended or let go without another."""
-    failure = ticks.last_run(member, succeeded=False)
-    if (failure and failure.finished > success.finished) or ticks.retried(member):
+def has_tried_without_success(ticks: Ticks, succeeded_at: int, success_number: int) -> bool:
+    """Whether a tick was picked up after the last success, and has ended or was queued again."""
+    failure = ticks.last_run(succeeded=False)
+    if (failure and failure.finished > succeeded_at) or ticks.retried:
         return True
     # A tick's number counts the pick-ups since the last boot.
-    picked_up = max((tick.created or 0 for tick in ticks.live_ticks(member) if not is_from_a_boot(tick)), default=0)
-    newest = ticks.last_tick_options(member)
-    number, before = ((repeat.count or 0) if repeat else 0 for repeat in (newest, success.repeat))
-    ended = number - 1 - (before if number > before else 0) - len(ticks.running.get(member, ()))
-    return picked_up > success.finished and ended > 1
+    picked_up = max((tick.created or 0 for tick in ticks.live if not tick.is_from_a_boot), default=0)
+    number = (ticks.last_options.count or 0) if ticks.last_options else 0
+    ended = number - 1 - (success_number if number > success_number else 0) - len(ticks.running)
+    return picked_up > succeeded_at and ended > 1
 
 
-def cadence_of(run: Run) -> object:
-    return run.repeat.cadence if run.repeat else None
-
-
-def is_new(context: QueueContext, member: str) -> bool:
+def is_new(ticks: Ticks) -> bool:
     """Whether it has not been due since it was made. A trimmed event log could hide a tick that a boot dropped."""
-    ticks, stored = context.ticks, context.queue.schedules[member].repeat
-    has_past = ticks.runs.get(member) or ticks.unstarted.get(member) or (stored.count or 0) > 1
-    is_first = all(is_from_a_boot(tick) and not tick.started for tick in ticks.live_ticks(member))
-    return context.queue.events.is_whole and is_first and not has_past
+    has_past = ticks.runs or ticks.unstarted or (ticks.schedule.repeat.count or 0) > 1
+    is_first = all(tick.is_from_a_boot and not tick.started for tick in ticks.live)
+    return ticks.queue.events.is_whole and is_first and not has_past

@@ -1,9 +1,10 @@
 """How BullMQ names things in Redis."""
 
 import re
-from dataclasses import dataclass
 from hashlib import md5
 from typing import Literal
+
+from msgspec import Struct
 
 from unjam.base.clock import LATEST_MS
 
@@ -26,8 +27,7 @@ BULL_INTERVAL = re.compile(r"(?P<name>.*):[^:]*:(?P<endDate>\d*):(?P<every>\d+)"
 V4_MARKER = re.compile(r"0:\d+")
 
 
-@dataclass(frozen=True, order=True)
-class QueueName:
+class QueueName(Struct, frozen=True, order=True):
     prefix: str
     name: str
 
@@ -46,7 +46,7 @@ class QueueName:
 
 
 def series_of(job_id: str, prefix: str = TICK_PREFIX) -> str | None:
-    """What the ticks of one schedule share: the middle of `repeat:<series>:<due ms>`. None for a plain job.
+    """Returns what the ticks of one schedule share: the middle of `repeat:<series>:<due ms>`. None for a plain job.
 
     It is the schedule's member of `repeat`, except on BullMQ 4, where only a tick's `rjk` field names that.
     """
@@ -55,12 +55,12 @@ def series_of(job_id: str, prefix: str = TICK_PREFIX) -> str | None:
 
 
 def run_series_of(job_id: str) -> str | None:
-    """For a tick or an extra run."""
+    """Returns the series of a tick or of an extra run."""
     return series_of(job_id) or series_of(job_id, EXTRA_RUN_PREFIX)
 
 
 def possible_ticks(member: str, due: int | None) -> list[str]:
-    """The ids that a schedule's tick for that time may have.
+    """Returns the ids that a schedule's tick for that time may have.
 
     A member of BullMQ 4's form, `name:jobId:endDate:tz:cadence`, is hashed with its name and its job id. Both may hold
     colons, so there is an id for each colon at which the name may end.
@@ -76,12 +76,12 @@ def digest(words: str) -> str:
 
 
 def is_bulls_interval(member: str) -> bool:
-    """BullMQ's member ends in `:jobId:endDate:tz:every`. One that could be either is taken for BullMQ's."""
+    """Whether only Bull could have written a member. BullMQ's end in `:jobId:endDate:tz:every`."""
     return BULL_INTERVAL.fullmatch(member) is not None and not re.fullmatch(r".*:.*:\d*::\d+", member)
 
 
 def due_time_of(score: bytes) -> int:
-    """From a score in `delayed`, which a delay of Infinity makes infinite."""
+    """Returns the time of a score in `delayed`, which a delay of Infinity makes infinite."""
     return int(min(max(float(score) / DELAY_SCALE, 0), LATEST_MS))
 
 

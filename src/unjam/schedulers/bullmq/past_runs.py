@@ -32,7 +32,7 @@ def kept_run(record: Record, outcome: Outcome, stacks: dict[str, tuple[str, ...]
 
 
 def logged_run(run: snapshot.Run) -> Run:
-    """One whose record is gone, and that the event log still shows."""
+    """Converts a run that only the event log still shows."""
     outcome: Outcome = "succeeded" if run.succeeded else "failed"
     is_extra = run.id.startswith(EXTRA_RUN_PREFIX)
     started, ended = moment(run.started), moment(run.finished)

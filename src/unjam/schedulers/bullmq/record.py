@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from sys import intern
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from unjam.base.clock import LATEST_MS, to_ms
 from unjam.base.text import excerpt
@@ -22,8 +22,7 @@ FIELDS = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True, slots=True)
-class Repeat:
+class Repeat(Struct, frozen=True):
     """When a schedule fires and when it ends, from its definition or from a tick's `opts.repeat`."""
 
     cadence: Cadence | None = None
@@ -34,8 +33,7 @@ class Repeat:
     has_key: bool = False  # Only a legacy repeatable's ticks carry one.
 
 
-@dataclass(frozen=True, slots=True)
-class Record:
+class Record(Struct, frozen=True):
     id: str
     name: str = ""
     created: int | None = None  # None for a ghost: the shell that a worker leaves when it runs an id with no hash.
@@ -70,12 +68,21 @@ class Record:
         return self.member or series_of(self.id, EXTRA_RUN_PREFIX)
 
     @property
+    def cadence(self) -> Cadence | None:
+        return self.repeat.cadence if self.repeat else None
+
+    @property
+    def is_from_a_boot(self) -> bool:
+        """Whether registering its schedule made this tick. A later one is made when the one before is picked up."""
+        return self.repeat is None or (self.repeat.count or 1) == 1
+
+    @property
     def is_started_again(self) -> bool:
         return self.starts > 1 or bool(self.reason or self.stalls)
 
     @property
     def was_never_started(self) -> bool:
-        """Bull and BullMQ 4 fetch a job in one step, and mark it as started in a second, before its handler runs."""
+        """Whether no handler got it. Bull and BullMQ 4 fetch a job in one step, and mark it as started in a second."""
         return bool(self.created) and not (self.started or self.starts or self.attempts_made)
 
     @property
@@ -84,13 +91,13 @@ class Record:
         return not self.finished and bool(self.stalls or (self.member and self.is_started_again))
 
     def as_job(self, state: str, due: int | None = None) -> dict[str, Any]:
-        """What `classify_job` reads of a job that is queued or active."""
+        """Returns what `classify_job` reads of a job that is queued or active."""
         times = {"timestamp": self.created, "processedOn": self.started, "delay": self.delay, "dueOn": due}
         return {"state": state, **times}
 
 
 def record_from(job_id: str, row: Sequence[bytes | None]) -> Record | None:
-    """From the values of FIELDS. None if there is no such hash."""
+    """Parses the values of FIELDS. None if there is no such hash."""
     if not any(row):
         return None
     name, created, started, finished, delay, made, made_in_v4, reason, member, parent, dedup_id, raw_options = row[:12]
@@ -150,7 +157,7 @@ def repeat_from(fields: dict[str, Any]) -> Repeat:
 
 @lru_cache(maxsize=1024)
 def cadence_from(pattern: str, every: int | None, zone: str | None) -> Cadence | None:
-    """Shared, since thousands of ticks and schedules have the same few."""
+    """Returns a shared cadence, since thousands of ticks and schedules have the same few."""
     if pattern:
         return Cadence(pattern=pattern, zone=zone, dialect=CRON)
     return Cadence(every=timedelta(milliseconds=every)) if every else None
@@ -168,7 +175,7 @@ def retention(option: Any) -> int | None:
 
 
 def moment(value: Any) -> int | None:
-    """A date option is stored as it was given: a number, or an ISO string."""
+    """Parses a date option, which is stored as it was given: a number, or an ISO string."""
     if value is None or (ms := parse_int(value)) is not None:
         return ms if value else None
     try:

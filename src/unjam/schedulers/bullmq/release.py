@@ -12,7 +12,7 @@ UPSERT_ENDS_INTERVAL = ((5, 34, 9), (5, 39, 2)), ((5, 41, 9), (5, 44, 3)), LEAVE
 
 
 def release_of(version: str | None) -> Release:
-    """Empty if it names none, or names another library such as BullMQ Pro."""
+    """Parses a queue's version. Empty if it names none, or another library such as BullMQ Pro."""
     found = re.match(r"bullmq:(\d{1,9})\.(\d{1,9})\.(\d{1,9})", version or "")
     return tuple(map(int, found.groups())) if found else ()
 

@@ -4,9 +4,11 @@ from base64 import b64encode
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from unjam.model.facts import Gap, Tally
 from unjam.schedulers.bullmq.failures import Group
-from unjam.schedulers.bullmq.keys import STATES, QueueName, State, due_time_in, series_of
+from unjam.schedulers.bullmq.keys import STATES, QueueName, State, due_time_in, run_series_of, series_of
 from unjam.schedulers.bullmq.record import Record, Repeat
 
 HOUR = 3_600_000
@@ -20,14 +22,13 @@ class Worker(NamedTuple):
     command: str  # Its last, or the one that it is blocked in.
 
 
-@dataclass(frozen=True)
-class Server:
+class Server(Struct, frozen=True):
     database: int = 0
     is_cluster: bool = False
     clients: dict[str, list[Worker]] | None = None  # By name, without a worker's own; None if they cannot be seen.
 
     def clients_named_for(self, queue: QueueName) -> list[Worker]:
-        """On any database. Node workers encode the queue's name; Python's do not."""
+        """Returns its workers on any database. Node workers encode the queue's name; Python's do not."""
         encoded = b64encode(queue.name.encode(errors="surrogateescape")).decode()
         names = (f"{queue.prefix}:{encoded}", f"{queue.prefix}:{queue.name}")
         return [worker for name in names for worker in (self.clients or {}).get(name, ())]
@@ -72,31 +73,28 @@ class Run(NamedTuple):
         return cls(record.id, finished, succeeded, reason, record.repeat, True, record.created, due, record.dedup_id)
 
 
-@dataclass(frozen=True, slots=True)
-class Schedule:
+class Schedule(Struct, frozen=True):
     member: str
     score: int | None  # None if only its definition is left.
     name: str  # The job scheduler's id, or a legacy repeatable's job name.
     job_name: str = ""
-    repeat: Repeat = field(default_factory=Repeat)
+    repeat: Repeat = Repeat()
     is_legacy: bool = False  # A repeatable job, whose data and limit are only in its ticks.
 
 
-@dataclass(slots=True)
-class Failures:
+class Failures(Struct):
     """Failed jobs that belong together."""
 
     kind: str
     group: Group | None  # None for those that came when no more groups could be told apart.
     count: int = 0
-    ids: list[bytes] = field(default_factory=list)  # The newest.
+    ids: list[bytes] = []  # The newest.
     oldest_id: bytes = b""
     newest: Record | None = None
     since: int | None = None
 
 
-@dataclass(slots=True)
-class Drops:
+class Drops(Struct):
     """Adds that were dropped since the job that owns the id last finished."""
 
     count: int
@@ -114,22 +112,21 @@ class Planned(NamedTuple):
     replaced: int | None  # When it was removed, or another took its place.
 
 
-@dataclass
-class Events:
+class Events(Struct):
     oldest: int | None = None
     last_start: int | None = None
     last_finish: int | None = None
     paused_at: int | None = None
-    progress: dict[str, int] = field(default_factory=dict)
-    enqueued: dict[str, int] = field(default_factory=dict)
-    duplicates: dict[str, Drops] = field(default_factory=dict)
-    deduplicated: dict[str, Drops] = field(default_factory=dict)
-    runs: dict[str, list[Run]] = field(default_factory=dict)  # By series.
-    removed: dict[str, int] = field(default_factory=dict)  # Ticks only.
-    unstarted: dict[str, list[Planned]] = field(default_factory=dict)  # By series, newest first.
-    unscheduled: dict[str, list[int]] = field(default_factory=dict)  # By series: a tick went, and none replaced it.
-    tried_since: dict[str, int] = field(default_factory=dict)  # By series: the first start after its last success.
-    self_deduplicated: set[str] = field(default_factory=set)  # Series whose tick dropped an add as its duplicate.
+    progress: dict[str, int] = {}
+    enqueued: dict[str, int] = {}
+    duplicates: dict[str, Drops] = {}
+    deduplicated: dict[str, Drops] = {}
+    runs: dict[str, list[Run]] = {}  # By series.
+    removed: dict[str, int] = {}  # Ticks only.
+    unstarted: dict[str, list[Planned]] = {}  # By series, newest first.
+    unscheduled: dict[str, list[int]] = {}  # By series: a tick went, and none replaced it.
+    tried_since: dict[str, int] = {}  # By series: the first start after its last success.
+    self_deduplicated: set[str] = set()  # Series whose tick dropped an add as its duplicate.
     is_whole: bool = False  # The log has never been trimmed.
     counted_since: int = 0  # A deadline ago. Since then, so many jobs became ready and so many were started.
     arrived: int = 0
@@ -139,7 +136,11 @@ class Events:
     failing_since: int | None = None
     has_removals: bool = False  # Someone has removed or cleaned jobs since the last of those failures.
     last_failure: Run | None = None
-    activity: Activity = field(default_factory=dict)
+    activity: Activity = {}
+    progress_watched: dict[str, int] = {}  # On Bull, which logs none: for how long each run's progress was watched.
+
+    def reach_back_to(self, moment: int) -> bool:
+        return self.oldest is not None and self.oldest <= moment
 
 
 class Sighting(NamedTuple):
@@ -224,9 +225,18 @@ class QueueSnapshot:
     unlisted_ticks: dict[str, str] = field(default_factory=dict)  # By member: those that Bull's empty() left behind.
     hashes_under: str | None = None  # The base that its dangling ids' hashes have, under a split prefix.
 
+    def member_of(self, series: str) -> str:
+        return self.members.get(series, series)
+
+    def add_finished(self, record: Record, *, succeeded: bool) -> None:
+        take_note_of(record, self)
+        self.last_finish = max(self.last_finish or 0, record.finished or 0)
+        if record.finished and (series := run_series_of(record.id)):
+            self.runs.setdefault(series, []).append(Run.of(record, succeeded=succeeded))
+
     @property
     def is_pro(self) -> bool:
-        """A dashboard may have overwritten the version, so grouped jobs count too."""
+        """Whether BullMQ Pro uses it. A dashboard may have overwritten the version, so grouped jobs count too."""
         return bool(self.grouped) or (self.version or "").startswith("bullmq-pro:")
 
     @property
@@ -236,6 +246,11 @@ class QueueSnapshot:
     @property
     def live_records(self) -> list[Record]:
         return [*(run.record for run in self.running), *(job.record for job in self.queued)]
+
+    @property
+    def is_full(self) -> bool:
+        """Whether as many jobs are active as its global concurrency allows."""
+        return self.concurrency is not None and len(self.running) >= self.concurrency
 
     @property
     def has_been_worked(self) -> bool:
@@ -275,7 +290,7 @@ def add_tally(activity: Activity, series: str, hour: int, more: Tally) -> None:
 
 
 def take_note_of(record: Record, queue: QueueSnapshot) -> None:
-    """What any job that is read, in whatever state, tells about its queue."""
+    """Notes what a job in any state tells about its queue."""
     queue.has_v4_records |= record.is_v4
     series = series_of(record.id)
     if series and record.member and record.member != series:

@@ -1,29 +1,27 @@
 """What the rules hand to the repairs, as `Repair.target`. Each names what was seen; the write checks it again."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from unjam.schedulers.bullmq.arming import Arming
 from unjam.schedulers.bullmq.keys import QueueName, State
 
 
-@dataclass(frozen=True, kw_only=True)
-class Target:
+class Target(Struct, frozen=True, kw_only=True):
     queue: QueueName
     # False when no worker of this queue can be waiting on the `marker` key, which BullMQ 4 does not have.
     uses_marker: bool = True
 
 
-@dataclass(frozen=True, kw_only=True)
-class FreeIds(Target):
+class FreeIds(Target, frozen=True):
     """blocked-job-id: remove these finished records."""
 
     finished_on: dict[str, int]
 
 
-@dataclass(frozen=True, kw_only=True)
-class RemoveFailures(Target):
+class RemoveFailures(Target, frozen=True):
     """orphaned-not-found, exhausted-retries: remove a group of failed records, which may be millions.
 
     They are the members of `failed` that finished no later than `until` and for which
@@ -39,15 +37,13 @@ class RemoveFailures(Target):
         return group in self.groups if self.groups is not None else group[0] == self.kind and group not in self.excluded
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReleaseDedupKeys(Target):
+class ReleaseDedupKeys(Target, frozen=True):
     """stale-dedup-key: delete `de:<key>` while it has no TTL and names that finished or missing job."""
 
     owners: dict[str, str]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Rearm(Target):
+class Rearm(Target, frozen=True):
     """scheduler-not-armed: arm the next future tick of a job scheduler."""
 
     member: str
@@ -55,58 +51,49 @@ class Rearm(Target):
     arming: Arming
 
 
-@dataclass(frozen=True, kw_only=True)
-class RemoveDanglingIds(Target):
+class RemoveDanglingIds(Target, frozen=True):
     states: dict[str, tuple[State, ...]]
 
 
-@dataclass(frozen=True, kw_only=True)
-class WakeWorkers(Target):
-    """pending-too-long."""
+class WakeWorkers(Target, frozen=True):
+    """pending-too-long: tell the workers to look at the queue."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Requeue(Target):
+class Requeue(Target, frozen=True):
     """abandoned-active (from `active`) and stranded-job (from the orphaned `paused` list, or from no state)."""
 
     origin: Literal["active", "paused"] | None
     processed_on: dict[str, int | None]  # Oldest first.
 
 
-@dataclass(frozen=True, kw_only=True)
-class Resume(Target):
-    """queue-paused."""
+class Resume(Target, frozen=True):
+    """queue-paused: resume the queue."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class LiftCap(Target):
-    """concurrency-zero."""
+class LiftCap(Target, frozen=True):
+    """concurrency-zero: remove the global concurrency."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class RemoveSchedule(Target):
+class RemoveSchedule(Target, frozen=True):
     """leftover-schedule: remove the member, its definition and its queued ticks."""
 
     member: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class ExtraRun(Target):
+class ExtraRun(Target, frozen=True):
     """run-now: one plain job from the schedule's stored template or, without one, from a kept tick."""
 
     member: str
     kept_ticks: tuple[str, ...]  # Newest first.
 
 
-@dataclass(frozen=True, kw_only=True)
-class RetryJobs(Target):
+class RetryJobs(Target, frozen=True):
     """retry: queue these failed jobs again."""
 
     failed_at: Mapping[str, int]
 
 
-@dataclass(frozen=True, kw_only=True)
-class RearmFromTick(Target):
+class RearmFromTick(Target, frozen=True):
     """scheduler-not-armed on Bull, where only the ticks hold a schedule's data."""
 
     member: str

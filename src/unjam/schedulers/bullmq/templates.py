@@ -17,7 +17,7 @@ NOT_FOR_AN_EXTRA_RUN = frozenset(
 
 
 def has_template(definition: Fields) -> bool:
-    """A legacy repeatable stores none of these; a scheduler omits only what is empty."""
+    """Whether it is a job scheduler's. A legacy repeatable stores none of these fields."""
     return any(name in definition for name in (b"ic", b"data", b"opts"))
 
 

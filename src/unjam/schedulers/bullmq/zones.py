@@ -1,4 +1,4 @@
-"""A pattern without `tz` follows the zone of whichever process arms its tick. Two ticks can show that those differ."""
+"""Detects ticks that were armed in different time zones. A pattern without `tz` follows the process that arms it."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -20,14 +20,14 @@ class ZoneChange(NamedTuple):
     skipped: int | None  # A run that the earlier zone had before the next tick.
 
 
-def zone_change(ticks: Ticks, member: str) -> ZoneChange | None:
-    """Whether a boot has armed the next tick in another zone than the last run's. None until a run is due in that."""
-    live = ticks.live_ticks(member)
+def zone_change(ticks: Ticks) -> ZoneChange | None:
+    """Finds a boot that armed the next tick in another zone than the last run's. None until a run is due in that."""
+    live = ticks.live
     tick = live[0] if len(live) == 1 and live[0].started is None and series_of(live[0].id) else None
-    cadence = tick.repeat.cadence if tick and tick.repeat and (tick.repeat.count or 1) == 1 else None
+    cadence = tick.cadence if tick and tick.is_from_a_boot else None
     if not tick or not cadence or cadence.zone or cadence.zone_free:
         return None
-    run = ticks.latest_run(member)
+    run = ticks.latest_run
     if not run or not series_of(run.id) or not run.repeat or run.repeat.cadence != cadence:
         return None
     last, upcoming = from_ms(due_time_in(run.id)), from_ms(due_time_in(tick.id))
@@ -45,7 +45,7 @@ def zone_change(ticks: Ticks, member: str) -> ZoneChange | None:
 
 @lru_cache(maxsize=1024)
 def zones_that_fit(cadence: Cadence, tick: datetime, later: datetime) -> list[Cadence]:
-    """The cadence in each zone where it fires at `tick`. Zones with the same offsets at both times count once."""
+    """Returns the cadence in each zone where it fires at `tick`. Zones with the same offsets count once."""
     alike = {(tick.astimezone(zone).utcoffset(), later.astimezone(zone).utcoffset()): zone.key for zone in all_zones()}
     return [zoned for name in alike.values() if fits(zoned := replace(cadence, zone=name), to_ms(tick))]
 

@@ -1,8 +1,9 @@
 """Hears the adds to some queues, on a connection of its own."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 from itertools import islice
+
+from msgspec import Struct
 
 from unjam.base.errors import UnjamError
 from unjam.schedulers.bullmq.keys import QueueName
@@ -14,11 +15,10 @@ MAX_MESSAGES = 100_000
 EVENTS = (b"duplicated", b"waiting", b"debounced")
 
 
-@dataclass
-class Heard:
-    adds: int = 0  # Dropped or not.
-    duplicated: Counter[str] = field(default_factory=Counter)
-    has_other_adds: bool = False
+class Heard(Struct):
+    adds: int  # Dropped or not.
+    duplicated: Counter[str]
+    has_other_adds: bool
 
 
 class Adds:
@@ -36,10 +36,10 @@ class Adds:
         self.subscription.close()
 
     def hear(self, reading: Connection) -> dict[QueueName, Heard]:
-        """What has happened since the last call. Nothing, if the connection was lost or flooded."""
+        """Returns what has happened since the last call. Nothing, if the connection was lost or flooded."""
         before, self.counts = self.counts, self.read_counts(reading)
         heard = {
-            queue: Heard(max(0, counter - before[queue][0]), has_other_adds=delayed != before[queue][1])
+            queue: Heard(max(0, counter - before[queue][0]), Counter(), has_other_adds=delayed != before[queue][1])
             for queue, (counter, delayed) in self.counts.items()
         }
         try:
@@ -58,7 +58,7 @@ class Adds:
         return heard
 
     def read_counts(self, reading: Connection) -> dict[QueueName, tuple[int, int]]:
-        """Each queue's counter, and the number of its delayed jobs, whose adds send no message of their own."""
+        """Reads each queue's counter, and the number of its delayed jobs, whose adds send no message of their own."""
 
         async def read(queue: QueueName) -> tuple[int, int]:
             commands = [("GET", raw(queue.base + "id")), ("ZCARD", raw(queue.base + "delayed"))]

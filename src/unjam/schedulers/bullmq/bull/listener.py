@@ -1,4 +1,4 @@
-"""Hears the starts and ends that Bull publishes. Nothing is replayed, so each new connection begins anew."""
+"""Hears the starts and ends that Bull publishes. Nothing is replayed, so a new connection starts with no history."""
 
 from contextlib import suppress
 from threading import Event
@@ -21,7 +21,7 @@ CHANNELS = (b":*:active@*", b":*:completed", b":*:failed")
 
 
 class Completed(msgspec.Struct, rename="camel"):
-    """Its return value is passed over."""
+    """A message on the `completed` channel, without its return value."""
 
     job_id: str | int
 
@@ -41,7 +41,7 @@ class ChannelListener(Listener[Application]):
         self._until: int | None = None
 
     def follow(self, facts: Facts[Application], news: News) -> None:
-        """Channels have no database number, so a namesake in another database would pass for the queue."""
+        """Leaves out a queue whose name is also used in another database, since channels span databases."""
         self.runs.follow(facts, news)
         server, queues = facts.extra.store.server, [queue.name for queue in facts.extra.store.queues]
         self._shared = [

@@ -12,13 +12,13 @@ MEMBER = re.compile(r"(?P<head>.*:.*):(?P<endDate>\d*):(?:(?P<every>\d+)|(?P<tz>
 
 
 def head_of(member: str) -> str:
-    """`name:jobId`, which stays when a schedule is given another cadence."""
+    """Returns `name:jobId`, which stays when a schedule is given another cadence."""
     match = MEMBER.fullmatch(member)
     return match["head"] if match else member
 
 
 def possible_series(member: str) -> list[str]:
-    """For each colon at which the name may end: what the ids of its ticks would have in the middle."""
+    """Returns the series that a member's ticks may have: one for each colon at which the name may end."""
     head, own = head_of(member), digest(member)
     ends = [colon.start() for colon in re.finditer(":", head)]
     return [digest(f"{head[:end]}{head[end + 1 :]}:{own}") for end in ends]

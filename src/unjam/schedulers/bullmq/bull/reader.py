@@ -1,9 +1,11 @@
 """Reads Bull's queues with BullMQ's reader, and adds what Bull keeps elsewhere."""
 
 from collections.abc import AsyncIterator, Iterable
-from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, cast
+
+from msgspec.structs import replace
 
 from unjam.health.failures import STOPPED_QUEUE_STREAK
 from unjam.schedulers.bullmq.bull.members import UNNAMED, possible_series, possible_ticks, schedule_from
@@ -98,7 +100,7 @@ class BullReader(Reader):
 
 
 def workers_of(reading: Reading, server: Server, *, can_see: bool) -> list[Worker] | None:
-    """A name is no sign of a worker, since Bull 3 names a producer's connections too."""
+    """Returns a queue's workers. A connection's name proves none, since Bull 3 names a producer's connections too."""
     fetching = [worker for worker in reading.queue.workers or () if worker.command == "brpoplpush"]
     if fetching or reading.queue.has_bull_worker:
         return fetching or [Worker(server.database, 0, "subscribe")]
@@ -108,28 +110,24 @@ def workers_of(reading: Reading, server: Server, *, can_see: bool) -> list[Worke
 
 
 async def read_limited(reader: QueueReader, queue: QueueSnapshot, grace: int) -> None:
-    """The limiter puts jobs off into `delayed`, where they look as if they were not due yet."""
+    """Counts the jobs that the limiter has postponed as waiting. In `delayed` they look as if they were not due."""
     (page,) = await reader.read([("HSCAN", reader.key("limiter:index"), 0, "COUNT", NEXT_IN_LINE)])
     if not page or not page[1]:
         return
     ticks = [job.record.id for job in queue.queued if job.due and job.record.member]
     marks = await reader.read([("HEXISTS", reader.key("limiter:index"), raw(tick)) for tick in ticks])
-    ids = [
-        *map(text, page[1][: 2 * NEXT_IN_LINE : 2]),
-        *(tick for tick, mark in zip(ticks, marks, strict=True) if mark),
-    ]
-    records = await reader.records(ids)
+    records = await reader.records([*map(text, page[1][: 2 * NEXT_IN_LINE : 2]), *compress(ticks, marks)])
     scores = await reader.read([("ZSCORE", reader.key("delayed"), raw(job_id)) for job_id in records])
     dues = {job_id: due_time_of(score) for job_id, score in zip(records, scores, strict=True) if score}
-    put_off = {job_id: due for job_id, due in dues.items() if due > queue.now}
-    if put_off and not any(job.due and queue.now - job.due > grace for job in queue.queued):
-        queue.limited_for = max(put_off.values()) - queue.now
-        queue.queued = [job for job in queue.queued if job.record.id not in put_off]
-        queue.queued += [Queued(records[job_id], "wait") for job_id in put_off]
+    postponed = {job_id: due for job_id, due in dues.items() if due > queue.now}
+    if postponed and not any(job.due and queue.now - job.due > grace for job in queue.queued):
+        queue.limited_for = max(postponed.values()) - queue.now
+        queue.queued = [job for job in queue.queued if job.record.id not in postponed]
+        queue.queued += [Queued(records[job_id], "wait") for job_id in postponed]
 
 
 async def read_failure_streak(reader: QueueReader, queue: QueueSnapshot) -> None:
-    """Where successes are kept, the sets show how many jobs have failed since the last."""
+    """Counts the jobs that have failed since the last success, where successes are kept."""
     newest = [group.newest for group in queue.failures if group.newest and not group.newest.schedule]
     if queue.counts["failed"] < STOPPED_QUEUE_STREAK or not newest or any(job.removes_itself for job in newest):
         return
@@ -141,7 +139,7 @@ async def read_failure_streak(reader: QueueReader, queue: QueueSnapshot) -> None
 
 
 async def read_what_was_emptied(reader: QueueReader, queue: QueueSnapshot) -> None:
-    """empty() drops the list of delayed jobs and leaves their hashes. They are discarded, not stranded."""
+    """Finds the delayed jobs that empty() unlisted. Their hashes stay, but they are discarded, not stranded."""
     ticks = {tick: member for member in queue.unarmed for tick in possible_ticks(member, queue.schedules[member].score)}
     async for tick in reader.each_record(ticks):
         if tick.created and not tick.started:

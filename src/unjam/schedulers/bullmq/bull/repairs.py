@@ -42,7 +42,7 @@ def tick_to_arm(queue: Queue, target: targets.RearmFromTick) -> Item:
     copied, template = next(((tick, fields) for tick, fields in kept if b"timestamp" in fields), ("", {}))
     options, now = options_in(template), queue.now()
     if not isinstance(repeat := options.get("repeat"), dict) or target.score is None:
-        return "none of its ticks is kept any more, so the application must add it again"
+        return "none of its runs is kept any more, so the application must add it again"
     series, stated = copied.rpartition(":")[0] + ":", repeat_from(repeat)
     count = (stated.count or 0) + (b"processedOn" in template)  # A tick that never ran leaves its number to the next.
     for due in islice(due_times(repeat, target.zone, target.score, now), MAX_TICKS_PASSED_OVER):
@@ -55,11 +55,11 @@ def tick_to_arm(queue: Queue, target: targets.RearmFromTick) -> Item:
         own = {"jobId": tick, "delay": due - now, "timestamp": now, "prevMillis": due}
         fields = {} if created else job_fields(template, options | own | {"repeat": repeat | {"count": count}}, now)
         return {"score": target.score, "series": series, "due": due, "tick": fields}
-    return "the schedule has no future tick that has not been run"
+    return "all future runs of the schedule have been run early"
 
 
 def due_times(repeat: dict[str, Any], zone: str | None, score: int, now: int) -> Iterator[int]:
-    """The time in `repeat` is trusted while it lies ahead. Intervals count from 1970, and have no start date."""
+    """Yields the future due times, starting with the one in `repeat`. Intervals count from 1970."""
     if score > now:
         yield score
     due, every = max(now, score), parse_int(repeat.get("every"))

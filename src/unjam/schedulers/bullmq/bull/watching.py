@@ -6,8 +6,10 @@ A scan watches for a moment, and only where that can decide something. `serve` l
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from hashlib import blake2b
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from unjam.base.clock import to_ms
 from unjam.base.errors import UnjamError
@@ -24,8 +26,13 @@ LOOKS, SECONDS_BETWEEN = 4, 0.4
 RECENT_ADD_SECONDS = 5
 MAX_SUSPECTS = 20  # Of a drop that names no id.
 MAX_REMEMBERED = 1000
-HIDES = ("blocked-job-id",)
 Run = tuple[QueueName, str, int | None]  # With its id and its start.
+
+
+class Progress(Struct):
+    digest: bytes
+    first_seen: int
+    changed: int | None = None
 
 
 class Watcher:
@@ -34,7 +41,7 @@ class Watcher:
         self.listener: Adds | None = None
         self.drops: dict[QueueName, dict[str, Drops]] = {}
         self.since: dict[QueueName, int] = {}  # When each was first listened to.
-        self.progress: dict[Run, tuple[bytes, int | None]] = {}  # A digest, and when it last changed.
+        self.progress: dict[Run, Progress] = {}
 
     def close(self) -> None:
         if self.listener:
@@ -63,24 +70,24 @@ class Watcher:
                     self.count_drops(queues[name], heard, suspects[name], now())
 
         look()
+        is_worth_listening = False
         if self.listener is None:
             doubtful = [reading for reading in readings if suspects[reading.queue.name]]
             is_added_to = connection.run(map(has_recent_add, doubtful))
             self.listen(connection, [r.queue.name for r, is_so in zip(doubtful, is_added_to, strict=True) if is_so])
             is_worth_listening = self.listener is not None
-        else:
-            is_worth_listening = False
         for _ in range(LOOKS):
-            if is_worth_listening or any(self.progress.get(run, (b"", 0))[1] is None for run in new_runs):
+            if is_worth_listening or any(self.progress[run].changed is None for run in new_runs):
                 scan.progress("watching Bull's queues")
                 time.sleep(SECONDS_BETWEEN)
                 look()
         self.listen(connection, [name for name in queues if finished[name]] if scan.watching else [])
 
         for reading in readings:
-            if finished[reading.queue.name]:
-                self.since.setdefault(reading.queue.name, reading.queue.now)
-            self.report(reading, finished[reading.queue.name], has_suspects=bool(suspects[reading.queue.name]))
+            name = reading.queue.name
+            if finished[name]:
+                self.since.setdefault(name, reading.queue.now)
+            self.report(reading, finished[name], has_suspects=bool(suspects[name]), watching=scan.watching)
 
     def listen(self, connection: Connection, queues: list[QueueName]) -> None:
         self.close()
@@ -88,7 +95,7 @@ class Watcher:
             self.listener = Adds(self.source.url, connection, queues) if queues else None
 
     def may_block(self, queue: QueueSnapshot, finished: list[Record]) -> Iterator[Record]:
-        """Those of jobs that have done nothing for the grace, and the failed, which block while others run."""
+        """Yields the finished jobs that may block their ids: failed ones, and those whose name has been idle."""
         failed = {job_id for group in queue.failures for job_id in group.ids}
         last = {job.name: job.finished or 0 for job in sorted(finished, key=lambda job: job.finished or 0)}
         for job in finished:
@@ -104,12 +111,15 @@ class Watcher:
 
     async def read_progress(self, reading: Reading, runs: set[Run], now: int) -> None:
         own, reader = [run for run in runs if run[0] == reading.queue.name], reading.reader
-        for run, value in zip(
-            own, await reader.read([("HGET", reader.key(r[1]), "progress") for r in own]), strict=True
-        ):
+        values = await reader.read([("HGET", reader.key(job_id), "progress") for _, job_id, _ in own])
+        for run, value in zip(own, values, strict=True):
             digest = blake2b(value or b"", digest_size=8).digest()
-            before, changed = self.progress.get(run, (digest, None))
-            self.progress[run] = digest, changed if digest == before else now
+            seen = self.progress.setdefault(run, Progress(digest, now))
+            if digest != seen.digest:
+                seen.digest, seen.changed = digest, now
+            reading.queue.events.progress_watched[run[1]] = now - seen.first_seen
+            if seen.changed:
+                reading.queue.events.progress[run[1]] = seen.changed
 
     def count_drops(self, queue: QueueSnapshot, heard: Heard, suspects: list[Record], now: int) -> None:
         counts = {job_id: count for job_id, count in heard.duplicated.items() if not run_series_of(job_id)}
@@ -126,7 +136,7 @@ class Watcher:
             drops[job_id] = replace(so_far, count=so_far.count + count, last=now, is_inferred=is_inferred)
         self.drops[queue.name] = dict(list(drops.items())[-MAX_REMEMBERED:])
 
-    def report(self, reading: Reading, finished: list[Record], *, has_suspects: bool) -> None:
+    def report(self, reading: Reading, finished: list[Record], *, has_suspects: bool, watching: bool) -> None:
         queue, drops = reading.queue, self.drops.get(reading.queue.name, {})
         ends = {job.id: job.finished or 0 for job in finished}
         for job_id in [job_id for job_id, each in drops.items() if ends.get(job_id, 0) > each.first]:
@@ -138,18 +148,16 @@ class Watcher:
             queue.events.duplicates[job_id] = replace(each, first=ends[job_id]) if reaches_back else each
         for job in (job for job in finished if drops and not job.reason):
             queue.completed_ids.setdefault(job.name, {})[job.id] = ends[job.id]
-        queue.events.progress |= {run[1]: at for run, (_, at) in self.progress.items() if at and run[0] == queue.name}
+        if not watching and queue.events.progress_watched.keys() - queue.events.progress.keys():
+            reading.reader.note("Progress of long runs in {}: Bull stores no time with it. `unjam serve` follows it.")
         if has_suspects and not drops and self.listener is None:
-            reading.reader.note(
-                "Dropped adds in {}: Bull keeps no trace of them; `unjam serve` listens (grant +psubscribe &*).",
-                hides=HIDES,
-            )
+            sentence = "Dropped adds in {}: Bull keeps no trace of them; `unjam serve` listens (grant +psubscribe &*)."
+            reading.reader.note(sentence, hides=("blocked-job-id",))
 
 
 async def has_recent_add(reading: Reading) -> bool:
-    """Every add touches the counter, dropped or not. A server that does not say may have had one."""
+    """Whether a job was just added, or the server does not say. Even a dropped add touches the counter."""
     reader = reading.reader
-    (idle,) = await reader.connection.pipeline.ask(
-        reader.node, [("OBJECT", "IDLETIME", reader.key("id"))], optional=True
-    )
+    command = "OBJECT", "IDLETIME", reader.key("id")
+    (idle,) = await reader.connection.pipeline.ask(reader.node, [command], optional=True)
     return not isinstance(idle, int) or idle <= RECENT_ADD_SECONDS

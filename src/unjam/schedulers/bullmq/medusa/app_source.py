@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+
+from msgspec import Struct
 
 from unjam.base.errors import UnjamError
 from unjam.cron import Cadence
@@ -16,20 +17,18 @@ PLUGIN_JOBS = ".medusa/server/src/jobs"
 _PACKAGE = re.compile(r"""["'`]((?:\.\.?/)*[@\w][\w@./-]{0,200})["'`]""")
 _JOB_QUEUE = re.compile(r"""(?m)^[^/\n]*\bjobQueueName["']?\s*:\s*["'`]([^"'`$]+)["'`]""")
 
-# What Medusa's job loader passes over, besides folders with __tests__ in their name.
+# What Medusa's job loader skips, besides folders with __tests__ in their name.
 _NOT_A_JOB = re.compile(r"_.*|index\.[jt]s|.*\.d\.ts|.*\.(spec|test)\.[jt]s", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class JobFile:
+class JobFile(Struct, frozen=True):
     name: str
     path: str  # relative to the application's folder
     cadence: Cadence | None  # None if only running the file would tell
     executions: int | None
 
 
-@dataclass(frozen=True)
-class AppSource:
+class AppSource(Struct, frozen=True):
     jobs: tuple[JobFile, ...]
     unreadable: tuple[str, ...]  # a sentence for each file that may define a job which is not in `jobs`
     plugin_jobs: tuple[JobFile, ...] = ()  # Of installed plugins, which the configuration may not load.
@@ -41,7 +40,7 @@ class AppSource:
 
 
 class _UnknownJob(Exception):
-    """Completes a sentence that starts with the file's path."""
+    """A file whose job cannot be read. The message completes a sentence that starts with the file's path."""
 
 
 def read_jobs(app_dir: Path) -> AppSource:
@@ -68,7 +67,7 @@ def _text_of(path: Path) -> str:
 
 
 def _plugin_files(app_dir: Path, config: str) -> list[Path]:
-    """Of every package or folder that the configuration names, wherever Node would look for it."""
+    """Lists the job files of every package or folder that the configuration names, wherever Node would look."""
     roots = [app_dir, *(folder / "node_modules" for folder in (app_dir, *app_dir.resolve().parents))]
     folders = {root / name / PLUGIN_JOBS for name in _PACKAGE.findall(config) for root in roots}
     return sorted(path for folder in folders if os.path.isdir(folder) for path in _job_files(folder))  # noqa: PTH112 - never raises

@@ -8,22 +8,20 @@ from types import MappingProxyType
 from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.medusa.app_source import JobFile
 from unjam.schedulers.bullmq.record import Record
-from unjam.schedulers.bullmq.snapshot import ONE_STEP, QueueSnapshot, Schedule
-from unjam.schedulers.bullmq.ticks import Ticks
+from unjam.schedulers.bullmq.snapshot import ONE_STEP, QueueSnapshot
+from unjam.schedulers.bullmq.ticks import QueueTicks, Ticks
 
 MEMBER_PREFIX = "schedule_"
-JOB_PREFIX = "job-"
+JOB_MEMBER = "schedule_job-"
 WORKFLOW_QUEUE = "medusa-workflows"
 JOB_QUEUE = "medusa-workflows-jobs"
 DELETED_ITS_SCHEDULE = "An instance without this job took the tick, and deleted its schedule"
 
 
 def holds_medusa_jobs(queue: QueueSnapshot) -> bool:
-    """By its name or, since the queues can be renamed, by its schedules."""
-    members = (*queue.schedules, *queue.runs)
-    return queue.name.name in (WORKFLOW_QUEUE, JOB_QUEUE) or any(
-        member.startswith(MEMBER_PREFIX + JOB_PREFIX) for member in members
-    )
+    """Whether a queue is Medusa's, by its name or, since it can be renamed, by its schedules."""
+    has_jobs = any(member.startswith(JOB_MEMBER) for member in (*queue.schedules, *queue.runs))
+    return has_jobs or queue.name.name in (WORKFLOW_QUEUE, JOB_QUEUE)
 
 
 class MedusaContext(QueueContext):
@@ -34,11 +32,11 @@ class MedusaContext(QueueContext):
     files: Mapping[str, JobFile] = MappingProxyType({})  # Set once it is known whose queue this is.
 
     @cached_property
-    def ticks(self) -> Ticks:
-        """An instance that lacks a job deletes its schedule and completes the tick, which is no success."""
-        ticks = Ticks(self.queue)
+    def ticks(self) -> QueueTicks:
+        """The ticks, where one that deleted its schedule has failed. An instance without the job completes it."""
+        ticks = QueueTicks(self.queue)
         for series, removals in self.queue.events.unscheduled.items():
-            runs = ticks.runs.get(ticks.member_of(series), [])
+            runs = ticks.of_series(series).runs
             for number, run in enumerate(runs):
                 if run.succeeded and any(0 <= run.finished - at <= ONE_STEP for at in removals):
                     runs[number] = run._replace(succeeded=False, reason=DELETED_ITS_SCHEDULE)
@@ -46,25 +44,25 @@ class MedusaContext(QueueContext):
 
     @cached_property
     def job_names(self) -> set[str]:
-        """Of the jobs that it has, or has run."""
+        """The names of the jobs that it has, or has run."""
         return {self.schedule_name(member) for member in (*self.queue.schedules, *self.queue.runs)}
 
     def schedule_name(self, member: str) -> str:
         if member.startswith(MEMBER_PREFIX):
-            return member.removeprefix(MEMBER_PREFIX).removeprefix(JOB_PREFIX)
+            return member.removeprefix(MEMBER_PREFIX).removeprefix("job-")
         return super().schedule_name(member)
 
     def name_of(self, record: Record) -> str:
         return self.schedule_name(record.schedule) if record.schedule else super().name_of(record)
 
-    def has_ended(self, schedule: Schedule) -> bool:
-        """To 2.21 the limit is only in the ticks, which are trimmed after a day. The code still has it."""
-        file = self.files.get(self.schedule_name(schedule.member))
-        is_limit_lost = schedule.is_legacy and self.ticks.last_tick_options(schedule.member) is None
-        return super().has_ended(schedule) or bool(is_limit_lost and file and file.executions)
+    def has_ended(self, ticks: Ticks) -> bool:
+        """Also takes the limit from the code. Up to 2.21 only the ticks store it, and they are kept for a day."""
+        file = self.files.get(self.schedule_name(ticks.member))
+        is_limit_lost = ticks.schedule.is_legacy and ticks.last_options is None
+        return super().has_ended(ticks) or bool(is_limit_lost and file and file.executions)
 
     @cached_property
-    def job_schedules(self) -> dict[str, Schedule]:
-        """By the job's name. Workflows can be scheduled too, and have no file in src/jobs."""
-        members = (member for member in self.queue.schedules if member.startswith(MEMBER_PREFIX + JOB_PREFIX))
-        return {self.schedule_name(member): self.queue.schedules[member] for member in members}
+    def job_schedules(self) -> dict[str, Ticks]:
+        """The schedules of jobs, by name. Workflows can be scheduled too, but have no file in src/jobs."""
+        members = (member for member in self.queue.schedules if member.startswith(JOB_MEMBER))
+        return {self.schedule_name(member): self.ticks[member] for member in members}

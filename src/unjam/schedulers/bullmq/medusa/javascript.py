@@ -164,7 +164,7 @@ class Module:
 
 
 def _put(target: dict[str, object], key: object, value: object) -> None:
-    """A key that is not known could be any of them."""
+    """Sets a key. One that is not known could be any, so it makes every value unknown."""
     target.update({key: value} if isinstance(key, str) else dict.fromkeys([*target, _ANY_KEY], UNKNOWN))
 
 
@@ -204,7 +204,7 @@ def _unescaped(escape: str) -> object:
 
 
 def _line_of_error(node: Node) -> int | None:
-    """Inside a function an error changes no export, and may only be syntax newer than the grammar."""
+    """Finds a syntax error outside functions. One inside changes no export, and may only be newer syntax."""
     if not node.has_error or node.type in _FUNCTIONS:
         return None
     if node.is_error or node.is_missing:

@@ -65,9 +65,8 @@ class TableListener(Listener[Application]):
     def hearing(self) -> Hearing:
         since = {queue: cursor.since for queue, cursor in self.runs.cursors.items() if queue in self._read}
         late = [queue for queue, at in self._behind.items() if (self._until or 0) - at > FAR_BEHIND_MS]
-        return self.runs.hearing(
-            since, self._until, f"unjam is behind with the events of {about_queues(late)}" * bool(late)
-        )
+        problem = f"unjam is behind with the events of {about_queues(late)}" if late else ""
+        return self.runs.hearing(since, self._until, problem)
 
     def close(self) -> None:
         if self._connection:
@@ -76,8 +75,10 @@ class TableListener(Listener[Application]):
         self._connection, self._until, self._newest = None, None, deque()
 
     def _read_events(self, tables: Tables, queues: list[QueueName], settled: dict[str, int], news: News) -> list[str]:
-        """From each cursor's own event on: if that is still there, none after it has been trimmed. Gives the queues
-        that have more."""
+        """Reads new events, and returns the queues that have more.
+
+        It starts at each cursor's own event: if that is still there, none after it has been trimmed.
+        """
         cursors = self.runs.cursors
         for queue in queues:
             if queue.base not in cursors or int(cursors[queue.base].id) > settled[queue.base]:  # It was emptied.

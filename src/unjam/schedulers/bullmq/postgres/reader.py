@@ -4,10 +4,10 @@ import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy import Row
 
 from unjam.base.clock import from_ms, to_ms
@@ -19,7 +19,7 @@ from unjam.schedulers.bullmq.failure_counter import MAX_TICK_GROUPS, RUNS_EACH, 
 from unjam.schedulers.bullmq.gaps import Gaps
 from unjam.schedulers.bullmq.keys import TICK_PREFIX, QueueName, State, due_time_in, run_series_of, series_of
 from unjam.schedulers.bullmq.postgres.tables import LATEST, MOST_AHEAD, ROWS_AT_ONCE, Tables, encoded, record_in
-from unjam.schedulers.bullmq.record import Record, exact, parse_int, repeat_from
+from unjam.schedulers.bullmq.record import exact, parse_int, repeat_from
 from unjam.schedulers.bullmq.snapshot import (
     HOUR,
     Chain,
@@ -28,7 +28,6 @@ from unjam.schedulers.bullmq.snapshot import (
     Planned,
     Queued,
     QueueSnapshot,
-    Run,
     Running,
     Schedule,
     Sighting,
@@ -37,7 +36,7 @@ from unjam.schedulers.bullmq.snapshot import (
     count_run,
     take_note_of,
 )
-from unjam.schedulers.bullmq.ticks import Ticks
+from unjam.schedulers.bullmq.ticks import QueueTicks, Ticks
 from unjam.schedulers.interface import ScanContext
 from unjam.settings.source import Source
 
@@ -69,11 +68,7 @@ class Reader:
         self.read_blocks()
         self.read_parents()
         for queue in self.queues.values():
-            ticks = Ticks(queue)
-            unarmed = (s for s in queue.schedules.values() if not ticks.live_ticks(s.member) and not ticks.has_ended(s))
-            queue.unarmed = {schedule.member for schedule in unarmed} - queue.unreadable
-            queue.chains = {member: self.chain_of(queue, member) for member in queue.unarmed}
-            queue.events.unstarted |= dict(ticks_dropped_by_a_boot(ticks))
+            self.read_chains(queue)
         return list(self.queues.values())
 
     def rows(self, name: str, **values: object) -> Iterator[tuple[QueueSnapshot, Row[Any]]]:
@@ -84,7 +79,7 @@ class Reader:
         return (each for each in self.rows(name, **values) if (each[1].queue, each[1].id) not in self.left_out)
 
     def finished(self, wanted: list[tuple[str, str]]) -> dict[tuple[str, str], Sighting]:
-        """By queue and id."""
+        """Reads finished jobs, by queue and id."""
         rows = self.tables.read("finished", queues=[q for q, _ in wanted], ids=[id_ for _, id_ in wanted])
         return {(row.queue, row.id): Sighting(record_in(row), (row.state,)) for row in rows}
 
@@ -109,7 +104,7 @@ class Reader:
             queue.overdue_delayed += row.overdue
 
     def read_workers(self) -> None:
-        """A worker names its connection `queue` or `queue:w:name`."""
+        """Counts each queue's workers. A worker names its connection `queue` or `queue:w:name`."""
         names = sorted(row.application_name for row in self.tables.read("connections"))
         exactly = Counter(names)
         for name, queue in self.queues.items():
@@ -162,7 +157,7 @@ class Reader:
         running = (run.record for queue in self.queues.values() for run in queue.running)
         slow = [job.member for job in running if job.member and self.now - (job.started or self.now) > SLOW_MS]
         for queue, row in self.jobs("completed", newest=NEWEST_COMPLETED, slow=slow):
-            self.note_finish(queue, record := record_in(row), succeeded=True)
+            queue.add_finished(record := record_in(row), succeeded=True)
             ended = record.finished or 0
             if record.started and queue.running:
                 count, longest = queue.durations.get(record.schedule or record.name, (0, 0))
@@ -176,12 +171,6 @@ class Reader:
         for queue, row in self.jobs("completed ticks", since=self.now - 25 * HOUR) if watching else ():
             count_run(queue.activity, run_series_of(row.id) or "", row.id, True, self.now)
 
-    def note_finish(self, queue: QueueSnapshot, record: Record, *, succeeded: bool) -> None:
-        take_note_of(record, queue)
-        queue.last_finish = max(queue.last_finish or 0, record.finished or 0)
-        if series := run_series_of(record.id):
-            queue.runs.setdefault(series, []).append(Run.of(record, succeeded=succeeded))
-
     def read_failed(self) -> None:
         for name, queue in self.queues.items():
             counter, failed = FailureCounter(self.now), self.tables.stream("failed", queue=name)
@@ -191,7 +180,9 @@ class Reader:
             queue.failures, queue.failure_activity = list(counter.groups.values()), counter.activity
             queue.is_incomplete = len(counter.groups) >= MAX_TICK_GROUPS
             if any(failures.group is None for failures in queue.failures):
-                self.gaps.add("Failures in {}: the newest reasons are told apart; the rest are counted together.", name)
+                self.gaps.add(
+                    "Failures in {}: only the newest reasons are listed; the rest are counted together.", name
+                )
         groups = [(name, group) for name, queue in self.queues.items() for group in queue.failures]
         ids = [[(name, exact(id_) or "") for id_ in (*g.ids[:RUNS_EACH], g.oldest_id)] for name, g in groups]
         found = self.finished([each for of_group in ids for each in of_group])
@@ -199,7 +190,7 @@ class Reader:
             *newest, oldest = filter(None, (found[each].record for each in of_group))
             group.newest, group.since = newest[0], oldest.finished
             for record in newest:
-                self.note_finish(self.queues[name], record, succeeded=False)
+                self.queues[name].add_finished(record, succeeded=False)
 
     def read_blocks(self) -> None:
         dropped = [(name, job_id) for name, queue in self.queues.items() for job_id in queue.events.duplicates]
@@ -208,10 +199,17 @@ class Reader:
         for queue, row in self.jobs("stale keys"):
             queue.stale_keys[row.key] = StaleKey(row.id, record_in(row), is_stranded=False)
 
-    def chain_of(self, queue: QueueSnapshot, member: str) -> Chain:
-        (row,) = self.tables.read("definition", queue=queue.name.name, member=member, with_data=False)
-        stored = {name: str(value) for name, value in row._asdict().items() if value is not None}
-        return Chain({name: stored[name] for name in TESTED_FIELDS & stored.keys()}, row.tick_options or "")
+    def read_chains(self, queue: QueueSnapshot) -> None:
+        """Notes the schedules that have lost a tick, and reads what a repair needs of those without one."""
+        ticks = QueueTicks(queue)
+        for member in queue.schedules:
+            if dropped := dropped_by_a_boot(ticks[member]):
+                queue.events.unstarted[member] = [dropped]
+            if not (ticks[member].live or ticks[member].has_no_run_left or member in queue.unreadable):
+                (row,) = self.tables.read("definition", queue=queue.name.name, member=member, with_data=False)
+                stored = {name: str(row._mapping[name]) for name in TESTED_FIELDS if row._mapping[name] is not None}
+                queue.chains[member] = Chain(stored, row.tick_options or "")
+                queue.unarmed.add(member)
 
     def read_parents(self) -> None:
         parents = list(self.jobs("stuck parents", most=MAX_PARENTS))
@@ -230,30 +228,30 @@ def state_of(stored: Any, has_priority: bool) -> State:
 
 
 def as_shown(name: str) -> set[str]:
-    """The server cuts a connection's name, and replaces each byte beyond ASCII: by `?` or, from 16, by its code."""
+    """Returns how the server may show a connection's name: cut, with `?` or (from 16) a code for non-ASCII bytes."""
     cut = name.encode()[:LONGEST_NAME]
     masked = (re.sub(rb"[^ -~]", b"?", cut), re.sub(rb"[^ -~]", lambda byte: b"\\x%02x" % byte[0][0], cut))
     return {each[:LONGEST_NAME].decode() for each in masked}
 
 
-def ticks_dropped_by_a_boot(ticks: Ticks) -> Iterator[tuple[str, list[Planned]]]:
-    """Registering a cron schedule again deletes its overdue tick, and here that leaves no event.
+def dropped_by_a_boot(ticks: Ticks) -> Planned | None:
+    """Finds an overdue tick that registering a cron schedule again deleted. On PostgreSQL that leaves no event.
 
     It shows as a hole after the last run, if that run is known to have followed the same pattern.
     """
-    for member, schedule in ticks.queue.schedules.items():
-        armed, cadence = ticks.armed(member), schedule.repeat.cadence
-        runs = {due_time_in(run.id): run for run in ticks.runs.get(member, ()) if run.id.startswith(TICK_PREFIX)}
-        if not runs or not armed or len(ticks.live_ticks(member)) > 1 or not (cadence and cadence.pattern):
-            continue
-        (*earlier, last), tick = sorted(runs), armed[0].record
-        zoned, repeat = fitted(cadence, from_ms(last)), runs[last].repeat
-        hole, upcoming = zoned.next_after(from_ms(last)), due_time_in(tick.id) if series_of(tick.id) else 0
-        if hole and zoned != cadence and upcoming - to_ms(hole) <= HOUR and not fits(zoned, upcoming):
-            continue  # That is the armed tick, after a change of the clocks in a zone that is not stored.
-        follows = bool(earlier) and zoned.next_after(from_ms(earlier[-1])) == from_ms(last)
-        is_same = repeat.cadence == cadence if repeat else follows
-        is_from_a_boot = tick.repeat and tick.repeat.count == 1 and (schedule.repeat.count or 0) > 1
-        would_show = ticks.is_logged_since(last) or ticks.successes_kept_since(member)
-        if is_from_a_boot and is_same and would_show and hole and to_ms(hole) < (tick.created or 0):
-            yield member, [Planned(f"{TICK_PREFIX}{member}:{to_ms(hole)}", to_ms(hole), tick.created)]
+    stored, cadence = ticks.schedule.repeat, ticks.schedule.repeat.cadence
+    runs = {due_time_in(run.id): run for run in ticks.runs if run.id.startswith(TICK_PREFIX)}
+    if not runs or not ticks.armed or len(ticks.live) > 1 or not (cadence and cadence.pattern):
+        return None
+    (*earlier, last), tick = sorted(runs), ticks.armed[0].record
+    zoned, repeat = fitted(cadence, from_ms(last)), runs[last].repeat
+    hole, upcoming = zoned.next_after(from_ms(last)), due_time_in(tick.id) if series_of(tick.id) else 0
+    if hole and zoned != cadence and upcoming - to_ms(hole) <= HOUR and not fits(zoned, upcoming):
+        return None  # That is the armed tick, after a change of the clocks in a zone that is not stored.
+    follows = bool(earlier) and zoned.next_after(from_ms(earlier[-1])) == from_ms(last)
+    is_same = repeat.cadence == cadence if repeat else follows
+    is_from_a_boot = tick.repeat and tick.repeat.count == 1 and (stored.count or 0) > 1
+    would_show = ticks.queue.events.reach_back_to(last) or ticks.kept_success
+    if is_from_a_boot and is_same and would_show and hole and to_ms(hole) < (tick.created or 0):
+        return Planned(f"{TICK_PREFIX}{ticks.member}:{to_ms(hole)}", to_ms(hole), tick.created)
+    return None

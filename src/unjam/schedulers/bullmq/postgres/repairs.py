@@ -40,7 +40,7 @@ class Queue:
             return tables.read(statement, queue=self.name.name, **values)
 
     def failures(self, since: int, until: int) -> Iterator[tuple[Row[Any], Group]]:
-        """Oldest first."""
+        """Yields the failed jobs with their groups, oldest first."""
         job_id = ""
         while page := self.read("failed page", at=since, id=job_id, until=until, most=FAILURES_AT_ONCE):
             yield from ((row, group_of(row.id, encoded(row.name), encoded(row.reason))) for row in page)
@@ -93,7 +93,7 @@ def whole_rows(queue: Queue, finished: Iterator[tuple[str, int]]) -> Iterator[Ba
 
 
 def archived(row: Row[Any]) -> dict[str, Any] | str:
-    """Removing a child would run its parent without its result."""
+    """Returns what to archive of a job. One of a flow stays: its parent would run without its result."""
     if row.is_in_flow:
         return "it has a parent or children"
     return {"row": row.row, "added": row.added, "logs": row.logs, "keys": row._mapping["keys"]}
@@ -107,19 +107,19 @@ def places(queue: Queue, seen: Mapping[str, int | None], column: str) -> Iterato
 
 
 def definition_of(queue: Queue, member: str) -> dict[bytes, bytes]:
-    """With the fields that it would have on Redis."""
+    """Reads a schedule's definition, with the fields that it would have on Redis."""
     for row in queue.read("definition", member=member, with_data=True):
         return {name.encode(): str(value).encode() for name, value in row._asdict().items() if value is not None}
     raise Refused("the schedule has been removed")
 
 
 def tick_to_arm(queue: Queue, target: targets.Rearm) -> dict[str, Any] | str:
-    """It comes after every kept tick: one that ran ahead of its time would end the chain again."""
+    """Returns the tick to write. It is later than every kept one, since an id that is taken would end the schedule."""
     member, arming, stored = target.member, target.arming, definition_of(queue, target.member)
     score, last = (parse_int(stored.get(name)) for name in (b"next_run_ms", b"last_tick"))
     is_as_seen = all(stored.get(name.encode()) == value.encode() for name, value in target.definition.items())
     if (score or 0) != arming.last.score or not is_as_seen:
-        return "the schedule has moved on"
+        return "the schedule has changed since it was read"
     if (due := next(arming.slots(max(queue.now, last or 0)), None)) is None:
         return "the schedule has ended"
     about = {

@@ -8,7 +8,7 @@ from unjam.schedulers.bullmq.release import Release
 from unjam.schedulers.bullmq.rules import BullMQRules
 
 LASTING_FIXES = {
-    "scheduler-not-armed": "Register schedules with upsertJobScheduler at every boot. Do not promote or delete ticks.",
+    "scheduler-not-armed": "Call upsertJobScheduler at every boot. Never promote or delete runs.",
     "stale-dedup-key": "Do not give one add both a jobId and deduplication.",
 }
 

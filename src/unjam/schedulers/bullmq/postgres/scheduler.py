@@ -27,7 +27,7 @@ from unjam.schedulers.bullmq.postgres.tables import NEWEST_CLIENT, Tables, recor
 from unjam.schedulers.bullmq.record import Record
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Server, StoreSnapshot
 from unjam.schedulers.bullmq.targets import RetryJobs
-from unjam.schedulers.bullmq.ticks import Ticks
+from unjam.schedulers.bullmq.ticks import QueueTicks
 from unjam.schedulers.interface import ScanContext, Scheduler
 from unjam.stores.sql.store import SqlStore
 
@@ -68,7 +68,7 @@ class BullMQOnPostgres(Scheduler[SqlStore, Application]):
         return facts_of(Application(snapshot), self.source, PostgresContext)
 
     def look_at(self, schema: str, context: ScanContext, names: set[QueueName], gaps: Gaps) -> list[QueueSnapshot]:
-        """Looks twice where a run's lock has lapsed, since a worker that was held up may be about to renew it."""
+        """Reads a schema, and again if a lock has expired: a slow worker may be about to renew it."""
         queues = self.read_schema(schema, context, names, gaps)
         if all(run.is_locked for queue in queues for run in queue.running):
             return queues
@@ -91,7 +91,7 @@ class BullMQOnPostgres(Scheduler[SqlStore, Application]):
         if queue is None:
             return []
         member, ids = job.schedule and job.schedule.removeprefix(queue.name.base), list(job.failed_ids)
-        runs = {run.id: logged_run(run) for run in Ticks(queue).runs.get(member or "", [])[:MAX_RUNS]}
+        runs = {run.id: logged_run(run) for run in QueueTicks(queue)[member or ""].runs[:MAX_RUNS]}
         reader = repairs.Queue(self.store.database, queue.name)
         for row in reader.read("past runs", member=member, name=job.name, ids=ids, most=MAX_RUNS + len(ids)):
             stacks = {row.id: stack_of(row.stack or "")}

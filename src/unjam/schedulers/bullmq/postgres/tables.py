@@ -29,7 +29,7 @@ RECORD = "job.id, ARRAY[" + ", ".join(COLUMNS.get(field, "NULL") + "::text" for 
 
 @cache
 def statements(file: str) -> dict[str, str]:
-    """By the `-- name:` line above each. `{record}` stands for what `record_in` needs."""
+    """Returns a file's statements, by the `-- name:` line above each. `{record}` is what `record_in` needs."""
     _, *parts = re.split(r"^-- name: (.+)$", Path(__file__).with_name(file).read_text("utf-8"), flags=re.MULTILINE)
     named = zip(parts[::2], parts[1::2], strict=True)
     return {name: sql.replace("{record}", RECORD) for names, sql in named for name in names.split(", ")}
@@ -44,11 +44,11 @@ def encoded(value: object) -> bytes | None:
 
 
 class Tables:
-    """For one transaction."""
+    """Runs statements on one schema's tables, within one transaction."""
 
     def __init__(self, connection: Connection, schema: str) -> None:
         self.connection, self.schema, self.now = connection, schema, to_ms(now_of(connection))
-        # Naming the schema fails if the user may not use it, where a search path would pass it over.
+        # Naming the schema fails if the user may not use it, where a search path would skip it.
         migration = Table(schema, "migration").clause
         # As JSON, since the first releases lack the column.
         client = literal_column("(to_jsonb(migration) ->> 'min_client_version')::int", Integer)
@@ -62,8 +62,7 @@ class Tables:
         return list(self.connection.exec_driver_sql(statements(file)[name], values))
 
     def stream(self, name: str, /, **values: object) -> Iterator[Row[Any]]:
-        """For rows that may be millions."""
-        with self.connection.exec_driver_sql(
-            statements("reads.sql")[name], values, {"yield_per": ROWS_AT_ONCE}
-        ) as rows:
+        """Yields the rows of a read that may give millions."""
+        statement = statements("reads.sql")[name]
+        with self.connection.exec_driver_sql(statement, values, {"yield_per": ROWS_AT_ONCE}) as rows:
             yield from rows

@@ -8,7 +8,7 @@ from unjam.schedulers.bullmq.past_runs import kept_run, last_stack, logged_run
 from unjam.schedulers.bullmq.record import Record
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot
-from unjam.schedulers.bullmq.ticks import Ticks
+from unjam.schedulers.bullmq.ticks import QueueTicks
 from unjam.stores.redis.connection import Connection, text
 
 # How far back a state is searched. A tick shows in its id whose it is; a plain job's name costs a read.
@@ -23,11 +23,11 @@ def past_runs(url: str, queue: QueueSnapshot, job: JobQuery, reader: type[QueueR
 
 class RunReader:
     def __init__(self, reader: QueueReader, queue: QueueSnapshot, job: JobQuery) -> None:
-        self.reader, self.queue, self.job, self.ticks = reader, queue, job, Ticks(queue)
+        self.reader, self.queue, self.job = reader, queue, job
         self.member = job.schedule and job.schedule.removeprefix(queue.name.base)
 
     async def read(self) -> list[Run]:
-        seen = self.ticks.runs.get(self.member or "", [])[:MAX_RUNS]
+        seen = QueueTicks(self.queue)[self.member or ""].runs[:MAX_RUNS]
         outcomes = dict.fromkeys(self.job.failed_ids, False) | {run.id: run.succeeded for run in seen}
         outcomes |= dict.fromkeys(await self.newest("completed"), True)
         outcomes |= dict.fromkeys(await self.newest("failed"), False)
@@ -46,7 +46,7 @@ class RunReader:
         return record.id in self.job.failed_ids or (record.name == self.job.name and not record.schedule)
 
     def is_run_of_schedule(self, job_id: str) -> bool:
-        return self.ticks.member_of(run_series_of(job_id) or "") == self.member
+        return self.queue.member_of(run_series_of(job_id) or "") == self.member
 
     async def newest(self, state: State) -> list[str]:
         found: list[str] = []

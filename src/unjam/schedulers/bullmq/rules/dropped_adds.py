@@ -1,8 +1,9 @@
-"""Adds that vanish: into a finished record's id, or into a deduplication key that outlived its job."""
+"""Adds that are dropped, because of a finished job's id or a deduplication key that outlived its job."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
+
+from msgspec import Struct
 
 from unjam.base.clock import to_ms
 from unjam.base.grouping import grouped
@@ -16,8 +17,9 @@ from unjam.schedulers.bullmq.snapshot import Drops, StaleKey
 PROOF = 3  # Fewer drops may be a late redelivery.
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(Struct, frozen=True):
+    """A finished job whose id makes later adds be dropped."""
+
     record: Record
     finished: int
     has_failed: bool
@@ -58,12 +60,9 @@ def other_ids_run(context: QueueContext, record: Record) -> bool:
 
 
 def blocked_ids(context: QueueContext) -> Iterator[Finding]:
-    """A record is trimmed only when another job finishes, so one that swallows every add is never trimmed."""
-    candidates = [
-        block_of(context, seen.record, has_failed="failed" in seen.states)
-        for seen in context.queue.blocking.values()
-        if seen.record
-    ]
+    """Finds finished jobs whose ids drop adds. Records are trimmed only when another job finishes, so these stay."""
+    seen = context.queue.blocking.values()
+    candidates = [block_of(context, record, has_failed="failed" in states) for record, states in seen if record]
     blocks = sorted(filter(None, candidates), key=lambda b: (SEVERITIES.index(b.severity), b.finished, b.record.id))
     for name, of_job in grouped(blocks, lambda block: block.record.name).items():
         if all(block.is_redelivery for block in of_job):
@@ -78,10 +77,9 @@ def redeliveries(context: QueueContext, name: str, blocks: list[Block]) -> Findi
         "blocked-job-id",
         "info",
         job=name,
-        count=len(ids),
         ids=ids,
         summary=f"{name} dropped {counted(dropped, 'repeated add')}, while its other ids run",
-        details=(f"That is what an id such as {ids[0]} is for when something is delivered twice.",),
+        details=(f"That is normal: an id such as {ids[0]} stops a second delivery from running.",),
         evidence={"dropped_adds": dropped, "state": "completed"},
         lasting_fix="None, unless a timer adds this id and is meant to run it each time.",
     )
@@ -97,12 +95,11 @@ def blocked(context: QueueContext, name: str, of_job: list[Block]) -> Finding:
         "blocked-job-id",
         worst.severity,
         job=name,
-        count=len(ids),
         ids=ids,
         since=worst.finished,
         summary=f"{name} has not run for {context.age(worst.finished)}: its adds are dropped"
         if worst.is_persistent
-        else f"An add of {name} was dropped long after its record should have gone",
+        else f"An add of {name} was dropped long after its record should have been removed",
         details=(
             f"{counted(dropped, 'add was', 'adds were')} dropped, the last "
             f"{context.age(max(block.drops.last for block in of_job))} ago: the {held}.",
@@ -116,7 +113,9 @@ def blocked(context: QueueContext, name: str, of_job: list[Block]) -> Finding:
             "last_dropped": moment(worst.drops.last),
             "dropped_by_id": {block.record.id: block.drops.count for block in of_job[:MAX_IDS]},
         },
-        next_step="" if worst.is_persistent else "One drop may be a late redelivery: see whether a timer adds this id.",
+        next_step=""
+        if worst.is_persistent
+        else "Check whether a timer adds this id. It may only be a late redelivery.",
         repair=offers.free_ids(context, [(block.record, block.is_safe_to_free) for block in of_job], worst.has_failed),
     )
 
@@ -125,17 +124,17 @@ def why_it_stays(context: QueueContext, block: Block) -> Iterator[str]:
     option = "removeOnFail" if block.has_failed else "removeOnComplete"
     record = f"The {'failed' if block.has_failed else 'completed'} record is {context.age(block.finished)} old"
     if block.retention is None:
-        yield f"{record}, and has no {option}.age that would ever end it."
+        yield f"{record}, and has no {option}.age that would remove it."
         return
     yield (
         f"{record}; its {option}.age is {span(block.retention)}. That is not a TTL: "
         "records are trimmed only when another job finishes, and none can start."
     )
-    yield "One manual refresh buys one cycle: its run trims the old records, and each new record blocks its id again."
+    yield "A run by hand helps only once: it trims the old records, and each new record blocks its id again."
 
 
 def stale_dedup_keys(context: QueueContext) -> Iterator[Finding]:
-    """A key without a TTL is released only when its job finishes, so one that outlives the job drops adds for ever."""
+    """Finds keys that outlived their jobs. One without a TTL is released only when its job finishes."""
     stale = sorted((key, owner) for key, owner in context.queue.stale_keys.items() if has_aged(context, owner))
     groups = grouped(stale, lambda entry: (entry[1].record.name if entry[1].record else None, entry[1].is_stranded))
     for (name, is_stranded), entries in groups.items():
@@ -143,14 +142,12 @@ def stale_dedup_keys(context: QueueContext) -> Iterator[Finding]:
         ended = first.record.finished if first.record else None
         drops = [d for key in keys if (d := context.queue.events.deduplicated.get(key)) and d.last > (ended or 0)]
         fate = "is stranded" if is_stranded else f"finished {context.age(ended)} ago" if ended else "is gone"
-        owners = {key: owner.owner for key, owner in entries}
         yield context.finding(
             "stale-dedup-key",
             "critical" if drops else "warning",
             job=name,
             scope="stranded" if is_stranded else "",
-            count=len(keys),
-            ids=owners.values(),
+            ids=[key.owner for _, key in entries],
             since=ended,
             summary=f"Every add of {name or 'a job'} with the deduplication id {listed(keys)} is dropped",
             details=non_empty(
@@ -158,7 +155,7 @@ def stale_dedup_keys(context: QueueContext) -> Iterator[Finding]:
                 f"The event log shows {counted(sum(d.count for d in drops), 'dropped add')}." if drops else None,
             ),
             evidence={"deduplication_ids": keys[:MAX_IDS], "dropped_adds": sum(d.count for d in drops)},
-            next_step="Queue the stranded job again: the key goes when it finishes." if is_stranded else "",
+            next_step="Queue the stranded job again: the key is released when it finishes." if is_stranded else "",
             repair=None if is_stranded else offers.release_keys(context, dict(entries)),
         )
 

@@ -22,44 +22,36 @@ KEEP_CHILDREN = (
 def dangling_ids(context: QueueContext) -> Iterator[Finding]:
     dangling, name = context.queue.dangling, context.queue.name
     ids, states = sorted(dangling), sorted({state for states in dangling.values() for state in states})
-    if context.queue.hashes_under:
+    if hashes_under := context.queue.hashes_under:
         yield context.finding(
             "split-key-prefix",
             "critical",
-            count=len(ids),
             ids=ids,
             summary=f"Jobs of {name.name} run and can never finish: a key prefix splits the queue",
-            details=(
-                f"Its lists are under {name.base} and the hashes of their ids under {context.queue.hashes_under}.",
-            ),
-            evidence={"lists_under": name.base, "hashes_under": context.queue.hashes_under},
+            details=(f"Its lists are under {name.base} and the hashes of their ids under {hashes_under}.",),
+            evidence={"lists_under": name.base, "hashes_under": hashes_under},
         )
     elif dangling:
         will_run = any(state in LIVE_STATES for state in states)
+        effect = "A worker would call the handler with no name and no data." if will_run else "The counts are wrong."
         yield context.finding(
             "dangling-reference",
             "warning",
-            count=len(ids),
             ids=ids,
             summary=f"{name} lists {counted(len(ids), 'id whose job is', 'ids whose jobs are')} gone",
-            details=(
-                f"No hash is left for {listed(ids)} in {listed(states)}. "
-                + (
-                    "A worker would call the handler with no name and no data." if will_run else "The counts are wrong."
-                ),
-            ),
+            details=(f"No hash is left for {listed(ids)} in {listed(states)}. {effect}",),
             evidence={"states": states},
             repair=offers.remove_ids(context),
         )
 
 
 def stranded_jobs(context: QueueContext) -> Iterator[Finding]:
-    replaced = {tick.id for ticks in context.ticks.replaced.values() for tick in ticks}
+    replaced = {tick.id for ticks in context.ticks.values() for tick in ticks.replaced}
     jobs = [(job, bool(states)) for job, states in context.queue.stranded.values() if job and job.id not in replaced]
     jobs = [(job, in_paused) for job, in_paused in jobs if context.now - last_touched(job) > context.grace(job.name)]
     jobs.sort(key=lambda entry: (entry[0].created, entry[0].id))
-    is_lumped = len({context.name_of(job) for job, _ in jobs}) > MAX_NAMES
-    groups = grouped(jobs, lambda entry: (None if is_lumped else context.name_of(entry[0]), entry[1]))
+    is_merged = len({context.name_of(job) for job, _ in jobs}) > MAX_NAMES
+    groups = grouped(jobs, lambda entry: (None if is_merged else context.name_of(entry[0]), entry[1]))
     for (name, in_paused), entries in groups.items():
         records = [record for record, _ in entries]
         begun = sum(record.started is not None for record in records)
@@ -69,8 +61,7 @@ def stranded_jobs(context: QueueContext) -> Iterator[Finding]:
             "critical",
             job=name,
             scope="paused" if in_paused else "",
-            count=len(records),
-            ids=(record.id for record in records),
+            ids=[record.id for record in records],
             since=records[0].created,
             summary=f"{subject} will never run, the oldest added {context.age(records[0].created or 0)} ago",
             details=(
@@ -88,42 +79,38 @@ def last_touched(record: Record) -> int:
 
 
 def stuck_parents(context: QueueContext) -> Iterator[Finding]:
-    """A parent is released by its last child's success, and by nothing else."""
+    """Finds parents that will never run. Only the success of its last child releases a parent."""
     parents = [parent for parent in context.queue.parents if context.now - stuck_since(parent) > context.grace()]
     parents.sort(key=stuck_since)
-    is_lumped = len({parent.record.name for parent in parents}) > MAX_NAMES
-    for name, of_job in grouped(parents, lambda parent: None if is_lumped else parent.record.name).items():
+    is_merged = len({parent.record.name for parent in parents}) > MAX_NAMES
+    for name, of_job in grouped(parents, lambda parent: None if is_merged else parent.record.name).items():
         oldest = of_job[0]
         fates = [f"{child.key}, which {fate_of(child)}" for child in oldest.children]
+        step, lasting_fix = advice_for(oldest.children)
         yield context.finding(
             "parent-never-ready",
             "critical",
             job=name,
-            count=len(of_job),
-            ids=(parent.record.id for parent in of_job),
+            ids=[parent.record.id for parent in of_job],
             since=stuck_since(oldest),
             summary=f"{name or 'A flow'} has waited {context.age(stuck_since(oldest))} for a child that cannot finish"
             + (f" ({len(of_job):,} parents)" if len(of_job) > 1 else ""),
             details=(f"Job {oldest.record.id} waits for {listed(fates, 2) or 'children, and has none left'}.",),
             evidence={"children": [child.key for child in oldest.children[:MAX_IDS]]},
-            next_step="Add the flow again with child ids of its own, and remove this parent."
-            if any(child.other_parent for child in oldest.children)
-            else "Retry or requeue the child. Do not remove it: the parent would run without its result."
-            if any(child.record for child in oldest.children)
-            else "Add the flow again, and remove this parent.",
-            lasting_fix=lasting_fix_for(oldest.children),
+            next_step=step,
+            lasting_fix=lasting_fix,
         )
 
 
-def lasting_fix_for(children: tuple[Child, ...]) -> str:
-    """Empty if one has failed, which the kind's own advice is about."""
+def advice_for(children: tuple[Child, ...]) -> tuple[str, str]:
+    """Returns the next step and the lasting fix. For a failed child, the kind's own lasting fix applies."""
     if any(child.other_parent for child in children):
-        return OWN_IDS
-    return "" if any(map(has_failed, children)) else KEEP_CHILDREN
-
-
-def has_failed(child: Child) -> bool:
-    return child.record is not None and bool(child.record.reason) and not child.is_stranded
+        return "Add the flow again with child ids of its own, and remove this parent.", OWN_IDS
+    if not any(child.record for child in children):
+        return "Add the flow again, and remove this parent.", KEEP_CHILDREN
+    step = "Retry or requeue the child. Do not remove it: the parent would run without its result."
+    has_failed = any(child.record and child.record.reason and not child.is_stranded for child in children)
+    return step, "" if has_failed else KEEP_CHILDREN
 
 
 def stuck_since(parent: Parent) -> int:

@@ -7,38 +7,31 @@ from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.keys import EXTRA_RUN_PREFIX
 
-LEFT_BY_BULL = "Bull registered it, and a BullMQ worker does not keep Bull's intervals going: a migration is half done."
-REGISTER_ANEW = "Register it with BullMQ's upsertJobScheduler, and remove Bull's repeatable."
-
 
 def mixed_libraries(context: QueueContext) -> Iterator[Finding]:
-    """Plain jobs run under either library's worker. Most schedules do not."""
+    """Finds a queue that both libraries use. Plain jobs run under either worker, but most schedules stop."""
     queue = context.queue
     has_bullmq_worker = not context.is_bull and bool(queue.workers or queue.events.last_start)
-    jobs = [
-        job
-        for job in queue.live_records
-        if job.created and not job.is_corrupt and not job.id.startswith(EXTRA_RUN_PREFIX)
-    ]
+    intact = (job for job in queue.live_records if job.created and not job.is_corrupt)
+    jobs = [job for job in intact if not job.id.startswith(EXTRA_RUN_PREFIX)]
     from_bull = [job for job in jobs if job.is_from_bull and job.member] if has_bullmq_worker else []
     from_bullmq = [job for job in jobs if not job.is_from_bull] if queue.has_bull_worker else []
     has_both_workers = queue.has_bull_worker and not context.is_bull
     if not (from_bull or from_bullmq or has_both_workers):
         return
-    doomed = [job for job in from_bull if queue.may_ignore_repeat or not is_cron(context, job.member)]
-    doomed += [job for job in from_bullmq if job.member]
-    names = list(dict.fromkeys(map(context.name_of, doomed)))
+    stopping = [job for job in from_bull if queue.may_ignore_repeat or not is_cron(context, job.member)]
+    stopping += [job for job in from_bullmq if job.member]
+    names = list(dict.fromkeys(map(context.name_of, stopping)))
     yield context.finding(
         "mixed-libraries",
-        "warning" if doomed else "info",
-        count=max(len(doomed), 1),
-        ids=(job.id for job in doomed),
+        "warning" if stopping else "info",
+        ids=[job.id for job in stopping],
         summary=f"Bull and BullMQ share {queue.name.name}" + (f", and {listed(names)} will stop" if names else ""),
         details=non_empty(
             "Workers of both libraries are connected." if has_both_workers else None,
-            "Bull has registered repeatables, and BullMQ runs their ticks." if from_bull else None,
+            "Bull has registered repeatables, and BullMQ runs them." if from_bull else None,
             "BullMQ adds jobs, and a worker of Bull takes them." if from_bullmq else None,
-            "A worker does not keep such a schedule of the other library going." if doomed else None,
+            "A worker does not continue such a schedule of the other library." if stopping else None,
         ),
         next_step="Register each schedule with the library that the workers use, and remove the other's.",
     )

@@ -6,92 +6,123 @@ from unjam.base.clock import from_ms, to_ms
 from unjam.base.errors import Refused
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed, non_empty
+from unjam.model.facts import Schedule
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext, moment
+from unjam.schedulers.bullmq.history import postponed_from
 from unjam.schedulers.bullmq.keys import is_bulls_interval
 from unjam.schedulers.bullmq.release import UPSERT_ENDS_INTERVAL, is_within
 from unjam.schedulers.bullmq.rules import offers
-from unjam.schedulers.bullmq.rules.migration import LEFT_BY_BULL, REGISTER_ANEW
-from unjam.schedulers.bullmq.schedule_facts import doubt_about, why_it_seems_ended
-from unjam.schedulers.bullmq.snapshot import Schedule
+from unjam.schedulers.bullmq.schedule_facts import why_it_may_have_ended
+from unjam.schedulers.bullmq.ticks import Ticks
+from unjam.schedulers.bullmq.zones import zone_change
 
 RESTART = "Restart the application that registers it."
-DROPS_ITSELF = "Its template has a deduplication id, so its running tick dropped the next one as a duplicate."
-SET_BACK = "It was registered again, which set it back to a tick before its newest, and the next was never armed."
+DROPS_ITSELF = "Its template has a deduplication id, so the running job dropped the next run as a duplicate."
+SET_BACK = "It was registered again, which set it back to an earlier run, and the next run was never queued."
 UPGRADE = "Upgrade BullMQ to 5.53.1 or later. On {}, registering an `every` schedule again can end it."
+LEFT_BY_BULL = "Bull registered it, and a BullMQ worker does not continue Bull's intervals: a migration is half done."
 
 
-def unarmed(context: QueueContext, finding: Finding, schedule: Schedule, missed: int | None) -> Finding:
-    member, name = schedule.member, finding.job
-    if why := why_it_seems_ended(context, schedule):
-        return context.advised(finding, member, ids=(member,), details=(why,))
-    has_last_tick, drops_itself = bool(context.ticks.live_ticks(member)), context.ticks.deduplicates_itself(member)
-    may_have_ended, is_bulls = doubt_about(context, schedule), not context.is_bull and is_bulls_interval(member)
-    details = [how_it_looks(schedule, has_last_tick=has_last_tick)]
-    details += non_empty(may_have_ended, DROPS_ITSELF if drops_itself else None, LEFT_BY_BULL if is_bulls else None)
-    is_fragile = ends_on_upsert(context, schedule) and not (has_last_tick or drops_itself)
-    details += [SET_BACK] if is_fragile and context.ticks.is_set_back(schedule) else []
+def unarmed(context: QueueContext, finding: Finding, ticks: Ticks, missed: int | None) -> Finding:
+    """Explains a schedule that will not fire, and offers to queue its next run."""
+    member, may_have_ended = ticks.member, why_it_may_have_ended(context, ticks)
+    if not finding.needs_attention:
+        return context.advised(finding, member, ids=(member,), details=non_empty(may_have_ended))
+    details = [how_it_looks(ticks), *non_empty(may_have_ended)]
+    step, lasting_fix = RESTART, ""
+    if ticks.deduplicates_itself:
+        details.append(DROPS_ITSELF)
+        step = "Take deduplication out of its template, and register it again."
+    elif not ticks.live and ends_on_upsert(context, ticks):
+        details += [SET_BACK] if ticks.is_set_back else []
+        step = f"{RESTART} Then scan again: on this release, a restart can also end it."
+        lasting_fix = UPGRADE.format(".".join(map(str, context.release)))
+    if not context.is_bull and is_bulls_interval(member):
+        details.append(LEFT_BY_BULL)
+        step = "Register it with BullMQ's upsertJobScheduler, and remove Bull's repeatable."
     try:
-        repair = offers.arm_schedule(context, schedule, may_have_ended=bool(may_have_ended))
+        repair = offers.arm_schedule(context, ticks, may_have_ended=bool(may_have_ended))
     except Refused as why_not:
         repair = None
-        details += [] if context.is_bull else [f"unjam does not arm it: {why_not}."]
-    step = "Take deduplication out of its template, and register it again." if drops_itself else RESTART
-    step = "Upgrade BullMQ, and restart the application that registers it." if is_fragile else step
+        details += [] if context.is_bull else [f"unjam cannot queue its next run: {why_not}."]
+    summary = f"{finding.job} will {'stop at its next run' if ticks.live else 'never run again'}"
+    if may_have_ended:
+        summary += ", and may have been meant to end"
+    if missed and finding.since:
+        summary += f": {counted(missed, 'run')} missed in {context.age(to_ms(finding.since))}"
     return context.advised(
         finding,
         member,
         {
-            "schedule": str(context.cadence_of(member) or "unknown"),
-            "listed_next_run": moment(schedule.score),
+            "schedule": context.cadence_text(member),
+            "listed_next_run": moment(ticks.schedule.score),
             "missed_runs": missed,
-            "legacy": schedule.is_legacy,
+            "legacy": ticks.schedule.is_legacy,
         },
         ids=(member,),
-        summary=f"{name} will {'stop at its next tick' if has_last_tick else 'never run again'}"
-        + (", and may have been meant to end" if may_have_ended else "")
-        + (
-            f": {counted(missed, 'run')} missed in {context.age(to_ms(finding.since))}"
-            if missed and finding.since
-            else ""
-        ),
+        summary=summary,
         details=tuple(details),
-        next_step="" if repair and repair.safety == "safe" else REGISTER_ANEW if is_bulls else step,
-        lasting_fix=UPGRADE.format(".".join(map(str, context.release))) if is_fragile else "",
+        next_step="" if repair and repair.safety == "safe" else step,
+        lasting_fix=lasting_fix,
         repair=repair,
     )
 
 
-def ends_on_upsert(context: QueueContext, schedule: Schedule) -> bool:
-    cadence = context.cadence_of(schedule.member)
-    is_interval = cadence is not None and cadence.every is not None and not schedule.is_legacy
-    return is_interval and is_within(context.release, *UPSERT_ENDS_INTERVAL)
+def ends_on_upsert(context: QueueContext, ticks: Ticks) -> bool:
+    is_interval = ticks.repeat.cadence and ticks.repeat.cadence.every and not ticks.schedule.is_legacy
+    return bool(is_interval) and is_within(context.release, *UPSERT_ENDS_INTERVAL)
 
 
-def how_it_looks(schedule: Schedule, *, has_last_tick: bool) -> str:
-    if schedule.score is None:
-        ticks = "its queued tick will arm no other" if has_last_tick else "no tick is queued"
-        return f"Its definition is there, but it has gone from the list of schedules, and {ticks}."
-    if has_last_tick:
-        return "Its definition is gone, so the worker that picks up its queued tick cannot arm another."
-    return "It is listed, but no tick is queued or running, and only a tick that is picked up arms the next."
+def how_it_looks(ticks: Ticks) -> str:
+    if ticks.schedule.score is None:
+        runs = "its queued run will be the last" if ticks.live else "no run is queued"
+        return f"Its definition exists, but it is missing from the list of schedules, and {runs}."
+    if ticks.live:
+        return "Its definition is gone, so the worker that takes its queued run cannot queue another."
+    return "It is listed, but no run is queued or running. The next run is queued only when one starts."
+
+
+def why_missed(context: QueueContext, schedule: Schedule, owed: int, *, has_failed: bool) -> tuple[str, str] | None:
+    """Returns the cause of a missed run as a name and a sentence, if ticks or events show one."""
+    ticks = context.ticks_of(schedule.key)
+    if not has_failed and (change := zone_change(ticks)) and change.skipped:
+        return "another-zone", "Its queued run was replaced by a later one before it was due."
+    for tick in ticks.unstarted:
+        if tick.replaced and tick.due >= owed:
+            when = context.age(tick.replaced)
+            return (
+                "dropped",
+                f"Run {tick.id} never started: it was removed, or its schedule registered again, {when} ago.",
+            )
+    for job in ticks.retried:
+        if job.due and not job.record.reason:
+            return "delays-itself", f"Run {job.record.id} has started, and keeps delaying itself."
+    for job in filter(postponed_from, ticks.armed):
+        return "put-off", f"Run {job.record.id} was given a longer delay, and no other run comes before it."
+    is_armed_ahead = ticks.armed and all((job.due or 0) > context.now for job in ticks.armed)
+    if has_failed or not is_armed_ahead or ticks.retried or ticks.running:
+        return None
+    if schedule.unchanged_since:
+        return "dropped", "No record of that run is kept, and the schedule has been registered again since."
+    if not schedule.history.open_since:
+        return "seen-earlier", "An earlier scan saw that run overdue, and no scan has seen a success since."
+    return "no-record", "A success would have left a record. That run left none, so it failed and removed itself."
 
 
 def duplicate_schedules(context: QueueContext) -> Iterator[Finding]:
-    """Schedules whose ticks a handler cannot tell apart."""
+    """Finds schedules whose ticks a handler cannot tell apart."""
     payloads = context.queue.payloads
-    ticks = {member: context.ticks.live_ticks(member)[0] for member in sorted(payloads)}
+    ticks = {member: context.ticks[member].live[0] for member in sorted(payloads)}
     for (name, payload), members in grouped(ticks, lambda member: (ticks[member].name, payloads[member])).items():
         if len(members) < 2:
             continue
-        cadences = [str(context.cadence_of(member) or "unknown") for member in members]
-        described = [f"{member} ({cadence})" for member, cadence in zip(members, cadences, strict=True)]
+        described = [f"{member} ({context.cadence_text(member)})" for member in members]
         yield context.finding(
             "duplicate-scheduler",
             "warning",
             job=name,
             scope=payload.hex(),
-            count=len(members),
             ids=members,
             summary=f"{name} runs on {len(members):,} schedules with the same data",
             details=(f"They are {listed(described)}.",),
@@ -101,13 +132,13 @@ def duplicate_schedules(context: QueueContext) -> Iterator[Finding]:
 
 
 def doubled_chains(context: QueueContext) -> Iterator[Finding]:
-    """Each tick arms one more, so a schedule with two ticks to come runs twice as often from then on."""
+    """Finds schedules with several future ticks. Each tick arms another, so two run the job twice as often."""
     if context.is_bull:
         return  # Its chains arm the same next tick, and so become one.
-    for member in (member for member, jobs in context.ticks.queued.items() if len(jobs) > 1):
-        armed = context.ticks.armed(member)
+    for member in context.queue.schedules:
+        armed = context.ticks[member].armed
         ticks = [job.record.id for job in armed if (job.record.created or 0) < context.now <= (job.due or 0)]
-        if len(ticks) > 1 and member in context.queue.schedules:
+        if len(ticks) > 1:
             name = context.schedule_name(member)
             yield context.finding(
                 "duplicate-scheduler",
@@ -117,24 +148,23 @@ def doubled_chains(context: QueueContext) -> Iterator[Finding]:
                 scope=f"chains {member}",
                 count=len(ticks),
                 ids=[member, *ticks],
-                summary=f"{name} is one schedule with {len(ticks):,} chains of ticks, and runs on each",
-                details=(f"Its ticks {listed(ticks)} are all still to come, where there should be one.",),
-                evidence={"schedule": str(context.cadence_of(member) or "unknown")},
-                next_step="Remove the scheduler and its delayed ticks, then register it again.",
-                lasting_fix="Upgrade BullMQ: early job schedulers start a second chain when they are registered "
-                "again beside a running worker.",
+                summary=f"{name} has one schedule, and runs {len(ticks):,} times as often as that says",
+                details=(f"Its runs {listed(ticks)} are all queued. There should be only one.",),
+                evidence={"schedule": context.cadence_text(member)},
+                next_step="Remove the scheduler and its delayed jobs, then register it again.",
+                lasting_fix="Upgrade BullMQ: an early job scheduler queues a second run when it is registered again "
+                "while a worker runs.",
             )
 
 
 def ignored_repeats(context: QueueContext) -> Iterator[Finding]:
-    """BullMQ 6 takes the `repeat` option of an add and makes no schedule of it."""
+    """Finds jobs that were added with a `repeat` option and got no schedule, as on BullMQ 6."""
     scheduled = {name for schedule in context.queue.schedules.values() for name in (schedule.name, schedule.job_name)}
-    records = sorted(
-        {job.id: job for job in context.queue.repeat_ignored}.values(), key=lambda job: -(job.created or 0)
-    )
-    for name, of_job in grouped((job for job in records if job.name not in scheduled), lambda job: job.name).items():
+    records = {job.id: job for job in context.queue.repeat_ignored if job.name not in scheduled}.values()
+    ignorer = "addBulk" if context.is_bull else "BullMQ 6"
+    for name, of_job in grouped(sorted(records, key=lambda job: -(job.created or 0)), lambda job: job.name).items():
         newest = of_job[0]
-        cadence, added = newest.repeat.cadence if newest.repeat else None, newest.created or context.now
+        cadence, added = newest.cadence, newest.created or context.now
         if cadence is None:
             continue
         second_run = cadence.next_after(from_ms(added))
@@ -143,14 +173,9 @@ def ignored_repeats(context: QueueContext) -> Iterator[Finding]:
             "repeat-ignored",
             "critical" if is_late else "warning",
             job=name,
-            count=len(of_job),
-            ids=(job.id for job in of_job),
+            ids=[job.id for job in of_job],
             since=added,
             summary=f"{name} was meant to repeat ({cadence}) and runs only once",
-            details=(
-                f"It was added {context.age(added)} ago with the repeat option, which "
-                + ("addBulk" if context.is_bull else "BullMQ 6")
-                + " accepts and ignores.",
-            ),
+            details=(f"It was added {context.age(added)} ago with the repeat option, which {ignorer} ignores.",),
             evidence={"schedule": str(cadence)},
         )

@@ -6,7 +6,6 @@ from unjam.base.grouping import grouped
 from unjam.base.text import non_empty
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext
-from unjam.schedulers.bullmq.due import due_jobs
 from unjam.schedulers.bullmq.record import Record
 from unjam.schedulers.bullmq.snapshot import ONE_STEP
 
@@ -21,13 +20,13 @@ KEEP_FETCHING = (
     "that a dead connection is noticed."
 )
 KEEP_LOOP_FREE = (
-    "End endless loops, and move CPU-heavy work to a sandboxed processor. Keep stalled checks on, and close workers "
+    "Fix endless loops, and move CPU-heavy work to a sandboxed processor. Keep stalled checks on, and close workers "
     "gracefully on shutdown."
 )
 
 
 def stall_loops(context: QueueContext) -> Iterator[Finding]:
-    """From 5.81 a tick is exempt from maxStalledCount, and any job is where that is set very high."""
+    """Finds jobs that stall again and again and never fail. From 5.81, maxStalledCount does not apply to ticks."""
     live = context.queue.live_records
     looping = sorted({job.id: job for job in live if is_looping(context, job)}.values(), key=lambda job: -job.stalls)
     for (name, member), records in grouped(looping, lambda job: (context.name_of(job), job.schedule)).items():
@@ -46,13 +45,13 @@ def stall_loops(context: QueueContext) -> Iterator[Finding]:
             evidence=context.about(worst) | {"stalls": worst.stalls},
             next_step="Look in the worker's log for errors of its Redis connection."
             if worst.was_never_started
-            else "Look in the worker's log for whether it exits, as when it runs out of memory, or falls silent.",
+            else "Look in the worker's log for a crash, such as out of memory, or for a freeze.",
             lasting_fix=KEEP_FETCHING if worst.was_never_started else "",
         )
 
 
 def is_looping(context: QueueContext, job: Record) -> bool:
-    """A long job that has outlived some deployments is well once its latest start lasts longer than those did."""
+    """Whether a job keeps stalling. One that deployments interrupted has recovered once it runs longer than before."""
     if job.stalls < STALLS or job.finished:
         return False
     started, running = job.started or context.now, context.running.get(job.id)
@@ -61,14 +60,13 @@ def is_looping(context: QueueContext, job: Record) -> bool:
 
 
 def possible_blockers(context: QueueContext) -> list[str]:
-    """The last jobs that started, if they have lost their locks and the connected workers have taken nothing since."""
+    """Returns the last jobs that started, if they lost their locks and connected workers have taken nothing since."""
     queue, moved = context.queue, context.queue.last_moved
-    is_capped = queue.concurrency is not None and len(queue.running) >= queue.concurrency
-    is_held = queue.is_paused or queue.limited_for or is_capped or any(run.is_locked for run in queue.running)
+    is_held = queue.is_paused or queue.limited_for or queue.is_full or any(run.is_locked for run in queue.running)
     last = [run.record.id for run in queue.running if run.record.started and moved <= run.record.started + ONE_STEP]
     if is_held or not (last and queue.workers):
         return []
-    return last if any(context.now - since > context.grace() for _, since in due_jobs(context)) else []
+    return last if any(context.now - since > context.grace() for _, since in context.due_jobs()) else []
 
 
 def why_it_stalls(job: Record) -> str:
@@ -80,4 +78,4 @@ def why_it_stalls(job: Record) -> str:
             f"Its back-off type is {job.own_backoff!r}: a worker without that backoffStrategy lets go of a job "
             "that throws, which then counts as stalled."
         )
-    return "Its process dies, or blocks the event loop until the lock lapses."
+    return "Its process dies, or blocks the event loop until the lock expires."

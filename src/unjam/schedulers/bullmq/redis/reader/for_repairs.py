@@ -3,7 +3,7 @@
 from unjam.schedulers.bullmq.keys import CHILDREN_KEYS, TICK_PREFIX
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.snapshot import Chain, QueueSnapshot
-from unjam.schedulers.bullmq.ticks import Ticks
+from unjam.schedulers.bullmq.ticks import QueueTicks
 from unjam.stores.redis.connection import text
 from unjam.stores.redis.pipeline import Command
 
@@ -28,12 +28,12 @@ def any_children(reader: QueueReader, job_id: str) -> Command:
 
 async def read_chains(reader: QueueReader, queue: QueueSnapshot, members: list[str]) -> None:
     """Reads what is left of each unarmed schedule, without its payload."""
-    ticks, keys = Ticks(queue), [reader.key(TICK_PREFIX + member) for member in members]
+    ticks, keys = QueueTicks(queue), [reader.key(TICK_PREFIX + member) for member in members]
     names = [(fields or [])[:MAX_FIELDS] for fields in await reader.read([("HKEYS", key) for key in keys])]
     commands: list[Command] = []
     for member, key, fields in zip(members, keys, names, strict=True):
-        kept = [run.id for run in ticks.runs.get(member, ()) if run.is_kept and run.repeat]
-        kept += [tick.id for tick in ticks.replaced.get(member, ())]
+        kept = [run.id for run in ticks[member].runs if run.is_kept and run.repeat]
+        kept += [tick.id for tick in ticks[member].replaced]
         pointed_at = f"{TICK_PREFIX}{member}:{queue.schedules[member].score}"
         commands.append(("HMGET", key, "name", *(name if name != b"data" else "name" for name in fields)))
         commands += (("HGET", reader.key(tick), "opts") for tick in (pointed_at, kept[0] if kept else pointed_at))

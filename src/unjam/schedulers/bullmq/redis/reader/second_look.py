@@ -21,7 +21,7 @@ from unjam.schedulers.bullmq.redis.reader.suspects import (
     lasting_owners,
 )
 from unjam.schedulers.bullmq.snapshot import Queued, QueueSnapshot, Sighting, StaleKey
-from unjam.schedulers.bullmq.ticks import Ticks
+from unjam.schedulers.bullmq.ticks import QueueTicks
 from unjam.stores.redis.connection import Connection, raw, text
 
 PAUSE_SECONDS = 0.1
@@ -66,14 +66,13 @@ async def first_look(reading: Reading, grace: int) -> Broken:
     if queue.counts["paused"] and not queue.is_paused:
         ids |= await oldest_paused(reader, queue)
 
-    ticks = Ticks(queue)
-    armed = ticks.queued.keys() | ticks.running.keys()
     queue.schedules |= await read_definitions(reader, dict.fromkeys(suspects.definitions - queue.schedules.keys()))
+    ticks = QueueTicks(queue)
     unarmed = {
         member: schedule.score
         for member, schedule in ({} if reader.is_damaged else queue.schedules).items()
-        if (member not in armed or schedule.score is None or ticks.has_lost_definition(schedule))
-        and not ticks.has_ended(schedule)
+        if (not ticks[member].live or schedule.score is None or ticks[member].has_lost_definition)
+        and not ticks[member].has_no_run_left
     }
     return await look(reading, Broken(dict.fromkeys(ids, Sighting(None, ())), {}, unarmed), suspects.dedup_ids)
 
@@ -112,8 +111,8 @@ async def still_unarmed(
     """Returns the schedules that still have no tick, and the same score: arming a tick would have moved it."""
     if not scores:
         return {}
-    known = Ticks(queue)
-    undefined = {member for member in scores if known.has_lost_definition(queue.schedules[member])}
+    known = QueueTicks(queue)
+    undefined = {member for member in scores if known[member].has_lost_definition}
     ticks = await ticks_and_active(reader, queue, first_look=False)
     armed = {record.member async for record in reader.each_record(ticks)}
     latest = await reader.scores("repeat", scores)

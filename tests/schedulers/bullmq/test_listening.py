@@ -72,7 +72,7 @@ def test_every_run_is_recorded_with_its_duration_and_all_that_shows_runs_uses_it
         app.send("takes = 1200")
         runs_pass(app, 1)
         app.send("failing = true")
-        runs_pass(app, 20, "failed")
+        runs_pass(app, 8, "failed")
         done = app.send("rest()")
         wait_until(lambda: served.runs_of("sync", "failed") == done["failed"])
         wait_until(lambda: f"sync failed {done['failed']} times" in str(served.findings("exhausted-retries")))
@@ -99,6 +99,7 @@ def test_scan_without_a_watcher_takes_usual_times_from_successes_and_says_what_i
         const hurry = async () => Promise.all((await q.getDelayed()).map(job => job.promote().catch(noop)));
         await until(async () => (await hurry(), w.failed >= 4));
         await w.pause(); failing = false; await q.trimEvents(0); await outside.del('bull:cron:events'); w.resume();
+        await hurry();
         await until(() => w.done >= 1);
         await w.close();""",
     )

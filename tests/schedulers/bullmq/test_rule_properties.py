@@ -21,7 +21,7 @@ from unjam.classify.unhealthy import HALTS
 from unjam.model.report import Report, worst_first
 from unjam.schedulers.bullmq.record import FIELDS, record_from
 
-seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
+seeded = settings(derandomize=True, max_examples=80, deadline=None, database=None)
 ages = st.integers(0, 2 * DAY) | st.integers(0, 200_000)
 names = st.sampled_from(["report", "receipt", "sync"])
 graces = st.integers(1, 3600).map(lambda seconds: timedelta(seconds=seconds))

@@ -189,7 +189,7 @@ def test_a_scheduler_that_has_gone_from_the_index_is_reported_before_its_last_ti
     stage(redis_server.url, "await schedule(queue('cron'), 'nightly', daily())", release)
     redis_server.client.delete("bull:cron:repeat")
     (finding,) = scan(redis_server).findings
-    assert (finding.kind, finding.summary) == ("scheduler-not-armed", "nightly will stop at its next tick")
+    assert (finding.kind, finding.summary) == ("scheduler-not-armed", "nightly will stop at its next run")
 
 
 def test_a_stranded_tick_and_its_dead_schedule_are_one_problem(redis_server, release):

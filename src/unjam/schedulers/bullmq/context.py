@@ -139,13 +139,8 @@ class QueueContext:
 
     def advised(self, finding: Finding, scope: str = "", evidence: dict[str, Any] | None = None, **own: Any) -> Finding:
         """Returns one of the core's findings with the queue's prefix, and with the fields in `own` replaced."""
-        prefix = self.queue.name.prefix
-        return replace(
-            finding,
-            scope=f"{prefix} {scope}",
-            evidence={"prefix": prefix, **finding.evidence, **(evidence or {})},
-            **own,
-        )
+        evidence = {"prefix": self.queue.name.prefix, **finding.evidence, **(evidence or {})}
+        return replace(finding, scope=f"{self.queue.name.prefix} {scope}", evidence=evidence, **own)
 
     def repair(
         self,

@@ -27,7 +27,7 @@ class Digest:
         self.queued = {job.record.id for job in queue.queued}
         self.finishes: dict[str, int] = {}  # Seen so far, for ids with drops.
         self.freed_by_hand: set[str] = set()
-        self.last_deduplicated: tuple[int, bytes] | None = None
+        self.expects_debounced = False
 
     def add(self, at: int, fields: dict[bytes, bytes]) -> None:
         events, event, job_id = self.events, fields.get(b"event"), exact(fields.get(b"jobId")) or ""
@@ -76,13 +76,13 @@ class Digest:
                 count_drop(events.duplicates, job_id, at)
             case b"deduplicated":
                 events.self_deduplicated.update(filter(None, [series_of(job_id)]))
-                self.last_deduplicated = at, fields.get(b"deduplicationId", b"")
-                count_drop(events.deduplicated, exact(self.last_deduplicated[1]) or "", at)
+                count_drop(events.deduplicated, exact(fields.get(b"deduplicationId")) or "", at)
+                self.expects_debounced = True
             # BullMQ 5 sends this one just before `deduplicated`, for the same add.
-            case b"debounced" if self.last_deduplicated is None:
-                count_drop(events.deduplicated, exact(fields.get(b"debounceId")) or "", at)
+            case b"debounced" if self.expects_debounced:
+                self.expects_debounced = False
             case b"debounced":
-                self.last_deduplicated = None
+                count_drop(events.deduplicated, exact(fields.get(b"debounceId")) or "", at)
 
     def add_tick(self, at: int, tick_id: str, series: str) -> None:
         """Notes a tick that was added and never started. A boot that replaces a tick logs only the new one."""

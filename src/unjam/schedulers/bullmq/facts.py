@@ -1,6 +1,6 @@
 """A store's snapshot as facts for the core."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 
@@ -25,23 +25,19 @@ class Application:
     store: StoreSnapshot
     code: AppSource | None = None  # A Medusa application's jobs.
 
-    def contexts(self, source: Source, layout: type[QueueContext] = QueueContext) -> list[QueueContext]:
-        def context_of(queue: QueueSnapshot) -> QueueContext:
+    def contexts(self, source: Source, layout: type[QueueContext]) -> tuple[list[QueueContext], list[Deployment]]:
+        """Returns a context for each queue, and the Medusa applications that some of them belong to."""
+        contexts = []
+        for queue in self.store.queues:
             is_medusa = layout is QueueContext and holds_medusa_jobs(queue)
-            return (MedusaContext if is_medusa else layout)(queue, self.store.server, source)
-
-        return list(map(context_of, self.store.queues))
-
-    def deployments(self, contexts: Iterable[QueueContext], source: Source) -> list[Deployment]:
-        """Groups the Medusa queues by application, and gives each queue the files of its jobs."""
+            contexts.append((MedusaContext if is_medusa else layout)(queue, self.store.server, source))
         medusa = [context for context in contexts if isinstance(context, MedusaContext)]
         is_narrowed = bool(source.queues or source.prefixes) or self.store.is_partial
-        return deployments(self.store, medusa, self.code, is_narrowed=is_narrowed)
+        return contexts, deployments(self.store, medusa, self.code, is_narrowed=is_narrowed)
 
 
 def facts_of(application: Application, source: Source, layout: type[QueueContext] = QueueContext) -> Facts[Application]:
-    store, contexts = application.store, application.contexts(source, layout)
-    medusas = application.deployments(contexts, source)
+    store, (contexts, medusas) = application.store, application.contexts(source, layout)
     facts = Facts(
         now=from_ms(store.now),
         checked=[counted(len(contexts), f"{layout.library} queue")],

@@ -1,10 +1,10 @@
 """Scans of what the real Bull leaves."""
 
-import time
 from datetime import timedelta
 
 from tests.schedulers.bullmq.bull.staging import alarms_in, application, on_both_releases, session_on
 from tests.support.monitor import Monitor
+from tests.support.waiting import wait_until
 
 pytestmark = on_both_releases
 
@@ -125,5 +125,17 @@ def test_a_watcher_hears_dropped_adds_and_sees_progress_between_its_rounds(redis
             report = session.scan(watching=True)
         assert alarms_in(report) == [("metrics", "blocked-job-id")]
         assert report.findings[0].evidence["dropped_adds"] == 3
-        time.sleep(0.4)
-        assert ("slow", "stuck-active") in alarms_in(session.scan(watching=True))
+        wait_until(lambda: ("slow", "stuck-active") in alarms_in(session.scan(watching=True)))
+
+
+def test_a_run_that_seldom_reports_progress_is_no_alarm_after_one_short_watch(redis_server, release):
+    source = """
+    const q = queue('exports');
+    worker(q, { '*': async job => { await job.progress(1); say(job.id); await new Promise(() => {}); } });
+    await q.add('export', {});
+    await order();"""
+    with application(redis_server, source, release) as app, session_on(redis_server.url, grace=60) as session:
+        redis_server.client.hincrby(f"bull:exports:{app.read()}", "processedOn", -2 * 3_600_000)
+        report = session.scan()
+    assert [(finding.kind, finding.severity) for finding in report.findings] == [("stuck-active", "info")]
+    assert any("Progress of long runs in exports" in gap for gap in report.sources[0].not_checked)

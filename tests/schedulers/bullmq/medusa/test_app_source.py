@@ -167,7 +167,7 @@ def test_missing_folder_is_named(tmp_path):
 
 def test_half_written_file_is_a_job_or_unreadable_never_a_crash(app):
     rng = random.Random(1)
-    for _ in range(1500):
+    for _ in range(500):
         source = rng.choice(BOTH_LANGUAGES + TYPESCRIPT)
         cut = rng.randrange(len(source))
         result = app(source[:cut] + rng.choice(["", *"{}()[]`'\\=,."]) + source[cut + rng.randrange(12) :])

@@ -38,7 +38,7 @@ def of_kind(report, kind):
     [
         ("2.6.0-healthy", "2.6.0 or older", "recorded as completed"),
         ("2.6.1-upgraded-from-2.6.0", "2.6.1 to 2.8.4", "recorded as completed"),
-        ("2.23.1-healthy", "2.23 or later", "its schedule vanishes"),
+        ("2.23.1-healthy", "2.23 or later", "its schedule disappears"),
     ],
 )
 def test_the_generation_and_what_it_hides_are_told(replay, capture, generation, hidden):
@@ -46,6 +46,34 @@ def test_the_generation_and_what_it_hides_are_told(replay, capture, generation, 
         (source,) = look().sources
     assert f"Medusa {generation}" in source.checked
     assert any(hidden in note for note in source.not_checked)
+
+
+def status_of(report, name):
+    return next(job.status for job in report.jobs if job.name == name)
+
+
+def test_before_2_7_a_completed_run_proves_nothing_unless_a_start_is_accepted(replay, redis_server, unjam):
+    (unjam.folder / "unjam.toml").write_text(f'[sources.shop]\nurl = "{redis_server.url}"\nproof = "start"')
+    with replay("2.6.0-healthy") as look:
+        job = next(job for job in look().jobs if job.name == "heartbeat")
+        accepted = {job["name"]: job["status"] for job in unjam("scan", "--json").json()["jobs"]}
+    assert (job.status, "recorded as completed" in job.to_prove) == ("unproved", True)
+    assert accepted["heartbeat"] == "ok"
+
+
+def test_up_to_2_8_4_only_a_handlers_error_shows_that_completed_runs_have_succeeded(replay, redis_server):
+    client = redis_server.client
+    with replay("2.23.1-handler-throws"):
+        for member in client.zrange(JOBS + "repeat", 0, -1):  # As BullMQ 5.13 defines them.
+            client.hdel(f"{JOBS}repeat:{member}", "ic", "data", "opts")
+        client.delete(*client.keys("bull:workflows-cleaner:*"))
+        client.acl_setuser("blind", enabled=True, nopass=True, keys="*", commands=["+@all", "-client|list"])
+        url = redis_server.url.replace("//", "//blind:x@")  # The replayed workers still name the cleaner's queue.
+        with_error = scan(url)
+        client.delete(*(JOBS + tick for tick in client.zrange(JOBS + "failed", 0, -1)), JOBS + "failed")
+        without_error = scan(url)
+    assert "Medusa 2.6.1 to 2.8.4" in with_error.sources[0].checked
+    assert (status_of(with_error, "heartbeat"), status_of(without_error, "heartbeat")) == ("ok", "unproved")
 
 
 @pytest.mark.parametrize("capture", ["2.6.0-healthy", "2.23.1-healthy"])
@@ -226,7 +254,7 @@ def test_a_plugins_job_is_no_leftover(replay, app):
     with replay("2.23.1-healthy") as look:
         (leftover,) = look(app_dir=app).findings
         assert (leftover.kind, "pgrade" in leftover.advice) == ("leftover-schedule", False)
-        assert next(job.status for job in look(app_dir=app).jobs if job.name == "heartbeat") != "failing"
+        assert status_of(look(app_dir=app), "heartbeat") != "failing"
         (app / "medusa-config.ts").write_text('export default { plugins: [{ resolve: "@acme/medusa-pulse" }] }')
         report = look(app_dir=app)
     assert report.findings == ()

@@ -1,6 +1,7 @@
-"""BullMQ on PostgreSQL as a scheduler."""
+"""BullMQ on PostgreSQL as a scheduler, and where its advice differs from that on Redis."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from time import sleep
 from typing import cast
@@ -12,8 +13,10 @@ from unjam.health.rules import Rules
 from unjam.model.detail import MAX_RUNS, JobQuery
 from unjam.model.facts import Facts, Outcome, Run
 from unjam.model.repair import Change, Repair, Result
+from unjam.model.report import Finding
 from unjam.model.retry import FailedJob
 from unjam.schedulers.bullmq import OWN_TABLE
+from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.facts import Application, facts_of
 from unjam.schedulers.bullmq.failures import WAITS_FOR_CHILDREN, retry_group, risk_of_retry
 from unjam.schedulers.bullmq.gaps import Gaps, choose
@@ -22,9 +25,10 @@ from unjam.schedulers.bullmq.past_runs import kept_run, logged_run
 from unjam.schedulers.bullmq.postgres import repairs
 from unjam.schedulers.bullmq.postgres.listener import TableListener
 from unjam.schedulers.bullmq.postgres.reader import Reader
-from unjam.schedulers.bullmq.postgres.rules import PostgresContext, PostgresRules
 from unjam.schedulers.bullmq.postgres.tables import NEWEST_CLIENT, Tables, record_in
 from unjam.schedulers.bullmq.record import Record
+from unjam.schedulers.bullmq.release import Release
+from unjam.schedulers.bullmq.rules import BullMQRules
 from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Server, StoreSnapshot
 from unjam.schedulers.bullmq.targets import RetryJobs
 from unjam.schedulers.bullmq.ticks import QueueTicks
@@ -38,6 +42,27 @@ TOO_EARLY = (
 )
 SECONDS_BETWEEN_LOOKS = 0.1
 OUTCOMES: dict[str, Outcome] = {"completed": "succeeded", "failed": "failed"}
+LASTING_FIXES = {
+    "scheduler-not-armed": "Call upsertJobScheduler at every boot. Never promote or delete runs.",
+    "stale-dedup-key": "Do not give one add both a jobId and deduplication.",
+}
+
+
+class PostgresContext(QueueContext):
+    store = "the database"
+    workers_may_sleep = True  # For up to an hour, while the queue holds a delayed job.
+    ids_to_search = 0
+
+    @property
+    def release(self) -> Release:
+        return super().release or (6,)
+
+
+class PostgresRules(BullMQRules):
+    layout = PostgresContext
+
+    def advice(self, finding: Finding) -> Finding:
+        return replace(super().advice(finding), lasting_fix=LASTING_FIXES.get(finding.kind, finding.lasting_fix))
 
 
 class BullMQOnPostgres(Scheduler[SqlStore, Application]):

@@ -21,7 +21,6 @@ from unjam.schedulers.bullmq.failures import retry_group
 from unjam.schedulers.bullmq.keys import QueueName
 from unjam.schedulers.bullmq.medusa import rules as medusa
 from unjam.schedulers.bullmq.rules import dropped_adds, integrity, offers, schedules, stalls
-from unjam.schedulers.bullmq.rules.migration import mixed_libraries
 from unjam.schedulers.bullmq.rules.stalls import KEEP_FETCHING, KEEP_LOOP_FREE, why_it_stalls
 from unjam.schedulers.bullmq.snapshot import Failures
 from unjam.schedulers.bullmq.zones import zone_change
@@ -49,7 +48,7 @@ RULES = (
     integrity.dangling_ids,
     integrity.stranded_jobs,
     integrity.stuck_parents,
-    mixed_libraries,
+    schedules.mixed_libraries,
 )
 
 
@@ -58,9 +57,8 @@ class BullMQRules(Rules[Application]):
 
     def __init__(self, facts: Facts[Application], source: Source, past: Past = NO_PAST) -> None:
         super().__init__(facts, source, past)
-        contexts = facts.extra.contexts(source, self.layout)
+        contexts, self.deployments = facts.extra.contexts(source, self.layout)
         self.contexts: dict[str | None, QueueContext] = {context.queue.name.base: context for context in contexts}
-        self.deployments = facts.extra.deployments(contexts, source)
 
     @cached_property
     def namesakes(self) -> dict[str, list[QueueName]]:

@@ -30,6 +30,7 @@ def dangling_ids(context: QueueContext) -> Iterator[Finding]:
             summary=f"Jobs of {name.name} run and can never finish: a key prefix splits the queue",
             details=(f"Its lists are under {name.base} and the hashes of their ids under {hashes_under}.",),
             evidence={"lists_under": name.base, "hashes_under": hashes_under},
+            next_step="Stop the queue's workers, so that no job runs twice. Do not delete its keys.",
         )
     elif dangling:
         will_run = any(state in LIVE_STATES for state in states)

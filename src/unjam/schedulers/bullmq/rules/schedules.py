@@ -10,7 +10,7 @@ from unjam.model.facts import Schedule
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.context import QueueContext, moment
 from unjam.schedulers.bullmq.history import postponed_from
-from unjam.schedulers.bullmq.keys import is_bulls_interval
+from unjam.schedulers.bullmq.keys import EXTRA_RUN_PREFIX, is_bulls_interval
 from unjam.schedulers.bullmq.release import UPSERT_ENDS_INTERVAL, is_within
 from unjam.schedulers.bullmq.rules import offers
 from unjam.schedulers.bullmq.schedule_facts import why_it_may_have_ended
@@ -178,4 +178,35 @@ def ignored_repeats(context: QueueContext) -> Iterator[Finding]:
             summary=f"{name} was meant to repeat ({cadence}) and runs only once",
             details=(f"It was added {context.age(added)} ago with the repeat option, which {ignorer} ignores.",),
             evidence={"schedule": str(cadence)},
+            next_step="Until it has a schedule, add the job again each time that it is due.",
         )
+
+
+def mixed_libraries(context: QueueContext) -> Iterator[Finding]:
+    """Finds a queue that both libraries use. Plain jobs run under either worker, but most schedules stop."""
+    queue = context.queue
+    has_bullmq_worker = not context.is_bull and bool(queue.workers or queue.events.last_start)
+    intact = (job for job in queue.live_records if job.created and not job.is_corrupt)
+    jobs = [job for job in intact if not job.id.startswith(EXTRA_RUN_PREFIX)]
+    from_bull = [job for job in jobs if job.is_from_bull and job.member] if has_bullmq_worker else []
+    from_bullmq = [job for job in jobs if not job.is_from_bull] if queue.has_bull_worker else []
+    has_both_workers = queue.has_bull_worker and not context.is_bull
+    if not (from_bull or from_bullmq or has_both_workers):
+        return
+    crons = {job.id for job in from_bull if (cadence := context.cadence_of(job.member)) and cadence.pattern}
+    stopping = [job for job in from_bull if queue.may_ignore_repeat or job.id not in crons]
+    stopping += [job for job in from_bullmq if job.member]
+    names = list(dict.fromkeys(map(context.name_of, stopping)))
+    yield context.finding(
+        "mixed-libraries",
+        "warning" if stopping else "info",
+        ids=[job.id for job in stopping],
+        summary=f"Bull and BullMQ share {queue.name.name}" + (f", and {listed(names)} will stop" if names else ""),
+        details=non_empty(
+            "Workers of both libraries are connected." if has_both_workers else None,
+            "Bull has registered repeatables, and BullMQ runs them." if from_bull else None,
+            "BullMQ adds jobs, and a worker of Bull takes them." if from_bullmq else None,
+            "A worker does not continue such a schedule of the other library." if stopping else None,
+        ),
+        next_step="Register each schedule with the library that the workers use, and remove the other's.",
+    )

@@ -77,7 +77,7 @@ def test_the_finding_shows_the_drops_the_age_beside_the_retention_and_the_lastin
     assert finding.summary == "compute has not run for 1d 21h: its adds are dropped"
     assert finding.evidence["dropped_adds"] == 3
     assert (finding.evidence["record_age_seconds"], finding.evidence["retention_seconds"]) == (45 * 3600, 3600)
-    assert "buys one cycle" in " ".join(finding.details)
+    assert "helps only once" in " ".join(finding.details)
     assert "deduplication: { id } in every producer" in finding.advice
     assert "removeOnComplete: true" in finding.advice
 

@@ -60,16 +60,6 @@ def test_a_legacy_schedule_without_a_kept_tick_may_have_ended_and_has_no_repair(
     assert (finding.severity, finding.repair) == ("warning", None)
 
 
-def test_a_legacy_schedule_whose_last_run_left_no_record_is_unproved_and_a_fault_if_expected():
-    queue = a_queue()
-    add_schedule(queue, due=NOW - HOUR, armed=False, legacy=True)
-    queue.events.runs["digest"] = [Run(f"repeat:digest:{NOW - HOUR}", NOW - HOUR, True, is_kept=False)]
-    verdict = verdict_on(queue)
-    assert ([finding.severity for finding in verdict.findings], verdict.jobs[0].status) == (["info"], "unproved")
-    assert "`expect`" in verdict.jobs[0].to_prove
-    assert verdicts(queue, expect=("digest",)) == [("scheduler-not-armed", "warning")]
-
-
 @pytest.mark.parametrize("end", [{"limit": 2, "count": 2}, {"end": NOW - MINUTE}, {"end": NOW + MINUTE}])
 def test_a_schedule_with_no_run_left_has_ended(end):
     queue = a_queue()

@@ -15,9 +15,9 @@ from unjam.schedulers.bullmq.ticks import Ticks
 
 VERBS = {
     "exhausted-retries": "failed",
-    "orphaned-not-found": "reached a process that does not have its code",
+    "orphaned-not-found": "failed as not found",
     "stalled-past-limit": "stalled too often and was failed",
-    "task-not-registered": "reached a worker that has no handler for it",
+    "task-not-registered": "found no handler",
 }
 
 

@@ -85,14 +85,14 @@ def test_revived_message_is_delivered_once_and_leaves_the_table(postgres_url, na
 
 @pytest.mark.parametrize(
     ("empty", "cds"),
-    [("sqlite", ""), ("postgres", ""), *(pytest.param("postgres", cds, marks=pytest.mark.soak) for cds in OLDER)],
+    [("sqlite", ""), *(pytest.param("postgres", cds, marks=pytest.mark.soak) for cds in ("", *OLDER))],
     indirect=["empty"],
 )
 def test_extra_run_is_made_once_and_keeps_the_schedule(empty, cds, unjam):
     schedule = f"SELECT * FROM {OUTBOX} WHERE task = '{JOB}'"
     with Scene("cap/healthy-daily-wait", empty.url, env={"CDS": cds}) as scene:
         before, runs = empty.sql(schedule), scene.send("runs")["runs"].get(JOB, 0)  # cds 9 runs it at boot.
-        result = unjam("run-now", empty.url, JOB, "--yes")
+        result = unjam.in_process("run-now", empty.url, JOB, "--yes")
         assert result.returncode == 0, result.stderr
         wait_until(lambda: not empty.sql(f"SELECT 1 FROM {OUTBOX} WHERE task IS NULL"))
         assert scene.check()

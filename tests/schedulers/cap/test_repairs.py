@@ -29,7 +29,7 @@ def test_unwedge_releases_the_row_and_undo_restores_it(store):
     before = store.dump(OUTBOX)
     entry = store.repair("outbox-wedge")
     assert (entry.action, entry.outcome, entry.count) == ("force-unwedge", "unwedged", 1)
-    assert "next tick of heartbeat (in 4m" in entry.afterwards
+    assert "next run of heartbeat (in 4m" in entry.afterwards
     assert state_of(store) == [(None, 0, None)] * 2
     assert store.undo(entry).outcome == "undone"
     assert store.dump(OUTBOX) == before
@@ -148,7 +148,8 @@ def test_revive_clears_the_attempts_and_their_time_and_undo_restores_both(store)
     assert store.dump(OUTBOX) == before
 
 
-def test_repair_of_a_locked_row_is_refused(store):
+def test_repair_of_a_locked_row_is_refused(store, monkeypatch):
+    monkeypatch.setattr("unjam.stores.sql.backends.sqlite.LOCK_SECONDS", 0.1)
     store.schedule("import", ago("2h"), status="processing")
     with closing(store.connect()) as app:
 

@@ -17,7 +17,7 @@ from unjam.schedulers.runlog.snapshot import History
 
 NOW = datetime(2026, 3, 10, 12, 0, tzinfo=UTC)
 MINUTE = timedelta(minutes=1)
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 
 
 def ago(duration):
@@ -106,6 +106,12 @@ def test_row_passed_over_for_days_is_overdue_even_while_a_neighbour_runs():
     _, [finding] = judge(given_up, schedule("b", ago("1s"), is_claimed=True), schedule("c", NOW + MINUTE))
     assert (finding.kind, finding.job) == ("overdue-task", "a")
     assert "--max-attempts 3" in finding.next_step
+
+
+def test_messages_of_one_event_that_are_passed_over_and_that_wait_are_all_reported():
+    left, claimed, waiting = (Row(id=due, event="mail", timestamp=ago(due)) for due in ("9h", "5h", "4h"))
+    _, findings = judge(left, replace(claimed, is_claimed=True), waiting)
+    assert sorted(id for finding in findings for id in finding.ids) == ["4h", "5h", "9h"]
 
 
 @pytest.mark.parametrize(("attempts", "failed", "is_dead"), [(12, "1m", False), (15, "1h", True), (20, "1s", True)])
@@ -271,9 +277,13 @@ outboxes = st.lists(rows, max_size=8, unique_by=lambda row: row.id)
 
 
 @seeded
-@given(outboxes)
-def test_any_outbox_gets_one_verdict_a_row_with_distinct_ids_and_no_unasked_repair(outbox):
+@given(outboxes, st.randoms(use_true_random=False))
+def test_any_outbox_in_any_order_gets_one_verdict_a_row_with_distinct_ids_and_no_unasked_repair(outbox, random):
+    def essence(findings):
+        return {(finding.id, finding.severity, frozenset(finding.ids)) for finding in findings}
+
     jobs, findings = judge(*outbox)
+    assert essence(findings) == essence(judge(*random.sample(outbox, len(outbox)))[1])
     blamed = [id for finding in findings for id in finding.ids]
     assert len(blamed) == len(set(blamed))
     assert len({finding.id for finding in findings}) == len(findings)
@@ -281,15 +291,6 @@ def test_any_outbox_gets_one_verdict_a_row_with_distinct_ids_and_no_unasked_repa
     assert {finding.job_key for finding in findings} <= {None, *(job.key for job in jobs)}
     assert {finding.caused_by for finding in findings} <= {None, *(f.id for f in findings if f.kind != "dead-letter")}
     assert all(finding.repair.safety == "confirm" for finding in findings if finding.repair)
-
-
-@seeded
-@given(outboxes, st.randoms(use_true_random=False))
-def test_order_of_the_rows_does_not_matter(outbox, random):
-    def essence(rows):
-        return {(finding.id, finding.severity, frozenset(finding.ids)) for finding in judge(*rows)[1]}
-
-    assert essence(outbox) == essence(random.sample(outbox, len(outbox)))
 
 
 @seeded

@@ -46,11 +46,12 @@ def test_data_that_looks_like_a_schedule_is_not_one(store):
     assert (report.jobs, report.findings) == ((), ())
 
 
-@pytest.mark.parametrize("event", ['say "hi"', "back\\slash\\", "größe/#succeeded", "50%"])
-def test_event_is_read_whatever_it_holds(store, event):
-    store.queue(event, ago("5m"), attempts=10)
-    store.queue(None, ago("5m"), attempts=10, msg=json.dumps({"event": event}, indent=2) + "\n")
-    assert [(f.job, f.count) for f in store.scan().findings] == [(event, 2)]
+def test_event_is_read_whatever_it_holds(store):
+    events = ['say "hi"', "back\\slash\\", "größe/#succeeded", "50%"]
+    for event in events:
+        store.queue(event, ago("5m"), attempts=10)
+        store.queue(None, ago("5m"), attempts=10, msg=json.dumps({"event": event}, indent=2) + "\n")
+    assert {f.job: f.count for f in store.scan().findings} == dict.fromkeys(events, 2)
 
 
 def test_unreadable_json_is_reported_and_only_its_batch_mates_can_be_released(store):
@@ -72,10 +73,10 @@ def test_row_without_a_time_is_named_and_the_scan_goes_on(store):
     assert undated in notes(report)
 
 
-@pytest.mark.parametrize(("attempts", "failed", "is_overdue"), [(9, "70s", False), (9, "110s", True), (1, "70s", True)])
-def test_message_in_back_off_is_overdue_only_after_it(store, attempts, failed, is_overdue):
-    store.queue("mail", ago("3h"), attempts=attempts, lastAttemptTimestamp=ago(failed))
-    assert verdicts(store.scan()) == [("overdue-task", "mail", "critical")] * is_overdue
+def test_message_in_back_off_is_overdue_only_after_it(store):
+    for event, attempts, failed in (("waits", 9, "70s"), ("ninth", 9, "110s"), ("first", 1, "70s")):
+        store.queue(event, ago("3h"), attempts=attempts, lastAttemptTimestamp=ago(failed))
+    assert verdicts(store.scan()) == [("overdue-task", "first", "critical"), ("overdue-task", "ninth", "critical")]
 
 
 def test_max_attempts_can_be_set_lower_or_higher(store):
@@ -113,6 +114,18 @@ def test_row_that_cds_9_holds_by_a_lock_is_running_and_then_hung_but_never_overd
     assert (running.findings, running.jobs[0].status) == ((), "running")
     assert [(f.kind, f.repair) for f in hung.findings] == [("outbox-wedge", None)]
     assert verdicts(postgres.scan()) == [("overdue-task", "import", "critical")]
+
+
+@pytest.mark.parametrize(
+    ("due", "logged_runs", "status"), [("20m", 0, "unproved"), ("62m", 0, "overdue"), ("20m", 5, "overdue")]
+)
+def test_due_schedule_of_cds_9_may_be_running_where_locks_do_not_show(sqlite, due, logged_runs, status):
+    sqlite.sql(f"ALTER TABLE {OUTBOX} DROP COLUMN task")
+    sqlite.queue(None, ago(due), msg=message("import", queue={"every": 86_400_000}))
+    sqlite.log("import", "SUCCESS", ago(f"1d {due}"), "2s", count=logged_runs)
+    report = sqlite.scan()
+    assert [job.status for job in report.jobs] == [status]
+    assert verdicts(report) == [("overdue-task", "import", "critical")] * (status == "overdue")
 
 
 @pytest.mark.parametrize(("due", "is_overdue"), [("50m", False), ("70m", True)])

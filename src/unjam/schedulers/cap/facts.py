@@ -10,8 +10,10 @@ from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed
 from unjam.cron import Cadence
 from unjam.cron.offsets import fitted
+from unjam.health.limits import limit_for
 from unjam.model.facts import (
     ALWAYS,
+    NO_LAG,
     ActiveRun,
     Dispatcher,
     DueWork,
@@ -31,6 +33,10 @@ from unjam.schedulers.cap.snapshot import OutboxSnapshot, Row, backoff
 HOUR = timedelta(hours=1)
 SHARE_OF_GAP = 0.9
 KEEPS_FAILURES = Retention(failures_since=ALWAYS)  # A row counts its attempts until one succeeds.
+MAY_BE_RUNNING = (
+    "It is due, and may be running: cds 9 does not show that on this database. "
+    "Look in the application's log, or lower the job's max_runtime."
+)
 
 
 def facts_of(outbox: Outbox) -> Facts[OutboxSnapshot]:
@@ -38,8 +44,11 @@ def facts_of(outbox: Outbox) -> Facts[OutboxSnapshot]:
     # Of the copies of one schedule, the one that is furthest behind stands for all.
     by_key = grouped(sorted(snapshot.rows, key=lambda row: (row.first_due, row.id)), outbox.key)
     by_lane = grouped(snapshot.rows, lambda row: row.lane) or {"": []}
-    schedules = [schedule_of(rows[0], key, outbox) for key, rows in by_key.items() if key]
     due = grouped((row for row in outbox.waiting if row.due <= now), lambda row: row.lane)
+    unseen = {lane: longest_unseen_run(rows, outbox) for lane, rows in due.items()}
+    schedules = [
+        schedule_of(rows[0], key, unseen.get(rows[0].lane, NO_LAG), outbox) for key, rows in by_key.items() if key
+    ]
     return Facts(
         now=now,
         checked=[],
@@ -53,13 +62,16 @@ def facts_of(outbox: Outbox) -> Facts[OutboxSnapshot]:
     )
 
 
-def schedule_of(row: Row, key: str, outbox: Outbox) -> Schedule:
-    log, cadence, is_running = (
-        outbox.snapshot.logs.get(outbox.name(row) or ""),
-        outbox.cadence(row),
-        outbox.is_running(row),
-    )
-    timetable, is_broken = cadence and fitted(cadence, row.timestamp), outbox.is_dead(row) or outbox.is_moved_wedge(row)
+def longest_unseen_run(due: list[Row], outbox: Outbox) -> timedelta:
+    """Returns how long a lane's due rows may wait because one of their schedules is running, where that is hidden."""
+    runs = (run_of(row, outbox) for row in due if row.is_schedule and outbox.hides_runs)
+    return max((limit_for(run, outbox.source, run.queue or None, None).duration for run in runs), default=NO_LAG)
+
+
+def schedule_of(row: Row, key: str, unseen_run: timedelta, outbox: Outbox) -> Schedule:
+    log, cadence = outbox.snapshot.logs.get(outbox.name(row) or ""), outbox.cadence(row)
+    is_running, is_broken = outbox.is_running(row), outbox.is_dead(row) or outbox.is_moved_wedge(row)
+    timetable = cadence and fitted(cadence, row.timestamp)
     following = timetable.next_after(outbox.snapshot.now) if timetable and is_running else None
     return Schedule(
         key=key,
@@ -73,7 +85,8 @@ def schedule_of(row: Row, key: str, outbox: Outbox) -> Schedule:
         history=replace(log or RunHistory(retention=KEEPS_FAILURES), runs=tuple(runs_of(row, log, outbox))),
         retry_at=row.due if row.attempts and not is_running else None,
         extra_runs=sum(id.endswith(row.mark) for id in outbox.snapshot.extra_runs),
-        lag=outbox.lag(row),
+        lag=outbox.lag(row) + unseen_run,
+        doubt=MAY_BE_RUNNING if unseen_run and outbox.is_overdue(row) else "",
         is_read=row.is_readable or is_broken,
         is_new=not row.is_schedule,
         uses_log=log is not None,
@@ -83,23 +96,20 @@ def schedule_of(row: Row, key: str, outbox: Outbox) -> Schedule:
 
 
 def runs_of(row: Row, log: RunHistory | None, outbox: Outbox) -> Iterator[Run]:
-    """The log does not know when its runs were due, and each of them was."""
+    """Yields the runs that the log and the row show. A logged failure counts as due at its start."""
     for run in log.runs if log else ():
         yield replace(run, due=run.started if run.outcome == "failed" else None)
     if tick := log and dropped_tick(row, outbox.cadence(row), log):
         yield Run(outcome="dropped", due=tick)
     if row.attempts:
-        yield Run(outcome="retrying", ended=row.last_attempt, error=row.last_error or last_error_in(log))
+        logged = next((run.error for run in log.failures), None) if log else None
+        yield Run(outcome="retrying", ended=row.last_attempt, error=row.last_error or logged)
     elif not log and row.timestamp > outbox.snapshot.now and (ended := outbox.last_end(row)):
         yield Run(outcome="sent", started=ended)
 
 
-def last_error_in(log: RunHistory | None) -> str | None:
-    return next((run.error for run in log.failures), None) if log else None
-
-
 def logged_without_row(outbox: Outbox) -> Iterator[Expected]:
-    """Of the logged jobs that the outbox lacks, those that a last-run table or `expect` lists."""
+    """Yields the logged jobs that have no row, if a last-run table or `expect` lists them."""
     rows = outbox.snapshot.rows
     present, has_schedules = set(map(outbox.name, rows)), any(row.is_schedule for row in rows)
     for name, log in outbox.snapshot.logs.items():
@@ -115,7 +125,7 @@ def logged_without_row(outbox: Outbox) -> Iterator[Expected]:
 
 
 def dropped_tick(row: Row, cadence: Cadence | None, history: RunHistory) -> datetime | None:
-    """A tick that the run log lacks although the row is past it, as after a boot that scheduled the task again.
+    """Finds a tick that the run log lacks although the row is past it, as after a boot that scheduled the task again.
 
     The pattern may have been changed since, so the tick must also be about as far from the last run as is usual.
     """
@@ -133,12 +143,13 @@ def dropped_tick(row: Row, cadence: Cadence | None, history: RunHistory) -> date
 
 def run_of(row: Row, outbox: Outbox) -> ActiveRun:
     retry = row.last_attempt and row.last_attempt + backoff(row.attempts)
+    due = retry if retry and outbox.is_ahead(row) else row.due
     return ActiveRun(
         id=row.id,
         job=outbox.name(row),
         schedule=outbox.key(row),
         queue=row.lane,
-        started=retry if retry and outbox.is_ahead(row) else row.due,
+        started=max(due, row.held_after or due),
         due=row.first_due,
         is_retry=row.attempts > 0,
         is_start_exact=False,
@@ -150,16 +161,13 @@ def run_of(row: Row, outbox: Outbox) -> ActiveRun:
 
 
 def runner_of(lane: str, rows: list[Row], due: list[Row], outbox: Outbox) -> Dispatcher:
-    """It does not poll, so it can be up and leave a row that it has no timer for."""
-    left = outbox.snapshot.fronts.get(lane)
+    """Describes what runs a lane. It does not poll, so it can be up and still leave a row that it has no timer for."""
+    left, unseen_run = outbox.snapshot.fronts.get(lane), longest_unseen_run(due, outbox)
     claimed = (row.first_due for row in rows if row.is_claimed and not outbox.is_ahead(row))
     return Dispatcher(
         key=lane,
         name=lane or None,
-        due=[
-            DueWork(id=r.id, job=outbox.name(r), schedule=outbox.key(r), since=r.due, count=r.count, lag=outbox.lag(r))
-            for r in due
-        ],
+        due=[due_work(row, outbox.lag(row) + unseen_run, outbox) for row in due],
         front=left or latest(*claimed),
         last_seen=outbox.last_ticks.get(lane, (None, None))[0],
         is_moving=left is not None,
@@ -167,21 +175,22 @@ def runner_of(lane: str, rows: list[Row], due: list[Row], outbox: Outbox) -> Dis
     )
 
 
+def due_work(row: Row, lag: timedelta, outbox: Outbox) -> DueWork:
+    return DueWork(id=row.id, job=outbox.name(row), schedule=outbox.key(row), since=row.due, count=row.count, lag=lag)
+
+
 def blind_spots(outbox: Outbox, schedules: list[Schedule]) -> Iterator[str]:
     snapshot = outbox.snapshot
     if unreadable := [row for row in snapshot.rows if not row.is_readable]:
         rows, names = counted(sum(row.count for row in unreadable), "outbox row"), [r.task or r.id for r in unreadable]
-        yield f"{rows} with unreadable JSON in msg, on which the application exits: {listed(names)}."
+        yield f"{rows} with unreadable JSON in msg, which makes the application exit: {listed(names)}."
     if zoneless := [s.name for s in schedules if (c := s.cadence) and not (c.zone or c.zone_free or c.problem)]:
-        yield (
-            f"The time zone of {listed(zoneless)} is not stored: missed runs are counted by the offset that fits the "
-            "due time. --timezone sets it."
-        )
+        yield f"The time zone of {listed(zoneless)} is not stored, so unjam guessed it. Set it with --timezone."
     if outbox.source.option(ATTEMPTS) is None and any(row.attempts for row in snapshot.rows):
-        yield f"maxAttempts is not stored and is taken as {outbox.max_attempts}; --max-attempts sets it."
-    if outbox.is_before_cds_10 and not snapshot.shows_locks:
-        yield f"cds {snapshot.release} does not mark a row that is running, so a long run looks overdue here."
+        yield f"maxAttempts is not stored, so unjam assumed {outbox.max_attempts}. Set it with --max-attempts."
+    if outbox.hides_runs:
+        yield f"On this database, cds {snapshot.release} does not show whether a due row is running."
     if snapshot.holds_markers:
-        yield "This is the provider's outbox (t0), which holds only markers: scan each tenant's database too."
+        yield "This is the provider's outbox (t0), which holds no jobs: scan each tenant's database too."
     elif snapshot.tenant:
-        yield f"This is the outbox of the tenant {snapshot.tenant}; each other tenant has its own."
+        yield f"This is the outbox of the tenant {snapshot.tenant}. Each other tenant has its own."

@@ -1,60 +1,62 @@
-"""The JSON in the `msg` column. Only its envelope is kept: `data` is the application's business."""
+"""The JSON in the `msg` column. Only its envelope is kept, since `data` belongs to the application."""
 
-from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
+from uuid import UUID
 
 import msgspec
 
 from unjam.base.clock import LONGEST_DURATION, to_ms
 
 
-class Fields(msgspec.Struct):
+class Message(msgspec.Struct):
+    """The members that unjam reads. An application can put anything in them."""
+
     service: Any = None
     event: Any = None
     queue: Any = None
     context: Any = None
     data: msgspec.Raw = msgspec.Raw()
 
-
-@dataclass(frozen=True)
-class Envelope:
-    service: str | None
-    data_digest: str
-    event: str | None
-    task: str | None
-    every: str | int | None
-    tenant: str | None
-    is_marker: bool  # It tells the provider to flush a tenant's table.
+    @property
+    def every(self) -> str | int | None:
+        """Its cron pattern, or its interval in milliseconds."""
+        every = member(self.queue, "every")
+        if every and isinstance(every, int | float):
+            return int(max(min(every, to_ms(LONGEST_DURATION)), 0))
+        return word(every)
 
 
-def read_envelope(message: object) -> Envelope | None:
+def read_message(stored: object) -> Message | None:
     try:
-        fields = msgspec.json.decode(as_text(message), type=Fields)
+        return msgspec.json.decode(as_text(stored), type=Message)
     except (msgspec.DecodeError, RecursionError):
         return None
-    queue, context = (part if isinstance(part, dict) else {} for part in (fields.queue, fields.context))
-    every = queue.get("every")
-    is_interval = isinstance(every, int | float) and every
-    return Envelope(
-        service=word(fields.service),
-        data_digest=sha256(fields.data).hexdigest(),
-        event=word(fields.event),
-        task=word(queue.get("task")),
-        every=int(max(min(every or 0, to_ms(LONGEST_DURATION)), 0)) if is_interval else word(every),
-        tenant=word(context.get("tenant")),
-        is_marker=(fields.service, fields.event) == ("scheduling", "flush"),
-    )
 
 
-def once_only(message: object) -> str:
-    """The same message without its schedule. Everything else is carried over byte for byte."""
-    parts = msgspec.json.decode(as_text(message), type=dict[str, msgspec.Raw])
+def without_schedule(stored: object) -> str:
+    """Removes `queue` from a message, and keeps everything else byte for byte."""
+    parts = msgspec.json.decode(as_text(stored), type=dict[str, msgspec.Raw])
     return msgspec.json.encode({name: part for name, part in parts.items() if name != "queue"}).decode()
 
 
-def as_text(message: object) -> str:
-    return message.decode(errors="replace") if isinstance(message, bytes) else str(message)
+def writer_of(id: str, task: str | None, service: str | None, target: str | None, appid: str | None) -> int | None:
+    """Finds the release that wrote a schedule. Each hashes other names into the ID, and only cds 9 may name no task."""
+    if task is None:
+        return 9
+    hashed = {10: f"{service}:{task}" + (f":{appid}" if appid else ""), 9: f"{target}||{task}"}
+    for release, text in hashed.items():
+        if id == str(UUID(bytes=sha256(text.encode(errors="replace")).digest()[:16], version=4)):
+            return release
+    return None
+
+
+def as_text(stored: object) -> str:
+    return stored.decode(errors="replace") if isinstance(stored, bytes) else str(stored)
+
+
+def member(document: object, key: str) -> object:
+    return document.get(key) if isinstance(document, dict) else None
 
 
 def word(value: object) -> str | None:

@@ -10,8 +10,7 @@ from unjam.base.grouping import grouped
 from unjam.cron import Cadence, Dialect
 from unjam.model.facts import NO_LAG, RunHistory
 from unjam.schedulers.cap import ATTEMPTS
-from unjam.schedulers.cap.releases import RELEASES, Release
-from unjam.schedulers.cap.snapshot import FLUSH_INTERVAL, MAX_ATTEMPTS, OutboxSnapshot, Row, backoff
+from unjam.schedulers.cap.snapshot import FLUSH_INTERVAL, MAX_ATTEMPTS, OLD_MAX_ATTEMPTS, OutboxSnapshot, Row, backoff
 from unjam.settings.source import Source
 
 CRON = Dialect(name="cds", day_rule="both", digits_only=True, horizon_days=1461)
@@ -26,22 +25,23 @@ class Outbox:
     source: Source
 
     @property
-    def release(self) -> Release:
-        return RELEASES[self.snapshot.release or 10]
-
-    @property
     def is_before_cds_10(self) -> bool:
         return self.snapshot.release in (8, 9)
 
+    @property
+    def hides_runs(self) -> bool:
+        """Whether a running row looks like a waiting one. cds 8 and 9 only lock it, which few databases show."""
+        return self.is_before_cds_10 and not self.snapshot.shows_locks
+
     def name(self, row: Row) -> str | None:
-        """Without a task of its own a schedule goes by its event, and the run log knows `cron.export` as `export`."""
+        """Returns the task or else the event. A schedule for `cron.export` takes the known job name `export`."""
         if row.is_schedule and row.event and row.task in (None, row.event) and row.event not in self._known_names:
             others = (name for name in self._known_names if name not in self._tasks)
             return next((name for name in others if row.event.endswith(f".{name}")), row.event)
         return row.name
 
     def key(self, row: Row) -> str | None:
-        """Of its line in the job list. Two services may use one name, and a row with no task changes its ID."""
+        """Returns its key in the job list. Two services may use one name, and a row with no task changes its ID."""
         if not (row.is_schedule or row.task):
             return None
         if self._namesakes[self.name(row)] == 1 and row.name:
@@ -52,7 +52,7 @@ class Outbox:
         return self.snapshot.logs.get(self.name(row) or "") or RunHistory()
 
     def lag(self, row: Row) -> timedelta:
-        """A marker has no timer: it waits for the hourly sweep."""
+        """Returns how late a healthy row may start. A tenant's marker has no timer, and waits for the hourly read."""
         return FLUSH_INTERVAL if self.snapshot.holds_markers and row.event == "flush" else NO_LAG
 
     def cadence(self, row: Row) -> Cadence | None:
@@ -63,10 +63,12 @@ class Outbox:
     @cached_property
     def max_attempts(self) -> int:
         is_higher = any(row.attempts > MAX_ATTEMPTS for row in self.snapshot.rows)
-        return self.source.option(ATTEMPTS) or (RELEASES[9] if is_higher else self.release).max_attempts
+        return self.source.option(ATTEMPTS) or (
+            OLD_MAX_ATTEMPTS if is_higher or self.is_before_cds_10 else MAX_ATTEMPTS
+        )
 
     def is_dead(self, row: Row) -> bool:
-        if row.is_claimed or row.is_locked:
+        if row.is_held:
             return False
         if self.source.option(ATTEMPTS) or self.is_before_cds_10:
             return row.attempts >= self.max_attempts
@@ -86,7 +88,7 @@ class Outbox:
         return row.is_claimed and row.timestamp - read_at > TIMER_SLACK
 
     def is_moved_wedge(self, row: Row) -> bool:
-        """A retry is claimed whatever its timestamp says, so it may be a run like any other."""
+        """Whether a boot moved it and left its claim. A retry is claimed at any timestamp, so it may be running."""
         return self.is_ahead(row) and not (row.attempts and row.last_attempt)
 
     def is_running(self, row: Row) -> bool:
@@ -105,12 +107,12 @@ class Outbox:
         for lane, rows in self.batches.items():
             logged = [row for row in rows if is_later(self.history(row).open_since, row.due - SECOND)]
             first = [row for row in rows if row.due - rows[0].due <= SECOND]
-            if not (self.snapshot.release == 8 and rows[0].attempts):  # That one fails, and holds up the rest.
+            if not (self.snapshot.release == 8 and rows[0].attempts):  # That one fails, and blocks the rest.
                 runners[lane] = max(logged or first, key=self._likely_length)
         return runners
 
     def _likely_length(self, row: Row) -> tuple[timedelta, timedelta]:
-        """By its kept runs, and then by how seldom it runs."""
+        """Ranks a row by the length of its logged runs, and then by its interval."""
         durations, cadence = self.history(row).durations, self.cadence(row)
         tick = cadence and cadence.next_after(row.timestamp)
         return durations.longest if durations else timedelta.max, tick - row.timestamp if tick else timedelta.max
@@ -127,13 +129,13 @@ class Outbox:
         return {row.lane: row for row in failing if self.snapshot.release == 8}
 
     def last_end(self, row: Row) -> datetime | None:
-        """An interval's next tick counts from the end of its last run. Its first tick has a delay of its own."""
+        """Works out when an interval's last run ended, since the next is due one interval after that."""
         ended = row.timestamp - row.every * MILLISECOND if isinstance(row.every, int) else None
         return ended if ended and ended <= self.snapshot.now + SECOND else None
 
     @cached_property
     def last_ticks(self) -> dict[str, tuple[datetime, str | None]]:
-        """When a schedule of each lane last ended a run, and which."""
+        """By lane, when a schedule last ended a run, and its name."""
         ticks = []
         for row in (row for row in self.waiting if row.is_schedule):
             signs = self.last_end(row), row.last_attempt, self.history(row).last_success
@@ -150,6 +152,6 @@ class Outbox:
 
     @cached_property
     def _namesakes(self) -> Counter[str | None]:
-        """Copies of one schedule count once."""
+        """How many jobs have each name. Copies of one schedule count once."""
         jobs = {(self.name(r), r.task, r.content or r.id) for r in self.snapshot.rows if r.is_schedule or r.task}
         return Counter(name for name, _, _ in jobs)

@@ -26,7 +26,7 @@ class Messages:
     backend: Backend
 
     def column(self, name: str) -> Expression:
-        """NULL for those that older releases lack."""
+        """Returns a column, or NULL if an older release lacks it."""
         return self.table[name] if name in self.table else cast(null(), Unicode(1))
 
     @property
@@ -53,37 +53,35 @@ class Messages:
         return or_(is_due, timestamp.is_(None))
 
     def one_message(self, id: str | None) -> Query:
-        """The one with that ID, or else the first."""
+        """Selects the message with that ID, or else the first."""
         key = self.table["ID"]
         return select(self.table["msg"]).where(key == raw(id) if id else ~NEVER).order_by(key).limit(1)
 
     def schedules_and_runs(self) -> Query:
-        """Schedules first, then rows in flight, then other named tasks."""
+        """Selects the schedules, then the running rows, then the other named tasks."""
         is_locked = self.backend.is_row_locked
         # A search stops at each occurrence of its first letter, and v is rare. The second rules out `"delivery":`.
         may_recur = and_(*(self.table["msg"].like(constant(text)) for text in ('%very":%', '%"queue":%"every":%')))
         is_in_flight = or_(~self.is_unclaimed, is_locked)
         order = case((may_recur, constant(0)), (is_in_flight, constant(1)), else_=constant(2)).label("precedence")
+        running_first = case((is_in_flight, constant(0)), else_=constant(1))
         locked = case((is_locked, constant(1)), else_=constant(0)).label("locked")
         return (
             select(*self._described(), self.table["msg"].label("msg"), locked, order)
             .where(or_(self.column("task").is_not(None), is_in_flight, may_recur))
-            .order_by(
-                order, case((is_in_flight, constant(0)), else_=constant(1)), self.table["timestamp"], self.table["ID"]
-            )
+            .order_by(order, running_first, self.table["timestamp"], self.table["ID"])
             .limit(MAX_ROWS)
         )
 
     def extra_runs(self) -> Query:
-        """Those that have not been started. It reads a range of the primary key."""
+        """Selects the extra runs that have not started, from a range of the primary key."""
         key = self.table["ID"]
         first, last = (raw(str(UUID(EXTRA_RUN_PREFIX.ljust(32, digit)))) for digit in "0f")
-        return (
-            select(key).where(key.between(first, last), self.is_unclaimed, self.attempts == constant(0)).limit(MAX_ROWS)
-        )
+        is_waiting = self.is_unclaimed & (self.attempts == constant(0))
+        return select(key).where(key.between(first, last), is_waiting).limit(MAX_ROWS)
 
     def oldest(self, is_troubled: Expression) -> Query:
-        """The head of the queue first."""
+        """Selects the IDs of the first late or dead rows, the head of the queue first."""
         order = self.attempts, self.table["timestamp"], self.table["ID"]
         return select(self.table["ID"]).where(is_troubled).order_by(*order).limit(MAX_TROUBLED)
 

@@ -3,7 +3,7 @@
 A schedule's row has the same ID on every tick, so each write is also guarded by the timestamp that was read.
 """
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 from uuid import uuid4
@@ -11,9 +11,10 @@ from uuid import uuid4
 import msgspec
 from sqlalchemy import delete, insert, select
 
+from unjam.base.grouping import pages
 from unjam.model.repair import Change, Result
 from unjam.schedulers.cap import OUTBOX
-from unjam.schedulers.cap.message import once_only
+from unjam.schedulers.cap.message import without_schedule
 from unjam.schedulers.cap.queries import Messages
 from unjam.schedulers.cap.snapshot import EXTRA_RUN_PREFIX, Row, backoff, lane_of
 from unjam.stores.sql.database import Database, now_of
@@ -27,39 +28,35 @@ KEYS = ("ID", "timestamp")
 STATE = ("status", "attempts", "lastAttemptTimestamp")
 
 Record = dict[str, Any]
-NewValues = Callable[[Record, datetime], Record | None]  # None if the row is no longer as it was seen.
+NewValues = Callable[[Row, Record, datetime], Record | None]  # None if the record is no longer as the scan saw it.
 
 
 def releases(database: Database, messages: Messages, rows: Sequence[Row]) -> Iterator[Change]:
-    seen = {row.id: row for row in rows}
-
-    def release(record: Record, now: datetime) -> Record | None:
-        row, last_attempt = seen[record["ID"]], record["lastAttemptTimestamp"]
+    def release(row: Row, record: Record, now: datetime) -> Record | None:
+        last_attempt = record["lastAttemptTimestamp"]
         if record["status"] is None or not is_as_seen(record, row):
             return None
         # CAP counts a claim as timed out an hour after the last attempt, and a second instance would join the run.
         due_at_once = {"lastAttemptTimestamp": written_like(last_attempt, now - backoff(row.attempts))}
         return {"status": None} | (due_at_once if last_attempt else {})
 
-    return edits(database, messages, list(seen), release)
+    return edits(database, messages, {row.id: row for row in rows}, release)
 
 
 def revivals(
-    database: Database, messages: Messages, rows: Sequence[Row], judged_apart: Container[str]
+    database: Database, messages: Messages, rows: Sequence[Row], ungrouped: Container[str]
 ) -> Iterator[Change]:
-    """`judged_apart` are the rows that are in no group, however like it they are."""
+    """Plans to reset the attempts of rows and groups. The `ungrouped` IDs belong to no group that they match."""
 
-    def revive(is_the_same: Callable[[Record], bool]) -> NewValues:
+    def revive(row: Row, record: Record, _now: datetime) -> Record | None:
+        is_the_same = record["attempts"] == row.attempts if row.is_group else is_as_seen(record, row)
         # With the time of the last attempt left in, the new claim would count as timed out, as above.
-        fresh = {"attempts": 0, "lastAttemptTimestamp": None}
-        return lambda record, _: fresh if record.get("status") is None and is_the_same(record) else None
+        return {"attempts": 0, "lastAttemptTimestamp": None} if is_the_same and record.get("status") is None else None
 
-    seen = {row.id: row for row in rows if not row.is_group}
-    yield from edits(database, messages, list(seen), revive(lambda record: is_as_seen(record, seen[record["ID"]])))
+    yield from edits(database, messages, {row.id: row for row in rows if not row.is_group}, revive)
     for group in (row for row in rows if row.is_group):
         for ids in members(database, messages, group):
-            wanted = [id for id in ids if id not in judged_apart]
-            yield from edits(database, messages, wanted, revive(lambda record: record["attempts"] == group.attempts))  # noqa: B023
+            yield from edits(database, messages, {id: group for id in ids if id not in ungrouped}, revive)
 
 
 def is_as_seen(record: Record, row: Row) -> bool:
@@ -68,6 +65,7 @@ def is_as_seen(record: Record, row: Row) -> bool:
 
 
 def members(database: Database, messages: Messages, group: Row) -> Iterator[list[str]]:
+    """Yields the IDs of a group's rows, a page at a time."""
     after = ""
     while True:
         with database.reading() as connection:
@@ -79,22 +77,22 @@ def members(database: Database, messages: Messages, group: Row) -> Iterator[list
         yield [r.id for r in page if (lane_of(r.target, r.appid), messages.backend.member_text(r.event)) == alike]
 
 
-def edits(database: Database, messages: Messages, ids: Sequence[str], change: NewValues) -> Iterator[Change]:
+def edits(database: Database, messages: Messages, seen: Mapping[str, Row], change: NewValues) -> Iterator[Change]:
     table = messages.table
     names = [name for name in (*KEYS, *STATE) if name in table]
 
     def spelled(record: Record, wanted: Sequence[str]) -> Record:
         return encode_values({table[name].name: record[name] for name in wanted if name in table})
 
-    for first in range(0, len(ids), ROWS_AT_ONCE):
-        batch = select(*(table[name] for name in names)).where(one_of(table["ID"], ids[first : first + ROWS_AT_ONCE]))
+    for ids in pages(list(seen), ROWS_AT_ONCE):
+        batch = select(*(table[name] for name in names)).where(one_of(table["ID"], ids))
         with database.reading() as connection:
             now = now_of(connection)
             records = [dict(zip(names, values, strict=True)) for values in connection.execute(batch)]
         rows = [
             Edit(record["ID"], spelled(record, KEYS), spelled(record, STATE), spelled(record | new, STATE))
             for record in records
-            if (new := change(record, now))
+            if (new := change(seen[record["ID"]], record, now))
         ]
         if rows:
             yield SeparateEdits(table.schema, table.name, rows).as_change()
@@ -104,7 +102,7 @@ class Copy(msgspec.Struct, frozen=True):
     """One more run of a schedule: its row with a new ID, no task and no `queue`. The journal holds this struct.
 
     The message is read only when the copy is made. The row itself is not touched, since moving the timestamp of one
-    that is in flight would wedge it.
+    that is running would wedge it.
     """
 
     schema: str | None
@@ -119,7 +117,7 @@ class Copy(msgspec.Struct, frozen=True):
             if original is None:
                 return Result(skipped={self.id: "the schedule's row is gone"})
             now = database.backend.stored(now_of(connection))
-            own = {"ID": self.id, "timestamp": now, "msg": once_only(original[0]), "attempts": 0}
+            own = {"ID": self.id, "timestamp": now, "msg": without_schedule(original[0]), "attempts": 0}
             values = {table[name]: value for name, value in own.items()} | dict(zip(copied, original[1:], strict=True))
             connection.execute(insert(table.clause).values({column: raw(value) for column, value in values.items()}))
         return Result((self.id,))

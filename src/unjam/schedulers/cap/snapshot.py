@@ -1,13 +1,13 @@
 """What the outbox says at one moment. Nothing here holds a message's data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from unjam.base.handles import handle_of
 from unjam.model.facts import RunHistory
 
 # CAP's defaults, which the database does not store.
-MAX_ATTEMPTS = 10
+MAX_ATTEMPTS, OLD_MAX_ATTEMPTS = 10, 20  # On cds 10, and before.
 FLUSH_INTERVAL = timedelta(hours=1)
 LONGEST_BACKOFF_AT = 19
 DEFAULT_TARGET = "queue"
@@ -16,12 +16,12 @@ EXTRA_RUN_PREFIX = "756e6a61"
 
 
 def backoff(attempts: int) -> timedelta:
-    """How long CAP waits after that many failures."""
+    """Returns how long CAP waits after that many failures."""
     return timedelta(seconds=1480 if attempts >= LONGEST_BACKOFF_AT else 1.5 ** max(attempts, 0) - 1)
 
 
 def lane_of(target: str | None, appid: str | None) -> str:
-    """An instance runs one batch of a lane at a time. The one that nearly everything is in has no name."""
+    """Names a row's queue. An instance runs one batch of a lane at a time. The default lane has no name."""
     return "/".join(filter(None, (appid, None if target == DEFAULT_TARGET else target)))
 
 
@@ -43,6 +43,7 @@ class Row:
     last_error: str | None = None
     is_claimed: bool = False
     is_locked: bool = False  # By a live transaction, which is how cds 8 and 9 hold a batch while it runs.
+    held_after: datetime | None = None  # When an earlier scan did not yet find this claim or lock.
     is_group: bool = False
     count: int = 1
 
@@ -59,8 +60,17 @@ class Row:
         return self.every is not None
 
     @property
+    def is_held(self) -> bool:
+        return self.is_claimed or self.is_locked
+
+    @property
+    def attempt(self) -> tuple[str, datetime]:
+        """What tells this attempt from the row's others."""
+        return self.id, self.last_attempt or self.timestamp
+
+    @property
     def first_due(self) -> datetime:
-        """A boot may have moved the timestamp of a row that was failing."""
+        """When it was first due. A boot may have moved the timestamp of a row that was failing."""
         return min(self.timestamp, self.last_attempt) if self.attempts and self.last_attempt else self.timestamp
 
     @property
@@ -71,7 +81,7 @@ class Row:
 @dataclass(frozen=True, kw_only=True)
 class OutboxSnapshot:
     now: datetime
-    rows: list[Row]  # Schedules, named tasks, and messages that are in flight, late or out of attempts.
+    rows: list[Row]  # Schedules, named tasks, and messages that are running, late or out of attempts.
     is_complete: bool = True  # Whether every schedule is among them.
     read_at: datetime | None = None  # Just after the claims were read.
     release: int | None = None  # The major release of cds, where the table or a row shows it.
@@ -82,3 +92,11 @@ class OutboxSnapshot:
     fronts: dict[str, datetime] = field(default_factory=dict)
     extra_runs: list[str] = field(default_factory=list)  # The IDs of those that have not been started.
     logs: dict[str, RunHistory] = field(default_factory=dict)
+
+    def following(self, earlier: "OutboxSnapshot | None") -> "OutboxSnapshot":
+        """Dates the claims by an earlier scan. The table stores no time for them, so a late one looks old at once."""
+        if earlier is None or not earlier.is_complete:
+            return self
+        known = {row.attempt: row.held_after for row in earlier.rows if row.is_held}
+        rows = [replace(r, held_after=known.get(r.attempt, earlier.now)) if r.is_held else r for r in self.rows]
+        return replace(self, rows=rows)

@@ -1,0 +1,23 @@
+"""What `unjam serve` knows of an outbox, and one scan does not."""
+
+from datetime import timedelta
+from unittest.mock import patch
+
+from tests.stores.sql.store import OUTBOX, ago, ahead, verdicts
+
+
+def test_row_that_is_claimed_late_is_a_wedge_only_once_that_claim_is_old(sqlite):
+    sqlite.schedule("import", ago("2h"))
+    session = sqlite.session(max_runtime=timedelta(minutes=1))
+    assert verdicts(session.scan()) == [("overdue-task", "import", "critical")]
+    sqlite.sql(f"UPDATE {OUTBOX} SET status = 'processing'")
+    assert [verdicts(session.scan()) for _ in range(2)] == [[], []]
+    with patch("unjam.schedulers.cap.reader.now_of", lambda _: ahead("2m")):
+        [wedge] = session.scan().findings
+    assert (wedge.kind, wedge.details[0].startswith("It was last seen waiting 2m")) == ("outbox-wedge", True)
+
+
+def test_wedge_that_is_older_than_the_watcher_stays_one(sqlite):
+    sqlite.schedule("import", ago("2h"), status="processing")
+    session = sqlite.session()
+    assert [verdicts(session.scan()) for _ in range(2)] == [[("outbox-wedge", "import", "critical")]] * 2

@@ -42,7 +42,7 @@ def test_a_stalled_misfire_handler_is_one_cause_that_names_the_oldest_class(sqli
     assert "shop.Job" in cause.next_step
 
 
-@pytest.mark.parametrize(("checked_in", "says"), [("10m", "last node checked in"), (None, "not clustered")])
+@pytest.mark.parametrize(("checked_in", "says"), [("10m", "last node checked in"), (None, "without clustering")])
 def test_a_scheduler_that_is_gone_is_the_cause_of_its_late_triggers(sqlite, checked_in, says):
     if checked_in:
         sqlite.node(checked_in=checked_in)
@@ -217,8 +217,27 @@ def test_a_long_serial_run_meets_the_deadline_unless_its_limit_is_set(sqlite):
     sqlite.heartbeat()
     sqlite.trigger("sync", "29m", "30m", state="BLOCKED", serial=True)
     sqlite.run("sync", "30m")
-    assert verdicts(sqlite.scan()) == [("missed-run", "sync", "warning")]
+    report = sqlite.scan()
+    assert (verdicts(report), "max_runtime" in report.findings[0].next_step) == (
+        [("missed-run", "sync", "warning")],
+        True,
+    )
     assert verdicts(sqlite.scan(max_runtime=timedelta(hours=1))) == []
+
+
+def test_a_watcher_excuses_the_ticks_that_fell_into_a_serial_run_and_no_later_ones(sqlite):
+    def scan_after(minutes, next_in):
+        sqlite.sql(f"UPDATE QRTZ_TRIGGERS SET trigger_state = 'WAITING', next_fire_time = {ago(f'-{next_in}m')}")
+        with clock_at(NOW + timedelta(minutes=minutes)):
+            return verdicts(session.scan())
+
+    sqlite.trigger("sync", "6m", "11m", every="5m", state="BLOCKED", serial=True)
+    sqlite.run("sync", "11m")
+    session = sqlite.session()
+    assert verdicts(session.scan()) == []
+    sqlite.sql("DELETE FROM QRTZ_FIRED_TRIGGERS")  # The run ends, and the misfire policy skips two ticks.
+    assert scan_after(1, next_in=4) == scan_after(3, next_in=4) == []
+    assert scan_after(15, next_in=19) == [DOWN]
 
 
 @pytest.mark.parametrize(("silent_for", "kinds"), [("30s", set()), ("5m", {("abandoned-active", "sync")})])

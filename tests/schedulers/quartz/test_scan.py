@@ -160,7 +160,7 @@ def test_more_triggers_than_are_read_is_said(sqlite, monkeypatch):
 
 def test_show_and_the_terminal_report(sqlite, unjam):
     wedge(sqlite)
-    assert "sync is BLOCKED for good" in unjam.in_process("scan", sqlite.url).stdout
+    assert "sync is permanently BLOCKED" in unjam.in_process("scan", sqlite.url).stdout
     shown = unjam.in_process("show", "sync", sqlite.url).stdout
     assert "trigger-blocked" in shown
     assert SECRET not in shown

@@ -19,7 +19,7 @@ Look = Callable[[], tuple[datetime, dict[str, Node]]]  # The database's time, an
 
 
 def time_to_watch(cluster: Cluster, now: datetime, *, was_skewed: bool) -> timedelta | None:
-    """A little over one check-in interval, if that is short or if a clock may be wrong."""
+    """Returns a little over one check-in interval, if that is short or if a clock may be wrong."""
     if not cluster.nodes:
         return None
     nodes = cluster.nodes.values()
@@ -33,7 +33,7 @@ def time_to_watch(cluster: Cluster, now: datetime, *, was_skewed: bool) -> timed
 
 
 def watch(look: Look, span: timedelta) -> dict[str, Node]:
-    """The nodes that checked in meanwhile, each with its lead and with its times by the database's clock."""
+    """Returns the nodes that check in meanwhile, each with its lead and with its times by the database's clock."""
     (earlier, before), seen = look(), {}
     end = earlier + span
     for _ in range(LOOKS):

@@ -1,4 +1,4 @@
-"""How one scheduler stands: which triggers wait, which nodes live, and when it last started anything."""
+"""The state of one scheduler: which triggers wait, which nodes are alive, and when it last started anything."""
 
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -18,8 +18,6 @@ class ClusterState:
         self.cluster, self.now = cluster, now
         self.key, self.name = cluster.place.key(), cluster.place.scheduler
         self.runs = grouped((fired for fired in cluster.fired if fired.job), lambda fired: fired.job)
-        self.groups = grouped(cluster.triggers, lambda trigger: trigger.name[0])
-        self.paused_groups = set(cluster.paused_groups)
         self.claims = {fired.trigger: fired for fired in cluster.fired if not fired.job}
         self.live_nodes = sorted(name for name, node in cluster.nodes.items() if node.alive_until >= now)
         # The newest due time that was taken, and the newest start.
@@ -31,8 +29,7 @@ class ClusterState:
         self.has_lost_its_nodes = bool(cluster.nodes) and not (self.live_nodes or cluster.unread_nodes)
         self.has_lost_its_nodes &= any(node.alive_until >= self.last_start for node in cluster.nodes.values())
         self.last_seen = {fired.node: fired.at for fired in sorted(cluster.fired, key=lambda fired: fired.at)}
-        self.leads = {name: node.lead for name, node in sorted(cluster.nodes.items()) if node.lead is not None}
-        self.skew = max(self.leads.values()) - min(self.leads.values()) if self.leads else timedelta(0)
+        self.is_dotnet = any(trigger.is_dotnet for trigger in cluster.triggers)
         jobs = {*(trigger.job for trigger in cluster.triggers), *filter(None, self.runs)}
         self._namesakes = grouped(jobs, lambda job: job[1])
 
@@ -46,13 +43,13 @@ class ClusterState:
         return trigger.job in self.runs and (trigger.state == "BLOCKED" or trigger.is_serial)
 
     def is_due(self, trigger: Trigger) -> bool:
-        """A misfire may have set it to the node's "now", which can be after the scan's. No cron tick has a fraction."""
+        """Whether it is due. A fraction of a second on a cron trigger shows that a misfire set it to "now"."""
         due, is_cron = trigger.next_due, bool(trigger.cadence and trigger.cadence.pattern)
         return due is not None and (due <= self.now or (is_cron and due.microsecond > 0))
 
     def may_be_new(self, trigger: Trigger) -> bool:
         """Whether it may just have been made with a start in the past, and look late until the next misfire pass."""
-        if not is_late_for_its_first_run(trigger, self.now) or trigger.name in self.cluster.unmoved:
+        if not self.is_late(trigger) or self.is_known_to_be_old(trigger):
             return False
         if trigger.name in self.claims:
             return self.now - self.claims[trigger.name].at < NORMAL_LAG
@@ -60,12 +57,18 @@ class ClusterState:
             return False
         return self.is_behind_a_run(trigger) or (trigger.state == "WAITING" and not self.leaves_misfires)
 
+    def is_late(self, trigger: Trigger) -> bool:
+        return is_later(self.now - NORMAL_LAG, trigger.next_due or self.now)
+
+    def is_known_to_be_old(self, trigger: Trigger) -> bool:
+        has_stood_still = is_later(self.now - NORMAL_LAG, trigger.first_seen or self.now)
+        return bool(trigger.last_due or trigger.is_one_shot or has_stood_still)
+
     @cached_property
     def leaves_misfires(self) -> bool:
         """Whether a trigger that is known not to be new has outlasted a misfire pass."""
         waiting = (t for t in self.cluster.triggers if t.state == "WAITING" and not t.replays)
-        known = (t for t in waiting if t.last_due or t.is_one_shot or t.name in self.cluster.unmoved)
-        return any(t.next_due and self.now - t.next_due > NORMAL_LAG and not self.is_behind_a_run(t) for t in known)
+        return any(self.is_known_to_be_old(t) and self.is_late(t) and not self.is_behind_a_run(t) for t in waiting)
 
     def starts_too_late(self, trigger: Trigger) -> bool:
         """Whether its start lies over a year past the next match of its cron."""
@@ -74,12 +77,12 @@ class ClusterState:
         return match is not None and trigger.start - match > YEAR
 
     def passed_tick(self, trigger: Trigger) -> datetime | None:
-        """Its first tick since it last fired, if Quartz has moved its next fire time on without running it."""
+        """Returns its first tick since it last ran, if Quartz has moved its next fire time on without running it."""
         cadence, next_due = trigger.cadence, trigger.next_due
         if not (trigger.is_regular and cadence and next_due):
             return None
         if trigger.last_due and trigger.last_due >= trigger.start - SECOND:
-            tick = cadence.next_after(trigger.last_due)
+            tick = cadence.next_after(max(trigger.last_due, trigger.ran_until or EPOCH))
         elif self.is_due(trigger) and self.last_start > trigger.start:
             tick = cadence.next_after(self.last_start)  # It may have been made since, with its start in the past.
         elif self.is_due(trigger):
@@ -91,7 +94,7 @@ class ClusterState:
         return tick if is_agreed and tick and tick < min(next_due - SECOND / 2, self.now) else None
 
     def owner_of(self, fired: Fired) -> Liveness:
-        """A node that is not clustered never checks in. One that should, and does not, is dead since its last sign."""
+        """Tells whether the node of a run is alive. One that is not clustered never checks in."""
         if fired.node in self.live_nodes:
             return "alive"
         if fired.node in self.cluster.unread_nodes:
@@ -104,8 +107,8 @@ class ClusterState:
         return max(self.last_seen[name], node.alive_until if node else EPOCH)
 
     def wrong_clocks(self) -> list[str]:
-        """A sentence for each node whose clock is far from the database's."""
-        wrong = {name: lead for name, lead in self.leads.items() if abs(lead) > FAILOVER / 2}
+        """Describes each node whose clock is far from the database's."""
+        wrong = {name: lead for name, lead in self.cluster.leads.items() if abs(lead) > FAILOVER / 2}
         sides = {name: "behind" if lead < timedelta(0) else "ahead of" for name, lead in wrong.items()}
         return [f"The clock of {n} is {format_duration(wrong[n])} {sides[n]} the database's." for n in wrong]
 
@@ -115,11 +118,11 @@ class ClusterState:
         return trigger.state in ("BLOCKED", "ACQUIRED") and not is_held
 
     def paused_group_of(self, trigger: Trigger) -> str | None:
-        is_in_one = trigger.state.startswith("PAUSED") and trigger.name[0] in self.paused_groups
+        is_in_one = trigger.state.startswith("PAUSED") and trigger.name[0] in self.cluster.paused_groups
         return self.cluster.place.key(trigger.name[0]) if is_in_one else None
 
     def waits_since(self, trigger: Trigger) -> datetime | None:
-        """One tick that its misfire policy has skipped is over, and does not wait."""
+        """Returns since when it has waited to fire. A single tick that a misfire has skipped does not count."""
         next_due, cadence = trigger.next_due, trigger.cadence
         if next_due is None or trigger.state == "COMPLETE" or self.is_behind_a_run(trigger) or self.may_be_new(trigger):
             return None
@@ -129,7 +132,3 @@ class ClusterState:
             return passed or next_due
         second = cadence.next_after(passed) if cadence and passed else None
         return passed if second and second < next_due else None
-
-
-def is_late_for_its_first_run(trigger: Trigger, now: datetime) -> bool:
-    return not (trigger.last_due or trigger.is_one_shot) and now - (trigger.next_due or now) > NORMAL_LAG

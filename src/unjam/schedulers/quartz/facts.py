@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from unjam.base.clock import EPOCH, format_relative, is_later
+from unjam.base.clock import EPOCH, format_relative
 from unjam.base.grouping import grouped
 from unjam.base.text import listed
 from unjam.model.facts import (
@@ -24,7 +24,7 @@ from unjam.model.facts import (
 from unjam.schedulers.quartz.cluster_state import NORMAL_LAG, ClusterState
 from unjam.schedulers.quartz.snapshot import EXTRA_RUN, FAILOVER, Cluster, Trigger
 
-NO_TRIGGERS = "Quartz's tables hold no trigger: see that the application uses this job store, and restart it."
+NO_TRIGGERS = "Quartz's tables hold no trigger. Check that the application uses this job store, and restart it."
 NO_CADENCE = "Its schedule cannot be read. Have a JobListener check in, and give the job `cron` or `every`."
 
 
@@ -77,12 +77,12 @@ def schedules_of(state: ClusterState) -> Iterator[Schedule]:
 
 
 def is_read(trigger: Trigger, state: ClusterState) -> bool:
-    """Without its cron, a trigger can only be shown to have stopped: standby keeps its next fire time fresh."""
+    """Whether it can be judged. With an unreadable cron, only a stop can be: standby keeps the fire time fresh."""
     if trigger.flaw or state.may_be_new(trigger):
         return False
     if not (trigger.cadence and trigger.cadence.problem) or stop_of(trigger, state):
         return True
-    return is_later(state.now - NORMAL_LAG, trigger.next_due)
+    return state.is_late(trigger)
 
 
 def stop_of(trigger: Trigger, state: ClusterState) -> Stop | None:
@@ -102,8 +102,8 @@ def dispatcher_of(state: ClusterState, name: str) -> Dispatcher:
     cluster = state.cluster
     free = (t for t in cluster.triggers if not (t.state.startswith(("PAUSED", "ERROR")) or state.is_orphaned(t)))
     waiting = [t for t in free if not (t.lacks or t.name in cluster.moving or state.may_be_new(t))]
-    # Runs may take every thread. Misfires are then still handled.
-    left = (t.next_due for t in waiting if not (t.replays or state.is_behind_a_run(t)) and t.state != "COMPLETE")
+    # Misfires are still handled while runs take every thread, so one that is left shows another cause.
+    should_move = (t for t in waiting if not (t.replays or state.is_behind_a_run(t)) and t.state != "COMPLETE")
     return Dispatcher(
         key=state.key,
         name=name,
@@ -113,7 +113,7 @@ def dispatcher_of(state: ClusterState, name: str) -> Dispatcher:
         last_seen=state.last_start if state.last_start > EPOCH else None,
         is_moving=bool(cluster.moving),
         is_held_by_oldest=True,  # The pass over the misfired triggers stops at one that it cannot load.
-        may_be_full=not any(due and is_later(state.now - NORMAL_LAG, due) for due in left),
+        may_be_full=not any(map(state.is_late, should_move)),
     )
 
 
@@ -154,26 +154,20 @@ def runs_of(state: ClusterState) -> Iterator[ActiveRun]:
 def blind_spots(state: ClusterState) -> Iterator[str]:
     triggers = [trigger for trigger in state.cluster.triggers if trigger.next_due and not trigger.is_one_shot]
     if names := sorted({state.job_name(trigger.job) for trigger in triggers if not trigger.is_regular}):
-        yield (
-            f"Quartz's calendars and its daily, monthly and custom triggers are not worked out, so a tick that it "
-            f"skips is not noticed for {listed(names, 5)}."
-        )
+        yield f"A skipped run is not noticed for {listed(names, 5)}: unjam cannot work out such a trigger's times."
     unread = [f"the trigger {'.'.join(t.name)} ({t.flaw})" for t in state.cluster.triggers if t.flaw]
     unread += (f"the check-in of {name} ({flaw})" for name, flaw in state.cluster.unread_nodes.items())
     if unread:
         yield f"Could not read {listed(unread, 5)}."
     if names := sorted({state.job_name(trigger.job) for trigger in triggers if state.may_be_new(trigger)}):
         yield (
-            f"Could not check {listed(names, 5)}: a trigger that is late and has never fired may just have been made "
-            "with a start in the past. Scan again in two minutes. If it is still listed, look in the application's "
-            "log for a job class or job data that cannot be loaded."
+            f"Could not check {listed(names, 5)}: the trigger is late and has never fired, but may be new. "
+            "If it is still listed in two minutes, look in the application's log for a job that cannot be loaded."
         )
-    if state.skew <= FAILOVER:
+    if state.cluster.skew <= FAILOVER:
         yield from state.wrong_clocks()
     if state.has_lost_its_nodes and state.last_check_in:
-        yield (
-            f"No node of {state.name} has checked in since {format_relative(state.last_check_in, state.now)}: "
-            "unless clustering was turned off, nothing will start."
-        )
+        since = format_relative(state.last_check_in, state.now)
+        yield f"No node of {state.name} has checked in since {since}. If it is still clustered, nothing will start."
     elif triggers and not state.cluster.nodes and state.now - state.last_start > NORMAL_LAG:
         yield f"No node of {state.name} checks in, so only a late trigger would show that it is down."

@@ -39,8 +39,13 @@ def read_clusters(connection: Connection, schema: str | None, table: str, now: d
     queries = triggers_query(tables, now), select(tables.fired), select(tables.nodes), select(tables.paused_groups)
     triggers, fired, nodes, paused = (grouped(connection.execute(q), lambda row: row.sched_name or "") for q in queries)
     return [
-        cluster_of(
-            Location(schema, table, name), now, *(rows.get(name, ()) for rows in (triggers, fired, nodes, paused))
+        Cluster(
+            place=Location(schema, table, name),
+            triggers=triggers_in(triggers.get(name, ()), fired.get(name, ()), now),
+            fired=[fired_of(row) for row in fired.get(name, ()) if not flaw_in_fired(row)],
+            nodes=nodes_in(nodes.get(name, ())),
+            paused_groups=[row.trigger_group for row in paused.get(name, ()) if row.trigger_group],
+            unread_nodes={row.instance_name or "?": flaw for row in nodes.get(name, ()) if (flaw := flaw_in_node(row))},
         )
         for name in sorted({*triggers, *fired})
     ]
@@ -51,34 +56,22 @@ def read_nodes(connection: Connection, place: Location) -> dict[str, Node]:
     return nodes_in([row for row in rows if row.sched_name == place.scheduler])
 
 
-def cluster_of(place: Location, now: datetime, triggers: Rows, fired: Rows, nodes: Rows, paused: Rows) -> Cluster:
-    by_flaw = grouped(fired, flaw_in_fired)
-    sound = by_flaw.pop(None, [])
-    # Without its fired row a trigger would seem to be held by nothing, so it is not judged either.
-    unread = [(row, f"{flaw} in its row of FIRED_TRIGGERS") for flaw, rows in by_flaw.items() for row in rows]
+def triggers_in(rows: Rows, fired: Rows, now: datetime) -> list[Trigger]:
+    """Reads the triggers, the next due first. One with an unreadable fired row would look orphaned, so it is unread."""
+    unread = [(row, f"{flaw} in its row of FIRED_TRIGGERS") for row in fired if (flaw := flaw_in_fired(row))]
     of_triggers = {(row.trigger_group, row.trigger_name): flaw for row, flaw in unread}
     of_jobs = {(row.job_group, row.job_name): flaw for row, flaw in unread}
 
     def read(row: Row[Any]) -> Trigger:
         name, job = (row.trigger_group or "?", row.trigger_name or "?"), (row.job_group or "?", row.job_name or "?")
-        if flaw := flaw_in_trigger(row) or of_triggers.get(name) or of_jobs.get(job):
-            return Trigger(
-                name=name, job=job, job_class="", state="", stored_next=None, next_due=None, last_due=None,
-                start=EPOCH, is_one_shot=row.repeat_count == 0, flaw=flaw,
-            )  # fmt: skip
-        return trigger_of(row)
+        flaw = flaw_in_trigger(row) or of_triggers.get(name) or of_jobs.get(job)
+        return Trigger(name=name, job=job, is_one_shot=row.repeat_count == 0, flaw=flaw) if flaw else trigger_of(row)
 
-    return Cluster(
-        place=place,
-        triggers=sorted(map(read, triggers), key=lambda t: (t.next_due or now, t.name)),
-        fired=list(map(fired_of, sound)),
-        nodes=nodes_in(nodes),
-        paused_groups=[row.trigger_group for row in paused if row.trigger_group],
-        unread_nodes={row.instance_name or "?": flaw for row in nodes if (flaw := flaw_in_node(row))},
-    )
+    return sorted(map(read, rows), key=lambda trigger: (trigger.next_due or now, trigger.name))
 
 
 def flaw_in(row: Row[Any], needs: Sequence[str], numbers: Sequence[str]) -> str | None:
+    """Says why a row cannot be read, if it cannot."""
     values = row._mapping
     for name in needs:
         if values[name] is None:
@@ -105,7 +98,7 @@ def flaw_in_node(row: Row[Any]) -> str | None:
 
 
 def triggers_query(tables: Tables, now: datetime) -> Query:
-    """An application may keep a million one-shots, so those that simply wait for their time are left out."""
+    """Selects the triggers, without the one-shots that wait for their time: there may be a million of those."""
     own = tables.triggers.c
     joined = tables.triggers.outerjoin(tables.jobs, tables.same(tables.jobs, JOB))
     for detail in tables.details:
@@ -125,6 +118,7 @@ def trigger_of(row: Row[Any]) -> Trigger:
     lacks_schedule = row.detail is None and row.trigger_type in KNOWN_TYPES
     every_ms = row.repeat_interval or (row.int_prop_1 or 0) * UNITS.get(unit, 0) * 1000
     is_even = row.trigger_type in ("CRON", "SIMPLE") or (row.trigger_type == "CAL_INT" and unit in EVEN_UNITS)
+    repeats = row.repeat_count or 0
     return Trigger(
         name=(row.trigger_group, row.trigger_name),
         job=(row.job_group, row.job_name),
@@ -136,9 +130,7 @@ def trigger_of(row: Row[Any]) -> Trigger:
         start=moment(row.start_time) or EPOCH,
         cadence=cadence_of(row.cron_expression, row.time_zone_id, int(every_ms)),
         end=moment(row.end_time),
-        runs_left=max(int(row.repeat_count + 1 - (row.times_triggered or 0)), 1)
-        if (row.repeat_count or 0) > 0
-        else None,
+        runs_left=max(int(repeats + 1 - (row.times_triggered or 0)), 1) if repeats > 0 else None,
         is_regular=is_even and not row.calendar_name,
         is_one_shot=row.repeat_count == 0,
         is_serial=row.is_nonconcurrent in (True, "1", "true", b"\1"),
@@ -150,7 +142,7 @@ def trigger_of(row: Row[Any]) -> Trigger:
 
 
 def skips_misfires(row: Row[Any]) -> bool:
-    """A simple trigger's policies have numbers of their own, and by default an endless one skips."""
+    """Whether its policy skips a late tick. An endless simple trigger does so by default."""
     if row.trigger_type == "SIMPLE":
         return row.misfire_instr in (4, 5) or (row.misfire_instr, row.repeat_count) == (0, -1)
     return bool(row.misfire_instr == 2)

@@ -4,15 +4,16 @@ also carries its whole guard. Every struct here is a stored format: the journal 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
+from typing import Self
 from uuid import uuid4
 
 import msgspec
 from sqlalchemy import Connection, TableClause, and_, case, delete, exists, false, insert, or_, select, text, update
 
-from unjam.base.clock import MILLISECOND
-from unjam.model.repair import Change, Repair
+from unjam.base.grouping import pages
+from unjam.model.repair import Change
 from unjam.schedulers.quartz.reader import stored
-from unjam.schedulers.quartz.snapshot import EXTRA_RUN, KNOWN_TYPES, Location, Name
+from unjam.schedulers.quartz.snapshot import EXTRA_RUN, KNOWN_TYPES, Location, Name, Trigger
 from unjam.schedulers.quartz.tables import JOB, PLACEMENT, TRIGGER, Tables
 from unjam.stores.sql.database import has_row
 from unjam.stores.sql.expressions import Expression, constant, raw
@@ -46,7 +47,7 @@ class Write(msgspec.Struct, tag=True, dict=True):
         connection.execute(select(locks).where(self.where(locks, lock_name="TRIGGER_ACCESS")).with_for_update())
 
     def free_state(self, is_serial: bool) -> Expression:
-        """A serial job's trigger must be BLOCKED while the job runs, or it would start a second run."""
+        """Returns WAITING, or BLOCKED while a serial job runs, since it would otherwise start a second run."""
         is_running = exists().where(self.tables.same(self.tables.fired, JOB)).correlate(self.tables.triggers)
         return case((is_running, constant("BLOCKED")), else_=constant("WAITING")) if is_serial else constant("WAITING")
 
@@ -88,7 +89,7 @@ class NewState(Write):
         return self.set_state(connection, raw(self.state), has_not_fired, is_as_left)
 
     def as_seen(self) -> Expression:
-        """A node claims and releases a trigger that it cannot load in a loop, so that one's state may have flipped."""
+        """Matches the row as the scan saw it. The state of a trigger that nodes cannot load changes all the time."""
         if self.action == "set-aside":
             return self.trigger(self.name) & (self.tables.triggers.c.trigger_state != "ERROR")
         return self.trigger(self.name, trigger_state=self.state, next_fire_time=self.next_fire_time)
@@ -98,7 +99,7 @@ class NewState(Write):
 
 
 class ResumeGroup(Write):
-    """Without this, the next misfire would pause the group's triggers again."""
+    """Deletes a group's pause row. Otherwise the next misfire would pause its triggers again."""
 
     group: str
 
@@ -148,13 +149,18 @@ class StaleCheckIn(Write):
 
 
 class ExtraRun(Write):
-    """A one-shot trigger, as `triggerJob` adds. The trigger's data is copied inside the database, and never read."""
+    """Adds a one-shot trigger, as `triggerJob` does. Its data is copied inside the database, and never read."""
 
     name: Name
     copy_of: Name
     at: int
     is_serial: bool
     is_dotnet: bool
+
+    @classmethod
+    def of(cls, place: Location, trigger: Trigger, now: datetime) -> Self:
+        name, at = ("DEFAULT", EXTRA_RUN + uuid4().hex), stored(now, is_dotnet=trigger.is_dotnet)
+        return cls(place.key(*name), place, name, trigger.name, at, trigger.is_serial, trigger.is_dotnet)
 
     def apply(self, connection: Connection) -> bool:
         triggers = self.tables.triggers
@@ -194,22 +200,5 @@ def writes_in(change: Change) -> list[AnyWrite]:
 
 
 def as_changes(writes: Sequence[AnyWrite]) -> Iterator[Change]:
-    for first in range(0, len(writes), ROWS_AT_ONCE):
-        batch = writes[first : first + ROWS_AT_ONCE]
+    for batch in pages(writes, ROWS_AT_ONCE):
         yield Change(tuple(write.id for write in batch), {"writes": msgspec.to_builtins(batch)})
-
-
-def writes_for(repair: Repair, now: datetime) -> Iterator[AnyWrite]:
-    place, triggers, claim, groups, last_seen = repair.target
-    if claim:
-        silent_since = stored(last_seen + MILLISECOND, is_dotnet=any(t.is_dotnet for t in triggers))
-        yield StaleCheckIn(place.key(claim.id), place, claim.node, claim.id, silent_since)
-    elif repair.action == "run-now":
-        name, (t,) = ("DEFAULT", EXTRA_RUN + uuid4().hex), triggers
-        yield ExtraRun(
-            place.key(*name), place, name, t.name, stored(now, is_dotnet=t.is_dotnet), t.is_serial, t.is_dotnet
-        )
-    else:
-        yield from (ResumeGroup(place.key(group), place, group) for group in groups)
-        for t in triggers:
-            yield NewState(place.key(*t.name), place, repair.action, t.name, t.state, t.stored_next, t.is_serial)

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from unjam.base.clock import is_later
 from unjam.base.errors import ConnectionLost, NothingFound, UnjamError
 from unjam.base.text import counted
 from unjam.model.facts import Facts, Gap
@@ -13,10 +14,10 @@ from unjam.model.repair import Change, Repair, Result
 from unjam.schedulers.interface import ScanContext, Scheduler
 from unjam.schedulers.quartz import SIGN
 from unjam.schedulers.quartz.clocks import time_to_watch, watch
-from unjam.schedulers.quartz.cluster_state import NORMAL_LAG, ClusterState, is_late_for_its_first_run
+from unjam.schedulers.quartz.cluster_state import NORMAL_LAG
 from unjam.schedulers.quartz.facts import facts_of
 from unjam.schedulers.quartz.reader import MAX_TRIGGERS, read_clusters, read_nodes
-from unjam.schedulers.quartz.repairs import as_changes, writes_for, writes_in
+from unjam.schedulers.quartz.repairs import ExtraRun, as_changes, writes_in
 from unjam.schedulers.quartz.rules import QuartzRules
 from unjam.schedulers.quartz.snapshot import FAILOVER, Cluster, Location, Node, Trigger
 from unjam.settings.source import Source
@@ -33,9 +34,7 @@ class Quartz(Scheduler[SqlStore, list[Cluster]]):
 
     def __init__(self, source: Source, store: SqlStore) -> None:
         super().__init__(source, store)
-        # What a watcher's earlier rounds saw, and one look may not show.
-        self._skewed: set[Location] = set()
-        self._first_seen: dict[Location, dict[Trigger, datetime]] = {}
+        self._earlier: dict[Location, Cluster] = {}  # What the previous scan saw, in a watcher.
 
     def read(self, context: ScanContext) -> Facts[list[Cluster]] | None:
         context.progress("reading Quartz's triggers")
@@ -45,12 +44,12 @@ class Quartz(Scheduler[SqlStore, list[Cluster]]):
         for entry in self._job_stores():
             name = f"{entry.schema}.{entry.name}" if not entry.is_at_hand else entry.name
             try:
-                found = [self._with_clocks(self._with_unmoved(c, now), now, context) for c in self._read(entry, now)]
+                found = [self._with_clocks(cluster, now, context) for cluster in self._read(entry, now)]
             except UnjamError as error:
                 # Another schema may be another team's, which nobody asked to have checked.
                 if isinstance(error, ConnectionLost) or entry.is_at_hand or self.store.catalog.schema:
                     raise
-                gaps.append(Gap(f"Quartz's tables beside {name} cannot be read: {error}.", hides_schedules=True))
+                gaps.append(Gap(f"Quartz's tables with {name} cannot be read: {error}.", hides_schedules=True))
                 continue
             clusters += found
             checked.append(name[: -len(SIGN)] + name[-len("triggers") :])
@@ -60,17 +59,19 @@ class Quartz(Scheduler[SqlStore, list[Cluster]]):
             if gaps:
                 raise NothingFound(gaps[0].sentence.rstrip("."))
             return None
+        clusters = [with_history(cluster, self._earlier.get(cluster.place, cluster), now) for cluster in clusters]
+        self._earlier = {cluster.place: cluster for cluster in clusters}
         facts = facts_of(clusters, now)
         return replace(facts, checked=checked, not_checked=[*gaps, *facts.not_checked])
 
     def _job_stores(self) -> list[Entry]:
-        """The FIRED_TRIGGERS of each. Another application may have a table of that name, but not its neighbour."""
+        """Finds each FIRED_TRIGGERS that has a SIMPLE_TRIGGERS, since another application may use the first name."""
         catalog, neighbour = self.store.catalog, "simple_triggers"
         prefixes = {(entry.schema, entry.name[: -len(neighbour)]) for entry in catalog.in_any_schema(neighbour)}
         return [entry for entry in catalog.in_any_schema(SIGN) if (entry.schema, entry.name[: -len(SIGN)]) in prefixes]
 
     def _read(self, entry: Entry, now: datetime) -> list[Cluster]:
-        """Looks twice where anything seems stuck, since a trigger that works off its lag is late too."""
+        """Reads one set of tables, and again if anything seems stuck: a trigger that is catching up is late too."""
 
         def look() -> list[Cluster]:
             with self.store.reading() as connection:
@@ -89,30 +90,24 @@ class Quartz(Scheduler[SqlStore, list[Cluster]]):
             for c in look()
         ]
 
-    def _with_unmoved(self, cluster: Cluster, now: datetime) -> Cluster:
-        """The store does not say when a trigger was made, so only time shows that a late one is not new."""
-        known = self._first_seen.get(cluster.place, {})
-        late = (t for t in cluster.triggers if t.state == "WAITING" and is_late_for_its_first_run(t, now))
-        seen = self._first_seen[cluster.place] = {trigger: known.get(trigger, now) for trigger in late}
-        return replace(cluster, unmoved=frozenset(t.name for t, since in seen.items() if now - since > NORMAL_LAG))
-
     def _with_clocks(self, cluster: Cluster, now: datetime, context: ScanContext) -> Cluster:
         def look() -> tuple[datetime, dict[str, Node]]:
             with self.store.reading() as connection:
                 return now_of(connection), read_nodes(connection, cluster.place)
 
-        if not (span := time_to_watch(cluster, now, was_skewed=cluster.place in self._skewed)):
+        was_skewed = self._earlier.get(cluster.place, cluster).skew > FAILOVER
+        if not (span := time_to_watch(cluster, now, was_skewed=was_skewed)):
             return cluster
         context.progress(f"watching the nodes of {cluster.place.scheduler} check in")
-        cluster = replace(cluster, nodes=cluster.nodes | watch(look, span))
-        self._skewed.discard(cluster.place)
-        if ClusterState(cluster, now).skew > FAILOVER:
-            self._skewed.add(cluster.place)
-        return cluster
+        return replace(cluster, nodes=cluster.nodes | watch(look, span))
 
     def changes(self, repair: Repair) -> Iterator[Change]:
+        """Plans the writes. They are the repair's target, but for an extra run: that has a place and a trigger."""
+        if repair.action != "run-now":
+            return as_changes(repair.target)
+        place, trigger = repair.target
         with self.store.database.reading() as connection:
-            return as_changes(list(writes_for(repair, now_of(connection))))
+            return as_changes([ExtraRun.of(place, trigger, now_of(connection))])
 
     def apply(self, change: Change) -> Result:
         writes = writes_in(change)
@@ -134,13 +129,26 @@ class Quartz(Scheduler[SqlStore, list[Cluster]]):
         return result(ids, undone, "Quartz has acted on it since the repair")
 
 
+def with_history(cluster: Cluster, earlier: Cluster, now: datetime) -> Cluster:
+    """Adds to each trigger what only the previous scan can show."""
+    before = {trigger.name: trigger for trigger in earlier.triggers}
+    ended = {fired.job for fired in earlier.fired} - {fired.job for fired in cluster.fired}
+
+    def followed(trigger: Trigger) -> Trigger:
+        old = before.get(trigger.name, trigger)
+        if trigger.last_due:
+            return replace(trigger, ran_until=now if trigger.is_serial and trigger.job in ended else old.ran_until)
+        if trigger.state != "WAITING" or not is_later(now - NORMAL_LAG, trigger.next_due):
+            return trigger
+        return replace(trigger, first_seen=(old.first_seen if old.next_due == trigger.next_due else None) or now)
+
+    return replace(cluster, triggers=list(map(followed, cluster.triggers)))
+
+
 def seems_stuck(cluster: Cluster, late: datetime) -> bool:
     """Whether a late trigger is behind no run, or a node that does not check in beside its peers has an old claim."""
     running = {fired.job for fired in cluster.fired}
-    free = (
-        trigger
-        for trigger in cluster.triggers
-        if trigger.state in ("WAITING", "ACQUIRED") or (trigger.state == "BLOCKED" and trigger.job not in running)
-    )
-    strays = (fired for fired in cluster.fired if cluster.nodes and fired.node not in cluster.nodes)
-    return any(t.next_due and t.next_due < late for t in free) or any(fired.at < late for fired in strays)
+    overdue = (t for t in cluster.triggers if t.next_due and t.next_due < late)
+    if any(t.state in ("WAITING", "ACQUIRED") or (t.state == "BLOCKED" and t.job not in running) for t in overdue):
+        return True
+    return any(cluster.nodes and fired.node not in cluster.nodes and fired.at < late for fired in cluster.fired)

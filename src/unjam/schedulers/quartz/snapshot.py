@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from msgspec import field
 
+from unjam.base.clock import EPOCH
 from unjam.cron import DIALECTS, Cadence
 from unjam.model.facts import Fact
 
@@ -33,23 +34,26 @@ class Location(Fact, frozen=True):
 class Trigger(Fact, frozen=True, kw_only=True):
     name: Name
     job: Name
-    job_class: str
-    state: str
-    stored_next: int | None  # NEXT_FIRE_TIME as it is stored, which guards a repair.
-    next_due: datetime | None
-    last_due: datetime | None  # When its last run was due, not when it began.
-    start: datetime
+    job_class: str = ""
+    state: str = ""
+    stored_next: int | None = None  # NEXT_FIRE_TIME as it is stored, which guards a repair.
+    next_due: datetime | None = None
+    last_due: datetime | None = None  # When its last run was due, not when it began.
+    start: datetime = EPOCH
     cadence: Cadence | None = None
     end: datetime | None = None
     runs_left: int | None = None
     is_regular: bool = False  # Its cadence gives every tick, and nothing else leaves one out.
     is_one_shot: bool = False
     is_serial: bool = False  # Its job has @DisallowConcurrentExecution.
-    replays: bool = False  # It ignores misfires, so it makes up every missed tick.
+    replays: bool = False  # It ignores misfires, so it runs every missed tick.
     skips: bool = False  # Its misfire policy drops a late tick.
     is_dotnet: bool = False
     lacks: str | None = None  # The row that it refers to and that is gone: `schedule` or `calendar`.
     flaw: str | None = None  # Why it cannot be read. Only its names are known then.
+    # The store does not keep these, so only a watcher's earlier scans show them.
+    first_seen: datetime | None = None  # If it has never fired: since when it has had this next fire time.
+    ran_until: datetime | None = None  # If it is serial: by when the run that held it had ended.
 
 
 class Fired(Fact, frozen=True, kw_only=True):
@@ -65,7 +69,7 @@ class Fired(Fact, frozen=True, kw_only=True):
 
 class Node(Fact, frozen=True):
     checked_in: datetime
-    alive_until: datetime  # After that its peers take it for dead.
+    alive_until: datetime  # After that its peers consider it dead.
     lead: timedelta | None = None  # Of its clock over the database's, if a check-in was seen to arrive.
 
     @property
@@ -82,5 +86,13 @@ class Cluster(Fact, frozen=True, kw_only=True):
     nodes: dict[str, Node]
     paused_groups: list[str]
     moving: frozenset[Name] = frozenset()  # The triggers that fired between two looks.
-    unmoved: frozenset[Name] = frozenset()  # Those that have never fired, and were seen to outlast a misfire pass.
     unread_nodes: dict[str, str] = field(default_factory=dict)  # Why each one's check-in cannot be read.
+
+    @property
+    def leads(self) -> dict[str, timedelta]:
+        return {name: node.lead for name, node in sorted(self.nodes.items()) if node.lead is not None}
+
+    @property
+    def skew(self) -> timedelta:
+        """The largest difference between two nodes' clocks."""
+        return max(self.leads.values()) - min(self.leads.values()) if self.leads else timedelta(0)

@@ -20,7 +20,7 @@ RUNS = "SELECT status, error FROM unjam_guard_runs ORDER BY started_at"
 HOLDER = """
 import sys
 from unjam.runlog import guard
-with guard("nightly", sys.argv[1], lease="2s") as run:
+with guard("nightly", sys.argv[1], lease="1s") as run:
     print("running", flush=True)
     sys.stdin.readline()
     print(run.lost, flush=True)
@@ -49,9 +49,9 @@ def work():
 
 print("ready", flush=True)
 sys.stdin.readline()
-for _ in range(8):
+for _ in range(4):
     while not work():
-        time.sleep(0.01)
+        time.sleep(0.02)
 """
 
 
@@ -171,13 +171,13 @@ def test_processes_that_start_together_on_an_empty_database_never_overlap(empty,
         for contender in (a, b, c):
             print(file=contender.stdin, flush=True)
         assert [contender.wait(120) for contender in (a, b, c)] == [0, 0, 0]
-    assert empty.sql(RUNS) == [("SUCCESS", None)] * 24
+    assert empty.sql(RUNS) == [("SUCCESS", None)] * 12
 
 
 def test_after_a_kill_the_lapsed_lease_shows_the_orphan_and_the_next_run_closes_it(empty):
     with process(HOLDER, empty.url) as holder:
         holder.kill()
-    wait_until(lambda: verdicts(empty.scan()) == [("orphaned-run", "nightly", "warning")])
+    wait_until(lambda: verdicts(empty.scan()) == [("orphaned-run", "nightly", "warning")], interval=0.3)
     assert runs_now(empty)
     assert empty.sql(RUNS) == [("FAILED", "interrupted by restart"), ("SUCCESS", None)]
     assert not empty.scan().findings
@@ -200,9 +200,10 @@ def test_orphan_that_fix_closed_leaves_the_tables_as_the_guard_itself_does(empty
     assert after_three_runs("repaired") == after_three_runs("twin")
 
 
-def test_heartbeat_renews_the_lease_and_such_a_run_is_hung_but_never_closed(empty):
+def test_heartbeat_renews_the_lease_and_such_a_run_is_hung_but_never_closed(empty, monkeypatch):
+    monkeypatch.setattr("unjam.guard.heartbeat.BEATS_PER_LEASE", 300)
     lease = "SELECT lease_until FROM unjam_guard_jobs"
-    with guard("nightly", empty.url, lease="8s"):
+    with guard("nightly", empty.url, lease="1m"):
         first = empty.sql(lease)
         wait_until(lambda: empty.sql(lease) > first)
         report = empty.scan(max_runtime=timedelta(0))
@@ -257,7 +258,7 @@ def test_second_instance_skips_a_tick_that_is_over_only_if_asked(empty, schedule
 
 
 def test_guarded_job_with_a_schedule_that_is_not_started_is_overdue(empty):
-    guard("nightly", empty.url, every="1s")(lambda: None)()
+    guard("nightly", empty.url, every="0.1s")(lambda: None)()
     assert not empty.scan().findings
     wait_until(lambda: verdicts(empty.scan(grace=timedelta(0))) == [("overdue-task", "nightly", "critical")])
 

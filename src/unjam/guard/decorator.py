@@ -18,8 +18,6 @@ from unjam.guard.heartbeat import Run, logger
 from unjam.guard.tables import MAX_NAME_LENGTH
 from unjam.stores.sql.database import Database
 
-SHORTEST_LEASE = timedelta(seconds=1)
-
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -32,7 +30,7 @@ class guard:
     not run and `UnjamError` is raised.
 
     `cron` with `timezone`, or `every`, says when the job should start, so that a scan can tell that it is overdue.
-    With `once_per_tick`, a start is also skipped if another has had that tick, however that run ended.
+    With `once_per_tick`, a start is also skipped if another run started for that tick, however it ended.
     `lease` is how long a killed process blocks the job, and `keep` how long finished runs stay in the log.
     """
 
@@ -59,8 +57,8 @@ class guard:
             job=job,
             database=Database(unquoted(url), schema, may_create=True),
             cadence=cadence_of(job, cron, timezone, as_duration(every)),
-            lease=at_least(SHORTEST_LEASE, lease, "lease"),
-            keep=at_least(SHORTEST_LEASE, keep, "keep"),
+            lease=at_least_a_second(lease, "lease"),
+            keep=at_least_a_second(keep, "keep"),
             once_per_tick=once_per_tick,
         )
         self._entered: dict[object, Run] = {}
@@ -92,7 +90,7 @@ class guard:
         await asyncio.wrap_future(self._leaving().end(error))
 
     def _leaving(self) -> Run:
-        """One guard has two runs only if the first has lost its lease. A block may end in another thread or task."""
+        """Takes the run that ends, which another thread or task may have begun. Two exist only after a lost lease."""
         return self._entered.pop(caller(), None) or self._entered.pop(next(iter(self._entered)))
 
     @overload
@@ -126,12 +124,10 @@ class guard:
 
 
 def finished(result: R) -> R:
-    """A coroutine would do its work after the lease is given back and a success is recorded."""
+    """Refuses a coroutine, which would do its work after the lease is given back and a success is recorded."""
     if inspect.iscoroutine(result):
         result.close()
-        raise UnjamError(
-            "the job returned a coroutine, which has not been run: put the guard on the `async def` itself"
-        )
+        raise UnjamError("the job returned a coroutine, which was not run: put the guard on the `async def` itself")
     return result
 
 
@@ -155,8 +151,8 @@ def cadence_of(job: str, cron: str | None, timezone: str | None, every: timedelt
     return cadence
 
 
-def at_least(least: timedelta, given: str | timedelta, name: str) -> timedelta:
+def at_least_a_second(given: str | timedelta, name: str) -> timedelta:
     duration = as_duration(given)
-    if duration is None or duration < least:
-        raise UnjamError(f"{name} must be at least {least.seconds}s")
+    if duration is None or duration < timedelta(seconds=1):
+        raise UnjamError(f"{name} must be at least 1s")
     return duration

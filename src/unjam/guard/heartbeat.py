@@ -91,7 +91,7 @@ class Run:
                 logger.warning("%s could not renew its lease: %s", self._terms.job, error)
 
     def _record(self, lease: Lease) -> None:
-        """The work is done either way, so this tries for as long as the lease lasts and never fails the job."""
+        """Records how the run ended. It tries for as long as the lease lasts, and never fails the job."""
         while True:
             try:
                 return lease.give_back(self._error)

@@ -25,7 +25,7 @@ EARLIEST_START = timedelta(minutes=1)
 
 
 class Busy(Refused):
-    """Another run of the job holds the lease, or has had this tick."""
+    """Another run of the job holds the lease, or has already started for this tick."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,7 @@ class Terms:
 
 
 class Lease:
-    """All times are the database's, and are read while the job's row is locked."""
+    """One run's hold on its job. All times are the database's, and are read while the job's row is locked."""
 
     def __init__(self, terms: Terms) -> None:
         self.terms, self.run_id = terms, str(uuid4())
@@ -68,7 +68,7 @@ class Lease:
             )
 
     def renew(self) -> bool:
-        """False if a later run has taken over. A lapsed lease that nobody took is still this run's."""
+        """Extends the lease, even an expired one. Returns False if a later run has taken it."""
         with self.terms.database.writing() as connection:
             is_ours = self._locked(connection)[2] == self.run_id
             if is_ours:
@@ -87,7 +87,7 @@ class Lease:
                 connection.execute(delete(self.runs.clause).where(self._runs_that_are(status), is_old))
 
     def _enrol(self, connection: Connection) -> None:
-        """The job's row is what its runs lock."""
+        """Adds the job's row if it has none, since that is what its runs lock."""
         name = self.jobs["job"]
         known = select(name).where(name == self.terms.job)
         if connection.scalar(known) is None:
@@ -122,7 +122,7 @@ class Lease:
 
 
 def is_same_tick(cadence: Cadence, last_start: datetime, now: datetime) -> bool:
-    """A start may come a little early, since a scheduler's clock is not the database's."""
+    """Whether both starts belong to one tick. One may be a little early, if the scheduler's clock is ahead."""
     if cadence.every:
         return now - last_start < cadence.every * (1 - EARLY_SHARE)
     tick = cadence.next_after(last_start)
@@ -134,7 +134,7 @@ def is_same_tick(cadence: Cadence, last_start: datetime, now: datetime) -> bool:
 
 
 def schedule_of(cadence: Cadence) -> dict[str, object]:
-    """A run that is given none, such as one by hand, must not stop the job from being missed."""
+    """Returns the schedule's columns. A run without a schedule, such as one by hand, keeps the stored one."""
     if not (cadence.pattern or cadence.every):
         return {}
     return {"cron": cadence.pattern, "timezone": cadence.zone, "every_ms": cadence.every and to_ms(cadence.every)}

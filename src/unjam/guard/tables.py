@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Connection, DateTime, Index, MetaData, Table, Text, Unicode
+from sqlalchemy import BigInteger, Column, Connection, DateTime, Index, MetaData, Table, Text, Unicode, select, update
 
-from unjam.guard.short_patterns import complete_short_patterns, short_patterns
 from unjam.stores.sql import tables
 from unjam.stores.sql.database import Database
+from unjam.stores.sql.expressions import raw
 from unjam.stores.sql.migrations import Migrations
 
 JOBS, RUNS, VERSIONS = "unjam_guard_jobs", "unjam_guard_runs", "unjam_guard_version"
-MAX_NAME_LENGTH = 200
+MAX_NAME_LENGTH, CRON_FIELDS = 200, 5
 INTERRUPTED = "interrupted by restart"  # The error of a run that was closed for a process that died.
 
 
@@ -64,7 +64,7 @@ MIGRATIONS = Migrations(
 
 
 def prepared(database: Database) -> tuple[tables.Table, tables.Table]:
-    """The jobs and runs tables. Once they are up to date this takes no lock, for many jobs start on the hour."""
+    """Returns the jobs and runs tables, up to date. It locks only to migrate, since many jobs start on the hour."""
     if database.backend.exists(database.url):
         with database.reading() as connection:
             catalog = tables.Catalog(connection, database.schema)
@@ -73,5 +73,19 @@ def prepared(database: Database) -> tuple[tables.Table, tables.Table]:
                 return catalog.required(JOBS), catalog.required(RUNS)
     with database.writing() as connection:
         catalog = MIGRATIONS.run(connection, database.schema)
-        complete_short_patterns(connection, catalog.required(JOBS))
-        return catalog.required(JOBS), catalog.required(RUNS)
+        jobs = catalog.required(JOBS)
+        cron = jobs["cron"]
+        for pattern in short_patterns(connection, jobs):
+            whole = " ".join((["*"] * CRON_FIELDS + pattern.split())[-CRON_FIELDS:])  # The first fields were left out.
+            connection.execute(update(jobs.clause).where(cron == raw(pattern)).values({cron: raw(whole)}))
+        return jobs, catalog.required(RUNS)
+
+
+def short_patterns(connection: Connection, jobs: tables.Table) -> list[str]:
+    """Finds the cron patterns of fewer than five fields that release 0.1 stored.
+
+    Completing them is no numbered migration: a guard refuses a later format, so that would stop the jobs of every
+    replica that has not been upgraded yet. All releases read a completed pattern alike.
+    """
+    patterns = connection.scalars(select(jobs["cron"]).distinct())
+    return [pattern for pattern in patterns if pattern and len(pattern.split()) < CRON_FIELDS and "@" not in pattern]

@@ -41,7 +41,7 @@ def test_only_scheduled_runs_past_the_floor_are_orphans(log):
 
 def test_verdict_names_a_job_whose_latest_run_failed(log, unjam):
     log.log("import", "FAILED", ago("1h"), "1s", errorDetails="upstream answered 503")
-    done = unjam("scan", log.url)
+    done = unjam.in_process("scan", log.url)
     assert done.returncode == 0
     assert " ".join(done.stdout.split()).endswith("import failed its last run.")
 
@@ -80,14 +80,14 @@ def test_watcher_gets_the_last_days_runs_by_hour(log):
     assert log.scan(watching=True).jobs[0].activity == {hour: Tally(3, 1), hour + timedelta(hours=1): Tally(1, 0)}
 
 
-@pytest.mark.parametrize("metadata", ['{"jobName":"imp', "", None, "[1]", '{"jobName":null,"by":"x"}', '{"jobName":7}'])
-def test_row_with_unreadable_metadata_is_reported_and_still_closed(log, metadata):
-    log.log(None, "RUNNING", ago("3h"), metadata=metadata)
+def test_rows_with_unreadable_metadata_are_reported_and_still_closed(log):
+    for metadata in ('{"jobName":"imp', "", None, "[1]", '{"jobName":null,"by":"x"}', '{"jobName":7}'):
+        log.log(None, "RUNNING", ago("3h"), metadata=metadata)
     log.log("import", "SUCCESS", ago("1h"), "1s")
     report = log.scan()
     assert (verdicts(report), [job.name for job in report.jobs]) == ([("orphaned-run", None, "warning")], ["import"])
-    assert "1 row with unreadable JSON" in notes(report)
-    assert log.repair("orphaned-run").count == 1
+    assert "6 rows with unreadable JSON" in notes(report)
+    assert log.repair("orphaned-run").count == 6
 
 
 def test_name_is_found_wherever_and_however_the_json_has_it(log):
@@ -146,9 +146,9 @@ def test_reconcile_raises_when_it_cannot_look(tmp_path):
 def test_young_run_is_closed_only_when_its_job_is_named(sqlite, unjam):
     [run] = sqlite.log("import", "RUNNING", ago("1m"))
     [other] = sqlite.log("export", "RUNNING", ago("1m"))
-    unjam("fix", sqlite.url, "--apply", "--also", "orphaned-run")
+    unjam.in_process("fix", sqlite.url, "--apply", "--also", "orphaned-run")
     assert sqlite.sql(ENDING, run)[0][0] == "RUNNING"
-    unjam("fix", sqlite.url, "--apply", "--also", "orphaned-run", "--job", "import")
+    unjam.in_process("fix", sqlite.url, "--apply", "--also", "orphaned-run", "--job", "import")
     assert [sqlite.sql(ENDING, id)[0][0] for id in (run, other)] == ["FAILED", "RUNNING"]
 
 
@@ -170,10 +170,10 @@ def test_run_that_ends_during_the_repair_keeps_its_own_ending(log):
 
 
 def test_many_orphans_are_closed_in_batches_and_a_cap_is_said(log, monkeypatch):
-    monkeypatch.setattr(queries, "MAX_OPEN_RUNS", 110)
-    log.log("import", "RUNNING", ago("2h"), count=130)
-    assert "only the oldest 110 open runs" in notes(log.scan())
-    assert [log.repair("orphaned-run").count for _ in range(2)] == [110, 20]
+    monkeypatch.setattr(queries, "MAX_OPEN_RUNS", 55)
+    log.log("import", "RUNNING", ago("2h"), count=60)
+    assert "only the oldest 55 open runs" in notes(log.scan())
+    assert [log.repair("orphaned-run").count for _ in range(2)] == [55, 5]
 
 
 def test_view_of_the_log_is_not_a_second_log(log):
@@ -272,9 +272,9 @@ def test_table_mapped_in_the_file_may_have_uuids_enums_json_and_zones(postgres, 
         repair = true
     """)
     before = postgres.dump('"Runs"')
-    assert unjam("fix", "--apply", "--job", "sync").returncode == 0
+    assert unjam.in_process("fix", "--apply", "--job", "sync").returncode == 0
     assert postgres.sql('SELECT status::text, why FROM "Runs"') == [("lost", "interrupted by restart")]
-    assert unjam("undo", "1").returncode == 0
+    assert unjam.in_process("undo", "1").returncode == 0
     assert postgres.dump('"Runs"') == before
 
 

@@ -1,7 +1,7 @@
 """Which tables of a database are run logs, and how each is laid out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
@@ -31,43 +31,41 @@ LAST_RUN = "JobLastRun"
 LAST_RUN_COLUMNS = ("jobName", "lastSuccessAt", "lastErrorAt", "lastErrorMessage")
 
 
-@dataclass
-class Found:
-    logs: list[Log] = field(default_factory=list)
-    last_runs: list[Table] = field(default_factory=list)
-    not_checked: list[str] = field(default_factory=list)
+class Found(NamedTuple):
+    logs: list[Log]
+    last_runs: Sequence[Table] = ()
+    unknown: Sequence[str] = ()  # A sentence for each table that has a known name and other columns.
 
 
 def find_logs(connection: Connection, catalog: Catalog, backend: Backend, mapped: Sequence[RunTable]) -> Found | None:
-    found = Found()
+    logs: list[Log] = []
     for layout in mapped:
         table = catalog.required(layout.table)
         if lacking := table.lacks(*layout.columns):
             raise UnjamError(f"the run table {table.name} has no {listed(lacking)}; it has {listed(table.columns, 20)}")
-        if any(log.table == table for log in found.logs) or table.name.lower() == guard_tables.RUNS:
+        if any(log.table == table for log in logs) or table.name.lower() == guard_tables.RUNS:
             raise UnjamError(f"the run table {table.name} is mapped twice")
         names = job_names(connection, catalog, layout.jobs) if layout.jobs else None
-        found.logs.append(Log(table, layout, backend, names=names, is_mapped=True))
+        logs.append(Log(table, layout, backend, names=names, is_mapped=True))
 
-    unmapped = []
+    last_runs, unknown = [], []
     for suffix, columns in ((PIPELINE_LOG.table, PIPELINE_LOG.columns), (LAST_RUN, LAST_RUN_COLUMNS)):
         for table in catalog.ending_in(suffix):
-            if any(log.table == table for log in found.logs):
+            if any(log.table == table for log in logs):
                 continue
             if lacking := table.lacks(*columns):
-                unmapped.append(f"{table.name} has no {listed(lacking)}: map it under run_tables in unjam.toml")
+                unknown.append(f"{table.name} has no {listed(lacking)}: map it under run_tables in unjam.toml")
             elif suffix == LAST_RUN:
-                found.last_runs.append(table)
+                last_runs.append(table)
             else:
-                found.logs.append(Log(table, PIPELINE_LOG, backend))
-    found.not_checked = [f"{note}." for note in unmapped]
-    if unmapped and not (found.logs or found.last_runs):
-        raise NothingFound("; ".join(unmapped))
-    return found if found.logs or found.last_runs else None
+                logs.append(Log(table, PIPELINE_LOG, backend))
+    if unknown and not (logs or last_runs):
+        raise NothingFound("; ".join(unknown))
+    return Found(logs, last_runs, unknown) if logs or last_runs else None
 
 
 def job_names(connection: Connection, catalog: Catalog, jobs: JobTable) -> dict[str, str]:
-    """A job without a name goes by its key."""
+    """Returns the jobs' names by their keys. A job without a name is called by its key."""
     table = catalog.required(jobs.table)
     rows = connection.execute(select(table[jobs.id], table[jobs.name]).where(matching(table, jobs.where)))
     return {word(key): word(name) or word(key) for key, name in rows}

@@ -53,7 +53,7 @@ class Log:
         return self.is_mapped and self.layout.timezone is None and lacks_zone(self.a_start)
 
     def moment(self, value: object, now: datetime | None = None) -> datetime | None:
-        """In the hour that a clock change repeats, the later reading, unless that is after `now`."""
+        """Reads a stored time. In an hour that a clock change repeats it takes the later one, unless that is ahead."""
         later = read_moment(value, self.zone, fold=1)
         return read_moment(value, self.zone) if later and now and later > now else later
 
@@ -80,13 +80,13 @@ class Log:
 
     @property
     def error(self) -> tuple[Expression, Expression]:
-        """As `error` and `error_end`. Python prints the exception last."""
+        """Both ends of the error, as `error` and `error_end`, since Python prints the exception last."""
         text = self.table[self.layout.error] if self.layout.error else None
         ends = (null(), null()) if text is None else (self.backend.beginning(text), self.backend.ending(text))
         return ends[0].label("error"), ends[1].label("error_end")
 
     def duration_ms(self, now: datetime) -> Expression:
-        """Negative where it is not known."""
+        """Returns a run's duration, which is negative where it is not known."""
         if self.layout.duration_ms:
             return self.table[self.layout.duration_ms]
         if self.a_start is None or self.a_finish is None:
@@ -108,8 +108,11 @@ class Log:
 
     @cached_property
     def stages(self) -> dict[str, Stage]:
-        """By status."""
+        """The stage that each status means."""
         return {word(status): stage for stage in STAGES for status in self.layout.statuses(stage)}
+
+    def stage_of(self, status: object) -> Stage | None:
+        return self.stages.get(word(status))
 
     def name_from(self, found: object) -> str | None:
         name = self.backend.member_text(found) if self.layout.job_json_key else word(found) or None
@@ -145,5 +148,5 @@ def matching(table: Table, values: Mapping[str, object]) -> Expression:
 
 
 def word(value: object) -> str:
-    """A status or a name, without the padding of a CHAR column."""
+    """Returns a status or a name, without the padding of a CHAR column."""
     return "" if value is None else str(value).rstrip()

@@ -1,11 +1,14 @@
 """The statements that read a run log. However long it is, only its open runs leave the database one by one."""
 
+import json
 from collections.abc import Sequence
 from datetime import datetime
 
 from sqlalchemy import case, func, literal, literal_column, null, or_, select
 
+from unjam.model.detail import MAX_RUNS
 from unjam.schedulers.runlog.log import Log
+from unjam.schedulers.runlog.run_table import Stage
 from unjam.stores.sql.expressions import NEVER, Expression, Query, constant, one_of
 
 MAX_OPEN_RUNS = 20_000
@@ -14,7 +17,7 @@ DURATION_CLASSES = [1000 * 2**power for power in range(17)]  # In milliseconds, 
 
 
 def totals(log: Log, now: datetime, hours: Sequence[object]) -> Query:
-    """One pass over the table: by job, status, class of duration and, for the given hours, hour of the start."""
+    """Sums up the table in one pass: by job, status, class of duration and, for the given hours, hour of the start."""
     duration = log.duration_ms(now)
     parts = [log.job.label("job"), log.status.label("status"), duration_class(duration).label("duration_class")]
     if hours:
@@ -39,7 +42,7 @@ def duration_class(duration: Expression) -> Expression:
 
 
 def sequences(log: Log, jobs: Sequence[object]) -> Query:
-    """These jobs' runs in order: by the gap before each and, for those since the last success, by status.
+    """Counts these jobs' runs by the gap before each and, for those since the last success, by status.
 
     A run without a start is placed by its finish, and else by its id, if ids are numbers.
     """
@@ -66,7 +69,7 @@ def sequences(log: Log, jobs: Sequence[object]) -> Query:
 
 
 def open_runs(log: Log) -> Query:
-    """A lease is read with its run: apart, a run that began or ended in between would seem to have none."""
+    """Selects the open runs with their leases. Read apart, a run that began or ended in between would have none."""
     lease: Expression = null()
     if log.leases:
         lease = select(log.leases["lease_until"]).where(log.leases["run_id"] == log.id).scalar_subquery()
@@ -81,7 +84,7 @@ def odd_runs(log: Log) -> Query:
 
 
 def failures(log: Log, starts: Sequence[object], finishes: Sequence[object]) -> Query:
-    """Those that started at one of `starts`, or have no start and finished at one of `finishes`."""
+    """Selects the failures that started at one of `starts`, or have no start and finished at one of `finishes`."""
     is_wanted = or_(
         one_of(log.started, starts) if starts else NEVER,
         log.started.is_(None) & one_of(log.finished, finishes) if finishes else NEVER,
@@ -89,3 +92,17 @@ def failures(log: Log, starts: Sequence[object], finishes: Sequence[object]) -> 
     times = log.started.label("started"), log.finished.label("finished")
     query = select(log.job.label("job"), *times, *log.error)
     return query.where(log.is_a_job, log.is_at("failed"), is_wanted).order_by(log.id).limit(MAX_OPEN_RUNS)
+
+
+def latest_runs(log: Log, name: str, stage: Stage) -> Query:
+    """Selects a job's latest successes or failures."""
+    layout, keys = log.layout, {name}
+    if log.names is not None:
+        keys = {key for key, known in log.names.items() if known == name}
+    elif layout.job_json_key:  # Some databases give a JSON string as it is written.
+        keys |= {json.dumps(name, ensure_ascii=is_ascii)[1:-1] for is_ascii in (False, True)}
+    finished = (log.table[layout.finished] if layout.finished else null()).label("finished")
+    duration = (log.table[layout.duration_ms] if layout.duration_ms else null()).label("duration")
+    query = select(log.id.label("id"), log.started.label("started"), finished, duration, *log.error)
+    is_wanted = one_of(log.job, sorted(keys)) if keys else NEVER, log.is_at(stage), log.started.is_not(None)
+    return query.where(log.is_a_job, *is_wanted).order_by(log.started.desc()).limit(MAX_RUNS)

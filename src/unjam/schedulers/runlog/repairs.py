@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
-from sqlalchemy import Connection, Enum, Integer, Numeric, String, exists, inspect, select
-from sqlalchemy.types import Float
-from sqlalchemy.types import NullType as Untyped
+from sqlalchemy import Connection, Enum, Float, Integer, Numeric, String, exists, inspect, select
+from sqlalchemy.types import NullType
 
 from unjam.base.clock import to_ms
+from unjam.base.grouping import pages
 from unjam.guard import tables as guard_tables
 from unjam.guard.tables import INTERRUPTED
 from unjam.model.repair import Change, Result
@@ -26,8 +26,7 @@ def closings(database: Database, log: Log, runs: Sequence[OpenRun]) -> Iterator[
     layout = log.layout
     with database.reading() as connection:
         names = [layout.id, layout.started, layout.status, *writable_columns(connection, log)]
-    for first in range(0, len(runs), ROWS_AT_ONCE):
-        batch = runs[first : first + ROWS_AT_ONCE]
+    for batch in pages(runs, ROWS_AT_ONCE):
         is_open = one_of(log.id, [decode_value(run.key) for run in batch]), log.is_a_job, log.is_at("running")
         with database.reading() as connection:
             now = now_of(connection)
@@ -39,7 +38,7 @@ def closings(database: Database, log: Log, runs: Sequence[OpenRun]) -> Iterator[
 
 
 def writable_columns(connection: Connection, log: Log) -> Iterator[str]:
-    """The optional columns whose form is known. Any other is left as it is: its application may not load a guess."""
+    """Yields the optional columns whose form is known. A guessed value might break the application."""
     layout, table = log.layout, log.table
     if not log.is_mapped:
         yield from filter(None, (layout.finished, layout.duration_ms, layout.error))
@@ -51,10 +50,10 @@ def writable_columns(connection: Connection, log: Log) -> Iterator[str]:
     )
     if layout.finished and (read_moment(log.a_finish) or repr(finish) == repr(start)):
         yield layout.finished
-    if layout.duration_ms and isinstance(duration, Integer | Numeric | Float | Untyped):
+    if layout.duration_ms and isinstance(duration, Integer | Numeric | Float | NullType):
         yield layout.duration_ms
     takes_text = isinstance(error, String) and not isinstance(error, Enum) and (error.length or 99) >= len(INTERRUPTED)
-    if layout.error and (takes_text or isinstance(error, Untyped)):
+    if layout.error and (takes_text or isinstance(error, NullType)):
         yield layout.error
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 
-from unjam.base.clock import format_duration, format_relative
+from unjam.base.clock import format_duration
 from unjam.base.errors import Refused
 from unjam.base.text import counted, excerpt, listed, non_empty
 from unjam.health.limits import describe_limit
@@ -13,19 +13,17 @@ from unjam.health.rules import Missed, Overdue, Rules, StuckRuns
 from unjam.health.runs import about, by_job, is_stuck
 from unjam.model.facts import ActiveRun, FailureGroup, Schedule
 from unjam.model.repair import Repair
-from unjam.model.report import Finding
+from unjam.model.report import FIX_THE_ERROR, Finding
 from unjam.schedulers.runlog.snapshot import OpenRun, RunLogSnapshot
 
 MAY_BE_ALIVE = "It may still be running. Closing its row stops nothing, and the application may then start another."
 ONLY_A_LOG = "It changes only the log: nothing is started or stopped."
 MAY_BE_ACTED_ON = (
-    "Only its age says that it is dead. If a scheduler acts on {}, closing the row can start a second run. "
+    "Only its age suggests that it is dead. If a scheduler acts on {}, closing the row can start a second run. "
     "If the table is only a log, `repair = true` in its mapping makes this safe."
 )
 FURTHEST_WEST = timedelta(hours=12)
-LOCAL_TIMES = (
-    "The times in {} have no zone and are taken as UTC. Set the run table's `timezone`, also if that is right."
-)
+LOCAL_TIMES = "The times in {} have no zone, so unjam assumed UTC. Set the run table's `timezone`, even to UTC."
 NO_DURATIONS = "The log does not show how long its runs take. Map the run table's `finished`, or set `max_runtime`."
 
 
@@ -37,36 +35,33 @@ class RunLogRules(Rules[RunLogSnapshot]):
     def stuck(self, finding: Finding, stuck: StuckRuns) -> Finding:
         limit = describe_limit(stuck.limit, stuck.runs[0])
         if stuck.runs[0].holds == "record":
-            why = f"That is past {limit}; a process that dies cannot close its row."
+            why = f"That is past {limit}. A process that dies cannot close its row."
             return self.orphaned(replace(finding, evidence={"max_runtime": stuck.limit.duration}), stuck.runs, why)
         job = self.facts.extra.guarded[finding.job or ""]
         return replace(
             finding,
-            details=(
-                f"That is past {limit}. Its process, {job.holder}, is alive and renews the lease, "
-                "so every later run is skipped.",
-            ),
+            details=(f"That is past {limit}. Its process, {job.holder}, is alive, so every later run is skipped.",),
             evidence={"holder": job.holder, "lease_until": job.lease_until, "max_runtime": stuck.limit.duration},
-            next_step=f"End or restart {job.holder}. Its lease then lapses, and the next run closes this one.",
+            next_step=f"End or restart {job.holder}. The next run then closes this one.",
         )
 
     def abandoned(self, finding: Finding, stuck: StuckRuns) -> Finding:
         evidence = {"lease_until": self.rows[stuck.runs[0].scope, stuck.runs[0].id].lease_until}
-        why = "Its lease has lapsed, so the process is dead or cut off from the database."
+        why = "It no longer renews its lease, so its process is dead or cannot reach the database."
         return self.orphaned(replace(finding, evidence=evidence), stuck.runs, why)
 
     def orphaned(self, finding: Finding, runs: Sequence[ActiveRun], why: str) -> Finding:
         oldest, schedule = runs[0], self.schedules.get(runs[0].schedule)
         success = schedule.history.last_success if schedule else None
-        effect = "The open row does not hold up the schedule, but no later run has succeeded."
+        effect = "The open row does not block the schedule, but no later run has succeeded."
         if success and success > runs[-1].started:
-            effect = f"The job itself runs on: it last succeeded {format_relative(success, self.now)}."
-        how_many = (
-            f"{len(runs):,} runs that have been RUNNING for up to" if runs[1:] else "a run that has been RUNNING for"
-        )
+            effect = f"The job itself still runs: it last succeeded {self.ago(success)}."
+        state = f"{len(runs):,} runs left RUNNING for up to" if runs[1:] else "a run that has been RUNNING for"
         repair, advice = self.force_close(runs), None
         if self.may_be_young(runs[-1]):
-            repair = replace(repair, safety="confirm", stakes=f"In a table of local times it is young. {MAY_BE_ALIVE}")
+            repair = replace(
+                repair, safety="confirm", stakes=f"If the times are local, the run is recent. {MAY_BE_ALIVE}"
+            )
             advice = LOCAL_TIMES.format(oldest.scope)
         elif self.may_be_usual(runs[-1]):
             repair, advice = replace(repair, safety="confirm", stakes=MAY_BE_ALIVE), NO_DURATIONS
@@ -74,7 +69,7 @@ class RunLogRules(Rules[RunLogSnapshot]):
         return replace(
             finding,
             kind="orphaned-run",
-            summary=f"{oldest.job or 'A job whose name cannot be read'} has {how_many} {self.age(oldest.started)}",
+            summary=f"{oldest.job or 'A job whose name cannot be read'} has {state} {self.age(oldest.started)}",
             details=non_empty(f"{why} The log is {oldest.scope}.", effect, advice),
             evidence={"table": oldest.scope, "last_success": success, **finding.evidence},
             next_step="End the run with its scheduler's own tools: the table has `repair = false`." * is_read_only,
@@ -82,7 +77,7 @@ class RunLogRules(Rules[RunLogSnapshot]):
         )
 
     def may_be_young(self, run: ActiveRun) -> bool:
-        """Whether it is within its limit in a zone that the table's times allow: none of them can lie ahead."""
+        """Whether it is within its limit in a zone that the table's times allow: none can be in the future."""
         if (newest := self.facts.extra.zoneless.get(run.scope)) is None:
             return False
         return max(newest, self.now - FURTHEST_WEST) - run.started <= self.limit(run).duration
@@ -94,19 +89,16 @@ class RunLogRules(Rules[RunLogSnapshot]):
         return bool(is_guess and history and history.last_good_start and history.last_good_start < run.started)
 
     def explains_lateness(self, finding: Finding) -> bool:
-        """An orphan does if the job has not started since."""
+        """Whether it is an orphan that was its job's last start."""
         history = self.schedules[finding.job_key].history if finding.job_key in self.schedules else None
         runs = self.runs_of.get(finding.job_key, ()) if finding.kind == "orphaned-run" else ()
         return any(history and run.started == history.last_start and run.id in finding.ids for run in runs)
 
     def failed(self, finding: Finding, group: FailureGroup) -> Finding:
         history = self.facts.extra.histories[group.key]
-        summary = finding.summary
-        if not history.has_failed:
-            summary = (
-                f"{group.job} has failed {group.count:,} times since its last success, at times that are not stored"
-            )
-        return replace(finding, summary=summary, since=history.unmet_since(), next_step="Fix the cause of this error.")
+        undated = f"{group.job} has failed {group.count:,} times since its last success, at unknown times"
+        summary = finding.summary if history.has_failed else undated
+        return replace(finding, summary=summary, since=history.unmet_since(), next_step=FIX_THE_ERROR)
 
     def missed(self, finding: Finding, missed: Missed) -> Finding:
         schedule, log = missed.schedule, self.facts.extra
@@ -116,17 +108,17 @@ class RunLogRules(Rules[RunLogSnapshot]):
         if cadence and cadence.is_learned and history.pace and is_silent:
             origin = (
                 f"Its {history.runs:,} kept runs came {cadence}, and at most {format_duration(history.pace.longest)} "
-                "apart. `cron` or `every` in the job's settings gives its real schedule."
+                "apart. If longer pauses are normal, set `cron` or `every` in the job's settings."
             )
         elif cadence and not cadence.is_learned:
             origin = f"Its schedule is {cadence}" + ("." if cadence.zone or cadence.zone_free else ", read in UTC.")
         elif is_silent:
-            origin = "`expect` lists it. `cron` or `every` in the job's settings says how often it should run."
+            origin = "`expect` lists it. Set `cron` or `every` in the job's settings to give its schedule."
         newest = log.zoneless.get(history.table or "")
         may_be_local = is_silent and newest and max(newest, self.now - FURTHEST_WEST) < missed.owed_since
         step = finding.next_step
         if history.unmapped:
-            step = "See what that status means, and list it under `succeeded`, `failed` or `running` of the run table."
+            step = "List that status under `succeeded`, `failed` or `running` of the run table."
         elif is_silent:
             step = "Check the scheduler that starts it. If the job is retired, add an [[ignore]] for it."
         details = non_empty(
@@ -151,7 +143,7 @@ class RunLogRules(Rules[RunLogSnapshot]):
         )
 
     def optional_repairs(self) -> Iterator[Finding]:
-        """Runs that may be alive can be closed on request, unless a lease shows that they are."""
+        """Offers to close the recent runs on request, unless a lease shows that they are alive."""
         young = (run for run in self.facts.runs if run.owner == "unknown" and not is_stuck(run, self))
         for runs in by_job([run for run in young if run.scope not in self.facts.extra.read_only]):
             yield self.finding(
@@ -164,14 +156,12 @@ class RunLogRules(Rules[RunLogSnapshot]):
 
     def overdue(self, finding: Finding, overdue: Overdue) -> Finding:
         job, due = self.facts.extra.guarded[finding.job or ""], overdue.work[0].since
-        started = format_relative(job.last_start or due, self.now)
+        started = self.ago(job.last_start or due)
         return replace(
             finding,
             ids=(),
-            summary=f"{job.name} was due {format_duration(self.now - due)} ago and has not been started",
-            details=(
-                f"Its schedule is {job.cadence}, and it last started {started} on {job.holder}. No run holds its lock.",
-            ),
+            summary=f"{job.name} was due {self.age(due)} ago and has not been started",
+            details=(f"Its schedule is {job.cadence}. It last started {started} on {job.holder}, and is not running.",),
             evidence={"due": due, "last_start": job.last_start, "holder": job.holder},
             next_step="Check the scheduler that starts it. If the job is retired, delete its row in unjam_guard_jobs.",
         )

@@ -12,8 +12,8 @@ from unjam.schedulers.runlog import RUN_TABLES
 from unjam.schedulers.runlog.facts import facts_of
 from unjam.schedulers.runlog.finding_logs import Found, find_guard_log, find_logs
 from unjam.schedulers.runlog.log import Log
-from unjam.schedulers.runlog.past_runs import past_runs
-from unjam.schedulers.runlog.reader import Reader
+from unjam.schedulers.runlog.queries import latest_runs
+from unjam.schedulers.runlog.reader import Reader, past_run
 from unjam.schedulers.runlog.repairs import close_guarded_runs, closings
 from unjam.schedulers.runlog.rules import RunLogRules
 from unjam.schedulers.runlog.snapshot import RunLogSnapshot
@@ -34,14 +34,19 @@ class RunLogs(Scheduler[SqlStore, RunLogSnapshot]):
         with self.store.reading() as connection:
             if (found := self.find(connection)) is None:
                 return None
-            found.logs = [log.with_samples(connection) for log in found.logs]
-            self._logs = {log.table.name: log for log in found.logs}
+            self._logs = {log.table.name: log.with_samples(connection) for log in found.logs}
             reader = Reader(connection, self.source.shortest_grace, with_activity=context.watching)
-            return facts_of(reader.read(found), self.source)
+            return facts_of(reader.read(found._replace(logs=list(self._logs.values()))), self.source)
 
     def past_runs(self, facts: Facts[RunLogSnapshot], job: JobQuery) -> list[Run]:
+        """Reads successes and failures apart, so that a long streak of one does not hide the other."""
         with self.store.database.reading() as connection:
-            return [run for log in self._logs.values() for run in past_runs(connection, log, job.name)]
+            return [
+                past_run(log, row, has_failed=stage == "failed")
+                for log in self._logs.values()
+                for stage in ("succeeded", "failed")
+                for row in connection.execute(latest_runs(log, job.name, stage))
+            ]
 
     def changes(self, repair: Repair) -> Iterator[Change]:
         return closings(self.store.database, self._logs[repair.target[0].table], repair.target)

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from math import inf
 from typing import Any
 
 from unjam.base.clock import earliest, is_later
 from unjam.cron import Cadence
 from unjam.health.pace import Pace
 from unjam.model.facts import ALWAYS, Durations, Gap, Retention, Run, RunHistory, Tally
+
+NO_ERROR = "failed, with no error recorded"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,55 +56,54 @@ class History:
         return span / (self.runs - 1) if span and self.runs > 1 else None
 
     @property
-    def usual_duration(self) -> timedelta | None:
-        """How long its longer runs take. One or two freaks do not count, unless there is little else."""
-        wanted = min(3, (sum(count for _, count in self.durations) + 1) // 2)
+    def usual_durations(self) -> Durations | None:
+        """How long its longer runs take. One or two outliers do not count, unless there is little else."""
+        total = sum(count for _, count in self.durations)
+        wanted = min(3, (total + 1) // 2)
         for longest, count in sorted(self.durations, reverse=True):
             wanted -= count
             if wanted <= 0:
-                return longest
+                return Durations(total, longest)
         return None
 
     def note_error(self, at: datetime | None, error: str | None) -> None:
         if at and (self.last_error_at is None or at >= self.last_error_at):
-            self.last_error_at, self.last_error = at, error or self.last_error or "failed, with no error recorded"
+            self.last_error_at, self.last_error = at, error or self.last_error or NO_ERROR
 
     @property
     def has_failed(self) -> bool:
-        """Since its last success, as far as the times show."""
+        """Whether its last error is later than its last success."""
         return is_later(self.last_error_at, self.last_success)
 
     @property
     def failure_streak(self) -> int:
-        """A failure that a longer run outlasted with success is over, but one without a time may be the latest."""
+        """Its failures in a row. A longer run that succeeds after them ends the streak, unless they have no time."""
         is_over = self.failing_since is not None and not self.has_failed and not self.unmapped
         return 0 if is_over else max(self.failures, int(self.has_failed))
 
     def unmet_since(self, open_starts: Sequence[datetime] = ()) -> datetime | None:
-        """The start of its first run since the last success."""
+        """Returns the start of its first run since the last success."""
         unclear = self.failing_since if self.unmapped else None
         failing = (self.failing_since or self.last_error_at) if self.has_failed else unclear
         return earliest(failing, *(start for start in open_starts if is_later(start, self.last_success)))
 
     def as_facts(
-        self, open_starts: Sequence[datetime] = (), owed: datetime | None = None, most_failures: float = inf
+        self, open_starts: Sequence[datetime] = (), owed: datetime | None = None, *, is_gone: bool = False
     ) -> RunHistory:
-        """`owed` is when the first run was due that has not succeeded, which the log does not say."""
-        usual, streak = self.usual_duration, int(min(self.failure_streak, most_failures))
+        """Sums it up for the core. `owed` is when the first run without a success was due."""
+        streak = min(self.failure_streak, 1) if is_gone else self.failure_streak
         runs = [Run(outcome="running", started=start) for start in open_starts]
         runs += [Run(outcome="sent", started=self.last_start)] * bool(self.last_start)
         runs += [Run(outcome="succeeded", ended=self.last_success)] * bool(self.last_success)
         runs += [Run(outcome="running", due=owed)] * bool(owed)
         if self.last_error_at:
-            first, error = self.unmet_since() if self.has_failed else None, self.last_error
-            runs.append(
-                Run(outcome="failed", started=first, ended=self.last_error_at, error=error, count=max(streak, 1))
-            )
+            first, last = self.unmet_since() if self.has_failed else None, self.last_error_at
+            runs.append(Run(outcome="failed", started=first, ended=last, error=self.last_error, count=max(streak, 1)))
         runs += [Run(outcome="failed", count=streak)] * bool(streak and not self.has_failed)
         return RunHistory(
             runs=tuple(runs),
             retention=Retention(starts_since=ALWAYS, successes_since=ALWAYS, failures_since=ALWAYS),
-            durations=None if usual is None else Durations(sum(count for _, count in self.durations), usual),
+            durations=self.usual_durations,
             usual_gap=self.pace.usual if self.pace and self.pace.is_regular else self.mean_gap,
             activity=self.activity,
             listed_in=self.listed_in,

@@ -29,7 +29,6 @@ class ClusterState:
         self.has_lost_its_nodes = bool(cluster.nodes) and not (self.live_nodes or cluster.unread_nodes)
         self.has_lost_its_nodes &= any(node.alive_until >= self.last_start for node in cluster.nodes.values())
         self.last_seen = {fired.node: fired.at for fired in sorted(cluster.fired, key=lambda fired: fired.at)}
-        self.is_dotnet = any(trigger.is_dotnet for trigger in cluster.triggers)
         jobs = {*(trigger.job for trigger in cluster.triggers), *filter(None, self.runs)}
         self._namesakes = grouped(jobs, lambda job: job[1])
 

@@ -4,16 +4,16 @@ also carries its whole guard. Every struct here is a stored format: the journal 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import Self
 from uuid import uuid4
 
 import msgspec
 from sqlalchemy import Connection, TableClause, and_, case, delete, exists, false, insert, or_, select, text, update
 
+from unjam.base.clock import MILLISECOND
 from unjam.base.grouping import pages
 from unjam.model.repair import Change
 from unjam.schedulers.quartz.reader import stored
-from unjam.schedulers.quartz.snapshot import EXTRA_RUN, KNOWN_TYPES, Location, Name, Trigger
+from unjam.schedulers.quartz.snapshot import EXTRA_RUN, KNOWN_TYPES, Location, Name, Target
 from unjam.schedulers.quartz.tables import JOB, PLACEMENT, TRIGGER, Tables
 from unjam.stores.sql.database import has_row
 from unjam.stores.sql.expressions import Expression, constant, raw
@@ -157,11 +157,6 @@ class ExtraRun(Write):
     is_serial: bool
     is_dotnet: bool
 
-    @classmethod
-    def of(cls, place: Location, trigger: Trigger, now: datetime) -> Self:
-        name, at = ("DEFAULT", EXTRA_RUN + uuid4().hex), stored(now, is_dotnet=trigger.is_dotnet)
-        return cls(place.key(*name), place, name, trigger.name, at, trigger.is_serial, trigger.is_dotnet)
-
     def apply(self, connection: Connection) -> bool:
         triggers = self.tables.triggers
         own = {"trigger_group": self.name[0], "trigger_name": self.name[1]}
@@ -202,3 +197,18 @@ def writes_in(change: Change) -> list[AnyWrite]:
 def as_changes(writes: Sequence[AnyWrite]) -> Iterator[Change]:
     for batch in pages(writes, ROWS_AT_ONCE):
         yield Change(tuple(write.id for write in batch), {"writes": msgspec.to_builtins(batch)})
+
+
+def writes_for(action: str, target: Target, now: datetime) -> Iterator[AnyWrite]:
+    cluster, triggers, groups, lost = target
+    place, is_dotnet = cluster.place, cluster.is_dotnet
+    if lost:
+        silent_since = max(fired.at for fired in cluster.fired if fired.node == lost.node) + MILLISECOND
+        yield StaleCheckIn(place.key(lost.id), place, lost.node, lost.id, stored(silent_since, is_dotnet=is_dotnet))
+    yield from (ResumeGroup(place.key(group), place, group) for group in groups)
+    for t in triggers:
+        if action == "run-now":
+            name, at = ("DEFAULT", EXTRA_RUN + uuid4().hex), stored(now, is_dotnet=is_dotnet)
+            yield ExtraRun(place.key(*name), place, name, t.name, at, t.is_serial, is_dotnet)
+        else:
+            yield NewState(place.key(*t.name), place, action, t.name, t.state, t.stored_next, t.is_serial)

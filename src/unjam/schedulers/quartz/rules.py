@@ -5,17 +5,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from unjam.base.clock import MILLISECOND, format_duration, format_moment
+from unjam.base.clock import format_duration, format_moment
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed, non_empty
 from unjam.health.rules import Halt, Missed, Overdue, Rules, StuckRuns
 from unjam.model.facts import Schedule
-from unjam.model.repair import Repair, Safety
+from unjam.model.repair import Repair
 from unjam.model.report import Finding
 from unjam.schedulers.quartz.cluster_state import NORMAL_LAG, ClusterState
-from unjam.schedulers.quartz.reader import stored
-from unjam.schedulers.quartz.repairs import NewState, ResumeGroup, StaleCheckIn
-from unjam.schedulers.quartz.snapshot import ALL_GROUPS, FAILOVER, RECOVERING, Cluster, Fired, Trigger
+from unjam.schedulers.quartz.snapshot import ALL_GROUPS, FAILOVER, RECOVERING, Cluster, Fired, Target, Trigger
 
 NOTICED = "Quartz may take 30s to notice, or two minutes if the trigger has misfired."
 POLICY = "Each trigger's misfire policy decides whether it catches up on missed runs."
@@ -94,13 +92,13 @@ class QuartzRules(Rules[list[Cluster]]):
 
     def dangling(self, state: ClusterState, triggers: list[Trigger]) -> Finding:
         risk = "Its calendar may be added again." if any(each.lacks == "calendar" for each in triggers) else ""
-        repair = new_state("set-aside", f"Set {named(triggers)} to ERROR", state, triggers, "safe", risk)
+        target = Target(state.cluster, triggers)
         return self.finding(
             "dangling-reference",
             "critical",
             **self.about(state, triggers, f"has a trigger whose {triggers[0].lacks} is gone"),
             details=(f"Quartz cannot load {named(triggers)}, and that can block the triggers behind it.",),
-            repair=replace(repair, afterwards="The application must schedule it again."),
+            repair=repair_of("set-aside", f"Set {named(triggers)} to ERROR", target, is_safe=True, risk=risk),
         )
 
     def in_error(self, state: ClusterState, triggers: list[Trigger]) -> Finding:
@@ -113,25 +111,26 @@ class QuartzRules(Rules[list[Cluster]]):
             **self.about(state, triggers, "is in ERROR"),
             details=(cause, f"A restart does not reset {named(triggers)}."),
             next_step="Make sure that every node can build the job." if sound else "Schedule the job again.",
-            repair=new_state("reset-trigger", f"Reset {named(sound)}", state, sound) if sound else None,
+            repair=repair_of("reset-trigger", f"Reset {named(sound)}", Target(state.cluster, sound)) if sound else None,
         )
 
     def blocked(self, state: ClusterState, triggers: list[Trigger]) -> Finding:
         replays = any(trigger.replays and not trigger.is_one_shot for trigger in triggers)
         risk = "It ignores misfires, so all its missed runs start at once." if replays else ""
+        target = Target(state.cluster, triggers)
         return self.finding(
             "trigger-blocked",
             "critical",
             **self.about(state, triggers, f"is permanently {triggers[0].state}"),
             details=(f"No node holds {named(triggers)} or runs its job, so none will release it.",),
-            repair=new_state("release-trigger", f"Release {named(triggers)}", state, triggers, "safe", risk),
+            repair=repair_of("release-trigger", f"Release {named(triggers)}", target, is_safe=True, risk=risk),
         )
 
     def clock_skew(self, state: ClusterState) -> Finding:
         leads, skew = state.cluster.leads, state.cluster.skew
         slow, *_, fast = sorted(leads, key=leads.__getitem__)
         # With less, it depends on when each checks in. Quartz.NET's allowance is a setting.
-        is_sure = skew > state.cluster.nodes[slow].interval + FAILOVER and not state.is_dotnet
+        is_sure = skew > state.cluster.nodes[slow].interval + FAILOVER and not state.cluster.is_dotnet
         again = (f for f in state.cluster.fired if f.trigger[0] == RECOVERING and f"_{slow}_" in f.trigger[1])
         jobs = sorted({state.job_name(fired.job) for fired in again if fired.job})
         return self.finding(
@@ -162,7 +161,9 @@ class QuartzRules(Rules[list[Cluster]]):
                 evidence={**evidence_of(trigger), "start": trigger.start},
                 next_step="Schedule it again with a start of now. If it should not run yet, pause it instead.",
             )
-        repair = new_state("resume", f"Resume {named([trigger])}", self.states[schedule.queue], [trigger])
+        repair = repair_of(
+            "resume", f"Resume {named([trigger])}", Target(self.states[schedule.queue].cluster, [trigger])
+        )
         return replace(finding, ids=(schedule.key,), details=(f"Someone paused {named([trigger])}.",), repair=repair)
 
     def halted(self, finding: Finding, halt: Halt) -> Finding:
@@ -180,17 +181,15 @@ class QuartzRules(Rules[list[Cluster]]):
         )
 
     def paused_group(self, finding: Finding, state: ClusterState, group: str) -> Finding:
-        place, paused = state.cluster.place, sorted({group, ALL_GROUPS}.intersection(state.cluster.paused_groups))
+        paused = sorted({group, ALL_GROUPS}.intersection(state.cluster.paused_groups))
         members = [t for t in state.cluster.triggers if t.name[0] == group and t.state.startswith("PAUSED")]
-        repair = new_state("resume", f"Resume every trigger of the group {group}", state, members)
+        target = Target(state.cluster, members, paused)
         return replace(
             finding,
             scope=group,
             summary=f"The group {group} of {state.name} is paused, with {counted(finding.count, 'trigger')} due",
             details=("Each trigger that is added to it is paused too.", *finding.details),
-            repair=replace(
-                repair, target=[*(ResumeGroup(place.key(each), place, each) for each in paused), *repair.target]
-            ),
+            repair=repair_of("resume", f"Resume every trigger of the group {group}", target),
         )
 
     def why_down(self, state: ClusterState, late: list[Trigger]) -> tuple[str, str]:
@@ -234,9 +233,8 @@ class QuartzRules(Rules[list[Cluster]]):
         is_silent = self.now - last_seen > self.source.grace_for(None, state.name)
         if not (state.live_nodes and is_silent) or fired.node in {*cluster.nodes, *cluster.unread_nodes}:
             return None
-        silent_since = stored(last_seen + MILLISECOND, is_dotnet=state.is_dotnet)
-        write = StaleCheckIn(cluster.place.key(fired.id), cluster.place, fired.node, fired.id, silent_since)
-        return repair_of("recover-node", f"Have Quartz recover the runs of the node {fired.node}", state, [write])
+        target = Target(cluster, lost=fired)
+        return repair_of("recover-node", f"Have Quartz recover the runs of the node {fired.node}", target)
 
     def stuck(self, finding: Finding, stuck: StuckRuns) -> Finding:
         node = self.fired[stuck.runs[0].id].node
@@ -268,28 +266,22 @@ class QuartzRules(Rules[list[Cluster]]):
         return replace(finding, details=(why, *finding.details), next_step=finding.next_step or step)
 
     def extra_run(self, schedule: Schedule) -> Repair:
-        state = self.state_of(schedule.key)
-        target = state.cluster.place, self.triggers[schedule.key]
-        repair = repair_of("run-now", f"Add a trigger that runs {schedule.name} once", state, target)
-        return replace(repair, outcome="queued")
+        target = Target(self.state_of(schedule.key).cluster, [self.triggers[schedule.key]])
+        return repair_of("run-now", f"Add a trigger that runs {schedule.name} once", target)
 
 
-def repair_of(
-    action: str, change: str, state: ClusterState, target: object, safety: Safety = "confirm", risk: str = ""
-) -> Repair:
+def repair_of(action: str, change: str, target: Target, *, is_safe: bool = False, risk: str = "") -> Repair:
     """Builds a repair. A `risk`, or Quartz.NET, makes a safe one need confirming."""
-    risks = non_empty(risk, UNTRIED if state.is_dotnet else None)
-    stakes, safety = " ".join((STAKES[action], *risks)), "confirm" if risks else safety
-    return Repair(action=action, safety=safety, change=change, stakes=stakes, afterwards=NOTICED, target=target)
-
-
-def new_state(
-    action: str, change: str, state: ClusterState, triggers: list[Trigger], safety: Safety = "confirm", risk: str = ""
-) -> Repair:
-    """Builds a repair that changes the state of these triggers."""
-    place = state.cluster.place
-    writes = [NewState(state.key_of(t), place, action, t.name, t.state, t.stored_next, t.is_serial) for t in triggers]
-    return repair_of(action, change, state, writes, safety, risk)
+    risks = non_empty(risk, UNTRIED if target.cluster.is_dotnet else None)
+    return Repair(
+        action=action,
+        safety="safe" if is_safe and not risks else "confirm",
+        change=change,
+        stakes=" ".join((STAKES[action], *risks)),
+        outcome="queued" if action == "run-now" else "repaired",
+        afterwards="The application must schedule it again." if action == "set-aside" else NOTICED,
+        target=target,
+    )
 
 
 def by_job(triggers: list[Trigger]) -> list[list[Trigger]]:

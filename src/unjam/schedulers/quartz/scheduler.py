@@ -17,7 +17,7 @@ from unjam.schedulers.quartz.clocks import time_to_watch, watch
 from unjam.schedulers.quartz.cluster_state import NORMAL_LAG
 from unjam.schedulers.quartz.facts import facts_of
 from unjam.schedulers.quartz.reader import MAX_TRIGGERS, read_clusters, read_nodes
-from unjam.schedulers.quartz.repairs import ExtraRun, as_changes, writes_in
+from unjam.schedulers.quartz.repairs import as_changes, writes_for, writes_in
 from unjam.schedulers.quartz.rules import QuartzRules
 from unjam.schedulers.quartz.snapshot import FAILOVER, Cluster, Location, Node, Trigger
 from unjam.settings.source import Source
@@ -102,12 +102,8 @@ class Quartz(Scheduler[SqlStore, list[Cluster]]):
         return replace(cluster, nodes=cluster.nodes | watch(look, span))
 
     def changes(self, repair: Repair) -> Iterator[Change]:
-        """Plans the writes. They are the repair's target, but for an extra run: that has a place and a trigger."""
-        if repair.action != "run-now":
-            return as_changes(repair.target)
-        place, trigger = repair.target
         with self.store.database.reading() as connection:
-            return as_changes([ExtraRun.of(place, trigger, now_of(connection))])
+            return as_changes(list(writes_for(repair.action, repair.target, now_of(connection))))
 
     def apply(self, change: Change) -> Result:
         writes = writes_in(change)

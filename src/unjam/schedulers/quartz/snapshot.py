@@ -1,6 +1,9 @@
 """What was read in Quartz's tables, at one moment."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import cached_property
+from typing import NamedTuple
 
 from msgspec import field
 
@@ -77,7 +80,7 @@ class Node(Fact, frozen=True):
         return self.alive_until - self.checked_in - FAILOVER
 
 
-class Cluster(Fact, frozen=True, kw_only=True):
+class Cluster(Fact, frozen=True, kw_only=True, dict=True):
     """A scheduler, whether it has one node or many. Only clustered nodes check in."""
 
     place: Location
@@ -88,6 +91,10 @@ class Cluster(Fact, frozen=True, kw_only=True):
     moving: frozenset[Name] = frozenset()  # The triggers that fired between two looks.
     unread_nodes: dict[str, str] = field(default_factory=dict)  # Why each one's check-in cannot be read.
 
+    @cached_property
+    def is_dotnet(self) -> bool:
+        return any(trigger.is_dotnet for trigger in self.triggers)
+
     @property
     def leads(self) -> dict[str, timedelta]:
         return {name: node.lead for name, node in sorted(self.nodes.items()) if node.lead is not None}
@@ -96,3 +103,12 @@ class Cluster(Fact, frozen=True, kw_only=True):
     def skew(self) -> timedelta:
         """The largest difference between two nodes' clocks."""
         return max(self.leads.values()) - min(self.leads.values()) if self.leads else timedelta(0)
+
+
+class Target(NamedTuple):
+    """What a repair acts on."""
+
+    cluster: Cluster
+    triggers: Sequence[Trigger] = ()
+    groups: Sequence[str] = ()  # Those to resume.
+    lost: Fired | None = None  # A row of the node to recover.

@@ -3,8 +3,6 @@
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
-import pytimeparse2  # type: ignore[import-untyped]
-
 from unjam.base.errors import UnjamError
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -33,6 +31,8 @@ def format_moment(moment: datetime) -> str:
 
 def parse_duration(text: str) -> timedelta:
     """Reads `90m`. A bare number is refused: as seconds, `--max-runtime 60` would close runs that have an hour."""
+    import pytimeparse2  # type: ignore[import-untyped]
+
     seconds = pytimeparse2.parse(text) if text.strip()[-1:].isalpha() else None
     if seconds is None or not 0 <= seconds <= LONGEST_DURATION.total_seconds():
         raise UnjamError(f"{text!r} is not a duration of up to ten years with a unit, such as 2s, 90m or 1h30m")

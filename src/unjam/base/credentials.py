@@ -12,13 +12,14 @@ STEMS = (
     "pass|pw|pin|otp|cv[cv]|secret|cred|token|auth|bearer|jwt|cookie|sess|sid|sig|hmac|key|code=|appid=|identified|psk"
     "|client.?assertion"
 )
-WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-PASSWORD = re.compile(r"\w*(?:pass(?:word|wd|wort|phrase|code)|pwd|secret)s?|(?!bypass|compass)\w*(?:pass|pw)|psk")
-TOKEN = re.compile(
+WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+"
+PASSWORD = r"\w*(?:pass(?:word|wd|wort|phrase|code)|pwd|secret)s?|(?!bypass|compass)\w*(?:pass|pw)|psk"
+TOKEN = (
     r"\w*(?:token|authorization|cookies?|credentials?|sessionid|sessid)"
     r"|\w*(?:api|access|account|secret|private|auth|app|master|license|signing|encryption|consumer|ssh)keys?"
     r"|(?:master|o|basic)?auth|authentication|creds|bearer|jwt|hmac|pin|t?otp|cv[cv]|sig|signature|sid"
 )
+TOKEN_PAIRS = ("session id", "secret id", "client assertion", "access tokens", "api keys")
 OPTIONS = frozenset(("code", "appid", "session"))
 # `token_type` and `TokenExpiredError` are about a credential, and are none.
 ABOUT_ONE = frozenset(
@@ -46,19 +47,13 @@ def sort_of(name: str) -> Sort | None:
     words, own = words_of(name), words_of(name.rstrip(".").rpartition(".")[2])
     if not own:
         return None
-    if own[-2:] in (
-        ["session", "id"],
-        ["secret", "id"],
-        ["client", "assertion"],
-        ["access", "tokens"],
-        ["api", "keys"],
-    ):
+    if " ".join(own[-2:]) in TOKEN_PAIRS:
         return "token"
     if own[-1] in ABOUT_ONE:
         return None
-    if any(map(PASSWORD.fullmatch, own)):
+    if any(re.fullmatch(PASSWORD, word) for word in own):
         return "password"
-    if any(map(TOKEN.fullmatch, own)):
+    if any(re.fullmatch(TOKEN, word) for word in own):
         return "token"
     if "key" in own:
         before = words[: words.index("key")]
@@ -73,4 +68,4 @@ def is_error_class(name: str) -> bool:
 
 
 def words_of(name: str) -> list[str]:
-    return [word.lower() for word in WORD.findall(name)]
+    return [word.lower() for word in re.findall(WORD, name)]

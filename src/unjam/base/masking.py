@@ -8,9 +8,10 @@ from unjam.base.credentials import STEMS
 from unjam.base.named_values import named_values
 from unjam.base.urls import MASK
 
-URL = re.compile(r"""\b[a-zA-Z][\w+.-]{1,30}:\\*/[^\s]*[^\s'".,)]""")
-SECRET_OPTION = re.compile(r"(?i)([?&;,](?:\w*(?:pass|pwd|secret|token|truststore)\w*|auth)=)(?!\*\*\*)[^&]*")
-LOGIN = re.compile(r"(?s)^([\w+.-]+:(?:\\*/){1,2}+)(?!/)(?![\w.-]+\.\w+/[^:]*$)([^:]*?)(:.*)?@(?=[^@]*$)")
+# Patterns are compiled on first use, since most scans meet no error.
+URL = r"""\b[a-zA-Z][\w+.-]{1,30}:\\*/[^\s]*[^\s'".,)]"""
+SECRET_OPTION = r"(?i)([?&;,](?:\w*(?:pass|pwd|secret|token|truststore)\w*|auth)=)(?!\*\*\*)[^&]*"
+LOGIN = r"(?s)^([\w+.-]+:(?:\\*/){1,2}+)(?!/)(?![\w.-]+\.\w+/[^:]*$)([^:]*?)(:.*)?@(?=[^@]*$)"
 
 # What needs no name to be known. Each has a word that it cannot lack, and a group for what is masked.
 SHAPES = {
@@ -38,7 +39,7 @@ SHAPES = {
     r"\[parameters: ": r"\[parameters: (.+?)(?=\](?:\s|\\n)\(Background|\]?(?:\n|$))",
     "input_value=": r"\binput_value=(.+?)(?:, input_type=|$)",
 }
-ANY_SIGN = re.compile("|".join((STEMS, r":\\*/", *SHAPES)))
+ANY_SIGN = "|".join((STEMS, r":\\*/", *SHAPES))
 REST_OF_A_NAME = r"(?<=\w:)[A-Za-z][A-Za-z:._-]*"
 
 
@@ -47,7 +48,7 @@ def without_secrets(text: str, *, has_names: bool = False) -> str:
 
     A sentence that `has_names` of jobs beside an error keeps those such as `password:reset`.
     """
-    if not ANY_SIGN.search(lower := text.lower()):
+    if not re.search(ANY_SIGN, lower := text.lower()):
         return text
     shapes = (shape for sign, shape in SHAPES.items() if re.search(sign, lower))
     spans = [*named_values(text), *(found.span(1) for shape in shapes for found in re.finditer(shape, text))]
@@ -69,9 +70,8 @@ def without_secrets_in(value: Any, *, has_names: bool = False) -> Any:
         case Mapping():
             return {key: without_secrets_in(item, has_names=has_names) for key, item in value.items()}
         case list() | tuple():
-            return (list if isinstance(value, list) else tuple)(
-                without_secrets_in(item, has_names=has_names) for item in value
-            )
+            items = [without_secrets_in(item, has_names=has_names) for item in value]
+            return items if isinstance(value, list) else tuple(items)
     return value
 
 
@@ -83,4 +83,4 @@ def mask_urls(text: str) -> str:
         is_user = password or scheme.startswith(("postgres", "hana"))
         return f"{scheme}{user if is_user else MASK}{f':{MASK}' if password else ''}@"
 
-    return URL.sub(lambda url: LOGIN.sub(login, SECRET_OPTION.sub(rf"\1{MASK}", url[0])), text)
+    return re.sub(URL, lambda url: re.sub(LOGIN, login, re.sub(SECRET_OPTION, rf"\1{MASK}", url[0])), text)

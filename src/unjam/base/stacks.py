@@ -3,7 +3,7 @@
 import re
 
 from unjam.base.masking import without_secrets
-from unjam.base.text import LONGEST_EXCERPT, excerpt
+from unjam.base.text import excerpt, shortened
 
 MAX_LINES = 60
 LONGEST_STACK = 30_000
@@ -19,9 +19,7 @@ def stack_of(printed: str, read_up_to: int = LONGEST_STACK) -> tuple[str, ...]:
     text = printed[:LONGEST_STACK]
     if len(text) >= min(read_up_to, LONGEST_STACK):  # Half a URL would keep its password.
         text = text.rpartition("\n")[0] + "\n..."
-    if not (FRAME.search(text) or PYTHON in text):
-        return ()
-    return lines_of(text)
+    return lines_of(text) if FRAME.search(text) or PYTHON in text else ()
 
 
 def lines_of(printed: str) -> tuple[str, ...]:
@@ -30,7 +28,7 @@ def lines_of(printed: str) -> tuple[str, ...]:
     lines = [line.expandtabs(4).rstrip() for line in text.split("\n") if line.strip()]
     if (more := len(lines) - MAX_LINES) > 1:
         lines[MAX_LINES // 2 : -MAX_LINES // 2] = [f"    ... {more:,} more lines"]
-    return tuple(line if len(line) <= LONGEST_EXCERPT else line[: LONGEST_EXCERPT - 3] + "..." for line in lines)
+    return tuple(map(shortened, lines))
 
 
 def message_of(printed: str) -> str:

@@ -5,18 +5,15 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 
-from unjam.base.error_codes import code_spans
 from unjam.base.masking import without_secrets
 
 Progress = Callable[[str], None]  # Is told what a long operation is doing.
 
 LONGEST_EXCERPT, LONGEST_ERROR = 300, 3000
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+UNSTORABLE = "[\x00\ud800-\udfff]"
 # A word with a digit in it is a number, a UUID, a ULID, a hash or an address.
-IDENTIFIER = re.compile(
-    r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b|\b[A-Za-z_]*+\d\w*|[\w.+-]++@[\w.-]+"
-)
+IDENTIFIER = r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b|\b[A-Za-z_]*+\d\w*|[\w.+-]++@[\w.-]+"
 
 
 def printable(text: str) -> str:
@@ -26,12 +23,15 @@ def printable(text: str) -> str:
 
 def storable(text: str) -> str:
     """Spells out NUL and the bytes that are not UTF-8, which a database or JSON would refuse."""
-    return UNSTORABLE.sub(lambda found: printable(found[0]), text)
+    return re.sub(UNSTORABLE, lambda found: printable(found[0]), text)
 
 
 def excerpt(error: str) -> str:
     """An error from a store on one short line, without secrets."""
-    line = " ".join(without_secrets(beginning(error)).split())
+    return shortened(" ".join(without_secrets(beginning(error)).split()))
+
+
+def shortened(line: str) -> str:
     return line if len(line) <= LONGEST_EXCERPT else line[: LONGEST_EXCERPT - 3] + "..."
 
 
@@ -48,9 +48,11 @@ def without_identifiers(reason: str) -> str:
 
     Status and error codes stay, since they tell causes apart.
     """
+    from unjam.base.error_codes import code_spans
+
     reason = reason[:LONGEST_EXCERPT]
     codes = set(code_spans(reason))
-    return IDENTIFIER.sub(lambda found: found[0] if found.span() in codes else "#", reason)
+    return re.sub(IDENTIFIER, lambda found: found[0] if found.span() in codes else "#", reason)
 
 
 def folded(text: str) -> str:

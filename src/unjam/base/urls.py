@@ -6,13 +6,13 @@ from urllib.parse import quote, unquote
 
 MASK = "***"
 HOST = r"(?:[\w.%~-]*|\[[\da-fA-F:.%]+\w*\])(?::\d{0,5})?"
-REDIS_PLACE = re.compile(rf"{HOST}(?:/\d*/?)?")
-SENTINEL_PLACE = re.compile(rf"{HOST}(?:, ?{HOST})*(?:/[\w.%-]*(?:/\d*/?)?)?")
-SQL_PLACE = re.compile(rf"{HOST}(?:,{HOST})*(?:/(?!.* -)[\w.%$+ -]*/?)?")
+REDIS_PLACE = rf"{HOST}(?:/\d*/?)?"
+SENTINEL_PLACE = rf"{HOST}(?:, ?{HOST})*(?:/[\w.%-]*(?:/\d*/?)?)?"
+SQL_PLACE = rf"{HOST}(?:,{HOST})*(?:/(?!.* -)[\w.%$+ -]*/?)?"
 SECRET_NAME = r"[\w-]*(?:pass|pwd|secret|token|auth|truststore)[\w-]*"
-PASSWORD_OPTIONS = ("password", "sentinel_password", "ssl_password", "sslpassword")
-FILE_PLACE = re.compile(rf"(?i)/(?!.*[;,&\s]{SECRET_NAME}=).*")
-HARMLESS_OPTION = re.compile(
+PASSWORD_OPTIONS = "password", "sentinel_password", "ssl_password", "sslpassword"
+FILE_PLACE = rf"(?i)/(?!.*[;,&\s]{SECRET_NAME}=).*"
+HARMLESS_OPTION = (
     r"(?i)(?:db|port|family|protocol|connection_limit|\w*timeout|keepalives\w*)=[\d.]*"
     r"|(?:host|hostaddr|user|username|sentinel_username|dbname|databaseName|schema|currentSchema|application_name|mode"
     r"|uri|immutable|cache|charset|client_encoding|pgbouncer|encrypt|tls|ssl|useSSL|ssl[_-]?mode|sslaccept|gssencmode"
@@ -28,8 +28,8 @@ HARMLESS_OPTION = re.compile(
 CONNECTION_STRING = re.compile(
     r"(?i)(?:(?P<scheme>rediss?)://)?(?P<host>[\w.-]+(?::\d+)?)(?P<options>(?:,\s*\w+=[^,]*)+),?"
 )
-AMQP_SCHEMES = ("amqp", "amqps", "pyamqp", "librabbitmq")
-MAY_HOLD_SECRET = re.compile(rf"(?i)@|:/|:\d+[:,;\s]|\s--?\w|{SECRET_NAME}\s*=")
+AMQP_SCHEMES = "amqp", "amqps", "pyamqp", "librabbitmq"
+MAY_HOLD_SECRET = rf"(?i)@|:/|:\d+[:,;\s]|\s--?\w|{SECRET_NAME}\s*="
 
 
 class Parts(NamedTuple):
@@ -66,7 +66,7 @@ def parts_of(url: str) -> Parts | None:
     place, _, query = rest[at + 1 :].partition("?")
     is_redis = scheme_of(url).startswith(("redis", "valkey", "unix"))
     pattern = SENTINEL_PLACE if "sentinel" in scheme.lower() else REDIS_PLACE if is_redis else SQL_PLACE
-    if not (FILE_PLACE if place.startswith("/") else pattern).fullmatch(place):
+    if not re.fullmatch(FILE_PLACE if place.startswith("/") else pattern, place):
         return None
     return Parts(scheme, rest[:at] if at >= 0 else None, place, query.split("&") if query else [])
 
@@ -78,7 +78,7 @@ def shown_options(options: list[str]) -> list[str]:
     for option in options:
         name, has_value, _ = option.partition("=")
         is_secret = re.fullmatch(rf"(?i){SECRET_NAME}", name) is not None
-        if HARMLESS_OPTION.fullmatch(option):
+        if re.fullmatch(HARMLESS_OPTION, option):
             shown.append(option)
         elif has_value and re.fullmatch(r"[\w.-]+", name) and (name.lower() in PASSWORD_OPTIONS or not follows_secret):
             shown.append(f"{name}={MASK}")
@@ -105,7 +105,7 @@ def mask(url: str) -> str:
 def mask_word(word: str) -> str:
     """A word of a command line, which may or may not be an address."""
     option, value = found.groups() if (found := re.fullmatch(r"(?s)(--[\w-]+=)(.*)", word)) else ("", word)
-    return option + (mask(store_url(value)) if MAY_HOLD_SECRET.search(word) else value)
+    return option + (mask(store_url(value)) if re.search(MAY_HOLD_SECRET, word) else value)
 
 
 def without_hidden_options(message: str, url: str) -> str:

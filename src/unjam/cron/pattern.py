@@ -1,9 +1,10 @@
 """A cron pattern that has been read: its dialect, its times of day and its days."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from unjam.cron.dialects import Dialect
 
@@ -57,8 +58,7 @@ def _nearest_weekday(day: int, first_weekday: int, length: int) -> int:
     return day + {6: saturday, 0: sunday}.get((first_weekday + day - 1) % 7, 0)
 
 
-@dataclass(frozen=True)
-class Pattern:
+class Pattern(Struct, frozen=True):
     fields: tuple[str, ...]  # all six, seconds first, in the common syntax
     dialect: Dialect
     seconds: tuple[int, ...]

@@ -7,9 +7,10 @@ Where clocks change at midnight or by half an hour, cron-parser's releases diffe
 from bisect import bisect_left
 from calendar import monthrange
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import date, timedelta, tzinfo
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from unjam.cron.pattern import DAY, Pattern
 from unjam.cron.zones import ClockChange, clock_changes, offset_at
@@ -23,8 +24,7 @@ class _Stretch(NamedTuple):
     offset: int
 
 
-@dataclass(frozen=True)
-class Timetable:
+class Timetable(Struct, frozen=True):
     pattern: Pattern
     zone: tzinfo
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, timedelta, timezone, tzinfo
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -28,6 +29,9 @@ def read_zone(name: str | None) -> tzinfo:
     if fixed := _FIXED_OFFSET.fullmatch(name.lower()):
         sign, hours, minutes = fixed.groups("0")
         return timezone(timedelta(hours=int(sign + hours), minutes=int(sign + minutes)))
+    if re.fullmatch(r"[A-Z]\w+(/[\w+-]+)+", name):  # Listing all names opens hundreds of files.
+        with suppress(KeyError, ValueError, OSError):
+            return ZoneInfo(name)
     if name.lower() not in _names():
         raise Unreadable(f"the time zone {name[:100]!r} is unknown")
     return ZoneInfo(_names()[name.lower()])

@@ -81,7 +81,7 @@ def raised(
 
 
 def missed_run(
-    schedule: Schedule, severity: Severity, owed_since: datetime, holder: ActiveRun | None, rules: Rules[Any]
+    schedule: Schedule, severity: Severity, oldest_missed_due: datetime, holder: ActiveRun | None, rules: Rules[Any]
 ) -> Finding:
     history, deadline = rules.summary(schedule), rules.deadline(schedule.name, schedule.queue)
     proof = history.last_run
@@ -94,23 +94,23 @@ def missed_run(
         job=schedule.name,
         job_key=schedule.key,
         scope=schedule.key,
-        since=owed_since,
-        summary=f"{schedule.name} has not {verb} since a run that was due {rules.ago(owed_since)}",
+        since=oldest_missed_due,
+        summary=f"{schedule.name} has not {verb} since a run that was due {rules.ago(oldest_missed_due)}",
         details=non_empty(
             *what_the_store_shows(schedule, why_it_waits, rules),
             f"Its deadline is {format_duration(deadline)}"
             + (f"; it last {verb} {rules.ago(proof)}." if proof else "."),
         ),
         evidence={
-            "due": owed_since,
+            "due": oldest_missed_due,
             "deadline": deadline,
             "last_success": history.last_success,
             "last_error": history.last_error,
         },
         next_step=FIX_THE_ERROR if history.has_failed else "",
-        repair=catch_up_repair(schedule, owed_since, rules),
+        repair=catch_up_repair(schedule, oldest_missed_due, rules),
     )
-    finding = advised(finding, rules.missed(finding, Missed(schedule=schedule, owed_since=owed_since)))
+    finding = advised(finding, rules.missed(finding, Missed(schedule=schedule, owed_since=oldest_missed_due)))
     return replace(finding, next_step=finding.next_step or step)
 
 
@@ -154,10 +154,10 @@ def what_the_store_shows(schedule: Schedule, why_it_waits: str, rules: Rules[Any
         yield f"It was repaired {rules.ago(repaired)}, and has yet to succeed."
 
 
-def catch_up_repair(schedule: Schedule, owed_since: datetime, rules: Rules[Any]) -> Repair | None:
+def catch_up_repair(schedule: Schedule, oldest_missed_due: datetime, rules: Rules[Any]) -> Repair | None:
     """One extra run, where nothing else would run the job within another deadline. A second only if that one failed."""
     ordered = rules.past.extra_runs.get(schedule.key)
-    if ordered and ordered >= owed_since and not is_later(rules.summary(schedule).last_error_at, ordered):
+    if ordered and ordered >= oldest_missed_due and not is_later(rules.summary(schedule).last_error_at, ordered):
         return None
     soon = rules.now + rules.deadline(schedule.name, schedule.queue)
     will_run = schedule.retry_at or schedule.extra_runs or schedule.key in rules.runs_of

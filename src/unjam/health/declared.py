@@ -74,9 +74,8 @@ def schedule_of(name: str, heard: Heard, pace: Pace | None, source: Source, now:
         owed = first_owed(cadence, recorded.last_start, recorded.last_end, heard.since)
         return replace(schedule, cadence=cadence, upcoming=upcoming, missed_from=owed)
     if pace and last_sign:
-        paced = at_its_pace(
-            schedule, pace, recorded.last_start or last_sign, now, source.zone_for(name), latest(last_sign, heard.since)
-        )
+        last_start, since = recorded.last_start or last_sign, latest(last_sign, heard.since)
+        paced = at_its_pace(schedule, pace, last_start, now, source.zone_for(name), since)
         upcoming = last_sign + pace.usual if last_sign + pace.usual > now else None
         return replace(paced, next_due=None, upcoming=upcoming, missed_from=heard.since and paced.missed_from)
     return schedule

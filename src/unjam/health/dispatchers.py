@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 from unjam.base.clock import is_later, latest
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed, non_empty
-from unjam.health.backlogs import draining
 from unjam.health.limits import plain_limit
 from unjam.health.rules import Halt, Rules, advised
 from unjam.health.runs import abandoned_runs, stuck_runs
-from unjam.health.waiting import Work, overdue, schedules_in
+from unjam.health.waiting import Work, draining, overdue, schedules_in
 from unjam.model.facts import Dispatcher, DueWork
 from unjam.model.report import Finding
 
@@ -38,9 +37,8 @@ def lateness_of(dispatcher: Dispatcher, work: Work, rules: Rules[Any]) -> Latene
         schedule, lag, grace = rules.schedules.get(each.schedule), rules.lag(each), rules.grace(each, dispatcher.key)
         since = latest(each.since, schedule.next_due if schedule else None) or each.since
         is_overtaken = is_later(front, since + max(grace - lag, lag, SHORTEST_MARGIN))
-        return (
-            not is_dead and is_overtaken and rules.now - since > grace and not is_starting_up(dispatcher, each, rules)
-        )
+        is_excused = is_dead or is_starting_up(dispatcher, each, rules)
+        return is_overtaken and rules.now - since > grace and not is_excused
 
     sorts = grouped(work.late, is_passed_over)
     silence = min(rules.grace(each, dispatcher.key) for each in work.late)

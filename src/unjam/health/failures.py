@@ -31,6 +31,8 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
         is_over = has_succeeded and not may_come_again(group, rules)
         is_old = is_over or rules.now - group.last > OLD_NEWS
         in_a_row = group.in_a_row if group.in_a_row >= STOPPED_QUEUE_STREAK and not group.earlier_of else 0
+        streak = f"; the queue's last {in_a_row:,} jobs all failed" if in_a_row else ""
+        streak = "; its last three runs failed" if is_streak else streak
         finding = rules.finding(
             group.kind,
             "critical" if is_streak or (in_a_row and not is_old) else "info" if is_old else "warning",
@@ -42,24 +44,15 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
             count=group.count,
             ids=group.ids,
             since=group.since,
-            summary=summary_of(group, times_failed(group, rules), rules.age(group.last))
-            + (
-                "; its last three runs failed"
-                if is_streak
-                else f"; the queue's last {in_a_row:,} jobs all failed"
-                if in_a_row
-                else ""
-            ),
+            summary=summary_of(group, times_failed(group, rules), rules.age(group.last)) + streak,
             details=(group.reason or "No reason was stored",),
             evidence={"failed_reason": group.reason, "last_failed": group.last},
         )
         finding = advised(finding, rules.failed(finding, group))
-        # Once it is over, a later run has done their work.
-        yield (
-            replace(finding, retry_group=None)
-            if is_over
-            else replace(finding, next_step=finding.next_step or FIX_THE_ERROR)
-        )
+        if is_over:  # A later run has done their work.
+            yield replace(finding, retry_group=None)
+        else:
+            yield replace(finding, next_step=finding.next_step or FIX_THE_ERROR)
 
 
 def may_come_again(group: FailureGroup, rules: Rules[Any]) -> bool:
@@ -99,10 +92,8 @@ def streak_of(schedule: Schedule, rules: Rules[Any]) -> FailureGroup | None:
 
 def times_failed(group: FailureGroup, rules: Rules[Any]) -> int:
     """The store may have kept fewer of them than the record has counted."""
-    schedule, plain = (
-        rules.schedules.get(group.schedule or group.earlier_of),
-        PlainJob(group.queue or "", group.job or ""),
-    )
+    schedule = rules.schedules.get(group.schedule or group.earlier_of)
+    plain = PlainJob(group.queue or "", group.job or "")
     recorded = rules.heard(schedule).recorded if schedule else rules.past.record.jobs.get(plain, NOTHING_RECORDED)
     in_a_row = recorded.failures if group.schedule and recorded.has_failed else 0  # With whichever errors.
     return max(group.count, in_a_row, recorded.repeats.get(without_identifiers(group.reason or ""), 0))

@@ -25,9 +25,9 @@ def with_news(known: Mapping[datetime, Hour], job: Job, now: datetime) -> dict[d
     first = hour_of(now) - 23 * HOUR
     hours = {start: hour for start, hour in known.items() if start >= first}
     counted_until = max((start for start, hour in hours.items() if hour.missed), default=first)
-    for moment, news in sightings(job, counted_until, now):
+    for moment, seen in sightings(job, counted_until, now):
         if (start := hour_of(moment)) >= first:
-            hours[start] = Hour(*map(max, hours[start], news)) if start in hours else news
+            hours[start] = Hour(*map(max, hours[start], seen)) if start in hours else seen
     return hours
 
 

@@ -9,8 +9,8 @@ from unjam.base.text import counted, listed
 from unjam.cron import Cadence
 from unjam.health.declared import Declared
 from unjam.health.memory import Past, remember, returned, without_undone_errors
-from unjam.health.namesakes import variants_of
-from unjam.health.parts import Part, joined, part_of
+from unjam.health.namesakes import joined, variants_of
+from unjam.health.parts import Part, part_of
 from unjam.health.status import with_statuses
 from unjam.health.vanished import with_vanished
 from unjam.model.facts import NO_LAG
@@ -48,9 +48,8 @@ def judge(reading: Reading, memory: Memory, source: Source, kinds: Catalogue) ->
     missing = unseen if coverage.has_all_of() else []
     if coverage.was_read and not coverage.is_empty and (missing or declared):
         past = replace(Past.of(memory, "", kinds, reading.clock_lead), told_elsewhere=reading.heard_by_name)
-        parts.append(
-            part_of(Declared([name for name in declared if name not in missing], missing, source, now, past), kinds)
-        )
+        names = [name for name in declared if name not in missing]
+        parts.append(part_of(Declared(names, missing, source, now, past), kinds))
 
     findings = list(keyed_by_id(finding for part in reversed(parts) for finding in part.findings).values())
     shown = worst_first(finding for finding in findings if not source.ignores(finding, now))
@@ -74,15 +73,10 @@ def judge(reading: Reading, memory: Memory, source: Source, kinds: Catalogue) ->
     if reading.absence:
         (errors if coverage.is_empty else notes).append(reading.absence)
     elif coverage.was_read:
-        errors += errors_of_absence(
-            parts,
-            [job for job in jobs if job.key in keys],
-            [n for n in unseen if n not in (*missing, *declared)],
-            source,
-        )
-    if coverage.has_all_of() and (
-        unmatched := [name for name in source.check_ins if name not in {*present, *declared}]
-    ):
+        unchecked = [name for name in unseen if name not in (*missing, *declared)]
+        errors += errors_of_absence(parts, [job for job in jobs if job.key in keys], unchecked, source)
+    unmatched = [name for name in source.check_ins if name not in {*present, *declared}]
+    if unmatched and coverage.has_all_of():
         notes.append(f"The check-ins for {listed(unmatched)}: no schedule here has that name.")
     if hidden:
         notes.append(f"{counted(len(hidden), 'finding')} hidden by [[ignore]] in the configuration.")

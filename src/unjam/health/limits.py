@@ -31,9 +31,9 @@ def limit_for(run: ActiveRun, source: Source, queue: str | None, interval: timed
     """
     if (configured := source.max_runtime_for(run.job, queue)) is not None:
         return Limit(configured + run.lag, "configured")
-    default = (
-        Limit(run.usual_limit, "framework") if run.usual_limit else Limit(DEFAULT_MAX_RUNTIME + run.lag, "default")
-    )
+    default = Limit(DEFAULT_MAX_RUNTIME + run.lag, "default")
+    if run.usual_limit:
+        default = Limit(run.usual_limit, "framework")
     if run.durations is None:
         return default
     is_known = run.durations.runs >= ENOUGH_RUNS

@@ -27,13 +27,8 @@ def missing_schedules(rules: Rules[Any], broken_queues: Sequence[Finding]) -> It
             caused_by=next((f.id for f in broken_queues if schedule.queue in (None, f.queue_key)), None),
             next_step="Restart the application that registers it.",
         )
-        job = job_of(
-            schedule,
-            rules,
-            "missing",
-            schedule.next_due if schedule.is_due(rules.now) else None,
-            proof=proof_of(schedule, rules, is_well=False),
-        )
+        overdue_since = schedule.next_due if schedule.is_due(rules.now) else None
+        job = job_of(schedule, rules, "missing", overdue_since, proof=proof_of(schedule, rules, is_well=False))
         yield job, advised(finding, rules.missing(finding, expected))
 
 

@@ -21,7 +21,10 @@ def owed_runs(rules: Rules[Any], at_work: Sequence[ActiveRun]) -> dict[str, date
     runs, owed = grouped(at_work, lambda run: run.schedule), {}
     for schedule in rules.facts.schedules:
         if schedule.is_read and schedule.is_meant_to_run:
-            dues = (uncovered(due, schedule, runs.get(schedule.key, ()), rules) for due in unmet_ticks(schedule, rules))
+            dues = (
+                first_due_without_run(due, schedule, runs.get(schedule.key, ()), rules)
+                for due in unmet_ticks(schedule, rules)
+            )
             if (due := earliest(*dues)) and due <= rules.now:
                 owed[schedule.key] = due
     return owed
@@ -33,7 +36,7 @@ def unmet_ticks(schedule: Schedule, rules: Rules[Any]) -> Iterator[datetime]:
     for due in (schedule.next_due, schedule.missed_from, schedule.stop and schedule.stop.since):
         if due:  # It is still to run, so a success of another run only starts its wait again.
             yield max(due, summary.last_run or due)
-    if summary.owed_since and (due := not_under_way(summary.owed_since, schedule, rules)):
+    if summary.oldest_missed_due and (due := not_under_way(summary.oldest_missed_due, schedule, rules)):
         yield due
     kept_since = earliest(schedule.history.retention.successes_since, rules.heard(schedule).since)
     if kept_since and schedule.unchanged_since:
@@ -60,7 +63,9 @@ def not_under_way(due: datetime, schedule: Schedule, rules: Rules[Any]) -> datet
     return None if rules.source.max_runtime_for(schedule.name, queue) else rules.tick_after(schedule.key, due)
 
 
-def uncovered(due: datetime, schedule: Schedule, runs: Sequence[ActiveRun], rules: Rules[Any]) -> datetime | None:
+def first_due_without_run(
+    due: datetime, schedule: Schedule, runs: Sequence[ActiveRun], rules: Rules[Any]
+) -> datetime | None:
     """A run within its limit covers its own due time, and later ticks only if such a run is usual.
 
     Where runs are known to have ended sooner, those that pile up behind the first are as late as it is.
@@ -96,15 +101,15 @@ def is_progressing(run: ActiveRun, rules: Rules[Any]) -> bool:
     return run.progress_seen_since is not None and rules.now - run.progress_seen_since < deadline
 
 
-def lateness_of(schedule: Schedule, owed_since: datetime, rules: Rules[Any]) -> timedelta:
+def lateness_of(schedule: Schedule, oldest_missed_due: datetime, rules: Rules[Any]) -> timedelta:
     """Only a tick that is yet to start may have started without the store showing it."""
-    lag = rules.lag(schedule) if schedule.next_due and owed_since >= schedule.next_due else NO_LAG
+    lag = rules.lag(schedule) if schedule.next_due and oldest_missed_due >= schedule.next_due else NO_LAG
     if lag and schedule.is_serial:
         lag += rules.source.max_runtime_for(schedule.name, rules.queue_name(schedule.queue)) or NO_LAG
-    return rules.seen_at(schedule.queue) - owed_since - lag
+    return rules.seen_at(schedule.queue) - oldest_missed_due - lag
 
 
-def severity_of(schedule: Schedule, owed_since: datetime, rules: Rules[Any]) -> Severity | None:
+def severity_of(schedule: Schedule, oldest_missed_due: datetime, rules: Rules[Any]) -> Severity | None:
     """None within the deadline."""
-    lateness, deadline = lateness_of(schedule, owed_since, rules), rules.deadline(schedule.name, schedule.queue)
+    lateness, deadline = lateness_of(schedule, oldest_missed_due, rules), rules.deadline(schedule.name, schedule.queue)
     return "critical" if lateness > CRITICAL_AFTER_DEADLINES * deadline else "warning" if lateness > deadline else None

@@ -1,11 +1,13 @@
 """Judges one scheduler's facts, and keeps the schedulers of a source apart."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from typing import Any
 
+from unjam.base.grouping import grouped
+from unjam.base.text import counted
 from unjam.health.causes import with_causes
-from unjam.health.comebacks import with_comebacks
 from unjam.health.deadlines import with_deadlines
 from unjam.health.failures import failures
 from unjam.health.missing import missing_schedules
@@ -13,15 +15,16 @@ from unjam.health.owed import owed_runs
 from unjam.health.places import judge_places
 from unjam.health.rules import Rules, advised
 from unjam.health.status import jobs_of
-from unjam.health.stops import broken_queues, stopped_schedules
-from unjam.health.store import store_findings
-from unjam.model.facts import Facts, StoreHealth
+from unjam.health.stops import broken_queues, stopped_schedules, store_findings
+from unjam.model.facts import Facts, Schedule, StoreHealth
 from unjam.model.kinds import Catalogue
+from unjam.model.memory import KEEP
 from unjam.model.record import PlainJob, Recorded
-from unjam.model.report import MISSED, Finding, Job, key_with_system
+from unjam.model.report import MISSED, Finding, Job
 
+# The journal goes by this machine's clock and a finding by its store's, and the two are only roughly compared.
+SLACK = timedelta(seconds=1)
 WELL = StoreHealth()
-WITHOUT_A_FAULT = ("ok", "waiting", "unproved")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,12 @@ class Part:
     findings: list[Finding]
     optional_repairs: list[Finding]
     plain_jobs: Mapping[tuple[str | None, str], Recorded] = field(default_factory=dict)  # By queue and name.
+
+    @property
+    def listed_schedules(self) -> list[Schedule]:
+        """The schedules that have a line in its job list, with the missing ones."""
+        keys, expected = {job.key for job in self.jobs}, (each.schedule for each in self.facts.expected)
+        return [schedule for schedule in (*self.facts.schedules, *expected) if schedule.key in keys]
 
 
 def part_of(rules: Rules[Any], kinds: Catalogue, system: str = "", title: str = "", store: StoreHealth = WELL) -> Part:
@@ -62,42 +71,19 @@ def part_of(rules: Rules[Any], kinds: Catalogue, system: str = "", title: str = 
     return Part(system, rules.facts, jobs, findings, list(map(completed, rules.optional_repairs())), plain)
 
 
-def joined(parts: Sequence[Part]) -> Iterator[Part]:
-    """Drops a log's line for a job whose scheduler uses that log, and keeps all other namesakes apart."""
-    if len(parts) < 2:
-        yield from parts
-        return
-    schedules = [
-        (part, schedule)
-        for part, keys in ((part, {job.key for job in part.jobs}) for part in parts)
-        for schedule in (*part.facts.schedules, *(each.schedule for each in part.facts.expected))
-        if schedule.key in keys
-    ]
-    users = {s.name: s.key for _, s in schedules if s.uses_log}
-    # A key stays with the scheduler that starts the job, and else with the first.
-    owners = {s.key: part for part, s in reversed(sorted(schedules, key=lambda pair: pair[1].is_log))}  # noqa: C413
-    logs = {(part.system, s.key): users[s.name] for part, s in schedules if s.is_log and s.name in users}
-    records = {logs[j.system, j.key]: j.recorded for part in parts for j in part.jobs if (j.system, j.key) in logs}
-    running = {logs.get((j.system, j.key)): j for part in parts for j in part.jobs if j.status == "running"}
-    for part in parts:
-        keys = {job.key: key_with_system(job.key, job.system) for job in part.jobs if owners[job.key] is not part}
-        taken_over = {s.key: users[s.name] for s in part.facts.schedules if s.is_log and s.name in users}
-        keys |= taken_over
-
-        def rekeyed(findings: list[Finding], keys: dict[str, str] = keys) -> list[Finding]:
-            return [replace(f, job_key=keys[f.job_key]) if f.job_key in keys else f for f in findings]
-
-        jobs = [replace(job, key=keys.get(job.key, job.key)) for job in part.jobs if job.key not in taken_over]
-        jobs = [
-            replace(job, recorded=records[job.key]) if job.key in records and not job.recorded.id else job
-            for job in jobs
-        ]
-        jobs = [
-            replace(job, status="running", proof=run.proof, to_prove=run.to_prove)
-            if (run := running.get(job.key)) and job.status in WITHOUT_A_FAULT
-            else job
-            for job in jobs
-        ]
-        told_twice = [f for f in part.findings if f.job_key in taken_over and f.kind in ("exhausted-retries", MISSED)]
-        findings = [finding for finding in part.findings if finding not in told_twice]
-        yield replace(part, jobs=jobs, findings=rekeyed(findings), optional_repairs=rekeyed(part.optional_repairs))
+def with_comebacks(findings: Iterable[Finding], rules: Rules[Any]) -> Iterator[Finding]:
+    recent = (each for each in rules.past.repairs if rules.now - each.at < KEEP)
+    repairs = grouped(recent, lambda each: (each.kind, each.queue, each.job))
+    for finding in findings:
+        made = repairs.get((finding.kind, finding.queue, finding.job)) if finding.repair else None
+        # One that began before the repair is another of the same kind, or has not had time to go.
+        if not made or (finding.since and finding.since < made[-1].at - SLACK):
+            yield finding
+            continue
+        when = f"{rules.ago(made[-1].at)} by {made[-1].actor}"
+        count = f"after {counted(len(made), 'repair')}, the last" if len(made) > 1 else "after a repair"
+        yield replace(
+            finding,
+            details=(*finding.details, f"It has come back {count} {when}. Only the lasting fix will end it."),
+            evidence={**finding.evidence, "came_back_after_repairs": len(made), "last_repaired": made[-1].at},
+        )

@@ -6,11 +6,10 @@ from typing import Any
 
 from unjam.base.clock import format_duration, latest
 from unjam.base.text import counted, listed, non_empty, toml_key
-from unjam.health.backlogs import falling_behind
 from unjam.health.limits import plain_limit
 from unjam.health.rules import Halt, Rules, advised
 from unjam.health.runs import abandoned_runs, stuck_runs
-from unjam.health.waiting import Work, overdue, schedules_in, total_due
+from unjam.health.waiting import Work, falling_behind, overdue, schedules_in, total_due
 from unjam.model.facts import DueWork, Queue, Stop
 from unjam.model.report import Finding, Severity
 
@@ -21,8 +20,8 @@ HALTS = {
     "concurrency-zero": "has a global concurrency of 0",
     "rate-limited-too-long": "is rate-limited",
 }
-WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-DEAD_LETTERS = re.compile(r"\b(dlq|dlx|dead ?letters?)\b|\b(dead|poison|graveyard)( (queue|jobs|messages))?$")
+WORD = r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])"
+DEAD_LETTERS = r"\b(dlq|dlx|dead ?letters?)\b|\b(dead|poison|graveyard)( (queue|jobs|messages))?$"
 
 
 def judge_queue(rules: Rules[Any], queue: Queue, work: Work, store_fault: Finding | None) -> tuple[list[Finding], bool]:
@@ -82,7 +81,7 @@ def is_held_too_long(hold: Stop, queue: Queue, rules: Rules[Any]) -> bool:
 
 def is_for_dead_letters(queue: Queue) -> bool:
     """Its name plainly says that jobs are put aside in it, and nothing has ever been started there."""
-    is_named_so = DEAD_LETTERS.search(" ".join(WORD.findall(queue.name or "")).lower())
+    is_named_so = re.search(DEAD_LETTERS, " ".join(re.findall(WORD, queue.name or "")).lower())
     return bool(is_named_so) and not queue.last_moved and not any(work.schedule for work in queue.due)
 
 

@@ -20,6 +20,7 @@ from unjam.model.facts import (
     DueWork,
     Expected,
     Extra,
+    Fact,
     Facts,
     FailureGroup,
     Place,
@@ -49,8 +50,7 @@ class StuckRuns:
     is_recovering: bool = False  # The scheduler is about to take them back.
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Overdue:
+class Overdue(Fact, frozen=True, kw_only=True):
     """Due work of one job that nothing starts."""
 
     queue: Place
@@ -59,20 +59,18 @@ class Overdue:
     is_passed_over: bool  # Work that was due later has been started.
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Halt:
+class Halt(Fact, frozen=True, kw_only=True):
     """A whole queue or dispatcher that starts nothing. The finding's kind says why."""
 
     queue: Place
     work: list[DueWork]  # Oldest first.
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Missed:
+class Missed(Fact, frozen=True, kw_only=True):
     """A schedule that is past its deadline, for no cause that another finding gives."""
 
     schedule: Schedule
-    owed_since: datetime
+    owed_since: datetime  # When the oldest run was due that has not succeeded.
 
 
 class Rules(Generic[Extra]):
@@ -247,13 +245,11 @@ class Rules(Generic[Extra]):
 
     def tick_after(self, key: str | None, moment: datetime) -> datetime | None:
         schedule = self.schedules.get(key)
-        cadence = schedule and (schedule.timetable or schedule.cadence)
-        return cadence.next_after(moment) if cadence else None
+        return schedule.times.next_after(moment) if schedule and schedule.times else None
 
     def missed_runs(self, schedule: Schedule | None, first: datetime) -> int | None:
         """How many runs have been due from `first` on. None if the schedule cannot be read."""
-        cadence = schedule and (schedule.timetable or schedule.cadence)
-        return cadence.count_due(first, self.now) if cadence else None
+        return schedule.times.count_due(first, self.now) if schedule and schedule.times else None
 
 
 def advised(core: Finding, own: Finding) -> Finding:

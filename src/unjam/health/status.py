@@ -24,11 +24,11 @@ def jobs_of(rules: Rules[Any], health: QueueHealth, owed: Mapping[str, datetime]
     blocked = {run.schedule for run in health.stuck if run.holds == "schedule"}
     failed_as = {group.schedule: group.kind for group in rules.facts.failures}
     for schedule in rules.facts.schedules:
-        late_since, owed_since = health.late_since.get(schedule.key), owed.get(schedule.key)
+        late_since, oldest_missed_due = health.late_since.get(schedule.key), owed.get(schedule.key)
         summary, known = rules.summary(schedule), rules.known(schedule)
-        lateness = owed_since and lateness_of(schedule, owed_since, rules)
+        lateness = oldest_missed_due and lateness_of(schedule, oldest_missed_due, rules)
         is_late = bool(late_since or (lateness and lateness > rules.grace_of(schedule)))
-        is_past_deadline = bool(owed_since and severity_of(schedule, owed_since, rules))
+        is_past_deadline = bool(oldest_missed_due and severity_of(schedule, oldest_missed_due, rules))
         is_running = schedule.key in running and not is_past_deadline
         status = fault_of(schedule, rules, is_running=is_running, is_late=is_late, is_waiting=bool(late_since))
         proof = proof_of(schedule, rules, is_well=status in (None, "running"))
@@ -37,15 +37,15 @@ def jobs_of(rules: Rules[Any], health: QueueHealth, owed: Mapping[str, datetime]
             first_missed = schedule.missed_from or late_since or (schedule.stop and schedule.stop.since)
             first_missed = first_missed or schedule.next_due
         else:
-            first_missed = owed_since if status == "overdue" else None
+            first_missed = oldest_missed_due if status == "overdue" else None
         miss = Miss(
-            since=owed_since if is_late or summary.has_failed or summary.is_unanswered else None,
+            since=oldest_missed_due if is_late or summary.has_failed or summary.is_unanswered else None,
             has_failed=summary.has_failed,
             failures=summary.failures,
             kind=failed_as.get(schedule.key) or (known.miss.kind if known.miss and summary.failures else None),
             is_past_deadline=is_past_deadline,
         )
-        is_short = (miss.since or miss.has_failed) and status not in ("ended", "paused")
+        is_open = (miss.since or miss.has_failed) and status not in ("ended", "paused")
         yield job_of(
             schedule,
             rules,
@@ -53,9 +53,7 @@ def jobs_of(rules: Rules[Any], health: QueueHealth, owed: Mapping[str, datetime]
             first_missed if first_missed and first_missed <= rules.now else None,
             next_run=None if schedule.key in blocked else next_run_of(schedule, is_late=is_late),
             awaited=None if schedule.key in health.unattended else schedule.next_due,
-            miss=(miss if is_short else None)
-            if schedule.is_read
-            else known.miss,  # What is not read has not recovered.
+            miss=(miss if is_open else None) if schedule.is_read else known.miss,  # Unread, it has not recovered.
             deadline_at=rules.now + rules.deadline(schedule.name, schedule.queue) - lateness if lateness else None,
             proof=proof,
             to_prove=to_prove,
@@ -99,7 +97,7 @@ def proof_of(schedule: Schedule, rules: Rules[Any], *, is_well: bool) -> Proof:
 
 def is_latest(run: datetime, schedule: Schedule, rules: Rules[Any]) -> bool:
     """Whether a run that was going at that moment is its last due one, apart from any that is within its grace."""
-    grace, cadence = rules.grace_of(schedule), schedule.timetable or schedule.cadence
+    grace, cadence = rules.grace_of(schedule), schedule.times
     now, start = rules.seen_at(schedule.queue), rules.summary(schedule).last_start
     if now - run <= grace:
         return True

@@ -5,8 +5,10 @@ from typing import Any
 
 from unjam.base.text import counted
 from unjam.health.rules import Halt, Rules, advised
-from unjam.model.facts import Schedule, Stop
+from unjam.model.facts import Schedule, Stop, StoreHealth
 from unjam.model.report import PAUSED, Finding, Severity
+
+MEBIBYTE = 1024 * 1024
 
 
 def stopped_schedules(rules: Rules[Any], stuck: Set[str | None]) -> Iterator[Finding]:
@@ -49,3 +51,29 @@ def broken_queues(rules: Rules[Any]) -> Iterator[Finding]:
             severity: Severity = "critical" if queue.stop.is_sure else "warning"
             finding = rules.finding(queue.stop.kind, severity, queue=queue.key, summary=f"{queue.name} starts nothing")
             yield advised(finding, rules.halted(finding, Halt(queue=queue, work=[])))
+
+
+def store_findings(store: StoreHealth, rules: Rules[Any]) -> Iterator[Finding]:
+    if refusal := store.write_refusal:
+        yield rules.finding(
+            "writes-refused",
+            "critical",
+            summary="Redis refuses the application's writes, so nothing is added and nothing starts",
+            details=(refusal,),
+            next_step="Point the application at the master and restart it, or let this server take writes again.",
+        )
+    for memory in store.memory:
+        is_full = memory.policy == "noeviction"
+        if not memory.cap or (is_full and memory.used <= memory.cap):
+            continue
+        which = f"Redis at {memory.node}" if memory.node else "Redis"
+        usage = f"It uses {memory.used / MEBIBYTE:,.1f} MB of {memory.cap / MEBIBYTE:,.1f} MB, under {memory.policy}."
+        yield rules.finding(
+            "out-of-memory" if is_full else "eviction-policy",
+            "critical" if is_full else "warning",
+            scope=memory.node,
+            summary=f"{which} is full and refuses every add" if is_full else f"{which} may evict the queues' keys",
+            details=(usage,),
+            evidence={"used_memory": memory.used, "maxmemory": memory.cap, "policy": memory.policy},
+            next_step="Raise maxmemory, or free memory by removing finished jobs." if is_full else "",
+        )

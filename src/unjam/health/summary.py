@@ -1,12 +1,11 @@
 """What a schedule's runs come to: in the store, in the record of runs and in memory together."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from unjam.base.clock import earliest, is_later, latest
-from unjam.model.facts import Retention, Run, Schedule
+from unjam.model.facts import Fact, Retention, Run, Schedule
 from unjam.model.memory import KEEP, Remembered
 from unjam.model.record import NOTHING_RECORDED, Heard, Recorded
 from unjam.model.report import Job, Miss
@@ -15,8 +14,7 @@ MOST = 0.9
 NOTHING_KNOWN = Remembered(key="", name="")
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Summary:
+class Summary(Fact, frozen=True, kw_only=True):
     last_start: datetime | None
     last_success: datetime | None
     kept_success: datetime | None  # The last that the store itself has shown.
@@ -24,7 +22,7 @@ class Summary:
     last_error_at: datetime | None
     has_failed: bool  # Its latest run or attempt did.
     failures: int  # At least this many of its latest runs have failed for good.
-    owed_since: datetime | None  # When the oldest run was due that is known not to have succeeded.
+    oldest_missed_due: datetime | None  # When the oldest run was due that is known not to have succeeded.
     shows_success: bool  # If its latest start has led to a success, that is known.
     is_unanswered: bool  # The store shows a start, and a listener that would have heard its success has not.
 
@@ -134,7 +132,9 @@ def summary_of(
         last_error_at=newest.ended,
         has_failed=has_failed,
         failures=max(sum(run.count for run in runs if run.outcome == "failed") for runs in (stored, told or recalled)),
-        owed_since=earliest(*(due for due in owed if is_later(due, success)), miss.since if is_still_missed else None),
+        oldest_missed_due=earliest(
+            *(due for due in owed if is_later(due, success)), miss.since if is_still_missed else None
+        ),
         shows_success=shows_success,
         is_unanswered=bool(unheard),
     )
@@ -144,7 +144,7 @@ def has_run_between(
     failed: datetime, before: datetime, last_start: datetime, schedule: Schedule, terms: Terms, *, may_be_slow: bool
 ) -> bool:
     """Whether the run after a failure has had the time to fail too. One that cannot be seen gets most of its period."""
-    cadence = schedule.timetable or schedule.cadence
+    cadence = schedule.times
     tick = (cadence and cadence.next_after(failed)) or last_start
     following = cadence.next_after(tick) if cadence and may_be_slow else None
     return before - tick > max(terms.grace, min((following - tick) * MOST, terms.limit) if following else terms.grace)

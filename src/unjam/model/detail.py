@@ -46,8 +46,7 @@ class Period(NamedTuple):
     totals: Totals
 
 
-@dataclass(frozen=True, kw_only=True)
-class Trend:
+class Trend(Fact, frozen=True, kw_only=True):
     """A job's recorded runs over the kept time."""
 
     since: datetime
@@ -107,8 +106,7 @@ class JobDetail:
         }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Shown:
+class Shown(Fact, frozen=True, kw_only=True):
     """A job with its findings, or a finding with its cause, its victims and, if it is about one, its job."""
 
     report: Report  # Of the whole scan.

@@ -153,6 +153,11 @@ class Schedule(Fact, frozen=True, kw_only=True):
     def is_meant_to_run(self) -> bool:
         return self.stop is None or self.stop.state == "broken"
 
+    @property
+    def times(self) -> Cadence | None:
+        """The cadence by which its runs are counted."""
+        return self.timetable or self.cadence
+
     def is_due(self, now: datetime) -> bool:
         return self.next_due is not None and self.next_due <= now
 

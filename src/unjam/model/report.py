@@ -5,16 +5,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from unjam.base.clock import format_moment
+from unjam.base.grouping import grouped
 from unjam.base.text import with_variant
 from unjam.cron import Cadence
 from unjam.model.facts import Fact, Tally
-from unjam.model.incident import Fault
 from unjam.model.kinds import JobStatus
 from unjam.model.record import NOTHING_RECORDED, Recorded
 from unjam.model.repair import Repair
+
+if TYPE_CHECKING:
+    from unjam.model.incident import Fault
 
 Severity = Literal["critical", "warning", "info"]
 Proof = Literal["success", "start", "not-due", "none"]  # What the store shows of a schedule's last due run.
@@ -260,9 +263,8 @@ class SourceReport:
     now: datetime | None = None  # The store's clock, which ages are counted by.
     coverage: Coverage = field(default_factory=Coverage)
     idle_queues: frozenset[str] = field(default=frozenset(), repr=False)  # Those that surely have no worker.
-    plain_jobs: Mapping[tuple[str | None, str], Recorded] = field(
-        default_factory=dict, repr=False
-    )  # By queue and name.
+    # By queue and name.
+    plain_jobs: Mapping[tuple[str | None, str], Recorded] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -324,9 +326,7 @@ def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         findings, key=lambda f: (SEVERITIES.index(f.severity), f.is_hazard, f.since is None, f.since, f.job or "", f.id)
     )
     known = {finding.id for finding in ranked}
-    victims: dict[str | None, list[Finding]] = {}
-    for finding in ranked:
-        victims.setdefault(finding.caused_by if finding.caused_by in known else None, []).append(finding)
+    victims = grouped(ranked, lambda finding: finding.caused_by if finding.caused_by in known else None)
 
     def with_victims(cause: str | None) -> Iterable[Finding]:
         for finding in victims.pop(cause, []):

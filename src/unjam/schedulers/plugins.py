@@ -2,11 +2,11 @@
 
 import logging
 import re
+import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from importlib.metadata import EntryPoint, distributions
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import msgspec
 
@@ -17,18 +17,18 @@ from unjam.settings.source import Source
 from unjam.settings.table import Option
 from unjam.stores import SCHEMES, StoreKind
 
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
 GROUP = "unjam.schedulers"
-NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
-REDIS_SIGN = re.compile(r"\*[^*]+|[^*]+\*")
+NAME = r"[a-z][a-z0-9]*(-[a-z0-9]+)*"
+REDIS_SIGN = r"\*[^*]+|[^*]+\*"
 FLAG_TYPES = (str, int, float, Path)
 
-log = logging.getLogger("unjam")
 
-
-@dataclass
-class Plugins:
-    usable: dict[str, Declaration] = field(default_factory=dict)  # By name.
-    broken: dict[str, str] = field(default_factory=dict)  # Why, by name. Nobody knows in which stores they would be.
+class Plugins(NamedTuple):
+    usable: dict[str, Declaration]  # By name.
+    broken: dict[str, str]  # Why, by name. Nobody knows in which stores they would be.
 
 
 def option_prefix(name: str) -> str:
@@ -36,7 +36,7 @@ def option_prefix(name: str) -> str:
 
 
 def load_plugins(built_in: Sequence[Declaration]) -> Plugins:
-    plugins = Plugins()
+    plugins = Plugins({}, {})
     for (name, package), entry in sorted(dict(entry_points()).items()):
         try:
             if entry is None:
@@ -44,7 +44,7 @@ def load_plugins(built_in: Sequence[Declaration]) -> Plugins:
             declaration = entry.load()
             check(declaration, name, [*built_in, *plugins.usable.values()])
         except (Exception, SystemExit) as error:
-            log.debug("loading the plug-in %s", name, exc_info=error)
+            logging.getLogger("unjam").debug("loading the plug-in %s", name, exc_info=error)
             plugins.broken[name] = (
                 f"the plug-in {name} cannot be loaded: {described(error)} (update or uninstall {package})"
             )
@@ -53,19 +53,32 @@ def load_plugins(built_in: Sequence[Declaration]) -> Plugins:
     return plugins
 
 
-def entry_points() -> Iterator[tuple[tuple[str, str], EntryPoint | None]]:
-    """By name and package. Only a file that names the group is parsed, which is faster and spares us others' errors."""
-    for package in distributions():
+def entry_points() -> Iterator[tuple[tuple[str, str], "EntryPoint | None"]]:
+    """Yields each plug-in's entry point by name and package, or None where that file is malformed."""
+    for folder in filter(declares_a_plugin, package_folders()):
+        from importlib.metadata import Distribution  # It is slow to import, and most scans have no plug-in.
+
+        package = Distribution.at(folder)
         try:
-            is_plugin = GROUP in (package.read_text("entry_points.txt") or "")
-        except (OSError, ValueError):
-            continue
-        try:
-            entries = list(package.entry_points.select(group=GROUP)) if is_plugin else []
+            entries = list(package.entry_points.select(group=GROUP))
         except (TypeError, ValueError):
             yield (package.name, package.name), None
         else:
             yield from (((entry.name, package.name), entry) for entry in entries)
+
+
+def package_folders() -> Iterator[Path]:
+    """Yields the folder of metadata of each installed package."""
+    for place in sys.path:
+        with suppress(OSError):
+            yield from Path(place).glob("*.*-info")
+
+
+def declares_a_plugin(folder: Path) -> bool:
+    try:
+        return GROUP in (folder / "entry_points.txt").read_text(encoding="utf-8")
+    except (OSError, ValueError):
+        return False
 
 
 def described(error: BaseException) -> str:
@@ -75,7 +88,7 @@ def described(error: BaseException) -> str:
 def check(declaration: object, name: str, others: Sequence[Declaration]) -> None:
     if not isinstance(declaration, Declaration):
         raise UnjamError("its entry point is not a Declaration")
-    if declaration.name != name or not NAME.fullmatch(name):
+    if declaration.name != name or not re.fullmatch(NAME, name):
         raise UnjamError("its entry point and its Declaration need the same name, in lower case with hyphens")
     if not all(isinstance(text, str) for text in (declaration.title, declaration.looks_for, declaration.scheduler)):
         raise UnjamError("its title, looks_for and scheduler must be text")
@@ -100,7 +113,7 @@ def check_signs(signs: object, kind: StoreKind) -> None:
     for sign in signs:
         if kind == "sql" and sign != sign.lower():
             raise UnjamError(f"its sign {sign} must be in lower case")
-        if kind == "redis" and not REDIS_SIGN.fullmatch(sign):
+        if kind == "redis" and not re.fullmatch(REDIS_SIGN, sign):
             raise UnjamError(f"its sign {sign} must be written as start* or *ending")
 
 

@@ -32,9 +32,8 @@ def converted(document: dict[str, Any], convert: Callable[[Any], T]) -> T:
     value: Any = document
     while isinstance(value, dict | list) and problem_with(type(value)(), path) != problem:
         parts = value.items() if isinstance(value, dict) else enumerate(value)
-        if (
-            part := next(((key, each) for key, each in parts if problem_with(each, [*path, key]) == problem), None)
-        ) is None:
+        part = next(((key, each) for key, each in parts if problem_with(each, [*path, key]) == problem), None)
+        if part is None:
             break
         path, value = [*path, part[0]], part[1]
     where = "".join(f" (number {key + 1})" if isinstance(key, int) else f".{toml_key(key)}" for key in path)

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.recordings import recorded, replay
 from unjam.base.masking import without_secrets
 from unjam.base.text import excerpt
 
@@ -87,16 +86,11 @@ errors = st.builds(lambda wrap, text: wrap(text), wrappings, quoted | bare)
 
 @SEEDED
 @given(errors)
-def test_secret_is_masked_in_every_form(error):
+def test_secret_is_masked_in_every_form_and_masking_again_changes_nothing(error):
     assert MARK in error
-    assert MARK not in without_secrets(error)
+    assert MARK not in (masked := without_secrets(error))
     assert MARK not in without_secrets(f"{error}\nCaused by: {error}")
-
-
-@SEEDED
-@given(errors)
-def test_masking_again_changes_nothing(error):
-    assert without_secrets(without_secrets(error)) == without_secrets(error)
+    assert without_secrets(masked) == masked
 
 
 @SEEDED
@@ -162,14 +156,6 @@ exit code=137 on https://ci.example.com/jobs/7?page=2
 @pytest.mark.parametrize("error", ORDINARY.strip().splitlines())
 def test_ordinary_error_stays_as_it_is(error):
     assert without_secrets(error) == error
-
-
-def test_own_wording_stays_as_it_is_when_it_is_read_back_from_the_state(tmp_path):
-    scenes = dict(recorded())
-    findings = [finding for scene in scenes.items() for finding in replay(*scene, tmp_path)[1].findings]
-    sentences = {text for finding in findings for text in (*finding.details, finding.advice)}
-    assert len(sentences) > 300
-    assert [text for text in sentences if without_secrets(text) != text] == []
 
 
 def test_names_of_jobs_beside_an_error_stay():

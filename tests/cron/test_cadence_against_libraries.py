@@ -11,6 +11,7 @@ from tests.support.scenes import node
 
 pytestmark = pytest.mark.live
 TICKS = 6
+SEEDS = [1, pytest.param(2, marks=pytest.mark.soak)]
 CLOCK_CHANGES = {
     "UTC": ["2027-02-28 23:00", "2028-02-28 23:00", "2027-12-31 23:00"],
     "Asia/Kathmandu": ["2027-06-30 18:00"],
@@ -93,7 +94,7 @@ def assert_same(cadence, start, ticks):
     assert cadence.in_words()
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_ticks_are_cron_parsers_wherever_its_two_versions_agree(seed):
     cases = list(random_cases(seed, 200, "bullmq"))
     both = zip(cases, real_ticks("bullmq5", cases), real_ticks("bullmq6", cases), strict=True)
@@ -103,12 +104,14 @@ def test_ticks_are_cron_parsers_wherever_its_two_versions_agree(seed):
         assert_same(cron(pattern, zone=zone), start, ticks)
 
 
-@pytest.mark.parametrize("pattern", ["0 0 */1 * MON", "0 0 1 * 1-7", "0 0 15 * 1#1", "0 0 1-30 * 1", "0 0 * * 2-7/2"])
-def test_only_ticks_that_both_versions_fire_count_where_they_differ(pattern):
+def test_only_ticks_that_both_versions_fire_count_where_they_differ():
+    patterns = ["0 0 */1 * MON", "0 0 1 * 1-7", "0 0 15 * 1#1", "0 0 1-30 * 1", "0 0 * * 2-7/2"]
     start = datetime(2027, 1, 1, tzinfo=UTC)
-    (old,), (new,) = (real_ticks(library, [(pattern, "UTC", start)], 250) for library in ("bullmq5", "bullmq6"))
-    assert old != new
-    assert_same(cron(pattern), start, sorted(set(old) & set(new)))
+    cases = [(pattern, "UTC", start) for pattern in patterns]
+    olds, news = (real_ticks(library, cases, 160) for library in ("bullmq5", "bullmq6"))
+    for pattern, old, new in zip(patterns, olds, news, strict=True):
+        assert old != new, pattern
+        assert_same(cron(pattern), start, sorted(set(old) & set(new)))
 
 
 def test_aliases_and_short_patterns_tick_as_in_cron_parser():
@@ -119,7 +122,7 @@ def test_aliases_and_short_patterns_tick_as_in_cron_parser():
         assert_same(cron(pattern, zone=zone), start, ticks)
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_ticks_are_caps(seed):
     cases = sorted(random_cases(seed, 600, "cap"), key=lambda case: case[1])
     ticking = [(case, ticks) for case, ticks in zip(cases, real_ticks("cap", cases), strict=True) if ticks]

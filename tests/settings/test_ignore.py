@@ -63,7 +63,7 @@ def test_rules_that_have_run_out_or_match_in_no_source_are_said(unjam, redis_ser
     report = unjam.in_process("scan", "--json").json()
     assert [found["job"] for found in report["findings"]] == ["export"]
     run_out, unmatched = report["notes"]
-    assert run_out.startswith('The [[ignore]] with job = "export" ran out at 2020-01-01T00:00:00Z')
+    assert run_out.startswith('The [[ignore]] with job = "export" expired at 2020-01-01T00:00:00Z')
     assert 'id = "7c41e0aa" matches no finding. An id changes with the name of its source' in unmatched
     assert "7c41e0aa" in unjam.in_process("scan").stdout
     redis_server.kill()

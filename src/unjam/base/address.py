@@ -14,7 +14,7 @@ MYSQL_SOCKET_OPTIONS = ("socket", "unixsocket", "localsocket", "socketpath")
 
 
 class Address(NamedTuple):
-    """Its text is a stored format: the journal and the watcher's history go by it."""
+    """A store's place. Its text is a stored format: the journal and the watcher's history use it as a key."""
 
     server: str = ""  # `db:3306`, several of those, or the path of a socket or a file.
     database: str = ""
@@ -29,7 +29,7 @@ class Address(NamedTuple):
 
 
 def address_of(url: str, schema: str | None = None) -> Address:
-    """Fills in what the store's driver would. `schema` overrules the URL's. It is empty for what is no store's URL."""
+    """Gives a URL's address, with its driver's defaults. `schema` overrules the URL's. Empty for a malformed URL."""
     if (parts := parts_of(url)) is None:
         return Address()
     options = dict(parse_qsl("&".join(parts.options)))
@@ -61,7 +61,7 @@ def redis_place(parts: Parts, options: dict[str, str]) -> tuple[str, str]:
 
 
 def postgres_place(parts: Parts, options: dict[str, str]) -> tuple[str, str]:
-    """As in libpq, an option overrules the rest of the URL, and the default database has the user's name."""
+    """Gives the server and database. As in libpq, options overrule the rest, and the default is the user's name."""
     hosts, path = hosts_and_path(parts)
     if given := [value for name, value in parse_qsl("&".join(parts.options)) if name == "host"]:
         hosts, port = ",".join(given), options.get("port") or host_and_port(hosts)[1]
@@ -90,7 +90,7 @@ def hosts_and_path(parts: Parts) -> tuple[str, str]:
 
 
 def servers(hosts: str, default_port: int | str) -> str:
-    """`a:5432,b:5432` for `b,a`: the order of a sentinel's or a primary's candidates does not matter."""
+    """Normalises hosts, as `a:5432,b:5432` for `b,a`. Their order does not matter."""
     places = (host_and_port(host.strip()) for host in hosts.split(","))
     return ",".join(sorted({f"{host}:{port or default_port}" for host, port in places}))
 

@@ -40,7 +40,7 @@ def parse_duration(text: str) -> timedelta:
 
 
 def format_duration(duration: timedelta) -> str:
-    """The two largest units, as in `1d 21h`."""
+    """Formats the two largest units, as in `1d 21h`."""
     seconds = int(abs(duration).total_seconds())
     for (unit, size), (smaller, smaller_size) in pairwise(UNITS):
         if seconds >= size:
@@ -50,13 +50,13 @@ def format_duration(duration: timedelta) -> str:
 
 
 def format_runtime(duration: timedelta) -> str:
-    """How long a run took: `57ms`, `1.9s`, `4m 12s`."""
+    """Formats how long a run took: `57ms`, `1.9s`, `4m 12s`."""
     seconds = round(duration.total_seconds(), 1)
     return f"{seconds:g}s" if duration >= timedelta(seconds=1) and seconds < 60 else format_duration(duration)
 
 
 def format_interval(interval: timedelta) -> str:
-    """Exactly, to the millisecond: `2.5s`, `1h 30s`."""
+    """Formats an interval to the millisecond: `2.5s`, `1h 30s`."""
     parts, rest = [], to_ms(interval)
     if rest < 1000:
         return format_duration(interval)
@@ -67,7 +67,7 @@ def format_interval(interval: timedelta) -> str:
 
 
 def format_relative(moment: datetime, now: datetime) -> str:
-    """`5m 3s ago` or `in 2h`."""
+    """Formats a moment as `5m 3s ago` or `in 2h`."""
     if abs(moment - now) < timedelta(seconds=1):
         return "now"
     return f"in {format_duration(moment - now)}" if moment > now else f"{format_duration(now - moment)} ago"
@@ -86,5 +86,5 @@ def latest(*moments: datetime | None) -> datetime | None:
 
 
 def is_later(moment: datetime | None, other: datetime | None) -> bool:
-    """A known moment counts as later than an unknown one."""
+    """Whether `moment` is later. A known moment counts as later than an unknown one."""
     return moment is not None and (other is None or moment > other)

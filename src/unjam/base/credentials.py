@@ -40,9 +40,9 @@ FAULTS = frozenset(("invalid", "bad", "expired", "missing", "no", "wrong", "inco
 
 @lru_cache(maxsize=4096)
 def sort_of(name: str) -> Sort | None:
-    """The sort of credential that a name such as `DB_PASSWORD`, `X-Api-Key` or `db.authToken` stands for, if any.
+    """Says which sort of credential a name such as `DB_PASSWORD` or `X-Api-Key` stands for, if any.
 
-    A `key` may as well be that of a record, so only its value can tell.
+    A `key` may also be that of a record, so only its value can tell.
     """
     words, own = words_of(name), words_of(name.rstrip(".").rpartition(".")[2])
     if not own:

@@ -34,7 +34,7 @@ UNIT = re.compile(r"\s+(?:ms|s|seconds|minutes|bytes|times|of)\b", re.ASCII)
 
 
 def code_spans(error: str) -> Iterator[tuple[int, int]]:
-    """Where each code starts and ends."""
+    """Yields where each code starts and ends."""
     return (found.span() for found in CANDIDATE.finditer(error) if is_code(found))
 
 

@@ -63,7 +63,7 @@ def without_secrets(text: str, *, has_names: bool = False) -> str:
 
 
 def without_secrets_in(value: Any, *, has_names: bool = False) -> Any:
-    """The same for every text in a JSON-like value."""
+    """Masks every text in a JSON-like value."""
     match value:
         case str():
             return without_secrets(value, has_names=has_names)

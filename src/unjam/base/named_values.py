@@ -49,7 +49,7 @@ FIRST_CODE = r"AADSTS\d+|[1-5]\d\d|E(?:CONN[A-Z]+|TIMEDOUT|NOTFOUND|NOENT|ACCES)
 
 
 def named_values(text: str) -> Iterator[Span]:
-    """Names inside a value count too, so that a quote which is misread cannot hide the next name."""
+    """Yields the span of each credential. Names inside a value count too, so a misread quote cannot hide one."""
     end = 0
     for found in re.finditer(NAMED, text, re.VERBOSE):
         is_covered = found.end() < end and (text[end : end + 1] in "\n" or not at(OPENING_QUOTE, text, found.end()))
@@ -97,7 +97,7 @@ def value_of(found: re.Match[str], sort: Sort) -> Span | None:
 
 
 def bare_value(found: re.Match[str], sort: Sort) -> Span:
-    """An empty span where what follows the name is prose or a place."""
+    """Finds the span of an unquoted value. It is empty where prose or a place follows the name."""
     text, start, name = found.string, found.end(), found["name"].lower()
     end = bare_end(text, start)
     if name.endswith(("authorization", "cookie", "auth", "token")) and (scheme := at(SCHEME, text, start)):
@@ -120,7 +120,7 @@ def bare_value(found: re.Match[str], sort: Sort) -> Span:
 
 
 def is_prose(word: str, after: str, sort: Sort) -> bool:
-    """A number may be a password, unless words such as `Forbidden` follow."""
+    """Whether the word starts a sentence. A number may be a password, unless words such as `Forbidden` follow."""
     may_be_password = sort == "password" and word.isdigit() and not re.fullmatch(" [A-Z][a-z]", after)
     return word.lower() in FIRST_WORDS or (re.fullmatch(FIRST_CODE, word) is not None and not may_be_password)
 
@@ -131,7 +131,7 @@ def bare_end(text: str, start: int) -> int:
 
 
 def closing_quote(text: str, opening: re.Match[str]) -> int:
-    """Where the same quote ends a value. One with more backslashes, or that no delimiter follows, is part of it."""
+    """Finds the quote that ends a value. One with more backslashes, or with no delimiter after it, is part of it."""
     quote = re.escape(opening[1])
     delimiter = rf"[\s,;:&)\]}}>/\\]|\.(?!\w)|(?!{quote}){QUOTE}|$"
     value = rf"(?m)(?:{quote}{quote}(?=\w)|.){{,{NEARBY}}}?(?=(?<!\\){quote}(?:{delimiter}))|.*"
@@ -139,7 +139,7 @@ def closing_quote(text: str, opening: re.Match[str]) -> int:
 
 
 def closing_bracket(text: str, start: int) -> int | None:
-    """Just past the bracket that matches the one at `start`. None if there is none nearby."""
+    """Finds the place after the bracket that matches the one at `start`. None if there is none nearby."""
     depth = 0
     for found in re.finditer(r"""'[^'\n]*'|"[^"\n]*"|=>|([(\[{<])|([)\]}>])""", text[start : start + NEARBY]):
         depth += bool(found[1]) - bool(found[2])
@@ -154,5 +154,5 @@ def end_of(pattern: str, text: str, start: int) -> int:
 
 
 def at(pattern: str, text: str, place: int) -> re.Match[str] | None:
-    """Compiles on first use, since most scans meet no error."""
+    """Matches a pattern at a place. It is compiled on first use, since most scans meet no error."""
     return re.compile(pattern).match(text, place)

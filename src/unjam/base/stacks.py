@@ -15,7 +15,7 @@ EXCEPTION = re.compile(r"\n(\S[\s\S]*)")  # It follows the last frame, and may h
 
 
 def stack_of(printed: str, read_up_to: int = LONGEST_STACK) -> tuple[str, ...]:
-    """The lines of a printed error, or none if it is only a message. `read_up_to` is where its reader cut it."""
+    """Gives the lines of a printed error, or none if it is only a message. Its reader cut it at `read_up_to`."""
     text = printed[:LONGEST_STACK]
     if len(text) >= min(read_up_to, LONGEST_STACK):  # Half a URL would keep its password.
         text = text.rpartition("\n")[0] + "\n..."
@@ -23,7 +23,7 @@ def stack_of(printed: str, read_up_to: int = LONGEST_STACK) -> tuple[str, ...]:
 
 
 def lines_of(printed: str) -> tuple[str, ...]:
-    """A program's output, masked and cut to a size that can be shown."""
+    """Masks a program's output, and cuts it to a size that can be shown."""
     text = without_secrets(PROPERTIES.sub(r"\1", printed.replace("\r\n", "\n")))
     lines = [line.expandtabs(4).rstrip() for line in text.split("\n") if line.strip()]
     if (more := len(lines) - MAX_LINES) > 1:
@@ -32,7 +32,7 @@ def lines_of(printed: str) -> tuple[str, ...]:
 
 
 def message_of(printed: str) -> str:
-    """A printed error without its frames."""
+    """Gives a printed error without its frames."""
     if PYTHON in printed and (
         exception := EXCEPTION.search(printed, max(printed.rfind('\n  File "'), printed.rfind(PYTHON)) + 1)
     ):

@@ -27,7 +27,7 @@ def storable(text: str) -> str:
 
 
 def excerpt(error: str) -> str:
-    """An error from a store on one short line, without secrets."""
+    """Puts an error from a store on one short line, without secrets."""
     return shortened(" ".join(without_secrets(beginning(error)).split()))
 
 
@@ -36,7 +36,7 @@ def shortened(line: str) -> str:
 
 
 def beginning(error: str) -> str:
-    """As much of an error as is looked at. It ends with a whole word, since half a URL would keep its password."""
+    """Cuts a long error after a whole word, since half a URL would keep its password."""
     if len(error) <= LONGEST_ERROR:
         return error
     words, _, cut = error[:LONGEST_ERROR].rpartition(" ")
@@ -44,7 +44,7 @@ def beginning(error: str) -> str:
 
 
 def without_identifiers(reason: str) -> str:
-    """What failures with one cause have in common: `Order 48151 was not found` is `Order # was not found`.
+    """Takes ids out of an error: `Order 48151 was not found` becomes `Order # was not found`.
 
     Status and error codes stay, since they tell causes apart.
     """
@@ -56,12 +56,12 @@ def without_identifiers(reason: str) -> str:
 
 
 def folded(text: str) -> str:
-    """For a search, in which neither case nor the way a letter is composed counts."""
+    """Normalises text for a search, in which neither case nor the way a letter is composed counts."""
     return unicodedata.normalize("NFKC", text).casefold()
 
 
 def with_variant(name: str, variant: str) -> str:
-    """A name, with what tells it from its namesakes."""
+    """Adds to a name what tells it from others of that name."""
     return f"{name} ({variant})" if variant else name
 
 
@@ -75,7 +75,7 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 
 def listed(names: Sequence[str], most: int = 3, last_word: str = "and") -> str:
-    """`a, b, c and 4 more`."""
+    """Joins names as `a, b, c and 4 more`."""
     if len(names) > most:
         return f"{', '.join(names[:most])} and {len(names) - most:,} more"
     return f" {last_word} ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))

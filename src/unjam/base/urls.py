@@ -44,7 +44,7 @@ class Parts(NamedTuple):
 
 
 def scheme_of(url: str) -> str:
-    """`postgresql` for `PostgreSQL+psycopg://...`."""
+    """Gives `postgresql` for `PostgreSQL+psycopg://...`."""
     scheme, separator, _ = url.partition("://")
     return scheme.lower().partition("+")[0] if separator else ""
 
@@ -54,7 +54,7 @@ def is_amqp(url: str) -> bool:
 
 
 def parts_of(url: str) -> Parts | None:
-    """None unless it is certain where the password ends. URL parsers guess, and then quote it in their errors."""
+    """Splits a URL, or gives None if the password's end is uncertain. URL parsers guess, and quote it in errors."""
     scheme, separator, rest = url.partition("://")
     if not separator or not re.fullmatch(r"[a-zA-Z][\w+.-]*", scheme):
         return None
@@ -72,7 +72,7 @@ def parts_of(url: str) -> Parts | None:
 
 
 def shown_options(options: list[str]) -> list[str]:
-    """What follows a hidden value may be the rest of it, if that has an & in it."""
+    """Masks all but the harmless options. What follows a hidden value may be the rest of it, if it has an &."""
     shown: list[str] = []
     follows_secret = False
     for option in options:
@@ -103,13 +103,13 @@ def mask(url: str) -> str:
 
 
 def mask_word(word: str) -> str:
-    """A word of a command line, which may or may not be an address."""
+    """Masks a word of a command line, which may or may not be an address."""
     option, value = found.groups() if (found := re.fullmatch(r"(?s)(--[\w-]+=)(.*)", word)) else ("", word)
     return option + (mask(store_url(value)) if re.search(MAY_HOLD_SECRET, word) else value)
 
 
 def without_hidden_options(message: str, url: str) -> str:
-    """A driver names an option that it does not know, which may be the end of a password with an & in it."""
+    """Masks a hidden option's name in a driver's error, since it may be the end of a password with an &."""
     parts = parts_of(url)
     names = [option.partition("=")[0] for option in parts.options] if parts else []
     for name in filter(None, names):
@@ -119,7 +119,7 @@ def without_hidden_options(message: str, url: str) -> str:
 
 
 def location(url: str) -> str:
-    """The URL without scheme, credentials or options: `cache:6379/2`."""
+    """Gives the URL without scheme, credentials or options: `cache:6379/2`."""
     parts = parts_of(url)
     return parts.place.rstrip("/") if parts else ""
 
@@ -130,7 +130,7 @@ def unquoted(value: str) -> str:
 
 
 def store_url(value: str) -> str:
-    """The plain URL that a value stands for, as Celery, Django, JDBC or Azure's portal spell it."""
+    """Gives the plain URL for a value as Celery, Django, JDBC or Azure's portal spell it."""
     url = unquoted(value)
     if found := CONNECTION_STRING.fullmatch(url):
         return from_connection_string(found)
@@ -161,7 +161,7 @@ def from_sentinel_list(url: str) -> str:
 
 
 def with_master(url: str, name: str) -> str:
-    """The plain spelling of a `sentinel://` URL. To Celery, any `ssl_` option means TLS."""
+    """Gives the plain spelling of a `sentinel://` URL. To Celery, any `ssl_` option means TLS."""
     if (parts := parts_of(url)) is None:
         return url
     hosts, slash, database = parts.place.partition("/")
@@ -170,7 +170,7 @@ def with_master(url: str, name: str) -> str:
 
 
 def from_connection_string(found: re.Match[str]) -> str:
-    """`HOST:PORT,password=X,ssl=True` is a Redis."""
+    """Turns `HOST:PORT,password=X,ssl=True` into a Redis URL."""
     pairs = (option.strip().partition("=") for option in found["options"].split(",")[1:])
     options = {name.lower(): setting for name, _, setting in pairs}
     is_tls = options.get("ssl", "").lower() == "true" or (found["scheme"] or "").lower() == "rediss"

@@ -16,7 +16,7 @@ __all__ = ["CRONTAB", "DIALECTS", "Cadence", "Dialect"]
 
 @dataclass(frozen=True)
 class Cadence:
-    """No method raises: if `problem` is set, `next_after` and `count_due` return None. No zone means UTC."""
+    """A cron pattern or an interval. No zone means UTC. No method raises: if `problem` is set, they return None."""
 
     pattern: str | None = None
     every: timedelta | None = None
@@ -77,7 +77,7 @@ class Cadence:
             return None
 
     def unless_started_early(self, tick: datetime, start: datetime, most: timedelta) -> datetime:
-        """`tick`, or the one after it if the run that began at `start` was already its run.
+        """Returns `tick`, or the next one if the run that began at `start` was already its run.
 
         A scheduler whose clock is ahead of the store's starts a pattern's tick up to `most` before it is due.
         """
@@ -85,7 +85,7 @@ class Cadence:
         return following if following and tick - start < min(most, (following - tick) / 2) else tick
 
     def count_due(self, first: datetime, until: datetime) -> int | None:
-        """The tick that was due at `first`, on the pattern or not, and all later ones up to and including `until`."""
+        """Counts the tick at `first`, on the pattern or not, and all later ones up to and including `until`."""
         if isinstance(self._reading, str):
             return None
         if first > until:
@@ -98,7 +98,7 @@ class Cadence:
             return None
 
     def in_words(self) -> str:
-        """Such as "at 03:00 on Monday (Europe/Berlin)". What cannot be put in words is given as it is."""
+        """Describes it, as in "at 03:00 on Monday (Europe/Berlin)". What cannot be described is given as it is."""
         from unjam.cron.words import describe
 
         words = describe(self._reading.pattern) if isinstance(self._reading, Timetable) else None

@@ -68,7 +68,7 @@ class Timetable(Struct, frozen=True):
         yield _Stretch(start + offset, until + 1 + offset, offset)
 
     def _without_first_passes(self, after: int, until: int) -> Iterator[_Stretch]:
-        """It looks for the next reading of the local clock, and takes the later moment where there are two."""
+        """Like `_stretches`, for a scheduler that takes the later moment where a wall time occurs twice."""
         start, offset = after + 1 + offset_at(self.zone, after), offset_at(self.zone, after)
         for change in clock_changes(self.zone, after, until + DAY):
             yield _Stretch(start, min(change.at + min(change.before, change.after), until + 1 + offset), offset)
@@ -76,7 +76,7 @@ class Timetable(Struct, frozen=True):
         yield _Stretch(start, until + 1 + offset, offset)
 
     def _made_up(self, change: ClockChange, until: int) -> Iterator[_Stretch]:
-        """When clocks go forward, the first skipped tick runs an hour later, unless that hour has its own."""
+        """Yields the first tick that a clock change skips, an hour later, unless that hour has its own."""
         skipped = self._first_tick(change.at + change.before, change.at + change.after)
         landing_hour = (change.at + change.after) % DAY // 3600
         if skipped is not None and skipped - change.before <= until and landing_hour not in self.pattern.hours:

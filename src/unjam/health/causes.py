@@ -8,7 +8,7 @@ from unjam.model.report import Finding, keyed_by_id
 
 
 def with_causes(findings: Iterable[Finding], kinds: Catalogue) -> dict[str, Finding]:
-    """By id. Of two that explain each other, the cause is the one that can be repaired."""
+    """Links findings to their causes, and keys them by id. If in doubt, one with a repair is the cause."""
     by_id = keyed_by_id(findings)
     victims: dict[object, list[str]] = {}
     reaches: tuple[Reach, ...] = ("job", "name", "queue", "store")

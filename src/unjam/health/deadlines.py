@@ -70,7 +70,7 @@ def with_deadlines(
 def raised(
     finding: Finding, stopped: list[tuple[Schedule, Severity]], owed: Mapping[str, datetime], rules: Rules[Any]
 ) -> Finding:
-    """The finding at the severity of the worst schedule that it stops, and naming them all."""
+    """Gives a finding the severity of the worst schedule that it stops, and the names of them all."""
     names = tuple(dict.fromkeys(schedule.name for schedule, _ in stopped))
     severity = min((finding.severity, *(severity for _, severity in stopped)), key=SEVERITIES.index)
     first = min(owed[schedule.key] for schedule, _ in stopped)
@@ -146,16 +146,19 @@ def what_the_store_shows(schedule: Schedule, why_it_waits: str, rules: Rules[Any
     if schedule.retry_at:
         yield f"The next attempt is {rules.ago(max(schedule.retry_at, rules.now))}."
     if schedule.extra_runs:
-        yield "An extra run is queued, and has yet to start."
+        yield "An extra run is queued, and has not started yet."
     elif is_later(ordered := rules.past.extra_runs.get(schedule.key), history.last_run) and ordered:
-        yield f"An extra run was ordered {rules.ago(ordered)}, and shows no success. `unjam run-now` queues another."
+        yield f"An extra run was ordered {rules.ago(ordered)}, and has not succeeded. `unjam run-now` queues another."
     yield why_it_waits
     if is_later(repaired := rules.past.repaired.get(schedule.key), history.last_run) and repaired:
         yield f"It was repaired {rules.ago(repaired)}, and has yet to succeed."
 
 
 def catch_up_repair(schedule: Schedule, oldest_missed_due: datetime, rules: Rules[Any]) -> Repair | None:
-    """One extra run, where nothing else would run the job within another deadline. A second only if that one failed."""
+    """Offers one extra run, if nothing else would run the job within another deadline.
+
+    It offers a second only if the first has failed.
+    """
     ordered = rules.past.extra_runs.get(schedule.key)
     if ordered and ordered >= oldest_missed_due and not is_later(rules.summary(schedule).last_error_at, ordered):
         return None

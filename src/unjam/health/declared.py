@@ -20,9 +20,9 @@ UNHEARD = Heard()
 
 
 class Declared(Rules[None]):
-    """The runs of `names` are in `Past.told_elsewhere`, if anywhere. `missing` are those of `expect` that are gone.
+    """Judges the jobs in `names` by their runs in `Past.told_elsewhere`.
 
-    `paces` are those that were learned, for the names that have no schedule in their settings.
+    `missing` are the jobs of `expect` that are gone. `paces` are learned, for jobs with no schedule in their settings.
     """
 
     def __init__(
@@ -49,23 +49,23 @@ class Declared(Rules[None]):
         return dataclasses.replace(
             finding,
             details=("The configuration lists it under `expect`, and the store has no schedule of that name.",),
-            next_step="Restart the application that registers it, or take it out of `expect` if it is retired.",
+            next_step="Restart the application that registers it, or remove it from `expect` if it is retired.",
         )
 
     def missed(self, finding: Finding, missed: Missed) -> Finding:
         if not self.source.takes_check_ins or self.summary(missed.schedule).has_failed:
             return finding
         why = "It has not checked in: it did not run, has not ended, or could not reach unjam."
-        step = "Look at the job's own log, and at what starts it."
+        step = "Read the job's own log, and check what starts it."
         return dataclasses.replace(finding, details=(why, *finding.details), next_step=step)
 
     def stuck(self, finding: Finding, stuck: StuckRuns) -> Finding:
-        why = "Its start was reported, and no end: it still runs, or it was killed."
+        why = "It reported its start but not its end: it is still running, or it was killed."
         return dataclasses.replace(finding, details=(*finding.details, why))
 
 
 def schedule_of(name: str, heard: Heard, pace: Pace | None, source: Source, now: datetime) -> Schedule:
-    """A run is owed only from where every run would have been heard."""
+    """Builds a job's schedule. A run counts as missed only if it would have been heard."""
     schedule, recorded = Schedule(key=name, name=name, is_declared=True, is_permanent=False), heard.recorded
     last_sign = latest(recorded.last_start, recorded.last_end)
     if cadence := source.cadence_for(name):
@@ -82,7 +82,7 @@ def schedule_of(name: str, heard: Heard, pace: Pace | None, source: Source, now:
 
 
 def runs_under_way(name: str, heard: Heard) -> Iterator[ActiveRun]:
-    """The end of one that began earlier may have come while nobody listened."""
+    """Yields its unfinished runs, except those that may have ended while nobody listened."""
     for run in heard.recorded.unfinished:
         if run.started and heard.covers(run.started):
             yield ActiveRun(id=run.id, job=name, schedule=name, started=run.started, owner="unknown", holds="record")

@@ -1,4 +1,4 @@
-"""Why a dispatcher has late work: it is down, it passes that work over, or it has a backlog."""
+"""Why a dispatcher has late work: it is down, it skips that work, or it has a backlog."""
 
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -18,14 +18,14 @@ START_IT = "Start the scheduler, or find out why it exited."
 
 
 class Lateness(NamedTuple):
-    """Its late work that is no backlog."""
+    """A dispatcher's late work that is not just a backlog."""
 
     passed_over: list[DueWork]
     stalled: list[DueWork]  # Nothing is started at all.
 
 
 def lateness_of(dispatcher: Dispatcher, work: Work, rules: Rules[Any]) -> Lateness:
-    """It takes the oldest first, so work is passed over once younger work was taken, and else waits its turn."""
+    """Sorts out late work. The oldest should start first, so work is passed over once newer work has started."""
     is_dead = dispatcher.liveness == "dead"
     if not work.late or (not is_dead and may_follow_a_long_run(work.late, rules)):
         return Lateness([], [])
@@ -53,7 +53,7 @@ def is_starting_up(dispatcher: Dispatcher, work: DueWork, rules: Rules[Any]) -> 
 
 
 def may_follow_a_long_run(late: list[DueWork], rules: Rules[Any]) -> bool:
-    """Just after a long run, a serial job is as late as the run was long, for as long as the lag."""
+    """Whether a long run explains the late work. Just after one, a serial job looks as late as that run was long."""
     first, schedule = late[0], rules.schedules.get(late[0].schedule)
     if not (schedule and schedule.is_serial and rules.lag(first)) or any(each.job != first.job for each in late):
         return False
@@ -63,7 +63,7 @@ def may_follow_a_long_run(late: list[DueWork], rules: Rules[Any]) -> bool:
 
 
 def judge_dispatcher(rules: Rules[Any], dispatcher: Dispatcher, work: Work) -> tuple[list[Finding], bool]:
-    """Its findings, and whether it starts nothing."""
+    """Returns its findings, and whether it starts nothing."""
     passed_over, stalled = lateness_of(dispatcher, work, rules)
     hung = list(stuck_runs(rules, dispatcher, work.stuck, stalled[0].since if stalled else None))
     findings = list(overdue(rules, dispatcher, passed_over, is_passed_over=True))
@@ -116,7 +116,7 @@ def silent(rules: Rules[Any], dispatcher: Dispatcher) -> Finding:
         queue=dispatcher.key,
         since=since,
         summary=" ".join(non_empty("The scheduler", dispatcher.name, what)),
-        details=("No schedule will fire until it is back.",),
+        details=("No scheduled job will start until it is running again.",),
         evidence={"last_seen": dispatcher.last_seen},
         next_step=START_IT,
     )

@@ -1,4 +1,4 @@
-"""Jobs that failed for good."""
+"""Jobs that failed permanently."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,7 +17,7 @@ RUNS_WITHOUT_A_RETURN = 20
 
 
 def failures(rules: Rules[Any]) -> Iterator[Finding]:
-    """A finding for each group, and for each schedule that keeps failing and has none."""
+    """Yields a finding for each group of failures, and for each failing schedule that has no group."""
     told = {group.schedule for group in rules.facts.failures}
     streaks = (group for s in rules.facts.schedules if s.key not in told and (group := streak_of(s, rules)))
     for group in sorted((*rules.facts.failures, *streaks), key=lambda group: group.earlier_of is not None):
@@ -61,14 +61,14 @@ def may_come_again(group: FailureGroup, rules: Rules[Any]) -> bool:
 
 
 def goes_on_failing(group: FailureGroup, rules: Rules[Any]) -> bool:
-    """Whether the schedule has not come through a run since these earlier failures."""
+    """Whether the schedule is still failing since these earlier failures."""
     schedule = rules.schedules.get(group.earlier_of)
     summary = rules.summary(schedule) if schedule else None
     return summary is not None and summary.has_failed and not is_later(summary.last_success, group.last)
 
 
 def streak_of(schedule: Schedule, rules: Rules[Any]) -> FailureGroup | None:
-    """Failures that were heard, or had a finding, need no record in the store, unless a repair has removed that."""
+    """Makes a group of a schedule's failures that the store has no record of, unless a repair removed that."""
     summary, known = rules.summary(schedule), rules.known(schedule)
     is_removed = is_later(rules.past.repaired.get(schedule.key), summary.last_error_at)
     heard = rules.heard(schedule)
@@ -91,7 +91,7 @@ def streak_of(schedule: Schedule, rules: Rules[Any]) -> FailureGroup | None:
 
 
 def times_failed(group: FailureGroup, rules: Rules[Any]) -> int:
-    """The store may have kept fewer of them than the record has counted."""
+    """Counts the failures. The record may have more of them than the store has kept."""
     schedule = rules.schedules.get(group.schedule or group.earlier_of)
     plain = PlainJob(group.queue or "", group.job or "")
     recorded = rules.heard(schedule).recorded if schedule else rules.past.record.jobs.get(plain, NOTHING_RECORDED)

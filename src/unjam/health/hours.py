@@ -21,7 +21,7 @@ def last_day(now: datetime) -> list[datetime]:
 
 
 def with_news(known: Mapping[datetime, Hour], job: Job, now: datetime) -> dict[datetime, Hour]:
-    """Each count only grows, so an hour keeps its runs when the store trims them."""
+    """Adds what a scan shows to a job's hours. Counts only grow, since a store trims its runs."""
     first = hour_of(now) - 23 * HOUR
     hours = {start: hour for start, hour in known.items() if start >= first}
     counted_until = max((start for start, hour in hours.items() if hour.missed), default=first)
@@ -51,7 +51,7 @@ def sightings(job: Job, counted_until: datetime, now: datetime) -> Iterator[tupl
 
 
 def due_between(cadence: Cadence, first: datetime, start: datetime, end: datetime) -> int:
-    """Of the ticks from `first` on."""
+    """Counts the runs that were due from `start` to `end`, and not before `first`."""
     if first >= start:
         return cadence.count_due(first, end) or 0
     if cadence.pattern:

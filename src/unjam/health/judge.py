@@ -20,7 +20,7 @@ from unjam.model.record import Heard
 from unjam.model.report import Coverage, Finding, Job, Report, SourceReport, keyed_by_id, worst_first
 from unjam.settings.source import Source
 
-NO_SCHEDULES = "no schedule is to be seen, so none is watched. {} If it has none, set schedules = false in unjam.toml"
+NO_SCHEDULES = "no schedule was found, so none is watched. {} If it has none, set schedules = false in unjam.toml"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +77,7 @@ def judge(reading: Reading, memory: Memory, source: Source, kinds: Catalogue) ->
         errors += errors_of_absence(parts, [job for job in jobs if job.key in keys], unchecked, source)
     unmatched = [name for name in source.check_ins if name not in {*present, *declared}]
     if unmatched and coverage.has_all_of():
-        notes.append(f"The check-ins for {listed(unmatched)}: no schedule here has that name.")
+        notes.append(f"The check-ins for {listed(unmatched)} are not used: no schedule here has that name.")
     if hidden:
         notes.append(f"{counted(len(hidden), 'finding')} hidden by [[ignore]] in the configuration.")
     result = SourceReport(
@@ -116,7 +116,7 @@ def coverage_of(reading: Reading, parts: Sequence[Part], source: Source) -> Cove
 
 
 def idle_queues(parts: Sequence[Part], source: Source) -> Iterator[str]:
-    """Those that have had work, and should have a worker."""
+    """Yields the queues that have had work and should have a worker, but have none."""
     scheduled = {job.queue for part in parts for job in part.jobs}
     for queue in (queue for part in parts for queue in part.facts.queues if queue.has_no_worker):
         if queue.name and (queue.last_moved or queue.name in scheduled) and not source.is_on_demand(queue.name):
@@ -124,7 +124,7 @@ def idle_queues(parts: Sequence[Part], source: Source) -> Iterator[str]:
 
 
 def memory_after(reading: Reading, memory: Memory, jobs: Sequence[Job], coverage: Coverage) -> Memory:
-    """But for its findings."""
+    """Builds the next memory, without its findings."""
     if not coverage.was_read:
         return memory
     was_reset = reading.generation != memory.generation if reading.generation and memory.generation else None
@@ -141,7 +141,7 @@ def memory_after(reading: Reading, memory: Memory, jobs: Sequence[Job], coverage
 def unjudged(
     memory: Memory, present: Iterable[Finding], coverage: Coverage, source: Source, kinds: Catalogue, now: datetime
 ) -> list[Finding]:
-    """The earlier findings that this scan could not have shown, under the name that the source has now."""
+    """Lists the earlier findings that this scan could not check, under the source's present name."""
     told = {(f.kind, f.job_key or f.id) for f in present}
     earlier = {f.id: f for f in memory.findings if f.kind in kinds and not coverage.is_empty}
     if coverage.was_read:  # A repair is made only from what a scan has just seen.
@@ -158,7 +158,7 @@ def unjudged(
 def errors_of_absence(
     parts: Sequence[Part], jobs: Sequence[Job], unchecked: list[str], source: Source
 ) -> Iterator[str]:
-    """What is not watched must not pass for healthy. `unchecked` are jobs that must exist and may be unread."""
+    """Yields errors for what is not watched. `unchecked` are jobs that must exist and may not have been read."""
     if not jobs and source.schedules:
         yield from (NO_SCHEDULES.format(part.facts.if_empty) for part in parts if part.facts.if_empty)
     if unchecked:

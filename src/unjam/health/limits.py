@@ -25,9 +25,10 @@ class Limit(NamedTuple):
 
 
 def limit_for(run: ActiveRun, source: Source, queue: str | None, interval: timedelta | None) -> Limit:
-    """Kept runs can always lengthen the limit. They shorten it only where a hung run wastes a slot.
+    """Works out how long a run may take.
 
-    A few runs say little, so the limit is then also many of its schedule's intervals.
+    Kept runs can always lengthen the limit. They shorten it only where a hung run wastes a slot. If they are few, the
+    limit is also at least several of the schedule's intervals.
     """
     if (configured := source.max_runtime_for(run.job, queue)) is not None:
         return Limit(configured + run.lag, "configured")
@@ -48,7 +49,7 @@ def limit_for(run: ActiveRun, source: Source, queue: str | None, interval: timed
 
 
 def plain_limit(source: Source, job: str | None = None, queue: str | None = None) -> timedelta:
-    """The limit of a run of which nothing else is known."""
+    """Gives the limit of a run of which nothing else is known."""
     configured = source.max_runtime_for(job, queue)
     return DEFAULT_MAX_RUNTIME if configured is None else configured
 

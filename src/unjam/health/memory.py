@@ -54,7 +54,7 @@ class Past:
 def remember(
     memory: Jobs, jobs: Sequence[Job], coverage: Coverage, now: datetime, keep: timedelta, *, was_reset: bool | None
 ) -> Jobs:
-    """The jobs after a scan. Only one that read all of a scheduler's schedules makes any of them missing.
+    """Returns the jobs to remember after a scan. A job is missing only if all of its scheduler's schedules were read.
 
     `was_reset` says whether the store was restarted or flushed since the last whole scan, where that can be told.
     """
@@ -78,7 +78,7 @@ def remember(
 
 
 def superseded(absent: Jobs, memory: Jobs, scheduled: Mapping[str, Job]) -> Iterator[str]:
-    """Those that go on under a new key, as a legacy repeatable does with a new pattern, and Medusa's in an upgrade."""
+    """Yields the absent jobs that continue under a new key, as a legacy repeatable does with a new pattern."""
     if not absent:
         return
     arrivals = [job for handle, job in scheduled.items() if handle not in memory]
@@ -102,7 +102,7 @@ def superseded(absent: Jobs, memory: Jobs, scheduled: Mapping[str, Job]) -> Iter
 
 
 def losses(went: Sequence[Remembered], stayed: Sequence[Job], was_reset: bool | None) -> Counter[str | None]:
-    """For each queue that lost schedules, how many were lost in all. None were where they seem to have been removed."""
+    """Gives the size of the loss for each queue that lost schedules. Deliberate removals do not count."""
     is_most = len(went) >= FEWEST_LOST and len(went) > len(stayed)
     if not stayed or (is_most if was_reset is None else was_reset):
         return Counter({known.queue: len(went) for known in went})
@@ -112,7 +112,7 @@ def losses(went: Sequence[Remembered], stayed: Sequence[Job], was_reset: bool | 
 
 
 def without_undone_errors(memory: Memory, clock_lead: timedelta) -> Jobs:
-    """Force close records an error, and its undo takes that back."""
+    """Returns the remembered jobs without the errors of a force close that has been undone."""
     undos = {each.job: each.at + clock_lead for each in memory.repairs if each.action == "undo"}
 
     def cleared(known: Remembered) -> Remembered:
@@ -126,7 +126,7 @@ def without_undone_errors(memory: Memory, clock_lead: timedelta) -> Jobs:
 
 
 def has_lost_its_schedule(job: Job, known: Remembered | None) -> bool:
-    """A run log still lists a job whose outbox row has been deleted."""
+    """Whether a listed job has no schedule any more. A run log still lists a job whose outbox row is deleted."""
     if job.status == "missing":
         return True
     is_only_a_name = job.is_declared or (job.cadence is None and known is not None and job.system != known.system)
@@ -135,7 +135,7 @@ def has_lost_its_schedule(job: Job, known: Remembered | None) -> bool:
 
 def seen_again(known: Remembered | None, job: Job, now: datetime) -> Remembered:
     def believed(moment: datetime | None, before: datetime | None) -> datetime | None:
-        """A time that lies ahead is wrong, and would prove the job until it has come."""
+        """Picks the first that is not in the future, since such a time would prove the job until it has come."""
         return next((each for each in (moment, before) if each and each <= now + CLOCK_SKEW), None)
 
     # With no known times it may be a single run, which is deleted once it is over.
@@ -164,6 +164,6 @@ def seen_again(known: Remembered | None, job: Job, now: datetime) -> Remembered:
 
 
 def returned(jobs: Sequence[Job], retired: Set[str]) -> set[str]:
-    """The retired jobs that have a schedule again. One that `expect` lists was retired under its name."""
+    """Finds the retired jobs that have a schedule again. One that `expect` lists was retired under its name."""
     alive = [job for job in jobs if retired and job.cadence and job.status != "missing"]
     return {handle for job in alive for handle in map(handle_of, (job.key, job.name)) if handle in retired}

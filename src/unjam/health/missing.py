@@ -28,12 +28,12 @@ def missing_schedules(rules: Rules[Any], broken_queues: Sequence[Finding]) -> It
             next_step="Restart the application that registers it.",
         )
         overdue_since = schedule.next_due if schedule.is_due(rules.now) else None
-        job = job_of(schedule, rules, "missing", overdue_since, proof=proof_of(schedule, rules, is_well=False))
+        job = job_of(schedule, rules, "missing", overdue_since, proof=proof_of(schedule, rules, is_healthy=False))
         yield job, advised(finding, rules.missing(finding, expected))
 
 
 def still_runs(expected: Expected, rules: Rules[Any]) -> bool:
-    """Whether its run log shows that something starts it all the same."""
+    """Whether its run log shows that something still starts it."""
     name, history = expected.schedule.name, expected.schedule.history
     if not (expected.schedule.uses_log and history.last_sign):
         return False

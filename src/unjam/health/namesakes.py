@@ -1,4 +1,4 @@
-"""Tells apart the schedules that share a name in one queue."""
+"""Keeps apart the schedules that share a name or a key, and joins a schedule with its run log."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ WITHOUT_A_FAULT = ("ok", "waiting", "unproved")
 
 
 def variants_of(jobs: Sequence[Job], memory: Memory) -> dict[str, str]:
-    """By key: its schedule, and its id unless that is a digest which is not needed. Those that are gone count too."""
+    """Labels each namesake, by key, with its schedule and, if that helps, its id. Missing schedules count too."""
     known: dict[str, Job | Remembered] = {each.key: each for each in memory.jobs.values() if each.gone_at}
     known |= {job.key: job for job in jobs if job.cadence}
     variants = {}

@@ -1,4 +1,4 @@
-"""Which run each schedule owes a success for, and whether that is past its deadline."""
+"""Which due run of each schedule has not succeeded, and whether that is past its deadline."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -17,7 +17,7 @@ SAME_TICK = timedelta(seconds=1)
 
 
 def owed_runs(rules: Rules[Any], at_work: Sequence[ActiveRun]) -> dict[str, datetime]:
-    """For each schedule that owes a run: when the oldest was due since which it has not succeeded."""
+    """Finds, for each schedule that has missed a run, when the oldest such run was due."""
     runs, owed = grouped(at_work, lambda run: run.schedule), {}
     for schedule in rules.facts.schedules:
         if schedule.is_read and schedule.is_meant_to_run:
@@ -31,7 +31,7 @@ def owed_runs(rules: Rules[Any], at_work: Sequence[ActiveRun]) -> dict[str, date
 
 
 def unmet_ticks(schedule: Schedule, rules: Rules[Any]) -> Iterator[datetime]:
-    """The due times that no success is known for. Some may lie ahead."""
+    """Yields the due times with no known success. Some may be in the future."""
     summary, known = rules.summary(schedule), rules.known(schedule)
     for due in (schedule.next_due, schedule.missed_from, schedule.stop and schedule.stop.since):
         if due:  # It is still to run, so a success of another run only starts its wait again.
@@ -49,13 +49,13 @@ def unmet_ticks(schedule: Schedule, rules: Rules[Any]) -> Iterator[datetime]:
 
 
 def zone_doubt(schedule: Schedule) -> timedelta:
-    """Where only the offset of its zone is known, that may have changed since its last run."""
+    """Gives an extra hour if the zone was guessed, since the clocks may have changed since the last run."""
     is_guessed = schedule.timetable and schedule.cadence and schedule.timetable.zone != schedule.cadence.zone
     return CLOCK_CHANGE if is_guessed else NO_LAG
 
 
 def not_under_way(due: datetime, schedule: Schedule, rules: Rules[Any]) -> datetime | None:
-    """A run that may be under way unseen covers its own due time for as long as it may take."""
+    """Gives the first due time that an unseen run, still within its limit, cannot account for."""
     queue = rules.queue_name(schedule.queue)
     is_young = rules.now - due <= plain_limit(rules.source, schedule.name, queue)
     if not (schedule.may_be_running and is_young) or rules.summary(schedule).has_failed:
@@ -66,9 +66,9 @@ def not_under_way(due: datetime, schedule: Schedule, rules: Rules[Any]) -> datet
 def first_due_without_run(
     due: datetime, schedule: Schedule, runs: Sequence[ActiveRun], rules: Rules[Any]
 ) -> datetime | None:
-    """A run within its limit covers its own due time, and later ticks only if such a run is usual.
+    """Gives the first due time that no run under way accounts for.
 
-    Where runs are known to have ended sooner, those that pile up behind the first are as late as it is.
+    A run within its limit accounts for its own due time, and for later ones only if such a long run is usual.
     """
     for run in sorted(runs, key=lambda run: run.started):
         following = rules.tick_after(schedule.key, due)
@@ -89,7 +89,7 @@ def first_due_without_run(
 
 
 def is_late_retry(run: ActiveRun, rules: Rules[Any]) -> bool:
-    """A run that keeps failing or putting itself off is at work now and then, which proves nothing."""
+    """Whether it is only one more attempt at a run that is past its deadline, which proves nothing."""
     began_late = run.due is not None and run.started - run.due > rules.deadline(run.job, run.queue)
     return run.is_retry and began_late and rules.seen_at(run.queue) - run.started <= rules.grace(run, run.queue)
 
@@ -102,7 +102,7 @@ def is_progressing(run: ActiveRun, rules: Rules[Any]) -> bool:
 
 
 def lateness_of(schedule: Schedule, oldest_missed_due: datetime, rules: Rules[Any]) -> timedelta:
-    """Only a tick that is yet to start may have started without the store showing it."""
+    """Says how late a run is. The lag applies only to a run that the store does not show as started."""
     lag = rules.lag(schedule) if schedule.next_due and oldest_missed_due >= schedule.next_due else NO_LAG
     if lag and schedule.is_serial:
         lag += rules.source.max_runtime_for(schedule.name, rules.queue_name(schedule.queue)) or NO_LAG
@@ -110,6 +110,6 @@ def lateness_of(schedule: Schedule, oldest_missed_due: datetime, rules: Rules[An
 
 
 def severity_of(schedule: Schedule, oldest_missed_due: datetime, rules: Rules[Any]) -> Severity | None:
-    """None within the deadline."""
+    """Rates how late a schedule is. None within the deadline."""
     lateness, deadline = lateness_of(schedule, oldest_missed_due, rules), rules.deadline(schedule.name, schedule.queue)
     return "critical" if lateness > CRITICAL_AFTER_DEADLINES * deadline else "warning" if lateness > deadline else None

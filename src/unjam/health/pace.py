@@ -1,4 +1,4 @@
-"""When a job is next due that is known only by its runs, and what the gaps between them say of its schedule."""
+"""Learns a job's rhythm from the gaps between its runs, and works out when it is next due."""
 
 from calendar import FRIDAY
 from collections.abc import Mapping
@@ -64,7 +64,7 @@ def at_its_pace(
 
 
 def possible_pause(pace: Pace, last_start: datetime) -> timedelta:
-    """How long the job may be pausing for a night or a weekend that its known runs are too few to show.
+    """Says how long the job may be pausing for a night or a weekend that its known runs do not show yet.
 
     A cron pattern pauses only from a full hour, which in some time zones is a half hour of UTC.
     """
@@ -80,7 +80,7 @@ def possible_pause(pace: Pace, last_start: datetime) -> timedelta:
 def first_owed(
     cadence: Cadence, start: datetime | None, end: datetime | None, since: datetime | None
 ) -> datetime | None:
-    """The first tick after a job's last run that would have been heard, if all runs have been `since` then."""
+    """Finds the first tick after a job's last run whose run would have been heard. All have been `since` then."""
     tick = tick_after(cadence, start, None, end)
     return since and (latest(tick, cadence.next_after(since)) if is_later(since, latest(start, end)) else tick)
 
@@ -88,14 +88,14 @@ def first_owed(
 def tick_after(
     cadence: Cadence, start: datetime | None, held_until: datetime | None, end: datetime | None
 ) -> datetime | None:
-    """The tick that follows a run."""
+    """Finds the tick that follows a run."""
     busy_until = latest(start, held_until, end)
     due, start = busy_until and cadence.next_after(busy_until), start or end
     return cadence.unless_started_early(due, start, CLOCK_SKEW) if due and start else due
 
 
 def pace_of(gaps: Mapping[int, int]) -> Pace | None:
-    """`gaps` says how often each gap, in seconds, lay between two starts. Starts in one second count as one."""
+    """Learns a pace from how often each gap, in seconds, lay between two starts. Starts in one second count as one."""
     counts = sorted((gap, count) for gap, count in gaps.items() if gap > 0)
     if not counts:
         return None
@@ -106,7 +106,7 @@ def pace_of(gaps: Mapping[int, int]) -> Pace | None:
 
 
 def is_regular(counts: list[tuple[int, int]]) -> bool:
-    """Whether a few gaps, again and again, fill most of the time. Counted by runs, any burst would seem regular."""
+    """Whether a few repeated gaps fill most of the time. Counted by runs, any burst would seem regular."""
     runs = sum(count for _, count in counts)
     outages = min(1 + runs // RUNS_PER_OUTAGE, MAX_OUTAGES)
     others, in_patterns = list(counts), 0
@@ -121,7 +121,7 @@ def is_regular(counts: list[tuple[int, int]]) -> bool:
 
 
 def fullest_pattern(counts: list[tuple[int, int]], width: float, least: int) -> tuple[int, int, int]:
-    """The like gaps that fill the most time: their seconds, and their slice of `counts`."""
+    """Finds the similar gaps that fill the most time. Returns their seconds, and their slice of `counts`."""
     best, first, seconds, repeats = (0, 0, 0), 0, 0, 0
     for last, (gap, count) in enumerate(counts):
         seconds, repeats = seconds + gap * count, repeats + count

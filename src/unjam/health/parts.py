@@ -1,4 +1,4 @@
-"""Judges one scheduler's facts, and keeps the schedulers of a source apart."""
+"""Judges one scheduler's facts."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -46,7 +46,7 @@ class Part:
 
 
 def part_of(rules: Rules[Any], kinds: Catalogue, system: str = "", title: str = "", store: StoreHealth = WELL) -> Part:
-    """`system` and `title` are the scheduler's, and `store` is how the Redis is that it uses."""
+    """Judges the facts of the scheduler with that `system` and `title`. `store` is the health of its Redis."""
     of_store, broken = list(store_findings(store, rules)), list(broken_queues(rules))
     health = judge_places(rules, next((finding for finding in of_store if finding.severity == "critical"), None))
     stopped = stopped_schedules(rules, {run.schedule for run in health.stuck})
@@ -72,6 +72,7 @@ def part_of(rules: Rules[Any], kinds: Catalogue, system: str = "", title: str = 
 
 
 def with_comebacks(findings: Iterable[Finding], rules: Rules[Any]) -> Iterator[Finding]:
+    """Adds a note to each finding that is back after a repair."""
     recent = (each for each in rules.past.repairs if rules.now - each.at < KEEP)
     repairs = grouped(recent, lambda each: (each.kind, each.queue, each.job))
     for finding in findings:

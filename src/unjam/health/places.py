@@ -32,27 +32,29 @@ class QueueHealth:
 
 
 def judge_places(rules: Rules[Any], store_fault: Finding | None) -> QueueHealth:
-    """`store_fault` is why no worker of this store can move a job."""
+    """Judges all queues and dispatchers. `store_fault` is why no worker of this store can start a job."""
     health = QueueHealth()
     for place, work in places_of(rules):
         if isinstance(place, Dispatcher):
-            findings, stands_still = judge_dispatcher(rules, place, work)
+            findings, starts_nothing = judge_dispatcher(rules, place, work)
         else:
-            findings, stands_still = judge_queue(rules, place, work, store_fault)
+            findings, starts_nothing = judge_queue(rules, place, work, store_fault)
         health.findings += findings
         health.at_work += work.at_work
         health.stuck += work.stuck
         health.unattended |= {finding.job_key for finding in findings if finding.needs_attention}
-        health.unattended |= {each.schedule for each in work.due if stands_still}
+        health.unattended |= {each.schedule for each in work.due if starts_nothing}
         # Where nothing starts, what is due will not be picked up within the grace either.
         now = rules.seen_at(place.key)
-        for each in (w for w in work.due if now - w.since > PICK_UP_TIME + rules.lag(w)) if stands_still else work.late:
+        for each in (
+            (w for w in work.due if now - w.since > PICK_UP_TIME + rules.lag(w)) if starts_nothing else work.late
+        ):
             health.late_since.setdefault(each.schedule, each.since)
     return health
 
 
 def places_of(rules: Rules[Any]) -> Iterator[tuple[Queue | Dispatcher, Work]]:
-    """Those of the facts, then one for each due schedule that has none, then one for the remaining runs."""
+    """Yields the places in the facts, one for each due schedule without a place, and one for the remaining runs."""
     runs = grouped(rules.facts.runs, lambda run: run.queue if run.queue in rules.queues else None)
     yield from ((place, work_of(place, runs.get(place.key, []), rules)) for place in rules.facts.places)
     alone = grouped(runs.get(None, ()), lambda run: run.schedule)
@@ -73,5 +75,5 @@ def work_of(place: Place, runs: list[ActiveRun], rules: Rules[Any]) -> Work:
 
 
 def may_be_back(run: ActiveRun, rules: Rules[Any]) -> bool:
-    """An owner that has fallen silent gets the grace to come back, or to be cleared by its peers."""
+    """Whether a run's silent owner is still within the grace, in which it may return or be cleared by its peers."""
     return is_later(run.owner_seen, rules.now - rules.source.grace_for(None, rules.queue_name(run.queue)))

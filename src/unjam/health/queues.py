@@ -25,7 +25,7 @@ DEAD_LETTERS = r"\b(dlq|dlx|dead ?letters?)\b|\b(dead|poison|graveyard)( (queue|
 
 
 def judge_queue(rules: Rules[Any], queue: Queue, work: Work, store_fault: Finding | None) -> tuple[list[Finding], bool]:
-    """Its findings, and whether nothing in it can start."""
+    """Returns its findings, and whether nothing in it can start."""
     moved, now = queue.last_moved, rules.seen_at(queue.key)
     hold = queue.stop if queue.stop and queue.stop.state == "paused" else None
     waiting = [each for each in work.late if moved is None or now - moved > rules.grace(each, queue.key)]
@@ -48,16 +48,16 @@ def judge_queue(rules: Rules[Any], queue: Queue, work: Work, store_fault: Findin
         findings = list(overdue(rules, queue, starving, culprit, store_fault, may_be_down=work.may_be_down))
     elif waiting and hold and is_held_too_long(hold, queue, rules):
         findings = [halted(rules, queue, hold.kind, waiting)]
-    stands_still = bool(findings)
+    starts_nothing = bool(findings)
     if not findings and queue.has_no_worker and not is_excused and work.due and not any(w.is_dated for w in work.due):
         findings = [halted(rules, queue, "no-worker", work.due)]
     elif not findings and work.late:
         findings += falling_behind(rules, queue, work.late)
-    return [*findings, *([full] if full else ()), *hung, *abandoned], stands_still
+    return [*findings, *([full] if full else ()), *hung, *abandoned], starts_nothing
 
 
 def full_for_too_long(rules: Rules[Any], queue: Queue, since: datetime) -> Finding | None:
-    """Where the store does not show the runs, only their workers' silence can be too long."""
+    """Reports workers that have asked for no work for too long, where the store does not show their runs."""
     if rules.now - since <= (limit := plain_limit(rules.source, None, queue.name)):
         return None
     finding = rules.finding(
@@ -65,10 +65,10 @@ def full_for_too_long(rules: Rules[Any], queue: Queue, since: datetime) -> Findi
         "critical",
         queue=queue.key,
         since=since,
-        summary=f"A worker has been full for {rules.age(since)}, and {queue.name} stands still",
+        summary=f"A worker has been full for {rules.age(since)}, and {queue.name} starts nothing",
         details=(f"It has asked for no work in that time, which is past the limit of {format_duration(limit)}.",),
         evidence={"limit_seconds": limit.total_seconds()},
-        next_step="If it does hang, restart that worker.",
+        next_step="Check whether that worker hangs. If it does, restart it.",
     )
     return advised(finding, rules.halted(finding, Halt(queue=queue, work=queue.due)))
 
@@ -80,7 +80,7 @@ def is_held_too_long(hold: Stop, queue: Queue, rules: Rules[Any]) -> bool:
 
 
 def is_for_dead_letters(queue: Queue) -> bool:
-    """Its name plainly says that jobs are put aside in it, and nothing has ever been started there."""
+    """Whether its name says that jobs are put aside in it, and nothing has ever been started there."""
     is_named_so = re.search(DEAD_LETTERS, " ".join(re.findall(WORD, queue.name or "")).lower())
     return bool(is_named_so) and not queue.last_moved and not any(work.schedule for work in queue.due)
 
@@ -91,7 +91,9 @@ def halted(rules: Rules[Any], queue: Queue, kind: str, work: list[DueWork]) -> F
     is_parked = kind == "no-worker" and is_for_dead_letters(queue)
     severity: Severity = "info" if is_parked else "critical" if is_dated else "warning"
     start = "If it should have a worker, start one" if is_parked else "Start the worker, or find out why it exited"
-    on_demand = f"If it is worked on demand, set on_demand = true under [sources.NAME.queue.{toml_key(queue.name)}]."
+    on_demand = (
+        f"If its workers start only on demand, set on_demand = true under [sources.NAME.queue.{toml_key(queue.name)}]."
+    )
     finding = rules.finding(
         kind,
         severity,
@@ -106,10 +108,12 @@ def halted(rules: Rules[Any], queue: Queue, kind: str, work: list[DueWork]) -> F
         + (f"due, the oldest for {rules.age(since)}" if is_dated else "waiting"),
         details=non_empty(
             f"It was paused {rules.age(hold.since)} ago." if hold.since else None,
-            f"Next in line: {listed(list(dict.fromkeys(each.job or each.id for each in work)), 6)}.",
+            f"Waiting: {listed(list(dict.fromkeys(each.job or each.id for each in work)), 6)}.",
             None if is_dated else "The store keeps no times, so the worker may have stopped only a moment ago.",
         ),
         evidence={"due": total},
-        next_step=f"{start}. {on_demand}" if kind == "no-worker" else "Find out whether that is deliberate.",
+        next_step=f"{start}. {on_demand}"
+        if kind == "no-worker"
+        else "Find out whether that was intended. If not, undo it.",
     )
     return advised(finding, rules.halted(finding, Halt(queue=queue, work=work)))

@@ -14,7 +14,7 @@ from unjam.base.errors import Refused
 from unjam.base.grouping import grouped
 from unjam.health.limits import Limit, limit_for, plain_limit
 from unjam.health.memory import Past
-from unjam.health.summary import NOTHING_KNOWN, Summary, Terms, summary_of
+from unjam.health.summary import NOTHING_KNOWN, Evidence, Summary, Terms
 from unjam.model.facts import (
     ActiveRun,
     DueWork,
@@ -74,8 +74,11 @@ class Missed(Fact, frozen=True, kw_only=True):
 
 
 class Rules(Generic[Extra]):
-    """Pure, like the core. Each method for a condition takes the core's finding and gives it back with the
-    scheduler's own kind, wording and repair. Its severity and its cause stay the core's."""
+    """A scheduler's own rules, which are pure.
+
+    Each method for a condition takes the core's finding, and returns it with the scheduler's own kind, wording and
+    repair. Its severity and its cause stay the core's.
+    """
 
     # Beyond this many names, a queue's overdue plain jobs are one finding.
     max_job_names: ClassVar[float] = 10
@@ -88,19 +91,19 @@ class Rules(Generic[Extra]):
             self.facts = self._with_record(self.facts)
 
     def own_findings(self) -> Iterable[Finding]:
-        """The faults of its own kinds, which no other scheduler has. The core links them to their victims."""
+        """Yields the faults of kinds that no other scheduler has. The core links them to their victims."""
         return ()
 
     def optional_repairs(self) -> Iterable[Finding]:
-        """Not faults: repairs that someone may order by name, such as closing a young run."""
+        """Yields repairs that fix no fault and that someone may order by name, such as closing a recent run."""
         return ()
 
     def proof_step(self, schedule: Schedule) -> str:
-        """What would make the store show whether its runs succeed."""
+        """Says what would make the store show whether its runs succeed."""
         return "Have the job check in or write a run log, which shows how each run ends."
 
     def advice(self, finding: Finding) -> Finding:
-        """For advice that many kinds share. It gets every finding, once its severity and its cause are known."""
+        """Adds advice that many kinds share. It gets every finding, once its severity and its cause are known."""
         return finding
 
     def explains_lateness(self, finding: Finding) -> bool:
@@ -108,7 +111,7 @@ class Rules(Generic[Extra]):
         return False
 
     def stopped(self, finding: Finding, schedule: Schedule) -> Finding:
-        """For a schedule whose `Stop` has a kind, or that is paused."""
+        """Words the finding on a schedule that is paused, or whose `Stop` has a kind."""
         return finding
 
     def stuck(self, finding: Finding, stuck: StuckRuns) -> Finding:
@@ -130,14 +133,14 @@ class Rules(Generic[Extra]):
         return finding
 
     def behind(self, finding: Finding, queue: Queue) -> Finding:
-        """For work that is overtaken, and for a backlog that grows."""
+        """Words the finding on work that is overtaken, or on a backlog that grows."""
         return finding
 
     def missing(self, finding: Finding, expected: Expected) -> Finding:
         return finding
 
     def extra_run(self, schedule: Schedule) -> Repair:
-        """The repair that runs a job once more, or `Refused`."""
+        """Returns the repair that runs a job once more, or raises `Refused`."""
         raise Refused(f"nothing in the store can start {schedule.name}")
 
     @cached_property
@@ -146,12 +149,12 @@ class Rules(Generic[Extra]):
 
     @cached_property
     def queues(self) -> dict[str | None, Place]:
-        """Its dispatchers too."""
+        """Its queues and dispatchers, by key."""
         return {queue.key: queue for queue in self.facts.places}
 
     @cached_property
     def runs_of(self) -> dict[str | None, list[ActiveRun]]:
-        """By schedule."""
+        """The runs under way, by schedule."""
         return grouped(self.facts.runs, lambda run: run.schedule)
 
     def known(self, schedule: Schedule) -> Remembered:
@@ -167,9 +170,8 @@ class Rules(Generic[Extra]):
             running = [run.started for run in self.runs_of.get(schedule.key, ())]
             place = schedule.name, self.queue_name(schedule.queue)
             terms = Terms(self.grace_of(schedule), plain_limit(self.source, *place), self.source.accepts_start(*place))
-            self._summaries[schedule.key] = summary_of(
-                schedule, known, self.heard(schedule), running, ordered, self.now, terms
-            )
+            evidence = Evidence(schedule, known, self.heard(schedule), running, ordered, self.now, terms)
+            self._summaries[schedule.key] = evidence.summary()
         return self._summaries[schedule.key]
 
     def seen_at(self, queue: str | None) -> datetime:
@@ -200,7 +202,7 @@ class Rules(Generic[Extra]):
     def finding(
         self, kind: str, severity: Severity, *, queue: str | None = None, ids: Iterable[str] = (), **fields: Any
     ) -> Finding:
-        """`queue` is a queue's key, and `fields` are those of `Finding`."""
+        """Makes a finding. `queue` is a queue's key, and `fields` are those of `Finding`."""
         place: dict[str, Any] = {"source": self.source.name, "queue": self.queue_name(queue), "queue_key": queue}
         return Finding(kind=kind, severity=severity, ids=tuple(islice(ids, MAX_IDS)), **place, **fields)
 
@@ -222,7 +224,7 @@ class Rules(Generic[Extra]):
         return replace(facts, runs=runs, queues=renewed(facts.queues), dispatchers=renewed(facts.dispatchers))
 
     def _with_record(self, facts: Facts[Extra]) -> Facts[Extra]:
-        """Where check-ins tell how runs end, the store's successes are only starts: a handler may hide its errors."""
+        """Adds what the record knows. Where check-ins tell how runs end, the store's successes count only as starts."""
         told, jobs = self.past.told_elsewhere, self.past.record.jobs
 
         def told_by_others(schedule: Schedule) -> Schedule:
@@ -248,12 +250,12 @@ class Rules(Generic[Extra]):
         return schedule.times.next_after(moment) if schedule and schedule.times else None
 
     def missed_runs(self, schedule: Schedule | None, first: datetime) -> int | None:
-        """How many runs have been due from `first` on. None if the schedule cannot be read."""
+        """Counts the runs that have been due from `first` on. None if the schedule cannot be read."""
         return schedule.times.count_due(first, self.now) if schedule and schedule.times else None
 
 
 def advised(core: Finding, own: Finding) -> Finding:
-    """The scheduler's version of a finding, with the core's severity and cause."""
+    """Returns the scheduler's version of a finding, with the core's severity and cause."""
     if (own.severity, own.caused_by) == (core.severity, core.caused_by):
         return own
     return dataclasses.replace(own, severity=core.severity, caused_by=core.caused_by)

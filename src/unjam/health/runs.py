@@ -33,7 +33,7 @@ def is_past_limit(run: ActiveRun, rules: Rules[Any]) -> bool:
 
 
 def held_up_tick(run: ActiveRun, rules: Rules[Any]) -> datetime | None:
-    """The overdue tick that cannot start before this run ends, unless such runs are usual."""
+    """Finds the overdue tick that cannot start before this run ends, unless such long runs are usual."""
     tick = rules.tick_after(run.schedule, run.started) if run.holds == "schedule" else None
     return tick if tick and rules.now - tick > rules.grace(run, run.queue) and not is_usual(run, rules.now) else None
 
@@ -70,7 +70,7 @@ def stuck_runs(
             + (" and holds up its queue" if starving_since else ""),
             details=(f"Run {run.id} is past {describe_limit(limit, run)}.",),
             evidence={"limit_seconds": limit.duration.total_seconds(), "limit_from": limit.origin},
-            next_step="If it does hang, restart the process that runs it.",
+            next_step="Check whether it hangs. If it does, restart the process that runs it.",
         )
         yield advised(finding, rules.stuck(finding, condition))
 
@@ -103,7 +103,7 @@ def stops_its_schedule(run: ActiveRun, rules: Rules[Any]) -> bool:
 
 
 def abandoned_runs(rules: Rules[Any], queue: Place, active: Sequence[ActiveRun], *, stops: bool) -> Iterator[Finding]:
-    """A line in a log is wrong as soon as its owner is dead. Anything else gets the grace to be taken back.
+    """Reports runs whose owner is dead. All but a line in a log first get the grace to be taken back.
 
     `stops` says that other work cannot start meanwhile.
     """
@@ -117,7 +117,8 @@ def abandoned_runs(rules: Rules[Any], queue: Place, active: Sequence[ActiveRun],
             "abandoned-active",
             "info" if is_recovering else "critical" if stops or run.holds == "schedule" else "warning",
             **about(runs),
-            summary=f"{run.job} lost its worker in mid-run" + (f" ({counted(len(runs), 'job')})" if runs[1:] else ""),
+            summary=f"{run.job} lost its worker while it was running"
+            + (f" ({counted(len(runs), 'job')})" if runs[1:] else ""),
             details=(f"Run {run.id} started {rules.age(run.started)} ago, and its process is gone.",),
         )
         condition = StuckRuns(queue=queue, runs=runs, limit=rules.limit(run), is_recovering=is_recovering)

@@ -31,7 +31,7 @@ def jobs_of(rules: Rules[Any], health: QueueHealth, owed: Mapping[str, datetime]
         is_past_deadline = bool(oldest_missed_due and severity_of(schedule, oldest_missed_due, rules))
         is_running = schedule.key in running and not is_past_deadline
         status = fault_of(schedule, rules, is_running=is_running, is_late=is_late, is_waiting=bool(late_since))
-        proof = proof_of(schedule, rules, is_well=status in (None, "running"))
+        proof = proof_of(schedule, rules, is_healthy=status in (None, "running"))
         to_prove = step_to_prove(schedule, proof, rules) if status in (None, "running") else None
         if late_since or (schedule.stop and schedule.stop.state == "broken") or schedule.key in blocked:
             first_missed = schedule.missed_from or late_since or (schedule.stop and schedule.stop.since)
@@ -67,7 +67,7 @@ def next_run_of(schedule: Schedule, *, is_late: bool) -> datetime | None:
 def fault_of(
     schedule: Schedule, rules: Rules[Any], *, is_running: bool, is_late: bool, is_waiting: bool
 ) -> JobStatus | None:
-    """Its status before any finding overrules that. None if only its proof decides."""
+    """Gives its status before any finding overrules that. None if only its proof decides."""
     stop, has_failed = schedule.stop, rules.summary(schedule).has_failed
     if stop and stop.state != "broken":
         return stop.state
@@ -80,14 +80,14 @@ def fault_of(
     return "overdue" if is_late else None if schedule.is_read else "unknown"
 
 
-def proof_of(schedule: Schedule, rules: Rules[Any], *, is_well: bool) -> Proof:
-    """What shows of its last due run. For one with a fault, it is the best that shows of any."""
+def proof_of(schedule: Schedule, rules: Rules[Any], *, is_healthy: bool) -> Proof:
+    """Says what shows of its last due run or, if it has a fault, the best that shows of any run."""
     summary, repaired = rules.summary(schedule), rules.past.repaired.get(schedule.key)
     if not (summary.last_success or summary.last_start):
         return "not-due" if schedule.is_new else "none"
     if schedule.doubt:
         return "none"
-    if not is_well:
+    if not is_healthy:
         return "success" if summary.last_success else "start"
     recovery = recovery_of(summary, repaired) if repaired else "succeeded"
     if recovery == "succeeded" and summary.last_success and is_latest(summary.last_success, schedule, rules):
@@ -115,7 +115,7 @@ def is_latest(run: datetime, schedule: Schedule, rules: Rules[Any]) -> bool:
 
 
 def step_to_prove(schedule: Schedule, proof: Proof, rules: Rules[Any]) -> str | None:
-    """None if it needs none."""
+    """Gives the step that would prove a schedule, or None if it needs none."""
     is_start_enough = rules.source.accepts_start(schedule.name, rules.queue_name(schedule.queue))
     if proof in ("success", "not-due") or (proof == "start" and is_start_enough):
         return None
@@ -135,7 +135,7 @@ def step_to_prove(schedule: Schedule, proof: Proof, rules: Rules[Any]) -> str | 
 def job_of(
     schedule: Schedule, rules: Rules[Any], status: JobStatus, overdue_since: datetime | None, **more: Any
 ) -> Job:
-    """`more` are fields of `Job`."""
+    """Builds a schedule's line in the job list. `more` are fields of `Job`."""
     summary, cadence, heard = rules.summary(schedule), schedule.cadence, rules.heard(schedule)
     is_untimed = (status == "missing" and schedule.next_due is None) or (schedule.is_log and not cadence)
     if not schedule.is_read or (cadence and cadence.problem) or is_untimed:
@@ -169,7 +169,7 @@ def job_of(
 
 
 def with_statuses(jobs: Iterable[Job], findings: Iterable[Finding], kinds: Catalogue) -> list[Job]:
-    """Each job takes its status from the first finding about it that needs attention. Stopped outranks failing."""
+    """Gives each job the status of the first finding about it that needs attention. Stopped outranks failing."""
     stopping = (finding for finding in findings if finding.needs_attention and not finding.is_hazard)
     verdicts = [(f.job_key, status) for f in stopping if (status := kinds[f.kind].status)]
     verdicts.sort(key=lambda verdict: verdict[1] == "failing")

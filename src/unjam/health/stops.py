@@ -1,4 +1,4 @@
-"""Schedules that will not fire, and queues that have lost what they need."""
+"""Schedules, queues and stores that say themselves that they have stopped."""
 
 from collections.abc import Iterator, Set
 from typing import Any
@@ -12,7 +12,7 @@ MEBIBYTE = 1024 * 1024
 
 
 def stopped_schedules(rules: Rules[Any], stuck: Set[str | None]) -> Iterator[Finding]:
-    """`stuck` are the schedules with a stuck run, which says more than a doubt about their next one."""
+    """Reports each stopped schedule. A doubtful stop is left out for those in `stuck`, whose stuck run says more."""
     for schedule in rules.facts.schedules:
         stop = schedule.stop
         if stop and (stop.kind or stop.state == "paused") and (stop.is_sure or schedule.key not in stuck):
@@ -26,9 +26,9 @@ def stopped(rules: Rules[Any], schedule: Schedule, stop: Stop) -> Finding:
     severity: Severity = "critical" if stop.is_sure else "warning"
     what, step = "will not run again", ""
     if stop.state == "ended":
-        severity, what = "info", "has had its last run, and was probably meant to end"
+        severity, what = "info", "has had its last run, and probably ended as planned"
     elif stop.state == "paused" and schedule.name in rules.source.expect:
-        what, step = "must run, and is switched off", "Switch it on, or take it out of `expect` if that is meant."
+        what, step = "must run, and is switched off", "Switch it on, or remove it from `expect` if it should stay off."
     elif stop.state == "paused":
         severity, what = "info", "is switched off"
     return rules.finding(
@@ -45,7 +45,7 @@ def stopped(rules: Rules[Any], schedule: Schedule, stop: Stop) -> Finding:
 
 
 def broken_queues(rules: Rules[Any]) -> Iterator[Finding]:
-    """Whether or not any work is due there."""
+    """Reports each broken queue, whether or not any work is due there."""
     for queue in rules.facts.queues:
         if queue.stop and queue.stop.state == "broken":
             severity: Severity = "critical" if queue.stop.is_sure else "warning"
@@ -54,6 +54,7 @@ def broken_queues(rules: Rules[Any]) -> Iterator[Finding]:
 
 
 def store_findings(store: StoreHealth, rules: Rules[Any]) -> Iterator[Finding]:
+    """Reports a store that refuses writes, is full, or may evict keys."""
     if refusal := store.write_refusal:
         yield rules.finding(
             "writes-refused",
@@ -72,7 +73,7 @@ def store_findings(store: StoreHealth, rules: Rules[Any]) -> Iterator[Finding]:
             "out-of-memory" if is_full else "eviction-policy",
             "critical" if is_full else "warning",
             scope=memory.node,
-            summary=f"{which} is full and refuses every add" if is_full else f"{which} may evict the queues' keys",
+            summary=f"{which} is full and refuses every new job" if is_full else f"{which} may evict the queues' keys",
             details=(usage,),
             evidence={"used_memory": memory.used, "maxmemory": memory.cap, "policy": memory.policy},
             next_step="Raise maxmemory, or free memory by removing finished jobs." if is_full else "",

@@ -13,7 +13,7 @@ from unjam.model.memory import Memory, Remembered
 from unjam.model.report import MAX_IDS, MISSING, Finding, Job
 from unjam.settings.source import Source
 
-NEXT_STEP = "Restart the application that registers {0}, or retire {0} on the board if that was meant."
+NEXT_STEP = "Restart the application that registers {0}, or retire {0} on the board if that was intended."
 
 
 def with_vanished(
@@ -25,7 +25,7 @@ def with_vanished(
     kinds: Catalogue,
     now: datetime,
 ) -> tuple[list[Job], list[Finding]]:
-    """One that the store misses too is told once. The store's doubt grows with age, and that of memory does not."""
+    """Adds the remembered schedules that are gone. One that the store reports as missing too gets one finding."""
     by_key, found = {job.key: job for job in jobs}, list(findings)
     reported = {(job.queue, job.name): job.key for job in by_key.values() if job.status == "missing"}
     recalled: dict[str | None, Remembered] = {}
@@ -58,7 +58,7 @@ def with_vanished(
 
 
 def vanished(known: Remembered, label: str, source: str, kinds: Catalogue) -> Finding:
-    details = [f"Earlier rounds saw it with the schedule {known.cadence}, and the store no longer has it."]
+    details = [f"Earlier scans saw it with the schedule {known.cadence}, and the store no longer has it."]
     if not known.is_surely_missed:
         details.append("The other schedules stayed, so it was probably removed on purpose.")
     return Finding(
@@ -79,7 +79,7 @@ def vanished(known: Remembered, label: str, source: str, kinds: Catalogue) -> Fi
 
 
 def wipe(gone: Sequence[Remembered], labels: Sequence[str], source: str, kinds: Catalogue) -> Finding:
-    """The one cause of schedules that all went at once."""
+    """Reports the common cause of schedules that all went at once."""
     names = sorted(known.name for known in gone)
     since = min(known.gone_at for known in gone if known.gone_at)
     lost = max(len(gone), *(known.wiped_with for known in gone))

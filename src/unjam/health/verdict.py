@@ -17,7 +17,7 @@ class Verdict(NamedTuple):
 
 
 def verdict_on(report: Report) -> Verdict:
-    """Green only when every source was read, no finding needs attention, and every schedule is proved."""
+    """Sums up a report. It is green only if all sources were read, nothing needs attention and all is proved."""
     counts = Counter(problem.severity for problem in problems_in(report.findings))
     nouns = {"critical": "critical problem", "warning": "warning"}
     parts = [counted(counts[level], nouns[level]) for level in SEVERITIES if level in nouns and counts[level]]

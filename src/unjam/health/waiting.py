@@ -1,4 +1,4 @@
-"""What queues and dispatchers share: their runs and late work sorted out, and the findings on work that waits."""
+"""The findings on due work that is not started: overdue, overtaken, or in a backlog."""
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -17,7 +17,7 @@ FEWEST_EXTRA_JOBS = 20  # Fewer may be chance.
 
 
 class Work(Fact, frozen=True, kw_only=True):
-    """Of one queue or dispatcher."""
+    """The runs and the due work of one queue or dispatcher."""
 
     runs: list[ActiveRun]
     stuck: list[ActiveRun]
@@ -35,12 +35,12 @@ class Work(Fact, frozen=True, kw_only=True):
         return any(run.owner == "unknown" for run in self.stuck)
 
     def culprit_among(self, hung: Sequence[Finding]) -> Finding | None:
-        """The finding on a stuck run that other work may wait behind."""
+        """Finds the finding on a stuck run that other work may wait behind."""
         return next((f for f in hung if any(run.id in f.ids and run.holds != "record" for run in self.stuck)), None)
 
 
 def about(place: Place, work: Sequence[DueWork]) -> dict[str, Any]:
-    """The subject of a finding on some work of one job."""
+    """Gives the fields of a finding on some work of one job."""
     first, count = work[0], sum(each.count for each in work)
     subject = {"queue": place.key, "job": first.job, "job_key": first.schedule}
     return subject | {"count": count, "ids": (each.id for each in work), "since": first.since}
@@ -68,7 +68,7 @@ def overdue(
     may_be_down: bool = False,
     is_passed_over: bool = False,
 ) -> Iterator[Finding]:
-    """Without another cause the oldest work is the cause, since one idle worker holds it all up."""
+    """Reports late work, job by job. Without another cause, the oldest is the cause of the rest."""
     plain_names = {work.job for work in late if not work.schedule}
     is_lumped = len(plain_names) > (1 if place.unread else rules.max_job_names)
     groups = grouped(late, lambda work: (None if is_lumped and not work.schedule else work.job, work.schedule))
@@ -90,8 +90,8 @@ def overdue(
             details=(f"It waits behind {culprit.job or 'the runs that take every slot'}." if culprit else why,),
             evidence={"due": since},
             caused_by=cause.id if cause else None,
-            next_step="" if culprit else "Look at the process that should start it: it may be down or paused.",
-            lasting_fix=f"It runs again once {culprit.job or 'a run'} lets go of its slot." if culprit else "",
+            next_step="" if culprit else "Check that the process that starts it is running and not paused.",
+            lasting_fix=f"It runs again once {culprit.job or 'a run'} frees its slot." if culprit else "",
         )
         condition = Overdue(queue=place, work=work, culprit=culprit, is_passed_over=is_passed_over)
         finding = advised(finding, rules.overdue(finding, condition))
@@ -108,14 +108,14 @@ def draining(rules: Rules[Any], queue: Place, late: list[DueWork]) -> Iterator[F
             **about(queue, work),
             scope=work[0].schedule or "",
             summary=f"{work[0].job or 'Work'}: {rules.age(work[0].since)} behind, in a backlog that is draining",
-            details=("Work left the queue during the scan.",),
+            details=("Jobs were started during the scan.",),
             evidence={"due": work[0].since, "front": queue.front},
             lasting_fix="If the backlog keeps growing, add workers.",
         )
 
 
 def falling_behind(rules: Rules[Any], queue: Queue, late: list[DueWork]) -> Iterator[Finding]:
-    """`late` is oldest first."""
+    """Reports jobs that are overtaken, or else a backlog that grows. `late` is oldest first."""
     now, flow, is_limited = rules.seen_at(queue.key), queue.flow, bool(queue.stop and queue.stop.until)
     taken = queue.front if is_later(queue.last_moved, now - rules.source.grace_for(None, queue.name)) else None
     past = [work for work in late if now - work.since > rules.deadline(work.job, queue.key) + rules.lag(work)]
@@ -126,7 +126,7 @@ def falling_behind(rules: Rules[Any], queue: Queue, late: list[DueWork]) -> Iter
             "warning",
             **about(queue, work),
             scope=work[0].schedule or "",
-            summary=f"{work[0].job} has waited {rules.age(work[0].since)} while younger jobs overtake it",
+            summary=f"{work[0].job} has waited {rules.age(work[0].since)} while newer jobs are started first",
             details=(f"The queue moves: it has just started a job that became due {rules.age(taken or now)} ago.",),
             evidence={"due": work[0].since, "newest_started_was_due": taken},
             next_step="Add workers until the queue empties, or change the job's priority.",
@@ -144,10 +144,10 @@ def falling_behind(rules: Rules[Any], queue: Queue, late: list[DueWork]) -> Iter
             count=total,
             ids=(work.id for work in past),
             since=past[0].since,
-            summary=f"{queue.name} falls behind: {counted(total, 'job')} due for up to {rules.age(past[0].since)}",
+            summary=f"{queue.name} is falling behind: {counted(total, 'job')} due for up to {rules.age(past[0].since)}",
             details=non_empty(
                 f"In the last {format_duration(flow.span)}, {flow.arrived:,} arrived and {flow.left:,} left.",
-                "A rate limit holds it back, for all its workers together." if is_limited else None,
+                "A rate limit slows it down. The limit is shared by all its workers." if is_limited else None,
             ),
             evidence={"due": total, "arrived": flow.arrived, "left": flow.left, "span": flow.span},
             next_step=f"{remedy}, or slow the producer.",

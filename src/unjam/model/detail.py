@@ -68,7 +68,7 @@ class Trend(Fact, frozen=True, kw_only=True):
 
 
 def percent(share: float | None) -> str:
-    """Rounded down, so that one failure never reads as 100%."""
+    """Formats a share, rounded down so that one failure never reads as 100%."""
     return "" if share is None else f"{int(share * 1000) / 10:g}%"
 
 

@@ -101,7 +101,7 @@ class RunHistory(Fact, frozen=True, kw_only=True):
 
     @property
     def failures(self) -> list[Run]:
-        """Newest first. One without a time may be the newest."""
+        """Its failed runs, newest first. One without a time may be the newest."""
         failed = [run for run in self.runs if run.outcome in ("failed", "retrying")]
         return sorted(failed, key=lambda run: (run.ended is None, run.ended), reverse=True)
 
@@ -244,7 +244,7 @@ class Dispatcher(Place, frozen=True, kw_only=True):
 
 
 class FailureGroup(Fact, frozen=True, kw_only=True):
-    """Jobs that failed for good in the same way."""
+    """Jobs that failed permanently in the same way."""
 
     key: str  # The same in every scan.
     kind: str = "exhausted-retries"
@@ -273,7 +273,7 @@ class Expected(Fact, frozen=True, kw_only=True):
 
 
 class MemoryUse(Fact, frozen=True, kw_only=True):
-    """Of a store that keeps everything in memory."""
+    """How full a store is that keeps everything in memory."""
 
     node: str = ""  # Empty unless there are several.
     used: int
@@ -318,7 +318,7 @@ class Facts(Fact, Generic[Extra], frozen=True, kw_only=True):
 
 
 def due_ticks(schedules: Iterable[Schedule], now: datetime) -> list[DueWork]:
-    """The work that waits for a dispatcher which has these schedules, and nothing else."""
+    """Lists the due runs of these schedules, as work that waits for their dispatcher."""
     return [
         DueWork(id=each.key, job=each.name, schedule=each.key, since=each.next_due, lag=each.lag)
         for each in schedules

@@ -95,7 +95,7 @@ class Incident(Record, frozen=True, kw_only=True):
     relapses: int = 0
     ended: datetime | None = None
     outcome: Outcome | None = None
-    ending: str = ""  # What is well again, or why it is no longer watched.
+    ending: str = ""  # What has recovered, or why it is no longer watched.
 
     @property
     def causes(self) -> list[Fault]:
@@ -103,7 +103,7 @@ class Incident(Record, frozen=True, kw_only=True):
 
     @property
     def first(self) -> Fault:
-        """The worst of its causes, and one that stands if any does."""
+        """The worst of its causes, and one that is still open if any is."""
         return min(self.causes, key=lambda fault: (fault.level, fault.gone_at is not None))
 
     @property
@@ -127,7 +127,7 @@ class Incident(Record, frozen=True, kw_only=True):
 
     @property
     def status(self) -> str:
-        """In words."""
+        """Its state in words."""
         if self.outcome:
             return "No longer watched" if self.outcome == "unwatched" else self.outcome.capitalize()
         is_awaited = self.is_repaired and self.phase != "quiet"
@@ -157,7 +157,7 @@ class Incident(Record, frozen=True, kw_only=True):
 
     @property
     def errors(self) -> list[RecordedError]:
-        """Of all its jobs together, the latest first."""
+        """The errors of all its jobs together, the latest first."""
         pairs = (pair for fault in self.faults.values() for pair in fault.errors.items())
         errors = []
         for key, alike in grouped(pairs, lambda pair: pair[0]).items():
@@ -188,7 +188,7 @@ class Snooze(Record, frozen=True, kw_only=True):
 
 
 def snooze_of(incident: Incident, snoozes: Iterable[Snooze]) -> Snooze | None:
-    """The longest that covers it. Those of single jobs must together cover its causes and the jobs that they stop."""
+    """Finds the longest snooze that covers it. Those of single jobs must together cover its causes and victims."""
     snoozes = sorted(snoozes, key=lambda snooze: snooze.until, reverse=True)
     if not snoozes:
         return None

@@ -56,7 +56,7 @@ class Kind:
 
 
 class Catalogue(Mapping[str, Kind]):
-    """Its files are read on first use, since a healthy scan needs none.
+    """All kinds by name. Its files are read on first use, since a healthy scan needs none.
 
     A scheduler's file has a whole entry for each kind of its own. For a kind that an earlier file defines, an empty
     entry says that the scheduler has it too, and `lasting_fix` gives its own advice. A faulty file adds nothing.
@@ -78,7 +78,7 @@ class Catalogue(Mapping[str, Kind]):
 
     @property
     def problems(self) -> Mapping[str, str]:
-        """By the title of the scheduler whose file has it."""
+        """Why a file cannot be read, by the title of its scheduler."""
         return self._problems if self._kinds else {}
 
     def may_lack(self, text: str) -> bool:
@@ -95,7 +95,7 @@ class Catalogue(Mapping[str, Kind]):
         return len(self._kinds)
 
     def named(self, text: str) -> Kind:
-        """The kind that a user has typed."""
+        """Finds the kind that a user has typed."""
         name = spelled(text)
         if name not in self:
             from difflib import get_close_matches
@@ -110,7 +110,7 @@ def spelled(text: str) -> str:
 
 
 def listed_by(title: str, name: str, entry: Any, known: Kind | None) -> Kind:
-    """The kind, once that scheduler's entry for it has been taken in."""
+    """Returns the kind with that scheduler's entry applied."""
     try:
         if not isinstance(entry, dict) or not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
             raise ValueError("a kind is a table whose name is in lower case with hyphens")

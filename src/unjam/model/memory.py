@@ -12,7 +12,7 @@ KEEP = timedelta(days=7)
 
 
 class Hour(NamedTuple):
-    """At least this many: a store may drop a run's record before any round has seen it."""
+    """A job's runs in one hour. There may have been more, since a store can drop a run before any scan sees it."""
 
     succeeded: int = 0
     failed: int = 0
@@ -21,7 +21,7 @@ class Hour(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Remembered:
-    """One job."""
+    """What earlier scans saw of one job."""
 
     key: str
     name: str
@@ -50,7 +50,7 @@ class Remembered:
         return self.permanent or self.wiped_with > 0
 
     def as_job(self, source: str, now: datetime) -> Job:
-        """Its row while the store does not show it."""
+        """Builds its line in the job list, for when the store does not show it."""
         is_late = self.is_surely_missed and self.next_run and self.next_run < now if self.gone_at else self.is_overdue
         due = self.next_run if is_late else None
         return Job(

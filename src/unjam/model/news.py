@@ -12,7 +12,7 @@ MAX_TASK_NAMES = 1000  # Where no queue is known.
 
 
 class News:
-    """`known` are the jobs that the record has."""
+    """A buffer of heard runs. `known` are the jobs that the record has."""
 
     def __init__(self, known: Iterable[Subject] = ()) -> None:
         self.size = 0
@@ -24,14 +24,14 @@ class News:
                 self._names.setdefault(job.queue, set()).add(job.name)
 
     def add(self, key: str, run: Run) -> None:
-        """A schedule's run, or the start or the end of one."""
+        """Adds a schedule's run, or the start or the end of one."""
         self._runs.setdefault(key, []).append(run)
         self.size += 1
 
     def count(
         self, queue: str, name: str, ended: datetime, error: str | None = None, stack: tuple[str, ...] = ()
     ) -> None:
-        """The end of a plain job. Without an error it has succeeded."""
+        """Counts the end of a plain job. Without an error it has succeeded."""
         names = self._names.setdefault(queue, set())
         if name not in names:
             name = name if len(names) < (MAX_PLAIN_NAMES if queue else MAX_TASK_NAMES) else ""
@@ -42,7 +42,7 @@ class News:
         self.size += so_far is None
 
     def take(self) -> dict[Subject, list[Run]]:
-        """All that has been heard since the last call."""
+        """Removes and returns all that has been heard since the last call."""
         runs, plain = self._runs, sorted(self._plain.items(), key=lambda each: each[1][1])
         self._runs, self._plain, self.size = {}, {}, 0
         for (queue, name, _, _), (count, ended, error, stack) in plain:

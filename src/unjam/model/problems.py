@@ -1,4 +1,4 @@
-"""Groups like findings, so that an outage across 300 schedules is one problem."""
+"""Groups similar findings, so that an outage across 300 schedules is one problem."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -31,12 +31,12 @@ class Problem:
 
     @property
     def severity(self) -> Severity:
-        """Of the worst finding, which may be a victim."""
+        """The severity of its worst finding, which may be a victim."""
         return min((finding.severity for finding in (*self.causes, *self.victims)), key=SEVERITIES.index)
 
     @property
     def error(self) -> str | None:
-        """The one that its causes share, as the first has it."""
+        """The error that its causes share, as the first has it."""
         return None if self.is_mixed else error_of(self.first)
 
     @cached_property
@@ -62,7 +62,7 @@ def error_of(finding: Finding) -> str | None:
 
 
 def likeness_of(finding: Finding) -> tuple[object, ...]:
-    """What findings with one cause share: their error, their advice and their repair."""
+    """Gives what findings with one cause share: their error, their advice and their repair."""
 
     def general(text: str | None) -> str:
         for name in non_empty(finding.job, finding.queue):
@@ -83,7 +83,7 @@ def without_name(text: str, name: str) -> str:
 
 
 def problems_in(findings: Iterable[Finding]) -> list[Problem]:
-    """`findings` are in the order of `worst_first`, and so are the problems."""
+    """Groups findings into problems. Both are in the order of `worst_first`."""
     pairs = victims_by_cause(findings)
     victims, places = {c.id: own for c, own in pairs}, {cause.id: place for place, (cause, _) in enumerate(pairs)}
     sorts = grouped((cause for cause, _ in pairs), lambda f: (f.source, f.kind, f.needs_attention, f.stops_work))
@@ -92,7 +92,7 @@ def problems_in(findings: Iterable[Finding]) -> list[Problem]:
 
 
 def sorted_out(causes: list[Finding]) -> Iterator[tuple[list[Finding], bool]]:
-    """Causes of one kind as problems, each with whether it is mixed. One dead process may well have just two queues."""
+    """Groups causes of one kind, and says whether each group is mixed. Two idle queues are enough for a group."""
     fewest = 2 if causes[0].is_standstill else FEWEST_ALIKE
     problems: list[list[Finding]] = []
     for alike in grouped(causes, likeness_of).values() if len(causes) > 1 else [causes]:

@@ -62,7 +62,7 @@ class Totals(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class Recorded(Fact, frozen=True, kw_only=True):
-    """What one job's recorded runs come to."""
+    """The summary of one job's recorded runs."""
 
     id: int = 0  # Of its rows in the state.
     first: datetime | None = None  # When the oldest run ended that is still counted.
@@ -112,7 +112,7 @@ class Details(Fact, frozen=True, kw_only=True):
 
 
 class Hearing(Fact, frozen=True, kw_only=True):
-    """What a listener can vouch for. Its times are by the store's clock, but for `at`."""
+    """Since when a listener has heard every run. All its times but `at` are by the store's clock."""
 
     at: datetime | None = None  # When it was stored.
     # By a schedule's key, a queue's, or `EVERYWHERE`: every run from then to `until` is recorded.

@@ -22,12 +22,12 @@ NO_RUNS = Totals()
 
 
 def row_id(run: Run) -> str:
-    """Its id as the state keeps it. The end of a long one tells it from the others."""
+    """Gives a run's id as the state keeps it. Of a long id that is the end, which tells it from the others."""
     return storable(run.id[-LONGEST_ID:]) if run.id else f"at {to_ms(run.at) if run.at else 0}"
 
 
 def merged(known: Run, told: Run) -> Run:
-    """One run, from what was known of it and what a witness tells now."""
+    """Merges what was known of a run with what a witness tells now."""
     if told.ended is None:
         if told.outcome != "running":
             return replace(known, outcome=told.outcome) if known.outcome == "running" else known
@@ -80,7 +80,7 @@ class JobRecord:
         self._summary = replace(self._summary, **fields)
 
     def add(self, runs: Iterable[Run]) -> None:
-        """Those of a schedule, in the order in which they were told."""
+        """Adds a schedule's runs, in the order in which they were told."""
         for told in runs:
             told = replace(told, id=row_id(told), error=told.error and storable(told.error))
             known = self._rows.get(told.id)
@@ -99,7 +99,7 @@ class JobRecord:
                     self._keep_stack(run)
 
     def count(self, runs: Iterable[Run]) -> None:
-        """Those of a plain job, which are not kept one by one."""
+        """Counts a plain job's runs, which are not kept one by one."""
         for run in runs:
             if run.ended:
                 self._count(replace(run, error=run.error and storable(run.error)), run.ended, is_plain=True)
@@ -120,7 +120,7 @@ class JobRecord:
         )
 
     def _follow(self, run: Run) -> None:
-        """A run that never ends is let go once a later one has."""
+        """Updates the unfinished runs. One that never ends is dropped once a later one has ended."""
         others = [each for each in self._summary.unfinished if each.id != run.id]
         if run.outcome in ENDED:
             others = [each for each in others if is_later(each.started, run.started or run.ended)]

@@ -89,7 +89,7 @@ class Finding:
 
     @property
     def stops_work(self) -> bool:
-        """A hazard does once it is why a schedule is past its deadline."""
+        """Whether it stops work. A hazard does so once it is why a schedule is past its deadline."""
         return not self.is_hazard or bool(self.schedules)
 
     @property
@@ -101,7 +101,7 @@ class Finding:
 
     @property
     def fault_key(self) -> str:
-        """Unlike its id, this outlasts a renamed source, a new error, and a job that stays down under another kind."""
+        """Identifies its fault. Unlike its id, this survives a renamed source, a new error or another kind."""
         if self.is_standstill:
             return f"{self.work} {self.queue_key}"
         if self.job is None:
@@ -120,7 +120,7 @@ class Finding:
 
 
 def plain_key(queue: str | None, job: str) -> str:
-    """The `Job.key` of a job without a schedule."""
+    """Gives the `Job.key` of a job without a schedule."""
     return f"{job} in {queue}" if queue else job
 
 
@@ -136,7 +136,7 @@ def add_by_id(finding: Finding, by_id: dict[str, Finding]) -> Finding:
 
 
 def keyed_by_id(findings: Iterable[Finding]) -> dict[str, Finding]:
-    """Of those that are the same finding, the last is kept."""
+    """Keys findings by id. Of those that are the same finding, the last is kept."""
     by_id: dict[str, Finding] = {}
     for finding in findings:
         add_by_id(finding, by_id)
@@ -148,7 +148,7 @@ class Miss(Fact, frozen=True, kw_only=True):
 
     since: datetime | None = None  # When the oldest of those runs was due.
     has_failed: bool = False  # If only in an attempt.
-    failures: int = 0  # At least this many runs have failed for good.
+    failures: int = 0  # At least this many runs have failed permanently.
     kind: str | None = None  # Of the finding about them.
     is_past_deadline: bool = False
 
@@ -202,7 +202,7 @@ class Job:
 
     @property
     def shown_status(self) -> JobStatus:
-        """For counts and colours: a run that is under way proves nothing."""
+        """Its status for counts and colours, where a run that is under way proves nothing."""
         return "unproved" if self.to_prove else self.status
 
     @property
@@ -215,7 +215,7 @@ class Job:
 
 
 def key_with_system(key: str, system: str) -> str:
-    """The `Job.key` of a schedule whose own key another scheduler of its source has too."""
+    """Gives the `Job.key` of a schedule whose own key another scheduler of its source has too."""
     return f"{key} ({system})"
 
 
@@ -337,7 +337,7 @@ def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 
 def victims_by_cause(findings: Iterable[Finding]) -> list[tuple[Finding, list[Finding]]]:
-    """`findings` are in the order of `worst_first`."""
+    """Pairs each cause with its victims. `findings` are in the order of `worst_first`."""
     causes: list[tuple[Finding, list[Finding]]] = []
     for finding in findings:
         if finding.caused_by and causes:
@@ -348,7 +348,7 @@ def victims_by_cause(findings: Iterable[Finding]) -> list[tuple[Finding, list[Fi
 
 
 def merged(reports: Iterable[Report]) -> Report:
-    """One report on several sources."""
+    """Joins the reports on several sources into one."""
     parts = list(reports)
     return Report(
         scanned_at=max(part.scanned_at for part in parts),

@@ -72,7 +72,7 @@ class Listener(ABC, Generic[Extra]):
 
     @abstractmethod
     def hearing(self) -> Hearing:
-        """What it can vouch for, once the news so far is stored."""
+        """Says since when it has heard every run, once the runs so far are stored."""
 
     @abstractmethod
     def close(self) -> None:
@@ -80,7 +80,7 @@ class Listener(ABC, Generic[Extra]):
 
 
 class Scheduler(ABC, Generic[Store, Extra]):
-    """Built without connecting, and used by one thread at a time.
+    """Reads and repairs one scheduler's store. It is built without connecting, and used by one thread at a time.
 
     Every failure is an `UnjamError` whose message shows no password. `Refused` promises that nothing was written;
     after any other error from `apply`, the write may or may not have happened, and `was_applied` decides.
@@ -95,7 +95,7 @@ class Scheduler(ABC, Generic[Store, Extra]):
 
     @abstractmethod
     def read(self, context: ScanContext) -> Facts[Extra] | None:
-        """Never writes. None if it is not in the store; `NothingFound` if something there only resembles it."""
+        """Reads the facts, and never writes. None if it is not there; `NothingFound` if something only resembles it."""
 
     def absence(self) -> str:
         """Says more than `looks_for` does, when the store holds no scheduler at all."""
@@ -109,11 +109,11 @@ class Scheduler(ABC, Generic[Store, Extra]):
         return ()
 
     def listener(self, notes: str) -> Listener[Extra]:
-        """`notes` are those of the last `Hearing` that was stored, or empty."""
-        raise Refused("this scheduler tells nothing between scans")
+        """Builds its listener. `notes` are those of the last `Hearing` that was stored, or empty."""
+        raise Refused("this scheduler cannot be listened to between scans")
 
     def with_hearing(self, facts: Facts[Extra], hearing: Hearing) -> Facts[Extra]:
-        """The facts with what only its listener knows, apart from the runs."""
+        """Adds to the facts what only its listener knows, apart from the runs."""
         return facts
 
     def changes(self, repair: Repair) -> Iterator[Change]:
@@ -148,4 +148,4 @@ class Scheduler(ABC, Generic[Store, Extra]):
         return False
 
     def close(self) -> None:
-        """Lets go of whatever it holds open."""
+        """Closes whatever it holds open."""

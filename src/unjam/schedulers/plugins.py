@@ -118,7 +118,7 @@ def check_signs(signs: object, kind: StoreKind) -> None:
 
 
 def check_option(option: Option[Any], name: str, taken: set[str]) -> None:
-    """The prefix keeps its options apart from those of later releases, and tells them when it cannot be loaded."""
+    """Checks an option. Its prefix keeps it apart from those of later releases, and identifies a broken plug-in's."""
     if not re.fullmatch(rf"{option_prefix(name)}[a-z0-9_]+", option.name):
         raise UnjamError(f"its option {option.name} must be in lower case and start with {option_prefix(name)}")
     if option.name in taken:

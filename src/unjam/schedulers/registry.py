@@ -30,7 +30,7 @@ def plugins() -> Plugins:
 
 
 def declarations() -> tuple[Declaration, ...]:
-    """A plug-in replaces the mapping of its name, even while it is broken."""
+    """Lists all schedulers. A plug-in replaces the mapping of its name, even while it is broken."""
     mappings = (each for each in MAPPINGS if each.name not in (*plugins().usable, *plugins().broken))
     return (*BUILT_IN, *mappings, *plugins().usable.values())
 

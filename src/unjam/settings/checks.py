@@ -38,5 +38,5 @@ def check_slugs(checks: dict[str, Check], sources: set[str]) -> None:
 
 
 def ping_key() -> str:
-    """Empty while check-ins are off."""
+    """Reads the ping key, which is empty while check-ins are off."""
     return unquoted(os.environ.get(KEY_VARIABLE, ""))

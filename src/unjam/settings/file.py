@@ -35,7 +35,7 @@ class ConfigFile(Thresholds, frozen=True, kw_only=True):
 
 
 def with_options(options: Sequence[Option[Any]]) -> type[ConfigFile]:
-    """The shape of a file whose sources also take these keys."""
+    """Builds the shape of a file whose sources also take these keys."""
     fields = [(option.name, option.type | None, None) for option in options]
     table = msgspec.defstruct("SourceTable", fields, bases=(SourceTable,), frozen=True, kw_only=True)
     sources: list[Any] = [("sources", dict[str, table], {})]  # type: ignore[valid-type]
@@ -61,7 +61,7 @@ def read_small_file(path: Path) -> bytes:
 def read_config(
     path: Path, options: Sequence[Option[Any]], kinds: Catalogue, is_unusable: Callable[[str], bool] = lambda key: False
 ) -> ConfigFile:
-    """A source's keys that are `is_unusable`, being those of a broken plug-in, are passed over."""
+    """Reads `unjam.toml`. It ignores a source's keys that are `is_unusable`, which belong to a broken plug-in."""
     config = read_toml(path, with_options(options), partial(without_keys, is_unusable=is_unusable))
     with naming(path):
         if len(config.sources) > MAX_SOURCES:

@@ -19,7 +19,7 @@ COPIED = ("grace", "max_runtime", "deadline", "lag", "timezone", "queues", "pref
 
 
 def first_file(sources: Sequence[Source], report: Report) -> tuple[str, list[str]]:
-    """Its text, and the variables that it takes URLs from which are not yet set."""
+    """Returns the file's text, and the variables that it takes URLs from and that are not set yet."""
     # A database and a Redis that were judged together become one source, so that they still are.
     is_pair = sources[0].joined and not any(source.service_key or source.binding is not None for source in sources)
     groups = [list(sources)] if is_pair else [[source] for source in sources]

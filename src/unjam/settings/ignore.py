@@ -46,7 +46,7 @@ class Ignore(Table, frozen=True, kw_only=True):
 
 
 def moment_in(until: object) -> datetime | None:
-    """A date stands for its start, and a time without an offset is in UTC."""
+    """Reads `until`. A date stands for its start, and a time without an offset is in UTC."""
     if until is None:
         return None
     try:
@@ -57,18 +57,18 @@ def moment_in(until: object) -> datetime | None:
 
 
 def fits(name: str | None, pattern: str | None) -> bool:
-    """Only `*` is special, since names hold brackets."""
+    """Whether a name matches a pattern. Only `*` is special, since names hold brackets."""
     if pattern is None or name is None:
         return pattern is None
     return fnmatchcase(name, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
 def idle_rules(rules: Sequence[Ignore], report: Report) -> Iterator[str]:
-    """Says which have run out, and which match nothing in sources that were all read."""
+    """Names the rules that have expired, and those that match nothing in sources that were all read."""
     unread = {source.name for source in report.sources if source.error}
     for rule in rules:
         if (end := moment_in(rule.until)) and rule.has_run_out(report.scanned_at):
-            yield f"{rule} ran out at {format_moment(end)}, and hides nothing any more."
+            yield f"{rule} expired at {format_moment(end)}, and no longer hides anything."
         elif not (rule.source in unread if rule.source else unread) and not any(map(rule.matches, report.hidden)):
             why = " An id changes with the name of its source; kind, queue and job do not." if rule.id else ""
             yield f"{rule} matches no finding.{why}"

@@ -76,7 +76,7 @@ class ServeSettings(Table, frozen=True, kw_only=True):
 
     @property
     def longest_blip(self) -> timedelta:
-        """A fault that is shorter is no incident."""
+        """How long a fault must last to be an incident."""
         return min(1.5 * self.interval, self.alert_delay)
 
 

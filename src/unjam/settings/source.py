@@ -32,7 +32,7 @@ def check_zone(zone: str | None) -> None:
 
 
 class Thresholds(Table, frozen=True, kw_only=True):
-    """At the top of the file, and for a source, a queue or a job."""
+    """The settings that the whole file, a source, a queue and a job can each have."""
 
     grace: Duration | None = None
     max_runtime: Duration | None = None
@@ -96,7 +96,7 @@ class Source(SourceTable, frozen=True, kw_only=True):
     takes_check_ins: bool = False  # It is the source of the checks, which are its `jobs`. It has no store.
     check_ins: dict[str, str] = {}  # noqa: RUF012  # By job: the slug of the check that tells its outcomes.
     joined: "Source | None" = None  # The other of a lone database and a lone Redis that were given together.
-    has_amqp_broker: bool = False  # Its URL was given beside this store, and is passed over.
+    has_amqp_broker: bool = False  # Its URL was given beside this store, and is ignored.
 
     def __repr__(self) -> str:
         return f"Source({self.name!r}, {self.shown_url!r})"
@@ -109,7 +109,7 @@ class Source(SourceTable, frozen=True, kw_only=True):
 
     @property
     def stores(self) -> "list[Source]":
-        """Itself, once for each of its URLs."""
+        """One source for each of its URLs."""
         if not self.urls:
             return [self]
         return [replace(self, url=url, urls=(), schema=self.schema if url == self.url else None) for url in self.urls]
@@ -141,7 +141,7 @@ class Source(SourceTable, frozen=True, kw_only=True):
         return self._nearest("deadline", job, queue, DEFAULT_DEADLINE)
 
     def max_runtime_for(self, job: str | None = None, queue: str | None = None) -> timedelta | None:
-        """None when nobody has set one, so that the core works one out."""
+        """Gives the configured limit, or None if the core should work one out."""
         return self._nearest("max_runtime", job, queue, None)
 
     def lag_or(self, schedulers_own: timedelta) -> timedelta:
@@ -166,7 +166,7 @@ class Source(SourceTable, frozen=True, kw_only=True):
         return min([self.grace_for(), *(grace for grace in own if grace is not None)])
 
     def _nearest(self, key: str, job: str | None, queue: str | None, default: T) -> T:
-        """The job's own value, else its queue's, else the source's."""
+        """Gives the job's own value, else its queue's, else the source's."""
         for settings in (self.jobs.get(job or ""), self.queue.get(queue or ""), self):
             if (value := getattr(settings, key, None)) is not None:
                 return cast("T", value)

@@ -16,7 +16,7 @@ spec:
           automountServiceAccountToken: false
           containers:
             - name: unjam
-              image: registry.example.com/unjam:0.2.0
+              image: registry.example.com/unjam:0.3.0
               args: [scan, --fail-on, critical]
               envFrom:
                 - secretRef: { name: unjam }

@@ -15,7 +15,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: unjam
-          image: registry.example.com/unjam:0.2.0
+          image: registry.example.com/unjam:0.3.0
           args: [serve, --host, 0.0.0.0, --port, "8377", --public-url, "https://unjam.example.com"]
           envFrom:
             - secretRef: { name: unjam }

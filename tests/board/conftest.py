@@ -50,13 +50,11 @@ class Board:
 
 
 @pytest.fixture
-def board():
-    engine = open_state()
-    yield lambda **settings: Board(engine, **settings)
-    engine.dispose()
+def board(state):
+    return lambda **settings: Board(state, **settings)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium_path())

@@ -112,7 +112,7 @@ def test_text_from_a_store_stays_text_on_every_page(board):
     row = job(text, key=text, queue=text, last_error=text, file=text, cadence=cron(text), can_run_now=True)
     shown = board(allow_repairs=True).show(found, row, not_checked=(text,), checked=(text,))
     shown.watcher.journal.begin(entry(NOON, job=text, actor=text, change=text, detail=text))
-    incident = shown.watch.view.incidents[0]
+    incident = shown.watch.keeper.open[0]
     orders.snooze(shown.watch, row, HOUR, text, text)
     own = (
         f"/findings/{found.id}",

@@ -9,7 +9,7 @@ from unjam.base.clock import utcnow
 from unjam.model.facts import Run
 from unjam.model.record import RUNS_IN_FULL, PlainJob
 from unjam.service.past_runs import trend_of
-from unjam.state import run_tables
+from unjam.state import tables
 from unjam.state.run_writing import SPARE_ROWS, prune_runs, writing
 from unjam.state.runs import RunRecord
 
@@ -34,7 +34,7 @@ def summary(engine, subject="sync"):
 
 def rows(engine):
     with engine.connect() as connection:
-        return connection.scalar(select(func.count()).select_from(run_tables.runs))
+        return connection.scalar(select(func.count()).select_from(tables.runs))
 
 
 def test_latest_thousand_are_kept_in_full_and_older_ones_as_counts_that_a_replay_leaves_alone(any_state):

@@ -10,7 +10,7 @@ from tests.watch.reports import HOUR, NOON, entry, failure
 from unjam.base.clock import utcnow
 from unjam.model.memory import Memory, Remembered
 from unjam.model.report import Miss
-from unjam.state.alerts import AlertStore
+from unjam.state.alerts import AlertStore, LastAlert, Notice
 from unjam.state.history import History, prune
 from unjam.state.journal import Journal
 from unjam.state.leases import Leases
@@ -33,11 +33,11 @@ def test_pruning_drops_only_what_no_watcher_uses(any_state):
     books = [AlertStore(Leases(any_state), name) for name in ("used", "unused")]
     for book in books:
         History(any_state, book.destination).save(Memory(), Memory(jobs={"job": Remembered(key="job", name="job")}))
-        book.review("used", HOUR, dict, lambda before, _: (before, ["news"]))
+        book.review("used", HOUR, lambda before, _: (before, [Notice(incident="a", level="critical", title="down")]))
     prune(any_state, utcnow() - HOUR, ["used"], ["used"])
-    assert [book.unsent() for book in books] == [1, 1]
+    assert [len(book.waiting()) for book in books] == [1, 1]
     prune(any_state, utcnow() + HOUR, ["used"], ["used"])
-    assert [book.unsent() for book in books] == [1, 0]
+    assert [len(book.waiting()) for book in books] == [1, 0]
     assert [len(History(any_state, book.destination).memory().jobs) for book in books] == [1, 0]
 
 
@@ -69,8 +69,8 @@ def test_lease_of_a_process_that_died_on_this_machine_is_taken_at_once(state):
 def test_incident_is_not_marked_as_told_unless_its_notice_is_queued(any_state):
     book, seen = AlertStore(Leases(any_state), "hook"), []
     with pytest.raises(TypeError):
-        book.review("store", HOUR, dict, lambda *_: ({"told": True}, [object()]))
-    book.review("store", HOUR, dict, lambda before, _: (before, seen.append(before)))
+        book.review("store", HOUR, lambda *_: ({"a": LastAlert(level="critical")}, [object()]))
+    book.review("store", HOUR, lambda before, _: (before, seen.append(before) or []))
     assert seen == [{}]
 
 

@@ -16,7 +16,7 @@ from unjam.schedulers.registry import declarations
 from unjam.service.sources import load_settings
 from unjam.state.database import open_state
 from unjam.state.history import History
-from unjam.state.history_tables import incidents
+from unjam.state.tables import incidents
 from unjam.state.runs import RunRecord
 from unjam.state.stores import source_handles
 

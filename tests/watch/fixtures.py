@@ -1,7 +1,11 @@
+from functools import cache
+from pathlib import Path
+
 import pytest
 
 from tests.watch.receiver import Receiver
 from unjam.state.database import open_state
+from unjam.state.location import state_location
 
 
 @pytest.fixture
@@ -10,8 +14,19 @@ def receiver():
         yield receiver
 
 
+@cache
+def new_state(tmp_path_factory):
+    """The bytes of a SQLite state that has just been created, since copying them is faster than migrating."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UNJAM_STATE", str(path := tmp_path_factory.mktemp("state") / "state.db"))
+        open_state().dispose()
+    return path.read_bytes()
+
+
 @pytest.fixture
-def state():
+def state(tmp_path_factory):
+    if isinstance(location := state_location(), Path) and not location.exists():
+        location.write_bytes(new_state(tmp_path_factory))
     engine = open_state()
     yield engine
     engine.dispose()

@@ -5,10 +5,12 @@ from datetime import timedelta
 from tests.watch.reports import NOON
 from unjam.base.stored import decoded, encoded
 from unjam.model.incident import Incident
+from unjam.model.memory import Memory
 from unjam.settings.serve import ServeSettings
+from unjam.state.alerts import LastAlert
 from unjam.watch.incidents import review
-from unjam.watch.notices import LastAlert, news
-from unjam.watch.observation import Round
+from unjam.watch.notices import alerts_due
+from unjam.watch.observation import Round, View
 
 
 class Night:
@@ -25,12 +27,12 @@ class Night:
     def see(self, *reports):
         for each in reports:
             snoozes = [snooze for snooze in self.snoozes if snooze.until > self.now]
-            decided = {"retired": self.retired, "repairs": self.repairs, "snoozes": snoozes}
-            seen = Round(report=each, store="store", address="", settings=self.settings, now=self.now, **decided)
+            view = View(report=each, memory=Memory(retired=self.retired, repairs=self.repairs))
+            seen = Round(view=view, store="store", address="", settings=self.settings, now=self.now, snoozes=snoozes)
             incidents = decoded(encoded(review(self.open, seen)), list[Incident])
             self.open = [incident for incident in incidents if not incident.ended]
             self.ended += [incident for incident in incidents if incident.ended]
-            told, notices = news(self.told, incidents, snoozes, self.settings)
+            told, notices = alerts_due(self.told, incidents, snoozes, self.settings)
             self.told = decoded(encoded(told), dict[str, LastAlert])
             self.notices += [(self.rounds, notice) for notice in notices]
             self.rounds += 1

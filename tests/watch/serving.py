@@ -7,9 +7,12 @@ from pathlib import Path
 
 import httpx2
 from prometheus_client.parser import text_string_to_metric_families
+from redis import Redis
 
 from tests.support.scenes import node
 from tests.support.waiting import wait_until
+
+DUMPS = {}  # Of `add_daily_schedules`, by its arguments.
 
 
 class Served:
@@ -87,10 +90,23 @@ def message_in(response):
 
 
 def add_daily_schedules(url, *names, queue="cron"):
-    """With the real BullMQ. None is due, so they are healthy without a worker."""
-    node(
-        f"""import {{ daily, queue, schedule }} from './lib.mjs';
-        const q = queue({queue!r});
-        for (const name of {list(names)!r}) await schedule(q, name, daily());""",
-        url,
-    )
+    """Adds schedules with the real BullMQ. None is due, so they are healthy without a worker.
+
+    Starting Node takes a second, so what it wrote into an empty server is copied when the same is asked for again.
+    """
+    with Redis.from_url(url) as client:
+        is_empty = not client.dbsize()
+        if is_empty and (names, queue) in DUMPS:
+            transaction = client.pipeline()
+            for key, dump in DUMPS[names, queue].items():
+                transaction.restore(key, 0, dump)
+            transaction.execute()
+            return
+        node(
+            f"""import {{ daily, queue, schedule }} from './lib.mjs';
+            const q = queue({queue!r});
+            for (const name of {list(names)!r}) await schedule(q, name, daily());""",
+            url,
+        )
+        if is_empty:
+            DUMPS[names, queue] = {key: client.dump(key) for key in client.scan_iter()}

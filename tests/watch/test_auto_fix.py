@@ -62,4 +62,4 @@ def test_fault_that_is_back_in_every_round_and_cured_in_each_is_not_alerted(redi
             redis_server.client.zadd("bull:q:delayed", {"lost": 4096})
             watch.round()
     assert [entry.outcome for entry in watch.journal.latest()] == ["repaired"] * 3
-    assert sender.store.unsent() == 0
+    assert len(sender.store.waiting()) == 0

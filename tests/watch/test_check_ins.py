@@ -152,7 +152,7 @@ def test_rhythm_of_a_created_check_is_learned(state, runs, schedule):
     with writing(state, CHECK_INS, CHECK_INS) as changes:
         told = [Run(id=str(number), outcome="succeeded", ended=at) for number, at in enumerate(times)]
         changes.add({"sync": told})["sync"].note(is_created=True)
-        changes.vouch(Hearing(at=utcnow(), since={EVERYWHERE: times[0]}, until=utcnow()))
+        changes.set_hearing(Hearing(at=utcnow(), since={EVERYWHERE: times[0]}, until=utcnow()))
     (job,) = scan_sources(load_settings(["checks"]).sources).jobs
     assert (job.name, job.schedule, job.status) == ("sync", schedule, "ok")
 
@@ -222,8 +222,7 @@ def test_job_listener_of_the_manual_gives_quartz_its_outcomes(unjam, postgres_ur
         assert served.job("sync")["last_error"] == "org.quartz.JobExecutionException: the job failed"
         assert (served.job("plain")["proof"], "JobListener" in served.job("plain")["to_prove"]) == ("start", True)
         served.stop()
-        time.sleep(1)
-        assert lib.ticks("import-orders")  # The job runs on while unjam is down.
+        assert lib.ticks("import-orders")  # The job still runs while unjam is down.
     finally:
         lib.kill_nodes()
         lib.runs.clear()

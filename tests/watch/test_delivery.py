@@ -8,11 +8,11 @@ from tests.watch.reports import HOUR
 from tests.watch.services import Services
 from unjam.base.clock import utcnow
 from unjam.base.errors import UnjamError
+from unjam.state.alerts import Notice
 from unjam.state.incidents import Incidents
 from unjam.state.leases import Leases
 from unjam.watch.delivery import TRIES_AS_IT_IS, AlertSender
 from unjam.watch.fitting import Limits, fitted
-from unjam.watch.notices import Notice
 
 BOARD = "https://ops.example/unjam"
 PAGERS = ["pagerduty", "opsgenie", "jira", "splunk"]
@@ -26,7 +26,7 @@ def notice(title, level="critical", *lines, incident="abc", **fields):
 
 
 def queue(sender, *notices):
-    sender.store.review("store", HOUR, dict, lambda before, _: (before, notices))
+    sender.store.review("store", HOUR, lambda before, _: (before, notices))
     return sender
 
 
@@ -64,7 +64,7 @@ def test_alert_outlasts_an_outage_whole_and_goes_out_before_its_recovery(state, 
     sender.deliver()
     assert [(alert["title"], alert["type"]) for alert in receiver.alerts] == [("down", "failure"), ("up", "success")]
     assert "x" * 500 in receiver.alerts[0]["message"]
-    assert (sender.failures, sender.store.unsent(), outcomes(state)) == (0, 0, [("down", "sent"), ("up", "sent")])
+    assert (sender.failures, len(sender.store.waiting()), outcomes(state)) == (0, 0, [("down", "sent"), ("up", "sent")])
 
 
 def test_destination_that_returns_between_an_alert_and_its_recovery_gets_both_and_the_recovery_last(state, receiver):
@@ -74,7 +74,7 @@ def test_destination_that_returns_between_an_alert_and_its_recovery_gets_both_an
         sender.deliver()
     receiver.status, receiver.refuses = 200, lambda alert: not receiver.alerts and alert["title"] == "down"
     sender.deliver()
-    assert (titles(receiver), sender.store.unsent()) == (["up", "down", "up"], 0)
+    assert (titles(receiver), len(sender.store.waiting())) == (["up", "down", "up"], 0)
 
 
 def test_refused_alert_holds_up_neither_another_incident_nor_its_own_recovery(state, receiver):
@@ -84,7 +84,7 @@ def test_refused_alert_holds_up_neither_another_incident_nor_its_own_recovery(st
     assert titles(receiver) == ["b"]
     for _ in range(TRIES_AS_IT_IS):
         sender.deliver()
-    assert (titles(receiver), sender.store.unsent()) == (["b", "up"], 0)
+    assert (titles(receiver), len(sender.store.waiting())) == (["b", "up"], 0)
     assert outcomes(state) == [("up", "sent"), ("poison", "refused")]
 
 
@@ -96,10 +96,10 @@ def test_new_alert_does_not_wait_for_the_pause_after_a_refusal(state, receiver, 
     thread = Thread(target=sender.run, args=(stopping,), daemon=True)
     thread.start()
     wait_until(lambda: receiver.refusals)
-    queue(sender, notice("next", incident="b")).has_news.set()
+    queue(sender, notice("next", incident="b")).wake.set()
     wait_until(lambda: receiver.alerts)
     stopping.set()
-    sender.has_news.set()
+    sender.wake.set()
     thread.join()
     assert (titles(receiver), receiver.refusals) == (["next"], 1)
 
@@ -109,10 +109,10 @@ def test_old_alert_is_given_up_only_once_the_destination_is_seen_to_take_others(
     sender = sender_with(receiver.url, state, notice("poison", at=utcnow() - 25 * HOUR))
     for _ in range(5):
         sender.deliver()
-    assert sender.store.unsent() == 1
+    assert len(sender.store.waiting()) == 1
     queue(sender, notice("next", incident="b")).deliver()
     sender.deliver()
-    assert (sender.store.unsent(), sender.failures, outcomes(state)) == (0, 0, [("poison", "refused")])
+    assert (len(sender.store.waiting()), sender.failures, outcomes(state)) == (0, 0, [("poison", "refused")])
 
 
 def test_refused_alerts_do_not_spoil_the_digest_of_later_ones(state, receiver):
@@ -172,7 +172,7 @@ def test_slack_markup_in_a_name_stays_text(state, services):
     assert services.texts()[0].count("&lt;!here&gt;") == 2
 
 
-@pytest.mark.parametrize("filler", ["word ", "<&*_`>", "語😀"], ids=["words", "markup", "wide"])
+@pytest.mark.parametrize("filler", [pytest.param("word ", marks=pytest.mark.soak), "<&*_`>", "語😀"], ids=["words", "markup", "wide"])
 @pytest.mark.parametrize("service", PAGERS + CHATS)
 def test_long_alert_is_taken_at_once_with_its_subject_and_its_link(state, services, service, filler):
     long = notice(f"Critical: feed {filler * 200}", "critical", filler * 9000, "Now: restart it.", *[filler * 50] * 20)

@@ -58,7 +58,7 @@ def test_failures_add_up_though_the_event_stream_turns_over_after_each(redis_ser
             app.send("others")
             seen = after_a_round(watch)
         assert "failed" not in {fields["event"] for _, fields in redis_server.client.xrange("bull:mail:events")}
-        assert (seen, watch.view.incidents[0].level) == (failing, "critical")
+        assert (seen, watch.keeper.open[0].level) == (failing, "critical")
         assert summary_of(Session(a_source(redis_server.url)).scan()) == failing
         app.send("succeed")
         assert after_a_round(watch) == (["ok"], [])

@@ -67,7 +67,7 @@ def test_warnings_are_opt_in_and_one_that_turns_critical_is_alerted_again():
 
 @pytest.mark.parametrize(
     ("blind", "words", "well"),
-    [(UNREACHABLE, "cannot be checked", "can be checked"), (EMPTY, "holds no jobs", "holds jobs")],
+    [(UNREACHABLE, "cannot be checked", "can be checked"), (EMPTY, "has no jobs", "has jobs")],
 )
 def test_source_that_stays_unread_is_alerted_and_clears_nothing(blind, words, well):
     titles = [notice.title for _, notice in notices_for([JAMMED] * 3 + [blind] * 9 + [JAMMED] * 4)]

@@ -93,7 +93,7 @@ def test_ended_incidents_are_dropped_with_age_and_open_ones_never(any_state, rec
 
 def test_snooze_outlasts_a_restart_works_while_the_store_is_down_and_ends_by_hand(state, receiver):
     seen = Watching(state).see(error="connection refused")
-    snooze = orders.snooze(seen.watch, seen.watch.view.incidents[0], HOUR, "maintenance", "ada")
+    snooze = orders.snooze(seen.watch, seen.watch.keeper.open[0], HOUR, "maintenance", "ada")
     seen = Watching(state, receiver.url).see(error="connection refused")
     assert (receiver.alerts, [each.reason for each in seen.watch.snoozes]) == ([], ["maintenance"])
     assert orders.undo(seen.watch, snooze.id, "ada").outcome == "undone"

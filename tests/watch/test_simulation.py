@@ -26,15 +26,16 @@ from unjam.model.record import Details, Hearing, Record, Recorded
 from unjam.model.recording import JobRecord
 from unjam.schedulers.registry import kinds
 from unjam.settings.serve import ServeSettings
+from unjam.state.alerts import LastAlert, Notice
 from unjam.watch.incidents import review
-from unjam.watch.notices import LastAlert, Notice, news
-from unjam.watch.observation import Round
-from unjam.watch.rounds import View
+from unjam.watch.notices import alerts_due
+from unjam.watch.observation import Round, View
 
 SETTINGS = ServeSettings()
 NIGHT, CALM = 5 * HOUR, HOUR
 CRITICAL_AFTER = HOUR + 3 * MINUTE  # Four deadlines, and the rounds that an alert takes.
 SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", "12")))
+QUICK_SEEDS = SEEDS if "SIMULATION_SEEDS" in os.environ else SEEDS[:3]
 
 
 class Sent(NamedTuple):
@@ -151,23 +152,23 @@ class Simulation:
         now = self.world.now
         report, self.memory = judge(self.reading(), self.memory, SHOP, kinds())
         snoozes = [snooze for snooze in self.snoozes if snooze.until > now]
+        view = View(report=report, memory=self.memory, at=now)
         seen = Round(
-            report=report,
+            view=view,
             store="store",
             address="",
             settings=SETTINGS,
             now=now,
-            retired=self.memory.retired,
             snoozes=snoozes,
             runs_since=lambda job, since: [run for run in self.records[job.key].changed.values() if run.ended >= since],
         )
         incidents = {incident.id: incident for incident in review(self.open, seen)}
         self.open = [incident for incident in incidents.values() if not incident.ended]
         self.ended += [incident for incident in incidents.values() if incident.ended]
-        self.told, notices = news(self.told, list(incidents.values()), snoozes, SETTINGS)
+        self.told, notices = alerts_due(self.told, list(incidents.values()), snoozes, SETTINGS)
         self.sent += [Sent(now, notice, incidents[notice.incident]) for notice in notices]
         if any(incident.is_confirmed and incident.level == "critical" for incident in self.open):
-            watched = SourceView(None, View(report=report, incidents=self.open, memory=self.memory, at=now), False, now)
+            watched = SourceView(None, view, self.open, False, now)
             assert "ok" not in (current_verdict([watched]).tone, watched.tone), f"green at {now}"
 
     @property
@@ -186,7 +187,7 @@ def night_of(seed):
     return Simulation(seed).run()
 
 
-@pytest.fixture(params=SEEDS)
+@pytest.fixture(params=[seed if seed in QUICK_SEEDS else pytest.param(seed, marks=pytest.mark.soak) for seed in SEEDS])
 def night(request):
     return night_of(request.param)
 
@@ -214,8 +215,8 @@ def test_no_outage_is_alerted_twice_and_nothing_healthy_at_all(night):
         assert len({each.incident.id for each in causes}) <= 1, [each.notice.title for each in causes]
     named = defaultdict(set)
     for at, notice, incident in night.alerts:
-        is_news = incident.down - named[incident.id]
-        assert is_news or "after its snooze" in notice.title, notice.title
+        is_new = incident.down - named[incident.id]
+        assert is_new or "after its snooze" in notice.title, notice.title
         named[incident.id] |= incident.down
         for task in (
             t for t in night.world.tasks if any(f.job_key == t.key and not f.gone_at for f in incident.causes)
@@ -244,9 +245,10 @@ def test_each_alert_has_one_end_and_no_recovery_comes_without_a_success(night):
             assert "no success" not in notice.title
 
 
-def test_begin_end_and_errors_are_the_true_ones_where_the_runs_were_seen():
+@pytest.mark.parametrize("seeds", [QUICK_SEEDS, pytest.param(SEEDS, marks=pytest.mark.soak)], ids=["quick", "all"])
+def test_begin_end_and_errors_are_the_true_ones_where_the_runs_were_seen(seeds):
     checked = Counter()
-    for seed in SEEDS:
+    for seed in seeds:
         for incident, outages in plain_incidents(night_of(seed)):
             truth = min(outage.began for outage in outages), max(outage.ended for outage in outages)
             assert (incident.began, incident.ended) == truth, (seed, incident)

@@ -11,15 +11,15 @@ from unjam.base.errors import Refused
 from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
 from unjam.base.text import counted, listed, without_identifiers
-from unjam.board.button import Answer, Button, Order, whereabouts
-from unjam.board.lookup import finding_named, incident_named, job_named
+from unjam.board.button import Answer, Order
+from unjam.board.lookup import finding_named, incident_named, job_named, watcher_of
 from unjam.board.overview import SourceView
-from unjam.board.rendering import as_label, undo_label, views_of, watcher_of
+from unjam.board.rendering import as_label, undo_label
 from unjam.model.incident import Incident
 from unjam.model.report import MISSING, Finding, Job
 from unjam.service.retrying import Reason
 from unjam.state.entry import JournalEntry
-from unjam.watch import orders, retries
+from unjam.watch import orders
 from unjam.watch.rounds import SourceWatch
 
 MAX_REASONS = 5
@@ -32,29 +32,25 @@ TAKING_BACK = {
 }
 
 
-class Repair(Button):
-    """With `?alike`, also the like repairs of the findings that the board groups with this one."""
-
-    def order(self, request: Request) -> Order:
-        watched, finding = finding_named(request, views_of(request))
-        if finding.repair is None:
-            raise HTTPException(409, "This finding has no repair. Its page says what to do.")
-        if "alike" in request.query_params and (alike := watched.repairable_with(finding))[1:]:
-            return repair_of_all(watched, alike)
-        return Order(
-            action=as_label(finding.repair.action),
-            subject=finding.label or finding.queue or watched.name,
-            where=whereabouts(watched.name, finding.queue),
-            situation=finding.summary,
-            details=finding.details,
-            change=finding.repair.change,
-            stakes=finding.repair.stakes,
-            is_safe=finding.repair.safety == "safe",
-            seen=orders.ShownFinding.of(finding),
-            give=lambda answer: orders.repair(
-                watched.watch, [(finding, answer.seen(orders.ShownFinding))], answer.user
-            ),
-        )
+def repair(request: Request) -> Order:
+    """Repairs a finding. With `?alike`, also the findings that the board groups with it and that have that repair."""
+    watched, finding = finding_named(request)
+    if finding.repair is None:
+        raise HTTPException(409, "This finding has no repair. Its page says what to do.")
+    if "alike" in request.query_params and (alike := watched.repairable_with(finding))[1:]:
+        return repair_of_all(watched, alike)
+    return Order(
+        action=as_label(finding.repair.action),
+        subject=finding.label or finding.queue or watched.name,
+        where=(watched.name, finding.queue),
+        situation=finding.summary,
+        details=finding.details,
+        change=finding.repair.change,
+        stakes=finding.repair.stakes,
+        is_safe=finding.repair.safety == "safe",
+        seen=orders.ShownFinding.of(finding),
+        give=lambda answer: orders.repair(watched.watch, [(finding, answer.seen(orders.ShownFinding))], answer.user),
+    )
 
 
 def repair_of_all(watched: SourceView, alike: Sequence[Finding]) -> Order:
@@ -62,50 +58,50 @@ def repair_of_all(watched: SourceView, alike: Sequence[Finding]) -> Order:
     repairs, queues = [each.repair for each in findings if each.repair], {each.queue for each in findings}
     details = [f"{repair.change}." for repair in repairs[:MAX_REASONS]]
     details += [f"And {len(repairs) - MAX_REASONS:,} more like these."] * (len(repairs) > MAX_REASONS)
-    details += [f"The other {len(alike) - MAX_AT_ONCE:,} need another order."] * (len(alike) > MAX_AT_ONCE)
+    details += [f"The other {len(alike) - MAX_AT_ONCE:,} need another press of this button."] * (
+        len(alike) > MAX_AT_ONCE
+    )
     stakes = list(dict.fromkeys(repair.stakes for repair in sorted(repairs, key=lambda each: each.safety == "safe")))
     return Order(
         action=f"{as_label(repairs[0].action)} for all",
         subject=listed([each.label or each.queue or watched.name for each in findings]),
-        where=whereabouts(watched.name, findings[0].queue if len(queues) == 1 else counted(len(queues), "queue")),
+        where=(watched.name, findings[0].queue if len(queues) == 1 else counted(len(queues), "queue")),
         details=tuple(details),
         change=f"Make {counted(len(repairs), 'repair')}, each with its own entry and Undo",
-        stakes=stakes[0] + " The others are like it, and each finding's page has its own." * (len(stakes) > 1),
+        stakes=stakes[0] + " The other risks are similar, and each finding's page has its own." * (len(stakes) > 1),
         is_safe=all(repair.safety == "safe" for repair in repairs),
         seen=orders.fingerprint_of_repairs(findings),
         give=lambda answer: orders.repair_all(watched.watch, findings, answer.seen(str), answer.user),
     )
 
 
-class Retry(Button):
-    """With `?alike`, also the failed jobs of the findings that the board groups with this one."""
-
-    def order(self, request: Request) -> Order:
-        watched, finding = finding_named(request, views_of(request))
-        alike = watched.problem_of(finding).causes if "alike" in request.query_params else []
-        findings = [each for each in alike if watched.can_retry(each)] or [finding]
-        plan = retries.plan(watched.watch, findings)
-        reasons = [reason for retry in plan for reason in retry.reasons.values()]
-        shown, queues = retries.ShownRetry.of(plan, findings), {retry.queue for retry in plan}
-        details = why_they_failed(reasons, watched.now)
-        details += [f"Left out, {count:,}: {why}." for retry in plan for why, count in retry.left_out.items()]
-        if shown.count == retries.MAX_JOBS:
-            details.append("These are the oldest. `unjam retry` takes any number.")
-        subject = listed(list(dict.fromkeys(reason.job for reason in reasons)))
-        return Order(
-            action="Retry",
-            subject=subject,
-            where=whereabouts(watched.name, finding.queue if len(queues) == 1 else counted(len(queues), "queue")),
-            details=tuple(details),
-            change=f"Run {counted(shown.count, 'failed job')} of {subject} again",
-            stakes=retries.stakes_of(plan),
-            seen=shown,
-            give=lambda answer: retries.retry(watched.watch, findings, answer.seen(retries.ShownRetry), answer.user),
-        )
+def retry(request: Request) -> Order:
+    """Retries a finding's failed jobs. With `?alike`, also those of the findings that the board groups with it."""
+    watched, finding = finding_named(request)
+    alike = watched.problem_of(finding).causes if "alike" in request.query_params else []
+    findings = [each for each in alike if watched.can_retry(each)] or [finding]
+    plan = orders.failed_jobs(watched.watch, findings)
+    reasons = [reason for retry in plan for reason in retry.reasons.values()]
+    shown, queues = orders.ShownRetry.of(plan, findings), {retry.queue for retry in plan}
+    details = why_they_failed(reasons, watched.now)
+    details += [f"Left out, {count:,}: {why}." for retry in plan for why, count in retry.left_out.items()]
+    if shown.count == orders.MAX_RETRIED:
+        details.append("These are the oldest. `unjam retry` takes any number.")
+    subject = listed(list(dict.fromkeys(reason.job for reason in reasons)))
+    return Order(
+        action="Retry",
+        subject=subject,
+        where=(watched.name, finding.queue if len(queues) == 1 else counted(len(queues), "queue")),
+        details=tuple(details),
+        change=f"Run {counted(shown.count, 'failed job')} of {subject} again",
+        stakes=orders.stakes_of_retries(plan),
+        seen=shown,
+        give=lambda answer: orders.retry(watched.watch, findings, answer.seen(orders.ShownRetry), answer.user),
+    )
 
 
 def why_they_failed(reasons: Sequence[Reason], now: datetime) -> list[str]:
-    """A line for each error, the most common first."""
+    """Returns a line for each error, the most common first."""
     errors = grouped(reasons, lambda reason: without_identifiers(reason.error)).values()
     sized = sorted(((sum(reason.count for reason in alike), alike) for alike in errors), key=lambda pair: -pair[0])
     lines = [
@@ -116,91 +112,82 @@ def why_they_failed(reasons: Sequence[Reason], now: datetime) -> list[str]:
     return [*lines, f"{rest:,} failed in other ways."] if rest else lines
 
 
-class RunNow(Button):
-    def order(self, request: Request) -> Order:
-        watched, job = job_named(request, views_of(request))
-        if not watched.is_current:
-            raise HTTPException(409, f"{watched.name} cannot be checked now, so {job.name} was not run.")
-        if not job.can_run_now:
-            raise HTTPException(404, "The latest scan shows no such schedule that can be run from here.")
-        repair, ordered = watched.watch.session.extra_run(job), orders.last_extra_run(watched.watch, job)
-        return Order(
-            action="Run now",
-            subject=job.label,
-            where=whereabouts(job.source, job.queue),
-            situation=f"{job.name} has a run under way" if job.status in ("running", "stuck") else "",
-            change=repair.change,
-            stakes=repair.stakes,
-            seen=(job.status, job.extra_runs, ordered.id if ordered else 0),
-            give=lambda answer: orders.run_now(watched.watch, job, *answer.seen(tuple[str, int, int]), answer.user),
-        )
+def run_now(request: Request) -> Order:
+    watched, job = job_named(request)
+    if not watched.is_current:
+        raise HTTPException(409, f"{watched.name} cannot be checked now, so {job.name} was not run.")
+    if not job.can_run_now:
+        raise HTTPException(404, "The latest scan shows no such schedule that can be run from here.")
+    repair, ordered = watched.watch.session.extra_run(job), orders.last_extra_run(watched.watch, job)
+    return Order(
+        action="Run now",
+        subject=job.label,
+        where=(job.source, job.queue),
+        situation=f"{job.name} is running now" if job.status in ("running", "stuck") else "",
+        change=repair.change,
+        stakes=repair.stakes,
+        seen=(job.status, job.extra_runs, ordered.id if ordered else 0),
+        give=lambda answer: orders.run_now(watched.watch, job, *answer.seen(tuple[str, int, int]), answer.user),
+    )
 
 
-class Undo(Button):
-    def order(self, request: Request) -> Order:
-        watcher = watcher_of(request)
-        entry = watcher.journal.entry(request.path_params["id"])
-        if entry is None:
-            raise HTTPException(404, "The audit trail has no such entry.")
-        if (watch := watcher.watch_of(entry)) is None:
-            raise HTTPException(409, f"This board does not watch {entry.source}: use `unjam undo {entry.id}`.")
-        if entry.undone_by:
-            raise HTTPException(409, f"Entry {entry.undone_by} has already undone it. Nothing was changed.")
-        risk = "The fault that it repaired may come back. " if entry.kind else ""
-        undoing = "Put back what it changed", f"{risk}What the store has since used or run is left alone."
-        change, stakes = TAKING_BACK.get(entry.action, undoing)
-        return Order(
-            action=undo_label(entry),
-            subject=entry.job or entry.queue or entry.source,
-            where=whereabouts(entry.source, entry.queue),
-            situation=f"Entry {entry.id}, by {entry.actor}: {entry.change}",
-            change=change,
-            stakes=stakes,
-            is_safe=entry.action in TAKING_BACK,
-            give=lambda answer: orders.undo(watch, entry.id, answer.user),
-        )
+def undo(request: Request) -> Order:
+    watcher = watcher_of(request)
+    entry = watcher.journal.entry(request.path_params["id"])
+    if entry is None:
+        raise HTTPException(404, "The audit trail has no such entry.")
+    if (watch := watcher.watch_of(entry)) is None:
+        raise HTTPException(409, f"This board does not watch {entry.source}: use `unjam undo {entry.id}`.")
+    if entry.undone_by:
+        raise HTTPException(409, f"Entry {entry.undone_by} has already undone it. Nothing was changed.")
+    risk = "The fault that it repaired may come back. " if entry.kind else ""
+    undoing = "Put back what it changed", f"{risk}Anything that was used or run since then stays as it is."
+    change, stakes = TAKING_BACK.get(entry.action, undoing)
+    return Order(
+        action=undo_label(entry),
+        subject=entry.job or entry.queue or entry.source,
+        where=(entry.source, entry.queue),
+        situation=f"Entry {entry.id}, by {entry.actor}: {entry.change}",
+        change=change,
+        stakes=stakes,
+        is_safe=entry.action in TAKING_BACK,
+        give=lambda answer: orders.undo(watch, entry.id, answer.user),
+    )
 
 
-class Retire(Button):
-    def order(self, request: Request) -> Order:
-        watched, finding = finding_named(request, views_of(request))
-        if finding.kind != MISSING:
-            raise HTTPException(409, "Only a missing schedule can be retired.")
-        gone = orders.retirees(watched.view.report, finding)
-        names = [each.label or "" for each in gone]
-        return Order(
-            action="Retire",
-            subject=listed(names),
-            where=whereabouts(watched.name, finding.queue),
-            situation=finding.summary,
-            change=f"Stop expecting {listed(names, most=20)}",
-            stakes="Nothing in the store changes. A retired job is no longer reported as missing, though it does not "
-            "run; it is watched again as soon as it has a schedule.",
-            seen=orders.fingerprint(gone),
-            give=lambda answer: orders.retire(watched.watch, finding, answer.seen(str), answer.user),
-        )
+def retire(request: Request) -> Order:
+    watched, finding = finding_named(request)
+    if finding.kind != MISSING:
+        raise HTTPException(409, "Only a missing schedule can be retired.")
+    gone = orders.retirees(watched.view.report, finding)
+    names = [each.label or "" for each in gone]
+    return Order(
+        action="Retire",
+        subject=listed(names),
+        where=(watched.name, finding.queue),
+        situation=finding.summary,
+        change=f"Stop expecting {listed(names, most=20)}",
+        stakes="Nothing in the store changes. A retired job is no longer reported as missing, though it does not "
+        "run; it is watched again as soon as it has a schedule.",
+        seen=orders.fingerprint(gone),
+        give=lambda answer: orders.retire(watched.watch, finding, answer.seen(str), answer.user),
+    )
 
 
-class SnoozeIncident(Button):
-    def order(self, request: Request) -> Order:
-        incident = incident_named(request).incident
-        if incident.ended or (watch := watcher_of(request).watch_of(incident)) is None:
-            raise HTTPException(409, "This incident has ended or is not watched here, so there is nothing to snooze.")
-        name, queue = listed(incident.subjects), listed(incident.queues)
-        return snoozing(
-            watch, incident, name, queue, incident.description.headline, f"{name}, until this incident ends"
-        )
+def snooze_incident(request: Request) -> Order:
+    incident = incident_named(request).incident
+    if incident.ended or (watch := watcher_of(request).watch_of(incident)) is None:
+        raise HTTPException(409, "This incident has ended or is not watched here, so there is nothing to snooze.")
+    name, queue = listed(incident.subjects), listed(incident.queues)
+    return snoozing(watch, incident, name, queue, f"{name}, until this incident ends")
 
 
-class SnoozeJob(Button):
-    def order(self, request: Request) -> Order:
-        watched, job = job_named(request, views_of(request))
-        return snoozing(watched.watch, job, job.label, job.queue, "", f"any fault of {job.label} itself")
+def snooze_job(request: Request) -> Order:
+    watched, job = job_named(request)
+    return snoozing(watched.watch, job, job.label, job.queue, f"any fault of {job.label} itself")
 
 
-def snoozing(
-    watch: SourceWatch, subject: Incident | Job, name: str, queue: str | None, situation: str, covered: str
-) -> Order:
+def snoozing(watch: SourceWatch, subject: Incident | Job, name: str, queue: str | None, covered: str) -> Order:
     causes = handle_of(sorted({fault.work for fault in subject.causes} if isinstance(subject, Incident) else ()))
 
     def give(answer: Answer) -> JournalEntry:
@@ -211,9 +198,9 @@ def snoozing(
     return Order(
         action="Snooze",
         subject=name,
-        where=whereabouts(watch.source.name, queue),
-        situation=situation,
-        change=f"Hold back the alerts about {covered}",
+        where=(watch.source.name, queue),
+        situation=subject.description.headline if isinstance(subject, Incident) else "",
+        change=f"Send no alerts about {covered}",
         stakes="Nothing is repaired, and the board still shows it. What is still wrong at the end is alerted then.",
         is_safe=True,
         lengths=SNOOZE_LENGTHS,

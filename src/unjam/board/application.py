@@ -1,4 +1,4 @@
-"""The routes, and the three that are for programs."""
+"""The board's routes, and the answers of the three that are for programs."""
 
 import json
 import sys
@@ -13,13 +13,14 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from unjam.board import actions, history, pages
+from unjam.board import actions, pages
 from unjam.board.auth import AuthMiddleware
+from unjam.board.button import button
 from unjam.board.commands import Commands, Option
-from unjam.board.details import Details
+from unjam.board.lookup import views_of, watcher_of
 from unjam.board.metrics import MetricsCollector
 from unjam.board.pings import PINGS, ping
-from unjam.board.rendering import STATIC, views_of, watcher_of
+from unjam.board.rendering import STATIC
 from unjam.board.sub_path import SubPathMiddleware
 from unjam.service.session import report_on_all
 from unjam.state.database import StateError
@@ -31,19 +32,19 @@ LARGEST_BODY = 16 * 1024
 def application(watcher: Watcher, scan_options: Sequence[Option] = ()) -> Starlette:
     routes = [
         Route("/", pages.board),
-        Route("/audit", history.audit),
-        Route("/audit/{id:int}/undo", actions.Undo),
+        Route("/audit", pages.audit),
+        button("/audit/{id:int}/undo", actions.undo),
         Route("/findings/{id}", pages.finding),
-        Route("/findings/{id}/repair", actions.Repair),
-        Route("/findings/{id}/retire", actions.Retire),
-        Route("/findings/{id}/retry", actions.Retry),
-        Route("/incidents", history.incidents),
-        Route("/incidents/{id}", history.incident),
-        Route("/incidents/{id}/snooze", actions.SnoozeIncident),
+        button("/findings/{id}/repair", actions.repair),
+        button("/findings/{id}/retire", actions.retire),
+        button("/findings/{id}/retry", actions.retry),
+        Route("/incidents", pages.incidents),
+        Route("/incidents/{id}", pages.incident),
+        button("/incidents/{id}/snooze", actions.snooze_incident),
         Route("/jobs/{id}", pages.job),
-        Route("/jobs/{id}/run", actions.RunNow),
-        Route("/jobs/{id}/snooze", actions.SnoozeJob),
-        Route("/muted", history.muted),
+        button("/jobs/{id}/run", actions.run_now),
+        button("/jobs/{id}/snooze", actions.snooze_job),
+        Route("/muted", pages.muted),
         Route(PINGS + "{rest:path}", ping, methods=["GET", "POST"], max_body_size=sys.maxsize),
         Route("/api/report", report),
         Route("/metrics", metrics),
@@ -61,7 +62,6 @@ def application(watcher: Watcher, scan_options: Sequence[Option] = ()) -> Starle
     )
     app.router.redirect_slashes = False  # Such a redirect would lose a proxy's sub-path.
     app.state.watcher = watcher
-    app.state.details = Details()
     app.state.commands = Commands({name: watch.source for name, watch in watcher.watches.items()}, scan_options)
     return app
 
@@ -78,7 +78,7 @@ def metrics(request: Request) -> Response:
 
 
 async def health(request: Request) -> Response:
-    """Of the watcher itself: restarting it would not help a store that is down or jammed."""
+    """Says whether the watcher itself works. A store that is down does not count, since a restart would not help it."""
     if watcher_of(request).faults:
         return PlainTextResponse("a round could not be recorded\n", 503)
     if any(watched.is_late for watched in views_of(request).values()):

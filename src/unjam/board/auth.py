@@ -62,8 +62,10 @@ def check_exposure(settings: ServeSettings) -> None:
 
 
 class FailedLogins:
-    """Only different passwords count. Behind a proxy everyone may be one client, and a scraper or a forgotten tab
-    that repeats an old password is not guessing."""
+    """Counts each client's different wrong passwords.
+
+    Behind a proxy everyone may be one client, and a scraper that repeats an old password is not guessing.
+    """
 
     def __init__(self) -> None:
         self._by_client: dict[str, dict[int, float]] = {}  # When each password was first tried, by its hash.
@@ -115,11 +117,11 @@ class AuthMiddleware:
         return printable(self.user_of(request))[:LONGEST_USER]
 
     def is_own_host(self, host: str) -> bool:
-        """Another site can point its own name at this machine, but cannot be served from a bare address of it."""
+        """Checks the Host header. Another site can point its name at this machine, but cannot use a bare address."""
         return host in self.hosts or is_loopback(host) or bool(address_of(host) and not is_loopback(self.settings.host))
 
     def is_cross_site(self, request: Request) -> bool:
-        """Browsers send Sec-Fetch-Site only over HTTPS and to loopback."""
+        """Checks where a request comes from. Browsers send Sec-Fetch-Site only over HTTPS and to loopback."""
         if site := request.headers.get("sec-fetch-site"):
             return site != "same-origin"
         origin = request.headers.get("origin")

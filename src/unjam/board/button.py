@@ -8,21 +8,21 @@ from typing import TypeVar
 
 import msgspec
 from starlette.concurrency import run_in_threadpool
-from starlette.endpoints import HTTPEndpoint
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import Route
 
 from unjam.base.errors import UnjamError
 from unjam.base.handles import handle_of
-from unjam.board.rendering import COOKIE, page, views_of, watcher_of
+from unjam.board.lookup import watcher_of
+from unjam.board.rendering import COOKIE, page
 from unjam.state.entry import JournalEntry
 from unjam.state.leases import FORM_LIFETIME, spend_form
 
 T = TypeVar("T")
 
 MAX_MESSAGES = 3
-EXPIRED = "The form has expired. Nothing was changed; open it again."
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,17 @@ class Answer:
         return self.fields.get(name, "")
 
     def seen(self, shape: type[T]) -> T:
-        """The `Order.seen` of its dialog."""
+        """Returns the `Order.seen` of its dialog."""
         return msgspec.json.decode(self["seen"], type=shape)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Order:
+    """What a button's dialog says, and the function that carries it out."""
+
     action: str
     subject: str
-    where: str
+    where: tuple[str, str | None]  # The source and the queue.
     situation: str = ""
     details: tuple[str, ...] = ()
     change: str
@@ -55,48 +57,51 @@ class Order:
     give: Callable[[Answer], JournalEntry | Sequence[JournalEntry]]
 
 
-class Button(HTTPEndpoint):
-    def order(self, request: Request) -> Order:
-        raise NotImplementedError
+def button(path: str, order_for: Callable[[Request], Order]) -> Route:
+    """Returns the route of a button."""
 
-    def get(self, request: Request) -> Response:
-        require_repairs(request)
+    async def endpoint(request: Request) -> Response:
+        if not watcher_of(request).settings.allow_repairs:
+            raise HTTPException(403, "This board is read-only. Start it with `--allow-repairs` to turn the buttons on.")
         try:
-            order = self.order(request)
-        except UnjamError as error:
-            raise HTTPException(409, str(error)) from None
-        once = f"{time.time():.0f}.{secrets.token_urlsafe()}"
-        seen = msgspec.json.encode(order.seen).decode()
-        return page(request, "confirm.html", views_of(request), order=order, once=once, seen=seen)
-
-    async def post(self, request: Request) -> Response:
-        require_repairs(request)
-        async with request.form(max_files=0, max_fields=10) as form:
-            answer = Answer(request.user, {name: str(value) for name, value in form.items()})
-        token = answer["token"]
-        if not (token and secrets.compare_digest(ascii(token), ascii(request.cookies.get(COOKIE)))):
-            raise HTTPException(403, EXPIRED)
-        if not is_recent(answer["once"]):  # The state no longer knows whether it was sent.
-            raise HTTPException(403, EXPIRED)
-        return await run_in_threadpool(self.carry_out, request, answer)
-
-    def carry_out(self, request: Request, answer: Answer) -> Response:
-        try:
-            if not spend_form(watcher_of(request).engine, handle_of(answer["once"])):
-                raise HTTPException(409, "This form has already been sent. The audit trail has its outcome.")
-            outcome = self.order(request).give(answer)
+            if request.method == "POST":
+                return await run_in_threadpool(carry_out, request, order_for, await answer_in(request))
+            return await run_in_threadpool(lambda: dialog(request, order_for(request)))
         except msgspec.DecodeError:
             raise HTTPException(400, "The form is incomplete. Nothing was changed; open it again.") from None
         except UnjamError as error:
             raise HTTPException(409, str(error)) from None
-        entries = [outcome] if isinstance(outcome, JournalEntry) else list(outcome)
-        entries.sort(key=lambda entry: (entry.is_applied, not entry.is_error))
-        tone = "ok" if entries[0].is_applied else "critical" if entries[0].is_error else "warning"
-        message = " ".join(entry.message for entry in entries[:MAX_MESSAGES])
-        if more := len(entries[MAX_MESSAGES:]):
-            done = sum(entry.is_applied for entry in entries)
-            message = f"{done:,} of {len(entries):,} done. {message} The audit trail has {more:,} more."
-        return page(request, "message.html", views_of(request), tone=tone, message=message)
+
+    return Route(path, endpoint, methods=["GET", "POST"])
+
+
+def dialog(request: Request, order: Order) -> Response:
+    once = f"{time.time():.0f}.{secrets.token_urlsafe()}"
+    return page(request, "confirm.html", order=order, once=once, seen=msgspec.json.encode(order.seen).decode())
+
+
+async def answer_in(request: Request) -> Answer:
+    """Reads the form. It must have the cookie's token, and be so recent that the state knows whether it was sent."""
+    async with request.form(max_files=0, max_fields=10) as form:
+        answer = Answer(request.user, {name: str(value) for name, value in form.items()})
+    has_token = answer["token"] and secrets.compare_digest(ascii(answer["token"]), ascii(request.cookies.get(COOKIE)))
+    if not (has_token and is_recent(answer["once"])):
+        raise HTTPException(403, "The form has expired. Nothing was changed; open it again.")
+    return answer
+
+
+def carry_out(request: Request, order_for: Callable[[Request], Order], answer: Answer) -> Response:
+    if not spend_form(watcher_of(request).engine, handle_of(answer["once"])):
+        raise HTTPException(409, "This form has already been sent. The audit trail has its outcome.")
+    outcome = order_for(request).give(answer)
+    entries = [outcome] if isinstance(outcome, JournalEntry) else list(outcome)
+    entries.sort(key=lambda entry: (entry.is_applied, not entry.is_error))
+    tone = "ok" if entries[0].is_applied else "critical" if entries[0].is_error else "warning"
+    message = " ".join(entry.message for entry in entries[:MAX_MESSAGES])
+    if more := len(entries[MAX_MESSAGES:]):
+        done = sum(entry.is_applied for entry in entries)
+        message = f"{done:,} of {len(entries):,} done. {message} The audit trail has {more:,} more."
+    return page(request, "message.html", tone=tone, message=message)
 
 
 def is_recent(once: str) -> bool:
@@ -104,12 +109,3 @@ def is_recent(once: str) -> bool:
         return abs(time.time() - int(once.partition(".")[0])) < FORM_LIFETIME.total_seconds()
     except (ValueError, OverflowError):
         return False
-
-
-def require_repairs(request: Request) -> None:
-    if not watcher_of(request).settings.allow_repairs:
-        raise HTTPException(403, "This board is read-only. Start it with `--allow-repairs` to turn the buttons on.")
-
-
-def whereabouts(source: str, queue: str | None) -> str:
-    return f"{source} · {queue}" if queue else source

@@ -9,7 +9,7 @@ from unjam.model.facts import Run
 
 T = TypeVar("T")
 
-FEWEST_PLACES = 20  # So that two bars are not two slabs.
+FEWEST_PLACES = 20  # So that a few bars are not too wide.
 SHORTEST_BAR = 2
 
 
@@ -26,7 +26,7 @@ class Chart(NamedTuple, Generic[T]):
 
 
 def chart_of(newest_first: Sequence[Run]) -> Chart[Run] | None:
-    """None unless there are durations to compare."""
+    """Returns a bar for each run, or None unless there are durations to compare."""
     runs = newest_first[:MAX_RUNS]
     if sum(run.duration is not None for run in runs) < 2 or not any(run.duration for run in runs):
         return None
@@ -34,7 +34,7 @@ def chart_of(newest_first: Sequence[Run]) -> Chart[Run] | None:
 
 
 def chart_of_trend(trend: Trend | None) -> Chart[Period] | None:
-    """A period without runs keeps its place. None until there are two to compare."""
+    """Returns a bar for each period, or None until there are two. A period without runs keeps its place."""
     if trend is None or len(trend.periods) < 2:
         return None
     length, last = timedelta(**{f"{trend.unit}s": 1}), trend.periods[-1].start
@@ -42,16 +42,11 @@ def chart_of_trend(trend: Trend | None) -> Chart[Period] | None:
 
 
 def drawn(newest_first: Sequence[tuple[T, int, timedelta | None]]) -> Chart[T]:
-    """Each has its place, counted from the right, and its duration."""
+    """Returns the bars for these items, each of which has its place, counted from the right, and its duration."""
     longest = max(duration or timedelta(0) for _, _, duration in newest_first)
     step = 100 / max(newest_first[-1][1] + 1, FEWEST_PLACES)
-    bars = [
-        Bar(
-            of,
-            round(100 - (place + 0.9) * step, 2),
-            round(0.8 * step, 2),
-            round(max(100 * (duration / longest) if duration else 0, SHORTEST_BAR), 1),
-        )
-        for of, place, duration in reversed(newest_first)
-    ]
+    bars = []
+    for of, place, duration in reversed(newest_first):
+        height = max(100 * (duration / longest) if duration else 0, SHORTEST_BAR)
+        bars.append(Bar(of, round(100 - (place + 0.9) * step, 2), round(0.8 * step, 2), round(height, 1)))
     return Chart(bars, longest)

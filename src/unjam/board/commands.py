@@ -4,7 +4,6 @@ import json
 import shlex
 from collections.abc import Mapping, Sequence
 
-from unjam.model.incident import Snooze
 from unjam.model.report import Finding, Job
 from unjam.service.sources import default_name
 from unjam.settings.source import Source
@@ -17,22 +16,17 @@ OF_UNDO = ("--service-key", "--config")
 
 
 class Commands:
-    """`options` are those of `unjam scan` that this process was given, since findings depend on them."""
+    """Writes commands with the `options` of `unjam scan` that this process was given, since findings depend on them."""
 
     def __init__(self, sources: Mapping[str, Source], options: Sequence[Option]) -> None:
         self.sources, self.options = sources, options
 
-    def repair(self, finding: Finding) -> str:
+    def repair(self, finding: Finding, *, whole_kind: bool = False) -> str:
+        """Returns the command that repairs a finding, or every finding of its kind in the source."""
+        job = ["--job", finding.job] if finding.job and not whole_kind else []
         is_safe = finding.repair is not None and finding.repair.safety == "safe"
-        words = ["--only", finding.kind, *(["--job", finding.job] if finding.job else [])]
-        return self._command("fix", finding.source, "--apply", *words, *([] if is_safe else ["--also", finding.id]))
-
-    def repair_all(self, finding: Finding) -> str:
-        """For every finding of its kind in the source."""
-        is_safe = finding.repair is not None and finding.repair.safety == "safe"
-        return self._command(
-            "fix", finding.source, "--apply", "--only", finding.kind, *([] if is_safe else ["--also", finding.kind])
-        )
+        also = [] if is_safe else ["--also", finding.kind if whole_kind else finding.id]
+        return self._command("fix", finding.source, "--apply", "--only", finding.kind, *job, *also)
 
     def retry(self, finding: Finding) -> str:
         return self._command("retry", finding.source, "--finding", finding.id)
@@ -44,11 +38,8 @@ class Commands:
         source = next((name for name, each in self.sources.items() if entry.address in each.addresses), None)
         return self._command(f"undo {entry.id}", source, only=OF_UNDO)
 
-    def end_snooze(self, snooze: Snooze) -> str:
-        return f"unjam undo {snooze.entry}"
-
     def retirement(self, finding: Finding, gone: Sequence[Finding]) -> str:
-        """For `unjam.toml`. `gone` are the missing schedules that the finding stands for."""
+        """Returns the `[[ignore]]` rules that retire the missing schedules in `gone`."""
         rules = [
             {"source": f.source, "kind": f.kind, "queue": f.queue, "job": f.job, "id": f.variant and f.id} for f in gone
         ]
@@ -57,7 +48,7 @@ class Commands:
         return "\n\n".join("\n".join(["[[ignore]]", *rule, 'reason = "retired"']) for rule in lines)
 
     def _command(self, verb: str, name: str | None, *words: str, only: Sequence[str] = ()) -> str:
-        """A command that takes all the options also takes the other store of the same application."""
+        """Returns a whole command. One that takes all the options also names the application's other store."""
         source = self.sources.get(name or "")
         store = word_for(source) if source else ""
         other = word_for(source.joined) if source and source.joined and not only else ""
@@ -67,7 +58,7 @@ class Commands:
 
 
 def word_for(source: Source) -> str:
-    """How the command line names it. Empty for one that only `--service-key` or a binding gives."""
+    """Returns how the command line names a source, or nothing if only `--service-key` or a binding gives it."""
     if source.urls or not source.name.startswith(default_name(source.url)):
         return shlex.quote(source.name)
     if source.url_env:

@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 from unjam.base.clock import utcnow
 from unjam.base.stacks import lines_of, message_of, stack_of
 from unjam.base.text import LONGEST_EXCERPT, non_empty
-from unjam.board.rendering import watcher_of
+from unjam.board.lookup import watcher_of
 from unjam.model.facts import Run
 from unjam.settings.checks import SLUG
 from unjam.watch.check_ins import MAX_CREATED, Answer, Ping
@@ -31,7 +31,7 @@ ANSWERS: dict[Answer, tuple[int, str]] = {
 
 
 async def ping(request: Request) -> Response:
-    """The path holds the key, so no answer and no log repeats it."""
+    """Takes a check-in. The path holds the key, so no answer and no log repeats it."""
     watcher = watcher_of(request)
     key, slug, action = [*str(request.path_params["rest"]).removesuffix("/").split("/", 2), "", ""][:3]
     rid, may_create = request.query_params.get("rid"), request.query_params.get("create") == "1"
@@ -77,7 +77,7 @@ async def beginning_of(request: Request) -> str:
 
 
 def error_in(body: str, status: int | None) -> str:
-    """The exception of a stack trace. Of other output, what a program prints last usually says the most."""
+    """Returns the exception of a stack trace, or the end of any other output, which usually says the most."""
     if stack_of(body):
         message = message_of(body)
     else:

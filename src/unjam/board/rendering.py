@@ -1,4 +1,4 @@
-"""Templates, in which whatever comes from a store is text."""
+"""Renders the templates, which treat everything from a store as plain text."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -16,13 +16,13 @@ from starlette.responses import HTMLResponse
 
 from unjam.base.clock import format_duration, format_moment, format_relative, format_runtime, utcnow
 from unjam.base.text import counted, listed, printable
-from unjam.board.overview import SourceView, action_on, badge_of, job_handle
+from unjam.board.lookup import views_of, watcher_of
+from unjam.board.overview import action_on, badge_of, job_handle
 from unjam.model.detail import percent
 from unjam.model.incident import Incident, Snooze
 from unjam.model.report import jsonable
 from unjam.schedulers.registry import kinds
 from unjam.state.entry import JournalEntry
-from unjam.watch.watcher import Watcher
 
 STATIC = Path(__file__).with_name("static")
 SECONDS_BETWEEN_REFRESHES = (1, 5)
@@ -34,7 +34,7 @@ def as_text(value: object) -> object:
 
 
 def with_code(text: str) -> Markup:
-    """Sets what advice has in backticks as code."""
+    """Marks the parts in backticks as code."""
     parts = printable(text).split("`")
     if len(parts) % 2 == 0:
         return Markup.escape(printable(text))
@@ -42,12 +42,12 @@ def with_code(text: str) -> Markup:
 
 
 def as_lines(text: str | Sequence[str]) -> Markup:
-    """Keeps the line breaks, which any other text has spelled out."""
+    """Returns the text with its line breaks, which are spelled out in any other text."""
     return Markup("\n").join(map(printable, text.split("\n") if isinstance(text, str) else text))
 
 
 def as_exact(moment: datetime, now: datetime | None = None) -> str:
-    """With only as much of the date as differs from that of `now`."""
+    """Returns the time in UTC, with only as much of the date as differs from that of `now`."""
     moment = moment.astimezone(UTC)
     year = f" {moment.year}" if now and now.year != moment.year else ""
     return f"{'' if now and now.date() == moment.date() else f'{moment.day} {moment:%b}{year} '}{moment:%H:%M:%S} UTC"
@@ -95,22 +95,10 @@ def templates() -> Environment:
     return environment
 
 
-def watcher_of(request: Request) -> Watcher:
-    watcher: Watcher = request.app.state.watcher
-    return watcher
-
-
-def views_of(request: Request) -> dict[str, SourceView]:
-    now = utcnow()
-    return {name: SourceView.of(watch, now) for name, watch in watcher_of(request).watches.items()}
-
-
-def page(
-    request: Request, template: str, sources: dict[str, SourceView], status: int = 200, **values: Any
-) -> HTMLResponse:
-    """Every link is relative, so the board works under any sub-path."""
+def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    """Renders a page. Every link is relative, so the board works under any sub-path."""
     watcher, now = watcher_of(request), utcnow()
-    ended = [watched.view.at for watched in sources.values() if watched.view.at]
+    ended = [at for watch in watcher.watches.values() if (at := watch.view.at)]
     quickest, slowest = SECONDS_BETWEEN_REFRESHES
 
     def query(**changes: object) -> str:
@@ -121,13 +109,14 @@ def page(
         return watch.snooze_of(incident) if watch else None
 
     token = request.cookies.get(COOKIE) or secrets.token_urlsafe()
-    html = (templates().get_template(template)).render(
+    render = templates().get_template(template).render
+    html = render(
         root="../" * (request.scope["path"].count("/") - 1) or "./",
         query=query,
         token=token,
         snooze_of=snooze_of,
         commands=request.app.state.commands,
-        sources=sources,
+        sources=views_of(request),
         now=now,
         age=now - min(ended) if ended else None,
         refresh=min(max(watcher.settings.interval.total_seconds(), quickest), slowest),

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple, get_args
@@ -46,11 +45,6 @@ class Badge(NamedTuple):
 PLAIN_BADGES = {status: [Badge(*look)] for status, look in PLAIN_STATUSES.items()}
 
 
-class Cell(NamedTuple):
-    look: str
-    title: str
-
-
 class Row(NamedTuple):
     job: Job
     watched: SourceView
@@ -60,7 +54,7 @@ class Row(NamedTuple):
 
     @property
     def is_unscheduled(self) -> bool:
-        """It is known only from a finding."""
+        """Whether it is known only from a finding."""
         return self.watched.impact.is_unscheduled(self.job)
 
     @property
@@ -71,7 +65,7 @@ class Row(NamedTuple):
 
     @property
     def repair(self) -> PastRepair | None:
-        """If that will not last."""
+        """Its last repair, if that will not last."""
         return self.watched.at_risk[self.job.key][1] if self.job.key in self.watched.at_risk else None
 
     @property
@@ -80,19 +74,19 @@ class Row(NamedTuple):
 
     @property
     def actionable(self) -> list[Finding]:
-        """Its own findings, but for those whose buttons would look alike. Its page has them all."""
+        """Its own findings, without those whose buttons would look alike. Its page has them all."""
         own = grouped((finding for finding in self.findings if finding.job), action_on)
         return [alike[0] for alike in own.values() if len(alike) == 1]
 
-    def strip(self) -> tuple[list[Cell], str]:
-        """A cell for each hour, and the whole day in words."""
+    def strip(self) -> tuple[list[tuple[str, str]], str]:
+        """Returns a CSS class and a title for each of the last 24 hours, and the whole day in words."""
         known = self.watched.view.memory.jobs.get(handle_of(self.job.key))
         hours = {}
         for start in last_day(self.watched.now):
             seen = known.hours.get(start, Hour()) if known else Hour()
             counted = self.job.recorded.hours.get(to_ms(start) // HOUR_MS, NO_RUNS)
             hours[start] = Hour(max(seen.succeeded, counted.succeeded), max(seen.failed, counted.failed), seen.missed)
-        cells = [Cell(look_of(hour), f"{start.hour:02}:00 UTC: {spelled(hour)}") for start, hour in hours.items()]
+        cells = [(look_of(hour), f"{start.hour:02}:00 UTC: {spelled(hour)}") for start, hour in hours.items()]
         return cells, spelled(Hour(*map(sum, zip(*hours.values(), strict=True))))
 
     def matches(self, words: Sequence[str]) -> bool:
@@ -103,17 +97,16 @@ class Row(NamedTuple):
         return all(word in text for word in words)
 
     def rank(self) -> int:
-        """The worst first, and of those the schedules."""
+        """Sorts the worst first, and among those the schedules."""
         return 2 * min(TONES.index(self.tone), TONES.index("info")) + self.is_unscheduled
 
     def nearness(self, words: Sequence[str]) -> tuple[bool, bool]:
-        """The very name that was searched for comes first, then names that hold it."""
+        """Sorts the exact name that was searched for first, then the names that contain it."""
         name = folded(self.job.name)
         return name.split() != words, not all(word in name for word in words)
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     rows: Sequence[Row]
     counts: Counter[str]  # By filter, of the rows that the search and the source leave.
     page: int
@@ -133,7 +126,7 @@ def row_of(job: Job, watched: SourceView) -> Row:
 
 
 def rows_of(sources: Iterable[SourceView], words: Sequence[str]) -> Iterator[Row]:
-    """A job without a schedule whose findings are only notes is listed when it is searched for."""
+    """Yields the rows that match. A plain job whose findings are only notes is listed only in a search."""
     for watched in sources:
         shown = (job for job in watched.impact.unscheduled if words or not job.is_well)
         at_risk = (job for job, _ in watched.at_risk.values())
@@ -142,7 +135,7 @@ def rows_of(sources: Iterable[SourceView], words: Sequence[str]) -> Iterator[Row
 
 
 def badges_of(job: Job, findings: Sequence[Finding], *, is_scheduled: bool) -> list[Badge]:
-    """A fault that leaves the job running, such as an orphaned run, stands beside its status."""
+    """Returns a job's badges. A fault that leaves it running, such as an orphaned run, stands beside its status."""
     telling = [f for f in findings if f.needs_attention or kinds()[f.kind].status == job.status == "missing"]
     badges: dict[str, Badge] = {}
     for finding in telling:
@@ -163,8 +156,7 @@ def table_of(sources: Iterable[SourceView], search: str = "", show: str = "", pa
     found = list(rows_of(sources, words))
     counts = Counter(row.group for row in found) + Counter({"": len(found)})
     kept = [row for row in found if show in ("", row.group)]
-    kept.sort(key=attrgetter("job.name"))
-    kept.sort(key=attrgetter("job.source"))
+    kept.sort(key=attrgetter("job.source", "job.name"))
     kept.sort(key=Row.rank)
     if words:
         kept.sort(key=lambda row: row.nearness(words))

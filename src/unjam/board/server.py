@@ -28,7 +28,7 @@ USUAL_GC_THRESHOLD = 700
 def serve(
     settings: Settings, scan_options: Sequence[Option] = (), on_start: Callable[[str], None] | None = None
 ) -> None:
-    """Call it on the main thread. Port 0 is any free port.
+    """Serves until a signal comes, so it must run on the main thread. Port 0 is any free port.
 
     `scan_options` go into the commands that the board shows. `on_start` gets the board's URL.
     """
@@ -84,7 +84,7 @@ def summary(watcher: Watcher, *, has_checks: bool) -> str:
 
 @contextmanager
 def stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
-    """uvicorn raises a signal again once it has stopped, which would end the process before the watcher has."""
+    """Lets SIGINT and SIGTERM only stop the server. uvicorn raises them again, which would cut the watcher off."""
 
     def stop(*_: object) -> None:
         server.should_exit = True

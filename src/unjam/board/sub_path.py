@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 
 class SubPathMiddleware:
-    """The sub-path may also be the start of a route, as `/jobs` is, so the routes decide what a path means."""
+    """Strips the sub-path. That may also be the start of a route, as `/jobs` is, so the routes decide."""
 
     def __init__(self, app: ASGIApp, public_url: str, routes: Sequence[BaseRoute]) -> None:
         self.app, self.routes, self.sub_path = app, routes, urlsplit(public_url).path.rstrip("/")

@@ -24,7 +24,7 @@ class Page(BaseModel, Generic[T]):
 
 class Source(BaseModel):
     name: str
-    error: str | None = Field(description="Why it could not be checked. Its jobs may then be stopped unseen.")
+    error: str | None = Field(description="Why it could not be checked. Its jobs may have stopped without a finding.")
     checked: list[str]
     not_checked: list[str]
 
@@ -48,7 +48,7 @@ class Finding(BaseModel):
     summary: str
     details: list[str]
     advice: str
-    schedules: list[str] = Field(description="Those that it keeps past their deadline.")
+    schedules: list[str] = Field(description="The schedules that are past their deadline because of it.")
     caused_by: str | None
     repair: Offer | None
 
@@ -169,7 +169,7 @@ class Plan(Checked):
     steps: Page[Step]
 
 
-class Entry(BaseModel):
+class JournalEntry(BaseModel):
     id: int
     at: str
     actor: str
@@ -188,7 +188,7 @@ class Entry(BaseModel):
 
 
 class Done(BaseModel):
-    entry: Entry
+    entry: JournalEntry
     is_applied: bool
     message: str
 
@@ -214,7 +214,7 @@ class Incident(BaseModel):
     ended: str | None
     ending: str | None
     errors: list[IncidentError]
-    repairs: list[Entry]
+    repairs: list[JournalEntry]
 
 
 class Kind(BaseModel):

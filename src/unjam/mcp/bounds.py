@@ -50,7 +50,7 @@ class Cutter:
 
 
 def page(model: type[BaseModel], items: Iterable[dict[str, Any]], offset: int) -> dict[str, Any]:
-    """As many as fit, and at least one. `items` begin at `offset`."""
+    """Returns as many items as fit, and at least one. `items` begin at `offset`."""
     taken: list[dict[str, Any]] = []
     size = 0
     for item in islice(items, MAX_ITEMS + 1):

@@ -46,7 +46,7 @@ def server_for(sources: tuple[Source, ...], *, allow_repairs: bool) -> MCPServer
 
 
 def with_plain_errors(tool: Callable[..., Any]) -> Callable[..., Any]:
-    """One line without passwords. It may quote a store, so it is marked as the answers are."""
+    """Makes a tool's errors one line without passwords. That may quote a store, so it gets the notice too."""
 
     @wraps(tool)
     def run(**arguments: Any) -> Any:

@@ -24,7 +24,7 @@ class Tickets:
         return ticket
 
     def redeem(self, ticket: str, *, accepts_risk: bool) -> Finding:
-        """The finding as it was shown. A ticket works once."""
+        """Returns the finding as the plan showed it. A ticket works once."""
         with self._lock:
             issued, finding = self._open.get(ticket, (0, None))
             if finding is None or finding.repair is None or monotonic() - issued > SECONDS_VALID:

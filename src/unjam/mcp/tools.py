@@ -1,4 +1,4 @@
-"""The tools. Each docstring is what the agent is told, and each call reads the stores afresh."""
+"""The tools. Each docstring is what the agent is told, and each call reads the stores again."""
 
 from collections import Counter
 from threading import Lock
@@ -50,7 +50,7 @@ class Tools:
         return answer(answers.Scan, checked(report, jobs_by_status=counts, causes=page(answers.Cause, causes, offset)))
 
     def jobs(self, source: SourceName = None, offset: Offset = 0) -> Answer[answers.Jobs]:
-        """Lists the scheduled jobs with their status and next run, those that are not well first."""
+        """Lists the scheduled jobs with their status and next run, those with a fault first."""
         report = scan_sources(self._named(source))
         jobs = (pick(job, answers.Job.model_fields) for job in sorted(report.jobs, key=lambda j: j.is_well)[offset:])
         return answer(answers.Jobs, checked(report, jobs=page(answers.Job, jobs, offset)))
@@ -86,20 +86,24 @@ class Tools:
         return answer(Page[answers.Incident], page(answers.Incident, (each.to_json() for each in reports), offset))
 
     def plan(self, source: SourceName = None, offset: Offset = 0) -> Answer[answers.Plan]:
-        """Lists the repairs that are on offer, safe ones first, with what each would change and its risk."""
+        """Lists the available repairs, safe ones first, with what each would change and its risk."""
         report = scan_sources(self._named(source))
         planned = planning.plan(report)
         steps = map(self._step, (*planned.steps, *planned.held)[offset:])
         return answer(answers.Plan, checked(report, steps=page(answers.Step, steps, offset)))
 
-    def log(self, source: SourceName = None, job: JobName = None, offset: Offset = 0) -> Answer[Page[answers.Entry]]:
+    def log(
+        self, source: SourceName = None, job: JobName = None, offset: Offset = 0
+    ) -> Answer[Page[answers.JournalEntry]]:
         """Lists the journal, newest first: every repair that was made, skipped or refused, and by whom."""
         wanted = {"address": self._addresses(source)} | ({"job": (job,)} if job else {})
         entries = []
         if existing_state():
             with open_journal() as journal:  # That gives the entries of an older state today's addresses.
                 entries = journal.latest(offset + MAX_ITEMS + 1, **wanted)[offset:]
-        return answer(Page[answers.Entry], page(answers.Entry, (entry.to_json() for entry in entries), offset))
+        return answer(
+            Page[answers.JournalEntry], page(answers.JournalEntry, (entry.to_json() for entry in entries), offset)
+        )
 
     def repair(
         self,
@@ -107,7 +111,7 @@ class Tools:
         ticket: Annotated[str, Field(description="Of a step of `plan`.", max_length=100)],
         accept_risk: Annotated[bool, Field(description="The user has agreed to the step's `stakes`.")] = False,
     ) -> Answer[answers.Done]:
-        """Makes one repair that `plan` showed, if a fresh scan still offers that very one. Scan again to verify it."""
+        """Makes one repair that `plan` showed, if a new scan offers exactly that one. Scan again to verify it."""
         shown = self._tickets.redeem(ticket, accepts_risk=accept_risk)
         with self._one_write_at_a_time, open_journal() as journal, Session(self.sources[shown.source]) as session:
             repairer = Repairer(session, journal, actor_of(context))
@@ -121,7 +125,7 @@ class Tools:
     def undo(
         self, context: Context, entry: Annotated[int, Field(description="An entry's id in `log`.", ge=1, lt=2**31)]
     ) -> Answer[answers.Done]:
-        """Puts back what an agent's repair changed, as far as the store has not moved on."""
+        """Puts back what an agent's repair changed, except what the store has changed since."""
         with self._one_write_at_a_time, open_journal() as journal:
             made = journal.entry(entry)
             source = next((s for s in self.sources.values() if made and made.address in s.addresses), None)
@@ -147,7 +151,7 @@ class Tools:
 
 
 def checked(report: Report, **more: Any) -> dict[str, Any]:
-    """What every answer from a scan begins with, so that an empty list is never taken for an all-clear."""
+    """Returns how every answer from a scan begins, so that an empty list is never mistaken for a healthy store."""
     verdict = verdict_on(report)
     sources = [pick(each, answers.Source.model_fields) for each in sorted(report.sources, key=lambda s: not s.error)]
     said = {"verdict": verdict.headline, "is_clear": verdict.tone == "ok"}

@@ -1,147 +1,157 @@
-"""What one destination has been told, and what it is still to be told. While the state fails, that is in memory."""
+"""What one destination has been told, and its queue of notices. While the state fails, both are kept in memory."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import count
 from threading import Lock
-from typing import TypeVar
+from typing import Literal
 
-from sqlalchemy import Connection, bindparam, func, select
+from msgspec import field
+from sqlalchemy import Connection, select
 
 from unjam.base.clock import utcnow
 from unjam.base.stored import decoded, encoded
-from unjam.model.incident import Incident
+from unjam.model.incident import Incident, Level, Record
 from unjam.state.database import StateError, transaction
-from unjam.state.history_tables import deliveries, notices, told, upsert_into
 from unjam.state.incidents import Delivery, open_in
 from unjam.state.leases import Leases
+from unjam.state.tables import deliveries, notices, told, upsert
 
-T = TypeVar("T")
-Decide = Callable[[dict[str, T], list[Incident]], tuple[dict[str, T], Sequence[object]]]
+NoticeLevel = Literal["critical", "warning", "recovered", "closed"]  # What is closed has ended without a success.
 
 FIRST_IN_MEMORY = 2**40  # Beyond the id of any stored notice, since those are older.
+DELIVERY_LEASE = timedelta(minutes=1)  # Much longer than Apprise's timeouts.
+
+
+class Notice(Record, frozen=True, kw_only=True):
+    incident: str  # The same for an alert and its end.
+    level: NoticeLevel
+    title: str
+    lines: tuple[str, ...] = ()  # The most needed first, since a message may have to be cut.
+    link: str = ""
+    at: datetime = field(default_factory=utcnow)
+    reached: frozenset[str] = frozenset()  # The targets that have it, while others do not.
+
+    @property
+    def is_digest(self) -> bool:
+        return not self.incident
+
+
+class LastAlert(Record, frozen=True, kw_only=True):
+    """What the destination was last told of an incident."""
+
+    level: Level
+    work: frozenset[str] = frozenset()  # What was down then.
+    size: int = 1
+    relapses: int = 0
+    is_snoozed: bool = False  # It was snoozed after that, so it is alerted again when the snooze ends.
+
+
+Told = dict[str, LastAlert]  # By the incident's id.
+Decide = Callable[[Told, list[Incident]], tuple[Told, Sequence[Notice]]]
 
 
 class AlertStore:
-    """`destination` is a digest: the URL holds a secret, and is never stored."""
+    """One destination's alerts. `destination` is a digest, since the URL holds a secret."""
 
     def __init__(self, leases: Leases, destination: str) -> None:
         self.leases, self.engine, self.destination = leases, leases.engine, destination
-        self._told: dict[str, str] = {}  # By store, as last decided.
-        self._unstored: set[str] = set()  # The stores of which the state does not have that.
+        self._told: dict[str, Told] = {}  # By store, as last decided.
+        self._unstored: set[str] = set()  # The stores for which the state does not have that yet.
         self._lock, self._numbers = Lock(), count(FIRST_IN_MEMORY)
-        self._queue: dict[int, str] = {}  # As last read, and the notices that are only here.
-        # What the state is still to be told of the deliveries.
-        self._changes: dict[int, str | None] = {}
+        self._queue: dict[int, Notice] = {}  # As last read, and the notices that are only in memory.
+        # The results of deliveries that are not stored yet.
+        self._changes: dict[int, Notice | None] = {}
         self._outcomes: list[Delivery] = []
-        self._may_deliver = True
+        self._has_lease = True
 
-    def review(self, store: str, lease_ttl: timedelta, shape: type[dict[str, T]], decide: Decide[T]) -> None:
-        """Stores what `decide` has told of a store's incidents, by their ids, and queues its notices: both or neither.
-
-        Does nothing while another replica holds the lease.
-        """
-        key, is_behind = {"store": store, "destination": self.destination}, self._has_any_in_memory()
-        with transaction(self.engine) as connection:
-            is_held = self.leases.hold_in(connection, f"review {store} {self.destination}", lease_ttl)
-            record = stored = connection.scalar(select(told.c.record).filter_by(**key)) or "{}"
-            news: Sequence[object] = ()
-            if is_held:
-                before = decoded(self._told[store] if store in self._unstored else stored, shape)
-                after, news = decide(before, open_in(connection, store, also=before))
-                record = encoded(after)
-                if after != before or store in self._unstored:
-                    connection.execute(upsert_into(told, connection), key | {"record": record, "at": utcnow()})
-            if news and not is_behind:
-                self._enqueue(connection, list(map(encoded, news)))
-        self._told[store] = record
-        self._unstored.discard(store)
-        self._keep_in_memory(news if is_behind else ())
-
-    def recall(self, store: str) -> None:
+    def load(self, store: str) -> None:
         """Reads what has been told, in case the state fails before the first review."""
-        told_there = select(told.c.record).filter_by(store=store, destination=self.destination)
         with transaction(self.engine) as connection:
-            self._told[store] = connection.scalar(told_there) or "{}"
+            self._told[store] = self._read_told(connection, store)
 
-    def review_in_memory(
-        self, store: str, shape: type[dict[str, T]], incidents: list[Incident], decide: Decide[T]
-    ) -> None:
-        after, news = decide(decoded(self._told.get(store, "{}"), shape), incidents)
-        self._told[store] = encoded(after)
+    def review(self, store: str, lease_ttl: timedelta, decide: Decide) -> None:
+        """Stores both results of `decide`, or neither. Decides nothing while another replica has the lease."""
+        with self._lock:
+            is_behind = max(self._queue, default=0) >= FIRST_IN_MEMORY  # New notices must not overtake those.
+        due: Sequence[Notice] = ()
+        with transaction(self.engine) as connection:
+            has_lease = self.leases.hold_in(connection, f"review {store} {self.destination}", lease_ttl)
+            after = stored = self._read_told(connection, store)
+            if has_lease:
+                before = self._told[store] if store in self._unstored else stored
+                after, due = decide(before, open_in(connection, store, also=before))
+            if after != stored:
+                row = {"store": store, "destination": self.destination, "record": encoded(after), "at": utcnow()}
+                upsert(connection, told, [row])
+            self._enqueue(connection, () if is_behind else due)
+        self._told[store] = after
+        self._unstored.discard(store)
+        self._keep_in_memory(due if is_behind else ())
+
+    def review_in_memory(self, store: str, incidents: list[Incident], decide: Decide) -> None:
+        self._told[store], due = decide(self._told[store], incidents)
         self._unstored.add(store)
-        self._keep_in_memory(news)
+        self._keep_in_memory(due)
 
-    def may_deliver(self, lease_ttl: timedelta) -> bool:
-        """Whether this replica is the one to send the stored notices. Without the state, it stays as it was."""
+    def may_send(self, number: int) -> bool:
+        """Returns whether this replica is to send that notice. Without the state, its last lease still counts."""
+        if number < FIRST_IN_MEMORY and not self._unstored:
+            with suppress(StateError):
+                self._has_lease = self.leases.hold(f"deliver {self.destination}", DELIVERY_LEASE)
+        return number >= FIRST_IN_MEMORY or self._has_lease
+
+    def waiting(self) -> dict[int, Notice]:
+        """Returns the notices that this replica is to send, oldest first. Their ids hold until the next call."""
         if not self._unstored:
             with suppress(StateError):
-                self._may_deliver = self.leases.hold(f"deliver {self.destination}", lease_ttl)
-        return self._may_deliver
-
-    def waiting(self, shape: type[T], lease_ttl: timedelta) -> dict[int, T]:
-        """The notices that this replica is to send, by id and oldest first."""
-        query = select(notices.c.id, notices.c.record).where(notices.c.destination == self.destination)
-        if not self._unstored:
-            with suppress(StateError), transaction(self.engine) as connection:
-                stored = {number: record for number, record in connection.execute(query)}  # noqa: C416
-                with self._lock:
-                    self._queue = stored | {n: record for n, record in self._queue.items() if n >= FIRST_IN_MEMORY}
+                self._store_results()
+                self._reload_queue()
         with self._lock:
-            queue = {n: record for n, old in sorted(self._queue.items()) if (record := self._changes.get(n, old))}
-        first = (
-            0
-            if min(queue, default=FIRST_IN_MEMORY) < FIRST_IN_MEMORY and self.may_deliver(lease_ttl)
-            else FIRST_IN_MEMORY
-        )
-        return {number: decoded(record, shape) for number, record in queue.items() if number >= first}
+            queue = sorted(self._queue.items())
+        first = 0 if queue and self.may_send(queue[0][0]) else FIRST_IN_MEMORY
+        return {number: notice for number, notice in queue if number >= first}
 
-    def record(self, changes: Mapping[int, object | None], outcomes: Sequence[Delivery]) -> None:
-        """Rewrites notices by their ids, and strikes off those that are None. The state is told when it can be."""
-        records = {number: None if notice is None else encoded(notice) for number, notice in changes.items()}
+    def record(self, changes: Mapping[int, Notice | None], outcomes: Sequence[Delivery]) -> None:
+        """Replaces notices by their ids, and removes those that are None. That is stored as soon as it can be."""
         with self._lock:
-            self._queue = {n: record for n, old in self._queue.items() if (record := records.get(n, old))}
-        self._changes |= {number: record for number, record in records.items() if number < FIRST_IN_MEMORY}
+            self._queue = {n: notice for n, old in self._queue.items() if (notice := changes.get(n, old))}
+        self._changes |= {number: notice for number, notice in changes.items() if number < FIRST_IN_MEMORY}
         self._outcomes += outcomes
-        if self._unstored or not (self._changes or self._outcomes):
-            return
-        this = notices.c.id == bindparam("number")
-        with suppress(StateError):
+        if not self._unstored:
+            with suppress(StateError):
+                self._store_results()
+
+    def _store_results(self) -> None:
+        if self._changes or self._outcomes:
             with transaction(self.engine) as connection:
-                if done := [{"number": n} for n, record in self._changes.items() if record is None]:
-                    connection.execute(notices.delete().where(this), done)
-                if kept := [{"number": n, "record": record} for n, record in self._changes.items() if record]:
-                    connection.execute(notices.update().where(this), kept)
+                for number, notice in self._changes.items():
+                    change = notices.update().values(record=encoded(notice)) if notice else notices.delete()
+                    connection.execute(change.filter_by(id=number))
                 if self._outcomes:
                     connection.execute(deliveries.insert(), [outcome._asdict() for outcome in self._outcomes])
             self._changes, self._outcomes = {}, []
 
-    def catch_up(self) -> None:
-        """Stores what is only in memory. Those notices get new ids, so none may be on its way."""
-        self.record({}, ())
+    def _reload_queue(self) -> None:
+        """Stores the notices that are only in memory, which gives them new ids, and reads the queue."""
         with self._lock:
-            held = {number: record for number, record in sorted(self._queue.items()) if number >= FIRST_IN_MEMORY}
-        if held and not self._unstored:
-            with suppress(StateError):
-                with transaction(self.engine) as connection:
-                    self._enqueue(connection, list(held.values()))
-                with self._lock:
-                    self._queue = {number: record for number, record in self._queue.items() if number not in held}
-
-    def _enqueue(self, connection: Connection, records: Sequence[str]) -> None:
-        rows = [{"destination": self.destination, "record": record, "at": utcnow()} for record in records]
-        connection.execute(notices.insert(), rows)
-
-    def unsent(self) -> int:
-        """Of the stored notices."""
+            unstored = {number: notice for number, notice in sorted(self._queue.items()) if number >= FIRST_IN_MEMORY}
         with transaction(self.engine) as connection:
-            return connection.scalar(select(func.count()).where(notices.c.destination == self.destination)) or 0
-
-    def _has_any_in_memory(self) -> bool:
+            self._enqueue(connection, unstored.values())
+            rows = connection.execute(select(notices).filter_by(destination=self.destination)).all()
         with self._lock:
-            return max(self._queue, default=0) >= FIRST_IN_MEMORY
+            newer = {n: notice for n, notice in self._queue.items() if n >= FIRST_IN_MEMORY and n not in unstored}
+            self._queue = {row.id: decoded(row.record, Notice) for row in rows} | newer
 
-    def _keep_in_memory(self, news: Sequence[object]) -> None:
+    def _read_told(self, connection: Connection, store: str) -> Told:
+        query = select(told.c.record).filter_by(store=store, destination=self.destination)
+        return decoded(connection.scalar(query) or "{}", Told)
+
+    def _enqueue(self, connection: Connection, due: Collection[Notice]) -> None:
+        if rows := [{"destination": self.destination, "record": encoded(notice), "at": utcnow()} for notice in due]:
+            connection.execute(notices.insert(), rows)
+
+    def _keep_in_memory(self, due: Sequence[Notice]) -> None:
         with self._lock:
-            self._queue |= {next(self._numbers): encoded(notice) for notice in news}
+            self._queue |= {next(self._numbers): notice for notice in due}

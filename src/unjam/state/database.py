@@ -1,11 +1,12 @@
 """Opens the database that holds unjam's state."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, Executable, Row
 from sqlalchemy.exc import SQLAlchemyError
 
 from unjam.base.errors import UnjamError
@@ -39,6 +40,12 @@ def transaction(engine: Engine) -> Iterator[Connection]:
         yield connection
 
 
+def fetch(engine: Engine, query: Executable) -> Sequence[Row[*tuple[Any, ...]]]:
+    """Returns the rows of one statement, which is a transaction of its own."""
+    with transaction(engine) as connection:
+        return connection.execute(query).all()
+
+
 def open_state() -> Engine:
     """Creates the state if there is none, and brings its schema up to date."""
     location = state_location()
@@ -56,7 +63,7 @@ def open_state() -> Engine:
 
 
 def existing_state() -> Engine | None:
-    """For reading only, and None if there is no state yet. Its schema may be older than this release's."""
+    """Opens the state for reading, or returns None if there is none. Its schema may be older than this release's."""
     if not may_have_state():
         return None
     with state_errors():
@@ -70,14 +77,14 @@ def version_of(engine: Engine) -> int:
 
 
 def create_privately(path: Path) -> None:
-    """SQLite gives the files that it keeps beside a database the database's own permissions."""
+    """Creates the file for its owner alone. SQLite gives the files beside it the same permissions."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, OWNER_ONLY))
 
 
 def database_at(location: Path | str) -> Database:
-    """A SQLite state is not in WAL mode, in which a reader creates files and a network disk is unsafe."""
+    """Returns the state's database. SQLite is not in WAL mode, where readers create files and NFS is unsafe."""
     try:
         database = Database("sqlite:///state" if isinstance(location, Path) else location, is_own=True)
     except UnjamError:

@@ -14,11 +14,10 @@ from sqlalchemy import Connection, select
 from unjam.base.clock import format_moment, utcnow
 from unjam.base.stored import decoded, encoded
 from unjam.model.incident import Snooze
-from unjam.state.database import transaction
+from unjam.state.database import fetch, transaction
 from unjam.state.entry import JournalEntry
-from unjam.state.history_tables import leases, retirements, snoozes, upsert_into
 from unjam.state.journal import Journal, update_entry
-from unjam.state.tables import entries
+from unjam.state.tables import entries, leases, retirements, snoozes, upsert
 
 DECISIONS = "retire", "snooze"  # Their entries' actions.
 
@@ -37,17 +36,17 @@ class Decisions:
         entry = self.journal.begin(entry)
         rows = [{"store": store, "entry_id": entry.id, **job._asdict()} for job in sorted(jobs, key=lambda j: j.job)]
         with transaction(self.engine) as connection:
-            connection.execute(upsert_into(retirements, connection), rows)
+            upsert(connection, retirements, rows)
             return completed(connection, entry, outcome="retired", count=len(rows), can_undo=True)
 
     def snooze(self, entry: JournalEntry, store: str, snooze: Snooze) -> JournalEntry:
-        """Refused if one that is in force covers the same, since ending either would then end nothing."""
+        """Stores a snooze, unless one in force covers the same work: ending one of the two would then end nothing."""
         entry = self.journal.begin(entry)
         record = encoded(structs.replace(snooze, entry=entry.id))
         with transaction(self.engine) as connection:
             # Its row lock keeps two of these apart.
             lock = {"duty": f"snooze {store}", "holder": "", "host": "", "pid": 0, "until": utcnow()}
-            connection.execute(upsert_into(leases, connection), lock)
+            upsert(connection, leases, [lock])
             for other in in_force(connection, store, utcnow()):
                 if other.incident == snooze.incident and other.work >= snooze.work:
                     why = f"{other.actor} has already snoozed it until {format_moment(other.until)}: {other.reason}"
@@ -72,7 +71,7 @@ class Decisions:
             return completed(connection, entry, outcome="refused", detail="It is no longer in force.")
 
     def close_lapsed(self) -> None:
-        """A snooze that has run out cannot be undone any more, nor a retirement whose jobs are all back."""
+        """Turns off Undo for snoozes that have expired, and for retirements whose jobs are all back."""
         snoozing = select(snoozes.c.entry_id).where(snoozes.c.ends > utcnow())
         retiring = select(retirements.c.entry_id).where(retirements.c.entry_id.is_not(None))
         is_lapsed = entries.c.action.in_(DECISIONS), entries.c.id.not_in(snoozing), entries.c.id.not_in(retiring)
@@ -80,11 +79,10 @@ class Decisions:
             connection.execute(entries.update().where(entries.c.can_undo, *is_lapsed).values(can_undo=False))
 
     def retirees(self, store: str) -> list[tuple[Retiree, JournalEntry]]:
-        """Newest first."""
+        """Returns the retired jobs with their entries, newest first."""
         columns = retirements.c.entry_id, *(retirements.c[name] for name in Retiree._fields)
         query = select(*columns).where(retirements.c.store == store, retirements.c.entry_id.is_not(None))
-        with transaction(self.engine) as connection:
-            rows = connection.execute(query.order_by(retirements.c.entry_id.desc(), retirements.c.name)).all()
+        rows = fetch(self.engine, query.order_by(retirements.c.entry_id.desc(), retirements.c.name))
         made = {number: self.journal.entry(number) for number in {row.entry_id for row in rows}}
         return [(Retiree(*row[1:]), entry) for row in rows if (entry := made[row.entry_id])]
 
@@ -95,9 +93,8 @@ class Decisions:
     def snoozes_since(
         self, moment: datetime, addresses: Collection[str]
     ) -> list[tuple[Snooze, JournalEntry, datetime]]:
-        """Those that went on after that moment, each with its entry and its end, which may have come early."""
-        with transaction(self.engine) as connection:
-            rows = connection.execute(select(snoozes).where(snoozes.c.ends >= moment)).all()
+        """Returns the snoozes that lasted beyond that moment, each with its entry and its real end."""
+        rows = fetch(self.engine, select(snoozes).where(snoozes.c.ends >= moment))
         found = ((decoded(row.record, Snooze), self.journal.entry(row.entry_id), row.ends) for row in rows)
         return [(snooze, entry, ends) for snooze, entry, ends in found if entry and entry.address in addresses]
 

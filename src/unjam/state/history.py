@@ -11,13 +11,13 @@ from unjam.base.stored import decoded, encoded
 from unjam.model.memory import Memory, Remembered
 from unjam.model.report import jsonable
 from unjam.state.database import transaction
-from unjam.state.history_tables import jobs, last_seen, leases, notices, retirements, told, upsert_into
+from unjam.state.tables import jobs, last_seen, leases, notices, retirements, told, upsert
 
 RESAVE_AFTER = timedelta(minutes=5)  # The wording of findings ages, though they stay the same ones.
 
 
 class History:
-    """Jobs go by their handles. Every failure is a `StateError`."""
+    """One store's memory, in which a job is known by the handle of its key. Every failure is a `StateError`."""
 
     def __init__(self, engine: Engine, store: str) -> None:
         self.engine, self.store = engine, store
@@ -30,24 +30,20 @@ class History:
         return replace(seen, jobs={job: decoded(known, Remembered) for job, known in rows}, retired=self.retired())
 
     def save(self, before: Memory, after: Memory) -> Memory:
-        """Writes the difference, in an order that keeps replicas from deadlocking. Gives what is now stored."""
+        """Writes the difference, in an order that keeps replicas from deadlocking. Returns what is now stored."""
+        own = {"store": self.store, "at": utcnow()}
         changed = sorted(job for job, known in after.jobs.items() if before.jobs.get(job) != known)
-        rows = [
-            {"store": self.store, "job": job, "record": encoded(after.jobs[job]), "at": utcnow()} for job in changed
-        ]
-        is_news = gist_of(before) != gist_of(after) or is_later(after.at, before.at and before.at + RESAVE_AFTER)
-        if rows or is_news:
+        is_new = gist_of(before) != gist_of(after) or is_later(after.at, before.at and before.at + RESAVE_AFTER)
+        if changed or is_new:
             with transaction(self.engine) as connection:
-                if rows:
-                    connection.execute(upsert_into(jobs, connection), rows)
-                if is_news:
+                upsert(connection, jobs, [own | {"job": job, "record": encoded(after.jobs[job])} for job in changed])
+                if is_new:
                     # A repair is made from a fresh scan, so it is left out.
                     findings = [replace(f, repair=None, evidence=jsonable(f.evidence)) for f in after.findings]
                     record = encoded({"at": after.at, "generation": after.generation, "findings": findings})
-                    row = {"store": self.store, "record": record, "at": utcnow()}
-                    connection.execute(upsert_into(last_seen, connection), row)
+                    upsert(connection, last_seen, [own | {"record": record}])
         self._delete(jobs, before.jobs.keys() - after.jobs.keys())
-        return after if is_news else replace(after, at=before.at)
+        return after if is_new else replace(after, at=before.at)
 
     def retired(self) -> frozenset[str]:
         with transaction(self.engine) as connection:

@@ -8,15 +8,17 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, Engine, or_, select
 
 from unjam.base.clock import utcnow
+from unjam.base.grouping import pages
 from unjam.base.stored import decoded, encoded
 from unjam.base.text import folded
 from unjam.model.incident import Incident
-from unjam.state.database import transaction
+from unjam.state.database import fetch, transaction
 from unjam.state.decisions import end_snoozes_of
-from unjam.state.history_tables import deliveries, incidents, snoozes, upsert_into
 from unjam.state.leases import Leases
+from unjam.state.tables import deliveries, incidents, snoozes, upsert
 
 PAGE = 100
+UNWATCHED = "its store is no longer watched"
 
 
 class Delivery(NamedTuple):
@@ -36,7 +38,7 @@ class Incidents:
             return open_in(connection, store)
 
     def claim(self, store: str, leases: Leases, lease_ttl: timedelta) -> tuple[bool, list[Incident]]:
-        """Gives whether this replica is the one to review them, and the open ones."""
+        """Takes the lease for reviewing a store if it can. Returns whether it has it, and the open incidents."""
         with transaction(self.engine) as connection:
             return leases.hold_in(connection, f"review {store}", lease_ttl), open_in(connection, store)
 
@@ -46,16 +48,17 @@ class Incidents:
         """Writes the difference, unless another replica has taken over. An incident's snooze ends with it."""
         stored = {incident.id: incident for incident in before}
         rows = [row_of(incident, store) for incident in after if incident != stored.get(incident.id)]
-        blips = {incident.id for incident in before if not incident.is_confirmed} - {incident.id for incident in after}
-        if not (rows or blips):
+        dropped = {incident.id for incident in before if not incident.is_confirmed} - {
+            incident.id for incident in after
+        }
+        if not (rows or dropped):
             return
         with transaction(self.engine) as connection:
             if not leases.hold_in(connection, f"review {store}", lease_ttl):
                 return
-            if rows:
-                connection.execute(upsert_into(incidents, connection), rows)
-            connection.execute(incidents.delete().where(incidents.c.id.in_(blips)))
-            if over := blips | {incident.id for incident in after if incident.ended}:
+            upsert(connection, incidents, rows)
+            connection.execute(incidents.delete().where(incidents.c.id.in_(dropped)))
+            if over := dropped | {incident.id for incident in after if incident.ended}:
                 end_snoozes_of(connection, store, over)
 
     def with_id(self, incident_id: str) -> Incident | None:
@@ -65,7 +68,7 @@ class Incidents:
     def latest(
         self, words: Sequence[str] = (), since: datetime | None = None, *, is_open: bool | None = None
     ) -> Iterator[Incident]:
-        """Those that have all these words and went on after `since`: the open ones, then the newest. Read lazily."""
+        """Yields those that have all these words and lasted beyond `since`: the open ones, then the newest."""
         wanted = [incidents.c.is_confirmed == 1]
         wanted += [incidents.c.words.contains(folded(word), autoescape=True) for word in words]
         if since:
@@ -73,18 +76,15 @@ class Incidents:
         if is_open is not None:
             wanted.append(incidents.c.ended.is_(None) if is_open else incidents.c.ended.is_not(None))
         order = incidents.c.ended.is_not(None), incidents.c.noticed.desc(), incidents.c.id
-        with transaction(self.engine) as connection:
-            ids = list(connection.scalars(select(incidents.c.id).where(*wanted).order_by(*order)))
-        for start in range(0, len(ids), PAGE):
-            page = ids[start : start + PAGE]
+        ids = [row.id for row in fetch(self.engine, select(incidents.c.id).where(*wanted).order_by(*order))]
+        for page in pages(ids, PAGE):
             with transaction(self.engine) as connection:
                 found = {incident.id: incident for incident in selected(connection, incidents.c.id.in_(page))}
             yield from (found[each] for each in page if each in found)
 
     def deliveries_of(self, ids: Collection[str]) -> list[Delivery]:
         query = select(*(deliveries.c[name] for name in Delivery._fields)).where(deliveries.c.incident.in_(ids))
-        with transaction(self.engine) as connection:
-            return [Delivery(*row) for row in connection.execute(query.order_by(deliveries.c.id))]
+        return [Delivery(*row) for row in fetch(self.engine, query.order_by(deliveries.c.id))]
 
     def prune(self, ended_before: datetime, unwatched_before: datetime, stores: Collection[str]) -> None:
         """Drops old incidents, and ends those whose store nobody watches any more. `stores` are watched."""
@@ -94,9 +94,8 @@ class Incidents:
             abandoned = select(incidents.c.store, incidents.c.record, incidents.c.at)
             abandoned = abandoned.where(is_open, incidents.c.store.not_in(stores), incidents.c.at < unwatched_before)
             for store, record, at in connection.execute(abandoned).all():
-                ending: dict[str, Any] = {"outcome": "unwatched", "ending": "its store is no longer watched"}
-                ended = replace(decoded(record, Incident), ended=at, **ending)
-                connection.execute(upsert_into(incidents, connection), row_of(ended, store))
+                ended = replace(decoded(record, Incident), ended=at, outcome="unwatched", ending=UNWATCHED)
+                upsert(connection, incidents, [row_of(ended, store)])
             connection.execute(incidents.delete().where(incidents.c.ended < ended_before))
             connection.execute(deliveries.delete().where(deliveries.c.incident.not_in(select(incidents.c.id))))
             connection.execute(snoozes.delete().where(snoozes.c.ends < ended_before))
@@ -108,32 +107,19 @@ def selected(connection: Connection, *conditions: ColumnElement[bool]) -> Iterat
 
 
 def open_in(connection: Connection, store: str, also: Collection[str] = ()) -> list[Incident]:
-    """Oldest first. `also` are ids of some that may have ended."""
+    """Returns the open incidents, oldest first, and those with an id in `also` even if they have ended."""
     is_wanted = or_(incidents.c.ended.is_(None), incidents.c.id.in_(also))
     return list(selected(connection, incidents.c.store == store, is_wanted))
 
 
-def words_of(incident: Incident) -> str:
-    """What a search goes by."""
-    description = incident.description
-    about = (
-        incident.id,
-        incident.source,
-        incident.kind,
-        incident.level,
-        incident.outcome or "open",
-        description.headline,
-    )
-    errors = (error.message for error in incident.errors)
-    words = *about, *description.details, *errors, *incident.jobs, *incident.queues, *incident.findings
-    return folded(" ".join(words))
-
-
 def row_of(incident: Incident, store: str) -> dict[str, Any]:
+    words = [incident.id, incident.source, incident.kind, incident.level, incident.outcome or "open"]
+    words += [incident.description.headline, *incident.description.details]
+    words += [*(error.message for error in incident.errors), *incident.jobs, *incident.queues, *incident.findings]
     return {
         "id": incident.id,
         "store": store,
-        "words": words_of(incident),
+        "words": folded(" ".join(words)),
         "record": encoded(incident),
         "noticed": incident.noticed,
         "ended": incident.ended,

@@ -10,8 +10,8 @@ from sqlalchemy import Connection, Engine, select
 from unjam.base.clock import utcnow
 from unjam.base.handles import handle_of
 from unjam.state.database import transaction
-from unjam.state.history_tables import insert_into, leases, spent_forms
 from unjam.state.process import is_gone
+from unjam.state.tables import insert_into, leases, spent_forms
 from unjam.stores.sql.database import now_of
 
 # That a form was spent is kept for longer, since replicas' clocks may differ.
@@ -46,7 +46,7 @@ class Leases:
 
 
 def spend_form(engine: Engine, form: str) -> bool:
-    """Says whether a form of the board is sent for the first time, so that no restart or replica takes it twice."""
+    """Marks a form of the board as sent, and returns whether it is new. No restart or replica takes it twice."""
     form = handle_of(form)
     with transaction(engine) as connection:
         connection.execute(spent_forms.delete().where(spent_forms.c.at < utcnow() - 4 * FORM_LIFETIME))

@@ -10,7 +10,7 @@ from unjam.base.urls import scheme_of, unquoted
 
 
 def state_location() -> Path | str:
-    """The SQLite file or the PostgreSQL URL that UNJAM_STATE names."""
+    """Returns the SQLite file or the PostgreSQL URL that UNJAM_STATE names."""
     value = unquoted(os.environ.get("UNJAM_STATE", ""))
     if not value:
         return user_data_path("unjam", appauthor=False) / "state.db"

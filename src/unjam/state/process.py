@@ -19,7 +19,7 @@ def local_actor() -> str:
 
 
 def is_gone(host: str, pid: int, seen_at: datetime) -> bool:
-    """Only its silence tells of a process on another host, or of one whose id has gone to another."""
+    """Returns whether a process has died. On another host, or if its id was reused, only its silence shows that."""
     if utcnow() - seen_at > LONGEST_SILENCE:
         return True
     if host != socket.gethostname() or os.name != "posix":  # On Windows, signal 0 is Ctrl-C.

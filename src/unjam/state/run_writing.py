@@ -10,14 +10,14 @@ from sqlalchemy import Connection, Engine, select
 
 from unjam.base.clock import earliest, utcnow
 from unjam.base.grouping import grouped, pages
+from unjam.base.handles import handle_of
 from unjam.base.stored import decoded, encoded
 from unjam.model.facts import Run
 from unjam.model.record import RUNS_IN_FULL, Details, Hearing, PlainJob, Recorded, Subject
 from unjam.model.recording import JobRecord, row_id
-from unjam.state.database import transaction
-from unjam.state.history_tables import insert_into, upsert_into
-from unjam.state.run_tables import job_number, listeners, row_of, run_in, run_time, runs, subject_in, totals
-from unjam.state.runs import KEYS_AT_ONCE
+from unjam.state.database import fetch, transaction
+from unjam.state.runs import KEYS_AT_ONCE, RUN_FIELDS, run_in, run_time, subject_in
+from unjam.state.tables import insert_into, listeners, runs, totals, upsert
 
 SPARE_ROWS = 50  # So that not every run costs a delete.
 JOBS_IN_A_LOOKUP = 25
@@ -27,7 +27,7 @@ PRUNING_STEPS = 30  # A job is pruned when its record has outgrown the kept time
 
 @contextmanager
 def writing(engine: Engine, store: str, system: str) -> Iterator["Writing"]:
-    """One transaction on a scheduler's record, which no other writer enters. Every failure is a `StateError`."""
+    """Opens a transaction on a scheduler's record, and keeps other writers out. Every failure is a `StateError`."""
     with transaction(engine) as connection:
         yield (changes := Writing(connection, store, system))
         changes.finish()
@@ -42,30 +42,26 @@ class Writing:
         self._jobs: dict[Subject, JobRecord] = {}
         self._columns: dict[Subject, dict[str, object]] = {}
 
-    def vouch(self, hearing: Hearing) -> None:
+    def set_hearing(self, hearing: Hearing) -> None:
         self.connection.execute(listeners.update().filter_by(**self._own).values(record=encoded(hearing)))
 
     def created(self) -> set[Subject]:
-        """The checks that pings have made."""
-        return set(
-            map(subject_in, self.connection.scalars(select(totals.c.subject).filter_by(**self._own, is_created=1)))
-        )
+        """Returns the checks that pings have created."""
+        subjects = self.connection.scalars(select(totals.c.subject).filter_by(**self._own, is_created=1))
+        return set(map(subject_in, subjects))
 
-    def add(self, news: Mapping[Subject, Sequence[Run]]) -> dict[Subject, JobRecord]:
-        """Gives the record of each of these jobs, which can still be added to."""
-        for subject, job in self.open(news).items():
-            (job.count if isinstance(subject, PlainJob) else job.add)(news[subject])
+    def add(self, added: Mapping[Subject, Sequence[Run]]) -> dict[Subject, JobRecord]:
+        """Adds these runs, and returns the record of each job, which can still be changed."""
+        for subject, job in self.open(added).items():
+            (job.count if isinstance(subject, PlainJob) else job.add)(added[subject])
         return self._jobs
 
-    def open(self, news: Mapping[Subject, Sequence[Run]]) -> dict[Subject, JobRecord]:
+    def open(self, added: Mapping[Subject, Sequence[Run]]) -> dict[Subject, JobRecord]:
         """Reads the record of each of these jobs, with what it has of these runs."""
-        numbers, now = {job_number(subject=subject, **self._own): subject for subject in news}, utcnow()
-        found = (
-            self.connection.execute(select(totals).where(totals.c.job.in_(page)))
-            for page in pages(list(numbers), KEYS_AT_ONCE)
-        )
-        stored = {row.job: row for page in found for row in page}
-        ids = {job: {row_id(run) for run in news[numbers[job]]} for job in stored if isinstance(numbers[job], str)}
+        numbers, now = {job_number(subject=subject, **self._own): subject for subject in added}, utcnow()
+        queries = (select(totals).where(totals.c.job.in_(page)) for page in pages(list(numbers), KEYS_AT_ONCE))
+        stored = {row.job: row for query in queries for row in self.connection.execute(query)}
+        ids = {job: {row_id(run) for run in added[numbers[job]]} for job in stored if isinstance(numbers[job], str)}
         rows = grouped(self._rows(ids), lambda row: row[0])
         for job, subject in numbers.items():
             row = stored.get(job)
@@ -77,8 +73,8 @@ class Writing:
             self._columns[subject] = {
                 "job": job,
                 "version": row.version + 1 if row else 1,
-                "oldest": earliest(row.oldest if row else now, *(run.at for run in news[subject])),
-                "at": row.at if row and not news[subject] else now,
+                "oldest": earliest(row.oldest if row else now, *(run.at for run in added[subject])),
+                "at": row.at if row and not added[subject] else now,
             }
         return self._jobs
 
@@ -90,15 +86,14 @@ class Writing:
 
     def finish(self) -> None:
         connection, summaries = self.connection, {subject: job.summary for subject, job in self._jobs.items()}
-        if rows := [row_of(summaries[s].id, run) for s, job in self._jobs.items() for run in job.changed.values()]:
-            connection.execute(upsert_into(runs, connection), rows)
+        rows = [row_of(summaries[s].id, run) for s, job in self._jobs.items() for run in job.changed.values()]
+        upsert(connection, runs, rows)
         for subject, job in self._jobs.items():
             if job.details.rows > RUNS_IN_FULL + SPARE_ROWS:
                 newest_first = select(run_time).where(runs.c.job == summaries[subject].id).order_by(run_time.desc())
                 if until := connection.scalar(newest_first.offset(RUNS_IN_FULL).limit(1)):
                     self._drop_rows(job, until)
-        if self._jobs:
-            connection.execute(upsert_into(totals, connection), [self._row(*each) for each in summaries.items()])
+        upsert(connection, totals, [self._row(*each) for each in summaries.items()])
 
     def _row(self, subject: Subject, summary: Recorded) -> dict[str, object]:
         return {
@@ -117,20 +112,23 @@ class Writing:
                 yield from ((row.job, run_in(row)) for row in found)
 
     def _drop_rows(self, job: JobRecord, until: datetime) -> None:
-        job.dropped(
-            self.connection.execute(runs.delete().where(runs.c.job == job.summary.id, run_time <= until)).rowcount,
-            until,
-        )
+        deleted = self.connection.execute(runs.delete().where(runs.c.job == job.summary.id, run_time <= until))
+        job.dropped(deleted.rowcount, until)
+
+
+def job_number(store: str, system: str, subject: Subject) -> int:
+    return int(handle_of(store, system, json.dumps(subject)), 16) >> 1
+
+
+def row_of(job: int, run: Run) -> dict[str, object]:
+    return {name: getattr(run, name) for name in RUN_FIELDS} | {"job": job, "is_extra": int(run.is_extra)}
 
 
 def prune_runs(engine: Engine, now: datetime, keep: timedelta, in_use: Collection[int]) -> None:
     """Drops what is older than `keep`, in short transactions. A job that is not `in_use` goes with its last run."""
     before = now - keep
     is_due = (totals.c.oldest < before - keep / PRUNING_STEPS) | (totals.c.at < before)
-    with transaction(engine) as connection:
-        due = connection.execute(
-            select(*totals.c["job", "store", "system", "subject", "oldest", "at"]).where(is_due)
-        ).all()
+    due = fetch(engine, select(*totals.c["job", "store", "system", "subject", "oldest"]).where(is_due))
     for (store, system), jobs in grouped(due, lambda row: (row.store, row.system)).items():
         for page in pages(jobs, JOBS_PRUNED_AT_ONCE):
             with writing(engine, store, system) as changes:

@@ -1,30 +1,34 @@
 """Reads one store's record of runs."""
 
+import json
 from datetime import datetime
 from threading import Lock
+from typing import Any
 
 import msgspec
-from sqlalchemy import Engine, func, inspect, select
+from sqlalchemy import Engine, Row, func, inspect, select
 
 from unjam.base.grouping import pages
 from unjam.base.stored import decoded
 from unjam.model.facts import Run
-from unjam.model.record import RUNS_IN_FULL, Details, Hearing, Record, Recorded, Subject
+from unjam.model.record import RUNS_IN_FULL, Details, Hearing, PlainJob, Record, Recorded, Subject
 from unjam.model.recording import ENDED
-from unjam.state.database import transaction
-from unjam.state.run_tables import listeners, run_in, run_time, runs, subject_in, totals
+from unjam.state.database import fetch, transaction
+from unjam.state.tables import listeners, runs, totals
 
 KEYS_AT_ONCE = 500
+RUN_FIELDS = [column.name for column in runs.columns if column.name != "job"]
+run_time = func.coalesce(runs.c.ended, runs.c.started)
 
 
 def has_record(engine: Engine) -> bool:
-    """False for a state that no watcher of this release has used."""
+    """Returns False for a state that no watcher of this release has used."""
     with transaction(engine) as connection:
         return inspect(connection).has_table(totals.name)
 
 
 class RunRecord:
-    """Any thread may use it. Every failure is a `StateError`."""
+    """One store's record of runs. Any thread may use it. Every failure is a `StateError`."""
 
     def __init__(self, engine: Engine, store: str) -> None:
         self.engine, self.store = engine, store
@@ -32,10 +36,10 @@ class RunRecord:
         self._lock = Lock()
 
     def of(self, system: str) -> Record:
-        """Reads only what has changed since the last call."""
+        """Returns a scheduler's record. It reads only what has changed since the last call."""
         own = {"store": self.store, "system": system}
         with self._lock, transaction(self.engine) as connection:
-            # First, so that it vouches for no run that the rest lacks.
+            # Read first, so that it covers no run that the rest lacks.
             hearing = connection.scalar(select(listeners.c.record).filter_by(**own))
             before, jobs, changed = self._read.get(system, {}), {}, []
             for job, version in connection.execute(select(totals.c.job, totals.c.version).filter_by(**own)).all():
@@ -52,7 +56,7 @@ class RunRecord:
         return Record(summaries, decoded(hearing, Hearing) if hearing else None)
 
     def in_full(self, job: Recorded, most: int) -> tuple[list[Run], Details]:
-        """Its latest runs that have ended or are to be tried again, newest first, and the rest of its record."""
+        """Returns a job's latest runs that have ended or will be retried, newest first, and the rest of its record."""
         is_listed = runs.c.outcome.in_((*ENDED, "retrying"))
         latest = select(runs).where(runs.c.job == job.id, is_listed).order_by(run_time.desc()).limit(most)
         with transaction(self.engine) as connection:
@@ -60,14 +64,22 @@ class RunRecord:
             return list(map(run_in, connection.execute(latest))), msgspec.json.decode(details or "{}", type=Details)
 
     def since(self, job: Recorded, moment: datetime) -> list[Run]:
-        """Its runs that have ended from then on, oldest first."""
+        """Returns a job's runs that have ended from then on, oldest first."""
         ended = select(runs).where(runs.c.job == job.id, runs.c.outcome.in_(ENDED), runs.c.ended >= moment)
-        with transaction(self.engine) as connection:
-            return list(map(run_in, connection.execute(ended.order_by(runs.c.ended))))
+        return list(map(run_in, fetch(self.engine, ended.order_by(runs.c.ended))))
 
     def starts(self, job: Recorded) -> list[datetime]:
-        """Of the runs that are kept in full, oldest first. The end stands in for a start that was not told."""
+        """Returns the starts of the runs that are kept in full, oldest first. An unknown start counts as the end."""
         start = func.coalesce(runs.c.started, runs.c.ended)
         latest = select(start).where(runs.c.job == job.id).order_by(start.desc()).limit(RUNS_IN_FULL)
-        with transaction(self.engine) as connection:
-            return list(connection.scalars(latest))[::-1]
+        return [row[0] for row in reversed(fetch(self.engine, latest))]
+
+
+def subject_in(stored: str) -> Subject:
+    subject = json.loads(stored)
+    return subject if isinstance(subject, str) else PlainJob(*subject)
+
+
+def run_in(row: Row[*tuple[Any, ...]]) -> Run:
+    fields: dict[str, Any] = dict(zip(RUN_FIELDS, row[1:], strict=True), is_extra=bool(row.is_extra))
+    return Run(**fields)

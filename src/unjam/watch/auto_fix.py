@@ -17,7 +17,7 @@ PAUSE_AFTER_AN_ERROR = timedelta(minutes=5)
 def due_repairs(
     findings: Sequence[Finding], entries: Sequence[JournalEntry], settings: ServeSettings, now: datetime
 ) -> list[Finding]:
-    """`entries` are the store's, newest first. The journal keeps the count, so restarts and replicas share it."""
+    """Returns the findings to repair now. The store's `entries`, newest first, hold the counts for all replicas."""
     recent = grouped((entry for entry in entries if now - entry.at < WINDOW), lambda e: (e.kind, e.queue, e.job))
     allowance: dict[object, int] = {}
     due = []
@@ -32,6 +32,7 @@ def due_repairs(
 
 
 def allowed(entries: Sequence[JournalEntry], per_hour: int, now: datetime) -> int:
+    """Returns how many more repairs one job and kind may have in this hour."""
     if any(entry.undoes and entry.count for entry in entries):  # Someone wanted it as it was.
         return 0
     own = [entry for entry in entries if entry.actor == ACTOR]

@@ -40,15 +40,15 @@ class Ping:
 
 
 class CheckIns:
-    """`slugs` are those of the settings. `every` is how often it records that it is there."""
+    """The queue of pings. `slugs` are those of the settings. `every` is how often it records that it is running."""
 
     def __init__(self, engine: Engine, slugs: Collection[str], every: timedelta) -> None:
         self.engine, self.slugs, self._seconds = engine, frozenset(slugs), every.total_seconds()
-        self.has_news, self._lock = Event(), Lock()
+        self.wake, self._lock = Event(), Lock()
         self._waiting: list[Ping] = []
         self._counts: Counter[str] = Counter()
         self._since = self._stored_at = utcnow()
-        self._lost_at: datetime | None = None  # When it last turned a ping away.
+        self._lost_at: datetime | None = None  # When it last refused a ping.
 
     def take(self, ping: Ping) -> "Future[Answer]":
         with self._lock:
@@ -61,12 +61,12 @@ class CheckIns:
                 ping.answer.set_running_or_notify_cancel()  # It is stored even if its client goes away.
                 self._waiting.append(ping)
                 self._counts[ping.slug] += 1
-        self.has_news.set()
+        self.wake.set()
         return ping.answer
 
     def run(self, stopping: Event) -> None:
         while True:
-            self.has_news.clear()
+            self.wake.clear()
             with self._lock:
                 pings, self._waiting, self._counts, now = self._waiting, [], Counter(), utcnow()
             began, answers = time.monotonic(), self._store(pings, now)
@@ -76,13 +76,13 @@ class CheckIns:
                 return
             if len(pings) > 1:  # In a flood, the rounds must still get their turn at the state.
                 time.sleep((time.monotonic() - began) / 2)
-            self.has_news.wait(self._seconds)
+            self.wake.wait(self._seconds)
 
     def _store(self, pings: Sequence[Ping], now: datetime) -> list[Answer]:
         try:
             with writing(self.engine, CHECK_INS, CHECK_INS) as changes:
                 answers = self._add(pings, changes)
-                changes.vouch(self._hearing(changes.hearing or Hearing(), now))
+                changes.set_hearing(self._hearing(changes.hearing or Hearing(), now))
         except Exception as error:
             if pings:
                 log.error("check-ins: %s", error if isinstance(error, StateError) else type(error).__name__)
@@ -116,7 +116,7 @@ class CheckIns:
         return answers
 
     def _hearing(self, stored: Hearing, now: datetime) -> Hearing:
-        """Replicas hand on to each other, so there is a hole only where none was there, or one turned a ping away."""
+        """Returns since when no ping was lost. There is a hole only where no replica ran, or one refused a ping."""
         if now - self._stored_at > 2 * LONGEST_SILENCE:  # The process was held up.
             self._since = now
         since = self._since
@@ -132,6 +132,6 @@ class CheckIns:
 
 
 def with_an_id(run: Run, check: JobRecord) -> Run:
-    """An end without a `rid` belongs to the latest start that had none."""
+    """Gives an id to a run without a `rid`. An end belongs to the latest start that had none."""
     started = [each.id for each in check.unfinished if each.id.startswith(UNNAMED)] if run.ended else []
     return replace(run, id=started[-1] if started else UNNAMED + uuid4().hex[:16])

@@ -12,8 +12,8 @@ from urllib.parse import urlencode
 
 from unjam.base.errors import UnjamError
 from unjam.base.handles import handle_of
+from unjam.state.alerts import Notice
 from unjam.watch.fitting import Limits, fitted
-from unjam.watch.notices import Notice
 
 TYPES = {"critical": "failure", "warning": "warning", "recovered": "success", "closed": "info"}
 KEY_OPTIONS = ("dedup", "entity_id", "alias")  # By which a pager finds the alert that a later message is about.
@@ -32,7 +32,7 @@ class Attempt(NamedTuple):
 
 
 class Destination:
-    """Serves one thread."""
+    """The service at one Apprise URL. Only one thread may use it."""
 
     def __init__(self, url: str, number: int) -> None:
         # Apprise's own log lines quote URLs and what servers answer to them.
@@ -50,11 +50,11 @@ class Destination:
 
     @property
     def is_pager(self) -> bool:
-        """It keeps an alert open until it is told of its end."""
+        """Whether it keeps an alert open until it is told of its end."""
         return self._key_option is not None
 
     def send(self, notice: Notice, *, is_short: bool = False) -> Attempt:
-        """To the targets that do not have it yet."""
+        """Sends to the targets that do not have it yet."""
         from apprise import Apprise
 
         key, reached = f"unjam-{notice.incident}", set(notice.reached)
@@ -73,7 +73,7 @@ class Destination:
         return Attempt(bool(is_sent), frozenset(reached))
 
     def _for_alert(self, key: str, link: str, *, is_end: bool) -> Any:
-        """The pager with the options for one incident."""
+        """Returns the pager with the options for one incident."""
         self.service.throttle()
         options = {str(self._key_option): key, **({"action": "map"} if is_end else {})}  # Else the user's own action.
         options |= {"batch": "yes"} if self._alerts_by_alias else {}  # A second request would add no responder.

@@ -19,16 +19,16 @@ LOOKUPS_IN_A_ROUND = 5  # Each is a read of the store.
 
 
 class ErrorCollector:
-    """For one round."""
+    """Collects the errors of one round."""
 
     def __init__(self, seen: Round) -> None:
         self.seen, self._lookups = seen, 0
-        quoting = (f for f in seen.report.findings if error_of(f) and not f.last_seen)
+        quoting = (f for f in seen.view.report.findings if error_of(f) and not f.last_seen)
         self._findings = grouped((f for f in quoting if "last_failed" in f.evidence or not f.job_key), lambda f: f.work)
 
     def added_to(self, fault: Fault) -> Fault:
-        """Each witness gives a count that may be too low, so the highest is taken."""
-        job = self.seen.impact.schedules.get(fault.job_key or "")
+        """Returns the fault with this round's errors. Any count may be too low, so the highest is taken."""
+        job = self.seen.schedule_of(fault)
         since = fault.since - SAME_MOMENT
         told = [] if fault.outcome else [error for error in self._shown(fault, job) if error.last >= since]
         # Failures may have come between the last round and a change of the error, or a success.
@@ -65,9 +65,9 @@ class ErrorCollector:
             yield RecordedError(message=job.last_error, runs=runs, first=job.last_error_at, last=job.last_error_at)
 
     def _recorded(self, job: Job, since: datetime, until: datetime | None) -> Iterator[RecordedError]:
-        runs = (run for run in self.seen.runs_since(job, since) if run.outcome == "failed" and run.error)
+        runs = (run for run in self.seen.runs_since(job, since) if run.outcome == "failed")
         failures = [
-            (run.error or "", run.ended) for run in runs if run.ended and not is_later(run.ended, until or run.ended)
+            (run.error, run.ended) for run in runs if run.error and run.ended and run.ended <= (until or run.ended)
         ]
         for alike in grouped(failures, lambda failure: without_identifiers(failure[0])).values():
             yield RecordedError(message=alike[-1][0], runs=len(alike), first=alike[0][1], last=alike[-1][1])
@@ -76,7 +76,7 @@ class ErrorCollector:
         stacks = dict(incident.stacks)
         for fault in incident.faults.values():
             wanted = fault.errors.keys() - stacks.keys() if len(stacks) < MAX_ERRORS else ()
-            if wanted and self._lookups < LOOKUPS_IN_A_ROUND and (job := self.seen.impact.job_with(fault.work)):
+            if wanted and self._lookups < LOOKUPS_IN_A_ROUND and (job := self.seen.view.impact.job_with(fault.work)):
                 self._lookups += 1
                 found = self.seen.stacks_of(job)
                 stacks |= {key: found.get(key, ()) for key in wanted}

@@ -1,4 +1,4 @@
-"""Makes a notice a message that its service takes: short enough, with its link, and with no power to mention people."""
+"""Turns a notice into a message that its service accepts: short enough, with its link, and without mentions."""
 
 import re
 from bisect import bisect_right
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from unjam.base.text import non_empty, printable
-from unjam.watch.notices import Notice
+from unjam.state.alerts import Notice
 
 MAX_LINES = 30
 SHORTEST_CUT_LINE = 40
@@ -29,16 +29,16 @@ class Limits:
 
 
 def fitted(notice: Notice, limits: Limits) -> tuple[str, list[str]]:
-    """The title and the body's lines. The link comes last, and is the last thing to go."""
+    """Returns the title and the body's lines. The link comes last, and is dropped last."""
 
     def size_of(line: str) -> int:
         return limits.size_of(f"{line}\r\n")
 
     link = notice.link if size_of(notice.link) + SHORTEST_CUT_LINE <= limits.whole else ""
-    room, headline = limits.whole - size_of(link), inert(notice.title)
+    room, headline = limits.whole - size_of(link), without_mentions(notice.title)
     title = limits.cut(headline, min(limits.title, room - size_of("")))
     room -= size_of(title)
-    lines = [inert(line) for line in notice.lines[:MAX_LINES]]
+    lines = [without_mentions(line) for line in notice.lines[:MAX_LINES]]
     if title != headline and room > 2 * size_of(title):
         lines.insert(0, limits.cut(headline, room // 2))
     if notice.is_digest:
@@ -61,6 +61,6 @@ def rest_of(count: int) -> str:
     return f"... and {count:,} more; the board has them all."
 
 
-def inert(text: str) -> str:
-    """Breaks every mention with a space of no width. Apprise escapes markup for some services, and no mention."""
+def without_mentions(text: str) -> str:
+    """Breaks every mention with a zero-width space. Apprise escapes markup for some services, but no mention."""
     return printable(MENTION.sub("\\g<0>\u200b", text))

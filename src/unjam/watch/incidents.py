@@ -1,4 +1,4 @@
-"""Turns rounds into incidents: one opens when a cause has lasted, and ends when all its work has stayed well."""
+"""Turns rounds into incidents: one opens when a cause has lasted, and ends when all its jobs have recovered."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ PHASES: tuple[Phase, ...] = ("standing", "victim", "unjudged", "unproved", "quie
 
 
 def review(before: Sequence[Incident], seen: Round) -> list[Incident]:
-    """The open incidents after this round, and those that it has ended. A blip is left out."""
+    """Returns the open incidents after this round, and those that it has ended. One too short to confirm is dropped."""
     shares = shares_of(before, seen)
     return list(filter(None, map(Review(shares, seen).updated, shares)))
 
@@ -33,12 +33,11 @@ class Review:
         self.endings, self.errors = Endings(seen), ErrorCollector(seen)
         self.causes = {key for share in shares for key in share.causes}
         self.shown = {key: fault.level for share in shares for key, fault in share.faults.items()}
-        self.standstills = {
-            cause.queue for share in shares for cause, _ in share.causes.values() if cause.is_standstill
-        }
+        findings = (cause for share in shares for cause, _ in share.causes.values())
+        self.standstills = {cause.queue for cause in findings if cause.is_standstill}
 
     def updated(self, share: Share) -> Incident | None:
-        incident, seen = share.incident, self.seen
+        incident, seen, source = share.incident, self.seen, self.seen.view.source
         faults, phases = {}, {}
         for key in {**incident.faults, **share.faults}:
             fault, phase = self.followed(key, share)
@@ -47,15 +46,14 @@ class Review:
         if not incident.is_confirmed and not {"standing", "unjudged"} & {*phases.values()}:
             return None
         has_relapsed = any(self.has_relapsed(incident.faults.get(key), faults[key]) for key in share.causes)
+        idle_queues = source.idle_queues if source.coverage.has_all_of() else incident.idle_queues
         incident = replace(
             incident,
-            source=seen.source.name,
+            source=source.name,
             address=seen.address,
             began=self.beginning_of(incident, faults),
             faults=faults,
-            idle_queues=incident.idle_queues & seen.source.idle_queues
-            if seen.source.coverage.has_all_of()
-            else incident.idle_queues,
+            idle_queues=incident.idle_queues & idle_queues,
             relapses=incident.relapses + (has_relapsed and incident.is_repaired),
         )
         incident = self.errors.with_stacks(incident)
@@ -66,14 +64,14 @@ class Review:
         if phase == "standing":
             return self.standing(incident, share)
         if phase == "unjudged":
-            is_given_up = seen.source.coverage.was_read and self.now - incident.phase_since > self.settings.keep_history
+            is_given_up = source.coverage.was_read and self.now - incident.phase_since > self.settings.keep_history
             return self.ended(incident, share) if is_given_up else incident
         if all(fault.is_closed for fault in counting.values()):
             return self.ended(incident, share)
         return replace(incident, standing_since=None, critical_since=None, alert_level=None)
 
     def counting(self, incident: Incident) -> dict[str, Fault]:
-        """Where only critical faults are alerted, the warnings among them do not hold back the recovery."""
+        """Returns the faults that keep it open. If only critical ones are alerted, its warnings do not."""
         levels = ("critical", "warning") if self.settings.alert_on == "warning" else (incident.level,)
         return {key: fault for key, fault in incident.faults.items() if fault.level in levels}
 
@@ -81,7 +79,7 @@ class Review:
         return (known.level, level, self.settings.alert_on) == ("critical", "warning", "critical")
 
     def followed(self, key: str, share: Share) -> tuple[Fault, Phase]:
-        """The fault after this round, and the phase that it gives its incident."""
+        """Returns the fault after this round, and the phase that it gives its incident."""
         known, fresh = share.incident.faults.get(key), share.faults.get(key)
         if known and fresh and not share.incident.is_confirmed:
             known = replace(known, level=fresh.level)
@@ -102,21 +100,17 @@ class Review:
         return self.errors.added_to(fault), phase
 
     def has_relapsed(self, known: Fault | None, fault: Fault) -> bool:
-        """Whether someone has repaired it, and has had reason to think that this helped."""
+        """Returns whether it is back after a repair that seemed to help."""
         if known is None or known.is_closed or not known.is_repaired or fault.is_repaired:
             return False
         return known.gone_at is None or self.seen.has_lasted(known.gone_at)
 
     def beginning_of(self, incident: Incident, faults: dict[str, Fault]) -> datetime:
-        """It moves only with its causes, since the lead of the store's clock is measured anew in each round."""
-
-        def first_of(causes: Sequence[Fault]) -> datetime | None:
-            return earliest(*(fault.since for fault in causes))
-
-        since = first_of(replace(incident, faults=faults).causes)
-        if since is None or since == first_of(incident.causes):
+        """Returns when it began. That moves only with its causes, not with each measurement of the store's clock."""
+        since = earliest(*(fault.since for fault in replace(incident, faults=faults).causes))
+        if since is None or since == earliest(*(fault.since for fault in incident.causes)):
             return incident.began
-        return min(since - self.seen.store_ahead_by, self.now)
+        return min(since - self.seen.view.store_ahead_by, self.now)
 
     def standing(self, incident: Incident, share: Share) -> Incident:
         problem = share.problem
@@ -140,7 +134,7 @@ class Review:
         )
 
     def ended(self, incident: Incident, share: Share) -> Incident | None:
-        """What has no outcome by now could not be checked for too long."""
+        """Ends the incident. A fault that has no outcome by now could not be checked for too long."""
         faults = [
             fault if fault.outcome or fault.is_closed else replace(fault, outcome="unwatched")
             for fault in self.counting(incident).values()
@@ -149,12 +143,8 @@ class Review:
         end = latest(*(fault.ended for fault in deciding))
         description = incident.largest or incident.description
         headline, failures = LAST_SEEN.sub("", description.headline), sum(error.runs for error in incident.errors)
-        if (
-            len(incident.faults) == 1
-            and incident.kind == "exhausted-retries"
-            and incident.first.job_key
-            and failures > 1
-        ):
+        is_of_one_schedule = len(incident.faults) == 1 and incident.first.job_key
+        if is_of_one_schedule and incident.kind == "exhausted-retries" and failures > 1:
             headline = f"{incident.first.label} failed {failures:,} times"  # Some came after its last finding.
         over = replace(
             incident,
@@ -162,7 +152,7 @@ class Review:
             largest=None,
             idle_queues=frozenset(),
             down=frozenset(),
-            ended=max(end - self.seen.store_ahead_by if end else incident.phase_since, incident.began),
+            ended=max(end - self.seen.view.store_ahead_by if end else incident.phase_since, incident.began),
             outcome=outcome,
             ending=ending_of(faults, incident.source, is_milder=bool(share.causes)),
         )
@@ -170,7 +160,7 @@ class Review:
 
 
 def merged(known: Fault, fresh: Fault) -> Fault:
-    """A fault that still stands. One that turns critical under another kind begins where that does."""
+    """Returns a fault that continues. One that turns critical under another kind begins when that kind did."""
     is_new_cause = (known.level, fresh.level) == ("warning", "critical") and known.kind != fresh.kind
     is_held_up = fresh.is_victim and not known.is_victim
     return replace(

@@ -3,8 +3,9 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import closing
 from datetime import datetime, timedelta
-from threading import Condition, Event, Thread
+from threading import Event, Thread
 from typing import Any
 
 from msgspec.structs import replace
@@ -24,8 +25,10 @@ from unjam.state.runs import RunRecord
 log = logging.getLogger("unjam")
 
 SECONDS_TO_CATCH_UP = 2
-SECONDS_BETWEEN_TRIES = 0.25, 10  # At first, and at most.
+FIRST_PAUSE, LONGEST_PAUSE = 0.25, 10  # In seconds, after an error.
 MOST_UNSTORED = 5000
+
+BuildListener = Callable[[str], Listener[Any]]
 
 
 class NotListening(UnjamError):
@@ -33,33 +36,25 @@ class NotListening(UnjamError):
 
 
 class Listening:
-    """`build` takes the notes of the last listener. `every` is the longest that what it hears stays unstored."""
+    """One listener's thread. `build` takes the last listener's notes. `every` is how often it stores its runs."""
 
     def __init__(
-        self,
-        source: Source,
-        system: str,
-        build: Callable[[str], Listener[Any]],
-        record: RunRecord,
-        leases: Leases,
-        every: timedelta,
+        self, source: Source, system: str, build: BuildListener, record: RunRecord, leases: Leases, every: timedelta
     ) -> None:
         self.source, self.system, self.record, self.leases = source, system, record, leases
-        self._build, self._seconds = build, every.total_seconds()
-        self._facts: Facts[Any] | None = None  # Of the last scan.
-        self._hurry, self._answer, self._asked, self._answered = Event(), Condition(), 0, 0
-        self._is_stopping, self._problem = False, ""
+        self._build, self._seconds, self._duty = build, every.total_seconds(), f"listen {record.store} {system}"
+        self._scan: tuple[Facts[Any], Event]  # The last scan's facts, and whether all before it has been stored.
+        self._hurry, self._is_stopping, self._problem = Event(), False, ""
         self._stored_at: datetime | None = None
         self.thread = Thread(target=self._run, daemon=True)
 
     def catch_up(self, facts: Facts[Any]) -> None:
         """Tells the listener what a scan has found, and waits a moment for it to store all that it has heard."""
-        with self._answer:
-            self._facts, self._asked = facts, self._asked + 1
-            self._hurry.set()
-            if self.thread.ident is None:
-                self.thread.start()
-            self._answer.wait_for(lambda: self._answered == self._asked, SECONDS_TO_CATCH_UP)
+        self._scan = facts, (is_stored := Event())
+        self._hurry.set()
+        if self.thread.ident is None:
+            self.thread.start()
+        is_stored.wait(SECONDS_TO_CATCH_UP)
 
     def stop(self) -> None:
         self._is_stopping = True
@@ -73,7 +68,7 @@ class Listening:
                 if not isinstance(error, UnjamError):
                     self._report(explained(error, self.source))
                 self._hurry.clear()
-                self._answer_up_to(self._asked)
+                self._scan[1].set()
                 self._hurry.wait(self._seconds)
 
     def _listen(self) -> None:
@@ -82,37 +77,31 @@ class Listening:
         stored = self.record.of(self.system)
         self._stored_at = stored.hearing.at if stored.hearing else None
         listener, news = self._build(stored.hearing.notes if stored.hearing else ""), News(stored.jobs)
-        followed, stored_at, failures = None, time.monotonic(), 0
-        try:
-            while True:
-                with self._answer:
-                    facts, asked, is_last = self._facts, self._asked, self._is_stopping
-                    if asked == self._answered and not is_last:
-                        self._hurry.clear()
+        followed, stored_at, pause, is_last = None, time.monotonic(), 0.0, False
+        with closing(listener):
+            while not is_last:
+                self._hurry.clear()
+                if self._is_stopping or not self._scan[1].is_set():
+                    self._hurry.set()
+                self._hurry.wait(pause)
+                (facts, is_stored), is_last = self._scan, self._is_stopping
                 try:
-                    if facts is not None and facts is not followed:
+                    if facts is not followed:
                         listener.follow(facts, news)
                         followed = facts
                     listener.listen(news, self._hurry)
-                    problem, failures = "", 0
+                    problem, pause = "", 0
                 except Exception as error:
                     listener.close()
-                    problem, failures = explained(error, self.source), failures + 1
+                    problem, pause = explained(error, self.source), min(2 * pause or FIRST_PAUSE, LONGEST_PAUSE)
                 is_due = time.monotonic() - stored_at >= self._seconds or news.size >= MOST_UNSTORED
-                if is_due or is_last or asked != self._answered:
+                if is_due or is_last or not is_stored.is_set():
                     self._store(listener, news, problem)
                     stored_at = time.monotonic()
-                    self._answer_up_to(asked)
-                if is_last:
-                    return
-                if failures:
-                    first, most = SECONDS_BETWEEN_TRIES
-                    self._hurry.wait(min(first * 2 ** min(failures - 1, 10), most))
-        finally:
-            listener.close()
+                    is_stored.set()
 
     def _store(self, listener: Listener[Any], news: News, problem: str) -> None:
-        """Runs and cursors go in one transaction, so that nothing is counted twice."""
+        """Stores the runs and the cursors in one transaction, so that nothing is counted twice."""
         hearing = replace(listener.hearing(), at=utcnow())
         hearing = replace(hearing, since={}, problem=problem) if problem else hearing
         with writing(self.record.engine, self.record.store, self.system) as changes:
@@ -120,22 +109,11 @@ class Listening:
             if is_overtaken or not self.leases.hold_in(changes.connection, self._duty, LONGEST_SILENCE):
                 raise NotListening
             changes.add(news.take())
-            changes.vouch(hearing)
+            changes.set_hearing(hearing)
         self._stored_at = hearing.at
         self._report(problem)
 
-    def _answer_up_to(self, asked: int) -> None:
-        with self._answer:
-            self._answered = asked
-            if asked == self._asked and not self._is_stopping:
-                self._hurry.clear()
-            self._answer.notify_all()
-
     def _report(self, problem: str) -> None:
         if problem != self._problem:
-            log.warning("%s: %s", self.source.name, f"cannot listen: {problem}" if problem else "is listened to again")
+            log.warning("%s: %s", self.source.name, f"cannot listen: {problem}" if problem else "listening again")
         self._problem = problem
-
-    @property
-    def _duty(self) -> str:
-        return f"listen {self.record.store} {self.system}"

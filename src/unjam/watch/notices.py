@@ -1,55 +1,32 @@
-"""What to tell one destination of a store's incidents, and when."""
+"""Decides which alerts are due for one destination, and writes their text."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import datetime
-from typing import Literal, get_args
+from typing import get_args
 
-from msgspec import field
 from msgspec.structs import replace
 
-from unjam.base.clock import format_duration, format_moment, utcnow
+from unjam.base.clock import format_duration, format_moment
 from unjam.base.text import listed, non_empty
-from unjam.model.incident import Incident, Level, Record, Snooze, snooze_of
+from unjam.model.incident import Incident, Level, Snooze, snooze_of
 from unjam.model.report import NO_STATE
 from unjam.settings.serve import ServeSettings
+from unjam.state.alerts import LastAlert, Notice, NoticeLevel
 
-NoticeLevel = Literal["critical", "warning", "recovered", "closed"]  # What is closed has ended without a success.
 LEVELS: tuple[NoticeLevel, ...] = get_args(NoticeLevel)
 GROWTH = 10  # An incident that has become this many times as large is alerted again.
 
 
-class Notice(Record, frozen=True, kw_only=True):
-    incident: str  # The same for an alert and its end.
-    level: NoticeLevel
-    title: str
-    lines: tuple[str, ...] = ()  # The most needed first, since a message may have to be cut.
-    link: str = ""
-    at: datetime = field(default_factory=utcnow)
-    reached: frozenset[str] = frozenset()  # The targets that have it, while others do not.
-
-    @property
-    def is_digest(self) -> bool:
-        return not self.incident
-
-
-class LastAlert(Record, frozen=True, kw_only=True):
-    """What the destination last heard of an incident."""
-
-    level: Level
-    work: frozenset[str] = frozenset()  # What was down then.
-    size: int = 1
-    relapses: int = 0
-    is_snoozed: bool = False  # It has been since, so it is told again if it outlasts that.
-
-
-def news(
+def alerts_due(
     before: Mapping[str, LastAlert],
     incidents: Sequence[Incident],
     snoozes: Sequence[Snooze],
     settings: ServeSettings,
 ) -> tuple[dict[str, LastAlert], list[Notice]]:
-    """`incidents` are the open ones, and those of `before` that have ended."""
+    """Returns what will have been told of each open incident, and the notices to send.
+
+    `incidents` are the open ones, and those of `before` that have ended.
+    """
     after, notices = {}, []
     for incident in sorted(incidents, key=lambda incident: not incident.ended):
         told, level = before.get(incident.id), incident.alert_level if incident.phase == "standing" else None
@@ -58,8 +35,8 @@ def news(
             continue
         if snooze_of(incident, snoozes):
             told = told and replace(told, is_snoozed=True)
-        elif level and (word := first_words(incident, level, told, snoozes)):
-            notices.append(alert_of(incident, level, word, settings))
+        elif level and (prefix := alert_prefix(incident, level, told, snoozes)):
+            notices.append(alert_of(incident, level, prefix, settings))
             told = LastAlert(
                 level=level,
                 work=incident.down | (told.work & incident.open_work if told else frozenset()),
@@ -71,8 +48,11 @@ def news(
     return after, notices
 
 
-def first_words(incident: Incident, level: Level, told: LastAlert | None, snoozes: Sequence[Snooze]) -> str | None:
-    """None unless an alert is due. What joins an incident needs none while something that was alerted is still down."""
+def alert_prefix(incident: Incident, level: Level, told: LastAlert | None, snoozes: Sequence[Snooze]) -> str | None:
+    """Returns how the title of an alert begins, or None if no alert is due.
+
+    A job that joins an incident needs none while another that was alerted is still down.
+    """
     if told is None or (told.level, level) == ("warning", "critical"):
         return level.capitalize()
     if incident.relapses > told.relapses:
@@ -84,7 +64,7 @@ def first_words(incident: Incident, level: Level, told: LastAlert | None, snooze
     return f"{level.capitalize()} and spreading" if incident.description.size >= GROWTH * told.size else None
 
 
-def alert_of(incident: Incident, level: Level, word: str, settings: ServeSettings) -> Notice:
+def alert_of(incident: Incident, level: Level, prefix: str, settings: ServeSettings) -> Notice:
     description = incident.description
     about = non_empty(
         " ".join((incident.kind, *incident.findings[:1])),
@@ -99,26 +79,27 @@ def alert_of(incident: Incident, level: Level, word: str, settings: ServeSetting
         description.lasting_fix and f"Lasting fix: {description.lasting_fix}",
         ", ".join(about),
     )
-    title = f"{word}: {with_source(description.headline, incident)}"
+    title = f"{prefix}: {with_source(description.headline, incident)}"
     return Notice(incident=incident.id, level=level, title=title, lines=lines, link=link_to(incident, settings))
 
 
 def end_of(incident: Incident, settings: ServeSettings) -> Notice:
     assert incident.ended
-    is_well, lasted = incident.outcome == "recovered", format_duration(incident.ended - incident.began)
-    word = "Closed" if incident.outcome == "unwatched" else str(incident.outcome).capitalize()
+    has_recovered, lasted = incident.outcome == "recovered", format_duration(incident.ended - incident.began)
+    prefix = "Closed" if incident.outcome == "unwatched" else str(incident.outcome).capitalize()
+    ending = f"{incident.ending} after {lasted}" if has_recovered else incident.ending
     span = f"from {format_moment(incident.began)} to {format_moment(incident.ended)}"
     return Notice(
         incident=incident.id,
-        level="recovered" if is_well else "closed",
-        title=f"{word}: {with_source(f'{incident.ending} after {lasted}' if is_well else incident.ending, incident)}",
+        level="recovered" if has_recovered else "closed",
+        title=f"{prefix}: {with_source(ending, incident)}",
         lines=(f"The incident ({incident.kind}) lasted {lasted}, {span}.", f"It was: {incident.description.headline}."),
         link=link_to(incident, settings),
     )
 
 
 def digest(notices: Sequence[Notice]) -> Notice:
-    """One message for a flood, or for what piled up while the destination was down. What is still open comes first."""
+    """Returns one message for many that are waiting, with the open incidents first."""
     latest = {notice.incident: notice for notice in notices}
     ranked = sorted(notices, key=lambda notice: LEVELS.index(latest[notice.incident].level))
     counts = Counter(notice.level for notice in notices)

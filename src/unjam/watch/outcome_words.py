@@ -19,30 +19,28 @@ VERBS: dict[Outcome, tuple[str, str]] = {
 }
 OF_A_SOURCE = {
     UNREACHABLE: "{} can be checked again",
-    EMPTY: "{} holds jobs again",
+    EMPTY: "{} has jobs again",
     NO_STATE: "unjam can use its state again",
 }
 
 
 def outcome_of(faults: Sequence[Fault]) -> tuple[Outcome, list[Fault]]:
-    """With the faults that decide it: those of jobs or, without any, its other causes."""
-    jobs, causes = (
-        [f for f in faults if f.job_key or (f.job and not f.is_victim)],
-        [f for f in faults if not f.is_victim],
-    )
+    """Returns an incident's outcome, and the faults that decide it: those of jobs or, without any, its causes."""
+    jobs = [f for f in faults if f.job_key or (f.job and not f.is_victim)]
+    causes = [f for f in faults if not f.is_victim]
     deciding = [fault for fault in jobs or causes or faults if fault.outcome]
     outcomes = {fault.outcome for fault in deciding}
     return next((outcome for outcome in VERBS if outcome in outcomes), "cleared"), deciding
 
 
 def ending_of(faults: Sequence[Fault], source: str, *, is_milder: bool) -> str:
-    """`is_milder` says that it goes on as a warning."""
+    """Says how each fault has ended. `is_milder` means that the incident continues as a warning."""
     _, deciding = outcome_of(faults)
     if deciding and deciding[0].kind in OF_A_SOURCE and deciding[0].outcome == "recovered":
         return OF_A_SOURCE[deciding[0].kind].format(source)
     is_about_schedules = any(fault.job_key for fault in faults)
     queues = [f for f in faults if f.queue and not (f.job or f.is_victim) and f.outcome in ("recovered", "cleared")]
-    parts = [sentence(queues, ("moves again", "move again"), source)] if queues and is_about_schedules else []
+    parts = [sentence(queues, ("is moving again", "are moving again"), source)] if queues and is_about_schedules else []
     by_outcome = grouped(deciding, lambda fault: fault.outcome)
     for outcome in sorted(VERBS, key=lambda each: each != "recovered"):
         if alike := by_outcome.get(outcome):
@@ -50,7 +48,7 @@ def ending_of(faults: Sequence[Fault], source: str, *, is_milder: bool) -> str:
             parts[-1] += ", and no success has been seen" if outcome == "cleared" else ""
     if moved := [fault for fault in faults if fault.job_key and not fault.outcome]:
         parts.append(sentence(moved, ("now has another fault", "now have other faults"), source))
-    return "; ".join(parts) or "it goes on as another incident"
+    return "; ".join(parts) or "it continues as another incident"
 
 
 def verbs_for(fault: Fault, outcome: Outcome, *, is_milder: bool) -> tuple[str, str]:

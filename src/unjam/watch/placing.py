@@ -1,4 +1,4 @@
-"""Decides which incident each cause of a round belongs to. Work that is down stays in its incident until it is well."""
+"""Decides which incident each cause of a round belongs to. A job stays in its incident until it recovers."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,19 +6,18 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
 from unjam.model.incident import Description, Fault, Incident, snooze_of
 from unjam.model.problems import Problem
-from unjam.model.report import NO_WORKER, Finding
-from unjam.watch.faults import faults_of, is_only_lateness, problems_of
+from unjam.model.report import MISSED, NO_WORKER, Finding
+from unjam.watch.faults import faults_of, has_status, problems_of
 from unjam.watch.observation import Round
 
-# A like fault that comes later than this after the last one is news, and an incident of its own.
+# A similar fault that comes later than this after the last one is an incident of its own.
 JOINING_TIME = timedelta(minutes=10)
 
 
-@dataclass
+@dataclass(eq=False)
 class Share:
     """An incident as it was, and what this round shows of it."""
 
@@ -36,7 +35,7 @@ class Share:
 
     @property
     def problem(self) -> Problem:
-        """Its causes as one."""
+        """All its causes as one problem."""
         pairs = sorted(self.causes.values(), key=lambda pair: pair[0].severity)
         is_mixed = any(problem is not pairs[0][1] or problem.is_mixed for _, problem in pairs)
         victims = {cause.id: problem.victims_of.get(cause.id, []) for cause, problem in pairs}
@@ -44,17 +43,21 @@ class Share:
 
 
 def shares_of(before: Sequence[Incident], seen: Round) -> list[Share]:
-    """One for each open incident, and for each that begins."""
+    """Returns a share for each open incident, and for each new one."""
     problems = problems_of(seen)
     causes = [(cause, problem) for problem in problems for cause in problem.causes]
     faults = {cause.id: list(faults_of(cause, problem.victims_of.get(cause.id, ()), seen)) for cause, problem in causes}
-    shown: dict[object, dict[str, None]] = {}  # Keys in their order, by `subject_of` with and without the job's key.
+    shown: dict[
+        object, dict[str, None]
+    ] = {}  # Keys in their order, by what they are about, with and without the job's key.
     for key, fault in (pair for own in faults.values() for pair in own if pair[1].findings):
         for job_key in (fault.job_key, None):
-            shown.setdefault((subject_of(fault), job_key), {})[key] = None
+            shown.setdefault((fault.kind, fault.queue, fault.job, job_key), {})[key] = None
     shares = [Share(with_current_keys(incident, shown)) for incident in before]
-    pairs = ((key, share) for share in shares for key, fault in share.incident.faults.items() if not fault.is_closed)
-    holders = {key: [share for _, share in own] for key, own in grouped(pairs, lambda pair: pair[0]).items()}
+    holders: dict[str, list[Share]] = {}  # Of each open fault.
+    for holder in shares:
+        for key in (key for key, fault in holder.incident.faults.items() if not fault.is_closed):
+            holders.setdefault(key, []).append(holder)
 
     placed: dict[str, Share] = {}
     for cause, problem in causes:
@@ -63,34 +66,30 @@ def shares_of(before: Sequence[Incident], seen: Round) -> list[Share]:
             share.take(cause, problem, faults[cause.id])
     owned = set(placed)
     for problem in problems:
-        alike = {id(share): share for cause in problem.causes if (share := placed.get(cause.fault_key))}
-        hosts = [share for share in alike.values() if not snooze_of(share.incident, seen.snoozes)]
+        alike = dict.fromkeys(placed[cause.fault_key] for cause in problem.causes if cause.fault_key in placed)
+        hosts = [share for share in alike if not snooze_of(share.incident, seen.snoozes)]
         for cause in (cause for cause in problem.causes if cause.fault_key not in owned):
             sharing = (share for key, _ in faults[cause.id] for share in holders.get(key, ()))
             # One whose causes went before it was alerted keeps its age, or a fault that keeps changing never is.
             waiting = (share for share in sharing if not (share.causes or share.incident.was_due))
-            share = placed.get(cause.fault_key) or next((each for each in hosts if takes(each, cause, seen)), None)
+            share = placed.get(cause.fault_key) or next((each for each in hosts if may_join(each, cause, seen)), None)
             share = share or next((each for each in waiting if not snooze_of(each.incident, seen.snoozes)), None)
             if share is None:
                 shares.append(share := Share(opened(cause, seen)))
             if cause.fault_key not in placed:
                 share.incident = replace(share.incident, joined_at=seen.now)
-            if all(share is not host for host in hosts) and cause.fault_key not in placed:
-                hosts.append(share)
+                if share not in hosts:
+                    hosts.append(share)
             placed[cause.fault_key] = share
             share.take(cause, problem, faults[cause.id])
     return shares
 
 
-def subject_of(fault: Fault) -> object:
-    return fault.kind, fault.queue, fault.job
-
-
 def with_current_keys(incident: Incident, shown: Mapping[object, Collection[str]]) -> Incident:
-    """A fault that stood until now goes on when its key changes, as that of a hazard does once it stops its job."""
+    """Returns the incident with its faults under their new keys. A hazard's key changes once it stops its job."""
     faults = dict(incident.faults)
     for old, fault in incident.faults.items():
-        keys = shown.get((subject_of(fault), fault.job_key), ())
+        keys = shown.get((fault.kind, fault.queue, fault.job, fault.job_key), ())
         new = next(iter(keys), old)
         if old not in keys and new not in faults and not (fault.gone_at or fault.is_closed):
             faults[new] = faults.pop(old)
@@ -98,11 +97,12 @@ def with_current_keys(incident: Incident, shown: Mapping[object, Collection[str]
 
 
 def owner_of(cause: Finding, holders: Sequence[Share]) -> Share | None:
-    """Work that was only held up leaves its incident if it turns out to have a fault of its own."""
+    """Returns the incident that a cause continues. A blocked job leaves its incident if it has a fault of its own."""
+    is_only_late = cause.kind == MISSED or has_status(cause.kind, "overdue")
 
     def goes_on_in(share: Share) -> bool:
         fault = share.incident.faults[cause.fault_key]
-        return not fault.is_victim or fault.kind == cause.kind or is_only_lateness(cause.kind)
+        return not fault.is_victim or fault.kind == cause.kind or is_only_late
 
     def claim_of(share: Share) -> tuple[bool, bool]:
         return share.incident.was_due, not share.incident.faults[cause.fault_key].is_victim
@@ -110,8 +110,8 @@ def owner_of(cause: Finding, holders: Sequence[Share]) -> Share | None:
     return max(filter(goes_on_in, holders), key=claim_of, default=None)
 
 
-def takes(host: Share, cause: Finding, seen: Round) -> bool:
-    """Whether a like fault is part of the same outage. A process that dies takes the workers of all its queues."""
+def may_join(host: Share, cause: Finding, seen: Round) -> bool:
+    """Returns whether a similar fault is part of the same outage. A dead process stops all its queues."""
     incident = host.incident
     return seen.now - incident.joined_at <= JOINING_TIME or cause.queue in incident.idle_queues
 
@@ -119,13 +119,13 @@ def takes(host: Share, cause: Finding, seen: Round) -> bool:
 def opened(cause: Finding, seen: Round) -> Incident:
     return Incident(
         id=handle_of(seen.store, cause.fault_key, seen.now.isoformat())[:12],
-        source=seen.source.name,
+        source=seen.view.source.name,
         address=seen.address,
         description=Description(headline=cause.summary),
         faults={},
         began=seen.now,
         noticed=seen.now,
         joined_at=seen.now,
-        idle_queues=seen.source.idle_queues if cause.kind == NO_WORKER else frozenset(),
+        idle_queues=seen.view.source.idle_queues if cause.kind == NO_WORKER else frozenset(),
         phase_since=seen.now,
     )

@@ -30,56 +30,52 @@ SHARE_FOR_COPYING = 0.1  # Of the interval.
 
 
 def storing_interval(source: Source, settings: ServeSettings) -> timedelta:
-    """Short enough that the record is never a grace behind."""
+    """Returns how often heard runs are stored, so that the record is never a whole grace behind."""
     shortest, longest = STORING_INTERVALS
     return max(min(longest, settings.interval, source.shortest_grace / 4), shortest)
 
 
 class Recorder(SourceRecord):
-    """It listens only from `start` to `stop`."""
+    """A source's record that also writes. It listens only while `is_listening` is set."""
 
     def __init__(self, source: Source, store: str, settings: ServeSettings, leases: Leases) -> None:
         super().__init__(leases.engine, store)
         self.source, self.settings, self.leases = source, settings, leases
         self.listenings: dict[str, Listening] = {}
-        self._is_listening = False
-
-    def start(self) -> None:
-        self._is_listening = True
+        self.is_listening = False
 
     def stop(self) -> list[Thread]:
-        """Gives the threads to wait for, which store what they have heard."""
-        self._is_listening, listenings = False, list(self.listenings.values())
+        """Stops listening, and returns the threads that are still storing what they have heard."""
+        self.is_listening, listenings = False, list(self.listenings.values())
         for listening in listenings:
             listening.stop()
         return [listening.thread for listening in listenings if listening.thread.is_alive()]
 
     def after_read(self, system: str, scheduler: Scheduler[Any, Any], facts: Facts[Any]) -> Record:
-        if self._is_listening and scheduler.can_listen:
+        if self.is_listening and scheduler.can_listen:
             if system not in self.listenings:
                 every = storing_interval(self.source, self.settings)
-                self.listenings[system] = Listening(
-                    self.source, system, scheduler.listener, self.runs, self.leases, every
-                )
+                listening = Listening(self.source, system, scheduler.listener, self.runs, self.leases, every)
+                self.listenings[system] = listening
             self.listenings[system].catch_up(facts)
         return super().after_read(system, scheduler, facts)
 
     def copy_from(self, session: Session) -> None:
-        """Copies the runs that the last scan's stores show and no listener has told. It takes a part of a round."""
+        """Copies the runs that the last scan shows and no listener has heard, for at most a part of the interval."""
         deadline = time.monotonic() + SHARE_FOR_COPYING * self.settings.interval.total_seconds()
         for system, rules in session.rules.items():
-            news: dict[Subject, list[Run]] = {}
+            copied: dict[Subject, list[Run]] = {}
             for schedule in with_unrecorded_runs(rules):
-                if news and time.monotonic() > deadline:
+                if copied and time.monotonic() > deadline:
                     break
-                news[schedule.key] = self._past_runs(session.scheduler(system), rules, schedule)
-            if news:
+                copied[schedule.key] = self._past_runs(session.scheduler(system), rules, schedule)
+            if copied:
                 with writing(self.runs.engine, self.runs.store, system) as changes:
-                    for job in changes.add(news).values():
+                    for job in changes.add(copied).values():
                         job.note(read_until=rules.now)
 
     def _past_runs(self, scheduler: Scheduler[Any, Any], rules: Rules[Any], schedule: Schedule) -> list[Run]:
-        """Oldest first. A scheduler that lists none has at least its facts."""
+        """Returns a schedule's ended runs, oldest first: those that its scheduler lists, or else those in its facts."""
         query = JobQuery(name=schedule.name, schedule=schedule.key, queue=schedule.queue)
         try:
             runs = list(scheduler.past_runs(rules.facts, query)) or list(schedule.history.runs)
@@ -98,7 +94,7 @@ def last_end_of(schedule: Schedule) -> datetime | None:
 
 
 def with_unrecorded_runs(rules: Rules[Any]) -> Iterator[Schedule]:
-    """Those that have waited longest come first."""
+    """Yields the schedules with runs that the record lacks, those that have waited longest first."""
     waiting = []
     for schedule in rules.facts.schedules:
         if schedule.uses_log or schedule.name in rules.past.told_elsewhere or not (end := last_end_of(schedule)):

@@ -3,21 +3,17 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import cached_property, partial
+from functools import partial
 from threading import Lock
 
 from unjam.base.clock import utcnow
 from unjam.base.text import without_identifiers
-from unjam.health.verdict import Verdict, verdict_on
 from unjam.model.facts import Run
 from unjam.model.incident import Incident, Snooze, snooze_of
-from unjam.model.memory import Memory
-from unjam.model.problems import Problem, problems_in
-from unjam.model.report import Finding, Job, Report
+from unjam.model.report import Job, Report
 from unjam.service.details import detail_of
-from unjam.service.impact import Impact
 from unjam.service.repairing import Repairer
 from unjam.service.session import Session, unchecked
 from unjam.settings.serve import ServeSettings
@@ -31,7 +27,7 @@ from unjam.watch import auto_fix
 from unjam.watch.delivery import AlertSender
 from unjam.watch.incidents import review
 from unjam.watch.keeping import IncidentKeeper
-from unjam.watch.observation import Round
+from unjam.watch.observation import Round, View
 from unjam.watch.recorder import Recorder
 
 log = logging.getLogger("unjam")
@@ -41,46 +37,8 @@ SHORTEST_LEASE = timedelta(seconds=15)
 HURRY, HURRIED_INTERVAL = timedelta(seconds=15), timedelta(seconds=2)
 
 
-@dataclass(frozen=True, kw_only=True)
-class View:
-    """What is known of a source after a round. It is replaced whole, so any thread may read it."""
-
-    report: Report
-    incidents: Sequence[Incident] = ()  # The open ones.
-    memory: Memory
-    at: datetime | None = None  # When the round ended, by this machine's clock.
-    took: timedelta = timedelta(0)
-    store_ahead_by: timedelta = timedelta(0)
-
-    @property
-    def is_reachable(self) -> bool:
-        return self.report.sources[0].coverage.was_read
-
-    @cached_property
-    def impact(self) -> Impact:
-        return Impact(self.report)
-
-    @cached_property
-    def problems(self) -> list[Problem]:
-        return problems_in(self.report.findings)
-
-    @cached_property
-    def verdict(self) -> Verdict:
-        return verdict_on(self.report)
-
-    def incident_of(self, finding: Finding) -> Incident | None:
-        """The open one. There is none for an `info`, or before a round has ended with the finding."""
-        return self._incidents.get(finding.id)
-
-    @cached_property
-    def _incidents(self) -> dict[str, Incident]:
-        ranked = sorted(self.incidents, key=lambda incident: incident.phase == "standing")
-        faults = ((incident, fault) for incident in ranked for fault in incident.faults.values() if not fault.is_closed)
-        return {finding_id: incident for incident, fault in faults for finding_id in fault.findings}
-
-
 class SourceWatch:
-    """`lock` is held for a round or an order, since a session serves one thread at a time."""
+    """Watches one source. `lock` is held for a round or an order, since a session serves one thread at a time."""
 
     def __init__(
         self, source: Source, store: str, settings: ServeSettings, leases: Leases, senders: Sequence[AlertSender] = ()
@@ -92,9 +50,9 @@ class SourceWatch:
         self.recorder = Recorder(source, store, settings, leases)
         self.session = Session(source, self.journal, self.recorder)
         self.keeper = IncidentKeeper(store, settings, leases, senders)
-        self.tells_of_state = True  # Of several sources, one alerts that the state cannot be used.
+        self.reports_state_errors = True  # Of several sources, one alerts that the state cannot be used.
         self.lock = Lock()
-        self.rounds = 0  # Those that were recorded in full.
+        self.rounds = 0  # How many were recorded in full.
         self.problem: str | None = None  # Why the last one was not.
         self._state_error: str | None = None
         self.started = utcnow()
@@ -104,12 +62,12 @@ class SourceWatch:
 
     @property
     def lease_ttl(self) -> timedelta:
-        """The longest that the next round should take to end, and so how long a replica keeps a lease."""
+        """The longest time until the next round should end, which is how long a replica keeps a lease."""
         return max(3 * (self.settings.interval + self.view.took), SHORTEST_LEASE)
 
     @property
     def pause(self) -> timedelta:
-        """Between two rounds. A scan that outlasts the interval must still leave the store, and the buttons, a turn."""
+        """The time between two rounds. After a slow scan, the store and the buttons still get a turn."""
         interval, took = self.settings.interval, self.view.took
         usual = max(interval - took, interval / 4)
         is_hurried = self.ordered_at is not None and utcnow() - self.ordered_at < HURRY
@@ -126,18 +84,18 @@ class SourceWatch:
 
     @property
     def snoozes(self) -> list[Snooze]:
-        """Those in force, the first to end first."""
+        """The snoozes in force, the first to end first."""
         return [snooze for snooze in self._snoozes if snooze.until > utcnow()]
 
     def snooze_of(self, incident: Incident | None) -> Snooze | None:
         return snooze_of(incident, self.snoozes) if incident and not incident.ended else None
 
     def is_late(self, now: datetime) -> bool:
-        """Whether a round should have ended by now."""
+        """Returns whether a round should have ended by now."""
         return now - (self.view.at or self.started) > self.lease_ttl
 
     def round(self) -> None:
-        """Never raises: the next round may fare better, and meanwhile the board and /healthz show the problem."""
+        """Makes one round. It never raises: the board and /healthz show the problem, and the next round tries again."""
         problem = state_error = None
         with self.lock:
             for step in (self._scan_and_repair, self._record_runs, self.review):
@@ -154,7 +112,7 @@ class SourceWatch:
         self.problem, self._state_error = problem, state_error
 
     def _scan_and_repair(self) -> None:
-        """Before the review, so that what has just been fixed is not alerted, however often it returns."""
+        """Scans and repairs. This comes before the review, so that what has just been fixed is not alerted."""
         self.scan()
         if self._repair():
             self.scan()
@@ -172,10 +130,10 @@ class SourceWatch:
             report, after = self.session.scan_with(memory, watching=True)
             source, ended = report.sources[0], utcnow()
             lead = next((rules.past.clock_lead for rules in self.session.rules.values()), last.store_ahead_by)
-            self.view = replace(last, report=report, memory=after, at=ended, took=ended - began, store_ahead_by=lead)
-            if source.error != last.report.sources[0].error and (last.at or source.error):
+            self.view = View(report=report, memory=after, at=ended, took=ended - began, store_ahead_by=lead)
+            if source.error != last.source.error and (last.at or source.error):
                 log.warning("%s: %s", source.name, source.error or "can be checked again")
-        if self.view.is_reachable:
+        if source.coverage.was_read:
             self.repairer("")  # It settles what a killed process left.
             if returned := set(memory.retired) - set(after.retired):
                 self.history.reinstate(returned)
@@ -185,25 +143,20 @@ class SourceWatch:
 
     def review(self) -> None:
         """Brings the incidents and their alerts up to date with the last scan, also if the state cannot be used."""
-        view = self.view
         with suppress(StateError):
             self.read_snoozes()
         seen = Round(
-            report=view.report,
+            view=self.view,
             store=self.store,
             address=self.source.address,
             settings=self.settings,
             now=utcnow(),
-            store_ahead_by=view.store_ahead_by,
-            retired=view.memory.retired,
-            repairs=view.memory.repairs,
             snoozes=self.snoozes,
-            state_error=self._state_error if self.tells_of_state else None,
+            state_error=self._state_error if self.reports_state_errors else None,
             runs_since=self._runs_since,
             stacks_of=self._stacks_of,
         )
         self.keeper.review(partial(review, seen=seen), self.snoozes, self.lease_ttl)
-        self.view = replace(view, incidents=self.keeper.open)
         if self.keeper.error:
             raise StateError(self.keeper.error)
         if any(snooze.incident for snooze in self._snoozes):

@@ -53,19 +53,19 @@ class Watcher:
             for source, store in zip(settings.sources, store_handles(engine, settings.sources), strict=True)
         }
         for watch in list(self.watches.values())[1:]:
-            watch.tells_of_state = False
+            watch.reports_state_errors = False
         every = min(storing_interval(source, self.settings) for source in settings.sources)
         self.check_ins = CheckIns(engine, settings.slugs, every) if self.settings.ping_key else None
+        self._workers: list[AlertSender | CheckIns] = [*self.senders, *filter(None, [self.check_ins])]
         self._stopping, self._round_ended = Event(), Event()
         self._threads: list[Thread] = []
         self._logged: set[str] = set()
 
     def __enter__(self) -> Self:
         tasks: list[Callable[[], None]] = [partial(self._make_rounds, watch) for watch in self.watches.values()]
-        tasks += [partial(sender.run, self._stopping) for sender in self.senders]
-        tasks += [partial(self.check_ins.run, self._stopping)] if self.check_ins else []
+        tasks += [partial(worker.run, self._stopping) for worker in self._workers]
         for watch in self.watches.values():
-            watch.recorder.start()
+            watch.recorder.is_listening = True
         # Daemons, so that a store that has gone silent cannot hold up the exit.
         self._threads = [Thread(target=task, daemon=True) for task in (*tasks, self._beat, self._prune)]
         for thread in self._threads:
@@ -73,10 +73,8 @@ class Watcher:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for event in (self._stopping, self._round_ended, *(sender.has_news for sender in self.senders)):
+        for event in (self._stopping, self._round_ended, *(worker.wake for worker in self._workers)):
             event.set()
-        if self.check_ins:
-            self.check_ins.has_news.set()
         listeners = [thread for watch in self.watches.values() for thread in watch.recorder.stop()]
         deadline = time.monotonic() + SECONDS_TO_FINISH
         for thread in (*listeners, *self._threads):
@@ -86,34 +84,33 @@ class Watcher:
 
     @property
     def faults(self) -> list[str]:
-        """What keeps it from watching."""
+        """The errors that keep it from watching."""
         return list(dict.fromkeys(watch.problem for watch in self.watches.values() if watch.problem))
 
     @property
     def delivery_errors(self) -> list[str]:
-        """What keeps it from being heard."""
+        """The errors that keep its alerts or its heartbeat from arriving."""
         stuck = [sender for sender in self.senders if sender.failures and sender.unsent]
         notes = [f"{counted(c.unsent, 'alert')} could not be sent to {c.name} yet. unjam keeps trying." for c in stuck]
         return notes + ([self.heartbeat.problem] if self.heartbeat and self.heartbeat.problem else [])
 
-    @property
-    def ignore_notes(self) -> list[str]:
-        """Of each `[[ignore]]` that has run out or matches nothing."""
-        watches = list(self.watches.values())
+    def _log_notes(self) -> None:
+        """Logs, once, each `[[ignore]]` that has expired or matches nothing."""
+        watches = self.watches.values()
         reports = [replace(watch.view.report, jobs=(), findings=()) for watch in watches]
-        return list(report_on_all(reports, [watch.source for watch in watches]).notes)
+        for note in set(report_on_all(reports, [watch.source for watch in watches]).notes) - self._logged:
+            self._logged.add(note)
+            log.warning("%s", note)
 
     def watch_of(self, record: Incident | JournalEntry) -> SourceWatch | None:
-        """The one of its store, whose name may have changed."""
+        """Returns the watch of that record's store, whose name may have changed."""
         watches = [watch for watch in self.watches.values() if watch.source.address == record.address]
         return min(watches, key=lambda watch: watch.source.name != record.source, default=None)
 
     def _make_rounds(self, watch: SourceWatch) -> None:
         while not self._stopping.is_set():
             watch.round()
-            for note in set(self.ignore_notes) - self._logged:
-                self._logged.add(note)
-                log.warning("%s", note)
+            self._log_notes()
             self._round_ended.set()
             ended = time.monotonic()
             while (left := ended + watch.pause.total_seconds() - time.monotonic()) > 0:
@@ -123,7 +120,7 @@ class Watcher:
             watch.session.close()
 
     def _beat(self) -> None:
-        """Once every source has had a round, so that one whose scan hangs stops the heartbeat."""
+        """Pings each time that every source has had a round, so that a scan that hangs stops the heartbeat."""
         last = dict.fromkeys(self.watches, 0)
         while self.heartbeat and self._round_ended.wait() and not self._stopping.is_set():
             self._round_ended.clear()
@@ -148,6 +145,6 @@ class Watcher:
             self._stopping.wait(min(PRUNE_SECONDS, self.settings.keep_runs.total_seconds() / 2))
 
     def _recorded_jobs(self) -> set[int]:
-        """Those that are still listed. A check that a ping has made is forgotten with its last run."""
+        """Returns the jobs whose record is kept. A check that a ping created is forgotten with its last run."""
         jobs = (job for watch in self.watches.values() for job in watch.view.report.jobs)
         return {job.recorded.id for job in jobs if not job.recorded.is_created}

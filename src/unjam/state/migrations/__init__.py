@@ -9,10 +9,7 @@ from unjam.state.migrations import (
     m0006_runs,
     m0007_work,
 )
-from unjam.state.migrations.m0005_one_shape.addresses import claim_histories
 from unjam.stores.sql.migrations import Migrations
-
-__all__ = ["MIGRATIONS", "claim_histories"]
 
 MIGRATIONS = Migrations(
     table="unjam_schema",

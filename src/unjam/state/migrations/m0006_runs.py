@@ -1,8 +1,8 @@
 """The record of runs. Until now every success that was remembered had been shown by the store itself."""
 
-import json
+from sqlalchemy import BigInteger, Column, Connection, Integer, MetaData, SmallInteger, Table, Text
 
-from sqlalchemy import BigInteger, Column, Connection, Integer, MetaData, SmallInteger, Table, Text, text
+from unjam.state.migrations.records import edit_records
 
 
 def upgrade(connection: Connection, _schema: str | None) -> None:
@@ -44,8 +44,6 @@ def upgrade(connection: Connection, _schema: str | None) -> None:
     )
     schema.create_all(connection)
 
-    update = text("UPDATE unjam_jobs SET record = :record WHERE store = :store AND job = :job")
-    for store, job, record in connection.execute(text("SELECT store, job, record FROM unjam_jobs")).all():
-        if success := (known := json.loads(record)).get("last_success"):
-            record = json.dumps(known | {"kept_success": success}, separators=(",", ":"))
-            connection.execute(update, {"record": record, "store": store, "job": job})
+    for _, job in edit_records(connection, "jobs", "store", "job"):
+        if success := job.get("last_success"):
+            job["kept_success"] = success

@@ -1,30 +1,19 @@
-"""Incidents, snoozes and what was alerted go by the work that is down, and each held-up schedule is a fault."""
-
-import json
-from typing import Any
+"""Incidents, snoozes and sent alerts name the work that is down, and each held-up schedule is a fault."""
 
 from sqlalchemy import Connection, text
 
 from unjam.base.handles import handle_of
-
-Stored = dict[str, Any]
+from unjam.state.migrations.records import Stored, edit_records
 
 
 def upgrade(connection: Connection, _schema: str | None) -> None:
-    def rows(table: str, *columns: str) -> list[tuple[Any, ...]]:
-        found = connection.execute(text(f"SELECT {', '.join(columns)}, record FROM unjam_{table}")).all()
-        return [(*row[:-1], json.loads(row[-1])) for row in found]
-
-    def save(table: str, record: Stored, **key: object) -> None:
-        update = f"UPDATE unjam_{table} SET record = :record WHERE {' AND '.join(f'{name} = :{name}' for name in key)}"
-        connection.execute(text(update), key | {"record": json.dumps(record, separators=(",", ":"))})
-
-    jobs = {(store, job["key"]): job for store, job in rows("jobs", "store")}
+    jobs = {(row["store"], job["key"]): job for row, job in edit_records(connection, "jobs", "store", "job")}
     work: dict[str, list[str]] = {}  # By incident.
     by_mark: dict[tuple[str, str], set[str]] = {}  # By store, and the handle of a job's queue and name.
     for (store, key), job in jobs.items():
         by_mark.setdefault((store, handle_of("job", job.get("queue"), job["name"])), set()).add(key)
-    for store, incident in rows("incidents", "store"):
+    for row, incident in edit_records(connection, "incidents", "id"):
+        store = row["store"]
         incident["faults"] = faults = faults_of(incident, store, jobs)
         is_critical = any(fault["level"] == "critical" for fault in faults.values())
         incident["was_due"] = bool(incident.get("alert_level") or (is_critical and incident.get("is_confirmed")))
@@ -34,23 +23,20 @@ def upgrade(connection: Connection, _schema: str | None) -> None:
         marks = (handle_of("job", f.get("queue"), f["job"]) for f in faults.values() if not f.get("job_key"))
         by_name = {key for mark in marks for key in by_mark.get((store, mark), ())}
         work[incident["id"]] = sorted({fault["work"] for fault in faults.values()} | by_name)
-        save("incidents", incident, id=incident["id"])
-    for store, destination, alerts in rows("told", "store", "destination"):
-        alerts = {incident: alert | {"work": work.get(incident, [])} for incident, alert in alerts.items()}
-        save("told", alerts, store=store, destination=destination)
-    for entry, store, snooze in rows("snoozes", "entry_id", "store"):
+    for _, alerts in edit_records(connection, "told", "store", "destination"):
+        for incident_id, alert in alerts.items():
+            alert["work"] = work.get(incident_id, [])
+    for row, snooze in edit_records(connection, "snoozes", "entry_id"):
         covered = snooze.pop("marks")
-        if incident := next((mark for mark in covered if len(mark) == 12), None):  # Other marks are longer.
-            snooze |= {"incident": incident, "work": work.get(incident, [])}
+        if snoozed := next((mark for mark in covered if len(mark) == 12), None):  # Other marks are longer.
+            snooze |= {"incident": snoozed, "work": work.get(snoozed, [])}
         else:
-            ordered = connection.execute(text("SELECT job_key FROM unjam_entries WHERE id = :id"), {"id": entry})
-            named = {*by_mark.get((store, covered[0]), ()), *filter(None, ordered.scalars())}
-            snooze["work"] = sorted(named)
-        save("snoozes", snooze, entry_id=entry)
+            keys = connection.scalars(text("SELECT job_key FROM unjam_entries WHERE id = :id"), {"id": row["entry_id"]})
+            snooze["work"] = sorted({*by_mark.get((row["store"], covered[0]), ()), *filter(None, keys)})
 
 
 def faults_of(incident: Stored, store: str, jobs: dict[tuple[str, str], Stored]) -> dict[str, Stored]:
-    """Each keeps its key until a round finds it by its kind, queue and job. A held-up schedule is under its own."""
+    """Returns an incident's faults in the new form. Each keeps its old key until a round finds it again."""
     faults, victims = {}, {}
     for old, fault in incident["faults"].items():
         owed, stopped = fault.pop("owed_runs", {}), fault.pop("stopped", [])

@@ -121,7 +121,7 @@ def check_ins(seconds, clients=20):
         unjam, config = Unjam(Path(folder)), Path(folder, "unjam.toml")
         config.write_text("".join(f'[checks.job-{number}]\nevery = "1m"\n' for number in range(100)))
         try:
-            served = Served(unjam, "--config", config, interval="2s", env={"UNJAM_PING_KEY": KEY})
+            served = Served(unjam, "--config", config, interval="2s", env={"UNJAM_PING_KEY": KEY}, is_forked=False)
             until = time.monotonic() + seconds
 
             def keep_pinging(client):
@@ -162,7 +162,7 @@ def large_state(schedules, days=75):
                 print(f"| {day} | {unjam.state.stat().st_size / 1e6:.0f} MB |", flush=True)
         engine.dispose()
         try:
-            served = Served(unjam, server.url, "--allow-repairs", interval="1h")
+            served = Served(unjam, server.url, "--allow-repairs", interval="1h", is_forked=False)
             require(recorded_successes(served), schedules * days, "recorded runs")
             print_pages(served)
         finally:

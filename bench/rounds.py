@@ -65,7 +65,7 @@ def serving(url, *options, interval):
     with tempfile.TemporaryDirectory() as folder:
         unjam = Unjam(Path(folder))
         try:
-            yield Served(unjam, url, "--allow-repairs", *options, interval=interval), unjam.state
+            yield Served(unjam, url, "--allow-repairs", *options, interval=interval, is_forked=False), unjam.state
         finally:
             unjam.kill_started()
 

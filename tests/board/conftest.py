@@ -14,7 +14,6 @@ from tests.watch.reports import SHOP, show
 from unjam.board.application import application
 from unjam.service.sources import Settings
 from unjam.settings.serve import ServeSettings
-from unjam.state.database import open_state
 from unjam.watch.watcher import Watcher
 
 

@@ -90,6 +90,8 @@ def test_dialog_that_waits_for_a_hung_store_leaves_the_other_buttons_alive(brows
         hung = row_of(page, "nightly").get_by_role("button")
         page.route(f"**/{hung.get_attribute('href').removeprefix('./')}", lambda route: None)  # It is never answered.
         hung.click()
+        page.evaluate("document.getElementById('freshness').dataset.stale = ''")
+        expect(page.locator("[data-stale]")).to_have_count(0)  # The page has been refreshed.
         expect(hung).to_have_attribute("aria-busy", "true")
         press(page, row_of(page, "weekly"), "Run now", "weekly", "once more")
 

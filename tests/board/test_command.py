@@ -38,7 +38,7 @@ def test_port_in_use_is_one_line(unjam):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_signal_stops_it_cleanly(unjam, number):
-    served = Served(unjam, "sqlite:///absent.db")
+    served = Served(unjam, "sqlite:///absent.db", is_forked=False)
     served.process.send_signal(number)
     assert served.process.wait(30) == 0
     assert "Traceback" not in served.log

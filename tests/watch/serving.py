@@ -9,22 +9,57 @@ import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 from redis import Redis
 
+from tests.support.command import UNJAM
+from tests.support.forked import _become_unjam, _context
 from tests.support.scenes import node
 from tests.support.waiting import wait_until
 
 DUMPS = {}  # Of `add_daily_schedules`, by its arguments.
 
 
-class Served:
-    """Ready once every source has been scanned."""
+class Forked:
+    """`unjam` in a process that is forked with its imports done. It has the methods of `Popen` that the tests use."""
 
-    def __init__(self, unjam, *arguments, interval="0.3s", env=None, auth=None):
-        with tempfile.NamedTemporaryFile(dir=unjam.folder, suffix=".log", delete=False) as log:
-            self._log = Path(log.name)
-            self.process = unjam.start("serve", "--port", 0, "--interval", interval, *arguments, env=env, stderr=log)
-        said = self.process.stdout.readline()
-        assert "http://" in said, self.log
-        self.url = said.split()[-1]
+    def __init__(self, unjam, arguments, env, streams):
+        options = unjam._options(env)
+        command = ["unjam", *map(str, arguments)]
+        self._process = _context.Process(target=_become_unjam, args=(command, options["cwd"], options["env"], streams))
+        self._process.start()
+        self.pid, self.kill, self.terminate = self._process.pid, self._process.kill, self._process.terminate
+        unjam._started.append(self)
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        assert self.poll() is not None, f"it is still running after {timeout} s"
+        return self.poll()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.wait()
+
+
+class Served:
+    """Ready once every source has been scanned. With `is_forked=False` it starts as it does for a user."""
+
+    def __init__(self, unjam, *arguments, interval="0.3s", env=None, auth=None, is_forked=True):
+        folder = Path(tempfile.mkdtemp(dir=unjam.folder))
+        _, output, self._log = streams = [folder / name for name in ("stdin", "stdout", "stderr")]
+        for stream in streams:
+            stream.touch()
+        arguments = "serve", "--port", 0, "--interval", interval, *arguments
+        if is_forked and unjam.program == UNJAM and not any(name.startswith("PYTHON") for name in env or ()):
+            self.process = Forked(unjam, arguments, env, streams)
+        else:
+            with output.open("w") as stdout, self._log.open("w") as stderr:
+                self.process = unjam.start(*arguments, env=env, stdout=stdout, stderr=stderr)
+        wait_until(lambda: "\n" in output.read_text() or self.process.poll() is not None, 60)
+        assert "http://" in output.read_text(), self.log
+        self.url = output.read_text().splitlines()[0].split()[-1]
         self.http = httpx2.Client(base_url=self.url, timeout=60, auth=auth, headers={"Connection": "close"})
         wait_until(lambda: all(source["error"] != "not scanned yet" for source in self.report()["sources"]), 60)
 

@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from threading import Event

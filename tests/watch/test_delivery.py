@@ -172,7 +172,9 @@ def test_slack_markup_in_a_name_stays_text(state, services):
     assert services.texts()[0].count("&lt;!here&gt;") == 2
 
 
-@pytest.mark.parametrize("filler", [pytest.param("word ", marks=pytest.mark.soak), "<&*_`>", "語😀"], ids=["words", "markup", "wide"])
+@pytest.mark.parametrize(
+    "filler", [pytest.param("word ", marks=pytest.mark.soak), "<&*_`>", "語😀"], ids=["words", "markup", "wide"]
+)
 @pytest.mark.parametrize("service", PAGERS + CHATS)
 def test_long_alert_is_taken_at_once_with_its_subject_and_its_link(state, services, service, filler):
     long = notice(f"Critical: feed {filler * 200}", "critical", filler * 9000, "Now: restart it.", *[filler * 50] * 20)

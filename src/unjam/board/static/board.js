@@ -2,12 +2,13 @@
 const ANSWER_MS = 10_000;
 const TOAST_MS = 12_000;
 const LOGGED_OUT = 'Your login has expired. Nothing was changed; reload the page to log in.';
+const OWN_ATTRIBUTES = ['open', 'aria-busy'];  // Only the browser knows these, so a refresh keeps them.
 const dialog = document.querySelector('dialog');
 const search = document.querySelector('.toolbar');
 let loadedAt = performance.now();
 let newestRefresh = 0;
 
-// Gives one of unjam's pages, or says whether it is a login that stands in the way.
+// Returns one of unjam's pages, or says whether it is a login that is in the way.
 async function load(url, options) {
   // fetch refuses a URL with a user and password in it, which a bookmark may have.
   const target = Object.assign(new URL(url), { username: '', password: '', hash: '' });
@@ -27,7 +28,7 @@ function morph(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
   if (old.nodeType !== Node.ELEMENT_NODE) return void (old.nodeValue = fresh.nodeValue);
-  for (const name of old.getAttributeNames()) if (name !== 'open' && !fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const name of old.getAttributeNames()) if (!OWN_ATTRIBUTES.includes(name) && !fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   const wanted = new Set([...fresh.children].map(child => child.id));
   for (const child of [...old.children]) if (child.id && !wanted.has(child.id)) child.remove();
@@ -103,7 +104,7 @@ function toast(about, { page, isLoggedOut }, otherwise) {
   if (message.classList.contains('ok')) setTimeout(() => message.remove(), TOAST_MS);
 }
 
-// The newest press wins, so that a store which hangs holds up no other button.
+// The newest press wins, so that a store which hangs blocks no other button.
 let opening;
 async function openDialog(button) {
   if (opening?.href === button.href) return;

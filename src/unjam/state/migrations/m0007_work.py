@@ -7,6 +7,7 @@ from unjam.state.migrations.records import Stored, edit_records
 
 
 def upgrade(connection: Connection, _schema: str | None) -> None:
+    update_celery_dialect(connection)
     jobs = {(row["store"], job["key"]): job for row, job in edit_records(connection, "jobs", "store", "job")}
     work: dict[str, list[str]] = {}  # By incident.
     by_mark: dict[tuple[str, str], set[str]] = {}  # By store, and the handle of a job's queue and name.
@@ -33,6 +34,14 @@ def upgrade(connection: Connection, _schema: str | None) -> None:
         else:
             keys = connection.scalars(text("SELECT job_key FROM unjam_entries WHERE id = :id"), {"id": row["entry_id"]})
             snooze["work"] = sorted({*by_mark.get((row["store"], covered[0]), ()), *filter(None, keys)})
+
+
+def update_celery_dialect(connection: Connection) -> None:
+    """Stores Celery's dialect in today's form, so that its schedules do not look changed."""
+    for _, job in edit_records(connection, "jobs", "store", "job"):
+        dialect = (job.get("cadence") or {}).get("dialect") or {}
+        if dialect.get("name") == "celery" and dialect.pop("digits_only", False):
+            dialect["syntax"] = "celery"
 
 
 def faults_of(incident: Stored, store: str, jobs: dict[tuple[str, str], Stored]) -> dict[str, Stored]:

@@ -1,5 +1,6 @@
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -15,18 +16,18 @@ def receiver():
 
 
 @cache
-def new_state(tmp_path_factory):
+def new_state():
     """The bytes of a SQLite state that has just been created, since copying them is faster than migrating."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("UNJAM_STATE", str(path := tmp_path_factory.mktemp("state") / "state.db"))
+    with pytest.MonkeyPatch.context() as patch, TemporaryDirectory() as folder:
+        patch.setenv("UNJAM_STATE", str(path := Path(folder, "state.db")))
         open_state().dispose()
-    return path.read_bytes()
+        return path.read_bytes()
 
 
 @pytest.fixture
-def state(tmp_path_factory):
+def state():
     if isinstance(location := state_location(), Path) and not location.exists():
-        location.write_bytes(new_state(tmp_path_factory))
+        location.write_bytes(new_state())
     engine = open_state()
     yield engine
     engine.dispose()

@@ -35,7 +35,7 @@ SETTINGS = ServeSettings()
 NIGHT, CALM = 5 * HOUR, HOUR
 CRITICAL_AFTER = HOUR + 3 * MINUTE  # Four deadlines, and the rounds that an alert takes.
 SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", "12")))
-QUICK_SEEDS = SEEDS if "SIMULATION_SEEDS" in os.environ else SEEDS[:3]
+QUICK_SEEDS = SEEDS if "SIMULATION_SEEDS" in os.environ else (0, 4, 9)  # Together they have 0, 1 and 2 errors.
 
 
 class Sent(NamedTuple):

@@ -16,9 +16,9 @@ from unjam.schedulers.registry import declarations
 from unjam.service.sources import load_settings
 from unjam.state.database import open_state
 from unjam.state.history import History
-from unjam.state.tables import incidents
 from unjam.state.runs import RunRecord
 from unjam.state.stores import source_handles
+from unjam.state.tables import incidents
 
 INTERVAL = 1
 EVERY_RUN = 10_000

@@ -1,4 +1,4 @@
-"""Journal, write, record. What a store refuses or fails to do is the entry's outcome, and is not raised.
+"""Makes repairs through the journal. What a store refuses or fails to do is the entry's outcome, and is not raised.
 
 A `StateError` is raised: without the journal nothing more is written.
 """
@@ -41,7 +41,7 @@ class Repairer:
         self.settled = self._settle(session.source.address)
 
     def apply(self, finding: Finding) -> JournalEntry:
-        """`finding` is from the session's last scan."""
+        """Makes the repair of a finding from the session's last scan."""
         if finding.repair is None:
             raise Refused(f"{finding.kind} {finding.id} has no repair")
         if self._was_repaired_since_scan(finding):
@@ -54,7 +54,7 @@ class Repairer:
         return self.begin(**about(finding), **wording(finding.repair), outcome="skipped", detail=why)
 
     def run_now(self, job: Job) -> JournalEntry:
-        """`job` is from the session's last scan."""
+        """Queues an extra run of a job from the session's last scan."""
         subject = {"system": job.system, "queue": job.queue, "job": job.name, "job_key": job.key}
         try:
             repair = self.session.extra_run(job)
@@ -64,7 +64,7 @@ class Repairer:
         return self._make(repair, subject)
 
     def retry(self, retry: Retry, per_second: int = JOBS_PER_SECOND) -> JournalEntry:
-        """`retry` was planned on the session's last scan."""
+        """Queues the failed jobs of a retry that was planned on the session's last scan."""
         job, *others = retry.jobs
         subject = {"system": retry.system, "queue": retry.queue, "job": None if others else job}
         entry = self.begin(**subject, action="retry", change=retry.change, afterwards=retry.wait)
@@ -76,7 +76,7 @@ class Repairer:
         return self._carry_out(entry, self._writes(entry, changes), "queued")
 
     def undo(self, entry_id: int) -> JournalEntry:
-        """May be run again, to finish one that was cut short or to try what was left."""
+        """Undoes an entry. It may be run again, to finish an interrupted undo or to try what was left."""
         done = self.journal.entry(entry_id)
         if done is None:
             raise UnjamError(f"the journal has no entry {entry_id}; `unjam log` lists them")
@@ -87,7 +87,7 @@ class Repairer:
         return self._carry_out(entry, self._restorations(done, entry), "undone", if_none_applied="refused")
 
     def begin(self, **fields: Any) -> JournalEntry:
-        """An entry has the address of the one store that it writes to, so that store's URL is enough to undo it."""
+        """Starts an entry with the address of the store that it writes to, so that one URL is enough to undo it."""
         written = self.session.written_by(fields.get("system", ""), fields.pop("store", None))
         fields |= {"source": self.session.source.name, "url": written.shown_url, "address": written.address}
         return self.journal.begin(JournalEntry(at=utcnow(), actor=self.actor, **fields))
@@ -121,7 +121,7 @@ class Repairer:
         return bool(unless_damaged(self.session.scheduler(done.system).holds_data_of, batch.change))
 
     def _settle(self, address: str, only: int | None = None) -> list[JournalEntry]:
-        """Closes the entries that were cut short, from what the store shows. If it cannot be read, they wait."""
+        """Closes the entries that were interrupted, from what the store shows. If it cannot be read, they wait."""
         journal, settled = self.journal, []
         for entry in (entry for entry in journal.unsettled(address=address) if only in (None, entry.id)):
             try:
@@ -149,7 +149,7 @@ class Repairer:
             self.journal.record(batch, result.applied, is_inferred=True)
 
     def _was_repaired_since_scan(self, finding: Finding) -> bool:
-        """Where the store hides repairs, a row that was released and is running again looks just as it did."""
+        """Whether the journal has a newer repair of its records. In some stores, a repaired row looks as it did."""
         rules = self.session.rules.get(finding.system)
         if rules is None:
             return False
@@ -214,7 +214,7 @@ class Repairer:
 
 
 def unless_damaged(use: Callable[..., T], change: Change, *more: Any) -> T | None:
-    """None if the archive does not hold what its scheduler put there."""
+    """Calls `use` with the change. Returns None if the archive does not hold what its scheduler put there."""
     try:
         return use(change, *more) if change.archive else None
     except (LookupError, TypeError, ValueError, AttributeError) as error:

@@ -1,4 +1,4 @@
-"""Running failed jobs again: which ones, and why they failed. `Repairer.retry` makes the plan."""
+"""Plans a retry: which failed jobs run again, and why they failed. `Repairer.retry` carries it out."""
 
 import time
 from collections import Counter
@@ -133,7 +133,7 @@ def empty_retry(session: Session, system: str, queue_key: str) -> Retry:
 
 
 def paced(failed_at: Mapping[str, int], per_second: int) -> Iterator[dict[str, int]]:
-    """In small batches, each no sooner than the one before it allows."""
+    """Yields small batches, and waits between them to keep to the rate."""
     rest, size = iter(failed_at.items()), min(max(per_second // 4, 1), MAX_IN_A_BATCH)
     next_turn = 0.0
     while batch := dict(islice(rest, size)):

@@ -53,7 +53,7 @@ class JournalEntry:
 
     @property
     def is_error(self) -> bool:
-        """Unlike a skip, which only means that the store had moved on."""
+        """Whether it went wrong. A skip is no error: the store had only changed."""
         return self.outcome in ("refused", "failed", "interrupted")
 
     @property

@@ -41,7 +41,7 @@ class Batch:
 
 
 class Journal:
-    """Safe to share between threads and processes. Every failure is a `StateError`."""
+    """The entries and their archives. Threads and processes may share it. Every failure is a `StateError`."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -54,7 +54,7 @@ class Journal:
             return replace(entry, id=added.scalar_one())
 
     def stage(self, entry_id: int, change: Change) -> Batch:
-        """Once this returns, the change may be made."""
+        """Stores a change as pending. Once this returns, the change may be made."""
         row = {"entry_id": entry_id, "is_pending": True, "ids": change.ids, "in_force": ()}
         with transaction(self.engine) as connection:
             batch_id = connection.execute(batches.insert().returning(batches.c.id), row).scalar_one()
@@ -63,7 +63,7 @@ class Journal:
         return Batch(batch_id, entry_id, change)
 
     def record(self, batch: Batch, applied: Sequence[str], *, is_inferred: bool = False) -> None:
-        """What was inferred from the store never overrules what the writer reported."""
+        """Stores which ids were changed. What was inferred from the store never replaces what the writer reported."""
         this = batches.c.id == batch.id
         with transaction(self.engine) as connection:
             update_entry(connection, batch.entry_id)  # Its lock keeps a writer and a settler apart.
@@ -78,11 +78,11 @@ class Journal:
                 connection.execute(archives.delete().where(archives.c.batch_id == batch.id))
 
     def stage_undo(self, batch: Batch, undo_id: int) -> int:
-        """Notes which batch an undo is at, so that it can be settled if it is cut short."""
+        """Notes which batch an undo is at, so that it can be settled if it is interrupted."""
         return self.stage(undo_id, Change((), {UNDOES: batch.id})).id
 
     def record_undo(self, batch: Batch, undo_id: int, note_id: int, restored: Sequence[str]) -> tuple[str, ...]:
-        """Gives those that it counts: another undo may have recorded the same ones first."""
+        """Stores which ids were put back, and returns those that no other undo had recorded first."""
         this = batches.c.id == batch.id
         with transaction(self.engine) as connection:
             update_entry(connection, batch.entry_id)  # Its lock keeps two undos apart.
@@ -121,13 +121,13 @@ class Journal:
         return next(iter(self._select(entries.c.id == entry_id)), None) if 0 < entry_id <= LARGEST_ID else None
 
     def latest(self, limit: int = 50, **wanted: Wanted) -> list[JournalEntry]:
-        """Newest first. Any field narrows it: `job_key="x"`."""
+        """Returns the newest entries first. Any field narrows them: `job_key="x"`."""
         return self._select(*having(wanted), limit=min(limit, LARGEST_ID))
 
     def search(
         self, words: Sequence[str], is_applied: bool | None, limit: int, before: int | None
     ) -> list[JournalEntry]:
-        """Those that have all these words, newest first. `before` is the last id of the page before."""
+        """Returns the entries with all these words, newest first. `before` is the last id of the previous page."""
         wanted = []
         if is_applied is not None:
             wanted.append(entries.c.outcome.not_in(SHORTFALLS) if is_applied else entries.c.outcome.in_(SHORTFALLS))
@@ -142,15 +142,15 @@ class Journal:
         return found[:limit]
 
     def since(self, moment: datetime, **wanted: Wanted) -> list[JournalEntry]:
-        """Newest first. Any field narrows it: `actor="auto-fix"`, `action="run-now"`."""
+        """Returns the entries since then, newest first. Any field narrows them: `actor="auto-fix"`."""
         return self._select(entries.c.at >= moment, *having(wanted))
 
     def between(self, start: datetime, end: datetime) -> list[JournalEntry]:
-        """Newest first."""
+        """Returns the entries of that period, newest first."""
         return self._select(entries.c.at >= start, entries.c.at <= end)
 
     def unsettled(self, **wanted: Wanted) -> list[JournalEntry]:
-        """The entries that were cut short, and that no live process is working on."""
+        """Returns the entries that were interrupted, and that no live process is working on."""
         with transaction(self.engine) as connection:
             owners = select(entries.c.id, entries.c.host, entries.c.pid, entries.c.seen_at)
             under_way = connection.execute(owners.where(entries.c.outcome == UNDER_WAY)).all()
@@ -160,7 +160,7 @@ class Journal:
         return self._select((is_under_way & abandoned) | (~is_under_way & in_doubt), *having(wanted))
 
     def batches_of(self, entry_id: int, *, pending: bool) -> Iterator[Batch]:
-        """The pending ones, or those in force. Newest first, and one in memory at a time."""
+        """Yields an entry's pending batches, or those in force: newest first, and one in memory at a time."""
         wanted = (batches.c.entry_id == entry_id, batches.c.is_pending if pending else batches.c.in_force != ())
         last = LARGEST_ID
         while batch := self._newest_batch(*wanted, batches.c.id < last):
@@ -194,7 +194,7 @@ def open_journal() -> Iterator[Journal]:
 
 
 def decoded(archive: Any) -> dict[str, Any]:
-    """Empty if it is damaged or gone."""
+    """Decodes an archive. A damaged or missing one is empty."""
     try:
         return msgpack.decode(archive, type=dict[str, Any])
     except (DecodeError, TypeError, ValueError, RecursionError):

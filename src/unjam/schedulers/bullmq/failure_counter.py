@@ -15,7 +15,7 @@ RUNS_EACH = 3
 
 
 class FailureCounter:
-    """Takes failures newest first."""
+    """Counts pages of failed jobs, which must come newest first."""
 
     def __init__(self, now: int) -> None:
         self.now = now
@@ -35,7 +35,7 @@ class FailureCounter:
         return self.groups[group or kind]
 
     def add_page(self, ids: list[bytes], rows: list[list[bytes | None]]) -> None:
-        # Most of a page is alike to the letter, so only the first of each sort is normalised.
+        # Most of a page has the same few names and reasons, so each pair is grouped only once.
         alike: dict[tuple[bytes | None, bytes | None], Failures] = {}
         for job_id, (name, reason) in zip(ids, rows, strict=True):
             if job_id.startswith(RUN_PREFIXES) and (series := run_series_of(exact(job_id) or "")):

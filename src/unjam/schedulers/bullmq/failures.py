@@ -1,4 +1,4 @@
-"""Which failed jobs belong together."""
+"""Says which failed jobs belong together."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -31,7 +31,7 @@ def kind_of_failure(reason: str) -> str:
 
 
 def group_of(job_id: str, name: bytes | None, reason: bytes | None) -> Group:
-    """From a job's id and its `name` and `failedReason` as stored."""
+    """Returns a failed job's group, from its id and its `name` and `failedReason` as stored."""
     series, said = run_series_of(job_id), (reason or b"")[:4000].decode(errors="replace")
     # A tick whose hash was lost has no name, and still belongs to its schedule.
     job = "" if series else (name or b"")[:400].decode(errors="replace")
@@ -39,7 +39,7 @@ def group_of(job_id: str, name: bytes | None, reason: bytes | None) -> Group:
 
 
 def with_alike_digits(reason: bytes) -> bytes:
-    """Makes all digits the same but those of codes, which spares masking each of a million numbered errors."""
+    """Makes all digits the same, apart from error codes, so that a million numbered errors are masked only once."""
     alike = reason.translate(ALIKE_DIGITS)
     for start, end in possible_codes(alike[: 2 * LONGEST_EXCERPT]):
         alike = alike[:start] + reason[start:end] + alike[end:]
@@ -58,10 +58,10 @@ def general_form(reason: bytes) -> str:
 
 def risk_of_retry(group: Group, *, is_tick: bool, was_started: bool = True) -> str | None:
     if group.kind == "stalled-past-limit" and was_started:
-        return "it stalled, and may have half run"
-    return "it is a tick, and runs beside its schedule's new ones" if is_tick else None
+        return "it stalled, and may have done part of its work"
+    return "it is a scheduled run, and may run at the same time as the next one" if is_tick else None
 
 
 def retry_group(kind: str, group: Group | None) -> str:
-    """None stands for the failures of that kind that came when no more groups could be told apart."""
+    """Names a group for `retry`. None stands for the failures of that kind that are past the limit on groups."""
     return repr(tuple(group)) if group else kind

@@ -33,7 +33,7 @@ RESHARDING = ("MOVED", "ASK ", "TRYAGAIN")
 
 
 class ErrorReply(Exception):
-    """Stands in the replies for a command that the server refused."""
+    """The reply to a command that the server refused."""
 
 
 class Denied(UnjamError):
@@ -67,7 +67,7 @@ class Request:
 
 
 class Node:
-    """One server's socket. redis-py's own pipeline is four times as slow as packing and parsing whole pages."""
+    """One server's socket. It packs and parses whole pages, which is four times as fast as redis-py's pipeline."""
 
     def __init__(self, name: str, channel: socket) -> None:
         self.name, self.channel = name, channel
@@ -85,7 +85,7 @@ class Node:
             self.unsent.clear()
 
     def receive(self, request: Request) -> None:
-        """A reply may take as long as it needs, while it keeps up the slowest rate."""
+        """Reads a request's replies. They may take any time, as long as they arrive at the slowest rate or faster."""
         self.errors, behind = request.errors, 0.0
         while True:
             request.replies += islice(iter(self.parser.gets, INCOMPLETE), request.count - len(request.replies))
@@ -116,11 +116,11 @@ class Pipeline:
         return max(SMALLEST_PAGE, min(LARGEST_PAGE, ITEMS_IN_FLIGHT // self.readers))
 
     def ask(self, node: Node, commands: Sequence[Command], *, optional: bool = False) -> Request:
-        """With `optional`, a refusal is just another reply."""
+        """Queues the commands. With `optional`, a refusal is a reply and not an error."""
         return self.ask_packed(node, b"".join(map(pack_command, commands)), len(commands), optional)
 
     def ask_of_each(self, node: Node, verb: str, keys: Sequence[bytes], *arguments: str) -> Request:
-        """One command for many keys. Only the key varies, so the rest is packed once."""
+        """Queues one command for each key. Only the key varies, so the rest is packed once."""
         head, _, tail = pack_command((verb, b"", *arguments)).partition(b"$0\r\n\r\n")
         template = head + b"$%d\r\n%b\r\n" + tail.replace(b"%", b"%%")
         return self.ask_packed(node, b"".join([template % (len(key), key) for key in keys]), len(keys), False)
@@ -135,7 +135,7 @@ class Pipeline:
         return request
 
     def run(self, readers: Iterable[Coroutine[Request, None, T]]) -> list[T]:
-        """Their results, in order."""
+        """Runs the readers until all requests are answered, and returns their results in order."""
         results: dict[int, T] = {}
         waiting: dict[Request, tuple[int, Coroutine[Request, None, T]]] = {}
         upcoming = enumerate(readers)

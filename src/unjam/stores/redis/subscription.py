@@ -22,12 +22,12 @@ class Message(NamedTuple):
 
 
 def literally(name: bytes) -> bytes:
-    """As a pattern that matches only itself."""
+    """Returns a pattern that matches only this name."""
     return re.sub(rb"([][*?\\])", rb"\\\1", name)
 
 
 class Subscription:
-    """By pattern, which no library counts as a worker. After any `UnjamError`, close it and open another."""
+    """A subscription by pattern, which no library counts as a worker. After any `UnjamError`, open another."""
 
     def __init__(self, url: str, patterns: Sequence[bytes]) -> None:
         self.connection = Connection(url)
@@ -51,7 +51,7 @@ class Subscription:
         self.connection.close()
 
     def awaited(self, hurry: Event) -> Iterator[Message]:
-        """Each as it comes, for a second or until `hurry` is set."""
+        """Yields messages as they come, for a second or until `hurry` is set."""
         yield from self._take_early()
         until = time.monotonic() + LONGEST_WAIT
         while not hurry.is_set() and time.monotonic() < until:
@@ -59,7 +59,7 @@ class Subscription:
                 yield Message(*reply[1:])
 
     def messages(self) -> Iterator[Message]:
-        """All that were published before this call: the answer to a PING comes after them."""
+        """Yields all messages that were published before this call. The answer to a PING comes after them."""
         yield from self._take_early()
         self._node.unsent += pack_command(("PING",))
         self.connection.pipeline.send(self._node)
@@ -75,7 +75,7 @@ class Subscription:
         return early
 
     def _next(self, seconds: float) -> Any:
-        """None if nothing comes for so long."""
+        """Returns the next reply, or None if none comes in that time."""
         node = self._node
         try:
             while (reply := node.parser.gets()) is INCOMPLETE:

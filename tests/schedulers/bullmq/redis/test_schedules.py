@@ -68,7 +68,7 @@ def test_lost_tick_does_not_count_towards_the_limit(store, release):
     entry = store.repair(rearm(store))
     store.node("await work(3);", release)
     assert store.ids("delayed") + store.ids("prioritized") == []
-    assert "has since run" in store.undo(entry).detail
+    assert "its run has started" in store.undo(entry).detail
 
 
 def test_no_tick_is_armed_after_the_end_date(store):

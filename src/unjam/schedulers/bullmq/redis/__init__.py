@@ -1,1 +1,1 @@
-"""BullMQ as it lies in Redis."""
+"""BullMQ on Redis: reading, listening and repairs."""

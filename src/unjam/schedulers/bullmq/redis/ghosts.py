@@ -9,7 +9,7 @@ QueueEvent = tuple[int, bytes, str, str]  # Its time, what happened, the job's i
 
 
 async def without_ghosts(connection: Connection, queue: str, events: Sequence[QueueEvent]) -> list[QueueEvent]:
-    """A worker that takes an id without a hash completes an empty job, and leaves a hash that has only an end."""
+    """Drops the events of ghosts: a worker that takes an id without a hash completes an empty job."""
     ticks = [job_id for _, event, job_id, _ in events if event == b"completed" and series_of(job_id)]
     commands = [("HMGET", raw(queue + tick), "timestamp", "finishedOn") for tick in ticks]
     times = await connection.pipeline.ask(connection.node_for(raw(queue)), commands, optional=True)

@@ -58,10 +58,10 @@ class StreamListener(Listener[Application]):
         self._connection.run(self._begin(queue) for queue in self._has_schedules if queue not in self.runs.cursors)
         queues = [queue for queue in self._has_schedules if queue in self.runs.cursors]
         idle = [queue for queue in queues if queue not in self._busy]
-        by_slot = (
-            grouped(idle, lambda queue: key_slot(key_of(queue))).values() if self._connection.is_cluster else [idle]
-        )
-        woken = self._connection.run(self._with_news(page) for each in by_slot for page in pages(each, KEYS_IN_A_READ))
+        is_cluster = self._connection.is_cluster  # There, one command cannot read keys of several slots.
+        by_slot = grouped(idle, lambda queue: is_cluster and key_slot(key_of(queue))).values()
+        reads = (self._with_new_events(page) for each in by_slot for page in pages(each, KEYS_IN_A_READ))
+        woken = self._connection.run(reads)
         wanted = [*(queue for queue in queues if queue in self._busy), *(queue for each in woken for queue in each)]
         behind, self._busy, self._behind = self._behind, set(), {}
         for page in pages(wanted, QUEUES_AT_ONCE):
@@ -87,16 +87,15 @@ class StreamListener(Listener[Application]):
         self._connection, self._until, self._busy = None, None, set()
 
     async def _begin(self, queue: str) -> None:
-        """What a new queue's stream still has is worth reading only if it has schedules."""
+        """Sets a new queue's cursor: to its oldest event if it has schedules, and otherwise to its newest."""
         if self._has_schedules[queue]:
             self.runs.cursors[queue] = Cursor(START, None)
         elif (newest := await self._entries(queue, ("XREVRANGE", key_of(queue), "+", "-", "COUNT", 1))) is not None:
-            self.runs.cursors[queue] = (
-                Cursor(text(newest[0][0]), time_of(newest[0][0])) if newest else Cursor(START, None)
-            )
+            cursor = Cursor(text(newest[0][0]), time_of(newest[0][0])) if newest else Cursor(START, None)
+            self.runs.cursors[queue] = cursor
 
-    async def _with_news(self, queues: Sequence[str]) -> Sequence[str]:
-        """One key that cannot be read fails the whole call, and then each is asked by itself."""
+    async def _with_new_events(self, queues: Sequence[str]) -> Sequence[str]:
+        """Returns the queues that have new events, or all of them if one key cannot be read."""
         assert self._connection
         keys, cursors = list(map(key_of, queues)), (self.runs.cursors[queue].id for queue in queues)
         command: Command = "XREAD", "COUNT", 1, "STREAMS", *keys, *cursors
@@ -107,7 +106,7 @@ class StreamListener(Listener[Application]):
         return [text(key).removesuffix("events") for key, _ in streams or ()]
 
     async def _read(self, queue: str, news: News, deadline: float) -> None:
-        """From the cursor's own event on. If that is still there, none after it has been trimmed."""
+        """Adds a queue's new events. It starts at the cursor's own: if that is still there, none was trimmed."""
         while True:
             cursor = self.runs.cursors[queue]
             entries = await self._entries(queue, ("XRANGE", key_of(queue), cursor.id, "+", "COUNT", EVENTS_AT_ONCE))
@@ -129,7 +128,7 @@ class StreamListener(Listener[Application]):
                 return
 
     async def _entries(self, queue: str, command: Command) -> Any:
-        """None if the user may not read the stream, or its key holds something else."""
+        """Returns the entries, or None if the user may not read the stream or its key holds something else."""
         assert self._connection
         try:
             (entries,) = await self._connection.pipeline.ask(self._connection.node_for(key_of(queue)), [command])
@@ -142,15 +141,14 @@ class StreamListener(Listener[Application]):
 
 
 def events_in(entries: list[Any]) -> list[QueueEvent]:
-    """Those that tell of runs."""
+    """Returns the events that are about runs."""
     events = []
     for entry_id, fields in entries:
         if len(fields) > 3 and fields[1] in WANTED:
             named = pairs(fields)
             detail = (named.get(b"name") or named.get(b"failedReason") or b"")[:LONGEST_REASON]
-            events.append(
-                (time_of(entry_id), fields[1], text(named.get(b"jobId", b"")), detail.decode(errors="replace"))
-            )
+            job_id = text(named.get(b"jobId", b""))
+            events.append((time_of(entry_id), fields[1], job_id, detail.decode(errors="replace")))
     return events
 
 

@@ -1,4 +1,4 @@
-"""A job's recent runs with their stack traces. Of a job's hash, `data` and `returnvalue` are never asked for."""
+"""Reads a job's recent runs with their stack traces. It never asks for `data` or `returnvalue`."""
 
 from unjam.model.detail import MAX_RUNS, JobQuery
 from unjam.model.facts import Run
@@ -64,7 +64,7 @@ class RunReader:
         return found[:MAX_RUNS]
 
     async def stacks(self, ids: list[str]) -> dict[str, tuple[str, ...]]:
-        """Of each one's last attempt."""
+        """Returns the stack trace of each job's last attempt."""
         sizes = await self.reader.read([("HSTRLEN", self.reader.key(id), "stacktrace") for id in ids])
         ids = [id for id, size in zip(ids, sizes, strict=True) if size and size <= MAX_STACK_BYTES]
         fields = await self.reader.read([("HGET", self.reader.key(id), "stacktrace") for id in ids])

@@ -20,7 +20,7 @@ from unjam.stores.redis.pipeline import ErrorReply, Request
 
 @dataclass(frozen=True)
 class Counted:
-    """An earlier count, which holds while the set has only grown at its new end."""
+    """An earlier count. It is valid while the set has only gained newer jobs."""
 
     failures: FailureCounter
     size: int
@@ -54,7 +54,7 @@ async def read_failed(
     if any(failures.group is None for failures in queue.failures):
         reader.note(
             f"Failures in {{}}: the newest {MAX_PLAIN_GROUPS} reasons, and {MAX_GROUPS_EACH_SCHEDULE} for each "
-            "schedule, are told apart; the rest are counted together."
+            "schedule, are listed; the rest are counted together."
         )
     await read_examples(reader, queue)
     total = counted + (earlier.size if earlier else 0)
@@ -64,7 +64,7 @@ async def read_failed(
 async def count_failures(
     reader: QueueReader, tally: FailureCounter, size: int, known_from: bytes | None, progress: Callable[[str], None]
 ) -> int:
-    """Stops at `known_from`, but for the ids that the census needs. Gives how many it read."""
+    """Counts the jobs that are newer than `known_from`, and returns how many. Of older ones it reads only ids."""
     sizer, counted, has_reached_known = PageSizer(reader, 8), 0, False
     behind: tuple[list[bytes], Request] | None = None
 

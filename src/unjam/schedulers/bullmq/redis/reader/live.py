@@ -123,7 +123,7 @@ async def ticks_and_active(reader: QueueReader, queue: QueueSnapshot, *, first_l
                 ]
             if len(found) + len(ticks) > MAX_TICKS:
                 reader.note(
-                    f"Schedules in {{}}: only {MAX_TICKS:,} queued ticks were read.", hides=("scheduler-not-armed",)
+                    f"Schedules in {{}}: only {MAX_TICKS:,} queued runs were read.", hides=("scheduler-not-armed",)
                 )
                 reader.is_damaged, ticks = True, []
             found.update(dict.fromkeys(ticks, state))

@@ -39,7 +39,7 @@ async def most_in_doubt(reader: QueueReader, scores: dict[str, int]) -> list[str
     delayed = await reader.scores("delayed", ticks.values())
     reader.has_all_schedules = False
     reader.note(
-        f"Schedules in {{}}: only {MAX_SCHEDULES:,} were judged, first those without a delayed tick.",
+        f"Schedules in {{}}: only {MAX_SCHEDULES:,} were checked, first those with no next run.",
         hides_schedules=True,
     )
     return sorted(scores, key=lambda member: (ticks[member] in delayed, scores[member], member))[:MAX_SCHEDULES]

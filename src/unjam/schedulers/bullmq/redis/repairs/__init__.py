@@ -86,7 +86,7 @@ class Repairs:
                 raise Refused("it changed nothing that can be put back")
             queue.check_access((*self.commands, *write.more_commands))
             if not fingerprint.is_the_same_queue(queue, write.fingerprint):
-                raise Refused("this is another store, or it was emptied: the queue does not have the history it had")
+                raise Refused("this is another store, or it was emptied: the queue's earlier events are missing")
             used = self._used_again(write, items, ids) if isinstance(write, removals.RemoveRecord) else {}
             steps = [(i, write.undo_arguments(items[i])) for i in reversed(ids) if i not in used]
             return run(queue, write.undo_script, steps, used)

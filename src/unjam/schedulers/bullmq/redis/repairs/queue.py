@@ -116,7 +116,7 @@ class Queue:
             raise Refused("repairs need Redis 6.2 or later: on this one they could not be undone")
         (denied,) = self.run("check_access", [("any-job", listing(commands))])
         if denied != DONE:
-            raise Refused(f"this Redis user lacks {denied} on the queue's keys, and a repair could stop half way")
+            raise Refused(f"this Redis user lacks {denied} on the queue's keys, and a repair could stop before its end")
 
     def run(self, name: str, steps: Sequence[tuple[str, Sequence[Argument]]]) -> list[str]:
         """Runs the script for each id, and returns what it replied. Other clients get a turn after every few ids."""

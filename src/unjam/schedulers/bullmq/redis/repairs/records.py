@@ -1,4 +1,4 @@
-"""A job as the journal keeps it: all that removing it deletes."""
+"""Reads jobs as the journal keeps them: everything that a removal deletes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from operator import itemgetter

@@ -43,7 +43,7 @@ class RemoveSchedule(Write):
 
     def obstacle(self, about: str, item: Item) -> str | None:
         has_changed = any(bulk_has_changed(self.queue, tick) for tick in item["ticks"])
-        return "one of its ticks has moved on; try again" if has_changed else None
+        return "one of its queued runs has changed; try again" if has_changed else None
 
     def was_applied(self, about: str, item: Item) -> bool:
         return not self.queue.ask("ZSCORE", "repeat", raw(about)) and not self.queue.ask("EXISTS", f"repeat:{about}")
@@ -67,7 +67,7 @@ def tick_to_arm(queue: Queue, target: targets.Rearm) -> Item:
     definition, now, arming = queue.hash(f"repeat:{target.member}"), queue.now(), target.arming
     stored = {name.decode(errors="replace"): value.decode(errors="replace") for name, value in definition.items()}
     if stored | ({"data": ""} if "data" in stored else {}) != target.definition:
-        return "the schedule has moved on"
+        return "the schedule has changed"
     for due in islice(arming.slots(now), MAX_TICKS_PASSED_OVER):
         tick = f"repeat:{target.member}:{due}"
         created, *ran = queue.ask("HMGET", tick, "timestamp", "processedOn", "finishedOn")
@@ -83,7 +83,7 @@ def tick_to_arm(queue: Queue, target: targets.Rearm) -> Item:
             "offset": arming.offset,
             "is_counted": b"ic" in definition and not arming.last.is_lost,
         }
-    return "the schedule has no future tick that has not been run"
+    return "the schedule has no run left to queue"
 
 
 def whole_schedule(queue: Queue, target: targets.RemoveSchedule) -> Iterator[Batch]:
@@ -110,7 +110,7 @@ def extra_run(queue: Queue, target: targets.ExtraRun) -> Iterator[Batch]:
         template = next((fields for fields in kept if b"timestamp" in fields and b"data" in fields), {})
     if not template:
         raise Refused(
-            "the schedule stores no template and none of its ticks is kept; "
+            "the schedule stores no template and none of its runs is kept; "
             "run the job from the application, in Medusa with `medusa exec`"
         )
     now = queue.now()

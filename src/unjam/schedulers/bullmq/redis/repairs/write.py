@@ -1,4 +1,4 @@
-"""What the kinds of write have in common."""
+"""The base class of the writes."""
 
 from typing import Any, ClassVar
 

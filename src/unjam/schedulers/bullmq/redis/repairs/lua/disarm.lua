@@ -9,12 +9,12 @@ local name = "repeat:" .. id
 local tick, is_new = name .. ":" .. due, #fields > 0
 local current, state = tonumber(call("ZSCORE", base .. "repeat", id)), state_of(tick, QUEUED)
 
-if exists(tick .. ":lock") or call("HEXISTS", base .. tick, "processedOn") == 1 then return "its tick has since run" end
+if exists(tick .. ":lock") or call("HEXISTS", base .. tick, "processedOn") == 1 then return "its run has started" end
 if current == tonumber(score) and not state then return DONE end
-if current ~= tonumber(due) or not state then return "its tick has since run, or the schedule has been changed" end
+if current ~= tonumber(due) or not state then return "its run has started, or the schedule has changed" end
 for n = 1, #fields, 2 do
   if fields[n] == "timestamp" and call("HGET", base .. tick, "timestamp") ~= fields[n + 1] then
-    return "the application has since armed it itself"
+    return "the application has queued that run itself"
   end
 end
 

@@ -13,16 +13,16 @@ local name = "repeat:" .. id
 local tick = name .. ":" .. due
 
 if tonumber(call("ZSCORE", base .. "repeat", id)) ~= tonumber(score) or not hash_is(base .. name, definition) then
-  return "the schedule has moved on"
+  return "the schedule has changed"
 end
 local last = score and name .. ":" .. score
-if last and call("HEXISTS", base .. last, "timestamp") == 1 and is_live(last) then return "it is armed again" end
+if last and call("HEXISTS", base .. last, "timestamp") == 1 and is_live(last) then return "its next run is queued again" end
 
 local state, is_new = state_of(tick, STATES), #fields > 0
 if exists(tick) == is_new or exists(tick .. ":lock") or call("HEXISTS", base .. tick, "processedOn") == 1 then
-  return "its next tick has changed since it was read"
+  return "its next run has changed since it was read"
 end
-if is_new and state and state ~= "delayed" then return "the id of its next tick dangles in " .. state end
+if is_new and state and state ~= "delayed" then return "the id of its next run is in " .. state .. " without a job" end
 
 call("ZADD", base .. "repeat", due, id)
 if is_new and is_counted then call("HINCRBY", base .. name, "ic", 1) end

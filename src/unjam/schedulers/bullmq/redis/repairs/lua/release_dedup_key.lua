@@ -13,6 +13,6 @@ if exists(owner .. ":lock") then return "its job is running" end
 if exists(owner) and (call("HEXISTS", base .. owner, "finishedOn") == 0 or is_live(owner)) then
   return "its job has not finished"
 end
-if not hash_is(parked, payload) then return "another payload has been parked since" end
+if not hash_is(parked, payload) then return "it now holds back another payload" end
 call("UNLINK", key, parked)
 return DONE

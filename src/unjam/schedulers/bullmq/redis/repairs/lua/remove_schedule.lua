@@ -8,11 +8,11 @@
 local score, definition, ticks = take(), take_list(), {}
 local key = base .. "repeat:" .. id
 if tonumber(call("ZSCORE", base .. "repeat", id)) ~= tonumber(score) or not hash_is(key, definition) then
-  return "the schedule has moved on; try again"
+  return "the schedule has changed; try again"
 end
 for n = 1, tonumber(take()) do
   ticks[n] = take_record()
-  if obstacle_to_erasing(ticks[n]) then return "one of its ticks has moved on; try again" end
+  if obstacle_to_erasing(ticks[n]) then return "one of its queued runs has changed; try again" end
 end
 
 call("ZREM", base .. "repeat", id)

@@ -13,7 +13,7 @@ if current or call("EXISTS", key) == 1 then
 end
 for n = 1, tonumber(take()) do
   ticks[n] = take_record()
-  if not is_unused(ticks[n]) then return "the id of its tick has been used again" end
+  if not is_unused(ticks[n]) then return "the id of its next run has been used again" end
 end
 
 if score then call("ZADD", base .. "repeat", score, id) end

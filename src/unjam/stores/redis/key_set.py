@@ -7,7 +7,8 @@ import msgspec
 
 PARTS = 64
 LOOSE_KEYS = 32_768
-MAX_BYTES = 24 * 1024 * 1024
+MAX_BYTES = 30 * 1024 * 1024
+UNCOMPRESSED_BYTES = 8 * 1024 * 1024  # Compressing is a fifth of a large scan's work, so it starts late.
 
 
 class KeySet:
@@ -32,7 +33,7 @@ class KeySet:
         self.loose_count += len(keys)
         if self.loose_count >= LOOSE_KEYS:
             for part, packed in zip(loose, self.packed, strict=True):
-                packed.append(zlib.compress(msgspec.msgpack.encode(part), 1))
+                packed.append(zlib.compress(msgspec.msgpack.encode(part), int(self.size > UNCOMPRESSED_BYTES)))
                 self.size += len(packed[-1])
                 part.clear()
             self.loose_count = 0

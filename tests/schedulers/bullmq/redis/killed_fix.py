@@ -31,7 +31,7 @@ if __name__ == "__main__":
         if next(calls) != fatal_call:
             return real(*arguments, **options)
         if when == "amid":
-            real(*arguments[:-1], arguments[-1][:100])
+            real(*arguments[:-1], arguments[-1][: len(arguments[-1]) // 2], **options)
         elif when == "after":
             real(*arguments, **options)
         return os.kill(os.getpid(), signal.SIGKILL)

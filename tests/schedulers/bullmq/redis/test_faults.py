@@ -40,13 +40,13 @@ def kill_at(moment, *arguments):
 
 
 @pytest.mark.soak
-def test_killing_fix_at_each_step_of_a_10000_record_cleanup_loses_nothing(store, unjam):
-    add_failures(store.client, 10_000)
+def test_killing_fix_at_each_step_of_a_20000_record_cleanup_loses_nothing(store, unjam):
+    add_failures(store.client, 20_000)
     before = store.contents()
     for moment in [moment for moment in killed_fix.MOMENTS if "undo" not in moment]:
         kill_at(moment, "fix", store.url, *CLEAN_UP)
         assert unjam("log", "--json").json()["entries"][0]["outcome"] == "interrupted", moment
-        assert_each_record_is_in_redis_or_the_journal(store, 10_000)
+        assert_each_record_is_in_redis_or_the_journal(store, 20_000)
     assert store.ids("failed") == []
 
     entries = [entry for entry in store.journal.latest() if entry.count]
@@ -58,7 +58,7 @@ def test_killing_fix_at_each_step_of_a_10000_record_cleanup_loses_nothing(store,
 def test_connection_lost_before_the_reply_is_settled_on_the_next_use(redis_server):
     add_failures(redis_server.client, 600)
     with (
-        Proxy(redis_server.port, cut_on=b"failedReason\r\n$4\r\nboom", max_cuts=1) as proxy,
+        Proxy(redis_server.port, cut_on=b"failedReason\0boom", max_cuts=1) as proxy,
         Store(redis_server, proxy.url) as store,
     ):
         entry = store.repair(all_failures())
@@ -78,7 +78,7 @@ def test_server_restarted_in_mid_repair_fails_the_entry_and_does_not_block_undo(
     before = store.contents()
     finding = finding_for(all_failures())
     entry = Repairer(store.session, store.journal, "tester", lambda _: store.server.restart(True)).apply(finding)
-    assert (entry.outcome, entry.count) == ("failed", 500)
+    assert (entry.outcome, entry.count) == ("failed", 1000)
     assert store.undo(entry).is_applied
     assert store.contents() == before
 
@@ -137,15 +137,15 @@ def test_removal_works_out_of_memory_and_undo_is_refused_until_there_is_room(bin
 
 
 def test_full_disk_under_the_journal_stops_the_repair(store, unjam):
-    add_failures(store.client, 2000, data="x" * 1000)
-    limit = (1_000_000, 1_000_000)
+    add_failures(store.client, 3000, data="x" * 1000)
+    limit = (2_000_000, 2_000_000)
     fix = unjam.start("fix", store.url, *CLEAN_UP, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit))
     _, complaint = fix.communicate()
     assert fix.returncode == 2
     assert complaint.startswith("unjam: cannot use the journal")
-    assert 0 < len(store.ids("failed")) < 2000
+    assert 0 < len(store.ids("failed")) < 3000
     unjam("log")
-    assert_each_record_is_in_redis_or_the_journal(store, 2000)
+    assert_each_record_is_in_redis_or_the_journal(store, 3000)
 
 
 def test_ctrl_c_ends_the_entry_as_interrupted(store, unjam):

@@ -67,6 +67,9 @@ def test_job_that_was_retried_and_failed_again_after_archiving_is_left(store, re
         (("ZADD", "bull:q:delayed", 1, 1), "it is also in delayed"),
         (("LPUSH", "bull:q:wait", 1), "it is also in wait"),
         (("ZREM", "bull:q:failed", 1), "it is no longer in failed"),
+        (("ZADD", "bull:q:failed", 1, 1), "it is no longer in failed"),
+        (("ZADD", "bull:q:completed", 1, 1), "it is also in completed"),
+        (("SADD", "bull:q:1:dependencies", "bull:r:1"), "it has a parent or children"),
     ],
 )
 def test_record_that_moved_on_after_archiving_is_left_and_its_neighbour_is_not(store, command, reason):
@@ -74,6 +77,14 @@ def test_record_that_moved_on_after_archiving_is_left_and_its_neighbour_is_not(s
     result = store.repair_after(lambda: store.client.execute_command(*command), all_failures())
     assert (result.applied, result.skipped) == (("2",), {"1": reason})
     assert store.client.exists("bull:q:1")
+
+
+def test_plain_failures_are_removed_a_hundred_at_a_time(store):
+    add_failures(store.client, 300)
+    store.client.config_resetstat()
+    assert store.repair(all_failures()).count == 300
+    assert store.client.info("commandstats")["cmdstat_unlink"]["calls"] == 3
+    assert list(store.contents()) == [b"bull:q:meta"]
 
 
 def test_id_that_was_added_again_over_its_record_is_found_in_the_middle_of_a_long_list(store):

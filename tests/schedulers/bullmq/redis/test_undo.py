@@ -16,7 +16,7 @@ from unjam.state.tables import archives
 
 @pytest.mark.parametrize("damage", [b"\xc1", b"", msgpack.encode([1]), msgpack.encode({"queue": b"bull:q:"}), None])
 def test_damaged_archive_is_said_on_one_line_and_the_other_batches_come_back(store, unjam, damage):
-    add_failures(store.client, 600)
+    add_failures(store.client, 1100)
     entry = store.repair(all_failures())
     batch = next(store.journal.batches_of(entry.id, pending=False))
     with store.journal.engine.begin() as connection:
@@ -25,7 +25,7 @@ def test_damaged_archive_is_said_on_one_line_and_the_other_batches_come_back(sto
 
     undone = store.undo(entry)
 
-    assert (undone.outcome, len(store.ids("failed"))) == ("partial", 600 - len(batch.in_force))
+    assert (undone.outcome, len(store.ids("failed"))) == ("partial", 1100 - len(batch.in_force))
     with pytest.raises(UnjamError, match=r"^Refused: .* its archive in the journal is damaged\.$"):
         unjam.in_process("undo", entry.id)
 

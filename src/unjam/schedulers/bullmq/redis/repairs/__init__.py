@@ -11,7 +11,7 @@ from unjam.model.retry import FailedJob
 from unjam.schedulers.bullmq import targets
 from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.redis.repairs import fingerprint, flow, removals, retries, schedules
-from unjam.schedulers.bullmq.redis.repairs.queue import AGAIN, DONE, Argument, Queue
+from unjam.schedulers.bullmq.redis.repairs.queue import AGAIN, DONE, Queue, Steps
 from unjam.schedulers.bullmq.redis.repairs.scripts import COMMANDS, FOLDER
 from unjam.schedulers.bullmq.redis.repairs.write import Batch, Write
 from unjam.settings.source import Source
@@ -69,9 +69,13 @@ class Repairs:
     def apply(self, change: Change) -> Result:
         with self._reaching(change.archive) as queue:
             write, items = self._write_of(queue, change), items_of(change)
+            in_bulk = write.apply_in_bulk(items)
+            for about in in_bulk:
+                del items[about]
             obstacles = {i: item if isinstance(item, str) else write.obstacle(i, item) for i, item in items.items()}
             steps = [(about, write.arguments(item)) for about, item in items.items() if not obstacles[about]]
-            return run(queue, write.script, steps, {about: why for about, why in obstacles.items() if why})
+            rest = run(queue, write.script, steps, {about: why for about, why in obstacles.items() if why})
+            return Result(in_bulk + rest.applied, rest.skipped)
 
     def was_applied(self, change: Change) -> Result:
         with self._reaching(change.archive, probe=True) as queue:
@@ -110,7 +114,7 @@ class Repairs:
     @contextmanager
     def _reaching(self, about: dict[str, Any], *, probe: bool = False) -> Iterator[Queue]:
         """Gives the queue. With `probe`, it first replaces a connection that has died while idle."""
-        base = about["queue"]
+        base, queue = about["queue"], None
         try:
             if probe and self._connection:
                 try:
@@ -118,13 +122,13 @@ class Repairs:
                 except UnjamError:
                     self.close()
             self._connection = self._connection or Connection(self._url)
-            yield Queue(self._connection, base, about["uses_marker"], self.scripts, self._proofs[base])
+            yield (queue := Queue(self._connection, base, about["uses_marker"], self.scripts, self._proofs[base]))
         except GeneratorExit:
             raise
         except BaseException as error:
             self.close()
-            if isinstance(error, Denied):  # Only the plain reads raise this, and none comes after a write.
-                raise Refused(str(error)) from None
+            if isinstance(error, Denied | Refused):  # A refusal promises that nothing was written.
+                raise (UnjamError if queue and queue.has_written else Refused)(str(error)) from None
             raise
 
 
@@ -132,10 +136,8 @@ def items_of(change: Change) -> Batch:
     return dict(zip(change.ids, change.archive["items"], strict=True))
 
 
-def run(
-    queue: Queue, script: str, steps: Sequence[tuple[str, Sequence[Argument]]], left_alone: dict[str, str]
-) -> Result:
-    replies = queue.run(script, steps)
+def run(queue: Queue, script: str, steps: Steps, left_alone: dict[str, str]) -> Result:
+    replies = [AGAIN]
     while replies == [AGAIN]:
         replies = queue.run(script, steps)
     told = {about: reply for (about, _), reply in zip(steps, replies, strict=True)}

@@ -1,7 +1,7 @@
 """One queue on a connected Redis: plain reads of its keys, and our scripts."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -15,6 +15,7 @@ from unjam.stores.redis.connection import Connection, pairs, raw, text
 from unjam.stores.redis.pipeline import Command, ErrorReply, Node, Request
 
 Argument = bytes | str | int
+Steps = Sequence[tuple[str, Sequence[Argument]]]  # Each id with the script's arguments for it.
 DONE, AGAIN = "done", "again"
 PAGE = 500
 MAX_STEPS = 64
@@ -33,23 +34,23 @@ REFUSALS = {
 }
 
 
-def listing(items: Iterable[Argument]) -> list[Argument]:
+def listing(items: Collection[Argument]) -> list[Argument]:
     """Returns a list as the scripts take it: its length, then its items."""
-    listed = list(items)
-    return [len(listed), *listed]
+    return [len(items), *items]
 
 
 def flat(fields: dict[Any, Any]) -> list[Argument]:
     return [2 * len(fields), *chain.from_iterable(fields.items())]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Queue:
     connection: Connection
     base: bytes
     uses_marker: bool
     scripts: Path  # The folder of its library's Lua.
     proofs: dict[bytes, object]  # See `unqueued`. They are kept from one batch of a retry to the next.
+    has_written: bool = False
 
     def key(self, name: str) -> bytes:
         return self.base + raw(name)
@@ -104,8 +105,7 @@ class Queue:
             for rank in range(first, end, PAGE):  # Any number may have failed in that one millisecond.
                 tied = pairs(self.ask("ZRANGE", "failed", rank, min(rank + PAGE, end) - 1, "WITHSCORES"))
                 page |= {job_id: score for job_id, score in tied.items() if score == last}
-            for ids in pages(list(page), PAGE):
-                yield {job_id: page[job_id] for job_id in ids}
+            yield from map(dict, pages(list(page.items()), 2 * PAGE))
             since = b"(" + last
 
     def check_access(self, commands: Sequence[str]) -> None:
@@ -115,12 +115,12 @@ class Queue:
         if self.connection.version and self.connection.version < OLDEST_REDIS:
             raise Refused("repairs need Redis 6.2 or later: on this one they could not be undone")
         (denied,) = self.run("check_access", [("any-job", listing(commands))])
-        if denied != DONE:
+        if denied:
             raise Refused(f"this Redis user lacks {denied} on the queue's keys, and a repair could stop before its end")
 
-    def run(self, name: str, steps: Sequence[tuple[str, Sequence[Argument]]]) -> list[str]:
+    def run(self, name: str, steps: Steps, at_once: int = MAX_STEPS) -> list[str]:
         """Runs the script for each id, and returns what it replied. Other clients get a turn after every few ids."""
-        meta, size = self.key("meta"), MAX_STEPS
+        meta, size = self.key("meta"), at_once
         replies: list[str] = []
         while len(replies) < len(steps):
             words: list[Argument] = ["EVAL", script(name, self.scripts), 1, meta, int(self.uses_marker)]
@@ -128,18 +128,19 @@ class Queue:
                 words += raw(about), len(arguments), *arguments
             (reply,) = self.connection.call(tuple(words), near=meta, optional=True)
             if isinstance(reply, ErrorReply):
-                raise failure(str(reply), wrote_nothing=DONE not in replies)
+                raise failure(str(reply))
             made, took_long = reply
             replies += map(text, made)
-            size = min(2 * len(made), MAX_STEPS)
+            self.has_written |= raw(DONE) in made
+            size = min(2 * len(made), at_once)
             if took_long:
                 time.sleep(REST_SECONDS)
         return replies
 
 
-def failure(error: str, *, wrote_nothing: bool) -> UnjamError:
+def failure(error: str) -> UnjamError:
     reason = next((reason for sign, reason in REFUSALS.items() if sign in error[:200]), None)
     is_from_within = "NOPERM" in error and "script:" in error
-    if reason and wrote_nothing and not is_from_within:
+    if reason and not is_from_within:
         return Refused(reason)
     return UnjamError(reason or f"Redis stopped a script: {error[:200]}")

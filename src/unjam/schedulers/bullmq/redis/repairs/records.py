@@ -1,6 +1,7 @@
 """Reads jobs as the journal keeps them: everything that a removal deletes."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from operator import itemgetter
 from typing import TypedDict
 
@@ -13,6 +14,7 @@ MAX_BYTES_IN_A_BATCH = 2 * 1024 * 1024
 BULKY_FIELDS = ("data", "returnvalue", "stacktrace")
 # A script that compared more than this would hold the server for too long.
 LARGEST_COMPARED = 128 * 1024
+LARGEST_IN_BULK = 8 * 1024
 MAX_LINES_COMPARED = 100
 TIMES = itemgetter(b"timestamp", b"processedOn", b"finishedOn")
 
@@ -74,6 +76,16 @@ def is_plainly_finished(record: Record) -> bool:
     except (KeyError, ValueError):
         return False
     return 0 < created <= started <= finished and record["states"].keys() <= {"completed", "failed"}
+
+
+def plain_content(record: Record) -> bytes | None:
+    """Returns the hash as `remove_failures` compares it, or None unless this is a small failed job and nothing more."""
+    fields = record["fields"]
+    has_more = record["logs"] or record["dedup_key"] or b"parentKey" in fields or b"parent" in fields
+    if has_more or record["states"].keys() != {"failed"} or not is_plainly_finished(record):
+        return None
+    content = b"\0".join(chain.from_iterable(fields.items()))
+    return content if len(content) <= LARGEST_IN_BULK and content.count(b"\0") < 2 * len(fields) else None
 
 
 def compared_lines(logs: list[bytes]) -> list[bytes]:

@@ -9,12 +9,19 @@ from unjam.schedulers.bullmq import targets
 from unjam.schedulers.bullmq.failures import group_of
 from unjam.schedulers.bullmq.keys import RUN_PREFIXES, V4_MARKER, State
 from unjam.schedulers.bullmq.record import parse_int
-from unjam.schedulers.bullmq.redis.repairs.queue import PAGE, Argument, Queue, listing
-from unjam.schedulers.bullmq.redis.repairs.records import Record, as_arguments, bulk_has_changed, read_records
+from unjam.schedulers.bullmq.redis.repairs.queue import DONE, PAGE, Argument, Queue, listing
+from unjam.schedulers.bullmq.redis.repairs.records import (
+    Record,
+    as_arguments,
+    bulk_has_changed,
+    plain_content,
+    read_records,
+)
 from unjam.schedulers.bullmq.redis.repairs.write import Batch, Item, Write
 from unjam.stores.redis.connection import raw, text
 
 FINISHED: tuple[State, ...] = ("completed", "failed")
+FAILURES_IN_A_BATCH, REMOVED_AT_ONCE = 1000, 100
 
 
 class RemoveRecord(Write):
@@ -25,6 +32,17 @@ class RemoveRecord(Write):
 
     def undo_arguments(self, item: Record) -> list[Argument]:
         return as_arguments(item, in_full=True)
+
+    def apply_in_bulk(self, items: Batch) -> tuple[str, ...]:
+        contents = {about: plain_content(item) for about, item in items.items() if not isinstance(item, str)}
+        groups = list(pages([about for about, content in contents.items() if content], REMOVED_AT_ONCE))
+        steps: list[tuple[str, list[Argument]]] = []
+        for group in groups:
+            records = (items[about] for about in group)
+            rows = [(r["id"], r["states"]["failed"], len(r["fields"]), contents[text(r["id"])]) for r in records]
+            steps.append(("", [word for column in zip(*rows, strict=True) for word in listing(column)]))
+        replies = self.queue.run("remove_failures", steps, at_once=1)
+        return tuple(about for group, reply in zip(groups, replies, strict=True) if reply == DONE for about in group)
 
     def obstacle(self, about: str, item: Record) -> str | None:
         return "it has changed since it was read" if bulk_has_changed(self.queue, item) else None
@@ -74,12 +92,12 @@ def failed_records(queue: Queue, target: targets.RemoveFailures) -> Iterator[Bat
     def meant() -> Iterator[tuple[str, dict[State, bytes]]]:
         for page in queue.failures("-inf", target.until):
             heads = queue.read_each("HMGET", [queue.base + job_id for job_id in page], "name", "failedReason")
-            for (job_id, score), head in zip(page.items(), heads, strict=True):
+            for job_id, head in zip(page, heads, strict=True):
                 if head and is_meant(text(job_id) if job_id.startswith(RUN_PREFIXES) else "", *head):
-                    yield text(job_id), {"failed": score}
+                    yield text(job_id), {"failed": page[job_id]}
 
     rest = meant()
-    while places := dict(islice(rest, PAGE)):
+    while places := dict(islice(rest, FAILURES_IN_A_BATCH)):
         for records in read_records(queue, places):
             yield {text(record["id"]): record for record in records if is_still_meant(record)}
 

@@ -8,10 +8,10 @@ FOLDER = Path(__file__).with_name("lua")
 
 # Every command that a script may run, with sample arguments for the question whether the user may. `@` is a key.
 COMMANDS: tuple[str, ...] = (
-    "EXISTS @", "GET @", "HDEL @ f", "HEXISTS @ f", "HGET @ f", "HINCRBY @ f 1", "HLEN @", "HMGET @ f", "HSET @ f v",
-    "HSTRLEN @ f", "INCR @", "LLEN @", "LPOP @", "LPOS @ v", "LPUSH @ v", "LRANGE @ 0 0", "LREM @ 0 v", "PTTL @",
-    "RENAME @ @", "RPOP @", "RPUSH @ v", "SET @ v", "SREM @ v", "TIME", "UNLINK @",
-    "XADD @ * f v", "XREVRANGE @ + -", "ZADD @ 0 v", "ZREM @ v", "ZSCORE @ v",
+    "EXISTS @", "GET @", "HDEL @ f", "HEXISTS @ f", "HGET @ f", "HGETALL @", "HINCRBY @ f 1", "HLEN @", "HMGET @ f",
+    "HSET @ f v", "HSTRLEN @ f", "INCR @", "LLEN @", "LPOP @", "LPOS @ v", "LPUSH @ v", "LRANGE @ 0 0",
+    "LREM @ 0 v", "PTTL @", "RENAME @ @", "RPOP @", "RPUSH @ v", "SET @ v", "SREM @ v", "TIME", "UNLINK @",
+    "XADD @ * f v", "XREVRANGE @ + -", "ZADD @ 0 v", "ZMSCORE @ v", "ZREM @ v", "ZSCORE @ v",
 )  # fmt: skip
 
 

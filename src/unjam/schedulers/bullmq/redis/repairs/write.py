@@ -25,6 +25,10 @@ class Write:
     def undo_arguments(self, item: Item) -> list[Argument]:
         return self.arguments(item)
 
+    def apply_in_bulk(self, items: Batch) -> tuple[str, ...]:
+        """Changes those ids that have a faster way than `script`, and returns them."""
+        return ()
+
     def obstacle(self, about: str, item: Item) -> str | None:
         """Returns why the id must be left alone, by checks that would take the script too long."""
         return None

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from unjam.base.errors import Refused, UnjamError
@@ -18,8 +20,9 @@ from unjam.settings.source import Source
 from unjam.stores.redis.connection import Connection, raw
 from unjam.stores.redis.pipeline import Denied
 
+Read = Callable[[Queue, Any], Iterator[Batch]]
 # For each target: what reads its items, and what writes them.
-REPAIRS: dict[type[targets.Target], tuple[Callable[[Queue, Any], Iterator[Batch]], type[Write]]] = {
+REPAIRS: dict[type[targets.Target], tuple[Read, type[Write]]] = {
     targets.FreeIds: (removals.blocking_records, removals.RemoveRecord),
     targets.RemoveFailures: (removals.failed_records, removals.RemoveRecord),
     targets.RemoveDanglingIds: (removals.dangling_ids, removals.RemoveRecord),
@@ -63,7 +66,8 @@ class Repairs:
         with self._reaching(about, probe=True) as queue:
             queue.check_access((*self.commands, *write.more_commands))
             about |= {"witness": fingerprint.fingerprint_of(queue), "reversible": write.undo_script is not None}
-            for batch in filter(None, read(queue, target)):
+            may_be_many = isinstance(target, targets.RemoveFailures)
+            for batch in filter(None, self._read_ahead(queue, read, target) if may_be_many else read(queue, target)):
                 yield Change(tuple(batch), about | {"items": list(batch.values())})
 
     def apply(self, change: Change) -> Result:
@@ -94,6 +98,15 @@ class Repairs:
             used = self._used_again(write, items, ids) if isinstance(write, removals.RemoveRecord) else {}
             steps = [(i, write.undo_arguments(items[i])) for i in reversed(ids) if i not in used]
             return run(queue, write.undo_script, steps, used)
+
+    def _read_ahead(self, queue: Queue, read: Read, target: targets.Target) -> Iterator[Batch]:
+        """Reads each batch in a thread while the one before it is written, so that unjam and Redis work at once."""
+        with Connection(self._url) as connection, ThreadPoolExecutor(1) as thread:
+            batches = read(replace(queue, connection=connection), target)
+            upcoming = thread.submit(lambda: next(batches, None))
+            while (batch := upcoming.result()) is not None:
+                upcoming = thread.submit(lambda: next(batches, None))
+                yield batch
 
     def _write_of(self, queue: Queue, change: Change) -> Write:
         writes = {write.script: write for _, write in self.repairs.values()}

@@ -99,12 +99,15 @@ class Queue:
 
         A page starts from a score and not from a rank, so that jobs which leave meanwhile make it skip no others.
         """
-        while page := pairs(self.ask("ZRANGEBYSCORE", "failed", since, until, "WITHSCORES", "LIMIT", 0, PAGE) or ()):
-            last = page[next(reversed(page))]
-            first, end = self.read(("ZCOUNT", self.key("failed"), "-inf", bound) for bound in (b"(" + last, last))
-            for rank in range(first, end, PAGE):  # Any number may have failed in that one millisecond.
-                tied = pairs(self.ask("ZRANGE", "failed", rank, min(rank + PAGE, end) - 1, "WITHSCORES"))
-                page |= {job_id: score for job_id, score in tied.items() if score == last}
+
+        def scored(low: Argument, high: Argument, offset: int) -> dict[bytes, bytes]:
+            return pairs(self.ask("ZRANGEBYSCORE", "failed", low, high, "WITHSCORES", "LIMIT", offset, PAGE) or ())
+
+        while page := scored(since, until, 0):
+            last, offset = page[next(reversed(page))], 0
+            while tied := scored(last, last, offset):  # Any number may have failed in that one millisecond.
+                page |= tied
+                offset += len(tied)
             yield from map(dict, pages(list(page.items()), 2 * PAGE))
             since = b"(" + last
 

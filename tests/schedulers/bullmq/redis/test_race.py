@@ -1,10 +1,12 @@
-"""Repairs at their most eager, on a queue at work. RACE_JOBS=1000000 makes it a long race."""
+"""Repairs at their most eager, on a queue at work. RACE_JOBS=1000000 makes the soak race longer."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
-JOBS = int(os.environ.get("RACE_JOBS", 10_000))
+import pytest
+
+LONG_RACE = pytest.param(int(os.environ.get("RACE_JOBS", 10_000)), marks=pytest.mark.soak)
 TRAFFIC = """
 const rounds = JOBS / 100;
 const runs = new Map(), succeeded = new Set(), fixedRuns = new Map();
@@ -34,10 +36,10 @@ for (let round = 0; round < rounds; round++) {
   ]);
   const children = some('child', 4, {}, {removeOnComplete: false}).map(child => ({...child, queueName: 'q'}));
   await producer.add({...item(`parent ${round}`), queueName: 'q', children});
-  await sleep(10000 / rounds);
+  await sleep(Math.min(JOBS, 10000) / rounds);
   await until(async () => await q.count() < 5000);
 }
-await until(() => succeeded.size === JOBS);
+await until(() => succeeded.size === JOBS && Math.max(...fixedRuns.values()) > 1);
 await sleep(500);
 say({
   twice: [...runs].filter(([key, count]) => count !== (key.startsWith('retried') ? 2 : 1)),
@@ -49,18 +51,19 @@ EAGER = ("--apply", "--grace", "0.001s", "--max-runtime", "0.001s")
 REQUEUES = ("--also", "abandoned-active", "--also", "stranded-job", "--also", "blocked-job-id")
 
 
-def test_loops_of_fix_retry_and_undo_lose_no_job_and_run_none_twice_unasked(store, unjam, release):
+@pytest.mark.parametrize("jobs", [3000, LONG_RACE])
+def test_loops_of_fix_retry_and_undo_lose_no_job_and_run_none_twice_unasked(store, unjam, release, jobs):
     done = Event()
 
     def until_done(command, *options, undoing=False):
-        while not done.wait(min(JOBS / 200_000, 5)):
+        while not done.wait(min(max(jobs / 200_000, 0.05), 5)):
             result = unjam(command, store.url, "--json", *options, timeout=600)
             assert result.returncode in (0, 1), result.stderr
             for retry in result.json()["retries"] if undoing else ():
                 undo = unjam("undo", retry["entry"]["id"], timeout=600)
                 assert undo.returncode in (0, 1) or undo.stderr.splitlines()[-1].startswith("unjam: Refused")
 
-    with store.app(TRAFFIC.replace("JOBS", str(JOBS)), release) as app, ThreadPoolExecutor(4) as pool:
+    with store.app(TRAFFIC.replace("JOBS", str(jobs)), release) as app, ThreadPoolExecutor(4) as pool:
         app.read()
         loops = [
             pool.submit(until_done, "fix", *EAGER),
@@ -69,16 +72,16 @@ def test_loops_of_fix_retry_and_undo_lose_no_job_and_run_none_twice_unasked(stor
             pool.submit(until_done, "retry", "--since", "1h", "--yes", undoing=True),
         ]
         try:
-            tally = app.read(timeout=240 + JOBS / 200)
+            tally = app.read(timeout=240 + jobs / 200)
         finally:
             done.set()
         for loop in loops:
             loop.result()
 
-    entries = store.journal.latest(JOBS)
+    entries = store.journal.latest(jobs)
     retried, taken_back = (sum(e.count for e in entries if e.action == action) for action in ("retry", "undo"))
     print(f"{len(entries):,} entries; {retried:,} retried and {taken_back:,} taken back; {tally}")
-    assert (tally["succeeded"], tally["twice"], retried - taken_back) == (JOBS, [], JOBS // 20)
+    assert (tally["succeeded"], tally["twice"], retried - taken_back) == (jobs, [], jobs // 20)
     assert tally["fixedRuns"] > 1
     assert store.ids("failed") == []
     assert {entry.kind for entry in entries if entry.count} - {"pending-too-long", None} == {"blocked-job-id"}

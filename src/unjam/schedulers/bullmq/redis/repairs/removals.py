@@ -34,15 +34,16 @@ class RemoveRecord(Write):
         return as_arguments(item, in_full=True)
 
     def apply_in_bulk(self, items: Batch) -> tuple[str, ...]:
-        contents = {about: plain_content(item) for about, item in items.items() if not isinstance(item, str)}
-        groups = list(pages([about for about, content in contents.items() if content], REMOVED_AT_ONCE))
-        steps: list[tuple[str, list[Argument]]] = []
-        for group in groups:
-            records = (items[about] for about in group)
-            rows = [(r["id"], r["states"]["failed"], len(r["fields"]), contents[text(r["id"])]) for r in records]
-            steps.append(("", [word for column in zip(*rows, strict=True) for word in listing(column)]))
+        plain = [
+            (record["id"], record["states"]["failed"], len(record["fields"]), content)
+            for record in items.values()
+            if not isinstance(record, str) and (content := plain_content(record))
+        ]
+        groups = list(pages(plain, REMOVED_AT_ONCE))
+        steps = [("", [word for column in zip(*group, strict=True) for word in listing(column)]) for group in groups]
         replies = self.queue.run("remove_failures", steps, at_once=1)
-        return tuple(about for group, reply in zip(groups, replies, strict=True) if reply == DONE for about in group)
+        removed = (group for group, reply in zip(groups, replies, strict=True) if reply == DONE)
+        return tuple(text(row[0]) for group in removed for row in group)
 
     def obstacle(self, about: str, item: Record) -> str | None:
         return "it has changed since it was read" if bulk_has_changed(self.queue, item) else None
@@ -50,9 +51,8 @@ class RemoveRecord(Write):
     def was_applied(self, about: str, item: Record) -> bool:
         if not item["fields"]:
             return not self.queue.places(about, list(item["states"]))
-        exists, created = self.queue.read(
-            [("EXISTS", self.queue.key(about)), ("HGET", self.queue.key(about), "timestamp")]
-        )
+        key = self.queue.key(about)
+        exists, created = self.queue.read([("EXISTS", key), ("HGET", key, "timestamp")])
         return not exists or created != item["fields"].get(b"timestamp")
 
 

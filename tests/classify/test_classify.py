@@ -23,16 +23,14 @@ def outcomes(result):
     return Counter(re.findall(r"^id=\S+ outcome=(\S+)", result.stdout, re.MULTILINE))
 
 
-@pytest.mark.parametrize("dry_run", [{}, {"DRY_RUN": "true"}, {"DRY_RUN": "0"}, {"DRY_RUN": "no"}, {"DRY_RUN": ""}])
-def test_every_unhealthy_job_gets_a_line_and_nothing_is_written(redis_server, classify, unjam, dry_run):
+def test_every_unhealthy_job_gets_a_line_and_nothing_is_written(redis_server, classify, unjam):
     add_failures(redis_server.client, 45, base=JOBS, reason=NOT_FOUND)
     with Monitor(redis_server) as monitor:
-        result = classify(**dry_run)
-    assert (outcomes(result), monitor.writes, unjam.state.exists()) == ({"orphaned-not-found": 45}, [], False)
-    assert (
-        'id=45 outcome=orphaned-not-found reason="Workflow with id \\"job-x\\" not found." attempts=1/1'
-        in result.stdout
-    )
+        results = [classify(), *(classify(DRY_RUN=word) for word in ("true", "0", "no", ""))]
+    assert (monitor.writes, unjam.state.exists()) == ([], False)
+    line = 'id=45 outcome=orphaned-not-found reason="Workflow with id \\"job-x\\" not found." attempts=1/1'
+    for result in results:
+        assert (outcomes(result), line in result.stdout) == ({"orphaned-not-found": 45}, True)
 
 
 @pytest.mark.parametrize("word", ["false", "FALSE", '"False"\r'])

@@ -223,10 +223,17 @@ def test_sentinel_is_followed_through_a_failover(replicated, unjam):
 
 
 @pytest.mark.parametrize("bull", ["bull4", pytest.param("bull3", marks=pytest.mark.soak)])
-def test_bull_is_heard_on_its_channels(redis_server, bull, unjam):
+def test_bull_is_heard_on_its_channels_and_proves_nothing_while_that_is_refused(redis_server, bull, unjam):
+    redis_server.client.execute_command("ACL", "SETUSER", "reader", "on", ">sesame", *READER.split())
     with shop(redis_server.url, bull, layout=ON_BULL) as app:
+        served = Served(unjam, redis_server.url.replace("//", "//reader:sesame@"))
+        wait_until(lambda: "may not subscribe" in str(served.source()["not_checked"]))
+        job = served.job("sync")
+        assert (job["proof"], "+psubscribe" in job["to_prove"], served.findings()) == ("start", True, [])
+        assert served.metric("listener_up", scheduler="bull") == 0
+
         before = app.send("rest()")["succeeded"]
-        served = Served(unjam, redis_server.url)
+        redis_server.client.execute_command("ACL", "SETUSER", "reader", "+psubscribe", "&*")
         wait_until(lambda: served.metric("listener_up", scheduler="bull"))
         app.send("resume()")
         wait_until(lambda: served.job("sync")["status"] == "ok")
@@ -234,18 +241,6 @@ def test_bull_is_heard_on_its_channels(redis_server, bull, unjam):
         runs_pass(app, 5, "failed")
         assert agrees(served, app, before)
         assert b"4711" not in unjam.state.read_bytes()
-
-
-def test_bull_listener_that_is_refused_is_shown_and_proves_nothing(redis_server, unjam):
-    redis_server.client.execute_command("ACL", "SETUSER", "reader", "on", ">sesame", *READER.split())
-    with shop(redis_server.url, "bull4", layout=ON_BULL):
-        served = Served(unjam, redis_server.url.replace("//", "//reader:sesame@"))
-        wait_until(lambda: "may not subscribe" in str(served.source()["not_checked"]))
-        job = served.job("sync")
-        assert (job["proof"], "+psubscribe" in job["to_prove"], served.findings()) == ("start", True, [])
-        assert served.metric("listener_up", scheduler="bull") == 0
-        redis_server.client.execute_command("ACL", "SETUSER", "reader", "+psubscribe", "&*")
-        wait_until(lambda: served.job("sync")["status"] == "ok")
 
 
 def test_bull_queue_of_the_same_name_in_another_database_proves_nothing(redis_server, unjam):

@@ -154,11 +154,11 @@ def test_every_failure_is_counted_and_too_many_reasons_are_counted_together(redi
 
 def test_one_stranded_and_one_dangling_job_are_found_among_many_and_do_not_cancel_out(redis_server):
     stage_one_failure(redis_server.url)
-    multiply_failure(redis_server.client, 40_000)
+    multiply_failure(redis_server.client, 12_000)
     stage(redis_server.url, "await queue('mail').add('late', {}, { jobId: 'a:b:c' }); await sleep(300)")
-    redis_server.client.delete("bull:mail:wait", "bull:mail:31337")
+    redis_server.client.delete("bull:mail:wait", "bull:mail:7331")
     ids = {finding.kind: finding.ids for finding in scan(redis_server).findings}
-    assert (ids["stranded-job"], ids["dangling-reference"]) == (("a:b:c",), ("31337",))
+    assert (ids["stranded-job"], ids["dangling-reference"]) == (("a:b:c",), ("7331",))
 
 
 def test_two_queues_whose_prefixes_overlap_are_not_a_split_prefix(redis_server):

@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 
 import pytest
 
@@ -16,6 +15,7 @@ from tests.schedulers.bullmq.bull.staging import (
     undo,
 )
 from tests.schedulers.bullmq.redis.store import READERS
+from tests.support.waiting import wait_until
 from unjam.service.repairing import Repairer
 
 pytestmark = on_both_releases
@@ -158,8 +158,8 @@ def test_an_extra_run_takes_its_place_by_priority_and_resuming_drops_no_job(redi
     await outside.lrem('bull:q:paused', 0, 'astray');
     await outside.lpush('bull:q:wait', 'astray');"""
     stage(redis_server, source, release)
-    time.sleep(0.3)
     with session_on(redis_server.url) as session:
+        wait_until(lambda: ("q", "queue-paused") in alarms_in(session.scan()))
         (job,) = session.scan().jobs
         assert Repairer(session).run_now(job).outcome == "queued"
         undo(session, repair(session, "queue-paused"))

@@ -33,19 +33,11 @@ def of_kind(report, kind):
     return {finding.job: finding for finding in report.findings if finding.kind == kind}
 
 
-@pytest.mark.parametrize(
-    ("capture", "generation", "hidden"),
-    [
-        ("2.6.0-healthy", "2.6.0 or older", "recorded as completed"),
-        ("2.6.1-upgraded-from-2.6.0", "2.6.1 to 2.8.4", "recorded as completed"),
-        ("2.23.1-healthy", "2.23 or later", "its schedule disappears"),
-    ],
-)
-def test_the_generation_and_what_it_hides_are_told(replay, capture, generation, hidden):
-    with replay(capture) as look:
+def test_2_6_1_is_told_by_its_job_queue(replay):
+    with replay("2.6.1-upgraded-from-2.6.0") as look:
         (source,) = look().sources
-    assert f"Medusa {generation}" in source.checked
-    assert any(hidden in note for note in source.not_checked)
+    assert "Medusa 2.6.1 to 2.8.4" in source.checked
+    assert any("recorded as completed" in note for note in source.not_checked)
 
 
 def status_of(report, name):
@@ -76,10 +68,18 @@ def test_up_to_2_8_4_only_a_handlers_error_shows_that_completed_runs_have_succee
     assert (status_of(with_error, "heartbeat"), status_of(without_error, "heartbeat")) == ("ok", "unproved")
 
 
-@pytest.mark.parametrize("capture", ["2.6.0-healthy", "2.23.1-healthy"])
-def test_jobs_have_their_own_names_schedules_and_files(replay, capture):
+@pytest.mark.parametrize(
+    ("capture", "generation", "hidden"),
+    [
+        ("2.6.0-healthy", "2.6.0 or older", "recorded as completed"),
+        ("2.23.1-healthy", "2.23 or later", "its schedule disappears"),
+    ],
+)
+def test_the_release_and_each_jobs_name_schedule_and_file_are_told(replay, capture, generation, hidden):
     with replay(capture) as look:
-        report = look(app_dir=APP)
+        (source,), report = look().sources, look(app_dir=APP)
+    assert f"Medusa {generation}" in source.checked
+    assert any(hidden in note for note in source.not_checked)
     jobs = {job.name: job for job in report.jobs}
     assert report.findings == ()
     assert (jobs["inventory-sync"].file, jobs["inventory-sync"].schedule) == (
@@ -92,7 +92,7 @@ def test_jobs_have_their_own_names_schedules_and_files(replay, capture):
 
 def test_a_hang_is_a_warning_by_default_and_says_what_a_restart_costs(replay):
     with replay("2.23.1-hang") as look:
-        report = look()
+        report, within_grace = look(), look(grace="90s")
     hang = of_kind(report, "stuck-active")["export-feed"]
     assert hang.severity == "warning"
     assert {victim.caused_by for victim in of_kind(report, "pending-too-long").values()} == {hang.id}
@@ -106,13 +106,9 @@ def test_a_hang_is_a_warning_by_default_and_says_what_a_restart_costs(replay):
     assert hang.evidence["restart_repeats"] == ["export-feed"]
     assert "jobWorkerOptions.concurrency" in hang.advice
     assert "timeout does not free the slot" in hang.advice
-
-
-def test_a_tick_that_is_overdue_by_less_than_the_grace_is_still_missed_and_dropped(replay):
-    with replay("2.23.1-hang") as look:
-        report = look(grace="90s")
-    assert "export-feed" in of_kind(report, "stuck-active")["export-feed"].evidence["restart_drops"]
-    assert next(job.missed_runs for job in report.jobs if job.name == "export-feed") >= 9
+    # A run that is overdue by less than the grace is still missed and dropped.
+    assert "export-feed" in of_kind(within_grace, "stuck-active")["export-feed"].evidence["restart_drops"]
+    assert next(job.missed_runs for job in within_grace.jobs if job.name == "export-feed") >= 9
 
 
 def test_before_2_23_a_restart_drops_only_the_ticks_that_are_still_delayed(replay, redis_server):
@@ -177,11 +173,15 @@ def test_a_vanished_schedule_is_missing_unless_the_code_has_dropped_the_job(repl
         assert look(app_dir=app).findings == ()
 
 
-@pytest.mark.parametrize("capture", ["2.6.0-healthy", "2.23.1-healthy"])
-def test_an_emptied_redis_under_connected_workers_is_critical(replay, redis_server, capture):
+@pytest.mark.parametrize(
+    ("capture", "generation"), [("2.6.0-healthy", "of an unknown release"), ("2.23.1-healthy", "2.8.5 or later")]
+)
+def test_an_emptied_redis_under_connected_workers_is_critical(replay, redis_server, capture, generation):
     with replay(capture) as look:
         redis_server.client.flushall()
-        assert [(finding.kind, finding.severity) for finding in look().findings] == [("missing-schedule", "critical")]
+        report = look()
+    assert [(finding.kind, finding.severity) for finding in report.findings] == [("missing-schedule", "critical")]
+    assert f"Medusa {generation}" in report.sources[0].checked
 
 
 def test_an_emptied_redis_is_still_critical_after_a_server_has_booted_on_it(replay, redis_server):
@@ -270,9 +270,3 @@ def test_the_tick_that_deleted_a_schedule_is_no_success(replay, redis_server):
             if "heartbeat" in tick
         )
     assert job.last_success.timestamp() * 1000 < last - 1
-
-
-def test_an_emptied_redis_is_not_taken_for_an_older_release(replay, redis_server):
-    with replay("2.23.1-healthy") as look:
-        redis_server.client.flushall()
-        assert "Medusa 2.8.5 or later" in look().sources[0].checked

@@ -2,8 +2,9 @@
 
 import time
 
-from tests.schedulers.bullmq.bull.staging import repair, session_on, undo
+from tests.schedulers.bullmq.bull.staging import alarms_in, repair, session_on, undo
 from tests.schedulers.bullmq.postgres.staging import application, sql, stage
+from tests.support.waiting import wait_until
 from unjam.service.repairing import Repairer
 
 TABLES = ("job", "job_log", "scheduler", "dedup", "meta")
@@ -144,7 +145,7 @@ def test_the_other_repairs_are_undone_and_then_let_an_extra_run_through(postgres
         assert Repairer(session).run_now(session.scan().jobs[0]).outcome == "queued"
         for kind in ("abandoned-active", "queue-paused"):
             repair(session, kind)
-        time.sleep(0.4)
+        wait_until(lambda: ("q", "concurrency-zero") in alarms_in(session.scan()))
         lifted = repair(session, "concurrency-zero")
         assert app.send("go") == ["import", "rates", "task"]
         undo(session, lifted)

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from unjam.base.text import non_empty
-from unjam.health.rules import Halt, Overdue
-from unjam.model.facts import FailureGroup, Schedule
+from unjam.health.rules import Overdue
+from unjam.model.facts import Schedule
 from unjam.model.repair import Repair
 from unjam.model.report import Finding
 from unjam.schedulers.bullmq.arming import NO_ZONE
@@ -21,6 +21,10 @@ from unjam.schedulers.bullmq.ticks import Ticks
 EMPTIED = "Its next run was unlisted, as empty() does. Until that run's time has passed, adding it again does nothing."
 REMOVED = "Its next run was removed, as clean(0, 'delayed') does, or evicted."
 INFERRED = "Bull 3 names no dropped id and ignores `age`: the queue's counter rises, and no job arrives."
+NEXT_STEPS = {
+    "rate-limited-too-long": "If the limit is a mistake, correct the limiter and promote the delayed jobs.",
+    "task-not-registered": "Give every worker of the queue a handler of that name.",
+}
 
 
 class BullContext(QueueContext):
@@ -62,18 +66,8 @@ class BullRules(BullMQRules):
         step = "Restart the worker, unless it was paused on purpose: the connection that fetches its jobs may be dead."
         return replace(finding, repair=None, next_step=step if context.queue.workers else finding.next_step)
 
-    def halted(self, finding: Finding, halt: Halt) -> Finding:
-        finding = super().halted(finding, halt)
-        if finding.kind == "rate-limited-too-long":
-            step = "If the limit is a mistake, correct the limiter and promote the delayed jobs."
-            return replace(finding, next_step=step)
-        return finding
-
-    def failed(self, finding: Finding, group: FailureGroup) -> Finding:
-        finding = super().failed(finding, group)
-        if group.kind != "task-not-registered":
-            return finding
-        return replace(finding, next_step="Give every worker of the queue a handler of that name; then `unjam retry`.")
+    def advice(self, finding: Finding) -> Finding:
+        return replace(super().advice(finding), next_step=NEXT_STEPS.get(finding.kind, finding.next_step))
 
 
 def unarmed(context: QueueContext, finding: Finding, ticks: Ticks) -> Finding:

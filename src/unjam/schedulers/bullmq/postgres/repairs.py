@@ -49,7 +49,7 @@ class Queue:
 
 def changes(database: Database, target: targets.Target) -> Iterator[Change]:
     queue = Queue(database, target.queue)
-    queue.read("cap")
+    queue.read("cap")  # Any read sets `queue.now`.
     write, batches = plan(queue, target)
     about = {"schema": target.queue.prefix, "queue": target.queue.name, "write": write, "reversible": write != "wake"}
     for batch in filter(None, batches):

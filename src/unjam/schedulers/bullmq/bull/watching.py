@@ -36,6 +36,8 @@ class Progress(Struct):
 
 
 class Watcher:
+    """Remembers dropped adds and progress from one scan to the next."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self.listener: Adds | None = None
@@ -87,7 +89,7 @@ class Watcher:
             name = reading.queue.name
             if finished[name]:
                 self.since.setdefault(name, reading.queue.now)
-            self.report(reading, finished[name], has_suspects=bool(suspects[name]), watching=scan.watching)
+            self.report(reading, finished[name], has_suspects=bool(suspects[name]))
 
     def listen(self, connection: Connection, queues: list[QueueName]) -> None:
         self.close()
@@ -99,7 +101,7 @@ class Watcher:
         failed = {job_id for group in queue.failures for job_id in group.ids}
         last = {job.name: job.finished or 0 for job in sorted(finished, key=lambda job: job.finished or 0)}
         for job in finished:
-            since = job.finished or 0 if job.id.encode(errors="surrogateescape") in failed else last[job.name]
+            since = (job.finished or 0) if job.id.encode(errors="surrogateescape") in failed else last[job.name]
             if queue.now - since > to_ms(self.source.grace_for(job.name, queue.name.name)):
                 yield job
 
@@ -136,7 +138,7 @@ class Watcher:
             drops[job_id] = replace(so_far, count=so_far.count + count, last=now, is_inferred=is_inferred)
         self.drops[queue.name] = dict(list(drops.items())[-MAX_REMEMBERED:])
 
-    def report(self, reading: Reading, finished: list[Record], *, has_suspects: bool, watching: bool) -> None:
+    def report(self, reading: Reading, finished: list[Record], *, has_suspects: bool) -> None:
         queue, drops = reading.queue, self.drops.get(reading.queue.name, {})
         ends = {job.id: job.finished or 0 for job in finished}
         for job_id in [job_id for job_id, each in drops.items() if ends.get(job_id, 0) > each.first]:
@@ -148,8 +150,12 @@ class Watcher:
             queue.events.duplicates[job_id] = replace(each, first=ends[job_id]) if reaches_back else each
         for job in (job for job in finished if drops and not job.reason):
             queue.completed_ids.setdefault(job.name, {})[job.id] = ends[job.id]
-        if not watching and queue.events.progress_watched.keys() - queue.events.progress.keys():
-            reading.reader.note("Progress of long runs in {}: Bull stores no time with it. `unjam serve` follows it.")
+        events, deadline = queue.events, to_ms(self.source.deadline_for(None, queue.name.name))
+        if any(watched < deadline and run not in events.progress for run, watched in events.progress_watched.items()):
+            sentence = (
+                "Progress of long runs in {}: Bull stores no time with it, so `unjam serve` must watch it longer."
+            )
+            reading.reader.note(sentence, hides=("stuck-active",))
         if has_suspects and not drops and self.listener is None:
             sentence = "Dropped adds in {}: Bull keeps no trace of them; `unjam serve` listens (grant +psubscribe &*)."
             reading.reader.note(sentence, hides=("blocked-job-id",))

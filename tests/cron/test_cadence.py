@@ -164,7 +164,6 @@ def test_each_dialect_reads_its_own_spellings(dialect, pattern, first, words):
     [
         ("crontab", '"name":"cron","day_rule":"crontab"'),
         ("cron-parser", '"name":"cron-parser","day_rule":"cron-parser","min_fields":1,"follows_clock_changes":true'),
-        ("celery", '"name":"celery","day_rule":"both","digits_only":true,"follows_clock_changes":true'),
         ("quartz", '"name":"quartz","day_rule":"both","repeated_hour":"second","syntax":"quartz"'),
     ],
 )

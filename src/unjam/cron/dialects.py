@@ -3,7 +3,6 @@
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import force_setattr
 
 
 class Dialect(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -14,17 +13,12 @@ class Dialect(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # star; `cron-parser` and `croniter` take either, as those libraries do.
     day_rule: Literal["both", "crontab", "cron-parser", "croniter"]
     min_fields: int = 5  # Fields that are left out are the first of `0 * * * *`.
-    digits_only: bool = False  # No names, aliases, `?`, `L` or `#`. Values outside a field's range are passed over.
+    digits_only: bool = False  # No names, aliases, `?`, `L` or `#`. Values outside a field's range are ignored.
     # An hourly job runs in both passes of a repeated hour. With "first" below, a skipped tick is made up too.
     follows_clock_changes: bool = False
     repeated_hour: Literal["first", "second"] = "first"  # The pass of that hour in which any other job runs.
     syntax: Literal["crontab", "quartz", "croniter", "celery", "pg_cron"] = "crontab"
     horizon_days: int = 41 * 366  # How far it looks for a tick. A fifth Monday in February can be forty years away.
-
-    def __post_init__(self) -> None:
-        if self.name == "celery" and self.digits_only:  # As 0.2 stored it. Its schedules must not look changed.
-            force_setattr(self, "digits_only", False)
-            force_setattr(self, "syntax", "celery")
 
 
 CRONTAB = Dialect(name="cron", day_rule="crontab")

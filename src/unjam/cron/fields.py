@@ -47,7 +47,7 @@ SYNTAXES = {
         (
             (None, r"^\s*\+?(\d+)\s*$", r"\1"),
             (None, r"\b([A-Z]{3})\w+", r"\1"),
-            (None, r"^(\w+-\w+(/\w*)?|\*/\w*|[A-Z]{3}).*", r"\1"),  # It passes over whatever follows.
+            (None, r"^(\w+-\w+(/\w*)?|\*/\w*|[A-Z]{3}).*", r"\1"),  # It ignores whatever follows.
         ),
         lacks=r"(^|,)\d+/|\b\d*[LW]+\b|#",
     ),

@@ -17,7 +17,18 @@ from tests.support.servers import RedisServer
 
 OUR_COLUMNS = ("Store", "unjam", "Peak memory", "Longest command", "Others wait")
 COLUMNS = (*OUR_COLUMNS, "`getJobs`", "Its memory", "unjam is faster by")
-OWN_MODULES = ("outage", "sql", "bullmq_postgres", "celery", "quartz", "mappings", "repair", "rounds", "record")
+OWN_MODULES = (
+    "startup",
+    "outage",
+    "sql",
+    "bullmq_postgres",
+    "celery",
+    "quartz",
+    "mappings",
+    "repair",
+    "rounds",
+    "record",
+)
 # Staging a million jobs can outlast the default grace, and a backlog is not overdue for that.
 FLAGS = ("--grace", "1h")
 

@@ -85,8 +85,9 @@ def copy_tables(url, target, mark, indexes):
             target.execute(f"CREATE TABLE {table} ({definitions})")
             casts = {"bool": "::int", "timestamptz": "::timestamp::text"}
             values = ", ".join(f'"{name}"{casts.get(kind, "::text")}' for name, kind in columns)
-            rows = source.cursor().stream(f"SELECT {values} FROM {table}", size=1000)
-            target.executemany(f"INSERT INTO {table} VALUES ({', '.join([mark] * len(columns))})", rows)
+            rows = source.execute(f"SELECT {values} FROM {table}")
+            while page := rows.fetchmany(10_000):
+                target.executemany(f"INSERT INTO {table} VALUES ({', '.join([mark] * len(columns))})", page)
     for number, index in enumerate(indexes):
         target.execute(f"CREATE INDEX index_{number} ON {index}")
 

@@ -104,21 +104,16 @@ def dispatcher_of(
     signs = (*(each.last_tick for each in schedules), *(row.last_seen for row in rows))
     last_seen = latest(*(sign for sign in signs if sign and sign <= read.now + CLOCK_SKEW))
     is_missed = is_dead and any(each.schedule.is_meant_to_run for each in schedules)
-    started = None if is_dead else latest(*(row.started for row in rows))
-
-    def work(each: MappedSchedule, tick: datetime) -> DueWork:
-        """A scheduler that has booted since the tick gets its lag anew. The deadline still counts from the tick."""
-        lag = each.lag + (started - tick if started and tick < started <= read.now else NO_LAG)
-        return DueWork(id=each.schedule.key, job=each.schedule.name, schedule=each.schedule.key, since=tick, lag=lag)
-
+    started = latest(*(row.started for row in rows if row.started and row.started <= read.now))
     return Dispatcher(
         key=f"{read.prefix} scheduler",
         name=name,
-        due=[work(each, tick) for each in schedules if (tick := each.late_tick)],
+        due=[work for each in schedules if (work := each.late_tick)],
         liveness=heartbeat.liveness,
         last_seen=last_seen,
         silent_since=last_seen + heartbeat.every if last_seen and heartbeat.last and is_missed else None,
         is_absent=is_missed and not heartbeat.last,
+        restarted=started,
     )
 
 

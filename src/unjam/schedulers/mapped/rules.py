@@ -12,7 +12,6 @@ from unjam.schedulers.mapped.mapping import Advice
 USUAL_ADVICE = {
     "exhausted-retries": Advice(lasting_fix="If the error happens only sometimes, give the job retries."),
     "abandoned-active": Advice(now="Check whether its work was done. Then retry the run, or mark it as failed."),
-    "missed-run": Advice(now="Read the logs of the scheduler and of the workers that should run it."),
     "schedule-paused": Advice(now="Switch it on again, unless it was paused on purpose."),
 }
 

@@ -11,7 +11,7 @@ from unjam.base.clock import earliest, is_later, latest
 from unjam.cron import Cadence
 from unjam.health.owed import CLOCK_CHANGE
 from unjam.health.pace import CLOCK_SKEW, SHORTEST_NIGHT
-from unjam.model.facts import NO_LAG, ActiveRun, FailureGroup, Run, RunHistory, Schedule, Stop
+from unjam.model.facts import NO_LAG, ActiveRun, DueWork, FailureGroup, Run, RunHistory, Schedule, Stop
 from unjam.model.report import MAX_IDS, OLD_NEWS
 from unjam.schedulers.mapped.history import history_of
 from unjam.schedulers.mapped.snapshot import Heartbeat, Installation, RunRow, ScheduleRow, WaitingRow
@@ -71,13 +71,14 @@ class MappedSchedule:
         return due
 
     @property
-    def late_tick(self) -> datetime | None:
+    def late_tick(self) -> DueWork | None:
         """The tick that is due, and waits for nothing but the scheduler."""
         tick, schedule = self.next_tick, self.schedule
         if not tick or tick > self.read.now or self.row.blocked or schedule.stop or not schedule.is_read:
             return None
-        # Some schedulers move the due time on only when the run ends.
-        return None if any(run.outcome == "running" and run.due >= tick - SAME_TICK for run in self.runs[:1]) else tick
+        if any(run.outcome == "running" and run.due >= tick - SAME_TICK for run in self.runs[:1]):
+            return None  # Some schedulers move the due time on only when the run ends.
+        return DueWork(id=schedule.key, job=schedule.name, schedule=schedule.key, since=tick, lag=self.lag)
 
     @cached_property
     def history(self) -> RunHistory:

@@ -12,6 +12,10 @@ MAX_PLAIN_GROUPS = 50
 MAX_GROUPS_EACH_SCHEDULE = 5
 MAX_TICK_GROUPS = 60_000
 RUNS_EACH = 3
+PAST_THE_LIMIT = (
+    f"Failures in {{}}: the newest {MAX_PLAIN_GROUPS} reasons, and {MAX_GROUPS_EACH_SCHEDULE} for each schedule, "
+    "are listed; the rest are counted together."
+)
 
 
 class FailureCounter:

@@ -5,7 +5,8 @@ commands. There is no event loop, so this also runs inside a caller's.
 """
 
 from collections import deque
-from collections.abc import Callable, Coroutine, Generator, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from socket import socket
 from time import monotonic
@@ -79,6 +80,24 @@ class Node:
         self.errors.append(message)
         return ErrorReply(message)
 
+    @contextmanager
+    def or_lost(self) -> Iterator[None]:
+        """Turns the errors of the socket and the parser into `ConnectionLost`."""
+        try:
+            yield
+        except TimeoutError:
+            raise ConnectionLost(f"{self.name} stopped answering") from None
+        except (OSError, hiredis.ProtocolError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise ConnectionLost(f"the connection to {self.name} was lost: {reason}") from None
+
+    def read_more(self) -> int:
+        """Waits for more bytes, gives them to the parser, and returns how many came."""
+        if not (chunk := self.channel.recv(READ_BYTES)):
+            raise ConnectionResetError("closed by the server")
+        self.parser.feed(chunk)
+        return len(chunk)
+
     def send(self) -> None:
         if self.unsent:
             self.channel.sendall(self.unsent)
@@ -96,12 +115,9 @@ class Node:
                     f"{self.name} answers too slowly: under {SLOWEST_BYTES_PER_SECOND:,} bytes a second"
                 )
             self.send()
-            asked = monotonic()
-            if not (chunk := self.channel.recv(READ_BYTES)):
-                raise ConnectionResetError("closed by the server")
-            behind = max(behind + monotonic() - asked - len(chunk) / SLOWEST_BYTES_PER_SECOND, 0)
-            request.reply_bytes += len(chunk)
-            self.parser.feed(chunk)
+            asked, received = monotonic(), self.read_more()
+            behind = max(behind + monotonic() - asked - received / SLOWEST_BYTES_PER_SECOND, 0)
+            request.reply_bytes += received
         request.is_answered = True
 
 
@@ -153,26 +169,12 @@ class Pipeline:
                 self.readers = 1
                 return [results[place] for place in sorted(results)]
             self.readers = max(1, len(waiting))
-            request = self.receive_next()
+            request = self.in_flight.popleft()
+            with request.node.or_lost():
+                request.node.receive(request)
             if request in waiting:
                 resume(*waiting.pop(request))
 
-    def receive_next(self) -> Request:
-        request = self.in_flight.popleft()
-        try:
-            request.node.receive(request)
-        except (OSError, hiredis.ProtocolError) as error:
-            raise lost(request.node, error) from None
-        return request
-
     def send(self, node: Node) -> None:
-        try:
+        with node.or_lost():
             node.send()
-        except OSError as error:
-            raise lost(node, error) from None
-
-
-def lost(node: Node, error: Exception) -> UnjamError:
-    if isinstance(error, TimeoutError):
-        return ConnectionLost(f"{node.name} stopped answering")
-    return ConnectionLost(f"the connection to {node.name} was lost: {getattr(error, 'strerror', None) or error}")

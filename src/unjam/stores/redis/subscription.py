@@ -3,14 +3,14 @@
 import re
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from threading import Event
 from typing import Any, NamedTuple, Self
 
-import hiredis
-
+from unjam.base.errors import ConnectionLost
 from unjam.stores.redis.connect import REPLY_SECONDS
 from unjam.stores.redis.connection import Connection
-from unjam.stores.redis.pipeline import INCOMPLETE, READ_BYTES, Denied, ErrorReply, lost, pack_command
+from unjam.stores.redis.pipeline import INCOMPLETE, Denied, ErrorReply, pack_command
 
 LONGEST_WAIT, SECONDS_BETWEEN_LOOKS = 1, 0.05
 
@@ -68,7 +68,7 @@ class Subscription:
                 return
             if reply[0] == b"pmessage":
                 yield Message(*reply[1:])
-        raise lost(self._node, TimeoutError())
+        raise ConnectionLost(f"{self._node.name} stopped answering")
 
     def _take_early(self) -> list[Message]:
         early, self._early = self._early, []
@@ -76,19 +76,12 @@ class Subscription:
 
     def _next(self, seconds: float) -> Any:
         """Returns the next reply, or None if none comes in that time."""
-        node = self._node
-        try:
-            while (reply := node.parser.gets()) is INCOMPLETE:
-                node.channel.settimeout(seconds)
-                if not (chunk := node.channel.recv(READ_BYTES)):
-                    raise ConnectionResetError("closed by the server")
-                node.parser.feed(chunk)
-        except TimeoutError:
-            return None
-        except (OSError, hiredis.ProtocolError) as error:
-            raise lost(node, error) from None
+        with self._node.or_lost(), suppress(TimeoutError):
+            while (reply := self._node.parser.gets()) is INCOMPLETE:
+                self._node.channel.settimeout(seconds)
+                self._node.read_more()
         if isinstance(reply, ErrorReply):
             if str(reply).startswith("NOPERM"):
                 raise Denied("the user may not subscribe (grant +psubscribe +ping and &*)")
             raise Denied(f"Redis refused a command: {reply}")
-        return reply
+        return None if reply is INCOMPLETE else reply

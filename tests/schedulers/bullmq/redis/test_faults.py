@@ -149,15 +149,15 @@ def test_full_disk_under_the_journal_stops_the_repair(store, unjam):
 
 
 def test_ctrl_c_ends_the_entry_as_interrupted(store, unjam):
-    add_failures(store.client, 3000)
+    add_failures(store.client, 6000)
     with Proxy(store.server.port, latency=0.03) as proxy:
         fix = unjam.start("fix", proxy.url, *CLEAN_UP, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
-        wait_until(lambda: store.client.zcard("bull:q:failed") < 3000, interval=0.005)
+        wait_until(lambda: store.client.zcard("bull:q:failed") < 6000, interval=0.005)
         fix.send_signal(signal.SIGINT)
         assert (fix.communicate()[1].splitlines()[-1], fix.returncode) == ("unjam: interrupted", 130)
         proxy.latency = 0
         assert unjam("log", "--json").json()["entries"][0]["outcome"] == "interrupted"
-    assert_each_record_is_in_redis_or_the_journal(store, 3000)
+    assert_each_record_is_in_redis_or_the_journal(store, 6000)
 
 
 def test_closed_pipe_leaves_a_whole_entry_and_no_traceback(store, unjam):

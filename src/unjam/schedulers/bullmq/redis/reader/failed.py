@@ -1,21 +1,14 @@
 """Counts every failed job into its group, reading two fields of each and keeping none."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from unjam.schedulers.bullmq.failure_counter import (
-    MAX_GROUPS_EACH_SCHEDULE,
-    MAX_PLAIN_GROUPS,
-    MAX_TICK_GROUPS,
-    RUNS_EACH,
-    FailureCounter,
-)
-from unjam.schedulers.bullmq.keys import run_series_of
+from unjam.base.text import Progress
+from unjam.schedulers.bullmq.failure_counter import MAX_TICK_GROUPS, PAST_THE_LIMIT, RUNS_EACH, FailureCounter
 from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.reader.queue_reader import PageSizer, QueueReader
-from unjam.schedulers.bullmq.snapshot import QueueSnapshot, Run, take_note_of
+from unjam.schedulers.bullmq.snapshot import QueueSnapshot
 from unjam.stores.redis.connection import text
-from unjam.stores.redis.pipeline import ErrorReply, Request
+from unjam.stores.redis.pipeline import Command, ErrorReply, Request
 
 
 @dataclass(frozen=True)
@@ -29,19 +22,13 @@ class Counted:
 
 
 async def read_failed(
-    reader: QueueReader, queue: QueueSnapshot, earlier: Counted | None, progress: Callable[[str], None]
+    reader: QueueReader, queue: QueueSnapshot, earlier: Counted | None, progress: Progress
 ) -> Counted | None:
     if not queue.counts["failed"]:
         return None
-    key = reader.key("failed")
-    size, newest, rank, score = await reader.read(
-        [
-            ("ZCARD", key),
-            ("ZREVRANGE", key, 0, 0, "WITHSCORES"),
-            ("ZREVRANK", key, earlier.newest_id if earlier else b""),
-            ("ZSCORE", key, earlier.newest_id if earlier else b""),
-        ]
-    )
+    key, known = reader.key("failed"), earlier.newest_id if earlier else b""
+    ends: list[Command] = [("ZCARD", key), ("ZREVRANGE", key, 0, 0, "WITHSCORES")]
+    size, newest, rank, score = await reader.read([*ends, ("ZREVRANK", key, known), ("ZSCORE", key, known)])
     if earlier and (score != earlier.newest_score or size - (rank or 0) != earlier.size):
         earlier = None
 
@@ -52,17 +39,14 @@ async def read_failed(
     queue.failures, queue.failure_activity = list(tally.groups.values()), tally.activity
     queue.is_incomplete = len(tally.groups) >= MAX_TICK_GROUPS
     if any(failures.group is None for failures in queue.failures):
-        reader.note(
-            f"Failures in {{}}: the newest {MAX_PLAIN_GROUPS} reasons, and {MAX_GROUPS_EACH_SCHEDULE} for each "
-            "schedule, are listed; the rest are counted together."
-        )
+        reader.note(PAST_THE_LIMIT)
     await read_examples(reader, queue)
     total = counted + (earlier.size if earlier else 0)
     return Counted(tally, size, *newest) if newest and total == size else None
 
 
 async def count_failures(
-    reader: QueueReader, tally: FailureCounter, size: int, known_from: bytes | None, progress: Callable[[str], None]
+    reader: QueueReader, tally: FailureCounter, size: int, known_from: bytes | None, progress: Progress
 ) -> int:
     """Counts the jobs that are newer than `known_from`, and returns how many. Of older ones it reads only ids."""
     sizer, counted, has_reached_known = PageSizer(reader, 8), 0, False
@@ -108,7 +92,4 @@ async def read_examples(reader: QueueReader, queue: QueueSnapshot) -> None:
         examples = [records[job_id] for job_id in ids if job_id in records]
         group.newest, group.since = next(iter(examples), None), parse_int(since)
         for record in examples:
-            take_note_of(record, queue)
-            queue.last_finish = max(queue.last_finish or 0, record.finished or 0)
-            if record.finished and (series := run_series_of(record.id)):
-                queue.runs.setdefault(series, []).append(Run.of(record, succeeded=False))
+            queue.add_finished(record, succeeded=False)

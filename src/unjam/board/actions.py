@@ -7,19 +7,18 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from unjam.base.clock import format_relative, parse_duration
-from unjam.base.errors import Refused
 from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
 from unjam.base.text import counted, listed, without_identifiers
-from unjam.board.button import Answer, Order
+from unjam.board.button import Order
 from unjam.board.lookup import finding_named, incident_named, job_named, watcher_of
 from unjam.board.overview import SourceView
 from unjam.board.rendering import as_label, undo_label
 from unjam.model.incident import Incident
 from unjam.model.report import MISSING, Finding, Job
 from unjam.service.retrying import Reason
-from unjam.state.entry import JournalEntry
 from unjam.watch import orders
+from unjam.watch.orders import ShownFinding
 from unjam.watch.rounds import SourceWatch
 
 MAX_REASONS = 5
@@ -48,8 +47,8 @@ def repair(request: Request) -> Order:
         change=finding.repair.change,
         stakes=finding.repair.stakes,
         is_safe=finding.repair.safety == "safe",
-        seen=orders.ShownFinding.of(finding),
-        give=lambda answer: orders.repair(watched.watch, [(finding, answer.seen(orders.ShownFinding))], answer.user),
+        seen=ShownFinding.of(finding),
+        give=lambda answer: orders.repair(watched.watch, [(finding, answer.seen(ShownFinding))], answer.user),
     )
 
 
@@ -71,7 +70,8 @@ def repair_of_all(watched: SourceView, alike: Sequence[Finding]) -> Order:
         stakes=stakes[0] + " The other risks are similar, and each finding's page has its own." * (len(stakes) > 1),
         is_safe=all(repair.safety == "safe" for repair in repairs),
         seen=orders.fingerprint_of_repairs(findings),
-        give=lambda answer: orders.repair_all(watched.watch, findings, answer.seen(str), answer.user),
+        if_changed="These findings have changed since they were shown. Nothing was changed; look again.",
+        give=lambda answer: orders.repair(watched.watch, [(f, ShownFinding.of(f)) for f in findings], answer.user),
     )
 
 
@@ -179,31 +179,26 @@ def snooze_incident(request: Request) -> Order:
     if incident.ended or (watch := watcher_of(request).watch_of(incident)) is None:
         raise HTTPException(409, "This incident has ended or is not watched here, so there is nothing to snooze.")
     name, queue = listed(incident.subjects), listed(incident.queues)
-    return snoozing(watch, incident, name, queue, f"{name}, until this incident ends")
+    return snoozing(watch, incident, name, queue, f"{name} for this long, or until this incident ends")
 
 
 def snooze_job(request: Request) -> Order:
     watched, job = job_named(request)
-    return snoozing(watched.watch, job, job.label, job.queue, f"any fault of {job.label} itself")
+    return snoozing(watched.watch, job, job.label, job.queue, f"any fault of {job.label} itself for this long")
 
 
 def snoozing(watch: SourceWatch, subject: Incident | Job, name: str, queue: str | None, covered: str) -> Order:
-    causes = handle_of(sorted({fault.work for fault in subject.causes} if isinstance(subject, Incident) else ()))
-
-    def give(answer: Answer) -> JournalEntry:
-        if answer.seen(str) != causes:
-            raise Refused("This incident has grown since it was shown. Nothing was snoozed; look again.")
-        return orders.snooze(watch, subject, parse_duration(answer["length"]), answer["reason"], answer.user)
-
+    causes = subject.causes if isinstance(subject, Incident) else []
     return Order(
         action="Snooze",
         subject=name,
         where=(watch.source.name, queue),
         situation=subject.description.headline if isinstance(subject, Incident) else "",
         change=f"Send no alerts about {covered}",
-        stakes="Nothing is repaired, and the board still shows it. What is still wrong at the end is alerted then.",
+        stakes="Nothing is repaired, and the board still shows it. If it is not fixed in that time, it is alerted.",
         is_safe=True,
         lengths=SNOOZE_LENGTHS,
-        seen=causes,
-        give=give,
+        seen=handle_of(sorted({fault.work for fault in causes})),
+        if_changed="This incident has grown since it was shown. Nothing was snoozed; look again.",
+        give=lambda form: orders.snooze(watch, subject, parse_duration(form["length"]), form["reason"], form.user),
     )

@@ -54,6 +54,7 @@ class Order:
     is_safe: bool = False
     lengths: tuple[str, ...] = ()  # If it asks for how long, and why.
     seen: object = ""  # What the dialog shows. It comes back with the POST, as JSON.
+    if_changed: str = ""  # Set if `seen` must be exactly the same then: the error when it is not.
     give: Callable[[Answer], JournalEntry | Sequence[JournalEntry]]
 
 
@@ -93,7 +94,10 @@ async def answer_in(request: Request) -> Answer:
 def carry_out(request: Request, order_for: Callable[[Request], Order], answer: Answer) -> Response:
     if not spend_form(watcher_of(request).engine, handle_of(answer["once"])):
         raise HTTPException(409, "This form has already been sent. The audit trail has its outcome.")
-    outcome = order_for(request).give(answer)
+    order = order_for(request)
+    if order.if_changed and answer.seen(str) != order.seen:
+        raise HTTPException(409, order.if_changed)
+    outcome = order.give(answer)
     entries = [outcome] if isinstance(outcome, JournalEntry) else list(outcome)
     entries.sort(key=lambda entry: (entry.is_applied, not entry.is_error))
     tone = "ok" if entries[0].is_applied else "critical" if entries[0].is_error else "warning"

@@ -103,13 +103,6 @@ def repair(watch: SourceWatch, shown: Sequence[tuple[Finding, ShownFinding]], ac
     return entries
 
 
-def repair_all(watch: SourceWatch, findings: Sequence[Finding], seen: str, actor: str) -> list[JournalEntry]:
-    """Repairs the findings if they still have the `fingerprint_of_repairs` that the dialog showed."""
-    if fingerprint_of_repairs(findings) != seen:
-        raise Refused("These findings have changed since they were shown. Nothing was changed; look again.")
-    return repair(watch, [(finding, ShownFinding.of(finding)) for finding in findings], actor)
-
-
 def fingerprint_of_repairs(findings: Sequence[Finding]) -> str:
     repairs = (
         (f.id, f.repair.safety, f.repair.change, f.repair.safety == "safe" or f.ids) for f in findings if f.repair

@@ -34,7 +34,7 @@ def test_many_like_faults_are_explained_listed_and_repaired_in_one_dialog(browse
     with visit(browser, served) as page:
         card = page.locator(".group")
         expect(card).to_contain_text("30 jobs have the same fault")
-        expect(card.locator(".lead strong")).to_contain_text("will never fire")
+        expect(card.locator(".lead strong")).to_contain_text("will never run")
         card.get_by_text("The 30 findings").click()
         card.get_by_role("link", name="and 10 more").click()
         expect(page.locator("#alike + .victims li")).to_have_count(29)

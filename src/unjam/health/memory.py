@@ -129,8 +129,10 @@ def has_lost_its_schedule(job: Job, known: Remembered | None) -> bool:
     """Whether a listed job has no schedule any more. A run log still lists a job whose outbox row is deleted."""
     if job.status == "missing":
         return True
-    is_only_a_name = job.is_declared or (job.cadence is None and known is not None and job.system != known.system)
-    return known is not None and known.is_scheduled and is_only_a_name
+    if known is None or not known.is_scheduled:
+        return False
+    is_only_logged = job.system != known.system and (job.cadence is None or job.cadence.is_learned)
+    return job.is_declared or is_only_logged
 
 
 def seen_again(known: Remembered | None, job: Job, now: datetime) -> Remembered:

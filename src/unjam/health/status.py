@@ -70,7 +70,7 @@ def fault_of(
     """Gives its status before any finding overrules that. None if only its proof decides."""
     stop, has_failed = schedule.stop, rules.summary(schedule).has_failed
     if stop and stop.state != "broken":
-        return stop.state
+        return stop.state if stop.is_sure else None
     if is_running and not has_failed:
         return "running"
     if stop:
@@ -119,7 +119,7 @@ def step_to_prove(schedule: Schedule, proof: Proof, rules: Rules[Any]) -> str | 
     is_start_enough = rules.source.accepts_start(schedule.name, rules.queue_name(schedule.queue))
     if proof in ("success", "not-due") or (proof == "start" and is_start_enough):
         return None
-    if not (schedule.next_due or (schedule.cadence and not schedule.cadence.problem)):
+    if not (schedule.doubt or schedule.next_due or (schedule.cadence and not schedule.cadence.problem)):
         return NO_CADENCE
     heard = rules.heard(schedule)
     if heard.problem and not (heard.since or rules.summary(schedule).shows_success):

@@ -26,7 +26,8 @@ def stopped(rules: Rules[Any], schedule: Schedule, stop: Stop) -> Finding:
     severity: Severity = "critical" if stop.is_sure else "warning"
     what, step = "will not run again", ""
     if stop.state == "ended":
-        severity, what = "info", "has had its last run, and probably ended as planned"
+        severity = "info"
+        what = "has had its last run" if stop.is_sure else "has no next run, and may have been meant to end"
     elif stop.state == "paused" and schedule.name in rules.source.expect:
         what, step = "must run, and is switched off", "Switch it on, or remove it from `expect` if it should stay off."
     elif stop.state == "paused":

@@ -72,7 +72,7 @@ def print_advice(finding: Finding, fix: str) -> None:
         command_line(retry_command(fix, finding), 16)
     if repair:
         is_safe = repair.safety == "safe"
-        label = "Now:          " if is_safe and not finding.next_step else "Repair:       "
+        label = "Repair:       " if finding.next_step else "Now:          "
         paragraph(f"{repair.change} ({'safe' if is_safe else 'needs confirming'}):", 2, label)
         command_line(repair_command(fix, finding), 2 + len(label))
     paragraph(finding.lasting_fix, 2, "Lasting fix:  ")

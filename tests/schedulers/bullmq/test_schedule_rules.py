@@ -133,3 +133,13 @@ def test_reasons_that_differ_only_in_ids_and_numbers_are_one_group(one, other):
 def test_different_reasons_and_different_jobs_are_different_groups():
     groups = {group_of("1", name, reason) for name in (b"sync", b"mail") for reason in (b"timeout", b"refused")}
     assert len(groups) == 4
+
+
+def test_a_legacy_schedule_whose_last_run_left_no_record_is_unproved_and_a_fault_if_expected():
+    queue = a_queue()
+    add_schedule(queue, due=NOW - HOUR, armed=False, legacy=True)
+    queue.events.runs["digest"] = [Run(f"repeat:digest:{NOW - HOUR}", NOW - HOUR, True, is_kept=False)]
+    verdict = verdict_on(queue)
+    assert ([finding.severity for finding in verdict.findings], verdict.jobs[0].status) == (["info"], "unproved")
+    assert "`expect`" in verdict.jobs[0].to_prove
+    assert verdicts(queue, expect=("digest",)) == [("scheduler-not-armed", "warning")]

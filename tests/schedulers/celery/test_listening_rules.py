@@ -10,9 +10,9 @@ from unjam.model.facts import Run
 from unjam.schedulers.celery.crontab import cadence_of
 from unjam.schedulers.celery.listening.calls import Ticks
 from unjam.schedulers.celery.listening.conf import cadence_in, entries_in
-from unjam.schedulers.celery.listening.events import call_in, error_in_event
 from unjam.schedulers.celery.listening.workers import NamedResult, Workers
-from unjam.schedulers.celery.snapshot import IN_FILE, Broker, Entry, Worker, digest
+from unjam.schedulers.celery.results import error_in_event, printed_call
+from unjam.schedulers.celery.snapshot import IN_FILE, BeatEntry, Broker, Worker, digest
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 HOURLY = cadence_of(("0", "*", "*", "*", "*"), "UTC")
@@ -69,7 +69,7 @@ def test_entries_go_by_their_task_and_take_the_zone_that_celery_would():
     ids=range(7),
 )
 def test_arguments_as_an_event_prints_them(args, kwargs, call):
-    assert call_in("t", {"args": args, "kwargs": kwargs}) == call
+    assert printed_call("t", args, kwargs) == call
 
 
 def test_error_reads_as_that_of_a_stored_result_and_is_masked():
@@ -85,7 +85,7 @@ def attributed(entries, *calls):
 
 
 def declared(cadence, name="t", **more):
-    return Entry(name=name, task="t", prefix=IN_FILE, cadence=cadence, **more)
+    return BeatEntry(name=name, task="t", prefix=IN_FILE, cadence=cadence, **more)
 
 
 @pytest.mark.parametrize("cadence", [HOURLY, Cadence(every=timedelta(hours=1))], ids=str)
@@ -117,6 +117,14 @@ def test_two_crontabs_of_one_task_each_get_their_own_runs():
     assert attributed(entries, 0, 30, 60, 90)[0] == ["0", "30", "0", "30"]
 
 
+@pytest.mark.parametrize("args", [[], ["a"]])
+def test_calls_that_come_twice_for_each_tick_are_counted_until_they_stop(args):
+    entries = [declared(HOURLY, call=digest("t", args, {}))]
+    twice = [(60 * hour + delay, args) for hour in range(9) for delay in (0, 0.1)]
+    for calls, count in ((twice[:8], 1), (twice, 2), ([*twice, (540, args), (600, args)], 1)):
+        assert attributed(entries, *calls)[1].calls["t"].runs_per_tick == count
+
+
 def seconds(count):
     return NOON + timedelta(seconds=count)
 
@@ -132,18 +140,18 @@ def test_start_without_an_event_begins_the_record_anew_and_one_with_a_late_event
         workers, worker = fleet()
         workers.heartbeat(worker, 0, 0, seconds(0))
         workers.heartbeat(worker, 1, 0, seconds(2))
-        assert workers.vouch(seconds(2.5)) == seconds(0)
+        assert workers.heard_until(seconds(2.5)) == seconds(0)
         if has_event:
-            workers.sent_an_event(worker, seconds(3))
+            worker.note_event(seconds(3))
         workers.heartbeat(worker, 1, 0, seconds(4))
-        assert (workers.since, worker.is_deaf) == (since, not has_event)
+        assert (workers.since, worker.sends_no_events) == (since, not has_event)
 
 
 def test_solo_worker_that_is_busy_holds_back_what_can_be_said():
     workers, worker = fleet()
-    workers.sent_an_event(worker, seconds(0))
+    worker.note_event(seconds(0))
     workers.heartbeat(worker, 1, 0, seconds(1))
-    assert [workers.vouch(seconds(count)) for count in (2, 300)] == [seconds(2), seconds(1)]
+    assert [workers.heard_until(seconds(count)) for count in (2, 300)] == [seconds(2), seconds(1)]
 
 
 @pytest.mark.parametrize(
@@ -152,13 +160,13 @@ def test_solo_worker_that_is_busy_holds_back_what_can_be_said():
     ids=["flower", "no heartbeats", "no mailboxes"],
 )
 def test_connection_that_no_known_worker_explains(names, is_heard):
-    assert bool(fleet(2, names)[0].vouch(seconds(1))) == is_heard
+    assert bool(fleet(2, names)[0].heard_until(seconds(1))) == is_heard
 
 
 @pytest.mark.parametrize(("ended", "accepted"), [(1, 1), (0, 0)], ids=["its own", "another application's"])
 def test_result_counts_only_if_the_worker_has_ended_a_task(ended, accepted):
     workers, worker = fleet()
-    worker.is_deaf = True
+    worker.sends_no_events = True
     workers.heartbeat(worker, 0, 0, seconds(0))
     worker.results.append(NamedResult("t", "", Run(outcome="succeeded")))
     assert sum(len(workers.heartbeat(worker, ended, 0, seconds(count))) for count in (2, 4, 6)) == accepted

@@ -12,7 +12,7 @@ from tests.stores.sql.store import Store
 from tests.support.judging import a_source
 from tests.support.monitor import Monitor
 from tests.support.waiting import wait_until
-from unjam.schedulers.celery.once_keys import spells
+from unjam.schedulers.celery.locks import spells
 from unjam.service.session import Session
 
 pytestmark = pytest.mark.soak

@@ -67,7 +67,7 @@ def everything(client):
 @pytest.fixture(autouse=True)
 def _short_watch(monkeypatch):
     monkeypatch.setattr("unjam.schedulers.celery.broker.SHORTEST_WATCH", 0)
-    monkeypatch.setattr("unjam.schedulers.celery.beat_lock.LONGEST_WATCH", timedelta(0))
+    monkeypatch.setattr("unjam.schedulers.celery.redbeat.LONGEST_WATCH", timedelta(0))
 
 
 @pytest.fixture

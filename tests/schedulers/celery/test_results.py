@@ -23,13 +23,15 @@ from tests.schedulers.celery.test_rules import (
 from tests.support.judging import a_source, judged
 from unjam.cron import Cadence
 from unjam.health.memory import Past
+from unjam.model.memory import Remembered
 from unjam.model.record import Record, Recorded
 from unjam.schedulers.celery.crontab import cadence_of
 from unjam.schedulers.celery.facts import facts_of
 from unjam.schedulers.celery.result_keys import results_in
 from unjam.schedulers.celery.result_owners import ResultOwners, with_unrecorded_ticks
 from unjam.schedulers.celery.rules import CeleryRules
-from unjam.schedulers.celery.snapshot import CLEANUP, EXPIRED, Beat, Result, Snapshot
+from unjam.schedulers.celery.snapshot import CLEANUP, EXPIRED, Beat, Snapshot, TaskResult
+from unjam.settings.source import JobSettings
 
 CELERY = [("/env/celery/app/trace.py", "trace_task"), ("/env/celery/app/trace.py", "__protected_call__")]
 FAILING = [("exhausted-retries", "sync")]
@@ -89,19 +91,19 @@ def test_unnamed_failures_of_the_applications_own_calls_are_not_the_schedules(ca
 
 
 def test_applications_own_calls_do_not_hide_a_schedule_that_fails():
-    own = [Result(task="shop.sync", call="same", at=ago(seconds)) for seconds in (0, 5, 15)]
+    own = [TaskResult(task="shop.sync", call="same", at=ago(seconds)) for seconds in (0, 5, 15)]
     results = sorted([*own, *(result(n, "KeyError") for n in (1, 11, 21))], key=lambda r: r.at, reverse=True)
     assert alarms(replace(entry(), call="same"), results=results, results_at=NOW) == FAILING
 
 
 def test_result_that_names_only_its_call_counts_for_the_schedule():
-    results = [Result(task="shop.sync", call="same", at=ago(n), error="KeyError") for n in (1, 11, 21)]
+    results = [TaskResult(task="shop.sync", call="same", at=ago(n), error="KeyError") for n in (1, 11, 21)]
     assert alarms(replace(entry(), call="same"), results=results, results_at=NOW) == FAILING
 
 
-def test_ticks_that_expire_are_said_to_be_discarded():
+def test_ticks_that_expire_are_not_said_to_fail():
     [finding] = findings(entry(), results=[result(n, EXPIRED) for n in (1, 11, 21)], results_at=NOW)
-    assert (finding.severity, finding.summary) == ("critical", "sync does not run: 3 ticks were discarded as expired")
+    assert (finding.severity, finding.summary) == ("critical", "sync does not run: 3 runs expired in the queue")
 
 
 @pytest.mark.parametrize(("newest", "found"), [(20, []), (HOUR, [("scheduler-down", None)])])
@@ -173,7 +175,7 @@ def test_countdown_beyond_the_visibility_timeout(messages, found):
 def test_schedules_of_one_renamed_task_share_only_its_newest_failures():
     entries = [replace(entry(name=f"tenant-{n}"), task="shop.old") for n in range(300)]
     lost = {"task": "shop.old", "error": "NotRegistered: 'shop.old'", "is_unregistered": True}
-    results = [Result(id=str(n), at=NOW - timedelta(milliseconds=n), **lost) for n in range(3000)]
+    results = [TaskResult(id=str(n), at=NOW - timedelta(milliseconds=n), **lost) for n in range(3000)]
     shares = ResultOwners(entries, results).by_entry
     assert len(shares) == 300
     assert max(map(len, shares.values())) < 150
@@ -186,3 +188,42 @@ def test_unnamed_failures_that_were_heard_as_a_schedules_are_not_told_again(hear
     facts = facts_of(Snapshot(now=NOW, entries=entries, beats=beats, results=results, results_at=NOW))
     past = Past(record=Record({entries[0].key: Recorded(last_error_at=ago(heard_ago))}))
     assert [group.job for group in CeleryRules(facts, a_source(), past).facts.failures] == found
+
+
+def report_on(schedule, source=None, past=None, **fields):
+    facts = facts_of(Snapshot(now=NOW, entries=[schedule], beats=[Beat(last_sent=NOW)], **fields))
+    report = judged(CeleryRules(facts, source or a_source(), past or Past()))
+    return report.jobs[0].status, [finding for finding in report.findings if finding.needs_attention]
+
+
+def test_results_that_have_stopped_name_ignore_result_and_the_setting_ends_the_alarm():
+    stopped = {"results": [result(2 * HOUR)], "results_at": NOW}
+    _, [finding] = report_on(entry(), **stopped)
+    assert (finding.kind, "ignore_result" in str(finding.details)) == ("missed-run", True)
+    assert report_on(entry(), a_source(jobs={"sync": JobSettings(proof="start")}), **stopped) == ("ok", [])
+    assert report_on(entry(), a_source(proof="start"), **stopped)[0] == "overdue"
+
+
+@pytest.mark.parametrize(
+    ("known", "status"),
+    [
+        pytest.param({}, "unproved", id="first seen"),
+        pytest.param({"awaited": ago(60)}, "unproved", id="beat may have sent it"),
+        pytest.param({"awaited": ago(HOUR)}, "overdue", id="put off by a restart"),
+        pytest.param({"awaited": ago(HOUR), "last_success": ago(60)}, "ok", id="run by hand since"),
+        pytest.param({"awaited": ago(HOUR), "cadence": None}, "unproved", id="its interval was changed"),
+    ],
+)
+def test_interval_that_never_ran_keeps_its_first_due_time_across_restarts_of_beat(known, status):
+    daily = replace(entry(DAY), last_sent=None, waits_from_boot=True)
+    past = Past(jobs={"sync": Remembered(key="sync", name="sync", **{"cadence": daily.cadence} | known)})
+    found, findings = report_on(daily, past=past)
+    assert (found, ["crontab" in each.lasting_fix for each in findings]) == (status, [True] * (status == "overdue"))
+
+
+@pytest.mark.parametrize(("ticks", "twins", "found"), [(9, 0, ["runs-twice"]), (4, 0, []), (9, 1, [])])
+def test_results_that_name_only_their_call_show_two_beats_after_more_ticks(ticks, twins, found):
+    entries = [replace(entry(sent=2, name=f"sync-{n}"), task="shop.sync", call="same") for n in range(1 + twins)]
+    ends = [1 + 10 * tick + shift for tick in range(ticks) for shift in (0, 4)]
+    results = [TaskResult(task="shop.sync", call="same", at=ago(end)) for end in ends]
+    assert [finding.kind for finding in findings(*entries, results=results, results_at=NOW)] == found

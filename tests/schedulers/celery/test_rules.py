@@ -9,11 +9,21 @@ from tests.support.judging import a_source, judged
 from unjam.cron import Cadence
 from unjam.schedulers.celery.connections import hides_a_worker, process_age
 from unjam.schedulers.celery.crontab import cadence_of
-from unjam.schedulers.celery.facts import earlier_tick, facts_of
-from unjam.schedulers.celery.once_keys import spells
-from unjam.schedulers.celery.routes import routes_in, separators_in
+from unjam.schedulers.celery.facts import facts_of
+from unjam.schedulers.celery.locks import spells
+from unjam.schedulers.celery.routes import Bindings
 from unjam.schedulers.celery.rules import CeleryRules
-from unjam.schedulers.celery.snapshot import Beat, Broker, Entry, Line, Lock, Message, Result, Snapshot, Worker
+from unjam.schedulers.celery.snapshot import (
+    Beat,
+    BeatEntry,
+    Broker,
+    BrokerQueue,
+    Lock,
+    Message,
+    Snapshot,
+    TaskResult,
+    Worker,
+)
 
 NOW = datetime(2027, 3, 1, 12, tzinfo=UTC)
 HOUR, DAY = 3600, 86400
@@ -25,11 +35,11 @@ def ago(seconds):
 
 def entry(every=10, sent=0, name="sync"):
     cadence = Cadence(every=timedelta(seconds=every))
-    return Entry(name=name, task=f"shop.{name}", cadence=cadence, last_sent=ago(sent), due=ago(sent - every))
+    return BeatEntry(name=name, task=f"shop.{name}", cadence=cadence, last_sent=ago(sent), due=ago(sent - every))
 
 
 def result(seconds_ago, error=None):
-    return Result(name="sync", task="shop.sync", at=ago(seconds_ago), error=error)
+    return TaskResult(name="sync", task="shop.sync", at=ago(seconds_ago), error=error)
 
 
 def ticks(count):
@@ -44,7 +54,9 @@ def taken(seconds_ago, **fields):
 
 def broker(messages=(), workers=(), **fields):
     waiting = sum(message.tag is None for message in messages)
-    return Broker(lines=[Line(key="celery", length=waiting)], messages=list(messages), workers=workers, **fields)
+    return Broker(
+        queues=[BrokerQueue(key="celery", length=waiting)], messages=list(messages), workers=workers, **fields
+    )
 
 
 def alarms(*entries, beat=None, **fields):
@@ -206,7 +218,7 @@ def test_once_lock_that_may_be_another_tasks_is_left_while_either_shows_life(fie
 def test_bindings_are_read_with_any_separator(mark):
     routes = [("celery", "", "celery"), ("a:b", "", "a:b"), ("", "", "w@shop.pidbox"), ("t.#", "^t\\..*?$", "c:d")]
     members = [mark.join(route).encode() for route in routes]
-    assert [tuple(map(bytes.decode, route)) for route in routes_in(members, separators_in({b"x": members}))] == routes
+    assert [tuple(map(bytes.decode, route)) for route in Bindings([b""], {b"x": members}).routes[b"x"]] == routes
 
 
 def test_lag_replaces_beats_allowance():
@@ -251,14 +263,13 @@ def test_lock_is_released_unasked_only_if_its_run_is_proved_over(lock, fields, s
     assert [finding.repair.safety for finding in findings] == ([safety] if safety else [])
 
 
-def test_earlier_ticks_of_an_uneven_crontab():
+@pytest.mark.parametrize(("count", "hours_ago"), [(1, 2), (2, 3), (3, 26)])
+@pytest.mark.parametrize("delay", [0, 0.02])
+def test_waiting_ticks_of_an_uneven_crontab_date_the_oldest(count, hours_ago, delay):
     cadence = cadence_of(("0", "9,10", "*", "*", "*"), "UTC")
-    ten = NOW.replace(hour=10)
-    assert [earlier_tick(cadence, ten, steps) for steps in range(3)] == [
-        ten,
-        NOW.replace(hour=9),
-        ten - timedelta(days=1),
-    ]
+    sent_at_ten = replace(entry(DAY, 2 * HOUR - delay), cadence=cadence)
+    facts = facts_of(Snapshot(now=NOW, entries=[sent_at_ten], broker=broker(ticks(count))))
+    assert facts.queues[0].due[0].since.replace(microsecond=0) == ago(hours_ago * HOUR)
 
 
 def test_tick_is_not_missed_for_a_result_that_came_after_the_results_were_read():

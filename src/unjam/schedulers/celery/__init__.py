@@ -13,7 +13,8 @@ RESULTS = "django_celery_results_taskresult"
 # sqlalchemy-celery-beat's. A mapping reads its schedules, and their broker is reported beside them.
 MAPPED_BEAT = ("celery_periodictaskchanged", "celery_periodic_task_changed")
 BINDING = "_kombu.binding."
-BROKER_SIGNS = (f"{BINDING}*", *(f"*{BINDING}{name}" for name in ("celery", "celeryev", "celery.pidbox")))
+USUAL_EXCHANGES = ("celery", "celeryev", "celery.pidbox")
+BROKER_SIGNS = (f"{BINDING}*", *(f"*{BINDING}{name}" for name in USUAL_EXCHANGES))
 REDBEAT_SIGNS = ("redbeat:*", "*:schedule", "*:statics")
 LOCK_SIGNS = ("qo_*", "SINGLETONLOCK_*")
 

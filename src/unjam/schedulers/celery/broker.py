@@ -1,38 +1,174 @@
 """Reads the Redis broker. Messages carry no time of sending, so whatever may be stuck is watched for a moment."""
 
 import time
-from base64 import b64decode
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack
 from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec.structs import replace
 
 from unjam.base.clock import from_ms
+from unjam.model.facts import Gap
 from unjam.schedulers.celery import BINDING
-from unjam.schedulers.celery.connections import clients_of, hides_a_worker, process_age, subscribers_in
-from unjam.schedulers.celery.keys import as_object, each, json_object, json_of, one
-from unjam.schedulers.celery.routes import Route, priority_endings, queue_of, routes_in, routing_key_of, separators_in
-from unjam.schedulers.celery.snapshot import DEFAULT_QUEUE, LONGEST_WATCH, Broker, Line, Lock, Message, Worker, digest
+from unjam.schedulers.celery.connections import clients_of, hides_a_worker, process_age
+from unjam.schedulers.celery.keys import as_object, body_of, json_object, json_of, replies, reply
+from unjam.schedulers.celery.routes import Bindings
+from unjam.schedulers.celery.snapshot import (
+    DEFAULT_QUEUE,
+    LONGEST_WATCH,
+    Broker,
+    BrokerQueue,
+    Lock,
+    Message,
+    Worker,
+    digest,
+)
+from unjam.settings.source import Source
 from unjam.stores.redis.connection import Connection, raw, text
 from unjam.stores.redis.pipeline import Denied
 from unjam.stores.redis.store import RedisStore
 from unjam.stores.redis.subscription import Subscription
 from unjam.stores.sql.times import read_moment
 
-PIDBOX, EVENTS = b".pidbox", b"celeryev"
-PAGE, MAX_IN_A_LIST, MAX_BYTES = 250, 5000, 64 * 1024 * 1024
+FIRST_PAGE, PAGE, MAX_IN_A_LIST, MAX_BYTES = 25, 250, 5000, 64 * 1024 * 1024
 PAUSE = 0.25
 SHORTEST_WATCH = 2.5  # A worker's heartbeat comes every two seconds.
+NO_HEARTBEATS = "Whether Celery's workers are idle: their heartbeats are denied (grant +psubscribe and &*)."
 
 
-def body_of(envelope: dict[str, Any]) -> Any:
-    """None unless it is plain JSON."""
-    with suppress(ValueError, TypeError, KeyError):
-        if envelope["content-type"] == "application/json":
-            return json_of(b64decode(envelope["body"]))
-    return None
+class BrokerReader:
+    """Reads the broker once. Afterwards `locks` has those that stayed the same while it watched."""
+
+    def __init__(
+        self, redis: Connection, store: RedisStore, source: Source, locks: list[Lock], first_seen: dict[str, datetime]
+    ) -> None:
+        self.redis, self.store, self.source, self.locks, self.first_seen = redis, store, source, locks, first_seen
+        self.gaps: list[Gap] = []
+        self._bytes_read, self._is_whole, self._hides_a_worker = 0, True, False
+        self._workers: list[Worker] | None = None
+        self._waiting: set[str] = set()  # The connections that were seen to wait for work.
+        self._unmoved: dict[bytes, int] = {}  # The lists that have kept their oldest message, with its hash.
+
+    def read(self, named_queues: set[str], *, must_listen: bool) -> Broker | None:
+        bindings, wanted = self._bindings(), self.source.queues
+        self._read_workers()
+        if not bindings.routes and not self._workers:
+            return None
+        places = {(prefix, raw(name or DEFAULT_QUEUE)) for prefix in bindings.prefixes for name in {"", *named_queues}}
+        lists = {place: bindings.lists_of(*place) for place in sorted(places | bindings.queues())}
+        heads = self._unmoved = self._heads([key for keys in lists.values() for key in keys])
+        started, grace = self._now(), self.source.shortest_grace
+        must_listen |= any(started - message.ready_since > grace for message in self._unacked(bindings))
+        heartbeats = self._watch(must_listen=must_listen) if heads or self.locks or must_listen else None
+
+        queues, messages = [], []
+        for (prefix, name), keys in lists.items():
+            queue, found = self._queue(prefix, name, [key for key in keys if key in heads], started)
+            queues.append(queue)
+            messages += found
+        messages += self._unacked(bindings)  # Last, so that a message that has just left a list is not missed.
+        if not self._is_whole and any(queue.length > MAX_IN_A_LIST for queue in queues):
+            self.gaps.append(Gap(f"Celery's messages beyond the oldest {MAX_IN_A_LIST:,} of a list."))
+        by_key = {queue.key: queue for queue in queues if not wanted or queue.name in wanted}
+        kept = [message for message in messages if not wanted or message.queue in by_key]
+        return Broker(
+            queues=list(by_key.values()),
+            messages=kept,
+            routes=bindings.routing_keys(),
+            workers=self._workers,
+            heartbeats=heartbeats,
+            worker_names=bindings.worker_names(),
+            hides_a_worker=self._hides_a_worker,
+            prefixes=tuple(map(text, bindings.prefixes)),
+            separator=text(bindings.separator_of_workers()),
+            is_whole=self._is_whole and len(kept) == len(messages),
+        )
+
+    def _now(self) -> datetime:
+        return from_ms(self.store.server.now())
+
+    def _bindings(self) -> Bindings:
+        signs, marker = self.store.keys.signs, raw(BINDING)
+        prefixes = sorted({key.partition(marker)[0] for key in signs if marker in key} or {b""})
+        known = (*signs, *(self.store.keys.all or () if any(prefixes) else ()))
+        keys = sorted({key for key in known if marker in key and b".pidbox." not in key})
+        stored = zip(keys, replies(self.redis, (("SMEMBERS", key) for key in keys)), strict=True)
+        return Bindings(prefixes, {key: members for key, members in stored if members})
+
+    def _watch(self, *, must_listen: bool) -> dict[str, int] | None:
+        """Looks again until every list and lock has moved. If it waits long enough, it returns the heartbeats."""
+        with ExitStack() as stack:
+            subscription, started, heard = None, time.monotonic(), dict[str, int]()
+            try:
+                pattern = b"*/%d.celeryev/worker.heartbeat" % self.redis.database
+                subscription = stack.enter_context(Subscription(self.store.url, [pattern]))
+            except Denied:
+                self.gaps.append(Gap(NO_HEARTBEATS, hides_kinds=("stale-lock",)))
+            while True:
+                time.sleep(PAUSE)
+                self._look_again()
+                if not (self._unmoved or self.locks or must_listen):
+                    return None
+                for message in subscription.messages() if subscription else ():
+                    event = as_object(body_of(json_object(message.data)))
+                    if isinstance(name := event.get("hostname"), str) and isinstance(event.get("active"), int):
+                        heard[name] = max(event["active"], heard.get(name, 0))
+                is_awaited = subscription and len(heard) < len(self._workers or ())
+                if time.monotonic() - started >= (LONGEST_WATCH.total_seconds() if is_awaited else SHORTEST_WATCH):
+                    return heard if subscription else None
+
+    def _look_again(self) -> None:
+        self._read_workers()
+        heads = self._heads(list(self._unmoved))
+        self._unmoved = {key: head for key, head in heads.items() if head == self._unmoved[key]}
+        values = replies(self.redis, (("GET", raw(lock.key)) for lock in self.locks))
+        self.locks = [lock for lock, value in zip(self.locks, values, strict=True) if value == raw(lock.value)]
+
+    def _heads(self, keys: list[bytes]) -> dict[bytes, int]:
+        """A hash of each list's oldest message."""
+        oldest = zip(keys, replies(self.redis, (("LINDEX", key, -1) for key in keys)), strict=True)
+        return {key: hash(head) for key, head in oldest if head and b'"delivery_tag"' in head}
+
+    def _read_workers(self) -> None:
+        if self.store.server.clients is None:
+            return
+        (asking, subscribers), now, self._workers = clients_of(self.redis), self._now(), []
+        self._hides_a_worker = hides_a_worker(asking, subscribers)
+        self._waiting |= {client["id"] for client in asking if "b" in client["flags"]}
+        for client in asking:
+            connected = now - timedelta(seconds=process_age(client, subscribers))
+            full_since = None if client["id"] in self._waiting else now - timedelta(seconds=int(client["idle"]))
+            self._workers.append(Worker(connected=connected, full_since=full_since))
+
+    def _queue(self, prefix: bytes, name: bytes, lists: list[bytes], at: datetime) -> tuple[BrokerQueue, list[Message]]:
+        key, length, messages = text(prefix + name), 0, {}
+        for list_key in lists:
+            size, read, is_moving = reply(self.redis, "LLEN", list_key) or 0, 0, list_key not in self._unmoved
+            while read < min(size, MAX_IN_A_LIST) and self._bytes_read < MAX_BYTES:
+                count = PAGE if read else FIRST_PAGE  # Messages may be large.
+                for stored in reversed(reply(self.redis, "LRANGE", list_key, -read - count, -read - 1) or ()):
+                    self._bytes_read += len(stored)
+                    message = message_of(json_object(stored), key, at)
+                    since = self.first_seen.get(message.id, at)
+                    messages[message.id] = replace(message, since=since, is_moving=is_moving)
+                read += count
+            length += size
+            self._is_whole &= read >= size and (not is_moving or size <= FIRST_PAGE)
+        has_moved = any(list_key not in self._unmoved for list_key in lists)
+        return BrokerQueue(key=key, prefix=text(prefix), length=length, has_moved=has_moved), list(messages.values())
+
+    def _unacked(self, bindings: Bindings) -> Iterator[Message]:
+        """The messages that workers hold. Of too many under a prefix, those that were taken first."""
+        for prefix in bindings.prefixes:
+            flat = reply(self.redis, "ZRANGE", prefix + b"unacked_index", 0, MAX_IN_A_LIST, "WITHSCORES") or []
+            self._is_whole &= len(flat) <= 2 * MAX_IN_A_LIST
+            stored = replies(self.redis, (("HGET", prefix + b"unacked", tag) for tag in flat[::2]))
+            for tag, score, value in zip(flat[::2], flat[1::2], stored, strict=True):
+                match json_of(value):
+                    case [dict() as envelope, str() as exchange, str() as routing_key]:
+                        queue = text(prefix) + bindings.queue_for(prefix, exchange, routing_key)
+                        yield message_of(envelope, queue, from_ms(int(float(score) * 1000)), text(tag))
 
 
 def message_of(envelope: dict[str, Any], queue: str, since: datetime, tag: str | None = None) -> Message:
@@ -51,161 +187,3 @@ def message_of(envelope: dict[str, Any], queue: str, since: datetime, tag: str |
         tag=tag,
         is_redelivered=bool(headers.get("redelivered")),
     )
-
-
-def add_heartbeats(subscription: Subscription, heard: dict[str, int]) -> None:
-    """Notes for each worker the most runs that it has had in flight."""
-    for message in subscription.messages():
-        beat = as_object(body_of(json_object(message.data)))
-        if isinstance(name := beat.get("hostname"), str) and isinstance(active := beat.get("active"), int):
-            heard[name] = max(active, heard.get(name, 0))
-
-
-def separator_of_mailboxes(bound: dict[bytes, list[bytes]], separators: list[bytes]) -> bytes:
-    """The one that the workers use. A mailbox is bound with no key and no pattern."""
-    boxes = [box for key, members in bound.items() if key.endswith(b".celery" + PIDBOX) for box in members]
-    return next((mark for mark in separators if any(box.startswith(2 * mark) for box in boxes)), separators[0])
-
-
-class BrokerReader:
-    """`first_seen` is a watcher's memory of when each waiting message was first seen, and is brought up to date."""
-
-    def __init__(self, redis: Connection, store: RedisStore, first_seen: dict[str, datetime]) -> None:
-        self.redis, self.store, self.first_seen = redis, store, first_seen
-        self.bytes_read = 0
-        self.is_whole, self.is_deaf, self.hides_a_worker = True, False, False
-        self.waiting: set[str] = set()  # The connections that were seen to wait for work.
-
-    def now(self) -> datetime:
-        return from_ms(self.store.server.now())
-
-    def read(
-        self, signs: Sequence[bytes], queues: set[str], locks: list[Lock], grace: timedelta, *, must_listen: bool
-    ) -> tuple[Broker | None, list[Lock]]:
-        """Also gives those of the locks that stayed. `queues` are the ones that schedules name."""
-        redis, marker = self.redis, raw(BINDING)
-        prefixes = {key.partition(marker)[0] for key in signs if marker in key} or {b""}
-        known = (*signs, *(self.store.keys.all or () if prefixes - {b""} else ()))
-        keys = sorted({key for key in known if marker in key and PIDBOX + b"." not in key})
-        stored = zip(keys, each(redis, (("SMEMBERS", key) for key in keys)), strict=True)
-        bound = {key: members for key, members in stored if members}
-        separators = separators_in(bound)
-        bindings = {key: routes_in(members, separators) for key, members in bound.items()}
-        priorities = priority_endings(separators)
-        workers = self._workers()
-        if not bindings and not workers:
-            return None, locks
-
-        routes = {key: members for key, members in bindings.items() if not key.endswith((PIDBOX, EVENTS))}
-        lines = {(prefix, raw(name)) for prefix in prefixes for name in {DEFAULT_QUEUE, *queues}}
-        lines |= {(key.partition(marker)[0], route.queue) for key in routes for route in routes[key]}
-        heads = self._heads([prefix + name + priority for prefix, name in lines for priority in priorities])
-        started = self.now()
-        is_holding = any(started - m.ready_since > grace for m in self._unacked(prefixes, bindings))
-
-        still = dict(heads)
-
-        def is_in_doubt() -> bool:
-            nonlocal still, locks, workers
-            workers = self._workers()
-            still = {key: head for key, head in self._heads(list(still)).items() if head == still[key]}
-            values = each(redis, (("GET", raw(lock.key)) for lock in locks))
-            locks = [lock for lock, value in zip(locks, values, strict=True) if value == raw(lock.value)]
-            return bool(still or locks or is_holding or must_listen)
-
-        heard = None
-        if heads or locks or is_holding or must_listen:
-            heard = self._watch(is_in_doubt, lambda: len(workers or ()))
-        messages, read_lines = [], []
-        for prefix, name in sorted(lines):
-            lists = [key for priority in priorities if (key := prefix + name + priority) in heads]
-            line, found = self._line(prefix, name, lists, still, started)
-            read_lines.append(line)
-            messages += found
-        # Read last, so that a message that has just left a list is not missed.
-        messages += self._unacked(prefixes, bindings)
-        self.first_seen.clear()
-        self.first_seen.update((message.id, message.since) for message in messages if message.tag is None)
-        boxes = (box.queue for key, members in bindings.items() if key.endswith(b".celery" + PIDBOX) for box in members)
-        return Broker(
-            lines=read_lines,
-            messages=messages,
-            routes={text(key.partition(marker)[2]): list(map(routing_key_of, routes[key])) for key in routes},
-            workers=workers,
-            heartbeats=heard,
-            worker_names=tuple(text(box).removesuffix(".celery.pidbox") for box in sorted(boxes) if b"@" in box),
-            hides_a_worker=self.hides_a_worker,
-            prefixes=tuple(map(text, sorted(prefixes))),
-            separator=text(separator_of_mailboxes(bound, separators)),
-            is_whole=self.is_whole,
-        ), locks
-
-    def _watch(self, is_in_doubt: Callable[[], bool], workers: Callable[[], int]) -> dict[str, int] | None:
-        """Ends as soon as all has moved. Gives the heartbeats if it listened for long enough."""
-        with ExitStack() as stack:
-            subscription, started, heard = None, time.monotonic(), dict[str, int]()
-            with suppress(Denied):
-                pattern = b"*/%d.celeryev/worker.heartbeat" % self.redis.database
-                subscription = stack.enter_context(Subscription(self.store.url, [pattern]))
-            self.is_deaf = subscription is None
-            while True:
-                time.sleep(PAUSE)
-                if not is_in_doubt():
-                    return None
-                if subscription:
-                    add_heartbeats(subscription, heard)
-                is_awaited = subscription and len(heard) < workers()
-                if time.monotonic() - started >= (LONGEST_WATCH.total_seconds() if is_awaited else SHORTEST_WATCH):
-                    return heard if subscription else None
-
-    def _heads(self, keys: list[bytes]) -> dict[bytes, int]:
-        """A hash of each list's oldest message."""
-        oldest = zip(keys, each(self.redis, (("LINDEX", key, -1) for key in keys)), strict=True)
-        return {key: hash(head) for key, head in oldest if head and b'"delivery_tag"' in head}
-
-    def _workers(self) -> list[Worker] | None:
-        if self.store.server.clients is None:
-            return None
-        clients, now, workers = clients_of(self.redis), self.now(), []
-        asking, subscribers = [client for client in clients if client.get("cmd") == "brpop"], subscribers_in(clients)
-        self.hides_a_worker = hides_a_worker(asking, subscribers)
-        for client in asking:
-            if "b" in client["flags"]:
-                self.waiting.add(client["id"])
-            ages = process_age(client, subscribers), int(client["idle"])
-            connected, asked = (now - timedelta(seconds=age) for age in ages)
-            workers.append(Worker(connected=connected, full_since=None if client["id"] in self.waiting else asked))
-        return workers
-
-    def _line(
-        self, prefix: bytes, name: bytes, lists: list[bytes], still: dict[bytes, int], seen: datetime
-    ) -> tuple[Line, list[Message]]:
-        key, length, messages = text(prefix + name), 0, {}
-        for list_key in lists:
-            size, read = one(self.redis, "LLEN", list_key) or 0, 0
-            while read < min(size, MAX_IN_A_LIST) and self.bytes_read < MAX_BYTES:
-                # The first page is small, since messages may be large.
-                count = PAGE if read else PAGE // 10
-                for stored in reversed(one(self.redis, "LRANGE", list_key, -read - count, -read - 1) or ()):
-                    self.bytes_read += len(stored)
-                    message = message_of(json_object(stored), key, seen)
-                    since = self.first_seen.get(message.id, seen)
-                    messages[message.id] = replace(message, since=since, is_moving=list_key not in still)
-                read += count
-            length += size
-            self.is_whole &= read >= size and (list_key in still or size <= PAGE // 10)
-        has_moved = any(list_key not in still for list_key in lists)
-        return Line(key=key, prefix=text(prefix), length=length, has_moved=has_moved), list(messages.values())
-
-    def _unacked(self, prefixes: set[bytes], bindings: dict[bytes, list[Route]]) -> Iterator[Message]:
-        """Under each prefix, those that were taken first."""
-        for prefix in sorted(prefixes):
-            flat = one(self.redis, "ZRANGE", prefix + b"unacked_index", 0, MAX_IN_A_LIST, "WITHSCORES") or []
-            self.is_whole &= len(flat) <= 2 * MAX_IN_A_LIST
-            stored = each(self.redis, (("HGET", prefix + b"unacked", tag) for tag in flat[::2]))
-            for tag, score, value in zip(flat[::2], flat[1::2], stored, strict=True):
-                match json_of(value):
-                    case [dict() as envelope, str() as exchange, str() as routing_key]:
-                        routes = bindings.get(prefix + raw(BINDING + exchange), []) if exchange else []
-                        queue = text(prefix) + (queue_of(routes, routing_key) or routing_key)
-                        yield message_of(envelope, queue, from_ms(int(float(score) * 1000)), text(tag))

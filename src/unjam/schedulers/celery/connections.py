@@ -1,7 +1,7 @@
 """What a Redis server's connections show of Celery's workers.
 
-A worker subscribes as it boots, by default twice. A server's `timeout` spares subscriptions, and closes the connection
-with which a worker that is full asks for messages.
+A worker subscribes as it boots, by default twice. A server's `timeout` leaves subscriptions open, but closes the
+connection with which a full worker asks for messages.
 """
 
 from collections.abc import Sequence
@@ -15,15 +15,12 @@ Client = dict[str, str]  # A line of CLIENT LIST.
 BOOT_SECONDS = 4
 
 
-def clients_of(redis: Connection) -> list[Client]:
-    """Those that are connected to its database just now."""
+def clients_of(redis: Connection) -> tuple[list[Client], list[Client]]:
+    """The clients of its database that ask for messages, and those that are subscribed."""
     (listing,) = redis.call(("CLIENT", "LIST"))
-    clients = map(client_fields, text(listing).splitlines())
-    return [client for client in clients if client.get("db") == str(redis.database)]
-
-
-def subscribers_in(clients: Sequence[Client]) -> list[Client]:
-    return [client for client in clients if int(client.get("psub", 0)) and client.get("name") != "unjam"]
+    clients = [each for each in map(client_fields, text(listing).splitlines()) if each.get("db") == str(redis.database)]
+    subscribers = [client for client in clients if int(client.get("psub", 0)) and client.get("name") != "unjam"]
+    return [client for client in clients if client.get("cmd") == "brpop"], subscribers
 
 
 def process_age(asking: Client, subscribers: Sequence[Client]) -> int:

@@ -1,8 +1,8 @@
 """Celery's crontab in plain digits, or what beat does with one that it cannot read."""
 
 import re
+from datetime import timedelta
 from functools import lru_cache
-from typing import Any
 
 from unjam.cron import DIALECTS, Cadence
 from unjam.cron.fields import in_digits, respelled, values_of
@@ -15,7 +15,7 @@ PLAIN = re.compile(r"\*(/\d+)?|\d+(,\d+)*")
 
 
 class BadCrontab(Exception):
-    """One that Celery does not take. django-celery-beat skips its row, unless it `is_fatal` and ends beat."""
+    """A schedule that Celery refuses. django-celery-beat skips its row, unless it `is_fatal` and ends beat."""
 
     def __init__(self, problem: str, *, is_fatal: bool = False) -> None:
         super().__init__(problem)
@@ -24,16 +24,16 @@ class BadCrontab(Exception):
 
 @lru_cache(maxsize=4096)
 def cadence_of(fields: tuple[str, ...], zone: str | None) -> Cadence:
-    """`fields` are in the order of `FIELDS`."""
+    """The cadence of a crontab, whose `fields` are in the order of `FIELDS`."""
     cadence = Cadence(pattern=" ".join(map(plain_field, FIELDS, fields)), zone=zone, dialect=DIALECT)
     if cadence.problem:
         raise BadCrontab(cadence.problem, is_fatal="time zone" in cadence.problem)
     return cadence
 
 
-def field_text(value: Any) -> str:
-    """RedBeat keeps a number or a list as such."""
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+def zone_of_offset(offset: timedelta) -> str:
+    hours, minutes = divmod(abs(offset) // timedelta(minutes=1), 60)
+    return f"{'-' if offset < timedelta(0) else '+'}{hours:02}:{minutes:02}"
 
 
 def plain_field(name: str, written: str) -> str:

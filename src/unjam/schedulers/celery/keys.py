@@ -1,7 +1,9 @@
-"""Reading many Redis keys that hold JSON."""
+"""Reading many Redis keys, and the JSON that Celery keeps in them. Nothing is ever unpickled."""
 
 import json
+from base64 import b64decode
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -11,26 +13,24 @@ from unjam.stores.redis.pipeline import Command, ErrorReply
 PAGE = 500
 
 
-def each(redis: Connection, commands: Iterable[Command]) -> Iterator[Any]:
-    """The replies, with None for a key of another type. Each command has its key first."""
+def replies(redis: Connection, commands: Iterable[Command]) -> Iterator[Any]:
+    """The reply to each command, or None for a key of another type. Each command has its key first."""
     remaining = iter(commands)
     while page := list(islice(remaining, PAGE)):
         requests = [redis.pipeline.ask(redis.node_for(command[1]), [command]) for command in page]  # type: ignore[arg-type]
         redis.run(())
-        replies = (request.result()[0] for request in requests)
-        yield from (None if isinstance(reply, ErrorReply) else reply for reply in replies)
+        answers = (request.result()[0] for request in requests)
+        yield from (None if isinstance(answer, ErrorReply) else answer for answer in answers)
 
 
-def one(redis: Connection, *command: Any) -> Any:
-    return next(each(redis, [command]))
+def reply(redis: Connection, *command: Any) -> Any:
+    return next(replies(redis, [command]))
 
 
 def json_of(stored: bytes | str | None) -> Any:
-    """None for whatever is not JSON."""
-    try:
+    """The decoded value, or None if it is not JSON."""
+    with suppress(ValueError, RecursionError):
         return json.loads(stored or "null")
-    except (ValueError, RecursionError):
-        return None
 
 
 def json_object(stored: bytes | str | None) -> dict[str, Any]:
@@ -39,3 +39,9 @@ def json_object(stored: bytes | str | None) -> dict[str, Any]:
 
 def as_object(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
+
+
+def body_of(envelope: dict[str, Any]) -> Any:
+    """The decoded body of one of kombu's messages, or None if it is not plain JSON."""
+    with suppress(ValueError, TypeError, KeyError):
+        return json_of(b64decode(envelope["body"])) if envelope["content-type"] == "application/json" else None

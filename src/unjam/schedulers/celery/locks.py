@@ -1,31 +1,77 @@
 """Finds the locks of celery-singleton and celery-once that belong to schedules."""
 
-from collections.abc import Mapping, Sequence
-from datetime import timedelta
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from typing import Any
 
-from unjam.schedulers.celery.keys import each
-from unjam.schedulers.celery.once_keys import ONCE, once_locks
-from unjam.schedulers.celery.snapshot import Arguments, Entry, Lock
+from unjam.base.clock import MILLISECOND
+from unjam.base.grouping import grouped
+from unjam.schedulers.celery.keys import replies
+from unjam.schedulers.celery.snapshot import Arguments, BeatEntry, Lock
 from unjam.stores.redis.connection import Connection, raw, text
 
-SINGLETON = "SINGLETONLOCK_"
-MAX_LOCKS = 1000  # Of those that only a result can place.
+SINGLETON, ONCE = "SINGLETONLOCK_", "qo_"
+MAX_LOCKS = 1000  # Of one task, and of those whose schedule only a result can show.
+ANY_NAME = r"[^\W\d]\w*"
 
 
 def read_locks(
-    redis: Connection, signs: Sequence[bytes], entries: Sequence[Entry], arguments: Mapping[str, Arguments]
+    redis: Connection, signs: Iterable[bytes], entries: Sequence[BeatEntry], arguments: Mapping[str, Arguments]
 ) -> list[Lock]:
-    """A singleton lock with `unique_on` matches no entry's digest, and gets an empty `entry`."""
+    """The schedules' locks. A singleton's with `unique_on` matches no entry's digest, and gets an empty `entry`."""
     keys = sorted(text(key) for key in signs if key.startswith((SINGLETON.encode(), ONCE.encode())))
     entries = [entry for entry in entries if entry.is_on and not entry.flaw] if keys else []
     by_digest = {SINGLETON + entry.call: entry.key for entry in entries}
     owners = dict(once_locks(keys, entries, arguments)) | {key: by_digest[key] for key in keys if key in by_digest}
     others = (key for key in keys if key.startswith(SINGLETON) and key not in owners)
     owners |= dict.fromkeys(islice(others, MAX_LOCKS if entries else 0), "")
-    values, ttls = (list(each(redis, ((verb, raw(key)) for key in owners))) for verb in ("GET", "PTTL"))
+    values, ttls = (list(replies(redis, ((verb, raw(key)) for key in owners))) for verb in ("GET", "PTTL"))
     return [
-        Lock(key=key, value=text(value), entry=entry, ends=timedelta(milliseconds=ttl) if ttl > 0 else None)
+        Lock(key=key, value=text(value), entry=entry, ends=ttl * MILLISECOND if ttl > 0 else None)
         for (key, entry), value, ttl in zip(owners.items(), values, ttls, strict=True)
         if value
     ]
+
+
+def once_locks(
+    keys: list[str], entries: Sequence[BeatEntry], arguments: Mapping[str, Arguments]
+) -> Iterator[tuple[str, str]]:
+    """Each lock of celery-once that a schedule's call would take, with that schedule."""
+    # A longer name comes later, so that `sync_all` takes its locks back from `sync`.
+    for task, same_task in sorted(grouped(entries, lambda entry: entry.task).items()):
+        start = ONCE + task
+        for key in keys[bisect_left(keys, start) : bisect_left(keys, start + "\U0010ffff")][:MAX_LOCKS]:
+            own = (entry for entry in same_task if spells(key[len(start) :], *arguments.get(entry.key, ([], {}))))
+            if entry := next(own, None):
+                yield key, entry.key
+
+
+def spells(ending: str, args: list[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether a key's ending is `_NAME-VALUE` for each argument, or empty as with `keys = []`.
+
+    The names of positional arguments are not stored, so any name matches.
+    """
+    named = [(ANY_NAME, value) for value in args] + [(re.escape(name), value) for name, value in kwargs.items()]
+    parts = [f"_{name}-{re.escape(str(as_written(value)))}" for name, value in named]
+    if not ending or not parts or not all(re.search(f"{part}(?:_|$)", ending) for part in parts):
+        return not ending
+    return re.fullmatch(f"(?:{'|'.join(set(parts))}){{{len(parts)}}}", ending) is not None
+
+
+def as_written(value: Any) -> Any:
+    """A value as celery-once writes it: each dict, however deep, is a text with its keys in order."""
+    if isinstance(value, dict):
+        return str({key: as_written(value[key]) for key in sorted(value)})
+    return list(map(as_written, value)) if isinstance(value, list) else value
+
+
+def may_be_of(lock: Lock, task: str) -> bool:
+    """Whether some call of that task would take this lock of celery-once."""
+    return re.fullmatch(rf"(?s){re.escape(ONCE + task)}(?:_{ANY_NAME}-.*)?", lock.key) is not None
+
+
+def may_be_of_another_task(lock: Lock, entry: BeatEntry) -> bool:
+    """Whether its key can be read in two ways: `qo_sync_user_id-7` fits `sync(user_id=7)` and `sync_user(id=7)`."""
+    return lock.key.startswith(ONCE) and "_" in lock.key[len(f"{ONCE}{entry.task}_") :].partition("-")[0]

@@ -1,4 +1,4 @@
-"""Tells which schedule each result is of. Many name no schedule, and by default none names even its task."""
+"""Tells which schedule each result or message is of. By default a result does not even name its task."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -13,7 +13,7 @@ from unjam.base.grouping import grouped
 from unjam.base.text import without_identifiers
 from unjam.model.facts import FailureGroup
 from unjam.model.report import MAX_IDS
-from unjam.schedulers.celery.snapshot import LONGEST_SLEEP, SYNC_LAG, Entry, Result
+from unjam.schedulers.celery.snapshot import LONGEST_SLEEP, SYNC_LAG, BeatEntry, Message, TaskResult, original_name
 
 UNNAMED = "unnamed "  # Begins the key of a group of failures whose task is not known.
 MAX_UNNAMED_GROUPS = 10
@@ -21,22 +21,39 @@ SOON_AFTER_A_TICK, FAILURES_COMPARED = timedelta(minutes=15), 5
 
 
 class ResultOwners:
-    """`results` are newest first."""
+    """Matches `results`, which are newest first, to entries."""
 
-    def __init__(self, entries: Sequence[Entry], results: Sequence[Result]) -> None:
-        self.results = results
+    def __init__(self, entries: Sequence[BeatEntry], results: Sequence[TaskResult]) -> None:
+        self.entries, self.results = entries, results
         self.by_name = {entry.name: entry for entry in entries}
         self.by_call = grouped(entries, lambda entry: entry.call)
         self.by_task = grouped(entries, lambda entry: entry.task)
         self.named = grouped((result for result in results if result.name), lambda result: result.name)
+        self._unnamed = grouped((result for result in results if not result.name), lambda result: result.call)
 
-    def task_of(self, result: Result) -> str | None:
-        """By default a task is named after its module and its function."""
+    def entry_of(self, message: Message) -> BeatEntry | None:
+        if message.name:
+            return self.by_name.get(original_name(message.name))
+        in_file = (entry for entry in self.by_task.get(message.task or "", ()) if entry.is_in_file)
+        alike = self.by_call.get(message.call or "?") or list(in_file)
+        return alike[0] if len(alike) == 1 else None
+
+    def counted_for(self, entry: BeatEntry) -> list[TaskResult]:
+        """The results under its name or, without any, those with a call that only this entry makes."""
+        is_own_call = len(self.by_call[entry.call]) == 1
+        return self.named.get(entry.name) or (self._unnamed.get(entry.call, []) if is_own_call else [])
+
+    def failures_of(self, entry: BeatEntry) -> list[TaskResult]:
+        """Its failures since its last success, newest first."""
+        return [result for result in self.by_entry.get(entry.key, ()) if result.error]
+
+    def task_of(self, result: TaskResult) -> str | None:
+        """Its task, or the one that its traceback shows. By default a task is named after its module and function."""
         parts = result.origin.split(".")
         endings = (".".join(parts[start:]) for start in range(len(parts) - 1))
         return result.task or next((name for name in endings if name in self.by_task), None)
 
-    def entries_of(self, result: Result) -> list[Entry]:
+    def entries_of(self, result: TaskResult) -> list[BeatEntry]:
         if result.name:
             return [self.by_name[result.name]] if result.name in self.by_name else []
         same_task = self.by_task.get(self.task_of(result) or "", [])
@@ -57,16 +74,16 @@ class ResultOwners:
             if task and may_be_ticks(self.by_task[task][0], [each.at for each in failures[:FAILURES_COMPARED]])
         }
 
-    def _may_be_a_tick(self, result: Result, entry: Entry) -> bool:
-        """Where ticks are named, a like call is the application's own or, on older releases, a tick's retry."""
+    def _may_be_a_tick(self, result: TaskResult, entry: BeatEntry) -> bool:
+        """Whether an unnamed call may be its tick. Where ticks are named, only as a retry on an older release."""
         if (named := self.named.get(entry.name)) is None:
             return True
         return not named[0].error and is_later(entry.last_sent, named[0].at)
 
     @cached_property
-    def by_entry(self) -> dict[str, list[Result]]:
-        """Newest first, back to the last success. Of those that many entries share, only the newest few."""
-        found: dict[str, list[Result]] = {}
+    def by_entry(self) -> dict[str, list[TaskResult]]:
+        """Each entry's results back to its last success. Of those that many entries share, only the newest few."""
+        found: dict[str, list[TaskResult]] = {}
         shared = Counter[object]()
         for result in self.results:
             sort = result.task, result.call, result.is_unregistered
@@ -80,32 +97,25 @@ class ResultOwners:
                     own.append(result)
         return found
 
-    def unnamed_failures(self, holding_locks: Collection[str]) -> Iterator[FailureGroup]:
-        """Those that may be any task's, and those whose traceback shows their task and not their schedule.
-
-        A run that still holds a lock is reported with that lock.
-        """
-
-        def is_unplaced(result: Result) -> bool:
-            is_unnamed = bool(result.error) and not (result.name or result.task)
-            return is_unnamed and result.id not in holding_locks and not self.entries_of(result)
-
-        groups = grouped(
-            filter(is_unplaced, self.results), lambda r: (self.task_of(r), without_identifiers(r.error or ""))
-        )
+    def failure_groups(self, holding_locks: Collection[str]) -> Iterator[FailureGroup]:
+        """Each entry's failures, then those that name no task. A run that holds a lock is reported with that lock."""
+        for entry in self.entries:
+            if entry.is_on and (failed := self.failures_of(entry)):
+                kind = "task-not-registered" if failed[0].is_unregistered else "exhausted-retries"
+                yield replace(group_of(failed, entry.key, entry.name), kind=kind, schedule=entry.key, queue=entry.queue)
+        unnamed = (r for r in self.results if r.error and not (r.name or r.task) and r.id not in holding_locks)
+        unplaced = (result for result in unnamed if not self.entries_of(result))
+        groups = grouped(unplaced, lambda result: (self.task_of(result), without_identifiers(result.error or "")))
         for (task, error), alike in sorted(groups.items(), key=lambda pair: -len(pair[1]))[:MAX_UNNAMED_GROUPS]:
-            yield FailureGroup(
-                key=f"{UNNAMED}{task} {error}",
-                job=task,
-                count=len(alike),
-                ids=tuple(result.id for result in alike[:MAX_IDS]),
-                since=alike[-1].at,
-                last=alike[0].at,
-                reason=alike[0].error,
-            )
+            yield group_of(alike, f"{UNNAMED}{task} {error}", task)
 
 
-def may_be_ticks(entry: Entry, ends: Sequence[datetime]) -> bool:
+def group_of(failures: Sequence[TaskResult], key: str, job: str | None) -> FailureGroup:
+    ids, last, first = tuple(failure.id for failure in failures[:MAX_IDS]), failures[0], failures[-1]
+    return FailureGroup(key=key, job=job, count=len(failures), ids=ids, since=first.at, last=last.at, reason=last.error)
+
+
+def may_be_ticks(entry: BeatEntry, ends: Sequence[datetime]) -> bool:
     """Whether each run ended soon after a tick of its own. Newest first."""
     cadence = entry.cadence
     if cadence is None:
@@ -120,14 +130,14 @@ def may_be_ticks(entry: Entry, ends: Sequence[datetime]) -> bool:
     return True
 
 
-def with_unrecorded_ticks(entries: Sequence[Entry], results: Sequence[Result]) -> list[Entry]:
-    """A result under a row's name proves a tick that beat has not recorded in its usual time.
+def with_unrecorded_ticks(entries: Sequence[BeatEntry], results: Sequence[TaskResult]) -> list[BeatEntry]:
+    """Adds to each row the tick that a result under its name proves, and that beat has not recorded yet.
 
-    Beat then sleeps for longer than by default, and so records every row later. `results` are newest first.
+    If beat is slower at that than by default, every row gets a longer lag. `results` are newest first.
     """
     newest = {result.name: result.at for result in reversed(results) if result.name and not result.is_extra}
 
-    def proved(entry: Entry) -> Entry:
+    def proved(entry: BeatEntry) -> BeatEntry:
         at = newest.get(entry.name) if entry.prefix is None and not entry.flaw else None
         if at and entry.due and entry.cadence and at >= entry.due and not entry.is_one_off:
             return replace(entry, last_sent=at, due=entry.cadence.next_after(at))

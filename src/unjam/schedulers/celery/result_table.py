@@ -1,7 +1,7 @@
 """Reads the table of django-celery-results."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import tzinfo
 from typing import Any
 
@@ -12,9 +12,8 @@ from unjam.base.stacks import stack_of
 from unjam.model.detail import MAX_RUNS
 from unjam.model.facts import Outcome, Run
 from unjam.schedulers.celery.keys import json_of
-from unjam.schedulers.celery.listening.events import call_in
-from unjam.schedulers.celery.results import error_in, failure
-from unjam.schedulers.celery.snapshot import MAX_FAILURES, MAX_RECENT, Entry, Result, original_name
+from unjam.schedulers.celery.results import error_in, failure, printed_call
+from unjam.schedulers.celery.snapshot import MAX_RESULTS, BeatEntry, TaskResult, original_name
 from unjam.stores.sql.backends import backend_of
 from unjam.stores.sql.expressions import Expression, both_ends, one_of
 from unjam.stores.sql.tables import Table
@@ -28,55 +27,50 @@ OUTCOMES: dict[str, Outcome] = {"SUCCESS": "succeeded", "FAILURE": "failed", "RE
 class ResultTable:
     def __init__(self, connection: Connection, table: Table, zone: tzinfo) -> None:
         self.connection, self.table, self.zone = connection, table, zone
-        self.name: Expression = table["periodic_task_name"] if "periodic_task_name" in table else null()
+        self.name = self._optional("periodic_task_name")
 
-    def successes(self, tasks: Sequence[str]) -> Iterator[Result]:
+    def successes(self, tasks: Collection[str]) -> Iterator[TaskResult]:
         """Each schedule's latest and the newest of all. Of those that name only one of `tasks`, each call's latest."""
         table, done, succeeded = self.table, self.table["date_done"], self._has("SUCCESS")
-        queries = []
         if "periodic_task_name" in table:
             named = select(self.name, table["task_name"]).where(succeeded, self.name.is_not(None))
-            queries += [
-                named.add_columns(done, self._optional("worker")).order_by(done.desc()).limit(MAX_RECENT),
-                named.add_columns(func.max(done), null()).group_by(self.name, table["task_name"]),
-            ]
-        seen = set()
-        for rank, query in enumerate(queries):
-            for name, task, ended, worker in self.connection.execute(query):
-                if (at := read_moment(ended, self.zone)) and not (rank and name in seen):
-                    seen.add(name)
-                    yield Result(**names_of(name), task=task, at=at, worker=worker)
+            newest = named.add_columns(done, self._optional("worker")).order_by(done.desc()).limit(MAX_RESULTS)
+            latest = named.add_columns(func.max(done), null()).group_by(self.name, table["task_name"])
+            rows = self.connection.execute(newest).all()
+            seen = {row[0] for row in rows}
+            for name, task, ended, worker in (*rows, *(r for r in self.connection.execute(latest) if r[0] not in seen)):
+                if at := read_moment(ended, self.zone):
+                    yield TaskResult(**names_of(name), task=task, at=at, worker=worker)
         # Ticks repeat their arguments, so the commonest calls are taken.
         arguments = [self._text(name) for name in ARGUMENTS if name in table]
         calls = select(table["task_name"], func.max(done), *arguments).group_by(table["task_name"], *arguments)
         calls = calls.where(succeeded, self.name.is_(None)).order_by(func.count().desc()).limit(MAX_CALLS)
-        for page in pages(tasks, MAX_TASKS):
+        for page in pages(sorted(tasks), MAX_TASKS):
             for task, ended, *printed in self.connection.execute(calls.where(one_of(table["task_name"], page))):
                 if at := read_moment(ended, self.zone):
-                    yield Result(task=task, call=call_of(task, printed), at=at)
+                    yield TaskResult(task=task, call=call_of(task, printed), at=at)
 
-    def failures(self, ids: Sequence[str] | None = None) -> Iterator[Result]:
+    def failures(self, ids: Sequence[str] | None = None) -> Iterator[TaskResult]:
         table = self.table
         traceback = case((table["task_name"].is_(None), self._text("traceback")))
         arguments = (case((self.name.is_(None), self._text(name))) for name in ARGUMENTS if name in table)
         columns = (table["status"], self._text("result"), traceback, table["task_id"], self.name, table["task_name"])
         query = select(*columns, table["date_done"], self._optional("worker"), *arguments)
         query = query.where(self._has("FAILURE", "REVOKED"), *([] if ids is None else [one_of(table["task_id"], ids)]))
-        newest = query.order_by(table["date_done"].desc()).limit(MAX_FAILURES)
+        newest = query.order_by(table["date_done"].desc()).limit(MAX_RESULTS)
         for status, result, printed, id, name, task, done, worker, *given in self.connection.execute(newest):
             known = {"id": id, "task": task, "call": call_of(task, given), "worker": worker, **names_of(name)}
             yield from failure(status, result, printed, at=read_moment(done, self.zone), **known)
 
-    def past_runs(self, entry: Entry, *, is_only_one: bool) -> Iterator[Run]:
-        """`is_only_one`: no other schedule has its task, so results that name only the task are its own."""
+    def past_runs(self, entry: BeatEntry, *, is_only_one: bool) -> Iterator[Run]:
+        """Its latest runs. If it `is_only_one` with its task, results that name only the task are its own."""
         table, result = self.table, self.table["result"]
         is_its_own = [self.name == entry.name, self.name.startswith(f"{entry.name} (run-now ", autoescape=True)]
         is_its_own += [result.contains(f'"NotRegistered", "exc_message": [{json.dumps(entry.task)}]', autoescape=True)]
         is_its_own += [self.name.is_(None) & (table["task_name"] == entry.task)] * is_only_one
-        started = table["date_started"] if "date_started" in table else null()
-        query = select(table["task_id"], table["status"], self.name, started, table["date_done"])
+        columns = [table["task_id"], table["status"], self.name, self._optional("date_started"), table["date_done"]]
         texts = self._text("result"), self._text("traceback"), backend_of(self.connection).ending(table["traceback"])
-        query = query.add_columns(*texts).where(self._has(*OUTCOMES))
+        query = select(*columns, *texts).where(self._has(*OUTCOMES))
         newest = query.where(or_(*is_its_own)).order_by(table["date_done"].desc()).limit(MAX_RUNS)
         for id, status, name, start, done, stored, *traceback in self.connection.execute(newest):
             yield Run(
@@ -105,5 +99,4 @@ def names_of(name: str | None) -> dict[str, Any]:
 
 def call_of(task: str | None, stored: Sequence[str | None]) -> str | None:
     """The digest of the arguments, which are stored as their printed form in a JSON string."""
-    printed = dict(zip(("args", "kwargs"), map(json_of, stored), strict=False))
-    return call_in(task, printed) if task else None
+    return printed_call(task, *map(json_of, stored)) if task and len(stored) == len(ARGUMENTS) else None

@@ -3,26 +3,28 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 
 from sqlalchemy import Connection, select, text
 
 from unjam.base.clock import is_later, latest
+from unjam.base.errors import UnjamError
 from unjam.cron import Cadence
 from unjam.cron.pattern import Unreadable
 from unjam.cron.zones import read_zone
 from unjam.schedulers.celery import TASKS
-from unjam.schedulers.celery.crontab import FIELDS, BadCrontab, cadence_of
+from unjam.schedulers.celery.crontab import FIELDS, BadCrontab, cadence_of, zone_of_offset
 from unjam.schedulers.celery.snapshot import (
     CLEANUP,
     EXTRA_RUN,
     LONGEST_SLEEP,
     LOOP,
+    ROUTED,
     SYNC_LAG,
     Arguments,
     Beat,
-    Entry,
+    BeatEntry,
     Flaw,
     digest,
 )
@@ -30,11 +32,7 @@ from unjam.stores.sql.tables import Catalog, Table
 from unjam.stores.sql.times import read_moment
 
 CHANGES = f"{TASKS}s"  # One row. Beat reloads when its last_update rises.
-SCHEDULES = {
-    "crontab": (*FIELDS, "timezone"),
-    "interval": ("every", "period"),
-    "clocked": ("clocked_time",),
-}
+SCHEDULES = {"crontab": (*FIELDS, "timezone"), "interval": ("every", "period"), "clocked": ("clocked_time",)}
 COLUMNS = (
     "name", "task", "args", "kwargs", "headers", "queue", "exchange", "routing_key", "enabled", "one_off", "start_time",
     "expires", "last_run_at", "total_run_count", "date_changed", "solar_id",
@@ -48,6 +46,10 @@ IS_POLLING = text(
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name NOT LIKE 'unjam%' "
     f"AND query LIKE 'SELECT %{CHANGES}%' AND query_start > now() - interval '15 seconds'"
 )
+LOCAL_TIMES = (
+    "django-celery-beat's times are in the future, so they are probably local (USE_TZ = False): "
+    "set use_tz = false and timezone for this source in unjam.toml"
+)
 
 Row = dict[str, Any]
 
@@ -58,32 +60,28 @@ class RowReader:
         self.has_zones = connection.dialect.name == "postgresql"
         self.arguments: dict[str, Arguments] = {}  # By name, for finding locks.
 
-    def read(self, tasks: Table) -> tuple[list[Entry], Beat] | None:
-        """None if the times are in a zone that is not known."""
+    def read(self, tasks: Table) -> tuple[list[BeatEntry], Beat]:
         rows = list(self._rows(tasks))
-        booted = next((row["date_changed"] for row in rows if row["name"] == CLEANUP), None)
-        self._correct_offset(rows, booted)
+        cleanup = next((row for row in rows if row["name"] == CLEANUP), dict.fromkeys(TIMES))
+        self._correct_offset(rows, cleanup["date_changed"])
         if not self.has_zones and any(is_later(row["date_changed"], self.now + ZONE_STEP) for row in rows):
-            return None
+            raise UnjamError(LOCAL_TIMES)
         stamp = self.connection.scalar(select(self.catalog.required(CHANGES)["last_update"]))
-        sent = (row["last_run_at"] for row in rows if not self._is_ahead(row))
         beat = Beat(
-            last_sent=latest(*sent),
+            last_sent=latest(*(row["last_run_at"] for row in rows if not self._is_ahead(row))),
             is_polling=self.has_zones and bool(self.connection.scalar(IS_POLLING)),
             changed=read_moment(stamp, self.zone),
             may_be_local_time=not self.has_zones and self.zone is UTC,
-            has_never_come=not any(
-                row["last_run_at"] or row["total_run_count"] or row["name"] == CLEANUP for row in rows
-            ),
+            has_never_come=not any(r["last_run_at"] or r["total_run_count"] or r is cleanup for r in rows),
         )
-        booted = next((row["date_changed"] for row in rows if row["name"] == CLEANUP), None)
-        edited = edited_row(rows, beat.changed)
+        booted, edited = cleanup["date_changed"], edited_row(rows, beat.changed)
         for row in rows:  # A change that is of no one row may be of a crontab that many share.
             row["changed"] = beat.changed if edited in (None, row["name"]) or is_near(beat.changed, booted) else booted
+            row["waits_from_boot"] = not beat.has_never_come and waits_from_boot(row, cleanup)
         return [self._entry(row, beat, booted) for row in rows], beat
 
     def _rows(self, tasks: Table) -> Iterator[Row]:
-        """Old releases lack some columns and tables."""
+        """Each row with its schedule. The columns that old releases lack are None."""
         columns, joined = {name: tasks[name] for name in COLUMNS if name in tasks}, tasks.clause
         for kind, names in SCHEDULES.items():
             if table := self.catalog.named(f"django_celery_beat_{kind}schedule"):
@@ -96,7 +94,7 @@ class RowReader:
             yield row | times | {"is_read": all(at for name, at in times.items() if name != "expires")}
 
     def _correct_offset(self, rows: list[Row], booted: datetime | None) -> None:
-        """With USE_TZ and TZ_AWARE off, last_run_at is in UTC and date_changed in local time.
+        """Corrects the times where USE_TZ and TZ_AWARE are off, so last_run_at is in UTC and date_changed is local.
 
         Beat then also reads each crontab in the application's zone, whatever its own is.
         """
@@ -111,11 +109,8 @@ class RowReader:
         if not (is_a_zone and (agreeing > 1 or agreeing == len(leads))):
             return
         is_misread = not self.has_zones and self.zone is UTC  # Then it is date_changed that is wrong.
-        if (
-            is_misread
-            and offset < timedelta(0)
-            and not is_later(max(r["date_changed"] for r in ran), self.now + ZONE_STEP)
-        ):
+        is_any_ahead = any(is_later(row["date_changed"], self.now + ZONE_STEP) for row in ran)
+        if is_misread and offset < timedelta(0) and not is_any_ahead:
             return
         for row in rows:
             if is_misread:
@@ -127,21 +122,21 @@ class RowReader:
     def _is_ahead(self, row: Row) -> bool:
         return is_later(row["last_run_at"], max(self.now, row["date_changed"] or self.now) + LONGEST_SLEEP)
 
-    def _entry(self, row: Row, beat: Beat, booted: datetime | None) -> Entry:
+    def _entry(self, row: Row, beat: Beat, booted: datetime | None) -> BeatEntry:
         name, task = row["name"], row["task"]
         is_spent = (row["one_off"] and row["total_run_count"]) or (row["expires"] and row["expires"] <= self.now)
         is_on = bool(row["enabled"]) and not is_spent
-        known: dict[str, Any] = {"name": name, "task": task, "queue": row["queue"] or None}
+        known: dict[str, Any] = {"name": name, "task": task, "queue": row["queue"] or ROUTED}
         known["is_paused"] = not (row["enabled"] or is_spent or row["one_off"])
         if is_on and not row["is_read"]:
-            return Entry(**known, is_read=False)
+            return BeatEntry(**known, is_read=False)
 
-        def flawed(flaw: Flaw, problem: str, cadence: Cadence | None = None) -> Entry:
+        def flawed(flaw: Flaw, problem: str, cadence: Cadence | None = None) -> BeatEntry:
             # Beat switches off a row with bad arguments. Any other flaw matters only while the row is on.
             if (not is_on and flaw != "arguments") or is_spent:
-                return Entry(**known, cadence=cadence, is_on=False)
+                return BeatEntry(**known, cadence=cadence, is_on=False)
             due = self._due(row, cadence) if flaw != "future" else None
-            return Entry(**known, cadence=cadence, due=due, flaw=flaw, problem=problem)
+            return BeatEntry(**known, cadence=cadence, due=due, flaw=flaw, problem=problem)
 
         try:
             cadence = cadence_in(row)
@@ -176,7 +171,7 @@ class RowReader:
         # Beat switches a one-off row off once it has sent it, and that clears its last_run_at.
         switched_off = row["date_changed"] if EXTRA_RUN.search(name) and not row["enabled"] else None
         route = (row["exchange"], row["routing_key"])
-        return Entry(
+        return BeatEntry(
             **known,
             call=digest(task, args, kwargs),
             route=route if all(route) and not row["queue"] else None,
@@ -187,6 +182,7 @@ class RowReader:
             times_sent=row["total_run_count"] or 0,
             lag=SYNC_LAG if row["last_run_at"] else SYNC_LAG + LONGEST_SLEEP,  # Plain SQL prompts no reload.
             is_left_out=is_left_out,
+            waits_from_boot=row["waits_from_boot"],
             ends=row["expires"],
             is_one_off=bool(row["one_off"]),
             changed=row["changed"],
@@ -210,7 +206,7 @@ class RowReader:
         return min(distance, 24 - distance) > 2
 
     def _edits(self, row: Row, beat: Beat, booted: datetime | None) -> Iterator[datetime | None]:
-        """An edit can make a row due in the past. Beat then sends it at once, and records that only later."""
+        """The times of edits, which can make a row due in the past. Beat sends it at once, and records that late."""
         if not is_near(row["date_changed"], booted):
             yield row["date_changed"]
         is_alive = beat.is_polling or is_later(beat.last_sent, self.now - SYNC_LAG)
@@ -220,6 +216,17 @@ class RowReader:
 
 def is_near(moment: datetime | None, booted: datetime | None) -> bool:
     return moment is not None and booted is not None and abs(moment - booted) < BOOT_TIME
+
+
+def waits_from_boot(row: Row, cleanup: Row) -> bool:
+    """Whether it is an interval that has never run, and that beat may have saved as it booted.
+
+    Beat saves the rows of `beat_schedule` just after `cleanup`, whose time dates the boot until it runs.
+    """
+    saved, booted = row["date_changed"], cleanup["date_changed"]
+    if not (row["every"] and saved) or row["last_run_at"] or row["total_run_count"] or row["start_time"]:
+        return False
+    return booted is None or is_later(cleanup["last_run_at"], saved) or booted <= saved < booted + BOOT_TIME
 
 
 def edited_row(rows: list[Row], stamp: datetime | None) -> str | None:
@@ -234,7 +241,7 @@ def zone_with(offset: timedelta, written: str | None, now: datetime) -> str:
     with suppress(Unreadable):
         if written and now.astimezone(read_zone(written)).utcoffset() == offset:
             return written
-    return f"{now.astimezone(timezone(offset)):%z}"[:3] + f":{abs(offset) // timedelta(minutes=1) % 60:02}"
+    return zone_of_offset(offset)
 
 
 def cadence_in(row: Row) -> Cadence | None:

@@ -2,29 +2,28 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from unjam.base.errors import NotNeeded, Refused
-from unjam.model.detail import MAX_RUNS, JobQuery
+from unjam.model.detail import JobQuery
 from unjam.model.facts import Facts, Run
 from unjam.model.record import Hearing
 from unjam.model.repair import Change, Repair, Result
 from unjam.schedulers.celery import RESULTS, redis_repairs
 from unjam.schedulers.celery.facts import Application, facts_of
 from unjam.schedulers.celery.heard import with_hearing
-from unjam.schedulers.celery.reader import Memory, Reader, zone_of
-from unjam.schedulers.celery.result_keys import in_database, stacks_of
+from unjam.schedulers.celery.reader import Reader, zone_of
 from unjam.schedulers.celery.rules import CeleryRules
-from unjam.schedulers.celery.snapshot import Snapshot, has_result_table
+from unjam.schedulers.celery.snapshot import Snapshot
 from unjam.schedulers.interface import Listener, ScanContext, Scheduler
 from unjam.settings.source import Source
 from unjam.stores import StoreKind
-from unjam.stores.redis.connection import Connection
-from unjam.stores.redis.pipeline import Denied
 
-NEED_A_LAST_LOOK = ("release-lock", "requeue")
+if TYPE_CHECKING:
+    from unjam.schedulers.celery.sql_repairs import ResetLastRun, RowCopy
+
 SECONDS_A_LOOK_HOLDS = 5
 
 
@@ -33,7 +32,7 @@ class Celery(Scheduler[dict[StoreKind, Any], Snapshot]):
 
     def __init__(self, source: Source, store: dict[StoreKind, Any]) -> None:
         super().__init__(source, store)
-        self._memory = Memory()
+        self._reader = Reader(source)
         self._context = ScanContext()  # Of the last scan.
         self._last_look: tuple[float, CeleryRules] | None = None
 
@@ -41,7 +40,8 @@ class Celery(Scheduler[dict[StoreKind, Any], Snapshot]):
         context.progress("reading Celery")
         self._context, self._last_look = context, None
         stores = {kind: self.store[kind] for kind in context.answering}
-        return Reader(self.source, self._memory, context).read(stores.get("sql"), stores.get("redis"))
+        snapshot = self._reader.read(context, stores.get("sql"), stores.get("redis"))
+        return facts_of(snapshot) if snapshot else None
 
     @property
     def can_listen(self) -> bool:  # type: ignore[override]
@@ -59,58 +59,54 @@ class Celery(Scheduler[dict[StoreKind, Any], Snapshot]):
         application = Application(facts.extra)
         if (entry := application.entries.get(job.schedule or "")) is None or entry.is_in_file:
             return ()
-        if not has_result_table(facts.checked):
+        if not facts.extra.has_result_table:
             own = [result for result in facts.extra.results if entry in application.owners.entries_of(result)]
-            failed = [result.id for result in own if result.error][:MAX_RUNS]
-            with in_database(self._store("redis").url, facts.extra.results_db) if failed else nullcontext() as redis:
-                stacks = stacks_of(redis, failed, facts.extra.result_prefixes) if redis else {}
-            return [
-                Run(
-                    id=r.id,
-                    outcome="failed" if r.error else "succeeded",
-                    ended=r.at,
-                    error=r.error,
-                    stack=stacks.get(r.id, ()),
-                )
-                for r in own
-            ]
+            return self._reader.result_keys.as_runs(own, self._store("redis").url) if own else ()
         from unjam.schedulers.celery.result_table import ResultTable
         from unjam.stores.sql.tables import Catalog
 
-        database = self.store["sql"].database
+        database, is_only_one = self.store["sql"].database, len(application.owners.by_task[entry.task]) == 1
         with database.reading() as connection:
-            table = ResultTable(
-                connection, Catalog(connection, database.schema).required(RESULTS), zone_of(self.source)
-            )
-            return list(table.past_runs(entry, is_only_one=len(application.owners.by_task[entry.task]) == 1))
+            table = Catalog(connection, database.schema).required(RESULTS)
+            return list(ResultTable(connection, table, zone_of(self.source)).past_runs(entry, is_only_one=is_only_one))
 
     def changes(self, repair: Repair) -> Iterator[Change]:
         if repair.store == "sql":
-            from unjam.schedulers.celery.sql_repairs import changes
+            from unjam.schedulers.celery import sql_repairs
 
-            yield from changes(self._store("sql").database, repair, zone_of(self.source))
+            yield from sql_repairs.changes(self._store("sql").database, repair, zone_of(self.source))
         else:
-            if repair.action in NEED_A_LAST_LOOK:
-                repair = self._still_offered(repair)
-            with self._redis() as redis:
-                yield from redis_repairs.changes(redis, repair)
+            repair = self._checked_again(repair) if repair.action in ("release-lock", "requeue") else repair
+            yield from redis_repairs.changes(self._store("redis").url, repair)
 
-    def _still_offered(self, repair: Repair) -> Repair:
+    def apply(self, change: Change) -> Result:
+        write, store = self._write_of(change)
+        return write.apply(store)
+
+    def was_applied(self, change: Change) -> Result:
+        write, store = self._write_of(change)
+        return write.was_applied(store)
+
+    def undo(self, change: Change, ids: Sequence[str]) -> Result:
+        write, store = self._write_of(change)
+        return write.undo(store, ids)
+
+    def _checked_again(self, repair: Repair) -> Repair:
         """Looks for signs of life again, as no single write can. Of several messages, it keeps those that show none."""
         rules = self._look_again()
         if repair.action == "requeue":
-            application, (line, messages) = rules.application, repair.target
+            application, (queue, messages) = rules.application, repair.target
             lost = {m.tag for m in application.broker.messages if m.tag and application.is_abandoned(m)}
             if still_lost := [message for message in messages if message.tag in lost]:
-                return replace(repair, target=(line, still_lost))
+                return replace(repair, target=(queue, still_lost))
         else:
             offered = (f.repair for f in rules.own_findings() if f.repair and f.repair.target == repair.target)
             if any(repair.safety in ("confirm", each.safety) for each in offered):
                 return repair
-        raise NotNeeded("a last look no longer shows that its holder is dead")
+        raise NotNeeded("a last check shows that its holder may be alive")
 
     def _look_again(self) -> CeleryRules:
-        """One look serves the repairs that follow each other at once, since the first sets the workers going."""
+        """Reads the stores again. Repairs in quick succession share one look, as the first makes the workers busy."""
         if self._last_look is None or time.monotonic() - self._last_look[0] > SECONDS_A_LOOK_HOLDS:
             with ExitStack() as stores:
                 for kind in self._context.answering:
@@ -120,39 +116,15 @@ class Celery(Scheduler[dict[StoreKind, Any], Snapshot]):
             self._last_look = time.monotonic(), CeleryRules(facts, self.source)
         return self._last_look[1]
 
-    def apply(self, change: Change) -> Result:
-        if "keys" not in change.archive:
-            return self._in_database(change, "apply")
-        with self._redis() as redis:
-            return redis_repairs.run(redis, change, "step")
-
-    def was_applied(self, change: Change) -> Result:
-        if "keys" not in change.archive:
-            return self._in_database(change, "was_applied")
-        with self._redis() as redis:
-            return redis_repairs.was_applied(redis, change)
-
-    def undo(self, change: Change, ids: Sequence[str]) -> Result:
-        if "keys" not in change.archive:
-            return self._in_database(change, "undo", ids)
-        with self._redis() as redis:
-            return redis_repairs.run(redis, change, "undo")
-
-    def _in_database(self, change: Change, method: str, *arguments: Any) -> Result:
+    def _write_of(self, change: Change) -> tuple["redis_repairs.ScriptStep | ResetLastRun | RowCopy", Any]:
+        """The write that a change describes, and the Redis URL or the database that it is made on."""
+        if "keys" in change.archive:
+            return redis_repairs.ScriptStep(change), self._store("redis").url
         from unjam.schedulers.celery.sql_repairs import write_of
 
-        result: Result = getattr(write_of(change), method)(self._store("sql").database, *arguments)
-        return result
+        return write_of(change), self._store("sql").database
 
     def _store(self, kind: StoreKind) -> Any:
         if kind not in self.store:
             raise Refused("this repair is in the application's other store")
         return self.store[kind]
-
-    @contextmanager
-    def _redis(self) -> Iterator[Connection]:
-        try:
-            with Connection(self._store("redis").url) as connection:
-                yield connection
-        except Denied as error:  # Only plain reads raise this, and none comes after a write.
-            raise Refused(str(error)) from None

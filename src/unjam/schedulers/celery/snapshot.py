@@ -3,40 +3,39 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from msgspec import field
+from msgspec import Struct, field
 
 from unjam.cron import Cadence
-from unjam.model.facts import Fact, Gap
+from unjam.model.facts import ActiveRun, Fact, Gap
 from unjam.schedulers.celery import RESULTS
-from unjam.settings.source import Source
 
 DEFAULT_QUEUE = "celery"
-LOOP = timedelta(seconds=5)  # Between two looks of django-celery-beat at its tables.
+ROUTED = ""  # In place of a queue, where the application's routes decide.
+IN_FILE = "file"  # In place of a prefix, for an entry of beat's default scheduler.
+LOOP = timedelta(seconds=5)  # django-celery-beat looks at its tables this often.
 SYNC_LAG = timedelta(seconds=190)  # It writes last_run_at every 180 s and a loop.
 LONGEST_SLEEP = timedelta(seconds=300)  # Of RedBeat, and between two unprompted reloads of django-celery-beat.
 LONGEST_WATCH = timedelta(seconds=5)  # Of the broker. A message that was taken before it would show in a heartbeat.
-MAX_FAILURES = MAX_RECENT = 5000  # The newest failures that are read, and successes that name their schedule.
+MAX_RESULTS = 5000  # How many failures are read, and how many successes that name their schedule.
 CLEANUP = "celery.backend_cleanup"  # The row that deletes old results. Beat saves it at each boot.
 UNREGISTERED, EXPIRED = "NotRegistered: ", "TaskRevokedError: expired"
-IN_FILE = "file"  # In place of a prefix, for an entry of beat's default scheduler.
 EXTRA_RUN = re.compile(r" \(run-now [0-9a-f]{8}\)$")  # Ends the name of the copy that `run-now` adds.
 
 Arguments = tuple[list[Any], dict[str, Any]]
 Flaw = Literal["arguments", "skipped", "fatal", "unsendable", "future", "unindexed"]
 
 
-class Entry(Fact, frozen=True, kw_only=True):
+class BeatEntry(Fact, frozen=True, kw_only=True):
     """A row of django-celery-beat, a hash of RedBeat, or what is known of an entry in beat's own file."""
 
     name: str
     task: str
     call: str = ""  # See `digest`.
     prefix: str | None = None  # RedBeat's; None for a row.
-    queue: str | None = None  # None if the application's routes decide.
+    queue: str = ROUTED
     route: tuple[str, str] | None = None  # An exchange and a routing key, where no queue is named.
     cadence: Cadence | None = None
     is_on: bool = True
@@ -46,18 +45,20 @@ class Entry(Fact, frozen=True, kw_only=True):
     times_sent: int = 0  # By a row's own count.
     lag: timedelta = SYNC_LAG
     is_left_out: bool = False  # It has one fixed hour, and beat loads it only near that hour.
+    waits_from_boot: bool = False  # An interval that has never run, and that each boot of beat may begin again.
     flaw: Flaw | None = None
     problem: str = ""  # The flaw in words.
     ends: datetime | None = None
     is_one_off: bool = False
     changed: datetime | None = None  # The last boot, or edit that may have been of this row.
     unanswered_since: datetime | None = None  # The first tick since its last success that a watcher has seen sent.
-    is_read: bool = True  # False if one of its times is none that a date can hold.
+    runs_per_tick: int = 1  # By the calls that were heard.
+    is_read: bool = True  # False if one of its times is not a valid date.
     # Only for one in the file, whose `last_sent` is when a worker last received its task:
     variant: str = ""  # Tells it from others of its task.
-    is_declared: bool = False  # In the settings. Otherwise the workers have told of it.
+    is_declared: bool = False  # In the settings. Otherwise the workers have reported it.
     is_in_doubt: bool = False  # Its task also runs at other times.
-    heard_since: datetime | None = None  # No call of its task has gone unnoticed since then.
+    heard_since: datetime | None = None  # Every call of its task since then was noticed.
     result_due: datetime | None = None  # Where only results are heard: the first tick that has none.
 
     @property
@@ -70,12 +71,8 @@ class Entry(Fact, frozen=True, kw_only=True):
 
     @property
     def restart_allowance(self) -> timedelta:
-        """A beat that starts without its file counts an interval anew."""
+        """How much later it may be sent: a beat that starts without its file begins each interval again."""
         return (self.cadence and self.is_in_file and self.cadence.every) or timedelta(0)
-
-    def is_late(self, source: Source, now: datetime) -> bool:
-        allowance = source.lag_or(self.lag) + source.grace_for(self.name, self.queue)
-        return self.due is not None and not self.flaw and now - self.due > allowance
 
 
 class Beat(Fact, frozen=True, kw_only=True):
@@ -93,8 +90,12 @@ class Beat(Fact, frozen=True, kw_only=True):
     may_be_connected: bool = True  # Unless the server's connections show that no beat has ticked within one sleep.
     lost: tuple[str, ...] = ()  # Names in `beat_schedule` at its last boot that have no entry.
 
+    @property
+    def key(self) -> str:
+        return f"beat {self.prefix or ''}"
 
-class Result(Fact, frozen=True, kw_only=True):
+
+class TaskResult(Fact, frozen=True, kw_only=True):
     """A failed run, or one of the newest successes with these names."""
 
     id: str = ""
@@ -124,17 +125,24 @@ class Message(Fact, frozen=True, kw_only=True):
 
     @property
     def ready_since(self) -> datetime:
-        """Its `since`, or its `eta` if that is later."""
         return max(self.since, self.eta or self.since)
 
+    @property
+    def job(self) -> str:
+        return original_name(self.name) if self.name else self.task or "a task"
 
-class Line(Fact, frozen=True, kw_only=True):
-    """A queue: its lists of all priorities together."""
+
+class BrokerQueue(Fact, frozen=True, kw_only=True):
+    """A queue's lists of all priorities together."""
 
     key: str
     prefix: str = ""
     length: int = 0
     has_moved: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.key.removeprefix(self.prefix)
 
 
 class Worker(Fact, frozen=True, kw_only=True):
@@ -148,17 +156,17 @@ class Worker(Fact, frozen=True, kw_only=True):
 
 
 class Lock(Fact, frozen=True, kw_only=True):
-    """Of celery-once or celery-singleton, and the same on two looks."""
+    """A lock of celery-once or celery-singleton that was the same on two looks."""
 
     key: str
     value: str
-    entry: str  # An `Entry.key`.
+    entry: str  # A `BeatEntry.key`.
     ends: timedelta | None = None
     run_error: str | None = None  # How the run that it names has ended, if its result proves that.
 
 
 class Broker(Fact, frozen=True, kw_only=True):
-    lines: list[Line] = field(default_factory=list)
+    queues: list[BrokerQueue] = field(default_factory=list)
     messages: list[Message] = field(default_factory=list)  # Each list's oldest first.
     routes: dict[str, list[str]] = field(default_factory=dict)  # The routing keys that are bound, by exchange.
     workers: list[Worker] | None = None  # None if connections cannot be listed.
@@ -170,70 +178,70 @@ class Broker(Fact, frozen=True, kw_only=True):
     separator: str = "\x06\x16"  # In its bindings.
 
     @property
+    def worker_count(self) -> int:
+        return len(self.workers or ()) + self.hides_a_worker
+
+    @property
+    def full_since(self) -> datetime | None:
+        """When the last of the workers that ask for no more work became full."""
+        return max((worker.full_since for worker in self.workers or () if worker.full_since), default=None)
+
+    @property
+    def is_any_task_running(self) -> bool:
+        return any((self.heartbeats or {}).values())
+
+    @property
     def sees_every_worker(self) -> bool:
-        """A server's `timeout` closes the connection of a worker that is full for long."""
+        """Whether `workers` is complete. A server's `timeout` closes the connection of one that is full for long."""
         return self.workers is not None and not self.hides_a_worker and len(self.heartbeats or ()) <= len(self.workers)
 
     @property
     def has_lost_a_worker(self) -> bool:
-        """At any time: a worker that is killed leaves its name in the broker."""
+        """Whether one was ever killed, which leaves its name in the broker."""
         return not set(self.worker_names) <= set(self.heartbeats or ())
 
     @property
     def has_a_silent_worker(self) -> bool:
         """Whether one asks for no work, and may be one that was listened for and sent no heartbeat."""
-        if self.workers is None or self.heartbeats is None:
+        if self.workers is None or self.heartbeats is None or self.is_any_task_running:
             return False
-        is_any_full = self.hides_a_worker or any(worker.full_since for worker in self.workers)
-        return (
-            is_any_full
-            and not any(self.heartbeats.values())
-            and len(self.heartbeats) < len(self.workers) + self.hides_a_worker
-        )
+        return bool(self.hides_a_worker or self.full_since) and len(self.heartbeats) < self.worker_count
 
     @property
     def is_idle(self) -> bool:
         """Whether it is proved that no task runs."""
-        if self.workers is None or self.heartbeats is None or any(worker.full_since for worker in self.workers):
+        if self.workers is None or self.heartbeats is None or self.is_any_task_running:
             return False
-        return len(self.heartbeats) >= len(self.workers) + self.hides_a_worker and not any(self.heartbeats.values())
+        return not self.full_since and len(self.heartbeats) >= self.worker_count
 
 
-class Running(Fact, frozen=True, kw_only=True):
-    """A run whose start was heard, on a worker that still sends heartbeats."""
+class Snapshot(Struct, kw_only=True, omit_defaults=True):
+    """All of it. The reader fills it in, and nothing changes it afterwards."""
 
-    id: str
-    entry: str  # An `Entry.key`.
-    started: datetime
-
-
-class Snapshot(Fact, frozen=True, kw_only=True):
     now: datetime
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[BeatEntry] = field(default_factory=list)
     beats: list[Beat] = field(default_factory=list)
-    results: list[Result] = field(default_factory=list)  # Newest first.
+    results: list[TaskResult] = field(default_factory=list)  # Newest first.
     results_at: datetime | None = None  # When they were read. None if no backend was.
     broker: Broker | None = None
     locks: list[Lock] = field(default_factory=list)
-    result_prefixes: tuple[str, ...] = ()  # What the keys of the results in Redis begin with.
-    results_db: int | None = None  # If they are in another database.
-    running: list[Running] = field(default_factory=list)
-    deaf: tuple[str, ...] | None = None  # The workers that send no task events. None if nobody listens.
+    running: list[ActiveRun] = field(default_factory=list)  # Heard to start, on a worker that still sends heartbeats.
+    workers_without_events: tuple[str, ...] | None = None  # None if nobody listens.
     may_ask: bool = False  # The source has `ask_workers`.
     has_schedules: bool = True  # Of its own, as far as the source and its tables say.
     is_watching: bool = False
     checked: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
 
+    @property
+    def has_result_table(self) -> bool:
+        return any(name.lower() == RESULTS for name in self.checked)
+
 
 def digest(task: str, args: Any, kwargs: Any) -> str:
     """Tells one call of a task from another. It is also how celery-singleton names its lock."""
     call = task + json.dumps(args or [], sort_keys=True) + json.dumps(kwargs or {}, sort_keys=True)
     return hashlib.md5(call.encode(errors="replace"), usedforsecurity=False).hexdigest()
-
-
-def has_result_table(checked: Iterable[str]) -> bool:
-    return any(name.lower() == RESULTS for name in checked)
 
 
 def original_name(name: str) -> str:

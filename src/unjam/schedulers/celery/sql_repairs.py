@@ -3,13 +3,13 @@
 import time
 from collections.abc import Iterator, Sequence
 from datetime import timedelta, tzinfo
-from secrets import token_hex
 
 import msgspec
 from sqlalchemy import Connection, delete, exists, func, insert, select, true, update
 
 from unjam.model.repair import Change, Repair, Result
 from unjam.schedulers.celery import RESULTS, TASKS
+from unjam.schedulers.celery.copies import name_of_copy
 from unjam.schedulers.celery.rows import CHANGES
 from unjam.schedulers.celery.snapshot import LOOP
 from unjam.stores.sql.database import Database, has_row, now_of
@@ -33,17 +33,15 @@ def changes(database: Database, repair: Repair, zone: tzinfo) -> Iterator[Change
         tasks, now = Catalog(connection, database.schema).required(TASKS), now_of(connection)
         last = connection.scalar(select(tasks["last_run_at"]).where(tasks["name"] == raw(name)))
     if repair.action == "run-now":
-        yield Copy(tasks.schema, name, f"{name[:LONGEST_NAME]} (run-now {token_hex(4)})", spent).as_change()
+        yield RowCopy(tasks.schema, name, name_of_copy(name[:LONGEST_NAME]), spent).as_change()
     elif (read_moment(last) or now) > now:
         before, after = (encode_values({"last_run_at": value}) for value in (last, written_like(last, now, zone)))
         yield Edits(tasks.schema, tasks.name, [Edit(name, {"name": name}, before, after)]).as_change()
 
 
-class Reset(Edits, frozen=True):
+class ResetLastRun(Edits, frozen=True):
     def apply(self, database: Database) -> Result:  # type: ignore[override]
-        return super().apply(
-            database, lambda connection, _: prompt_reload(connection, Catalog(connection, self.schema))
-        )
+        return super().apply(database, lambda writer, _: prompt_reload(writer, Catalog(writer, self.schema)))
 
     def undo(self, database: Database, ids: Sequence[str]) -> Result:
         result = super().undo(database, ids)
@@ -52,13 +50,13 @@ class Reset(Edits, frozen=True):
         return result
 
 
-class Copy(msgspec.Struct, frozen=True):
+class RowCopy(msgspec.Struct, frozen=True):
     """A one-off row, so that beat sends the run with the application's own routes and locks. The journal holds it."""
 
     schema: str | None
     copy_of: str
     name: str
-    spent: tuple[str, ...]  # The rows of earlier extra runs, which go.
+    spent: tuple[str, ...]  # The rows of earlier extra runs, which are removed.
 
     def as_change(self) -> Change:
         return Change((self.name,), msgspec.to_builtins(self))
@@ -72,9 +70,8 @@ class Copy(msgspec.Struct, frozen=True):
                 return Result(skipped={self.name: "the schedule's row is gone"})
             spent = one_of(tasks["name"], self.spent) & ~is_unsent(catalog, tasks)
             # Beat may be about to save a sent row that is still on, and would exit if that row's clock were gone.
-            clock = connection.scalar(
-                select(tasks["clocked_id"]).where(spent).order_by(tasks["enabled"].desc()).limit(1)
-            )
+            clocks = select(tasks["clocked_id"]).where(spent).order_by(tasks["enabled"].desc())
+            clock = connection.scalar(clocks.limit(1))
             own = {"name": self.name, "clocked_id": clock or add_clock(connection, catalog, row["date_changed"])}
             own |= {"one_off": True, "enabled": True, "description": "One extra run, added by unjam."}
             values = {**row, **dict.fromkeys(CLEARED), **own, "total_run_count": 0}
@@ -91,7 +88,7 @@ class Copy(msgspec.Struct, frozen=True):
         return Result((self.name,)) if is_there else Result(skipped={self.name: "it was never added"})
 
     def undo(self, database: Database, ids: Sequence[str]) -> Result:
-        """Beat records a run up to three minutes late. So this holds the row back, has beat save, and then looks."""
+        """Holds the row back, has beat save, and removes the row if it was not sent. Beat records a run late."""
         deadline = time.monotonic() + SECONDS_TO_SAVE
         with database.writing() as connection:
             catalog = Catalog(connection, self.schema)
@@ -119,7 +116,7 @@ class Copy(msgspec.Struct, frozen=True):
 
 
 def is_unsent(catalog: Catalog, tasks: Table) -> Expression:
-    """A result is the only trace of a run that beat has yet to record."""
+    """Matches the rows with no recorded run and no result, which is the only trace until beat saves."""
     unrecorded = (tasks["enabled"] == raw(True)) & tasks["last_run_at"].is_(None)
     results = catalog.named(RESULTS)
     if results is None or "periodic_task_name" not in results:
@@ -135,7 +132,7 @@ def add_clock(connection: Connection, catalog: Catalog, sample: object) -> objec
 
 
 def remove(connection: Connection, catalog: Catalog, tasks: Table, copies: Expression) -> bool:
-    """Deletes them with their clocked schedules, and says whether there was any."""
+    """Deletes these rows with their clocked schedules, and says whether there was any."""
     clocked = catalog.required(CLOCKED)
     clocks = list(connection.scalars(select(tasks["clocked_id"]).where(copies).with_for_update()))
     if clocks:
@@ -148,7 +145,7 @@ def remove(connection: Connection, catalog: Catalog, tasks: Table, copies: Expre
 def prompt_reload(connection: Connection, catalog: Catalog) -> Expression:
     """Raises `last_update`, without which beat notices no write. It then saves what it has sent, too.
 
-    By the least step, since a time ahead of the application's clock would hide its own next saves from beat.
+    It adds the smallest step, since a time ahead of the application's clock would hide its own next saves from beat.
     """
     table = catalog.required(CHANGES)
     stamp = connection.scalar(select(table["last_update"]).with_for_update())
@@ -159,5 +156,5 @@ def prompt_reload(connection: Connection, catalog: Catalog) -> Expression:
     return true()
 
 
-def write_of(change: Change) -> Reset | Copy:
-    return msgspec.convert(change.archive, Copy) if "copy_of" in change.archive else Reset.of(change)
+def write_of(change: Change) -> ResetLastRun | RowCopy:
+    return msgspec.convert(change.archive, RowCopy) if "copy_of" in change.archive else ResetLastRun.of(change)

@@ -4,7 +4,7 @@ local steps = {}
 
 -- KEYS: a lock. ARGV: the value and the time to live that were read.
 function steps.release(value, ttl)
-  if redis.call('GET', KEYS[1]) ~= value then return 'the lock has changed hands, or is gone' end
+  if redis.call('GET', KEYS[1]) ~= value then return 'the lock has another holder, or is gone' end
   if redis.call('PTTL', KEYS[1]) > tonumber(ttl) then return 'its holder has just renewed the lock' end
   redis.call('DEL', KEYS[1])
   return 1

@@ -10,7 +10,7 @@ from unjam.model.facts import Run
 from unjam.schedulers.celery.snapshot import Broker
 
 SILENCE = timedelta(seconds=5)  # A heartbeat comes every two.
-GIVEN_UP_AFTER = timedelta(minutes=10)
+GIVEN_UP_AFTER, SURELY_THE_CLOCK = timedelta(minutes=10), timedelta(minutes=1)
 MAX_WORKERS = 10_000
 
 
@@ -20,9 +20,9 @@ class NamedResult(NamedTuple):
     run: Run
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class Worker:
-    """One process. Its times are by the broker's clock."""
+    """One worker process. Its times are by the broker's clock."""
 
     pid: object
     last_seen: datetime
@@ -32,7 +32,7 @@ class Worker:
     ended: int = 0
     last_event: datetime | None = None  # Of a task.
     unheard_since: datetime | None = None  # Its count has risen since then, and no event has come yet.
-    is_deaf: bool = False  # It starts tasks and sends no events.
+    sends_no_events: bool = False  # Although it starts tasks.
     counts: Mapping[str, int] | None = None  # By task, if it was asked.
     counted_at: datetime | None = None
     # Results in its name since the last heartbeat, those before it, and the runs that it ended then.
@@ -41,13 +41,22 @@ class Worker:
     earlier_ends: int = 0
 
     def is_silent(self, now: datetime) -> bool:
-        """A solo worker is while it runs a task, and holds that task's events back too."""
+        """Whether its heartbeats have stopped. A solo worker sends none while it runs a task, and no events."""
         return bool(self.heartbeats) and now - self.heartbeats[-1] > SILENCE
+
+    def note_event(self, now: datetime) -> None:
+        self.last_event, self.unheard_since, self.sends_no_events = now, None, False
+
+    def on_brokers_clock(self, sent: datetime, now: datetime) -> datetime:
+        """When an event was sent. Events wait for a moment, so without heartbeats only a large lag is the clock's."""
+        if self.heartbeats:
+            return min(sent + self.clock_lag, now)
+        return now if abs(now - sent) > SURELY_THE_CLOCK else min(sent, now)
 
     def heard_until(self, now: datetime) -> datetime:
         if not self.heartbeats:
             return now if self.last_event else self.counted_at or now
-        if self.is_deaf:
+        if self.sends_no_events:
             return self.heartbeats[0]  # Its results wait for two heartbeats.
         return self.unheard_since or (now if self.last_event and not self.is_silent(now) else self.heartbeats[-1])
 
@@ -55,8 +64,8 @@ class Worker:
 class Workers:
     def __init__(self, since: datetime) -> None:
         self.by_name: dict[str, Worker] = {}
-        self.since = since  # No task has started unnoticed since then.
-        self.results_since = since  # No result has been passed over since then.
+        self.since = since  # Every start of a task since then was noticed.
+        self.results_since = since  # Every result since then was used.
         self._ever: set[str] = set()
         self._gone: list[datetime] = []  # When each was last seen that has gone since the last scan.
         self._broker: Broker | None = None  # Of the last scan.
@@ -73,26 +82,25 @@ class Workers:
     def forget(self, name: str) -> None:
         self._gone.append(self.by_name.pop(name).last_seen)
 
-    def sent_an_event(self, worker: Worker, now: datetime) -> None:
-        worker.last_event, worker.unheard_since, worker.is_deaf = now, None, False
-
     def heartbeat(self, worker: Worker, started: int, active: int, now: datetime) -> list[NamedResult]:
-        """Gives the results that its counts now vouch for. Channels have no database number, so one in its name may
-        be another application's."""
+        """Notes a heartbeat, and returns the results that its counts now confirm.
+
+        Channels have no database number, so a result in the worker's name may be another application's.
+        """
         ends = started - active - worker.ended if worker.heartbeats else 0
         if worker.unheard_since:
-            worker.is_deaf, worker.unheard_since, self.since = True, None, now
+            worker.sends_no_events, worker.unheard_since, self.since = True, None, now
         if worker.heartbeats and started > worker.started and not is_later(worker.last_event, worker.heartbeats[-1]):
             worker.unheard_since = worker.heartbeats[-1]
         worker.heartbeats, worker.started, worker.ended = [*worker.heartbeats[-2:], now], started, started - active
-        ripe, spare = worker.earlier_results, worker.earlier_ends + ends - len(worker.earlier_results)
+        confirmed, spare = worker.earlier_results, worker.earlier_ends + ends - len(worker.earlier_results)
         worker.earlier_results, worker.results, worker.earlier_ends = worker.results, [], max(min(ends, spare), 0)
         if spare < 0:
             self.results_since = now
-        return ripe if worker.is_deaf and spare >= 0 else []
+        return confirmed if worker.sends_no_events and spare >= 0 else []
 
     def went_offline(self, name: str, started: int, active: int, now: datetime) -> None:
-        """A worker that shuts down sends no more events, though it finishes its tasks."""
+        """Forgets a worker that shuts down. It finishes its tasks, but sends no more events."""
         worker = self.by_name[name]
         if active or started > worker.started or worker.unheard_since or is_later(worker.last_event, now - SILENCE):
             self.since = self.results_since = now
@@ -105,7 +113,7 @@ class Workers:
             if before is None:
                 self.since = now
             for task in (task for task in counts if before is not None and counts[task] > before.get(task, 0)):
-                worker.is_deaf = True
+                worker.sends_no_events = True
                 yield task
 
     def follow(self, broker: Broker, scanned: datetime, now: datetime) -> None:
@@ -113,20 +121,18 @@ class Workers:
         self._broker, self._gone = broker, [at for at in self._gone if at > scanned - SILENCE]
         newest = max((each.connected for each in broker.workers or ()), default=now)
         beating = sum(bool(each.heartbeats) and not each.is_silent(scanned) for each in self.by_name.values())
-        has_no_others = broker.workers is not None and len(broker.workers) + broker.hides_a_worker <= beating
+        has_no_others = broker.workers is not None and broker.worker_count <= beating
         for name, worker in list(self.by_name.items()):
+            is_given_up = now - worker.last_seen > GIVEN_UP_AFTER
             if worker.heartbeats:
-                is_given_up = now - worker.last_seen > GIVEN_UP_AFTER
                 self.since = now if is_given_up else self.since
                 is_gone = is_given_up or (worker.is_silent(scanned) and has_no_others)
             else:
-                is_gone = worker.last_seen < min(newest, scanned) - SILENCE or (
-                    worker.counted_at is not None and now - worker.last_seen > GIVEN_UP_AFTER
-                )
+                is_gone = worker.last_seen < min(newest, scanned) - SILENCE or (is_given_up and bool(worker.counted_at))
             if is_gone:
                 del self.by_name[name]
 
-    def vouch(self, now: datetime) -> datetime | None:
+    def heard_until(self, now: datetime) -> datetime | None:
         """Up to when every start since `since` has been noticed. None while some worker cannot be heard at all."""
         if self._has_an_unknown_worker():
             self.since = now
@@ -134,12 +140,12 @@ class Workers:
         return earliest(now, *(worker.heard_until(now) for worker in self.by_name.values()))
 
     def _has_an_unknown_worker(self) -> bool:
-        """A monitor that asks the workers connects as one does, but has no mailbox."""
+        """Whether one is connected that was never heard. A monitor connects as a worker does, but has no mailbox."""
         if (broker := self._broker) is None:
             return True
-        has_stranger = not broker.worker_names or not self._ever.issuperset(broker.worker_names)
+        has_unknown_name = not broker.worker_names or not self._ever.issuperset(broker.worker_names)
         if broker.workers is None:
-            return has_stranger
+            return has_unknown_name
         is_replaced = any(name not in self.by_name for name in broker.worker_names)
-        has_more = len(broker.workers) + broker.hides_a_worker > len(self.by_name) + len(self._gone)
-        return has_more and (has_stranger or is_replaced)
+        has_more = broker.worker_count > len(self.by_name) + len(self._gone)
+        return has_more and (has_unknown_name or is_replaced)

@@ -7,7 +7,6 @@ from tests.support.waiting import wait_until
 from tests.watch.serving import Served
 
 pytestmark = pytest.mark.live
-QUICK = 'grace = "5s"\ndeadline = "5s"\n'
 IN_A_FILE = """
     app = lib.setup("file", beat_schedule=lib.static("sync", 1, "jobs.n0") | lib.static("feed", 1, "jobs.n1"), {conf})
     worker, beat = lib.booted(lib.worker(*{flags}, slots=2)), lib.beat()
@@ -19,8 +18,9 @@ def shop(redis, *flags, conf="", database=""):
     return Application(IN_A_FILE.format(conf=conf, flags=flags), redis.url + database)
 
 
-def serve(unjam, url, settings):
-    (unjam.folder / "unjam.toml").write_text(f'[sources.shop]\nurl = "{url}"\n{QUICK}{settings}')
+def serve(unjam, url, settings, patience="5s"):
+    thresholds = f'grace = "{patience}"\ndeadline = "{patience}"'
+    (unjam.folder / "unjam.toml").write_text(f'[sources.shop]\nurl = "{url}"\n{thresholds}\n{settings}')
     return Served(unjam)
 
 
@@ -38,7 +38,7 @@ def test_with_ask_workers_nothing_is_declared_no_worker_has_events_and_no_secret
     ) as app:
         refused = unjam("init", redis_server.url)
         assert (refused.returncode, "ask_workers = true" in refused.stderr) == (2, True)
-        served = serve(unjam, redis_server.url, "ask_workers = true")
+        served = serve(unjam, redis_server.url, "ask_workers = true", patience="2s")
         wait_until(lambda: statuses(served) == ["ok", "ok"], 60)
         assert (served.source()["error"], served.source()["not_checked"]) == (None, [])
 

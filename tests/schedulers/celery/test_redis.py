@@ -66,6 +66,7 @@ def everything(client):
 
 @pytest.fixture(autouse=True)
 def _short_watch(monkeypatch):
+    monkeypatch.setattr("unjam.schedulers.celery.broker.PAUSE", 0)
     monkeypatch.setattr("unjam.schedulers.celery.broker.SHORTEST_WATCH", 0)
     monkeypatch.setattr("unjam.schedulers.celery.redbeat.LONGEST_WATCH", timedelta(0))
 
@@ -199,6 +200,7 @@ def test_redis_that_refuses_writes_is_a_finding(redis_server, unjam):
 
 def test_replica_is_a_finding_only_while_something_tries_to_write_to_it(redis_server, unjam):
     save(redis_server.client)
+    redis_server.client.config_set("repl-diskless-sync-delay", 0)
     with RedisServer("--replicaof", "127.0.0.1", redis_server.port) as replica:
         wait_until(lambda: replica.client.exists(ENTRY))
         assert unjam.in_process("scan", replica.url).returncode == 0

@@ -277,8 +277,7 @@ class CeleryRules(Rules[Snapshot]):
             why, doubt = "Its task lock is held, so beat does not send it. The run that holds it may be alive.", None
         if application.workers_without_results:
             doubt = doubt_about(application.workers_without_results)
-        step = "Look for its last run in the workers' logs."
-        return replace(finding, details=non_empty(why, doubt, *finding.details), next_step=step)
+        return replace(finding, details=non_empty(why, doubt, *finding.details))
 
     def missing(self, finding: Finding, expected: Expected) -> Finding:
         why = f"It was in beat_schedule when beat last started ({expected.known_from}), and its entry is gone."

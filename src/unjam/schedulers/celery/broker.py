@@ -133,7 +133,8 @@ class BrokerReader:
     def _read_workers(self) -> None:
         if self.store.server.clients is None:
             return
-        (asking, subscribers), now, self._workers = clients_of(self.redis), self._now(), []
+        asking, subscribers = clients_of(self.redis)
+        now, self._workers = self._now(), []
         self._hides_a_worker = hides_a_worker(asking, subscribers)
         self._waiting |= {client["id"] for client in asking if "b" in client["flags"]}
         for client in asking:

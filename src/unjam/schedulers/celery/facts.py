@@ -259,9 +259,7 @@ def step_without_schedules(snapshot: Snapshot) -> str:
         return "`unjam serve` asks the workers for beat's schedule, and no worker has reported one."
     step = "set ask_workers = true for this source in unjam.toml, or add --ask-workers, and run `unjam serve`"
     if snapshot.broker and snapshot.broker.workers and not snapshot.broker.worker_names:
-        step = (
-            "give each of its tasks `cron` or `every` in unjam.toml, start the workers with -E, and run `unjam serve`"
-        )
+        step = "give each task its `cron` or `every` in unjam.toml, start the workers with -E, and run `unjam serve`"
     store = "If beat uses django-celery-beat or RedBeat, give that store too."
     if snapshot.beats:
         store = "django-celery-beat's tables are empty: check that beat runs with --scheduler django."

@@ -46,9 +46,7 @@ class Notes(Fact, frozen=True, kw_only=True):
     workers_without_events: tuple[str, ...] = ()
 
 
-def declared_entries(
-    source: Source, stored: Sequence[BeatEntry], listed: Mapping[str, Set[str]]
-) -> Iterator[BeatEntry]:
+def declared_entries(source: Source, stored: list[BeatEntry], listed: Mapping[str, Set[str]]) -> Iterator[BeatEntry]:
     """The jobs with a schedule in the settings, as tasks. `listed` has the jobs of the source's other schedulers."""
     taken = {name for entry in stored for name in (entry.name, entry.task)}.union(*listed.values())
     for name in source.jobs:

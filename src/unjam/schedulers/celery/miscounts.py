@@ -68,9 +68,9 @@ def lost_between(cadence: Cadence, ends: Sequence[datetime]) -> int:
     """How many ticks are missing between these runs, if that happens often. A long gap is a beat that was down."""
 
     def due_between(earlier: datetime, later: datetime) -> int:
-        return (
-            round((later - earlier) / cadence.every) if cadence.every else (cadence.count_due(earlier, later) or 1) - 1
-        )
+        if cadence.every:
+            return round((later - earlier) / cadence.every)
+        return (cadence.count_due(earlier, later) or 1) - 1  # The count includes its starting point.
 
     counts = [due_between(earlier, later) for later, earlier in pairwise(ends)]
     short = [count for count in counts if count <= LONGEST_RUN_OF_LOSSES]

@@ -53,12 +53,12 @@ class Reader:
         self._arguments: dict[str, Arguments] = {}  # By entry, for finding locks.
         self._redbeats: dict[bytes, RedBeatReader] = {}  # By prefix.
         self._first_seen: dict[str, datetime] = {}  # By the id of a waiting message.
-        self._unanswered: dict[str, tuple[datetime, datetime]] = {}  # By entry: a success, and the next tick.
+        self._unanswered: dict[tuple[str, datetime], datetime] = {}  # By an entry and its last success: the next tick.
 
     def read(self, context: ScanContext, database: "SqlStore | None", store: RedisStore | None) -> Snapshot | None:
-        source, may_ask, self._arguments = self.source, bool(self.source.option(ASK_WORKERS)), {}
+        source, may_ask = self.source, bool(self.source.option(ASK_WORKERS))
         snapshot = Snapshot(now=utcnow(), may_ask=may_ask, has_schedules=source.schedules, is_watching=context.watching)
-        self.snapshot = snapshot
+        self.snapshot, self._arguments = snapshot, {}
         if database:
             self._read_tables(database)
         if store:
@@ -177,7 +177,5 @@ class Reader:
         before, self._unanswered = self._unanswered, {}
         for place, entry in enumerate(self.snapshot.entries):
             if (success := application.last_success(entry)) and entry.last_sent and entry.last_sent > success:
-                known_success, first = before.get(entry.key, (success, entry.last_sent))
-                first = first if known_success == success else entry.last_sent
-                self._unanswered[entry.key] = success, first
+                first = self._unanswered[entry.key, success] = before.get((entry.key, success), entry.last_sent)
                 self.snapshot.entries[place] = replace(entry, unanswered_since=first)

@@ -96,7 +96,8 @@ class ResultKeys:
 
     def _keep_newest(self) -> None:
         """Keeps the newest failures, and the newest successes of each call. SCAN may give a key twice."""
-        by_id, counts, self.results = {result.id: result for result in self.results}, Counter[str | None](), []
+        by_id = {result.id: result for result in self.results}
+        self.results, counts = [], Counter[str | None]()
         for result in sorted(by_id.values(), key=lambda result: result.at, reverse=True):
             counts[group := None if result.error else result.call] += 1
             if counts[group] <= (MAX_RESULTS if result.error else MAX_RUNS):

@@ -77,10 +77,9 @@ class CeleryRules(Rules[Snapshot]):
         yield from miscounted(self, self.application)
 
     def advice(self, finding: Finding) -> Finding:
-        is_waiting = finding.kind == "missed-run" and finding.job_key in self.application.messages
-        if not (
-            self.broker.has_a_silent_worker and (is_waiting or finding.kind in ("pending-too-long", "stuck-active"))
-        ):
+        has_message = finding.kind == "missed-run" and finding.job_key in self.application.messages
+        is_waiting = has_message or finding.kind in ("pending-too-long", "stuck-active")
+        if not (is_waiting and self.broker.has_a_silent_worker):
             return finding
         return replace(
             finding,
@@ -94,10 +93,8 @@ class CeleryRules(Rules[Snapshot]):
         if entry.waits_from_boot and not entry.last_sent:
             return f"Wait for its first run. {RESTARTS}"
         if snapshot.broker and (names := snapshot.workers_without_events):
-            verb, asking = (
-                "sends" if len(names) == 1 else "send",
-                "" if snapshot.may_ask else ", or set ask_workers = true",
-            )
+            verb = "sends" if len(names) == 1 else "send"
+            asking = "" if snapshot.may_ask else ", or set ask_workers = true"
             return f"{listed(names)} {verb} no task events. Start every worker with -E{asking}."
         if snapshot.broker and snapshot.workers_without_events is not None:
             return NEXT_RUN if snapshot.may_ask else f"{NEXT_RUN} That needs -E on every worker, or ask_workers = true."
@@ -128,9 +125,7 @@ class CeleryRules(Rules[Snapshot]):
                 finding,
                 queue=entry.route[1],
                 summary=f"{entry.name} is sent to no queue",
-                details=(
-                    "No queue is bound to the exchange {} with the key {}, so each run is lost.".format(*entry.route),
-                ),
+                details=("Each run is lost: no queue is bound to the exchange {} by the key {}.".format(*entry.route),),
                 next_step="Name a queue in the row, or start a worker that declares that binding.",
             )
         return finding
@@ -150,9 +145,7 @@ class CeleryRules(Rules[Snapshot]):
         fatal = [entry.name for entry in self.entries.values() if entry.flaw == "fatal" and entry.prefix == beat.prefix]
         doubt, step = None, "Start one `celery beat`, or find out why it exited."
         if beat.lock and not fatal and not is_surely_dead(beat, late, self.now):
-            doubt = (
-                f"RedBeat's lock is held, by a beat that was killed or by one that sleeps. {expiry_of(beat.lock_ends)}"
-            )
+            doubt = f"RedBeat's lock is held by a beat that was killed, or that sleeps. {expiry_of(beat.lock_ends)}"
             step = "Check whether beat is running. If it is, it renews the lock within five minutes."
         if beat.has_never_come:
             doubt = "No beat has ever used these tables. Without --scheduler, beat uses a file and ignores them."

@@ -12,9 +12,11 @@ from unjam.model.facts import Facts, Run
 from unjam.model.record import Hearing
 from unjam.model.repair import Change, Repair, Result
 from unjam.schedulers.celery import RESULTS, redis_repairs
-from unjam.schedulers.celery.facts import Application, facts_of
+from unjam.schedulers.celery.copies import Copies
+from unjam.schedulers.celery.facts import facts_of
 from unjam.schedulers.celery.heard import with_hearing
 from unjam.schedulers.celery.reader import Reader, zone_of
+from unjam.schedulers.celery.result_owners import ResultOwners
 from unjam.schedulers.celery.rules import CeleryRules
 from unjam.schedulers.celery.snapshot import Snapshot
 from unjam.schedulers.interface import Listener, ScanContext, Scheduler
@@ -56,16 +58,17 @@ class Celery(Scheduler[dict[StoreKind, Any], Snapshot]):
         return facts_of(with_hearing(facts.extra, hearing, self.source))
 
     def past_runs(self, facts: Facts[Snapshot], job: JobQuery) -> Iterable[Run]:
-        application = Application(facts.extra)
-        if (entry := application.entries.get(job.schedule or "")) is None or entry.is_in_file:
+        owners = ResultOwners(Copies(facts.extra.entries).originals, facts.extra.results)
+        entry = next((each for each in owners.entries if each.key == job.schedule), None)
+        if entry is None or entry.is_in_file:
             return ()
         if not facts.extra.has_result_table:
-            own = [result for result in facts.extra.results if entry in application.owners.entries_of(result)]
+            own = [result for result in facts.extra.results if entry in owners.entries_of(result)]
             return self._reader.result_keys.as_runs(own, self._store("redis").url) if own else ()
         from unjam.schedulers.celery.result_table import ResultTable
         from unjam.stores.sql.tables import Catalog
 
-        database, is_only_one = self.store["sql"].database, len(application.owners.by_task[entry.task]) == 1
+        database, is_only_one = self.store["sql"].database, len(owners.by_task[entry.task]) == 1
         with database.reading() as connection:
             table = Catalog(connection, database.schema).required(RESULTS)
             return list(ResultTable(connection, table, zone_of(self.source)).past_runs(entry, is_only_one=is_only_one))

@@ -66,10 +66,7 @@ def stale_task_lock(lock: Lock, entry: BeatEntry, rules: Rules[Snapshot]) -> Fin
     broker = rules.facts.extra.broker
     lasts_long = not lock.ends or lock.ends > CRITICAL_AFTER_DEADLINES * rules.deadline(entry.name, entry.queue)
     is_safe = lock.run_error and broker and broker.is_whole
-    ended, idle = (
-        f"The run that holds the lock has ended: {lock.run_error}",
-        "No task is running, and no message of this one waits.",
-    )
+    idle = "No task is running, and no message of this one waits."
     failed = "The run that it names has failed, and no message would start it again."
     return rules.finding(
         "stale-lock",
@@ -79,7 +76,7 @@ def stale_task_lock(lock: Lock, entry: BeatEntry, rules: Rules[Snapshot]) -> Fin
         job_key=entry.key,
         scope=entry.prefix or "",
         summary=f"{entry.name} cannot run: it is locked by a run that is over",
-        details=(ended if lock.run_error else idle, expiry_of(lock.ends)),
+        details=(f"That run has ended: {lock.run_error}" if lock.run_error else idle, expiry_of(lock.ends)),
         evidence={"lock_ends_in": lock.ends},
         repair=Repair(
             action="release-lock",

@@ -78,7 +78,8 @@ class Ticks:
             return entries[0].key if is_run_again else None
         entry = min(due, key=lambda each: (not self._is_on_time(each, at), self.calls[each.key].last or at))
         calls = self._note(entry, at)
-        calls.has_results, is_own = is_end, calls.has_failed or not is_later(calls.doubt_until, at)
+        calls.has_results = is_end
+        is_own = calls.has_failed or not is_later(calls.doubt_until, at)
         if not (is_end or self._is_on_time(entry, at)) and entry.cadence:
             following = entry.cadence.next_after(at) or at
             calls.doubt_until = latest(calls.doubt_until, following - self._earliness(entry, at))

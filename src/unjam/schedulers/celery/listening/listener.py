@@ -103,10 +103,8 @@ class EventListener(Listener[Snapshot]):
             running=list(self._running(now)),
             workers_without_events=tuple(without_events),
         )
-        until, problem = (
-            self._until or (now if self._subscription else None),
-            self.survey.problem if self.survey else "",
-        )
+        until = self._until or (now if self._subscription else None)
+        problem = self.survey.problem if self.survey else ""
         return Hearing(since=since, until=until, problem=problem, notes=encoded(notes))
 
     def close(self) -> None:

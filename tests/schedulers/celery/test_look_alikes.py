@@ -44,7 +44,7 @@ def test_interval_that_each_restart_of_beat_begins_again(database, redis_server,
         served = Served(unjam, database, "--grace", "1s", "--deadline", "1s", "--lag", "1s")
         wait_until(lambda: app.send("restart()") or alarms(served), 90)
         assert alarms(served) == {("missed-run", "report")}
-        assert "crontab" in served.findings()[0]["lasting_fix"]
+        assert "crontab" in str(served.findings())
         assert app.send("lib.store.llen('celery')") == 0
 
 

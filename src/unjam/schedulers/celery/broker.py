@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from unjam.base.clock import from_ms
+from unjam.base.clock import MILLISECOND, from_ms
 from unjam.model.facts import Gap
 from unjam.schedulers.celery import BINDING
 from unjam.schedulers.celery.connections import clients_of, hides_a_worker, process_age
@@ -40,15 +40,22 @@ NO_HEARTBEATS = "Whether Celery's workers are idle: their heartbeats are denied 
 class BrokerReader:
     """Reads the broker once. Afterwards `locks` has those that stayed the same while it watched."""
 
-    def __init__(
-        self, redis: Connection, store: RedisStore, source: Source, locks: list[Lock], first_seen: dict[str, datetime]
-    ) -> None:
-        self.redis, self.store, self.source, self.locks, self.first_seen = redis, store, source, locks, first_seen
+    def __init__(self, redis: Connection, store: RedisStore, source: Source, first_seen: dict[str, datetime]) -> None:
+        self.redis, self.store, self.source, self.first_seen = redis, store, source, first_seen
+        self.locks: list[Lock] = []
         self.gaps: list[Gap] = []
         self._bytes_read, self._is_whole, self._hides_a_worker = 0, True, False
         self._workers: list[Worker] | None = None
         self._waiting: set[str] = set()  # The connections that were seen to wait for work.
         self._unmoved: dict[bytes, int] = {}  # The lists that have kept their oldest message, with its hash.
+
+    def read_locks(self, owners: dict[str, str]) -> None:
+        """Reads the task locks with these keys. `owners` has the entry of each."""
+        values, ttls = (list(replies(self.redis, ((verb, raw(key)) for key in owners))) for verb in ("GET", "PTTL"))
+        for (key, entry), value, ttl in zip(owners.items(), values, ttls, strict=True):
+            if value:
+                ends = ttl * MILLISECOND if ttl > 0 else None
+                self.locks.append(Lock(key=key, value=text(value), entry=entry, ends=ends))
 
     def read(self, named_queues: set[str], *, must_listen: bool) -> Broker | None:
         bindings, wanted = self._bindings(), self.source.queues

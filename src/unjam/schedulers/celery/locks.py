@@ -1,49 +1,36 @@
-"""Finds the locks of celery-singleton and celery-once that belong to schedules."""
+"""Tells which schedule each lock of celery-singleton or celery-once belongs to."""
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from unjam.base.clock import MILLISECOND
 from unjam.base.grouping import grouped
-from unjam.schedulers.celery.keys import replies
 from unjam.schedulers.celery.snapshot import Arguments, BeatEntry, Lock
-from unjam.stores.redis.connection import Connection, raw, text
 
 SINGLETON, ONCE = "SINGLETONLOCK_", "qo_"
 MAX_LOCKS = 1000  # Of one task, and of those whose schedule only a result can show.
 ANY_NAME = r"[^\W\d]\w*"
 
 
-def read_locks(
-    redis: Connection, signs: Iterable[bytes], entries: Sequence[BeatEntry], arguments: Mapping[str, Arguments]
-) -> list[Lock]:
-    """The schedules' locks. A singleton's with `unique_on` matches no entry's digest, and gets an empty `entry`."""
-    keys = sorted(text(key) for key in signs if key.startswith((SINGLETON.encode(), ONCE.encode())))
+def lock_owners(names: Iterable[str], entries: list[BeatEntry], arguments: Mapping[str, Arguments]) -> dict[str, str]:
+    """Each lock's entry. A singleton's lock with `unique_on` matches no entry's digest, and gets an empty one."""
+    keys = sorted(key for key in names if key.startswith((SINGLETON, ONCE)))
     entries = [entry for entry in entries if entry.is_on and not entry.flaw] if keys else []
     by_digest = {SINGLETON + entry.call: entry.key for entry in entries}
     owners = dict(once_locks(keys, entries, arguments)) | {key: by_digest[key] for key in keys if key in by_digest}
     others = (key for key in keys if key.startswith(SINGLETON) and key not in owners)
-    owners |= dict.fromkeys(islice(others, MAX_LOCKS if entries else 0), "")
-    values, ttls = (list(replies(redis, ((verb, raw(key)) for key in owners))) for verb in ("GET", "PTTL"))
-    return [
-        Lock(key=key, value=text(value), entry=entry, ends=ttl * MILLISECOND if ttl > 0 else None)
-        for (key, entry), value, ttl in zip(owners.items(), values, ttls, strict=True)
-        if value
-    ]
+    return owners | dict.fromkeys(islice(others, MAX_LOCKS if entries else 0), "")
 
 
-def once_locks(
-    keys: list[str], entries: Sequence[BeatEntry], arguments: Mapping[str, Arguments]
-) -> Iterator[tuple[str, str]]:
+def once_locks(keys: list[str], entries: list[BeatEntry], calls: Mapping[str, Arguments]) -> Iterator[tuple[str, str]]:
     """Each lock of celery-once that a schedule's call would take, with that schedule."""
     # A longer name comes later, so that `sync_all` takes its locks back from `sync`.
     for task, same_task in sorted(grouped(entries, lambda entry: entry.task).items()):
         start = ONCE + task
         for key in keys[bisect_left(keys, start) : bisect_left(keys, start + "\U0010ffff")][:MAX_LOCKS]:
-            own = (entry for entry in same_task if spells(key[len(start) :], *arguments.get(entry.key, ([], {}))))
+            own = (entry for entry in same_task if spells(key[len(start) :], *calls.get(entry.key, ([], {}))))
             if entry := next(own, None):
                 yield key, entry.key
 

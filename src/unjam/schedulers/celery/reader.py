@@ -14,14 +14,14 @@ from unjam.schedulers.celery import ASK_WORKERS, MAPPED_BEAT, RESULTS, RESULTS_D
 from unjam.schedulers.celery.broker import BrokerReader
 from unjam.schedulers.celery.facts import Application
 from unjam.schedulers.celery.heard import declared_entries
-from unjam.schedulers.celery.locks import SINGLETON, read_locks
+from unjam.schedulers.celery.locks import SINGLETON, lock_owners
 from unjam.schedulers.celery.redbeat import RedBeatReader, prefixes_in
 from unjam.schedulers.celery.result_keys import ResultKeys
 from unjam.schedulers.celery.result_owners import with_unrecorded_ticks
 from unjam.schedulers.celery.snapshot import DEFAULT_QUEUE, MAX_RESULTS, Arguments, BeatEntry, Snapshot
 from unjam.schedulers.interface import ScanContext
 from unjam.settings.source import Source
-from unjam.stores.redis.connection import Connection
+from unjam.stores.redis.connection import Connection, text
 from unjam.stores.redis.store import RedisStore
 
 if TYPE_CHECKING:
@@ -138,8 +138,8 @@ class Reader:
 
     def _read_broker(self, store: RedisStore, redis: Connection, application: Application) -> None:
         snapshot, entries = self.snapshot, list(application.entries.values())
-        locks = read_locks(redis, store.keys.signs, entries, self._arguments)
-        reader = BrokerReader(redis, store, self.source, locks, self._first_seen)
+        reader = BrokerReader(redis, store, self.source, self._first_seen)
+        reader.read_locks(lock_owners(map(text, store.keys.signs), entries, self._arguments))
         must_listen = any(self._may_be_lost(entry, application) for entry in entries)
         snapshot.broker = reader.read({entry.queue for entry in snapshot.entries}, must_listen=must_listen)
         snapshot.now, snapshot.locks = from_ms(store.server.now()), reader.locks

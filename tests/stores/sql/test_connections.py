@@ -116,9 +116,9 @@ def test_locked_database_is_called_that(store, monkeypatch):
 
 
 @pytest.mark.parametrize(("url", "module", "extra"), [("postgres", "psycopg", "postgres"), ("hana", "hdbcli", "hana")])
-def test_missing_driver_names_its_extra(url, module, extra, unjam, monkeypatch):
-    monkeypatch.setitem(sys.modules, module, None)
-    result = unjam.in_process("scan", f"{url}://u@127.0.0.1:{free_port()}")
+def test_missing_driver_names_its_extra(url, module, extra, unjam, tmp_path):
+    (tmp_path / f"{module}.py").write_text("raise ModuleNotFoundError")
+    result = unjam("scan", f"{url}://u@127.0.0.1:{free_port()}", env={"PYTHONPATH": str(tmp_path)})
     assert (result.returncode, result.errors.count("\n")) == (2, 1)
     assert f"pip install 'unjam[{extra}]'" in result.stderr
 

@@ -3,7 +3,10 @@
 from datetime import timedelta
 from unittest.mock import patch
 
+import pytest
+
 from tests.stores.sql.store import OUTBOX, ago, ahead, verdicts
+from tests.watch.serving import Served
 
 
 def test_row_that_is_claimed_late_is_a_wedge_only_once_that_claim_is_old(sqlite):
@@ -21,3 +24,17 @@ def test_wedge_that_is_older_than_the_watcher_stays_one(sqlite):
     sqlite.schedule("import", ago("2h"), status="processing")
     session = sqlite.session()
     assert [verdicts(session.scan()) for _ in range(2)] == [[("outbox-wedge", "import", "critical")]] * 2
+
+
+@pytest.mark.live
+def test_deleted_row_is_missing_even_if_its_run_log_shows_a_rhythm(sqlite, unjam):
+    sqlite.schedule("import", ahead("1h"), 3_600_000)
+    sqlite.schedule("export", ahead("1h"))
+    for hours in range(24):
+        sqlite.log("import", "SUCCESS", ago(f"{hours}h 2s"), "1s")
+    served = Served(unjam, sqlite.url, interval="0.1s")
+    sqlite.sql(f"DELETE FROM {OUTBOX} WHERE task = 'import'")
+    served.wait_for_rounds(2)
+    assert [(f["kind"], f["job"], f["severity"]) for f in served.findings()] == [
+        ("missing-schedule", "import", "critical")
+    ]

@@ -37,7 +37,7 @@ def test_verdict_is_green_only_after_a_scan_that_found_nothing_loud(board):
     shown = board()
     assert verdict(shown) == ("unknown", "Waiting for the first scan")
     assert shown.http.get("/api/report").json()["sources"][0]["error"] == "not scanned yet"
-    assert verdict(shown.show(absence="no queues")) == ("critical", "shop holds no jobs")
+    assert verdict(shown.show(absence="no queues")) == ("critical", "shop has no jobs")
     assert verdict(shown.show(job("feed"), finding(severity="info"))) == (
         "ok",
         "Nothing is stuck. 1 schedule is watched",

@@ -12,7 +12,7 @@ from unjam.health.memory import Past
 from unjam.health.rules import Rules
 from unjam.model.detail import percent
 from unjam.model.facts import Facts, Run, Schedule
-from unjam.model.news import MAX_PLAIN_NAMES, News
+from unjam.model.heard_runs import MAX_PLAIN_NAMES, HeardRuns
 from unjam.model.record import Details, Hearing, PlainJob, Record, Recorded
 from unjam.model.recording import MAX_ERRORS, JobRecord
 from unjam.settings.serve import ServeSettings
@@ -93,10 +93,10 @@ def test_each_distinct_error_is_counted_and_their_number_is_bounded():
 
 
 def test_plain_jobs_whose_names_never_repeat_are_counted_together():
-    news = News()
+    heard = HeardRuns()
     for number in range(10 * MAX_PLAIN_NAMES):
-        news.count("bull:mail:", f"mail-{number}", at(number))
-    counts = {job: sum(run.count for run in runs) for job, runs in news.take().items()}
+        heard.count("bull:mail:", f"mail-{number}", at(number))
+    counts = {job: sum(run.count for run in runs) for job, runs in heard.take().items()}
     assert (len(counts), counts[PlainJob("bull:mail:", "")]) == (MAX_PLAIN_NAMES + 1, 9 * MAX_PLAIN_NAMES)
 
 

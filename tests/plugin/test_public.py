@@ -13,7 +13,7 @@ from tests.support.programs import CHECKOUT
 PUBLIC = {name: getattr(unjam.plugin, name) for name in unjam.plugin.__all__}
 HOOKED = ("Scheduler", "Rules", "Listener")
 # unjam builds these, and a plug-in only asks them questions.
-OPAQUE = ("Source", "Past", "Heard", "Remembered", "Summary", "News")
+OPAQUE = ("Source", "Past", "Heard", "Remembered", "Summary", "HeardRuns")
 PAGE = (CHECKOUT / "docs" / "plugins.md").read_text(encoding="utf-8")
 LISTED = {
     name: set(re.findall(r"`(\w+)`", cell)) for name, cell in re.findall(r"^\| \*\*(\w+)\*\* \|(.*)$", PAGE, re.M)

@@ -14,7 +14,7 @@ class Refused(UnjamError):
 
 
 class NotNeeded(Refused):
-    """A last look shows that the store has moved on since the scan, so the repair is skipped."""
+    """A last look shows that the store has changed since the scan, so the repair is skipped."""
 
 
 class ConnectionLost(UnjamError):

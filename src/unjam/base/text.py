@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from unjam.base.masking import without_secrets
 
@@ -87,3 +87,10 @@ def no_progress(activity: str) -> None:
 
 def toml_key(name: str | None) -> str:
     return name if name and re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
+
+
+def did_you_mean(word: str, names: Iterable[str], cutoff: float = 0.6) -> str:
+    """Gives "did you mean NAME? " for the name that is closest to a mistyped word, or nothing."""
+    from difflib import get_close_matches
+
+    return "".join(f"did you mean {close}? " for close in get_close_matches(word, list(names), 1, cutoff))

@@ -61,7 +61,7 @@ class Row(NamedTuple):
     def group(self) -> str:
         if self.job.to_prove and self.tone == "unknown" and self.watched.is_current:
             return "unproved"
-        return "healthy" if self.tone in ("ok", "info") and self.job.is_well else "trouble"
+        return "healthy" if self.tone in ("ok", "info") and self.job.is_healthy else "trouble"
 
     @property
     def repair(self) -> PastRepair | None:
@@ -128,7 +128,7 @@ def row_of(job: Job, watched: SourceView) -> Row:
 def rows_of(sources: Iterable[SourceView], words: Sequence[str]) -> Iterator[Row]:
     """Yields the rows that match. A plain job whose findings are only notes is listed only in a search."""
     for watched in sources:
-        shown = (job for job in watched.impact.unscheduled if words or not job.is_well)
+        shown = (job for job in watched.impact.unscheduled if words or not job.is_healthy)
         at_risk = (job for job, _ in watched.at_risk.values())
         rows = (row_of(job, watched) for job in (*watched.view.report.jobs, *shown, *at_risk))
         yield from (row for row in rows if not words or row.matches(words))
@@ -140,10 +140,10 @@ def badges_of(job: Job, findings: Sequence[Finding], *, is_scheduled: bool) -> l
     badges: dict[str, Badge] = {}
     for finding in telling:
         # Jobs of its name that were added by other means say nothing of the schedule.
-        is_of_others = job.is_well and finding.kind == "exhausted-retries"
+        is_of_others = job.is_healthy and finding.kind == "exhausted-retries"
         text = "Failed jobs" if is_of_others else kinds()[finding.kind].badge
         badges.setdefault(finding.kind, Badge(text, finding.severity, finding))
-    is_told = (not job.is_well or job.status == "paused") and any(kinds()[kind].status for kind in badges)
+    is_told = (not job.is_healthy or job.status == "paused") and any(kinds()[kind].status for kind in badges)
     if is_told or (badges and not is_scheduled):
         return list(badges.values())
     statuses = dict.fromkeys((job.status, job.shown_status))

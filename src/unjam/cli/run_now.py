@@ -1,13 +1,12 @@
 """`unjam run-now`."""
 
 from contextlib import suppress
-from difflib import get_close_matches
 from typing import Annotated
 
 import typer
 
 from unjam.base.errors import Refused, UnjamError
-from unjam.base.text import listed
+from unjam.base.text import did_you_mean, listed
 from unjam.cli import options
 from unjam.cli.sources import settings_from
 from unjam.model.report import Job, Report
@@ -57,6 +56,6 @@ def job_named(name: str, report: Report) -> Job:
         keys = listed([job.key for job in matches], 10)
         raise UnjamError(f"several schedules are named {name}: add --queue or --prefix, or give one of {keys} as JOB")
     if not matches:
-        hint = "".join(f"did you mean {close}? " for close in get_close_matches(name, [j.name for j in report.jobs], 1))
+        hint = did_you_mean(name, (job.name for job in report.jobs))
         raise UnjamError(f"{source.name} has no scheduled job named {name}; {hint}`unjam scan` lists them")
     return matches[0]

@@ -9,7 +9,7 @@ from unjam.base.text import counted, without_identifiers
 from unjam.health.rules import Rules, advised
 from unjam.model.facts import FailureGroup, Schedule
 from unjam.model.record import NOTHING_RECORDED, PlainJob
-from unjam.model.report import FIX_THE_ERROR, OLD_NEWS, Finding
+from unjam.model.report import FIX_THE_ERROR, OLD_FAILURE_AGE, Finding
 
 CRITICAL_STREAK = 3
 STOPPED_QUEUE_STREAK = 10  # Fewer may be one bad batch.
@@ -29,7 +29,7 @@ def failures(rules: Rules[Any]) -> Iterator[Finding]:
         )
         has_succeeded = group.earlier_of is not None and not goes_on_failing(group, rules)
         is_over = has_succeeded and not may_come_again(group, rules)
-        is_old = is_over or rules.now - group.last > OLD_NEWS
+        is_old = is_over or rules.now - group.last > OLD_FAILURE_AGE
         in_a_row = group.in_a_row if group.in_a_row >= STOPPED_QUEUE_STREAK and not group.earlier_of else 0
         streak = f"; the queue's last {in_a_row:,} jobs all failed" if in_a_row else ""
         streak = "; its last three runs failed" if is_streak else streak

@@ -20,7 +20,7 @@ def last_day(now: datetime) -> list[datetime]:
     return [hour_of(now) - ago * HOUR for ago in range(23, -1, -1)]
 
 
-def with_news(known: Mapping[datetime, Hour], job: Job, now: datetime) -> dict[datetime, Hour]:
+def with_sightings(known: Mapping[datetime, Hour], job: Job, now: datetime) -> dict[datetime, Hour]:
     """Adds what a scan shows to a job's hours. Counts only grow, since a store trims its runs."""
     first = hour_of(now) - 23 * HOUR
     hours = {start: hour for start, hour in known.items() if start >= first}
@@ -38,7 +38,7 @@ def sightings(job: Job, counted_until: datetime, now: datetime) -> Iterator[tupl
         yield job.last_success, Hour(succeeded=1)
     if job.last_error_at:
         yield job.last_error_at, Hour(failed=1)
-    if job.overdue_since and job.missed_runs and not job.is_well:
+    if job.overdue_since and job.missed_runs and not job.is_healthy:
         yield job.overdue_since, Hour(missed=1)
         start = hour_of(max(job.overdue_since, counted_until))
         while job.cadence and start <= now:

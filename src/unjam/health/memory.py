@@ -9,7 +9,7 @@ from typing import Self
 from unjam.base.clock import is_later
 from unjam.base.grouping import grouped
 from unjam.base.handles import handle_of
-from unjam.health.hours import hour_of, with_news
+from unjam.health.hours import hour_of, with_sightings
 from unjam.model.kinds import Catalogue
 from unjam.model.memory import Memory, PastRepair, Remembered
 from unjam.model.record import NO_RECORD, Heard, Record
@@ -73,7 +73,7 @@ def remember(
         if not known.gone_at:
             after[handle] = known
         elif known.is_surely_missed or now - known.gone_at < keep:
-            after[handle] = replace(known, hours=with_news(known.hours, known.as_job("", now), now))
+            after[handle] = replace(known, hours=with_sightings(known.hours, known.as_job("", now), now))
     return after
 
 
@@ -161,7 +161,7 @@ def seen_again(known: Remembered | None, job: Job, now: datetime) -> Remembered:
         last_error=job.last_error,
         last_error_at=believed(job.last_error_at, known.last_error_at if known else None),
         miss=job.miss if job.cadence else None,  # A job that is run by hand may never run again.
-        hours=with_news(known.hours if known else {}, job, now),
+        hours=with_sightings(known.hours if known else {}, job, now),
     )
 
 

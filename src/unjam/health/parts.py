@@ -24,7 +24,7 @@ from unjam.model.report import MISSED, Finding, Job
 
 # The journal goes by this machine's clock and a finding by its store's, and the two are only roughly compared.
 SLACK = timedelta(seconds=1)
-WELL = StoreHealth()
+HEALTHY_STORE = StoreHealth()
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,9 @@ class Part:
         return [schedule for schedule in (*self.facts.schedules, *expected) if schedule.key in keys]
 
 
-def part_of(rules: Rules[Any], kinds: Catalogue, system: str = "", title: str = "", store: StoreHealth = WELL) -> Part:
+def part_of(
+    rules: Rules[Any], kinds: Catalogue, system: str = "", title: str = "", store: StoreHealth = HEALTHY_STORE
+) -> Part:
     """Judges the facts of the scheduler with that `system` and `title`. `store` is the health of its Redis."""
     of_store, broken = list(store_findings(store, rules)), list(broken_queues(rules))
     health = judge_places(rules, next((finding for finding in of_store if finding.severity == "critical"), None))

@@ -24,13 +24,13 @@ def verdict_on(report: Report) -> Verdict:
     explained = {finding.source for finding in report.findings}
     if unread := [s for s in report.sources if s.error and not (s.coverage.is_empty and s.name in explained)]:
         one = f"cannot be checked{' in full' if unread[0].checked else ''}"
-        one = "holds no jobs" if unread[0].coverage.is_empty else one
+        one = "has no jobs" if unread[0].coverage.is_empty else one
         parts.append(f"{len(unread):,} sources cannot be checked" if unread[1:] else f"{unread[0].name} {one}")
     if parts:
         return Verdict("critical" if counts["critical"] or report.exit_status == 2 else "warning", ", ".join(parts))
 
     jobs = [job for job in report.jobs if not job.is_ignored]
-    if behind := [job for job in jobs if not job.is_well and job.status not in ("unknown", "missing")]:
+    if behind := [job for job in jobs if not job.is_healthy and job.status not in ("unknown", "missing")]:
         return Verdict("warning", lateness_of(behind, report))
     total, unknown = counted(len(report.jobs), "schedule"), sum(job.status == "unknown" for job in jobs)
     unproved, is_partial = len(report.unproved), any(source.coverage.partial for source in report.sources)

@@ -52,7 +52,7 @@ class Tools:
     def jobs(self, source: SourceName = None, offset: Offset = 0) -> Answer[answers.Jobs]:
         """Lists the scheduled jobs with their status and next run, those with a fault first."""
         report = scan_sources(self._named(source))
-        jobs = (pick(job, answers.Job.model_fields) for job in sorted(report.jobs, key=lambda j: j.is_well)[offset:])
+        jobs = (pick(job, answers.Job.model_fields) for job in sorted(report.jobs, key=lambda j: j.is_healthy)[offset:])
         return answer(answers.Jobs, checked(report, jobs=page(answers.Job, jobs, offset)))
 
     def show(

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from unjam.base.errors import UnjamError
+from unjam.base.text import did_you_mean
 
 JobStatus = Literal[
     "ok", "running", "waiting", "unproved", "paused", "ended", "unknown",
@@ -98,9 +99,7 @@ class Catalogue(Mapping[str, Kind]):
         """Finds the kind that a user has typed."""
         name = spelled(text)
         if name not in self:
-            from difflib import get_close_matches
-
-            hint = "".join(f"did you mean {close}? " for close in get_close_matches(name, self, n=1, cutoff=0.5))
+            hint = did_you_mean(name, self, cutoff=0.5)
             raise UnjamError(f"{text!r} is not a kind of finding; {hint}`unjam explain` lists them")
         return self[name]
 

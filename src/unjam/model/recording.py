@@ -9,7 +9,7 @@ from unjam.base.clock import earliest, from_ms, is_later, latest, to_ms
 from unjam.base.text import storable, without_identifiers
 from unjam.model.facts import Durations, Run
 from unjam.model.record import Details, Recorded, RecordedError, Totals
-from unjam.model.report import OLD_NEWS
+from unjam.model.report import OLD_FAILURE_AGE
 
 HOUR_MS, DAY_MS = 3_600_000, 86_400_000
 HOURS_KEPT = 24
@@ -167,7 +167,7 @@ class JobRecord:
         if ended >= (summary.last_error_at or ended):
             self.note(last_error=message, last_error_at=ended)
         if is_plain or is_later(ended, summary.last_success):
-            so_far = 0 if is_plain and ended - known.last > OLD_NEWS else summary.repeats.get(key, 0)
+            so_far = 0 if is_plain and ended - known.last > OLD_FAILURE_AGE else summary.repeats.get(key, 0)
             repeats = summary.repeats | {key: so_far + run.count}
             self.note(
                 failures=summary.failures + run.count,

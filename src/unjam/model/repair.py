@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 Safety = Literal["safe", "confirm"]
 
@@ -32,3 +32,15 @@ class Change:
 class Result:
     applied: tuple[str, ...] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)  # For each id that was not touched, the reason.
+
+
+class FailedJob(NamedTuple):
+    """A failed job that someone may order to run again."""
+
+    id: str
+    failed_at: int  # In ms. The write leaves the job alone unless this is still its last failure.
+    job: str  # As the report names it.
+    group: str  # The `retry_group` of the finding that counts it.
+    reason: str  # As stored.
+    obstacle: str | None = None  # Why it cannot be retried: "its children have not all succeeded".
+    risk: str | None = None  # What is special about running it again: "it stalled, and may have half run".

@@ -31,7 +31,7 @@ SCHEMA = 1
 MAX_IDS = 20
 FIX_THE_ERROR = "Fix the cause of this error."  # The next step of a finding that shows one.
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")
-OLD_NEWS = timedelta(days=1)
+OLD_FAILURE_AGE = timedelta(days=1)
 
 FINDING_FIELDS = (
     "id", "kind", "severity", "source", "queue", "job", "count", "ids", "since", "summary", "evidence", "caused_by",
@@ -196,7 +196,7 @@ class Job:
         return (self.cadence.pattern or str(self.cadence)) if self.cadence else None
 
     @property
-    def is_well(self) -> bool:
+    def is_healthy(self) -> bool:
         """Whether nothing shows a fault."""
         return self.status in ("ok", "running", "waiting", "unproved", "paused", "ended")
 

@@ -28,20 +28,65 @@ from unjam.model.facts import (
     Tally,
     due_ticks,
 )
+from unjam.model.heard_runs import HeardRuns
 from unjam.model.memory import Remembered
-from unjam.model.news import News
 from unjam.model.record import Heard, Hearing
-from unjam.model.repair import Change, Repair, Result
+from unjam.model.repair import Change, FailedJob, Repair, Result
 from unjam.model.report import Finding, Severity
-from unjam.model.retry import FailedJob
 from unjam.schedulers.interface import Declaration, Listener, ScanContext, Scheduler
 from unjam.settings.source import Source
 from unjam.settings.table import Option
 
 __all__ = [
-    "ALWAYS", "CRONTAB", "DIALECTS", "ActiveRun", "Cadence", "Change", "Declaration", "Dialect", "Dispatcher",
-    "DueWork", "Durations", "Expected", "Facts", "FailedJob", "FailureGroup", "Finding", "Flow", "Gap", "Halt", "Heard",
-    "Hearing", "JobQuery", "Limit", "Listener", "Missed", "News", "NothingFound", "Option", "Overdue", "Past", "Place",
-    "Queue", "Refused", "Remembered", "Repair", "Result", "Retention", "Rules", "Run", "RunHistory", "ScanContext",
-    "Schedule", "Scheduler", "Severity", "Source", "Stop", "StuckRuns", "Summary", "Tally", "UnjamError", "due_ticks",
+    "ALWAYS",
+    "CRONTAB",
+    "DIALECTS",
+    "ActiveRun",
+    "Cadence",
+    "Change",
+    "Declaration",
+    "Dialect",
+    "Dispatcher",
+    "DueWork",
+    "Durations",
+    "Expected",
+    "Facts",
+    "FailedJob",
+    "FailureGroup",
+    "Finding",
+    "Flow",
+    "Gap",
+    "Halt",
+    "Heard",
+    "HeardRuns",
+    "Hearing",
+    "JobQuery",
+    "Limit",
+    "Listener",
+    "Missed",
+    "NothingFound",
+    "Option",
+    "Overdue",
+    "Past",
+    "Place",
+    "Queue",
+    "Refused",
+    "Remembered",
+    "Repair",
+    "Result",
+    "Retention",
+    "Rules",
+    "Run",
+    "RunHistory",
+    "ScanContext",
+    "Schedule",
+    "Scheduler",
+    "Severity",
+    "Source",
+    "Stop",
+    "StuckRuns",
+    "Summary",
+    "Tally",
+    "UnjamError",
+    "due_ticks",
 ]  # fmt: skip

@@ -13,10 +13,9 @@ from unjam.base.text import Progress, no_progress
 from unjam.health.rules import Rules
 from unjam.model.detail import JobQuery
 from unjam.model.facts import Extra, Facts, Run, RunHistory
-from unjam.model.news import News
+from unjam.model.heard_runs import HeardRuns
 from unjam.model.record import Hearing
-from unjam.model.repair import Change, Repair, Result
-from unjam.model.retry import FailedJob
+from unjam.model.repair import Change, FailedJob, Repair, Result
 from unjam.settings.source import Source
 from unjam.settings.table import Option
 from unjam.stores import StoreKind
@@ -63,11 +62,11 @@ class Listener(ABC, Generic[Extra]):
     """Hears runs between scans, on connections of its own. It is built without connecting, and has one thread."""
 
     @abstractmethod
-    def follow(self, facts: Facts[Extra], news: News) -> None:
+    def follow(self, facts: Facts[Extra], heard: HeardRuns) -> None:
         """Learns from a scan what there is to listen to."""
 
     @abstractmethod
-    def listen(self, news: News, hurry: Event) -> None:
+    def listen(self, heard: HeardRuns, hurry: Event) -> None:
         """Connects if it must, and adds all that has happened. It waits for up to a second, unless `hurry` is set."""
 
     @abstractmethod

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 
 from unjam.base.errors import UnjamError
+from unjam.base.text import did_you_mean
 from unjam.health.causes import with_its_causes
 from unjam.model.report import Report
 from unjam.schedulers.registry import kinds
@@ -14,7 +14,7 @@ def about_jobs(report: Report, names: Sequence[str]) -> Report:
     """Keeps these jobs, their findings and whatever stops their queues. An unknown name is an error."""
     known = {job.name for job in report.jobs} | {f.job for f in (*report.findings, *report.hidden) if f.job}
     if (unknown := [name for name in names if name not in known]) and report.exit_status != 2:
-        hint = "".join(f"did you mean {close}? " for close in get_close_matches(unknown[0], known, 1))
+        hint = did_you_mean(unknown[0], known)
         raise UnjamError(f"no job with a schedule or a finding is named {unknown[0]}; {hint}`unjam scan` lists them")
 
     jobs = tuple(job for job in report.jobs if job.name in names)

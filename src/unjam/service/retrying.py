@@ -14,8 +14,8 @@ from unjam.base.errors import Refused
 from unjam.base.text import Progress, counted, excerpt, listed, no_progress, non_empty
 from unjam.health.queues import HALTS
 from unjam.model.facts import Queue
+from unjam.model.repair import FailedJob
 from unjam.model.report import Finding
-from unjam.model.retry import FailedJob
 from unjam.service.session import Session
 
 JOBS_PER_SECOND = 1000

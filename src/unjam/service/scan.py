@@ -11,7 +11,7 @@ from unjam.base.errors import ConnectionLost, NothingFound, UnjamError
 from unjam.base.text import excerpt, listed
 from unjam.base.urls import without_hidden_options
 from unjam.health.judge import Reading
-from unjam.health.parts import WELL, Part, part_of
+from unjam.health.parts import HEALTHY_STORE, Part, part_of
 from unjam.health.rules import Rules
 from unjam.model.facts import Facts
 from unjam.model.memory import Memory
@@ -143,7 +143,7 @@ class Scan:
             facts = scheduler.with_hearing(facts, past.record.hearing)
         rules = scheduler.rules(facts, self.source, past)
         redis: Any = self.session.store("redis") if uses_redis else None
-        part = part_of(rules, kinds(), name, declaration.title, redis.server.health if redis else WELL)
+        part = part_of(rules, kinds(), name, declaration.title, redis.server.health if redis else HEALTHY_STORE)
         if is_plugin:
             check_part(part)
             part = masked_findings(part)

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 
 from unjam.base.errors import UnjamError
-from unjam.base.text import Progress, listed, no_progress
+from unjam.base.text import Progress, did_you_mean, listed, no_progress
 from unjam.health.causes import with_its_causes
 from unjam.model.detail import Shown
 from unjam.model.report import Finding, Job, Report, worst_first
@@ -51,7 +50,7 @@ def job_named(name: str, impacts: dict[str, Impact], report: Report) -> Job:
         raise UnjamError(f"several jobs are named {name}: give one of {listed([job.key for job in matches], 10, 'or')}")
     if errors := [f"{source.name}: {source.error}" for source in report.sources if source.error]:
         raise UnjamError(f"{name} was not found, and not everything could be checked: {'; '.join(errors)}")
-    hint = "".join(f"did you mean {close}? " for close in get_close_matches(name, [job.name for job in jobs], 1))
+    hint = did_you_mean(name, (job.name for job in jobs))
     raise UnjamError(
         f"no finding has the id {name}, and no job with a schedule or a finding has that name; "
         f"{hint}`unjam scan` lists them"

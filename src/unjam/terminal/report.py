@@ -62,12 +62,12 @@ def jobs_for_table(jobs: Sequence[Job], problems: Sequence[Problem]) -> list[Job
     held_up = {name for problem in problems for cause in problem.causes for name in cause.schedules[MAX_VICTIMS:]}
     named = {f.job_key for p in problems for f in (*p.causes[:MAX_ALIKE], *p.victims[:MAX_VICTIMS])}
     keys |= {job.key for job in jobs if job.name in held_up and job.key not in named}
-    return [job for job in jobs if job.is_well or not (job.key in keys or job.queue in queues)]
+    return [job for job in jobs if job.is_healthy or not (job.key in keys or job.queue in queues)]
 
 
 def most_urgent(jobs: Sequence[Job]) -> list[Job]:
     """Gives as many jobs as the table takes, in their order. Those with a fault are chosen first."""
-    places = sorted(range(len(jobs)), key=lambda place: jobs[place].is_well)[:MAX_JOBS]
+    places = sorted(range(len(jobs)), key=lambda place: jobs[place].is_healthy)[:MAX_JOBS]
     return [jobs[place] for place in sorted(places)]
 
 

@@ -51,7 +51,7 @@ class Endings:
         is_lost = fault.job_key is not None and (job is None or job.status == "missing")
         if is_lost and handle_of(fault.job_key) in self.seen.view.memory.retired:
             return "retired"
-        is_hidden = job and job.is_ignored and not job.is_well
+        is_hidden = job and job.is_ignored and not job.is_healthy
         if key in self.hidden_keys or (is_lost and fault.work in self.hidden) or is_hidden:
             return "ignored"
         if job:
@@ -75,7 +75,7 @@ class Endings:
             return "paused"
         if job.status == "ended":
             return "recovered" if recovery == "succeeded" else "removed"
-        if fault.owed_since and not (job.is_well and recovery):
+        if fault.owed_since and not (job.is_healthy and recovery):
             return None
         if recovery == "succeeded" or (recovery and job.status == "ok"):  # Then a start is proof enough.
             return "recovered"

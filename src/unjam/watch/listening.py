@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from unjam.base.clock import utcnow
 from unjam.base.errors import UnjamError
 from unjam.model.facts import Facts
-from unjam.model.news import News
+from unjam.model.heard_runs import HeardRuns
 from unjam.model.record import LONGEST_SILENCE
 from unjam.schedulers.interface import Listener
 from unjam.service.scan import explained
@@ -76,7 +76,7 @@ class Listening:
             raise NotListening
         stored = self.record.of(self.system)
         self._stored_at = stored.hearing.at if stored.hearing else None
-        listener, news = self._build(stored.hearing.notes if stored.hearing else ""), News(stored.jobs)
+        listener, heard = self._build(stored.hearing.notes if stored.hearing else ""), HeardRuns(stored.jobs)
         followed, stored_at, pause, is_last = None, time.monotonic(), 0.0, False
         with closing(listener):
             while not is_last:
@@ -87,20 +87,20 @@ class Listening:
                 (facts, is_stored), is_last = self._scan, self._is_stopping
                 try:
                     if facts is not followed:
-                        listener.follow(facts, news)
+                        listener.follow(facts, heard)
                         followed = facts
-                    listener.listen(news, self._hurry)
+                    listener.listen(heard, self._hurry)
                     problem, pause = "", 0
                 except Exception as error:
                     listener.close()
                     problem, pause = explained(error, self.source), min(2 * pause or FIRST_PAUSE, LONGEST_PAUSE)
-                is_due = time.monotonic() - stored_at >= self._seconds or news.size >= MOST_UNSTORED
+                is_due = time.monotonic() - stored_at >= self._seconds or heard.size >= MOST_UNSTORED
                 if is_due or is_last or not is_stored.is_set():
-                    self._store(listener, news, problem)
+                    self._store(listener, heard, problem)
                     stored_at = time.monotonic()
                     is_stored.set()
 
-    def _store(self, listener: Listener[Any], news: News, problem: str) -> None:
+    def _store(self, listener: Listener[Any], heard: HeardRuns, problem: str) -> None:
         """Stores the runs and the cursors in one transaction, so that nothing is counted twice."""
         hearing = replace(listener.hearing(), at=utcnow())
         hearing = replace(hearing, since={}, problem=problem) if problem else hearing
@@ -108,7 +108,7 @@ class Listening:
             is_overtaken = (changes.hearing and changes.hearing.at) != self._stored_at
             if is_overtaken or not self.leases.hold_in(changes.connection, self._duty, LONGEST_SILENCE):
                 raise NotListening
-            changes.add(news.take())
+            changes.add(heard.take())
             changes.set_hearing(hearing)
         self._stored_at = hearing.at
         self._report(problem)

@@ -90,7 +90,7 @@ def test_tick_that_comes_due_in_an_unchanged_queue_is_reported(large):
         wait_until(lambda: kinds_in(round_()[0]) == ["no-worker"])
         report, read = round_()
         assert read < 100_000
-        assert [job.name for job in report.jobs if not job.is_well] == ["sync"]
+        assert [job.name for job in report.jobs if not job.is_healthy] == ["sync"]
 
 
 def test_queue_without_an_event_log_is_read_anew_in_each_round(large):

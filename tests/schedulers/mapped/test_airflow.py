@@ -12,10 +12,10 @@ from tests.schedulers.mapped.airflow_stage import OWN_FILES, Stage
 from unjam.plugin.conformance import check_store
 
 PAYLOAD = "hunter2-payload"
-WELL = ("ok", "running")
+HEALTHY = ("ok", "running")
 # No other DAG is listed: none that is run by hand, follows an asset, or has lost its file.
 STATUSES = {
-    **dict.fromkeys(("healthy", "interval"), WELL),
+    **dict.fromkeys(("healthy", "interval"), HEALTHY),
     **dict.fromkeys(("daily", "yearly", "in_tokyo", "fixed_offset", "long_interval", "relative"), ("ok",)),
     **dict.fromkeys(("catches_up", "asset_or_time", "own_timetable", "resumed"), ("ok",)),
     **dict.fromkeys(("once", "past_its_end"), ("ended",)),

@@ -156,7 +156,7 @@ def test_closing_an_orphan_does_not_make_a_healthy_job_look_failing(log):
     log.log("import", "RUNNING", ago("90d"))
     log.log("import", "SUCCESS", ago("5m"), "1s")
     assert log.repair("orphaned-run").outcome == "force-closed"
-    assert log.scan().jobs[0].is_well
+    assert log.scan().jobs[0].is_healthy
 
 
 def test_run_that_ends_during_the_repair_keeps_its_own_ending(log):

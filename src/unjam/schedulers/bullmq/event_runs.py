@@ -11,7 +11,7 @@ from unjam.base.clock import from_ms
 from unjam.base.stored import decoded, encoded
 from unjam.base.text import excerpt, listed
 from unjam.model.facts import Fact, Facts, Run
-from unjam.model.news import News
+from unjam.model.heard_runs import HeardRuns
 from unjam.model.record import Hearing
 from unjam.schedulers.bullmq.facts import Application
 from unjam.schedulers.bullmq.keys import EXTRA_RUN_PREFIX, MD5, TICK_PREFIX, run_series_of
@@ -53,7 +53,7 @@ class EventRuns:
         self._members: dict[str, dict[str, str]] = {}  # By queue and series.
         self._declared: set[str] = set()
 
-    def follow(self, facts: Facts[Application], news: News) -> None:
+    def follow(self, facts: Facts[Application], heard: HeardRuns) -> None:
         queues = facts.extra.store.queues
         self._members = {q.name.base: {member: member for member in q.schedules} | q.members for q in queues}
         scheduled = {schedule.name for schedule in facts.schedules}
@@ -63,17 +63,17 @@ class EventRuns:
             if base and name and not job_id.startswith((TICK_PREFIX, EXTRA_RUN_PREFIX)):
                 remember(self._names, (base, job_id), name, MAX_NAMES)  # It may have been added before anyone listened.
         for queue, series, run in self._unplaced:
-            news.add(queue + self._members.get(queue, {}).get(series, series), run)
+            heard.add(queue + self._members.get(queue, {}).get(series, series), run)
         self._unplaced = []
         if not facts.extra.store.is_partial:
             self.cursors = {queue: cursor for queue, cursor in self.cursors.items() if queue in self._members}
 
-    def add(self, news: News, queue: str, at: int, event: bytes, job_id: str, detail: str) -> None:
+    def add(self, heard: HeardRuns, queue: str, at: int, event: bytes, job_id: str, detail: str) -> None:
         """Adds one event. `detail` is the name of a job that was added, or the reason of one that failed."""
         job = queue, job_id
         if job_id.startswith((TICK_PREFIX, EXTRA_RUN_PREFIX)) and (series := run_series_of(job_id)):
             if event != b"added":
-                self._add_tick(news, queue, series, run_in(event, job_id, from_ms(at), detail))
+                self._add_tick(heard, queue, series, run_in(event, job_id, from_ms(at), detail))
         elif event == b"added":
             if detail in self._declared:
                 self._homes[detail] = queue
@@ -82,11 +82,11 @@ class EventRuns:
                 remember(self._names, job, detail[:400], MAX_NAMES)
         elif job in self._declared_jobs:
             name, run_id = self._declared_jobs[job] if event == b"active" else self._declared_jobs.pop(job)
-            news.add(name, run_in(event, run_id, from_ms(at), detail))
+            heard.add(name, run_in(event, run_id, from_ms(at), detail))
         elif event != b"active":
             is_failure = event == b"failed"  # It may be retried, and no event then tells its name again.
             name = self._names.get(job, "") if is_failure else self._names.pop(job, "")
-            news.count(queue, name, from_ms(at), reason_in(detail) if is_failure else None)
+            heard.count(queue, name, from_ms(at), reason_in(detail) if is_failure else None)
 
     def hearing(self, since: Mapping[str, int | None], until: int | None, problem: str = "") -> Hearing:
         """Returns what has been heard. `since` has the queues whose events were all read up to `until`."""
@@ -100,13 +100,13 @@ class EventRuns:
             since=times, until=None if until is None else from_ms(until), problem=problem, notes=encoded(notes)
         )
 
-    def _add_tick(self, news: News, queue: str, series: str, run: Run) -> None:
+    def _add_tick(self, heard: HeardRuns, queue: str, series: str, run: Run) -> None:
         """Adds a tick's run, or holds it until the next scan if its id has an unknown digest, as on Bull and 4."""
         member = self._members.get(queue, {}).get(series)
         if member is None and MD5.fullmatch(series) and len(self._unplaced) < MAX_NOTED:
             self._unplaced.append((queue, series, run))
         else:
-            news.add(queue + (member or series), run)
+            heard.add(queue + (member or series), run)
 
 
 def run_in(event: bytes, job_id: str, at: datetime, reason: str) -> Run:

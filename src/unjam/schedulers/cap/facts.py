@@ -191,6 +191,6 @@ def blind_spots(outbox: Outbox, schedules: list[Schedule]) -> Iterator[str]:
     if outbox.hides_runs:
         yield f"On this database, cds {snapshot.release} does not show whether a due row is running."
     if snapshot.holds_markers:
-        yield "This is the provider's outbox (t0), which holds no jobs: scan each tenant's database too."
+        yield "This is the provider's outbox (t0), which has no jobs: scan each tenant's database too."
     elif snapshot.tenant:
         yield f"This is the outbox of the tenant {snapshot.tenant}. Each other tenant has its own."

@@ -12,7 +12,7 @@ from unjam.cron import Cadence
 from unjam.health.owed import CLOCK_CHANGE
 from unjam.health.pace import CLOCK_SKEW, SHORTEST_NIGHT
 from unjam.model.facts import NO_LAG, ActiveRun, DueWork, FailureGroup, Run, RunHistory, Schedule, Stop
-from unjam.model.report import MAX_IDS, OLD_NEWS
+from unjam.model.report import MAX_IDS, OLD_FAILURE_AGE
 from unjam.schedulers.mapped.history import history_of
 from unjam.schedulers.mapped.snapshot import Heartbeat, Installation, RunRow, ScheduleRow, WaitingRow
 from unjam.schedulers.mapped.ticks import first_tick_after, timetable_of
@@ -163,7 +163,7 @@ class MappedSchedule:
         for run in () if self.row.paused else self.runs:
             is_overtaken = is_overtaken or run.outcome == "succeeded"
             started, is_left_over = run.started or run.due, is_overtaken and run.owner != "alive"
-            is_in_log_or_old = schedule.uses_log or self.read.now - started > OLD_NEWS
+            is_in_log_or_old = schedule.uses_log or self.read.now - started > OLD_FAILURE_AGE
             if run.outcome == "running" and not (is_left_over and is_in_log_or_old):
                 yield ActiveRun(
                     id=run.id or self.row.key,

@@ -115,7 +115,7 @@ class Quartz(Scheduler[SqlStore, list[Cluster]]):
     def was_applied(self, change: Change) -> Result:
         with self.store.database.reading() as connection:
             applied = [write.id for write in writes_in(change) if write.was_applied(connection)]
-        return result(change.ids, applied, "the rows do not show the repair, or Quartz has moved on since")
+        return result(change.ids, applied, "the rows do not show the repair, or Quartz has changed them since")
 
     def undo(self, change: Change, ids: Sequence[str]) -> Result:
         writes = writes_in(change)

@@ -20,7 +20,7 @@ def test_abandoned_job_goes_first_and_can_be_taken_back_until_it_runs(store, rel
 
     entry = store.repair(target)
     assert store.node("const ran = []; await work(2, job => ran.push(job.name)); say(ran);", release) == ["a", "b"]
-    assert store.undo(entry).detail == "Left 1: it has since run."
+    assert store.undo(entry).detail == "Left 1: it has run since then."
     assert store.repair(target).outcome == "skipped"
 
 

@@ -190,7 +190,7 @@ def test_undo_leaves_the_jobs_that_have_started(store, release):
 
     undone = store.undo(entry)
 
-    assert (undone.outcome, undone.count, undone.detail) == ("partial", 1, "Left 1: it has since run.")
+    assert (undone.outcome, undone.count, undone.detail) == ("partial", 1, "Left 1: it has run since then.")
     assert (store.ids("active"), store.ids("failed"), store.ids("wait")) == (["1"], ["2"], [])
 
 

@@ -183,7 +183,7 @@ def test_extra_run_is_a_plain_job_and_leaves_the_schedule_alone(store, release):
     assert store.node(RUNS % 1, release) == [[entry.ids[0], "sync", {"region": "eu"}, 2]]
     after = store.contents()
     assert all(after[key] == value for key, value in before.items() if b":repeat" in key or b":delayed" in key)
-    assert "has since run" in store.undo(entry).detail
+    assert "has run since then" in store.undo(entry).detail
 
 
 def test_extra_run_without_template_or_tick_is_refused_with_advice(store):

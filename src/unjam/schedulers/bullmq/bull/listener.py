@@ -6,7 +6,7 @@ from threading import Event
 import msgspec
 
 from unjam.model.facts import Facts
-from unjam.model.news import News
+from unjam.model.heard_runs import HeardRuns
 from unjam.model.record import Hearing
 from unjam.schedulers.bullmq.event_runs import LONGEST_REASON, EventRuns, about_queues
 from unjam.schedulers.bullmq.facts import Application
@@ -40,9 +40,9 @@ class ChannelListener(Listener[Application]):
         self._shared: list[str] = []
         self._until: int | None = None
 
-    def follow(self, facts: Facts[Application], news: News) -> None:
+    def follow(self, facts: Facts[Application], heard: HeardRuns) -> None:
         """Leaves out a queue whose name is also used in another database, since channels span databases."""
-        self.runs.follow(facts, news)
+        self.runs.follow(facts, heard)
         server, queues = facts.extra.store.server, [queue.name for queue in facts.extra.store.queues]
         self._shared = [
             q.base for q in queues if any(c.database != server.database for c in server.clients_named_for(q))
@@ -53,22 +53,22 @@ class ChannelListener(Listener[Application]):
             self._wanted = self.store.generation, patterns
             self.close()
 
-    def listen(self, news: News, hurry: Event) -> None:
+    def listen(self, heard: HeardRuns, hurry: Event) -> None:
         self._subscription = self._subscription or Subscription(self.store.url, self._wanted[1])
         if not self._subscription.connection.is_replica:  # It would not say if it had lost its master for a while.
             self._since = {queue: since or self.store.server.now() for queue, since in self._since.items()}
         self._reading = self._reading or Connection(self.store.url)
-        heard: dict[str, list[QueueEvent]] = {}
+        by_queue: dict[str, list[QueueEvent]] = {}
         for message in self._subscription.awaited(hurry):
-            self._add(message, heard)
+            self._add(message, by_queue)
         now = self.store.server.now()
         for message in self._subscription.messages():
-            self._add(message, heard)
+            self._add(message, by_queue)
         self._reading.call(("PING",), optional=True)  # A server may close a connection that is idle.
-        real = self._reading.run(without_ghosts(self._reading, queue, events) for queue, events in heard.items())
-        for queue, events in zip(heard, real, strict=True):
+        real = self._reading.run(without_ghosts(self._reading, queue, events) for queue, events in by_queue.items())
+        for queue, events in zip(by_queue, real, strict=True):
             for event in events:
-                self.runs.add(news, queue, *event)
+                self.runs.add(heard, queue, *event)
         self._until = now
 
     def hearing(self) -> Hearing:
@@ -82,7 +82,7 @@ class ChannelListener(Listener[Application]):
         self._subscription = self._reading = self._until = None
         self._since = dict.fromkeys(self._since)
 
-    def _add(self, message: Message, heard: dict[str, list[QueueEvent]]) -> None:
+    def _add(self, message: Message, by_queue: dict[str, list[QueueEvent]]) -> None:
         head, colon, event = message.channel.rpartition(b":")
         if (queue := text(head + colon)) not in self._since:
             return
@@ -94,4 +94,4 @@ class ChannelListener(Listener[Application]):
                 job_id, reason = str(failed.job_id), str(failed.val or "")
             else:
                 job_id, reason = str(msgspec.json.decode(message.data, type=Completed).job_id), ""
-            heard.setdefault(queue, []).append((self.store.server.now(), event, job_id, reason[:LONGEST_REASON]))
+            by_queue.setdefault(queue, []).append((self.store.server.now(), event, job_id, reason[:LONGEST_REASON]))

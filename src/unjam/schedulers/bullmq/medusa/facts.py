@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from unjam.base.clock import from_ms, to_ms
 from unjam.model.facts import Expected, Extra, Facts, Gap, RunHistory, Schedule, Stop
-from unjam.model.report import OLD_NEWS
+from unjam.model.report import OLD_FAILURE_AGE
 from unjam.schedulers.bullmq.classifier import NOT_FOUND
 from unjam.schedulers.bullmq.keys import QueueName, due_time_in
 from unjam.schedulers.bullmq.medusa.app_source import JobFile
@@ -95,6 +95,6 @@ def vanished(context: MedusaContext, member: str, last: Run, file: JobFile | Non
     return Expected(
         schedule=schedule_of(context, member, next_due=following, file=file.path if file else None),
         known_from="source" if file else "kept ticks",
-        certainty="sure" if file or context.now - last.finished <= to_ms(OLD_NEWS) else "likely",
+        certainty="sure" if file or context.now - last.finished <= to_ms(OLD_FAILURE_AGE) else "likely",
         since=from_ms(last.finished),
     )

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from unjam.base.grouping import grouped
 from unjam.model.facts import Facts
-from unjam.model.news import News
+from unjam.model.heard_runs import HeardRuns
 from unjam.model.record import Hearing
 from unjam.schedulers.bullmq.event_runs import WANTED, Cursor, EventRuns, about_queues
 from unjam.schedulers.bullmq.facts import Application
@@ -37,11 +37,11 @@ class TableListener(Listener[Application]):
         self._behind: dict[str, int] = {}  # The others, each with since when.
         self._until: int | None = None
 
-    def follow(self, facts: Facts[Application], news: News) -> None:
-        self.runs.follow(facts, news)
+    def follow(self, facts: Facts[Application], heard: HeardRuns) -> None:
+        self.runs.follow(facts, heard)
         self._has_schedules = {queue.name: bool(queue.schedules) for queue in facts.extra.store.queues}
 
-    def listen(self, news: News, hurry: Event) -> None:
+    def listen(self, heard: HeardRuns, hurry: Event) -> None:
         hurry.wait(0 if self._behind else PAUSE_SECONDS)
         self._connection = self._connection or self._open.enter_context(self.database.reading())
         newest: dict[str, int] = {}
@@ -55,7 +55,7 @@ class TableListener(Listener[Application]):
                 tables = Tables(self._connection, schema)
                 rows = tables.read("newest events", queues=[queue.name for queue in queues])
                 newest |= {QueueName(schema, row.queue).base: row.id or 0 for row in rows}
-                for queue in self._read_events(tables, [q for q in queues if q.base in settled], settled, news):
+                for queue in self._read_events(tables, [q for q in queues if q.base in settled], settled, heard):
                     self._behind[queue] = behind.get(queue, tables.now)
                 now = tables.now
                 self._connection.rollback()
@@ -74,7 +74,9 @@ class TableListener(Listener[Application]):
         self._open.close()
         self._connection, self._until, self._newest = None, None, deque()
 
-    def _read_events(self, tables: Tables, queues: list[QueueName], settled: dict[str, int], news: News) -> list[str]:
+    def _read_events(
+        self, tables: Tables, queues: list[QueueName], settled: dict[str, int], heard: HeardRuns
+    ) -> list[str]:
         """Reads new events, and returns the queues that have more.
 
         It starts at each cursor's own event: if that is still there, none after it has been trimmed.
@@ -101,6 +103,6 @@ class TableListener(Listener[Application]):
                 if not tables.is_possible(at):
                     since = None  # What it told is lost, so hearing starts anew.
                 elif event.encode() in WANTED:
-                    self.runs.add(news, queue_base, at, event.encode(), job_id or "", detail or "")
+                    self.runs.add(heard, queue_base, at, event.encode(), job_id or "", detail or "")
                 cursors[queue_base] = Cursor(str(id), since)
         return [queue for queue, count in counts.items() if count == EVENTS_AT_ONCE]

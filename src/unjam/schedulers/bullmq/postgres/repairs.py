@@ -24,7 +24,7 @@ BYTES_AT_ONCE = 2 * 1024 * 1024
 # An upsert reads a schedule without locking it, so only a lock on the table keeps one from arming a second tick.
 HOLD_UPSERTS = "SET LOCAL lock_timeout = '200ms'; LOCK TABLE scheduler"
 MOVED_ON = "it has changed since it was read"
-CANNOT_UNDO = "it has since run or been used again, or its parent now waits for it"
+CANNOT_UNDO = "it has run or been used again since then, or its parent now waits for it"
 
 
 class Queue:

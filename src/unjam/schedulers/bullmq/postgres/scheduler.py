@@ -12,9 +12,8 @@ from unjam.base.stacks import stack_of
 from unjam.health.rules import Rules
 from unjam.model.detail import MAX_RUNS, JobQuery
 from unjam.model.facts import Facts, Outcome, Run
-from unjam.model.repair import Change, Repair, Result
+from unjam.model.repair import Change, FailedJob, Repair, Result
 from unjam.model.report import Finding
-from unjam.model.retry import FailedJob
 from unjam.schedulers.bullmq import OWN_TABLE
 from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.facts import Application, facts_of

@@ -8,7 +8,7 @@ from typing import Any
 from unjam.base.grouping import grouped, pages
 from unjam.base.text import non_empty
 from unjam.model.facts import Facts
-from unjam.model.news import News
+from unjam.model.heard_runs import HeardRuns
 from unjam.model.record import LONGEST_SILENCE, Hearing
 from unjam.schedulers.bullmq.event_runs import LONGEST_REASON, WANTED, Cursor, EventRuns, about_queues
 from unjam.schedulers.bullmq.facts import Application
@@ -39,8 +39,8 @@ class StreamListener(Listener[Application]):
         self._until: int | None = None
         self._pause = 0.0
 
-    def follow(self, facts: Facts[Application], news: News) -> None:
-        self.runs.follow(facts, news)
+    def follow(self, facts: Facts[Application], heard: HeardRuns) -> None:
+        self.runs.follow(facts, heard)
         self._has_schedules = {queue.name.base: bool(queue.schedules) for queue in facts.extra.store.queues}
         for queue in facts.extra.store.queues:
             cursor = self.runs.cursors.get(queue.name.base)
@@ -50,7 +50,7 @@ class StreamListener(Listener[Application]):
             self._generation = self.store.generation
             self.close()
 
-    def listen(self, news: News, hurry: Event) -> None:
+    def listen(self, heard: HeardRuns, hurry: Event) -> None:
         hurry.wait(self._pause)
         self._connection = self._connection or Connection(self.store.url)
         now, began, deadline = self.store.server.now(), time.thread_time(), time.monotonic() + LONGEST_READ_SECONDS
@@ -65,7 +65,7 @@ class StreamListener(Listener[Application]):
         wanted = [*(queue for queue in queues if queue in self._busy), *(queue for each in woken for queue in each)]
         behind, self._busy, self._behind = self._behind, set(), {}
         for page in pages(wanted, QUEUES_AT_ONCE):
-            self._connection.run(self._read(queue, news, deadline) for queue in page)
+            self._connection.run(self._read(queue, heard, deadline) for queue in page)
         self._behind = {queue: behind.get(queue, since) for queue, since in self._behind.items()}
         self._until, (shortest, longest) = now, PAUSES
         self._pause = 0 if self._behind else min(max(PAUSES_PER_READ * (time.thread_time() - began), shortest), longest)
@@ -105,7 +105,7 @@ class StreamListener(Listener[Application]):
             return queues
         return [text(key).removesuffix("events") for key, _ in streams or ()]
 
-    async def _read(self, queue: str, news: News, deadline: float) -> None:
+    async def _read(self, queue: str, heard: HeardRuns, deadline: float) -> None:
         """Adds a queue's new events. It starts at the cursor's own: if that is still there, none was trimmed."""
         while True:
             cursor = self.runs.cursors[queue]
@@ -118,7 +118,7 @@ class StreamListener(Listener[Application]):
             del entries  # Other queues read meanwhile, and these may be large.
             assert self._connection
             for event in await without_ghosts(self._connection, queue, events):
-                self.runs.add(news, queue, *event)
+                self.runs.add(heard, queue, *event)
             self.runs.cursors[queue] = Cursor(last, since)
             self._busy.add(queue)
             if count < EVENTS_AT_ONCE:

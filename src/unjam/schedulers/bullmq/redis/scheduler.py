@@ -10,8 +10,7 @@ from unjam.base.text import listed
 from unjam.health.rules import Rules
 from unjam.model.detail import JobQuery
 from unjam.model.facts import Facts, Run
-from unjam.model.repair import Change, Repair, Result
-from unjam.model.retry import FailedJob
+from unjam.model.repair import Change, FailedJob, Repair, Result
 from unjam.schedulers.bullmq import APP_DIR
 from unjam.schedulers.bullmq.facts import Application, facts_of
 from unjam.schedulers.bullmq.medusa.app_source import read_jobs

@@ -8,7 +8,7 @@ from msgspec import Struct
 from unjam.base.clock import to_ms
 from unjam.base.grouping import grouped
 from unjam.base.text import counted, listed, non_empty
-from unjam.model.report import MAX_IDS, OLD_NEWS, SEVERITIES, Finding, Severity
+from unjam.model.report import MAX_IDS, OLD_FAILURE_AGE, SEVERITIES, Finding, Severity
 from unjam.schedulers.bullmq.context import QueueContext, moment, span
 from unjam.schedulers.bullmq.record import Record
 from unjam.schedulers.bullmq.rules import offers
@@ -43,7 +43,7 @@ def block_of(context: QueueContext, record: Record, *, has_failed: bool) -> Bloc
         return None
 
     severity: Severity = "critical" if is_persistent and (is_expired or has_failed) else "warning"
-    has_stopped = context.now - drops.last > max(to_ms(OLD_NEWS), 2 * (drops.last - finished) // drops.count)
+    has_stopped = context.now - drops.last > max(to_ms(OLD_FAILURE_AGE), 2 * (drops.last - finished) // drops.count)
     is_trimmed_on_time = retention is not None and not is_expired and drops.earlier_runs > 0 and not has_failed
     is_redelivery = not has_failed and not is_expired and other_ids_run(context, record)
     if has_stopped or is_trimmed_on_time or is_redelivery:

@@ -14,7 +14,7 @@ from unjam.base.clock import EPOCH, from_ms, is_later
 from unjam.base.stacks import stack_of
 from unjam.base.stored import decoded, encoded
 from unjam.model.facts import ActiveRun, Facts, Outcome, Run
-from unjam.model.news import News
+from unjam.model.heard_runs import HeardRuns
 from unjam.model.record import Hearing
 from unjam.schedulers.celery import ASK_WORKERS
 from unjam.schedulers.celery.heard import Notes, with_asked
@@ -57,7 +57,7 @@ class EventListener(Listener[Snapshot]):
         self._subscription: Subscription | None = None
         self._until: datetime | None = None
 
-    def follow(self, facts: Facts[Snapshot], news: News) -> None:
+    def follow(self, facts: Facts[Snapshot], heard: HeardRuns) -> None:
         if self._generation != self.store.generation:  # Its server may no longer be the master.
             self._generation = self.store.generation
             self.close()
@@ -67,7 +67,7 @@ class EventListener(Listener[Snapshot]):
             self.workers.follow(self._snapshot.broker, self._snapshot.now, self._now())
             self._note_misses(self._snapshot.broker)
 
-    def listen(self, news: News, hurry: Event) -> None:
+    def listen(self, heard: HeardRuns, hurry: Event) -> None:
         if (broker := self._snapshot.broker) is None:
             self.close()
             hurry.wait(1)
@@ -78,12 +78,12 @@ class EventListener(Listener[Snapshot]):
             self.workers = Workers(self._now())
             self.workers.follow(broker, self._snapshot.now, self._now())
         for message in self._subscription.awaited(hurry):
-            self._add(message, news)
+            self._add(message, heard)
         if self.survey:
             self._ask(self.survey, broker)
         now = self._now()
         for message in self._subscription.messages():
-            self._add(message, news)
+            self._add(message, heard)
         # A replica would not say if it had lost its master for a while.
         self._until = None if self._subscription.connection.is_replica else self.workers.heard_until(now)
 
@@ -148,7 +148,7 @@ class EventListener(Listener[Snapshot]):
         if survey.entries is not known:
             self._follow_entries()
 
-    def _add(self, message: Message, news: News) -> None:
+    def _add(self, message: Message, heard: HeardRuns) -> None:
         if RESULT_KEY in message.pattern:
             self._keep_result(message.data)
             return
@@ -160,12 +160,14 @@ class EventListener(Listener[Snapshot]):
                     worker, sent = self.workers.seen(name, event.get("pid"), now), from_ms(int(stamp * 1000))
                     if kind.startswith("worker-"):
                         worker.clock_lag = min(worker.clock_lag, now - sent)
-                        self._add_heartbeat(name, event, now, news, is_new=is_new)
+                        self._add_heartbeat(name, event, now, heard, is_new=is_new)
                     elif isinstance(id := event.get("uuid"), str):
                         worker.note_event(now)
-                        self._add_event(kind, id, event, worker, worker.on_brokers_clock(sent, now), news)
+                        self._add_event(kind, id, event, worker, worker.on_brokers_clock(sent, now), heard)
 
-    def _add_heartbeat(self, name: str, event: dict[str, Any], now: datetime, news: News, *, is_new: bool) -> None:
+    def _add_heartbeat(
+        self, name: str, event: dict[str, Any], now: datetime, heard: HeardRuns, *, is_new: bool
+    ) -> None:
         worker, started, active = self.workers.by_name[name], event.get("processed"), event.get("active")
         if not (isinstance(started, int) and isinstance(active, int)):
             return
@@ -173,15 +175,17 @@ class EventListener(Listener[Snapshot]):
             self.workers.went_offline(name, started, active, now)
         else:
             for result in self.workers.heartbeat(worker, started, active, now):
-                self._add_result(result, news)
+                self._add_result(result, heard)
         if self.survey and (is_new or (worker.sends_no_events and worker.unheard_since)):
             self.survey.tell_again(name)
         if is_offline or not active:  # The ends of its runs will not be heard.
             for id, call in list(self._unfinished.items()):
                 if call.worker is worker and (is_offline or is_later(now - SILENCE, call.started)):
-                    self._end(Run(id=id, outcome="sent"), news)
+                    self._end(Run(id=id, outcome="sent"), heard)
 
-    def _add_event(self, kind: str, id: str, event: dict[str, Any], worker: Worker, at: datetime, news: News) -> None:
+    def _add_event(
+        self, kind: str, id: str, event: dict[str, Any], worker: Worker, at: datetime, heard: HeardRuns
+    ) -> None:
         call = self._calls.get(id)
         if kind == "task-received" and call is None and isinstance(task := event.get("name"), str):
             is_first = not (event.get("parent_id") or event.get("retries"))
@@ -191,9 +195,9 @@ class EventListener(Listener[Snapshot]):
             call.worker, call.started, call.is_over = worker, at, False
             if call.entry:
                 self._unfinished[id] = call
-                news.add(call.entry, Run(id=id, outcome="running", started=at))
+                heard.add(call.entry, Run(id=id, outcome="running", started=at))
         elif kind == "task-succeeded":
-            self._end(Run(id=id, outcome="succeeded", ended=at), news)
+            self._end(Run(id=id, outcome="succeeded", ended=at), heard)
         elif kind in ("task-failed", "task-retried"):
             error, stack = error_in_event(event), stack_of(str(event.get("traceback") or ""))
             outcome: Outcome = "failed" if kind == "task-failed" else "retrying"
@@ -201,12 +205,12 @@ class EventListener(Listener[Snapshot]):
             if call is None and (task := unregistered_task_in(error)):  # No schedule with that task can run.
                 self.ticks.note_task(task, at)
                 for entry in self.ticks.by_task.get(task, ()):
-                    news.add(entry.key, run)
+                    heard.add(entry.key, run)
                     self.ticks.calls[entry.key].has_failed = True
-            self._end(run, news)
+            self._end(run, heard)
         elif kind == "task-revoked" and (event.get("expired") or event.get("terminated")):
             error = EXPIRED if event.get("expired") else "TaskRevokedError: terminated"
-            self._end(Run(id=id, outcome="failed", ended=at, error=error), news)
+            self._end(Run(id=id, outcome="failed", ended=at, error=error), heard)
 
     def _receive(self, id: str, task: str, entry: str | None) -> None:
         self._calls[id] = Call(task, entry)
@@ -216,19 +220,19 @@ class EventListener(Listener[Snapshot]):
             for oldest in list(islice(calls, most // 10)) if len(calls) > most else ():
                 del calls[oldest]
 
-    def _end(self, run: Run, news: News) -> None:
+    def _end(self, run: Run, heard: HeardRuns) -> None:
         """Records the end of a run or of an attempt. An end that is reported twice counts once."""
         if (call := self._calls.get(run.id) or self._unfinished.get(run.id)) is None or call.is_over:
             return
         call.worker, call.is_over = None, run.outcome in ("succeeded", "failed")
         if call.entry:
-            news.add(call.entry, run)
+            heard.add(call.entry, run)
             if run.outcome != "retrying":
                 self._unfinished.pop(run.id, None)
             if call.is_over and call.entry in self.ticks.calls:
                 self.ticks.calls[call.entry].has_failed = run.outcome == "failed"
         elif call.is_over and run.ended:
-            news.count(ROUTED, call.task, run.ended, run.error, run.stack)
+            heard.count(ROUTED, call.task, run.ended, run.error, run.stack)
 
     def _keep_result(self, stored: bytes) -> None:
         """Keeps a result of a worker without events, but not its value. Only `result_extended` names the worker."""
@@ -244,8 +248,8 @@ class EventListener(Listener[Snapshot]):
             if all(kept.run.id != run.id for kept in (*worker.results, *worker.earlier_results)):
                 worker.results.append(NamedResult(task, digest(task, result.get("args"), result.get("kwargs")), run))
 
-    def _add_result(self, result: NamedResult, news: News) -> None:
+    def _add_result(self, result: NamedResult, heard: HeardRuns) -> None:
         task, call, run = result
         if run.id not in self._calls and run.ended:
             self._receive(run.id, task, self.ticks.entry_of(task, lambda: call, run.ended, is_end=True))
-        self._end(run, news)
+        self._end(run, heard)

@@ -7,9 +7,9 @@ local score, series, due, fields = take(), take(), take(), take_list()
 local tick = series .. due
 local current, state = tonumber(call("ZSCORE", base .. "repeat", id)), state_of(tick, QUEUED)
 
-if exists(tick .. ":lock") or call("HEXISTS", base .. tick, "processedOn") == 1 then return "its tick has since run" end
+if exists(tick .. ":lock") or call("HEXISTS", base .. tick, "processedOn") == 1 then return "its run has started" end
 if current == tonumber(score) and not state_of(tick, STATES) then return DONE end
-if current ~= tonumber(due) or not state then return "its tick has since run, or the schedule has been changed" end
+if current ~= tonumber(due) or not state then return "its run has started, or the schedule has been changed" end
 for n = 1, #fields, 2 do
   if fields[n] == "timestamp" and call("HGET", base .. tick, "timestamp") ~= fields[n + 1] then
     return "the application has since armed it itself"

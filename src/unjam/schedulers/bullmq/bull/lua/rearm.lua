@@ -9,7 +9,7 @@
 local score, series, due, fields = take(), take(), take(), take_list()
 local tick, last, is_new = series .. due, series .. score, #fields > 0
 
-if tonumber(call("ZSCORE", base .. "repeat", id)) ~= tonumber(score) then return "the schedule has moved on" end
+if tonumber(call("ZSCORE", base .. "repeat", id)) ~= tonumber(score) then return "the schedule has changed" end
 if call("HEXISTS", base .. last, "timestamp") == 1 and is_live(last) then return "it is armed again" end
 if exists(tick) == is_new or exists(tick .. ":lock") or call("HEXISTS", base .. tick, "processedOn") == 1 then
   return "its next tick has changed since it was read"

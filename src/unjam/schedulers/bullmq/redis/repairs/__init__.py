@@ -8,8 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from unjam.base.errors import Refused, UnjamError
-from unjam.model.repair import Change, Result
-from unjam.model.retry import FailedJob
+from unjam.model.repair import Change, FailedJob, Result
 from unjam.schedulers.bullmq import targets
 from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.redis.repairs import fingerprint, flow, removals, retries, schedules

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import zip_longest
 
-from unjam.model.retry import FailedJob
+from unjam.model.repair import FailedJob
 from unjam.schedulers.bullmq import targets
 from unjam.schedulers.bullmq.context import QueueContext
 from unjam.schedulers.bullmq.failures import WAITS_FOR_CHILDREN, Group, group_of, retry_group, risk_of_retry

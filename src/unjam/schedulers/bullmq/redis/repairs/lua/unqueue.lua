@@ -5,7 +5,7 @@
 
 local origin, processed_on = take(), take()
 if not exists(id) or exists(id .. ":lock") or call("HGET", base .. id, "processedOn") ~= processed_on then
-  return "it has since run"
+  return "it has run since then"
 end
 local state = state_of(id, STATES)
 if state == origin then return DONE end

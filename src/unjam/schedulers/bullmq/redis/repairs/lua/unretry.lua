@@ -5,9 +5,9 @@
 -- Uses: _retrying
 
 local job = take_retry()
-if not has_same_attempts(job) or exists(id .. ":lock") then return "it has since run" end
+if not has_same_attempts(job) or exists(id .. ":lock") then return "it has run since then" end
 if tonumber(call("ZSCORE", base .. "failed", id)) == tonumber(job.score) then return DONE end
-if call("HEXISTS", job.key, "processedOn") == 1 then return "it has since run" end
+if call("HEXISTS", job.key, "processedOn") == 1 then return "it has run since then" end
 local state = state_of(id, READY, true) or state_of(id, READY)
 if not state then return "it is no longer queued" end
 if job.parent and call("SCARD", job.parent .. ":dependencies") == 1 then

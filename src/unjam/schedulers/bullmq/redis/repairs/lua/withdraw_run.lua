@@ -5,7 +5,7 @@
 
 local state = state_of(id, QUEUED)
 if not state or exists(id .. ":lock") or call("HEXISTS", base .. id, "processedOn") == 1 then
-  return "it has since run, or has been removed"
+  return "it has run since then, or has been removed"
 end
 take_out(state, id)
 call("UNLINK", base .. id, base .. id .. ":logs")

@@ -11,7 +11,7 @@ MAX_PLAIN_NAMES = 50  # In a queue. A name may hold an id, and then no two are a
 MAX_TASK_NAMES = 1000  # Where no queue is known.
 
 
-class News:
+class HeardRuns:
     """A buffer of heard runs. `known` are the jobs that the record has."""
 
     def __init__(self, known: Iterable[Subject] = ()) -> None:

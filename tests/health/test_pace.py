@@ -67,6 +67,10 @@ def test_even_bursts_on_demand_are_no_schedule():
         pytest.param("0 * * * 1-5", "03-06T23:00", 74, "overdue", id="longer than a weekend"),
         pytest.param("*/5 * * * *", "03-06T17:40", 1, "overdue", id="within an hour"),
         pytest.param("0 * * * *", "03-04T12:00", 2, "overdue", id="on a Wednesday"),
+        pytest.param("0 * * * *", "03-08T22:00", 2, "overdue", id="on Sunday night"),
+        pytest.param("0 * * * *", "03-07T18:00", 40, "overdue", id="from Saturday to Monday"),
+        pytest.param("*/5 * * * *", "03-06T10:55", 2, "overdue", id="on Friday morning"),
+        pytest.param("* * * * *", "03-02T22:59", 3, "overdue", id="its runs leave no room for such a night"),
         pytest.param("0 * * * *", "03-13T23:00", 2, "overdue", id="it has run through a weekend"),
     ],
 )

@@ -9,7 +9,7 @@ from tests.watch.night import Night
 from tests.watch.reports import HOUR, MINUTE, NOON, SHOP, finding, job
 from unjam.base.handles import handle_of
 from unjam.cron import Cadence
-from unjam.health.hours import with_news
+from unjam.health.hours import with_sightings
 from unjam.health.judge import Reading, judge
 from unjam.health.parts import Part
 from unjam.model.facts import Facts, Gap
@@ -141,23 +141,23 @@ def test_narrowed_source_has_a_memory_of_its_own_and_a_renamed_one_does_not():
 
 
 def test_hour_keeps_its_runs_when_the_store_trims_them_and_is_dropped_after_a_day():
-    hours = with_news({}, job("a", activity={NOON: Tally(5, 1)}), NOON + 50 * MINUTE)
-    hours = with_news(hours, job("a", activity={NOON: Tally(2, 3)}), NOON + 23 * HOUR)
+    hours = with_sightings({}, job("a", activity={NOON: Tally(5, 1)}), NOON + 50 * MINUTE)
+    hours = with_sightings(hours, job("a", activity={NOON: Tally(2, 3)}), NOON + 23 * HOUR)
     assert hours == {NOON: Hour(5, 3, 0)}
-    assert with_news(hours, job("a"), NOON + 24 * HOUR) == {}
+    assert with_sightings(hours, job("a"), NOON + 24 * HOUR) == {}
 
 
 @pytest.mark.parametrize("cadence", [Cadence(every=10 * MINUTE), cron("*/10 * * * *")])
 def test_missed_runs_fall_in_their_hours(cadence):
     stopped = job("a", cadence=cadence, status="stuck", overdue_since=NOON + 40 * MINUTE, missed_runs=10)
-    hours = with_news({}, stopped, NOON + 135 * MINUTE)
+    hours = with_sightings({}, stopped, NOON + 135 * MINUTE)
     assert hours == {NOON: Hour(missed=2), NOON + HOUR: Hour(missed=6), NOON + 2 * HOUR: Hour(missed=2)}
-    later = with_news(hours, replace(stopped, missed_runs=15), NOON + 3 * HOUR)
+    later = with_sightings(hours, replace(stopped, missed_runs=15), NOON + 3 * HOUR)
     assert later == hours | {NOON + 2 * HOUR: Hour(missed=6), NOON + 3 * HOUR: Hour(missed=1)}
 
 
 def test_tick_that_waits_its_turn_is_not_drawn_as_missed():
-    assert with_news({}, job("a", status="waiting", overdue_since=NOON, missed_runs=1), NOON + MINUTE) == {}
+    assert with_sightings({}, job("a", status="waiting", overdue_since=NOON, missed_runs=1), NOON + MINUTE) == {}
 
 
 def sync(region, **fields):

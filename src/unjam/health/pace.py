@@ -1,8 +1,8 @@
 """Learns a job's rhythm from the gaps between its runs, and works out when it is next due."""
 
-from calendar import FRIDAY
+from calendar import SATURDAY
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -23,7 +23,7 @@ REGULAR_SHARE = 0.7
 RUNS_PER_OUTAGE, MAX_OUTAGES = 20, 3
 HALF_HOUR, DAY, WEEK = timedelta(minutes=30), timedelta(days=1), timedelta(days=7)
 SHORTEST_CRON_GAP, START_JITTER = timedelta(seconds=55), timedelta(seconds=10)
-LONGEST_WEEKEND = timedelta(days=3)
+EVERY_OFFSET = [timezone(HALF_HOUR * halves) for halves in range(-20, 27)]  # From Hawaii to New Zealand.
 MAY_PAUSE = "It may only be pausing for a night or a weekend. Give it `cron` or `every` in its settings."
 
 
@@ -52,7 +52,7 @@ def at_its_pace(
         due += CLOCK_CHANGE * (before != after)
     elif pace.longest >= SHORTEST_NIGHT:
         due += CLOCK_CHANGE  # The night in which clocks go back is longer than any that was kept.
-    pause_ends = last_start + possible_pause(pace, last_start)
+    pause_ends = last_start + possible_pause(pace, last_start, zone)
     return replace(
         schedule,
         cadence=Cadence(every=pace.usual, is_learned=True),
@@ -63,8 +63,8 @@ def at_its_pace(
     )
 
 
-def possible_pause(pace: Pace, last_start: datetime) -> timedelta:
-    """Says how long the job may be pausing for a night or a weekend that its known runs do not show yet.
+def possible_pause(pace: Pace, last_start: datetime, zone: str | None) -> timedelta:
+    """Says how long the job may be pausing for a night or a weekend that its known runs do not show.
 
     A cron pattern pauses only from a full hour, which in some time zones is a half hour of UTC.
     """
@@ -72,9 +72,14 @@ def possible_pause(pace: Pace, last_start: datetime) -> timedelta:
     was_last_of_its_hour = into_half_hour + pace.usual + START_JITTER >= HALF_HOUR
     if pace.span >= WEEK or pace.usual < SHORTEST_CRON_GAP or not was_last_of_its_hour:
         return timedelta(0)
-    if (last_start + pace.longest).astimezone(UTC).weekday() >= FRIDAY:
-        return LONGEST_WEEKEND
-    return DAY if pace.span < DAY else timedelta(0)
+    night = max(DAY - pace.span, timedelta(0))
+    gap = pace.longest + night + START_JITTER
+    pauses = [night]
+    for place in [ZoneInfo(zone)] if zone else EVERY_OFFSET:
+        last_day, next_day = (moment.astimezone(place).weekday() for moment in (last_start, last_start + gap))
+        if next_day != last_day and next_day >= SATURDAY:
+            pauses.append(gap + DAY * (7 - next_day))  # Until the same time on Monday.
+    return max(pauses)
 
 
 def first_owed(

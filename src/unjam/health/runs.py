@@ -85,7 +85,8 @@ def severity_of(stuck: StuckRuns, starving_since: datetime | None, rules: Rules[
         return "warning"
     is_far_too_long = not limit.is_a_guess or now - run.started > RUNNING_CRITICAL or stops_its_schedule(run, rules)
     if is_far_too_long and stuck.is_in_doubt and starving_since is None:
-        return "warning" if now - (run.progress_seen_since or now) >= limit.duration / 10 else "info"
+        is_quiet = now - (run.progress_seen_since or now) >= limit.duration / 10
+        return "warning" if is_quiet or now - run.started > CRITICAL_AFTER_LIMITS * limit.duration else "info"
     if is_far_too_long:
         return "critical"
     if starving_since is None:

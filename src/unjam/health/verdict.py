@@ -34,7 +34,10 @@ def verdict_on(report: Report) -> Verdict:
         return Verdict("warning", lateness_of(behind, report))
     total, unknown = counted(len(report.jobs), "schedule"), sum(job.status == "unknown" for job in jobs)
     unproved, is_partial = len(report.unproved), any(source.coverage.partial for source in report.sources)
+    unseen = {(source.name, kind) for source in report.sources for kind in source.coverage.kinds}
+    may_hang = [f.job for f in report.findings if f.job and f.kind == "stuck-active" and (f.source, f.kind) in unseen]
     if doubts := non_empty(
+        f"A run of {listed(may_hang)} may hang" if may_hang else None,
         f"{unproved:,} of {total} {'is' if unproved == 1 else 'are'} unproved" if unproved else None,
         f"{unknown:,} of {total} could not be checked" if unknown else None,
         "Some schedules may not have been read" if is_partial and report.jobs and not unknown else None,

@@ -240,6 +240,17 @@ def test_a_watcher_excuses_the_ticks_that_fell_into_a_serial_run_and_no_later_on
     assert scan_after(15, next_in=19) == [DOWN]
 
 
+def test_a_watcher_does_not_excuse_a_trigger_by_the_runs_of_another_of_its_job(sqlite):
+    sqlite.trigger("often", "-30s", "30s", state="BLOCKED", serial=True)
+    sqlite.trigger("seldom", "-5m", "2h", every="10m", state="BLOCKED", serial=True, job_name="often")
+    sqlite.run("often", "30s")
+    session = sqlite.session()
+    session.scan()
+    sqlite.sql("DELETE FROM QRTZ_FIRED_TRIGGERS")
+    sqlite.sql("UPDATE QRTZ_TRIGGERS SET trigger_state = 'WAITING'")
+    assert [(kind, severity) for kind, _, severity in verdicts(session.scan())] == [("missed-run", "critical")]
+
+
 @pytest.mark.parametrize(("silent_for", "kinds"), [("30s", set()), ("5m", {("abandoned-active", "sync")})])
 def test_a_failover_gets_the_grace(sqlite, silent_for, kinds):
     sqlite.node()

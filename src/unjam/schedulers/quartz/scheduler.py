@@ -128,12 +128,12 @@ class Quartz(Scheduler[SqlStore, list[Cluster]]):
 def with_history(cluster: Cluster, earlier: Cluster, now: datetime) -> Cluster:
     """Adds to each trigger what only the previous scan can show."""
     before = {trigger.name: trigger for trigger in earlier.triggers}
-    ended = {fired.job for fired in earlier.fired} - {fired.job for fired in cluster.fired}
+    ended = {fired.trigger for fired in earlier.fired} - {fired.trigger for fired in cluster.fired}
 
     def followed(trigger: Trigger) -> Trigger:
         old = before.get(trigger.name, trigger)
         if trigger.last_due:
-            return replace(trigger, ran_until=now if trigger.is_serial and trigger.job in ended else old.ran_until)
+            return replace(trigger, ran_until=now if trigger.is_serial and trigger.name in ended else old.ran_until)
         if trigger.state != "WAITING" or not is_later(now - NORMAL_LAG, trigger.next_due):
             return trigger
         return replace(trigger, first_seen=(old.first_seen if old.next_due == trigger.next_due else None) or now)

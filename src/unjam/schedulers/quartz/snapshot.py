@@ -56,7 +56,7 @@ class Trigger(Fact, frozen=True, kw_only=True):
     flaw: str | None = None  # Why it cannot be read. Only its names are known then.
     # The store does not keep these, so only a watcher's earlier scans show them.
     first_seen: datetime | None = None  # If it has never fired: since when it has had this next fire time.
-    ran_until: datetime | None = None  # If it is serial: by when the run that held it had ended.
+    ran_until: datetime | None = None  # If it is serial: by when its own last run had ended.
 
 
 class Fired(Fact, frozen=True, kw_only=True):

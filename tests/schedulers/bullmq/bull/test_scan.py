@@ -5,6 +5,7 @@ from datetime import timedelta
 from tests.schedulers.bullmq.bull.staging import alarms_in, application, on_both_releases, session_on
 from tests.support.monitor import Monitor
 from tests.support.waiting import wait_until
+from unjam.health.verdict import verdict_on
 
 pytestmark = on_both_releases
 
@@ -135,7 +136,11 @@ def test_a_run_that_seldom_reports_progress_is_no_alarm_after_one_short_watch(re
     await q.add('export', {});
     await order();"""
     with application(redis_server, source, release) as app, session_on(redis_server.url, grace=60) as session:
-        redis_server.client.hincrby(f"bull:exports:{app.read()}", "processedOn", -2 * 3_600_000)
+        job = f"bull:exports:{app.read()}"
+        redis_server.client.hincrby(job, "processedOn", -2 * 3_600_000)
         report = session.scan()
+        redis_server.client.hincrby(job, "processedOn", -3 * 3_600_000)
+        assert alarms_in(session.scan()) == [("exports", "stuck-active")]
+    assert verdict_on(report) == ("unknown", "No fault found. A run of export may hang")
     assert [(finding.kind, finding.severity) for finding in report.findings] == [("stuck-active", "info")]
     assert any("Progress of long runs in exports" in gap for gap in report.sources[0].not_checked)

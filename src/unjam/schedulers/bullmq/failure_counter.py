@@ -41,8 +41,9 @@ class FailureCounter:
     def add_page(self, ids: list[bytes], rows: list[list[bytes | None]]) -> None:
         # Most of a page has the same few names and reasons, so each pair is grouped only once.
         alike: dict[tuple[bytes | None, bytes | None], Failures] = {}
+        may_have_runs = any(map(b"".join(ids).__contains__, RUN_PREFIXES))
         for job_id, (name, reason) in zip(ids, rows, strict=True):
-            if job_id.startswith(RUN_PREFIXES) and (series := run_series_of(exact(job_id) or "")):
+            if may_have_runs and job_id.startswith(RUN_PREFIXES) and (series := run_series_of(exact(job_id) or "")):
                 name = job_id.rpartition(b":")[0] if name or reason else None
                 if series in self.groups_of or len(self.groups_of) < MAX_TICK_GROUPS:
                     count_run(self.activity, series, exact(job_id) or "", False, self.now)

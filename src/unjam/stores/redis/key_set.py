@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from itertools import filterfalse
 
 import msgspec
 
@@ -40,16 +41,19 @@ class KeySet:
 
     def __iter__(self) -> Iterator[bytes]:
         for part in range(PARTS):
-            yield from self.part(part)
+            yield from set(self.part(part))
 
-    def part(self, number: int) -> set[bytes]:
-        keys = set(self.loose[number])
+    def part(self, number: int) -> list[bytes]:
+        """Gives the keys of one part. SCAN may have repeated some."""
+        keys = list(self.loose[number])
         for packed in self.packed[number]:
-            keys.update(msgspec.msgpack.decode(zlib.decompress(packed)))
+            keys += msgspec.msgpack.decode(zlib.decompress(packed))
         return keys
 
     def differences(self, other: "KeySet") -> Iterator[tuple[set[bytes], set[bytes]]]:
         """Yields, part by part, the keys that only this set has, and those that only the other has."""
         for number in range(PARTS):
-            own, others = self.part(number), other.part(number)
-            yield own - others, others - own
+            own, others = set(self.part(number)), other.part(number)
+            only_others = set(filterfalse(own.__contains__, others))
+            own.difference_update(others)
+            yield own, only_others

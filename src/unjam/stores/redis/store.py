@@ -121,7 +121,8 @@ class RedisStore:
                     pipeline.send(node)
                 if keys.all:
                     keys.all.add(page)
-                keys.signs.add([key for key in page if key.endswith(endings) or (starts and key.startswith(starts))])
+                if any(map(b"".join(page).__contains__, (*starts, *endings))):  # Most pages have only jobs.
+                    keys.signs.add([key for key in page if key.endswith(endings) or key.startswith(starts)])
                 progress(f"looking for queues, {seen:,} keys")
                 if not goes_on:
                     return

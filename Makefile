@@ -1,6 +1,6 @@
 # Each target installs what it needs inside the checkout: Python packages in .venv, programs in .tools.
 PYTHON ?= python3
-WORKERS ?= 5
+WORKERS ?= 6
 
 # Without cached bytecode, each of the tests' many runs of unjam would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE

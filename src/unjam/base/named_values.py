@@ -59,7 +59,7 @@ def named_values(text: str) -> Iterator[Span]:
 
 
 def sort_in_place(found: re.Match[str]) -> Sort | None:
-    """What the name stands for here, where the words before it and the sign after it have a say."""
+    """Says what the name means here, given the words before it and the sign after it."""
     name, before = found["name"], found.string[max(found.start("name") - 24, 0) : found.start("name")]
     if before.endswith("\\") and name[0] in "nrt":  # An escaped line break.
         name = name[1:]

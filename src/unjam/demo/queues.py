@@ -21,8 +21,9 @@ JAMMED_JOBS = {"compute-cohorts", "export-feed", "update-rates", "send-reminders
 START_LIMIT_SECONDS = 60
 
 
-def server_program() -> str | None:
-    return shutil.which("valkey-server") or shutil.which("redis-server")
+def server_program() -> Path | None:
+    found = shutil.which("valkey-server") or shutil.which("redis-server")
+    return Path(found).absolute() if found else None  # It is started in another folder.
 
 
 def what_is_missing() -> str | None:

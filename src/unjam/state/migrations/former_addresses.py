@@ -15,7 +15,7 @@ SELECTOR = r"(?:db|host|port|dbname|currentSchema)="
 
 
 def former_address(url: str) -> str:
-    """Without the schema, which came after a slash."""
+    """Gives the address as it was stored, without the schema that came after a slash."""
     scheme, where = scheme_of(url), location(url)
     if scheme == "sqlite":
         return str(Path(where[1:]).expanduser().resolve())

@@ -72,7 +72,7 @@ def create_tables(connection: Connection) -> dict[str, Table]:
 
 
 def incident_from(key: str, old: dict[str, Any]) -> dict[str, Any]:
-    """The watcher fills in the source and the finding in its next round."""
+    """Makes an incident of an open alert. The watcher fills in the source and the finding in its next round."""
     began, is_of_source = old["began"], old["kind"] in ("unreachable", "empty")
     headline, _, source = (old["headline"], "", "") if is_of_source else old["headline"].rpartition(" (")
     fault = {name: old[name] for name in ("kind", "queue", "job", "gone_at")}
@@ -98,7 +98,7 @@ def incident_from(key: str, old: dict[str, Any]) -> dict[str, Any]:
 
 
 def set_links_apart(connection: Connection) -> None:
-    """So that an unsent alert keeps its link when it is shortened. It also gets its time."""
+    """Gives each unsent alert its time, and its link apart from the text, so that shortening keeps the link."""
     for number, record, at in connection.execute(text("SELECT id, record, at FROM unjam_notices")).all():
         notice = json.loads(record) | {"at": datetime.fromtimestamp(at / 1000, UTC).isoformat()}
         if notice["lines"] and notice["lines"][-1].startswith(("http://", "https://")):
@@ -108,7 +108,7 @@ def set_links_apart(connection: Connection) -> None:
 
 
 def name_retirements(connection: Connection) -> None:
-    """A retirement held only a digest of the job's key. The journal has the key, or the names of several."""
+    """Names the job of each retirement from the journal. It held only a digest of the job's key."""
     entries = "SELECT id, job, queue, job_key, ids FROM unjam_entries WHERE action = 'retire' ORDER BY id"
     update = "UPDATE unjam_retirements SET entry_id = :entry, name = :name, queue = :queue WHERE job = :job"
     for entry, job, queue, job_key, names in connection.execute(text(entries)).all():

@@ -39,7 +39,7 @@ class BullContext(QueueContext):
         return self.queue.name.name if name == UNNAMED else name
 
     def has_ended(self, ticks: Ticks) -> bool:
-        """Also counts a replaced member: cleaning `delayed` and adding the job with a new cadence leaves the old."""
+        """Whether it has ended or was replaced. Cleaning `delayed` and adding a new cadence leaves the old member."""
         is_replaced = not ticks.live and head_of(ticks.member) in self.armed_heads
         return is_replaced or super().has_ended(ticks)
 

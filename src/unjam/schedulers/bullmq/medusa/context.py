@@ -56,7 +56,7 @@ class MedusaContext(QueueContext):
         return self.schedule_name(record.schedule) if record.schedule else super().name_of(record)
 
     def has_ended(self, ticks: Ticks) -> bool:
-        """Also takes the limit from the code. Up to 2.21 only the ticks store it, and they are kept for a day."""
+        """Whether it has ended, also by the limit in the code. Up to 2.21 only its ticks store that, for a day."""
         file = self.files.get(self.schedule_name(ticks.member))
         is_limit_lost = ticks.schedule.is_legacy and ticks.last_options is None
         return super().has_ended(ticks) or bool(is_limit_lost and file and file.executions)

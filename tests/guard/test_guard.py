@@ -225,13 +225,9 @@ def test_lease_that_is_renewed_between_scan_and_repair_keeps_its_row_open(empty)
 
 def test_run_that_was_overtaken_knows_it_and_does_not_free_the_new_runs_lease(empty):
     with process(HOLDER, empty.url) as holder, ExitStack() as later:
-
-        def take_over():
-            empty.sql("UPDATE unjam_guard_jobs SET lease_until = ?", ago("1d"))
-            with suppress(guard.Busy):
-                return later.enter_context(guard("nightly", empty.url))
-
-        wait_until(take_over)
+        # Without its id the holder cannot renew the lease before the later run takes it.
+        empty.sql("UPDATE unjam_guard_jobs SET run_id = NULL, lease_until = ?", ago("1d"))
+        later.enter_context(guard("nightly", empty.url))
         wait_until(lambda: "lost its lease" in holder.stderr.readline())
         assert holder.communicate("\n")[0] == "True\n"
         assert runs_now(empty) is None

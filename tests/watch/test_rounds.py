@@ -4,6 +4,7 @@ import errno
 import sys
 from dataclasses import replace
 from datetime import timedelta
+from itertools import product
 
 import pytest
 from sqlalchemy import event
@@ -176,15 +177,14 @@ def outage(shape, kind, count):
     return jobs, [*late, *findings, *([cause] if shape == "victims" else [])]
 
 
-SHAPES = [
-    "one-queue",
-    *(pytest.param(each, marks=pytest.mark.soak) for each in ("schedules", "queues", "store", "victims")),
+OUTAGES = [
+    pytest.param(*case, marks=() if case == ("one-queue", "stuck-active") else pytest.mark.soak)
+    for case in product(("one-queue", "schedules", "queues", "store", "victims"), kinds())
+    if case != ("one-queue", "no-worker")  # A queue has only one that names no schedule.
 ]
-EVERY_KIND = [kind if kind == "stuck-active" else pytest.param(kind, marks=pytest.mark.soak) for kind in kinds()]
 
 
-@pytest.mark.parametrize("kind", EVERY_KIND)
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("shape", "kind"), OUTAGES)
 def test_rounds_take_steps_in_proportion_to_their_findings(state, receiver, shape, kind):
     """Through an alert, a recovery and a wipe. Differences leave out what a round costs by itself."""
 

@@ -94,7 +94,8 @@ class Shop:
             if handle:
                 await handle(job.name)
 
-        Worker(name, process, {"connection": self.url}).on("completed", self.count_run)
+        # By default it waits for a job as long as redis-py waits for a reply, and sleeps 15 s if that times out.
+        Worker(name, process, {"connection": self.url, "drainDelay": 1}).on("completed", self.count_run)
         self.queues.append(Queue(name, {"connection": self.url}))
         return self.queues[-1]
 

@@ -118,7 +118,8 @@ export class App {
   async handBackActiveJobs() {
     for (const job of await this.queue.getActive()) {
       const token = job && await outside.get(`${this.queue.toKey(job.id)}:lock`);
-      if (token) await job.moveToDelayed(Date.now(), token);
+      // The lock can expire between the two calls.
+      if (token) await job.moveToDelayed(Date.now(), token).catch(error => { if (!/Missing lock/.test(error)) throw error; });
     }
   }
 

@@ -46,7 +46,8 @@ const batch = () => Array.from({ length: 100 }, (_, i) => [
   { name: 'fixed', data: {}, opts: { removeOnComplete: true, jobId: `fixed-${i}` } },
 ][i % 5]);
 await repeatedly(1, async () => {
-  if ((await q.getJobCountByTypes('waiting', 'prioritized')) > 300) return;
+  // With more room for them, a slow worker would really starve the jobs of the lowest priority.
+  if ((await q.getJobCountByTypes('waiting')) > 300 || (await q.getJobCountByTypes('prioritized')) > 0) return;
   await q.addBulk(batch());
   const child = { name: 'part', queueName: q.name, opts: keep };
   await producer.add({ name: 'whole', queueName: parents.name, opts: { removeOnComplete: true },

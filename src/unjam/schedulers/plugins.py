@@ -2,11 +2,10 @@
 
 import logging
 import re
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from importlib.metadata import EntryPoint, distributions
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
@@ -16,9 +15,6 @@ from unjam.schedulers.interface import Declaration
 from unjam.settings.source import Source
 from unjam.settings.table import Option
 from unjam.stores import SCHEMES, StoreKind
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
 
 GROUP = "unjam.schedulers"
 NAME = r"[a-z][a-z0-9]*(-[a-z0-9]+)*"
@@ -53,32 +49,19 @@ def load_plugins(built_in: Sequence[Declaration]) -> Plugins:
     return plugins
 
 
-def entry_points() -> Iterator[tuple[tuple[str, str], "EntryPoint | None"]]:
+def entry_points() -> Iterator[tuple[tuple[str, str], EntryPoint | None]]:
     """Yields each plug-in's entry point by name and package, or None where that file is malformed."""
-    for folder in filter(declares_a_plugin, package_folders()):
-        from importlib.metadata import Distribution  # It is slow to import, and most scans have no plug-in.
-
-        package = Distribution.at(folder)
+    for package in distributions():
+        try:  # Only a file that names the group is parsed, so another package's mistake does no harm.
+            is_plugin = GROUP in (package.read_text("entry_points.txt") or "")
+        except (OSError, ValueError):
+            continue
         try:
-            entries = list(package.entry_points.select(group=GROUP))
+            entries = list(package.entry_points.select(group=GROUP)) if is_plugin else []
         except (TypeError, ValueError):
             yield (package.name, package.name), None
         else:
             yield from (((entry.name, package.name), entry) for entry in entries)
-
-
-def package_folders() -> Iterator[Path]:
-    """Yields the folder of metadata of each installed package."""
-    for place in sys.path:
-        with suppress(OSError):
-            yield from Path(place).glob("*.*-info")
-
-
-def declares_a_plugin(folder: Path) -> bool:
-    try:
-        return GROUP in (folder / "entry_points.txt").read_text(encoding="utf-8")
-    except (OSError, ValueError):
-        return False
 
 
 def described(error: BaseException) -> str:

@@ -52,11 +52,14 @@ class Unjam:
         env = inherited | {"UNJAM_STATE": str(self.state)} | (env or {})
         return {"cwd": self.folder, "env": env}
 
+    def can_fork(self, env):
+        """Whether a forked process would do. Python reads its own variables only as it starts."""
+        return self.program == UNJAM and not any(name.startswith("PYTHON") for name in env or ())
+
     def __call__(self, *args, env=None, input="", timeout=90):
         command = [self.program, *map(str, args)]
         options = {"input": input, "timeout": timeout, **self._options(env)}
-        # Python reads its own variables only as it starts.
-        if self.program == UNJAM and not any(name.startswith("PYTHON") for name in env or ()):
+        if self.can_fork(env):
             done = run_forked(command, **options)
         else:
             done = subprocess.run(command, capture_output=True, encoding="utf-8", **options)

@@ -9,7 +9,6 @@ import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 from redis import Redis
 
-from tests.support.command import UNJAM
 from tests.support.forked import _become_unjam, _context
 from tests.support.scenes import node
 from tests.support.waiting import wait_until
@@ -52,7 +51,7 @@ class Served:
         for stream in streams:
             stream.touch()
         arguments = "serve", "--port", 0, "--interval", interval, *arguments
-        if is_forked and unjam.program == UNJAM and not any(name.startswith("PYTHON") for name in env or ()):
+        if is_forked and unjam.can_fork(env):
             self.process = Forked(unjam, arguments, env, streams)
         else:
             with output.open("w") as stdout, self._log.open("w") as stderr:

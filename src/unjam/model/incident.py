@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import field
 from msgspec.structs import replace
 
 from unjam.base.grouping import grouped
 from unjam.base.text import with_variant
+from unjam.model.facts import Fact
 from unjam.model.record import RecordedError
 
 Level = Literal["critical", "warning"]
@@ -30,11 +31,7 @@ STATUSES: dict[Phase, str] = {
 }
 
 
-class Record(Struct, frozen=True, omit_defaults=True):
-    pass
-
-
-class Fault(Record, frozen=True, kw_only=True):
+class Fault(Fact, frozen=True, kw_only=True):
     """What is wrong with one piece of work. Its times are by the store's clock, but for those of rounds."""
 
     work: str  # As `Finding.work`.
@@ -63,7 +60,7 @@ class Fault(Record, frozen=True, kw_only=True):
         return self.job and with_variant(self.job, self.variant)
 
 
-class Description(Record, frozen=True, kw_only=True):
+class Description(Fact, frozen=True, kw_only=True):
     headline: str
     size: int = 1  # How many causes stood.
     details: tuple[str, ...] = ()
@@ -72,7 +69,7 @@ class Description(Record, frozen=True, kw_only=True):
     lasting_fix: str = ""
 
 
-class Incident(Record, frozen=True, kw_only=True):
+class Incident(Fact, frozen=True, kw_only=True):
     id: str
     source: str
     address: str  # As the journal has it.
@@ -173,7 +170,7 @@ class Incident(Record, frozen=True, kw_only=True):
         )
 
 
-class Snooze(Record, frozen=True, kw_only=True):
+class Snooze(Fact, frozen=True, kw_only=True):
     entry: int = 0  # Of the journal.
     subject: str
     work: frozenset[str]  # What its dialog named.

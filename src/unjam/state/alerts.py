@@ -12,7 +12,8 @@ from sqlalchemy import Connection, select
 
 from unjam.base.clock import utcnow
 from unjam.base.stored import decoded, encoded
-from unjam.model.incident import Incident, Level, Record
+from unjam.model.facts import Fact
+from unjam.model.incident import Incident, Level
 from unjam.state.database import StateError, transaction
 from unjam.state.incidents import Delivery, open_in
 from unjam.state.leases import Leases
@@ -24,7 +25,7 @@ FIRST_IN_MEMORY = 2**40  # Beyond the id of any stored notice, since those are o
 DELIVERY_LEASE = timedelta(minutes=1)  # Much longer than Apprise's timeouts.
 
 
-class Notice(Record, frozen=True, kw_only=True):
+class Notice(Fact, frozen=True, kw_only=True):
     incident: str  # The same for an alert and its end.
     level: NoticeLevel
     title: str
@@ -38,7 +39,7 @@ class Notice(Record, frozen=True, kw_only=True):
         return not self.incident
 
 
-class LastAlert(Record, frozen=True, kw_only=True):
+class LastAlert(Fact, frozen=True, kw_only=True):
     """What the destination was last told of an incident."""
 
     level: Level

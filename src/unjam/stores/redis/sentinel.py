@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from unjam.base.errors import UnjamError
 from unjam.base.text import listed
 from unjam.stores.redis.connect import CONNECT_SECONDS, REPLY_SECONDS, LoginRefused, ask, connect
+from unjam.stores.redis.connection import pairs
 from unjam.stores.redis.pipeline import ErrorReply
 from unjam.stores.redis.tls import Untrusted
 from unjam.stores.redis.url import RedisUrl
@@ -63,4 +64,4 @@ def masters_known_to(sentinel: RedisUrl, seconds: float) -> list[dict[str, str]]
     with closing(node.channel):
         node.channel.settimeout(seconds)
         masters = [[word.decode(errors="replace") for word in fields] for fields in ask(node, "SENTINEL", "MASTERS")]
-    return [dict(zip(fields[::2], fields[1::2], strict=False)) for fields in masters]
+    return list(map(pairs, masters))

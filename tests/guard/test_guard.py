@@ -1,17 +1,20 @@
 import asyncio
 import os
+import sqlite3
 import subprocess
 import sys
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from subprocess import PIPE
+from threading import Timer
 
 import pytest
 
 from tests.stores.sql.store import ago, ahead, verdicts
 from tests.support.waiting import wait_until
 from unjam import UnjamError
+from unjam.base.clock import utcnow
 from unjam.guard import tables as guard_tables
 from unjam.runlog import guard
 
@@ -88,6 +91,15 @@ def test_running_row_is_committed_before_the_work_and_success_after_it(empty):
         (),
     )
     assert job.last_success > ago("1m")
+
+
+def test_run_ends_when_its_work_does_however_long_the_database_is_busy(sqlite):
+    with closing(sqlite3.connect(sqlite.url.removeprefix("sqlite:///"), check_same_thread=False)) as other:
+        with guard("nightly", sqlite.url):
+            other.execute("BEGIN IMMEDIATE")
+            Timer(1.5, other.rollback).start()
+            ended = utcnow()
+        assert sqlite.scan().jobs[0].last_success - ended < (utcnow() - ended) / 2
 
 
 class Unprintable(Exception):

@@ -26,7 +26,7 @@ class Run:
         self._error: str | None = None
         self._was_told_to_stop = False
         self._over = Event()
-        self._held_until = 0.0
+        self._held_until = self._ended_at = 0.0
         self._started: Future[None] = Future()
         self._recorded: Future[None] = Future()
         for future in (self._started, self._recorded):
@@ -50,6 +50,7 @@ class Run:
         if os.getpid() != self._pid:  # A forked child has no heartbeat thread to wait for. The run is its parent's.
             self._recorded.set_result(None)
         try:
+            self._ended_at = monotonic()
             is_clean_exit = isinstance(error, SystemExit) and error.code in (None, 0)
             if error is not None and not is_clean_exit:
                 self._error = printable(excerpt("".join(traceback.format_exception_only(error))))[:2000]
@@ -94,7 +95,7 @@ class Run:
         """Records how the run ended. It tries for as long as the lease lasts, and never fails the job."""
         while True:
             try:
-                return lease.give_back(self._error)
+                return lease.give_back(self._error, self._ended_at)
             except UnjamError as error:
                 if monotonic() > self._held_until:
                     return logger.error("%s ended, and that could not be recorded: %s", self._terms.job, error)

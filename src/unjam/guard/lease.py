@@ -5,6 +5,7 @@ import socket
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from time import monotonic
 from uuid import uuid4
 from zlib import crc32
 
@@ -75,12 +76,14 @@ class Lease:
                 self._set_job(connection, lease_until=now_of(connection) + self.terms.lease)
             return is_ours
 
-    def give_back(self, error: str | None) -> None:
+    def give_back(self, error: str | None, ended_at: float) -> None:
+        """Records a run that ended at a monotonic time. The database may have been busy or away since then."""
         with self.terms.database.writing() as connection:
             is_ours = self._locked(connection)[2] == self.run_id
             now = now_of(connection)
-            self._end_run(connection, self.run_id, self.started, now, error)
-            outcome = {"last_error_at": now, "last_error": error} if error else {"last_success_at": now}
+            ended = max(self.started, now - timedelta(seconds=monotonic() - ended_at))
+            self._end_run(connection, self.run_id, self.started, ended, error)
+            outcome = {"last_error_at": ended, "last_error": error} if error else {"last_success_at": ended}
             self._set_job(connection, **outcome, **({"run_id": None, "lease_until": None} if is_ours else {}))
             is_old = self.runs["started_at"] < raw(backend_of(connection).stored(now - self.terms.keep))
             for status in ("SUCCESS", "FAILED"):

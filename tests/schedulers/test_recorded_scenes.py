@@ -31,7 +31,6 @@ WARNINGS = {
 }
 # Where nothing has moved for that long, these show as another kind. So does any that a scene leaves open, as `*`.
 BECOMES = {
-    "bullmq/one-scheduler-many-chains": "pending-too-long",
     "bullmq/prioritized-job-starves": "stuck-active",
     "bullmq/tick-kills-worker-for-ever": "stuck-active",
     "cap/tick-dropped-by-boot": "overdue-task",

@@ -46,6 +46,22 @@ def test_arming_is_safe_only_when_no_guess_at_the_zone_is_needed(cadence, settin
     assert (finding.kind, finding.severity, finding.repair.safety) == ("scheduler-not-armed", "critical", safety)
 
 
+@pytest.mark.parametrize(
+    ("ticks", "is_doubled"),
+    [
+        ([(-900, 100), (-890, 110)], True),
+        ([(-1005, -5), (-1002, -2)], True),  # They have just become due.
+        ([(10, 1010), (20, 1020)], True),  # They were armed while the queue was read.
+        ([(-1005, -5), (-2, 995)], False),  # One follows the other.
+    ],
+)
+def test_two_ticks_that_were_ahead_at_the_same_time_are_two_chains(ticks, is_doubled):
+    queue = a_queue()
+    for created, due in ticks:
+        add_schedule(queue, created=NOW + created, due=NOW + due)
+    assert verdicts(queue) == [("duplicate-scheduler", "warning")] * is_doubled
+
+
 def test_a_dead_schedule_counts_its_missed_runs_and_has_no_next():
     queue = a_queue()
     add_schedule(queue, due=NOW - HOUR, armed=False)

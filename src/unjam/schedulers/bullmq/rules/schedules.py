@@ -132,12 +132,13 @@ def duplicate_schedules(context: QueueContext) -> Iterator[Finding]:
 
 
 def doubled_chains(context: QueueContext) -> Iterator[Finding]:
-    """Finds schedules with several future ticks. Each tick arms another, so two run the job twice as often."""
+    """Finds schedules with several ticks ahead at once. Each tick arms another, so two run the job twice as often."""
     if context.is_bull:
         return  # Its chains arm the same next tick, and so become one.
     for member in context.queue.schedules:
         armed = context.ticks[member].armed
-        ticks = [job.record.id for job in armed if (job.record.created or 0) < context.now <= (job.due or 0)]
+        newest = max((job.record.created or 0 for job in armed), default=0)
+        ticks = [job.record.id for job in armed if newest < (job.due or 0)]
         if len(ticks) > 1:
             name = context.schedule_name(member)
             yield context.finding(

@@ -31,9 +31,9 @@ def at(minutes):
 class Hourly:
     """One job that is due on the hour. Without a `retention` it is a check; with one, its store shows each start."""
 
-    def __init__(self, retention=None):
+    def __init__(self, retention=None, lag=NO_LAG):
         self.retention, self.memory, self.job = retention, Memory(), JobRecord(Recorded(id=1), Details(), {})
-        self.since, self.last_start = at(-10), None
+        self.since, self.last_start, self.lag = at(-10), None, lag
         self.source = a_source(
             takes_check_ins=not retention, jobs={} if retention else {"sync": JobSettings(cron="0 * * * *")}
         )
@@ -53,7 +53,12 @@ class Hourly:
         if self.retention:
             history = RunHistory(runs=(Run(outcome="sent", started=self.last_start),), retention=self.retention)
             schedule = Schedule(
-                key="sync", name="sync", cadence=Cadence(every=HOUR), next_due=self.last_start + HOUR, history=history
+                key="sync",
+                name="sync",
+                cadence=Cadence(every=HOUR),
+                next_due=self.last_start + HOUR,
+                history=history,
+                lag=self.lag,
             )
             rules = Rules(
                 Facts(now=now, checked=["it"], schedules=[schedule], extra=None),
@@ -90,6 +95,13 @@ def test_run_in_a_hole_is_unproved_until_the_next_is_heard(job):
     assert job.report.jobs[0].to_prove == "Wait for its next success."
     job.runs(120)
     assert job.at(121) == ("ok",)
+
+
+def test_tick_that_a_listener_has_not_heard_is_not_ok_within_the_lag_of_the_store():
+    job = Hourly(STARTS_ONLY, lag=timedelta(minutes=5))
+    job.runs(0)
+    assert [job.at(minute) for minute in (60.5, 63)] == [("ok",), ("unproved",)]
+    assert job.at(67)[0] == "overdue"
 
 
 def test_end_that_falls_into_a_hole_is_no_miss_and_no_hang(job):

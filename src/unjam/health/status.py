@@ -111,7 +111,9 @@ def is_latest(run: datetime, schedule: Schedule, rules: Rules[Any]) -> bool:
         # Only its next time shows its zone's offset, which may have changed since.
         tick = fitted(cadence, schedule.next_due.replace(microsecond=0)).next_after(run + CLOCK_CHANGE) or tick
     first_running = min((each.due or each.started for each in rules.runs_of.get(schedule.key, ())), default=None)
-    return tick >= min(now - grace, first_running or now, schedule.next_due or now) - grace * is_running
+    # A store may show a start late, and a listener does not.
+    unshown = None if rules.heard(schedule).covers(tick) else schedule.next_due
+    return tick >= min(now - grace, first_running or now, unshown or now) - grace * is_running
 
 
 def step_to_prove(schedule: Schedule, proof: Proof, rules: Rules[Any]) -> str | None:

@@ -108,7 +108,11 @@ def build_app():
 def database() -> dict:
     url = urlsplit(os.environ["DATABASE_URL"])
     if url.scheme == "sqlite":
-        return {"ENGINE": "django.db.backends.sqlite3", "NAME": url.path[1:], "OPTIONS": {"timeout": 20}}
+        import django
+
+        # A transaction that reads before it writes is refused at once if another is writing, whatever the timeout.
+        options = {"timeout": 20} | ({"transaction_mode": "IMMEDIATE"} if django.VERSION >= (5, 1) else {})
+        return {"ENGINE": "django.db.backends.sqlite3", "NAME": url.path[1:], "OPTIONS": options}
     is_mysql = url.scheme in ("mysql", "mariadb")
     return {
         "ENGINE": "django.db.backends.mysql" if is_mysql else "django.db.backends.postgresql",

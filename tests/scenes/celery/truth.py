@@ -9,9 +9,11 @@ import random
 import sys
 import threading
 import time
+from contextlib import suppress
 from datetime import timedelta
 
 import lib
+from redis import RedisError
 
 IS_DJANGO, IS_REAL = os.environ["SCHEDULER"] == "django", os.environ["TRUTH_PACE"] == "real"
 IN_A_FILE, HAS_EVENTS = os.environ["SCHEDULER"] == "file", "EVENTS" in os.environ
@@ -130,10 +132,20 @@ def deploy():
     return lib.booted(new_worker()), lib.booted(lib.beat())
 
 
-def keep_alive(worker):
-    """As a supervisor does. A worker sometimes crashes when Redis restarts."""
-    while worker.wait() > 0:
-        worker = new_worker()
+def keep_alive(process, start):
+    """As a supervisor does. A worker sometimes crashes when Redis restarts, and so does RedBeat in mid-tick."""
+    while process.wait() > 0:
+        process = start()
+
+
+def beat_after_a_crash():
+    def is_unlocked():
+        with suppress(RedisError):
+            lib.store.delete("redbeat::lock")
+            return True
+
+    lib.until(is_unlocked)
+    return lib.beat()
 
 
 def keep_redeploying(worker, beat):
@@ -157,7 +169,9 @@ processes = deploy()
 if IS_REAL:
     threading.Thread(target=keep_redeploying, args=processes, daemon=True).start()
 else:
-    threading.Thread(target=keep_alive, args=processes[:1], daemon=True).start()
+    threading.Thread(target=keep_alive, args=(processes[0], new_worker), daemon=True).start()
+    if not IN_A_FILE:
+        threading.Thread(target=keep_alive, args=(processes[1], beat_after_a_crash), daemon=True).start()
     lib.until(lambda: all(len(lib.runs(schedule["name"])) > 2 for schedule in schedules))
 print(json.dumps({"schedules": schedules}), flush=True)
 for line in sys.stdin:

@@ -103,7 +103,10 @@ def is_progressing(run: ActiveRun, rules: Rules[Any]) -> bool:
 
 def lateness_of(schedule: Schedule, oldest_missed_due: datetime, rules: Rules[Any]) -> timedelta:
     """Says how late a run is. The lag applies only to a run that the store does not show as started."""
-    lag = rules.lag(schedule) if schedule.next_due and oldest_missed_due >= schedule.next_due else NO_LAG
+    is_unstarted, read_at = schedule.next_due and oldest_missed_due >= schedule.next_due, schedule.history.read_at
+    if read_at and not (is_unstarted or rules.heard(schedule).covers(max(read_at, oldest_missed_due))):
+        return read_at - oldest_missed_due  # It may have succeeded since.
+    lag = rules.lag(schedule) if is_unstarted else NO_LAG
     if lag and schedule.is_serial:
         lag += rules.source.max_runtime_for(schedule.name, rules.queue_name(schedule.queue)) or NO_LAG
     return rules.seen_at(schedule.queue) - oldest_missed_due - lag

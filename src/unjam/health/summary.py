@@ -65,7 +65,7 @@ class Evidence:
         terms: Terms,
     ) -> None:
         self.schedule, self.known, self.heard, self.now, self.terms = schedule, known, heard, now, terms
-        self.idle_until, self.miss = min([now, *running]), known.miss or Miss()
+        self.idle_until, self.miss = min([schedule.history.read_at or now, *running]), known.miss or Miss()
         self.recorded = recorded = heard.recorded if heard.has_listener else NOTHING_RECORDED
         history, retention = schedule.history, schedule.history.retention
         self.success = latest(history.last_success, known.last_success, recorded.last_success)

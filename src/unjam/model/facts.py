@@ -81,6 +81,7 @@ class RunHistory(Fact, frozen=True, kw_only=True):
     usual_gap: timedelta | None = None  # Between two starts.
     activity: dict[datetime, Tally] = field(default_factory=dict)  # The last day's runs, by hour.
     listed_in: str | None = None  # The table that says that this job should exist.
+    read_at: datetime | None = None  # Set if its outcomes were read earlier than the rest. Later ones may not show.
 
     @property
     def last_success(self) -> datetime | None:

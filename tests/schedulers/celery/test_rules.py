@@ -272,11 +272,13 @@ def test_waiting_ticks_of_an_uneven_crontab_date_the_oldest(count, hours_ago, de
     assert facts.queues[0].due[0].since.replace(microsecond=0) == ago(hours_ago * HOUR)
 
 
-def test_tick_is_not_missed_for_a_result_that_came_after_the_results_were_read():
-    assert (
-        alarms(entry(), results=[result(1000)], results_at=ago(995), broker=broker([], [WAITING], heartbeats={"w": 0}))
-        == []
-    )
-    assert alarms(
-        entry(), results=[result(1000)], results_at=ago(500), broker=broker([], [WAITING], heartbeats={"w": 0})
-    ) == [("missed-run", "sync")]
+@pytest.mark.parametrize(("read", "found"), [(995, []), (300, []), (60, [("missed-run", "sync")])])
+def test_tick_is_not_missed_for_a_result_that_came_after_the_results_were_read(read, found):
+    idle = broker([], [WAITING], heartbeats={"w": 0})
+    assert alarms(entry(), results=[result(1000)], results_at=ago(read), broker=idle) == found
+
+
+@pytest.mark.parametrize(("read", "found"), [(0, []), (595, [("exhausted-retries", "sync")])])
+def test_tick_that_was_sent_after_the_results_were_read_is_no_recovery(read, found):
+    failures, idle = [result(600, "ValueError: bad")], broker([], [WAITING], heartbeats={"w": 0})
+    assert alarms(entry(), results=failures, results_at=ago(read), broker=idle)[:1] == found

@@ -29,7 +29,6 @@ from unjam.schedulers.celery.result_owners import ResultOwners
 from unjam.schedulers.celery.snapshot import LONGEST_WATCH, BeatEntry, Broker, BrokerQueue, Message, Snapshot
 
 OTHER_TIMES = "Its task also runs at other times, so unjam cannot tell which runs are its own. Have the job check in."
-LONGEST_READ = timedelta(seconds=20)
 UNTIL_ACKNOWLEDGED = timedelta(seconds=2)  # Every message passes through `unacked` on its way to its task.
 RESULT_EXPIRES = timedelta(days=1)  # By default.
 
@@ -178,7 +177,7 @@ class Application:
             runs_left=1 if entry.is_one_off else None,
             ends=entry.ends,
             stop=self._stop(entry),
-            history=RunHistory(runs=tuple(self._history(entry)), retention=retention),
+            history=RunHistory(runs=tuple(self._history(entry)), retention=retention, read_at=self.snapshot.results_at),
             extra_runs=self.copies.waiting[entry.key],
             # Only beat's own record is late. A message that waits is not.
             lag=NO_LAG if work and not is_later(work.since, entry.due or self.now) else entry.lag,
@@ -204,9 +203,8 @@ class Application:
         is_listed = any(message.tag is None for message in self.messages.get(entry.key, ()))
         if entry.last_sent and entry.key not in self.waiting and (success or not is_listed):
             tick = cadence.next_after(max(success, entry.changed or success)) if cadence and success else None
-            due, read_at = earliest(entry.last_sent, entry.unanswered_since, tick), self.snapshot.results_at or self.now
-            may_be_unread = self.now - read_at > LONGEST_READ and is_later(due, read_at - LONGEST_READ)
-            yield Run(outcome="sent", due=None if may_be_unread else due, started=entry.last_sent)
+            due = earliest(entry.last_sent, entry.unanswered_since, tick)
+            yield Run(outcome="sent", due=due, started=entry.last_sent)
 
     def _stop(self, entry: BeatEntry) -> Stop | None:
         if entry.flaw:

@@ -1,5 +1,6 @@
 """Reads one application from the stores that answer, and says what they cannot show."""
 
+import time
 from datetime import UTC, datetime, tzinfo
 from typing import TYPE_CHECKING
 
@@ -59,9 +60,12 @@ class Reader:
         source, may_ask = self.source, bool(self.source.option(ASK_WORKERS))
         snapshot = Snapshot(now=utcnow(), may_ask=may_ask, has_schedules=source.schedules, is_watching=context.watching)
         self.snapshot, self._arguments = snapshot, {}
+        began = time.monotonic()
         if database:
             self._read_tables(database)
         if store:
+            # From here on all is by the clock of Redis, which need not agree with the database's.
+            snapshot.results_at = snapshot.results_at and from_ms(store.server.time_at(began))
             with store.reading() as redis:
                 self._read_redbeat(store, redis)
                 if snapshot.entries or source.jobs or may_ask:
@@ -130,7 +134,8 @@ class Reader:
             found.read(store, redis, tasks, self.source.option(RESULTS_DB), may_search=not snapshot.results)
             self.result_keys = found
         snapshot.results += self.result_keys.results
-        snapshot.results_at = snapshot.results_at or self.result_keys.read_at
+        if self.result_keys.results or not snapshot.results_at:
+            snapshot.results_at = self.result_keys.read_at
         snapshot.gaps += [MORE_FAILURES] if self.result_keys.has_more_failures else []
         if numbers := self.result_keys.other_databases:
             where = f"database {listed([str(number) for number in numbers], 5, 'or')}"

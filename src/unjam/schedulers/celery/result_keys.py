@@ -42,7 +42,7 @@ class ResultKeys:
         self, store: RedisStore, redis: Connection, tasks: Collection[str], database: int | None, *, may_search: bool
     ) -> None:
         """Reads the failures that name no task, and the latest results of `tasks`. `database` is the configured one."""
-        self.read_at = from_ms(store.server.now())
+        self.read_at = from_ms(store.server.time_at(store.keys.at))  # A later result's key may not be listed.
         if database in (None, redis.database):
             keys = store.keys.all if store.keys.all and not store.keys.all.is_full else keys_in(redis)
             self._add(redis, (key for key in keys if RESULT_KEY in key), tasks)

@@ -41,7 +41,11 @@ class ServerInfo:
 
     def now(self) -> int:
         """The server's clock, in milliseconds."""
-        return int(time.monotonic() * 1000 + self.clock_lead_ms)
+        return self.time_at(time.monotonic())
+
+    def time_at(self, monotonic: float) -> int:
+        """What the server's clock showed at a monotonic time of this machine."""
+        return int(monotonic * 1000 + self.clock_lead_ms)
 
 
 def ask_every_node(connection: Connection, *commands: Command) -> list[tuple[Any, ...]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
-from tests.support.forked import run_forked
+from tests.support.forked import Forked, run_forked
 from unjam.__main__ import COMMANDS
 from unjam.cli import application
 
@@ -79,6 +79,11 @@ class Unjam:
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
         process = subprocess.Popen([self.program, *map(str, args)], **(pipes | self._options(env) | options))
         self._started.append(process)
+        return process
+
+    def fork(self, *args, streams, env=None):
+        """As `start`, with its imports done. `streams` are the files of its input, output and errors."""
+        self._started.append(process := Forked([self.program, *args], streams, **self._options(env)))
         return process
 
     def kill_started(self):

@@ -30,21 +30,42 @@ _context.set_forkserver_preload(
 )
 
 
+class Forked:
+    """It has the methods of `Popen` that the tests use. `streams` are the files of its input, output and errors."""
+
+    def __init__(self, command, streams, *, cwd, env):
+        self._command = list(map(str, command))
+        self._process = _context.Process(target=_become_unjam, args=(self._command, cwd, env, streams))
+        self._process.start()
+        self.pid, self.kill, self.terminate = self._process.pid, self._process.kill, self._process.terminate
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired(self._command, timeout)
+        return self.poll()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        self.wait()
+
+
 def run_forked(command, *, input, timeout, cwd, env):
     """Does what `subprocess.run` does with captured output."""
     with tempfile.TemporaryDirectory() as folder:
         streams = [Path(folder, name) for name in ("stdin", "stdout", "stderr")]
         for path, text in zip(streams, (input, "", ""), strict=True):
             path.write_text(text, encoding="utf-8")
-        process = _context.Process(target=_become_unjam, args=(list(map(str, command)), cwd, env, streams))
-        process.start()
-        process.join(timeout)
-        if process.is_alive():
-            process.kill()
-            process.join()
-            raise subprocess.TimeoutExpired(command, timeout)
+        with Forked(command, streams, cwd=cwd, env=env) as process:
+            status = process.wait(timeout)
         output = (path.read_text(encoding="utf-8") for path in streams[1:])
-        return subprocess.CompletedProcess(command, process.exitcode, *output)
+        return subprocess.CompletedProcess(command, status, *output)
 
 
 def _become_unjam(command, cwd, env, streams):

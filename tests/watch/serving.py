@@ -9,37 +9,10 @@ import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 from redis import Redis
 
-from tests.support.forked import _become_unjam, _context
 from tests.support.scenes import node
 from tests.support.waiting import wait_until
 
 DUMPS = {}  # Of `add_daily_schedules`, by its arguments.
-
-
-class Forked:
-    """`unjam` in a process that is forked with its imports done. It has the methods of `Popen` that the tests use."""
-
-    def __init__(self, unjam, arguments, env, streams):
-        options = unjam._options(env)
-        command = ["unjam", *map(str, arguments)]
-        self._process = _context.Process(target=_become_unjam, args=(command, options["cwd"], options["env"], streams))
-        self._process.start()
-        self.pid, self.kill, self.terminate = self._process.pid, self._process.kill, self._process.terminate
-        unjam._started.append(self)
-
-    def poll(self):
-        return self._process.exitcode
-
-    def wait(self, timeout=None):
-        self._process.join(timeout)
-        assert self.poll() is not None, f"it is still running after {timeout} s"
-        return self.poll()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.wait()
 
 
 class Served:
@@ -52,7 +25,7 @@ class Served:
             stream.touch()
         arguments = "serve", "--port", 0, "--interval", interval, *arguments
         if is_forked and unjam.can_fork(env):
-            self.process = Forked(unjam, arguments, env, streams)
+            self.process = unjam.fork(*arguments, env=env, streams=streams)
         else:
             with output.open("w") as stdout, self._log.open("w") as stderr:
                 self.process = unjam.start(*arguments, env=env, stdout=stdout, stderr=stderr)

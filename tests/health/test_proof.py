@@ -21,6 +21,7 @@ from unjam.model.facts import (
     ALWAYS,
     ActiveRun,
     Dispatcher,
+    Durations,
     Facts,
     FailureGroup,
     Gap,
@@ -143,6 +144,26 @@ def test_run_that_is_under_way_proves_nothing():
     assert store.verdict == ("unknown", "No fault found. 1 of 1 schedule is unproved")
     store.at(5 * MINUTE, succeeded(MINUTE - DAY), facts={"runs": [run]})
     assert store.verdict[0] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("began", "lasted", "usual", "severity"),
+    [
+        (10, 5, None, None),
+        (20, 0.5, None, "warning"),
+        (20, 5, None, "warning"),
+        (70, 5, 1, "critical"),
+        (50, 5, 45, None),  # One attempt was lost, as to a deployment.
+        (50, 0.5, 45, "warning"),
+        (100, 5, 45, "critical"),
+    ],
+)
+def test_attempt_that_began_after_the_deadline_does_not_hide_the_missed_run(began, lasted, usual, severity):
+    attempt = {"due": NOON, "started": NOON + began * MINUTE, "durations": usual and Durations(9, usual * MINUTE)}
+    run = ActiveRun(id="1", job="feed", schedule="feed", queue="beat", owner="alive", is_retry=True, **attempt)
+    history = succeeded(MINUTE - DAY), Run(outcome="running", due=NOON, started=run.started)
+    findings = Store().at((began + lasted) * MINUTE, *history, keeps=EVERYTHING, facts={"runs": [run]})[1]
+    assert [level for _, level in findings if level != "info"] == [severity] * bool(severity)
 
 
 def test_verdict_says_what_is_late_and_when_that_becomes_a_finding():

@@ -89,9 +89,16 @@ def first_due_without_run(
 
 
 def is_late_retry(run: ActiveRun, rules: Rules[Any]) -> bool:
-    """Whether it is only one more attempt at a run that is past its deadline, which proves nothing."""
-    began_late = run.due is not None and run.started - run.due > rules.deadline(run.job, run.queue)
-    return run.is_retry and began_late and rules.seen_at(run.queue) - run.started <= rules.grace(run, run.queue)
+    """Whether it is only one more attempt at a run that is past its deadline, which proves nothing.
+
+    A job that is known to run long gets the time of one lost attempt more, once this attempt is seen to last.
+    """
+    if not (run.is_retry and run.due):
+        return False
+    is_lasting = rules.seen_at(run.queue) - run.started > rules.grace(run, run.queue)
+    usual = run.durations.longest if run.durations else NO_LAG
+    lost = (rules.source.max_runtime_for(run.job, rules.queue_name(run.queue)) or usual) if is_lasting else NO_LAG
+    return run.started - run.due > rules.deadline(run.job, run.queue) + lost
 
 
 def is_progressing(run: ActiveRun, rules: Rules[Any]) -> bool:

@@ -97,9 +97,12 @@ def test_run_in_a_hole_is_unproved_until_the_next_is_heard(job):
     assert job.at(121) == ("ok",)
 
 
-def test_tick_that_a_listener_has_not_heard_is_not_ok_within_the_lag_of_the_store():
+@pytest.mark.parametrize("heard_since", [at(-10), at(60.2), None])
+def test_due_run_without_a_success_is_not_ok_within_the_lag_of_the_store(heard_since):
     job = Hourly(STARTS_ONLY, lag=timedelta(minutes=5))
     job.runs(0)
+    assert job.at(5) == ("ok",)
+    job.since = heard_since
     assert [job.at(minute) for minute in (60.5, 63)] == [("ok",), ("unproved",)]
     assert job.at(67)[0] == "overdue"
 

@@ -92,11 +92,15 @@ def proof_of(schedule: Schedule, rules: Rules[Any], *, is_healthy: bool) -> Proo
     recovery = recovery_of(summary, repaired) if repaired else "succeeded"
     if recovery == "succeeded" and summary.last_success and is_latest(summary.last_success, schedule, rules):
         return "success"
-    return "start" if recovery and summary.last_start and is_latest(summary.last_start, schedule, rules) else "none"
+    has_started = summary.last_start and is_latest(summary.last_start, schedule, rules, unshown=schedule.next_due)
+    return "start" if recovery and has_started else "none"
 
 
-def is_latest(run: datetime, schedule: Schedule, rules: Rules[Any]) -> bool:
-    """Whether a run that was going at that moment is its last due one, apart from any that is within its grace."""
+def is_latest(run: datetime, schedule: Schedule, rules: Rules[Any], *, unshown: datetime | None = None) -> bool:
+    """Whether a run that was going at that moment is its last due one, apart from any that is within its grace.
+
+    Runs that were due from `unshown` on do not count, since a store may show their starts late.
+    """
     grace, cadence = rules.grace_of(schedule), schedule.times
     now, start = rules.seen_at(schedule.queue), rules.summary(schedule).last_start
     if now - run <= grace:
@@ -111,8 +115,6 @@ def is_latest(run: datetime, schedule: Schedule, rules: Rules[Any]) -> bool:
         # Only its next time shows its zone's offset, which may have changed since.
         tick = fitted(cadence, schedule.next_due.replace(microsecond=0)).next_after(run + CLOCK_CHANGE) or tick
     first_running = min((each.due or each.started for each in rules.runs_of.get(schedule.key, ())), default=None)
-    # A store may show a start late, and a listener does not.
-    unshown = None if rules.heard(schedule).covers(tick) else schedule.next_due
     return tick >= min(now - grace, first_running or now, unshown or now) - grace * is_running
 
 

@@ -119,6 +119,17 @@ def test_retry_of_a_job_that_timed_out_does_not_excuse_the_ticks_behind_it(postg
 
 
 @pytest.mark.soak
+def test_attempt_that_began_after_the_deadline_is_no_excuse(postgres_url, unjam):
+    load(postgres_url, "pg-boss-11")
+    of_the_run = "WHERE state = 'active' AND name = 'hangs'"
+    execute(postgres_url, "DELETE FROM pgboss.job WHERE state = 'created' AND name = 'hangs'")
+    execute(postgres_url, f"UPDATE pgboss.job SET started_on = now() {of_the_run}")
+    assert statuses(scan(unjam, postgres_url, "--deadline", "30s"))["pgboss hangs"] == "running"
+    execute(postgres_url, f"""UPDATE pgboss.job SET retry_count = 1, output = '{{"message": "bad"}}' {of_the_run}""")
+    assert "pgboss hangs missed-run" in alarms(scan(unjam, postgres_url, "--deadline", "30s"))
+
+
+@pytest.mark.soak
 def test_runs_count_in_the_archive_too(postgres_url, unjam):
     load(postgres_url, "pg-boss-10")
     execute(

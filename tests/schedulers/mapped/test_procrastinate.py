@@ -112,6 +112,20 @@ def test_retries_past_the_deadline_are_a_missed_run(postgres_url, unjam):
 
 
 @pytest.mark.soak
+def test_attempt_that_began_after_the_deadline_is_no_excuse(postgres_url, unjam):
+    load(postgres_url, "procrastinate-2.15", later=timedelta(minutes=15))
+    execute(
+        postgres_url, "UPDATE procrastinate_jobs SET status = 'doing' WHERE task_name = 'backs_off' AND attempts > 0"
+    )
+    execute(
+        postgres_url,
+        "INSERT INTO procrastinate_events (job_id, type, at) SELECT id, 'started', now() - interval '5 seconds'"
+        " FROM procrastinate_jobs WHERE task_name = 'backs_off' AND status = 'doing'",
+    )
+    assert "default backs_off missed-run" in alarms(scan(unjam, postgres_url))
+
+
+@pytest.mark.soak
 def test_ticks_that_a_queueing_lock_held_back_are_not_owed(postgres_url, unjam):
     load(postgres_url, "procrastinate-3.10")
     execute(

@@ -172,6 +172,7 @@ class MappedSchedule:
                     queue=schedule.queue,
                     started=started,
                     due=run.due,
+                    is_retry=bool(run.error or run.ended),
                     owner=run.owner or "unknown",
                     holds="record" if is_left_over else "schedule" if self.row.blocked else "slot",
                     durations=self.history.durations,

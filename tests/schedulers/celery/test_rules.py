@@ -278,6 +278,16 @@ def test_tick_is_not_missed_for_a_result_that_came_after_the_results_were_read(r
     assert alarms(entry(), results=[result(1000)], results_at=ago(read), broker=idle) == found
 
 
+@pytest.mark.parametrize(("was_busy", "found"), [(True, []), (False, [("missed-run", "sync")])])
+def test_long_task_may_have_ended_since_the_keys_were_listed(was_busy, found):
+    seen = {
+        "results": [result(DAY + 300)],
+        "results_at": ago(420),
+        "broker": broker([], [WAITING], heartbeats={"w": 0}),
+    }
+    assert alarms(entry(DAY, sent=1500), was_busy=was_busy, **seen) == found
+
+
 @pytest.mark.parametrize(("read", "found"), [(0, []), (595, [("exhausted-retries", "sync")])])
 def test_tick_that_was_sent_after_the_results_were_read_is_no_recovery(read, found):
     failures, idle = [result(600, "ValueError: bad")], broker([], [WAITING], heartbeats={"w": 0})

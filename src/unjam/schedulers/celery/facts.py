@@ -186,7 +186,8 @@ class Application:
             is_declared=entry.is_declared,
             doubt=OTHER_TIMES if entry.is_in_doubt else "",
             is_permanent=entry.prefix is None and entry.cadence is not None,
-            may_be_running=not (self.broker.is_idle or work),  # A running task is in no key.
+            may_be_running=(self.snapshot.was_busy or not self.broker.is_idle)
+            and not work,  # A running task is in no key.
             can_run_now=not entry.is_in_file and entry.flaw not in ("arguments", "unsendable", "fatal"),
         )
 

@@ -51,6 +51,7 @@ class Reader:
     def __init__(self, source: Source) -> None:
         self.source, self.snapshot = source, Snapshot(now=EPOCH)
         self.result_keys = ResultKeys()
+        self._was_busy = False  # When the keys were listed.
         self._arguments: dict[str, Arguments] = {}  # By entry, for finding locks.
         self._redbeats: dict[bytes, RedBeatReader] = {}  # By prefix.
         self._first_seen: dict[str, datetime] = {}  # By the id of a waiting message.
@@ -148,6 +149,10 @@ class Reader:
         must_listen = any(self._may_be_lost(entry, application) for entry in entries)
         snapshot.broker = reader.read({entry.queue for entry in snapshot.entries}, must_listen=must_listen)
         snapshot.now, snapshot.locks = from_ms(store.server.now()), reader.locks
+        if store.keys.all is None:
+            snapshot.was_busy = self._was_busy and bool(self.result_keys.results)
+        else:
+            self._was_busy = not (snapshot.broker and snapshot.broker.is_idle)
         if snapshot.broker:
             snapshot.checked.append(counted(len(snapshot.broker.queues), "Celery queue"))
             snapshot.gaps += reader.gaps

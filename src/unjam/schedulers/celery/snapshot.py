@@ -223,6 +223,7 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True):
     beats: list[Beat] = field(default_factory=list)
     results: list[TaskResult] = field(default_factory=list)  # Newest first.
     results_at: datetime | None = None  # When they were read. None if no backend was.
+    was_busy: bool = False  # The results are from an earlier round, in which a task may have been running.
     broker: Broker | None = None
     locks: list[Lock] = field(default_factory=list)
     running: list[ActiveRun] = field(default_factory=list)  # Heard to start, on a worker that still sends heartbeats.

@@ -117,7 +117,10 @@ export class App {
   // A closing worker of 4 or 5.13 can take a job and never call the handler. That job is stuck, and no log shows it.
   async handBackActiveJobs() {
     for (const job of await this.queue.getActive()) {
-      const token = job && await outside.get(`${this.queue.toKey(job.id)}:lock`);
+      const lock = job && `${this.queue.toKey(job.id)}:lock`;
+      // BullMQ 4 locks a job in a second step, which a closing worker may not take.
+      if (job && !job.processedOn) await outside.set(lock, 'handed back', 'PX', 5000, 'NX');
+      const token = job && await outside.get(lock);
       // The lock can expire between the two calls.
       if (token) await job.moveToDelayed(Date.now(), token).catch(error => { if (!/Missing lock/.test(error)) throw error; });
     }

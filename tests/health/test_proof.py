@@ -166,6 +166,23 @@ def test_attempt_that_began_after_the_deadline_does_not_hide_the_missed_run(bega
     assert [level for _, level in findings if level != "info"] == [severity] * bool(severity)
 
 
+@pytest.mark.parametrize(("began", "status"), [(20, "running"), (80, "overdue")])
+def test_attempt_that_reports_progress_may_follow_one_that_was_lost(began, status):
+    now = (began + 30) * MINUTE
+    attempt = {"due": NOON, "started": NOON + began * MINUTE, "last_progress": NOON + now - SECOND}
+    run = ActiveRun(id="1", job="feed", schedule="feed", queue="beat", owner="alive", is_retry=True, **attempt)
+    history = succeeded(MINUTE - DAY), Run(outcome="running", due=NOON)
+    assert Store().at(now, *history, keeps=EVERYTHING, facts={"runs": [run]})[0] == [status]
+
+
+def test_old_run_that_is_retried_after_a_success_holds_up_the_next_like_any_other():
+    attempt = {"due": NOON - 3 * DAY, "started": NOON - MINUTE, "durations": Durations(9, 40 * MINUTE)}
+    run = ActiveRun(id="1", job="feed", schedule="feed", queue="beat", owner="alive", is_retry=True, **attempt)
+    facts = {"runs": [run], "dispatchers": []}
+    seen = Store(HOUR).at(20 * MINUTE, succeeded(-20 * MINUTE), keeps=EVERYTHING, due=0 * HOUR, facts=facts)
+    assert seen == (["running"], [])
+
+
 def test_verdict_says_what_is_late_and_when_that_becomes_a_finding():
     store = Store()
     assert store.at(3 * MINUTE, succeeded(-DAY), sent(0 * HOUR), keeps=EVERYTHING) == (["overdue"], [])

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from unjam.base.clock import earliest, latest
+from unjam.base.clock import earliest, is_later, latest
 from unjam.base.grouping import grouped
 from unjam.health.limits import is_usual, plain_limit
 from unjam.health.rules import Rules
@@ -75,7 +75,7 @@ def first_due_without_run(
         is_its_own = due >= (run.due or run.started) - SAME_TICK or (
             not run.due and following and following > run.started
         )
-        if not is_its_own or is_late_retry(run, rules):
+        if not is_its_own or is_late_retry(run, schedule, rules):
             continue
         if rules.limit(run).origin == "configured" or is_usual(run, rules.now) or is_progressing(run, rules):
             return None
@@ -88,17 +88,17 @@ def first_due_without_run(
     return due
 
 
-def is_late_retry(run: ActiveRun, rules: Rules[Any]) -> bool:
+def is_late_retry(run: ActiveRun, schedule: Schedule, rules: Rules[Any]) -> bool:
     """Whether it is only one more attempt at a run that is past its deadline, which proves nothing.
 
     A job that is known to run long gets the time of one lost attempt more, once this attempt is seen to last.
     """
-    if not (run.is_retry and run.due):
+    if not (run.is_retry and run.due and is_later(run.due, rules.summary(schedule).last_success)):
         return False
     is_lasting = rules.seen_at(run.queue) - run.started > rules.grace(run, run.queue)
-    usual = run.durations.longest if run.durations else NO_LAG
-    lost = (rules.source.max_runtime_for(run.job, rules.queue_name(run.queue)) or usual) if is_lasting else NO_LAG
-    return run.started - run.due > rules.deadline(run.job, run.queue) + lost
+    limit, usual = rules.limit(run), run.durations.longest if run.durations else NO_LAG
+    lost = limit.duration if limit.origin == "configured" or is_progressing(run, rules) else usual
+    return run.started - run.due > rules.deadline(run.job, run.queue) + lost * is_lasting
 
 
 def is_progressing(run: ActiveRun, rules: Rules[Any]) -> bool:

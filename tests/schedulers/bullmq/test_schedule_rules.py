@@ -19,7 +19,7 @@ from unjam.base.clock import from_ms, to_ms
 from unjam.cron import Cadence
 from unjam.schedulers.bullmq.failures import group_of
 from unjam.schedulers.bullmq.record import Record, Repeat
-from unjam.schedulers.bullmq.snapshot import Chain, Failures, Run
+from unjam.schedulers.bullmq.snapshot import Chain, Failures, Run, Running
 
 
 @pytest.mark.parametrize(
@@ -60,6 +60,16 @@ def test_two_ticks_that_were_ahead_at_the_same_time_are_two_chains(ticks, is_dou
     for created, due in ticks:
         add_schedule(queue, created=NOW + created, due=NOW + due)
     assert verdicts(queue) == [("duplicate-scheduler", "warning")] * is_doubled
+
+
+@pytest.mark.parametrize(("count", "status"), [(1, "running"), (8, "overdue")])
+def test_tick_that_a_boot_armed_does_not_make_a_late_first_attempt_a_retry(count, status):
+    queue, daily, due = a_queue(), cron("0 8 * * *", zone="UTC"), NOW - 2 * HOUR
+    add_schedule(queue, cadence=daily, created=NOW - 11 * MINUTE, due=due + DAY, count=count)
+    times = {"created": due - DAY, "planned": due, "delay": DAY, "started": NOW - 10 * MINUTE}
+    tick = Record(f"repeat:digest:{due}", "digest", member="digest", starts=1, repeat=Repeat(daily), **times)
+    queue.running.append(Running(tick, True, False))
+    assert verdict_on(queue).jobs[0].status == status
 
 
 def test_a_dead_schedule_counts_its_missed_runs_and_has_no_next():

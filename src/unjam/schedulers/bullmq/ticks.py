@@ -131,7 +131,7 @@ class Ticks:
 
     def is_started_again(self, job: Record) -> bool:
         """Whether a job was started before. A retry by hand wipes its counts, but its first start armed a tick."""
-        armed_at = (tick.created or 0 for tick in self.live)
+        armed_at = (tick.created or 0 for tick in self.live if not tick.is_from_a_boot)
         return job.is_started_again or any((job.created or 0) < at < (job.started or 0) - ONE_STEP for at in armed_at)
 
     def last_run(self, *, succeeded: bool) -> Run | None:

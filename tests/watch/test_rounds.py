@@ -180,7 +180,7 @@ def outage(shape, kind, count):
 OUTAGES = [
     pytest.param(*case, marks=() if case == ("one-queue", "stuck-active") else pytest.mark.soak)
     for case in product(("one-queue", "schedules", "queues", "store", "victims"), kinds())
-    if case != ("one-queue", "no-worker")  # A queue has only one that names no schedule.
+    if case[1] != "no-worker" or case[0] in ("schedules", "queues")  # A queue has only one that names no schedule.
 ]
 
 

@@ -110,7 +110,9 @@ function leavesNoTrace(queue, schedule, isVictim) {
   const keepsSuccesses = !isRenumbered && !removesAtOnce(kept(schedule.opts, 'removeOnComplete'))
     && !allJobs.some(opts => removesSoon(kept(opts, 'removeOnComplete')));
   const keepsFailures = ticksGo === 'failing' && !removesAtOnce(kept(schedule.opts, 'removeOnFail'));
-  return Boolean(ticksGo) && setup.maxEvents <= TINY_EVENT_LIMIT && !keepsSuccesses && !keepsFailures;
+  // On PostgreSQL a dropped tick leaves no event. A starved job's earlier ticks may have gaps, and so show no pattern.
+  const isUnlogged = process.env.LAYOUT === 'postgres' && isDropped && !isVictim && schedule.pattern;
+  return Boolean(ticksGo) && Boolean(isUnlogged || setup.maxEvents <= TINY_EVENT_LIMIT) && !keepsSuccesses && !keepsFailures;
 }
 
 function describe(queue) {

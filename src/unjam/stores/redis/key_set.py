@@ -9,7 +9,7 @@ import msgspec
 PARTS = 64
 LOOSE_KEYS = 32_768
 MAX_BYTES = 30 * 1024 * 1024
-UNCOMPRESSED_BYTES = 8 * 1024 * 1024  # Compressing is a fifth of a large scan's work, so it starts late.
+UNCOMPRESSED_BYTES = 20 * 1024 * 1024  # Compressing is a fifth of a large scan's work, so it starts late.
 
 
 class KeySet:
@@ -20,6 +20,7 @@ class KeySet:
         self.loose: list[list[bytes]] = [[] for _ in range(PARTS)]
         self.packed: list[list[bytes]] = [[] for _ in range(PARTS)]
         self.loose_count = self.size = 0
+        self.is_compressed = False
 
     @property
     def is_full(self) -> bool:
@@ -33,11 +34,18 @@ class KeySet:
             loose[crc32(key) % PARTS].append(key)
         self.loose_count += len(keys)
         if self.loose_count >= LOOSE_KEYS:
-            for part, packed in zip(loose, self.packed, strict=True):
-                packed.append(zlib.compress(msgspec.msgpack.encode(part), int(self.size > UNCOMPRESSED_BYTES)))
-                self.size += len(packed[-1])
-                part.clear()
-            self.loose_count = 0
+            self._pack()
+
+    def _pack(self) -> None:
+        was_compressed = self.is_compressed
+        self.is_compressed |= self.size > UNCOMPRESSED_BYTES
+        for part, packed in zip(self.loose, self.packed, strict=True):
+            packed.append(bytes(memoryview(msgspec.msgpack.encode(part))))  # The copy has no spare room.
+            part.clear()
+            if self.is_compressed:
+                first = -1 if was_compressed else 0
+                packed[first:] = [zlib.compress(each, 1) for each in packed[first:]]
+        self.loose_count, self.size = 0, sum(len(each) for packed in self.packed for each in packed)
 
     def __iter__(self) -> Iterator[bytes]:
         for part in range(PARTS):
@@ -47,13 +55,13 @@ class KeySet:
         """Gives the keys of one part. SCAN may have repeated some."""
         keys = list(self.loose[number])
         for packed in self.packed[number]:
-            keys += msgspec.msgpack.decode(zlib.decompress(packed))
+            keys += msgspec.msgpack.decode(zlib.decompress(packed) if self.is_compressed else packed)
         return keys
 
     def differences(self, other: "KeySet") -> Iterator[tuple[set[bytes], set[bytes]]]:
         """Yields, part by part, the keys that only this set has, and those that only the other has."""
         for number in range(PARTS):
             own, others = set(self.part(number)), other.part(number)
-            only_others = set(filterfalse(own.__contains__, others))
-            own.difference_update(others)
-            yield own, only_others
+            only_own = own.difference(others)
+            has_them_all = len(own) - len(only_own) == len(others)
+            yield only_own, set() if has_them_all else set(filterfalse(own.__contains__, others))

@@ -7,7 +7,7 @@ commands. There is no event loop, so this also runs inside a caller's.
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import groupby, islice
 from socket import socket
 from time import monotonic
 from typing import Any, TypeVar
@@ -138,8 +138,11 @@ class Pipeline:
     def ask_of_each(self, node: Node, verb: str, keys: Sequence[bytes], *arguments: str) -> Request:
         """Queues one command for each key. Only the key varies, so the rest is packed once."""
         head, _, tail = pack_command((verb, b"", *arguments)).partition(b"$0\r\n\r\n")
-        template = head + b"$%d\r\n%b\r\n" + tail.replace(b"%", b"%%")
-        return self.ask_packed(node, b"".join([template % (len(key), key) for key in keys]), len(keys), False)
+        parts, after = list[bytes](), b"\r\n" + tail
+        for length, alike in groupby(keys, len):  # Ids that follow each other mostly have one length.
+            before = b"%b$%d\r\n" % (head, length)
+            parts += before, (after + before).join(alike), after
+        return self.ask_packed(node, b"".join(parts), len(keys), False)
 
     def ask_packed(self, node: Node, packed: bytes, count: int, optional: bool) -> Request:
         request = Request(node, count, optional)

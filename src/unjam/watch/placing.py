@@ -70,8 +70,7 @@ def shares_of(before: Sequence[Incident], seen: Round) -> list[Share]:
         hosts = [share for share in alike if not snooze_of(share.incident, seen.snoozes)]
         for cause in (cause for cause in problem.causes if cause.fault_key not in owned):
             sharing = (share for key, _ in faults[cause.id] for share in holders.get(key, ()))
-            # One whose causes went before it was alerted keeps its age, or a fault that keeps changing never is.
-            waiting = (share for share in sharing if not (share.causes or share.incident.was_due))
+            waiting = (share for share in sharing if not share.causes and may_take_over(share.incident, cause))
             share = placed.get(cause.fault_key) or next((each for each in hosts if may_join(each, cause, seen)), None)
             share = share or next((each for each in waiting if not snooze_of(each.incident, seen.snoozes)), None)
             if share is None:
@@ -108,6 +107,16 @@ def owner_of(cause: Finding, holders: Sequence[Share]) -> Share | None:
         return share.incident.was_due, not share.incident.faults[cause.fault_key].is_victim
 
     return max(filter(goes_on_in, holders), key=claim_of, default=None)
+
+
+def may_take_over(incident: Incident, cause: Finding) -> bool:
+    """Returns whether a new cause continues an incident that has none left, and whose work it stops.
+
+    One that was not alerted keeps its age, or a fault that keeps changing never is. One that was goes on only if the
+    cause is of the same job: then it is the same outage, better explained.
+    """
+    faults = (fault for fault in incident.faults.values() if fault.job and not (fault.is_victim or fault.is_closed))
+    return not incident.was_due or any((fault.queue, fault.job) == (cause.queue, cause.job) for fault in faults)
 
 
 def may_join(host: Share, cause: Finding, seen: Round) -> bool:

@@ -133,8 +133,11 @@ def deploy():
 
 
 def keep_alive(process, start):
-    """As a supervisor does. A worker sometimes crashes when Redis restarts, and so does RedBeat in mid-tick."""
-    while process.wait() > 0:
+    """As a supervisor does. When Redis restarts RedBeat may crash, and so may a worker, which may then not exit."""
+    while True:
+        while process.poll() is None and "Unrecoverable error" not in lib.log_of(process):
+            time.sleep(0.5)
+        lib.kill(process)
         process = start()
 
 

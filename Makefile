@@ -40,9 +40,11 @@ record: tools $(OLDER_CDS)
 	@$(INSTALL) java quartz faketime
 	$(BIN)/python -m scripts.record_scenes '$(ARGS)'
 
+# The truth tests come apart: their applications fill two cores, and would starve the scenes, which run in real time.
 test-all: tools $(OLDER_CDS) tests/scenes/node-sql/node_modules/.package-lock.json
 	@$(INSTALL) mariadb pg_cron java quartz faketime celery-old python-schedulers celery-sqlalchemy-old procrastinate procrastinate-old
-	$(BIN)/pytest -n $(WORKERS) --dist worksteal --all-releases $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal --all-releases --ignore tests/truth $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal --all-releases tests/truth $(ARGS)
 
 test-apps: .venv/dev-installed
 	@$(INSTALL) valkey postgres node

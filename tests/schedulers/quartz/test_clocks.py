@@ -1,6 +1,7 @@
 """Nodes whose clocks differ, and what looks like them. Sleeping moves the database's clock, and the nodes check in."""
 
 from datetime import timedelta
+from unittest.mock import patch
 
 import pytest
 
@@ -25,10 +26,11 @@ class Nodes:
 def nodes(sqlite, monkeypatch, _no_pause_between_looks_at_rows_that_stand_still):
     nodes = Nodes(sqlite)
     monkeypatch.setattr("unjam.schedulers.quartz.clocks.LOOKS", 3)
-    monkeypatch.setattr("unjam.schedulers.quartz.scheduler.now_of", lambda _: nodes.now)
     monkeypatch.setattr("time.sleep", nodes.sleep)
     sqlite.trigger("nightly", "-14h", "10h", cron="0 0 2 * * ?")
-    return nodes
+    # `monkeypatch` is undone last, so it would put the stopped clock back for all later tests.
+    with patch("unjam.schedulers.quartz.scheduler.now_of", lambda _: nodes.now):
+        yield nodes
 
 
 @pytest.mark.parametrize(("lead", "severity"), [(-90, "critical"), (90, "critical"), (12, "warning"), (-7, None)])

@@ -167,6 +167,7 @@ class Application:
         due = None if self.may_wait(entry) and not work else entry.due
         retention = Retention(starts_since=entry.heard_since or self.now) if entry.is_in_file else self._retention
         is_new = entry.last_sent is None and is_later(entry.due, self.now)
+        is_idle = self.broker.is_idle and not self.snapshot.was_busy
         return Schedule(
             key=entry.key,
             name=entry.name,
@@ -186,8 +187,7 @@ class Application:
             is_declared=entry.is_declared,
             doubt=OTHER_TIMES if entry.is_in_doubt else "",
             is_permanent=entry.prefix is None and entry.cadence is not None,
-            may_be_running=(self.snapshot.was_busy or not self.broker.is_idle)
-            and not work,  # A running task is in no key.
+            may_be_running=not (is_idle or work),  # A running task is in no key.
             can_run_now=not entry.is_in_file and entry.flaw not in ("arguments", "unsendable", "fatal"),
         )
 

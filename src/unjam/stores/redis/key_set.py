@@ -37,13 +37,12 @@ class KeySet:
             self._pack()
 
     def _pack(self) -> None:
-        was_compressed = self.is_compressed
-        self.is_compressed |= self.size > UNCOMPRESSED_BYTES
         for part, packed in zip(self.loose, self.packed, strict=True):
             packed.append(bytes(memoryview(msgspec.msgpack.encode(part))))  # The copy has no spare room.
             part.clear()
-            if self.is_compressed:
-                first = -1 if was_compressed else 0
+        if self.is_compressed or self.size + sum(len(packed[-1]) for packed in self.packed) > UNCOMPRESSED_BYTES:
+            first, self.is_compressed = -1 if self.is_compressed else 0, True
+            for packed in self.packed:
                 packed[first:] = [zlib.compress(each, 1) for each in packed[first:]]
         self.loose_count, self.size = 0, sum(len(each) for packed in self.packed for each in packed)
 

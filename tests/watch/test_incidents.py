@@ -63,7 +63,7 @@ def test_cause_that_is_found_later_in_the_same_job_is_not_alerted_again():
     dead, stranded = finding("scheduler-not-armed", job_key="cron:feed"), finding("stranded-job", job_key=None)
     night = Night().stay(report(dead)).stay(report(stranded, replace(dead, caused_by=stranded.id)), 6)
     assert (len(night.titles), len(night.open)) == (1, 1)
-    assert night.stay(WELL, 6).titles[1:] and not night.open
+    assert (len(night.stay(WELL, 6).titles), night.open) == (2, [])
 
 
 def test_warnings_are_opt_in_and_one_that_turns_critical_is_alerted_again():

@@ -302,6 +302,17 @@ def test_job_starts_without_the_lock_that_all_jobs_share(postgres):
         assert guard("another", postgres.url)(lambda: True)()
 
 
+def test_job_runs_after_waiting_too_long_behind_others_that_make_the_tables(postgres, monkeypatch):
+    def behind_others(database, migrated=guard_tables.migrated):
+        migrated(database)
+        other.execute(f"SELECT pg_advisory_lock({guard_tables.MIGRATIONS.lock})")
+        return migrated(database)
+
+    monkeypatch.setattr(guard_tables, "migrated", behind_others)
+    with closing(postgres.connect()) as other:
+        assert runs_now(postgres)
+
+
 def test_old_finished_runs_are_pruned(sqlite):
     runs_now(sqlite)
     sqlite.sql("UPDATE unjam_guard_runs SET started_at = ?, error = 'old'", ago("31d"))

@@ -4,6 +4,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Column, Connection, DateTime, Index, MetaData, Table, Text, Unicode, select, update
 
+from unjam.base.errors import Refused
 from unjam.stores.sql import tables
 from unjam.stores.sql.database import Database
 from unjam.stores.sql.expressions import raw
@@ -65,12 +66,25 @@ MIGRATIONS = Migrations(
 
 def prepared(database: Database) -> tuple[tables.Table, tables.Table]:
     """Returns the jobs and runs tables, up to date. It locks only to migrate, since many jobs start on the hour."""
+    try:
+        return if_ready(database) or migrated(database)
+    except Refused:  # It may have waited too long behind other jobs, the first of which has migrated them.
+        if ready := if_ready(database):
+            return ready
+        raise
+
+
+def if_ready(database: Database) -> tuple[tables.Table, tables.Table] | None:
     if database.backend.exists(database.url):
         with database.reading() as connection:
             catalog = tables.Catalog(connection, database.schema)
             is_latest = MIGRATIONS.version(connection, catalog) == len(MIGRATIONS.steps)
             if is_latest and not short_patterns(connection, catalog.required(JOBS)):
                 return catalog.required(JOBS), catalog.required(RUNS)
+    return None
+
+
+def migrated(database: Database) -> tuple[tables.Table, tables.Table]:
     with database.writing() as connection:
         catalog = MIGRATIONS.run(connection, database.schema)
         jobs = catalog.required(JOBS)

@@ -10,6 +10,7 @@ from tests.stores.sql.store import Store
 from tests.support.judging import a_source
 from tests.support.programs import python_of
 from tests.support.waiting import wait_until
+from unjam.base.clock import is_later
 from unjam.plugin.conformance import check_store
 from unjam.runlog import guard
 from unjam.service.session import Session
@@ -101,8 +102,9 @@ def test_only_a_dead_beat_and_guarded_tasks_show(version, brand, database_of, re
             wait_until(lambda: ("scheduler-down", None) in alarms(scan("--lag", "1s", "--grace", "1s")), 60, interval=1)
             restarted = datetime.now(UTC) - timedelta(seconds=1)
             app.start("beat")
-            wait_until(lambda: last_start_of_beat(url) > restarted, 120, interval=1)
-            assert last_start_of_beat(url) <= datetime.now(UTC)
+            # MySQL may round it up, and a start that lies ahead counts as none.
+            start = wait_until(lambda: is_later(at := last_start_of_beat(url), restarted) and at, 120, interval=1)
+            assert start <= datetime.now(UTC)
             return
         wait_until(lambda: ("scheduler-down", None) in alarms(scan()), 300, interval=10)
         app.run("change('switched-off', enabled=True)")

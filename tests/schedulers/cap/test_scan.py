@@ -145,7 +145,7 @@ def test_one_task_name_in_two_applications_is_two_jobs(store):
 
 
 def test_a_job_has_its_own_limits(store):
-    store.schedule("slow", ago("2h"), "0 3 1 1 *", status="processing", target="a")
+    store.schedule("slow", ago("2h"), f"0 3 1 {ahead('180d').month} *", status="processing", target="a")
     store.queue("urgent", ago("20s"), target="b")
     jobs = {"slow": JobSettings(max_runtime=timedelta(hours=3)), "urgent": JobSettings(grace=timedelta(seconds=5))}
     assert verdicts(store.scan(jobs=jobs)) == [("overdue-task", "urgent", "critical")]

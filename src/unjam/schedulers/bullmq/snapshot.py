@@ -193,6 +193,8 @@ class QueueSnapshot:
     workers: list[Worker] | None = None
     running: list[Running] = field(default_factory=list)
     queued: list[Queued] = field(default_factory=list)  # Every tick, and the plain jobs that are next in line.
+    # By member, for those with two ticks less than an interval apart: its delayed ticks at the second look.
+    crowded: dict[str, list[Queued]] = field(default_factory=dict)
     schedules: dict[str, Schedule] = field(default_factory=dict)
     members: dict[str, str] = field(default_factory=dict)  # By series, where that differs.
     runs: dict[str, list[Run]] = field(default_factory=dict)  # By series.

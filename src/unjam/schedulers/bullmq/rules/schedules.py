@@ -14,6 +14,7 @@ from unjam.schedulers.bullmq.keys import EXTRA_RUN_PREFIX, is_bulls_interval
 from unjam.schedulers.bullmq.release import UPSERT_ENDS_INTERVAL, is_within
 from unjam.schedulers.bullmq.rules import offers
 from unjam.schedulers.bullmq.schedule_facts import why_it_may_have_ended
+from unjam.schedulers.bullmq.snapshot import Queued
 from unjam.schedulers.bullmq.ticks import Ticks
 from unjam.schedulers.bullmq.zones import zone_change
 
@@ -136,9 +137,8 @@ def doubled_chains(context: QueueContext) -> Iterator[Finding]:
     if context.is_bull:
         return  # Its chains arm the same next tick, and so become one.
     for member in context.queue.schedules:
-        armed = context.ticks[member].armed
-        newest = max((job.record.created or 0 for job in armed), default=0)
-        ticks = [job.record.id for job in armed if newest < (job.due or 0)]
+        looks = context.ticks[member].armed, context.queue.crowded.get(member, [])
+        ticks = max(map(ahead_together, looks), key=len)
         if len(ticks) > 1:
             name = context.schedule_name(member)
             yield context.finding(
@@ -156,6 +156,12 @@ def doubled_chains(context: QueueContext) -> Iterator[Finding]:
                 lasting_fix="Upgrade BullMQ: an early job scheduler queues a second run when it is registered again "
                 "while a worker runs.",
             )
+
+
+def ahead_together(armed: list[Queued]) -> list[str]:
+    """Gives the ids of the ticks that were not yet due when the newest was armed."""
+    newest = max((job.record.created or 0 for job in armed), default=0)
+    return [job.record.id for job in armed if newest < (job.due or 0)]
 
 
 def ignored_repeats(context: QueueContext) -> Iterator[Finding]:

@@ -1,8 +1,11 @@
 """Reads a queue's settings and its unfinished jobs."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
+from unjam.base.clock import to_ms
+from unjam.base.grouping import grouped
 from unjam.schedulers.bullmq.classifier import number
 from unjam.schedulers.bullmq.keys import (
     DELAY_SCALE,
@@ -13,8 +16,10 @@ from unjam.schedulers.bullmq.keys import (
     STATES,
     V4_MARKER,
     State,
+    due_time_in,
     due_time_of,
     run_series_of,
+    series_of,
 )
 from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
@@ -138,6 +143,17 @@ async def read_live(reader: QueueReader, queue: QueueSnapshot, in_line: dict[str
     states = {job_id: "delayed" if state == "active" else state for job_id, state in in_line.items()}
     await read_jobs(reader, queue, states | found)
     await read_new_ticks(reader, queue)
+    queue.crowded = {member: [] for member in crowded_schedules(queue, found)}
+
+
+def crowded_schedules(queue: QueueSnapshot, ids: Iterable[str]) -> Iterator[str]:
+    """Yields the schedules with two ticks less than an interval apart. One of these cannot have armed the other."""
+    for member, ticks in grouped(ids, series_of).items():
+        if member and len(ticks) > 1 and (schedule := queue.schedules.get(member)):
+            every = schedule.repeat.cadence and schedule.repeat.cadence.every
+            dues = pairwise(sorted(map(due_time_in, ticks)))
+            if every and any(later - earlier < to_ms(every) for earlier, later in dues):
+                yield member
 
 
 async def read_new_ticks(reader: QueueReader, queue: QueueSnapshot) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from unjam.schedulers.bullmq.gaps import CENSUS_KINDS
-from unjam.schedulers.bullmq.keys import LIVE_STATES
+from unjam.schedulers.bullmq.keys import LIVE_STATES, series_of
 from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.reader.events import read_latest_start
 from unjam.schedulers.bullmq.redis.reader.flows import confirm_parents
@@ -43,9 +43,10 @@ def confirm(connection: Connection, readings: list[Reading], grace: int) -> None
     """Fills in the broken invariants of each snapshot, and leaves as suspects only those that were confirmed."""
     first = connection.run(first_look(reading, grace) for reading in readings)
     still = [reading for reading in readings if stands_still(reading.queue, grace)]
-    if any(first) or still or any(reading.queue.parents for reading in readings):
+    if any(first) or still or any(reading.queue.parents or reading.queue.crowded for reading in readings):
         time.sleep(PAUSE_SECONDS)
     connection.run(read_latest_start(reading.reader, reading.queue) for reading in still)
+    connection.run(read_crowded_again(reading) for reading in readings if reading.queue.crowded)
     connection.run(second_look(reading, broken) for reading, broken in zip(readings, first, strict=True))
     by_base = {reading.queue.name.base: reading.queue for reading in readings}
     connection.run(find_split(reading, by_base) for reading in readings if not connection.is_cluster)
@@ -124,6 +125,16 @@ async def still_unarmed(
         return member not in armed or (member in undefined and member not in defined)
 
     return {m: score for m, score in scores.items() if parse_int(latest.get(m)) == score and is_unarmed(m)}
+
+
+async def read_crowded_again(reading: Reading) -> None:
+    """Reads the delayed ticks of each crowded schedule. Ticks that were due at the first look have armed them."""
+    reader, crowded = reading.reader, reading.queue.crowded
+    listed = await ticks_and_active(reader, reading.queue, first_look=False)
+    delayed = (id_ for id_, state in listed.items() if state == "delayed" and series_of(id_) in crowded)
+    async for tick in reader.each_record(delayed):
+        if tick.member in crowded and not tick.started:
+            crowded[tick.member].append(Queued(tick, "delayed", tick.planned))
 
 
 async def second_look(reading: Reading, first: Broken) -> None:

@@ -38,13 +38,18 @@ class KeySet:
 
     def _pack(self) -> None:
         for part, packed in zip(self.loose, self.packed, strict=True):
-            packed.append(bytes(memoryview(msgspec.msgpack.encode(part))))  # The copy has no spare room.
+            encoded = bytes(memoryview(msgspec.msgpack.encode(part)))  # The copy has no spare room.
+            packed.append(zlib.compress(encoded, 1) if self.is_compressed else encoded)
+            self.size += len(packed[-1])
             part.clear()
-        if self.is_compressed or self.size + sum(len(packed[-1]) for packed in self.packed) > UNCOMPRESSED_BYTES:
-            first, self.is_compressed = -1 if self.is_compressed else 0, True
-            for packed in self.packed:
-                packed[first:] = [zlib.compress(each, 1) for each in packed[first:]]
-        self.loose_count, self.size = 0, sum(len(each) for packed in self.packed for each in packed)
+        self.loose_count = 0
+        if self.size > UNCOMPRESSED_BYTES and not self.is_compressed:
+            self._compress()
+
+    def _compress(self) -> None:
+        for packed in self.packed:
+            packed[:] = [zlib.compress(each, 1) for each in packed]
+        self.is_compressed, self.size = True, sum(len(each) for packed in self.packed for each in packed)
 
     def __iter__(self) -> Iterator[bytes]:
         for part in range(PARTS):

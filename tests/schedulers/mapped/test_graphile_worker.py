@@ -127,6 +127,18 @@ def test_job_key_keeps_the_start_of_the_failures(postgres_url, unjam):
 
 
 @pytest.mark.soak
+def test_attempt_that_began_after_the_deadline_is_no_excuse(postgres_url, unjam):
+    load(postgres_url, "graphile-worker-0.18")
+    change = "UPDATE killed._private_jobs SET {} WHERE locked_at IS NOT NULL".format
+    execute(postgres_url, change("locked_at = now()"))
+    assert statuses(scan(unjam, postgres_url, "--deadline", "30s"))["killed hangs"] == "running"
+    execute(postgres_url, change("attempts = 2, last_error = 'bad'"))
+    report = scan(unjam, postgres_url, "--deadline", "30s")
+    assert statuses(report)["killed hangs"] == "overdue"
+    assert "killed hangs missed-run" in alarms(report)
+
+
+@pytest.mark.soak
 def test_old_failure_does_not_come_back_while_a_tick_runs(postgres_url, unjam):
     load(postgres_url, "graphile-worker-0.18")
     execute(

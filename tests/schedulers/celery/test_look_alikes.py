@@ -40,6 +40,7 @@ def test_interval_that_each_restart_of_beat_begins_again(database, redis_server,
         job, found = job_and_alarms(unjam.in_process("scan", database, "--json"), "report")
         assert (job["status"], found) == ("unproved", [])
         assert "restart" in job["to_prove"]
+        assert "Keep its results" in job["to_prove"]  # Its first run alone would prove nothing.
 
         served = Served(unjam, database, "--grace", "1s", "--deadline", "1s", "--lag", "1s")
         wait_until(lambda: app.send("restart()") or alarms(served), 90)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
+from functools import cached_property
 
 from msgspec import structs
 
@@ -89,9 +90,18 @@ class CeleryRules(Rules[Snapshot]):
         )
 
     def proof_step(self, schedule: Schedule) -> str:
-        snapshot, entry = self.facts.extra, self.entries[schedule.key]
-        if entry.waits_from_boot and not entry.last_sent:
-            return f"Wait for its first run. {RESTARTS}"
+        entry = self.entries[schedule.key]
+        if entry.last_sent or not entry.waits_from_boot:
+            return self._step_to_see_runs(entry)
+        step = "Wait for its first run." if self._shows_successes else self._step_to_see_runs(entry)
+        return f"{step} {RESTARTS}"
+
+    @cached_property
+    def _shows_successes(self) -> bool:
+        return any(self.summary(schedule).shows_success for schedule in self.facts.schedules)
+
+    def _step_to_see_runs(self, entry: BeatEntry) -> str:
+        snapshot = self.facts.extra
         if snapshot.broker and (names := snapshot.workers_without_events):
             verb = "sends" if len(names) == 1 else "send"
             asking = "" if snapshot.may_ask else ", or set ask_workers = true"

@@ -9,7 +9,7 @@ from unjam.schedulers.bullmq.keys import LIVE_STATES, series_of
 from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.reader.events import read_latest_start
 from unjam.schedulers.bullmq.redis.reader.flows import confirm_parents
-from unjam.schedulers.bullmq.redis.reader.live import NEXT_IN_LINE, ticks_and_active
+from unjam.schedulers.bullmq.redis.reader.live import NEXT_IN_LINE, runs_among, ticks_and_active
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.redis.reader.schedules import read_definitions
 from unjam.schedulers.bullmq.redis.reader.sighting import sight, without_hash, without_owner
@@ -130,8 +130,8 @@ async def still_unarmed(
 async def read_crowded_again(reading: Reading) -> None:
     """Reads the delayed ticks of each crowded schedule. Ticks that were due at the first look have armed them."""
     reader, crowded = reading.reader, reading.queue.crowded
-    listed = await ticks_and_active(reader, reading.queue, first_look=False)
-    delayed = (id_ for id_, state in listed.items() if state == "delayed" and series_of(id_) in crowded)
+    pages = reader.pages("delayed", reading.queue.counts["delayed"], first=reader.ask_for_page("delayed"))
+    delayed = [id_ async for page in pages for id_ in map(text, runs_among(page)) if series_of(id_) in crowded]
     async for tick in reader.each_record(delayed):
         if tick.member in crowded and not tick.started:
             crowded[tick.member].append(Queued(tick, "delayed", tick.planned))

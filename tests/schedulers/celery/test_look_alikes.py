@@ -24,7 +24,9 @@ def job_and_alarms(result, name):
 def test_interval_that_each_restart_of_beat_begins_again(database, redis_server, unjam):
     script = """
         lib.setup("django", beat_schedule=lib.static("report", 30))
-        from django_celery_beat.models import PeriodicTask
+        from datetime import timedelta
+        from django.db.models import F
+        from django_celery_beat.models import PeriodicTask, PeriodicTasks
 
         def saved():
             return list(PeriodicTask.objects.filter(name="report").values_list("date_changed"))
@@ -34,6 +36,10 @@ def test_interval_that_each_restart_of_beat_begins_again(database, redis_server,
             lib.until(lambda: saved() != before)
             lib.kill(beat)
 
+        def save_first_row():  # As in the middle of a boot. The later stamp makes that last for a slow scan.
+            PeriodicTask.objects.get(name="celery.backend_cleanup").save()
+            PeriodicTasks.objects.update(last_update=F("last_update") + timedelta(seconds=25))
+
         restart()
     """
     with Application(script, redis_server.url, database) as app:
@@ -41,6 +47,13 @@ def test_interval_that_each_restart_of_beat_begins_again(database, redis_server,
         assert (job["status"], found) == ("unproved", [])
         assert "restart" in job["to_prove"]
         assert "Keep its results" in job["to_prove"]  # Its first run alone would prove nothing.
+        (unjam.folder / "unjam.toml").write_text(f'[sources.app]\nurl = "{database}"\nproof = "start"\n')
+        job, _ = job_and_alarms(unjam.in_process("scan", "--json"), "report")
+        assert job["to_prove"].startswith("Wait for its first run.")
+        (unjam.folder / "unjam.toml").unlink()
+
+        app.send("save_first_row()")
+        assert job_and_alarms(unjam.in_process("scan", database, "--json"), "report")[0]["status"] == "unproved"
 
         served = Served(unjam, database, "--grace", "1s", "--deadline", "1s", "--lag", "1s")
         wait_until(lambda: app.send("restart()") or alarms(served), 90)

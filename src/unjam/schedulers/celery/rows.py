@@ -75,9 +75,10 @@ class RowReader:
             has_never_come=not any(r["last_run_at"] or r["total_run_count"] or r is cleanup for r in rows),
         )
         booted, edited = cleanup["date_changed"], edited_row(rows, beat.changed)
+        is_booting = is_near(self.now, booted) and self.now - (beat.changed or self.now) < SAVING_TIME
         for row in rows:  # A change that is of no one row may be of a crontab that many share.
             row["changed"] = beat.changed if edited in (None, row["name"]) or is_near(beat.changed, booted) else booted
-            row["waits_from_boot"] = not beat.has_never_come and waits_from_boot(row, cleanup)
+            row["waits_from_boot"] = not beat.has_never_come and waits_from_boot(row, cleanup, is_booting=is_booting)
         return [self._entry(row, beat, booted) for row in rows], beat
 
     def _rows(self, tasks: Table) -> Iterator[Row]:
@@ -218,15 +219,18 @@ def is_near(moment: datetime | None, booted: datetime | None) -> bool:
     return moment is not None and booted is not None and abs(moment - booted) < BOOT_TIME
 
 
-def waits_from_boot(row: Row, cleanup: Row) -> bool:
+def waits_from_boot(row: Row, cleanup: Row, *, is_booting: bool) -> bool:
     """Whether it is an interval that has never run, and that beat may have saved as it booted.
 
-    Beat saves the rows of `beat_schedule` just after `cleanup`, whose time dates the boot until it runs.
+    Beat saves the rows of `beat_schedule` just after `cleanup`, whose time dates the boot until it runs. While it
+    is still saving, an older row may be next.
     """
     saved, booted = row["date_changed"], cleanup["date_changed"]
     if not (row["every"] and saved) or row["last_run_at"] or row["total_run_count"] or row["start_time"]:
         return False
-    return booted is None or is_later(cleanup["last_run_at"], saved) or booted <= saved < booted + BOOT_TIME
+    if booted is None or is_later(cleanup["last_run_at"], saved):
+        return True
+    return bool((is_booting or booted <= saved) and saved < booted + BOOT_TIME)
 
 
 def edited_row(rows: list[Row], stamp: datetime | None) -> str | None:

@@ -93,8 +93,9 @@ class CeleryRules(Rules[Snapshot]):
         entry = self.entries[schedule.key]
         if entry.last_sent or not entry.waits_from_boot:
             return self._step_to_see_runs(entry)
-        step = "Wait for its first run." if self._shows_successes else self._step_to_see_runs(entry)
-        return f"{step} {RESTARTS}"
+        if self._shows_successes or self.source.accepts_start(schedule.name, self.queue_name(schedule.queue)):
+            return f"Wait for its first run. {RESTARTS}"
+        return f"{self._step_to_see_runs(entry)} Then wait for its first run. {RESTARTS}"
 
     @cached_property
     def _shows_successes(self) -> bool:

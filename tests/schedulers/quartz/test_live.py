@@ -1,6 +1,5 @@
 """Against the real Quartz, which needs Java: every scene, and the repairs beside Quartz's own and in a race with it."""
 
-import time
 from collections import Counter
 from datetime import timedelta
 
@@ -132,9 +131,9 @@ def test_safe_repairs_never_touch_a_healthy_trigger_however_they_race(store, clu
         nodes[0].schedule(f"sync-{number}", "Serial", 60, every=200)
     for node in nodes:
         node.do("start")
-    session, end = store.session(), time.monotonic() + 120
+    session, scans = store.session(), 0
     while min(tried["BLOCKED"], tried["ACQUIRED"]) < 60:
-        assert time.monotonic() < end, tried
+        assert (scans := scans + 1) < 5000, tried
         assert not [f for f in session.scan().findings if f.needs_attention]
         [cluster] = session.rules["quartz"].facts.extra
         for t in (trigger for trigger in cluster.triggers if trigger.state != "WAITING"):

@@ -108,11 +108,12 @@ def build_app():
 def database() -> dict:
     url = urlsplit(os.environ["DATABASE_URL"])
     if url.scheme == "sqlite":
-        import django
+        from django.db.backends.sqlite3.base import DatabaseWrapper
 
         # A transaction that reads before it writes is refused at once if another is writing, whatever the timeout.
-        options = {"timeout": 20} | ({"transaction_mode": "IMMEDIATE"} if django.VERSION >= (5, 1) else {})
-        return {"ENGINE": "django.db.backends.sqlite3", "NAME": url.path[1:], "OPTIONS": options}
+        # Django has a setting for this only from 5.1.
+        DatabaseWrapper._start_transaction_under_autocommit = lambda self: self.cursor().execute("BEGIN IMMEDIATE")
+        return {"ENGINE": "django.db.backends.sqlite3", "NAME": url.path[1:], "OPTIONS": {"timeout": 20}}
     is_mysql = url.scheme in ("mysql", "mariadb")
     return {
         "ENGINE": "django.db.backends.mysql" if is_mysql else "django.db.backends.postgresql",

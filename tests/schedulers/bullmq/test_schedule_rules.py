@@ -19,7 +19,7 @@ from unjam.base.clock import from_ms, to_ms
 from unjam.cron import Cadence
 from unjam.schedulers.bullmq.failures import group_of
 from unjam.schedulers.bullmq.record import Record, Repeat
-from unjam.schedulers.bullmq.snapshot import Chain, Failures, Run, Running
+from unjam.schedulers.bullmq.snapshot import Chain, Failures, Queued, Run, Running
 
 
 @pytest.mark.parametrize(
@@ -60,6 +60,14 @@ def test_two_ticks_that_were_ahead_at_the_same_time_are_two_chains(ticks, is_dou
     for created, due in ticks:
         add_schedule(queue, created=NOW + created, due=NOW + due)
     assert verdicts(queue) == [("duplicate-scheduler", "warning")] * is_doubled
+
+
+def test_old_tick_that_is_retried_by_hand_is_no_second_chain():
+    queue, due = a_queue(), NOW - HOUR
+    add_schedule(queue, created=NOW - MINUTE, due=NOW + MINUTE)
+    tick = Record(f"repeat:digest:{due}", "digest", due - MINUTE, member="digest", planned=due)
+    queue.queued.append(Queued(tick, "delayed", NOW))  # As one that moved while it was read.
+    assert "duplicate-scheduler" not in dict(verdicts(queue))
 
 
 @pytest.mark.parametrize(("count", "status"), [(1, "running"), (8, "overdue")])

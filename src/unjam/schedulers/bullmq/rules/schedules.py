@@ -159,9 +159,12 @@ def doubled_chains(context: QueueContext) -> Iterator[Finding]:
 
 
 def ahead_together(armed: list[Queued]) -> list[str]:
-    """Gives the ids of the ticks that were not yet due when the newest was armed."""
+    """Gives the ids of the ticks that were not yet due when the newest was armed.
+
+    An old tick that is retried by hand looks unstarted and is due again, so its first due time counts too.
+    """
     newest = max((job.record.created or 0 for job in armed), default=0)
-    return [job.record.id for job in armed if newest < (job.due or 0)]
+    return [job.record.id for job in armed if job.due and newest < min(job.due, job.record.planned or job.due)]
 
 
 def ignored_repeats(context: QueueContext) -> Iterator[Finding]:

@@ -48,7 +48,7 @@ def test_record_and_alerts_agree_with_the_handlers(driver, seed, request, tmp_pa
         app.cause_faults()
         disturb()
         watched.wait(time_to_stop(schedules) + CRITICAL_AFTER_DEADLINES * DEADLINE)
-        for _ in range(MAX_ROUNDS):  # On a busy machine an alert comes later.
+        for _ in range(MAX_ROUNDS):
             began, report = time.time() - 2 * INTERVAL, watched.served.report()
             end, alerts = Period(began, time.time()), watched.alerts()
             watched.wait(time_to_confirm(schedules))
@@ -57,6 +57,7 @@ def test_record_and_alerts_agree_with_the_handlers(driver, seed, request, tmp_pa
             stopped = [each for each in schedules if each.fault and states[each.name] == "stopped"]
             if not (untold := [each for each in stopped if not is_told(each, alerts, report)]):
                 break
+            watched.served.wait_for_rounds(1, timeout=180)  # An alert needs two rounds, however long they take.
         covered, recorded = dict(watched.covered), watched.recorded()
         excused = trimmed_ghosts(schedules, recorded, redis) if driver in BULL_RELEASES else set()
         log = app.runs()

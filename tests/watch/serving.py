@@ -65,7 +65,7 @@ class Served:
     def findings(self, kind=None):
         return [finding for finding in self.report()["findings"] if kind in (None, finding["kind"])]
 
-    def wait_for_rounds(self, count):
+    def wait_for_rounds(self, count, timeout=60):
         """Of its first source, which must be reachable: each scan has a duration of its own."""
         seen = set()
 
@@ -73,7 +73,7 @@ class Served:
             seen.add(re.search(r"^unjam_source_scan_duration_seconds.*", self.http.get("metrics").text, re.M)[0])
             return len(seen) > count
 
-        wait_until(has_enough, 60)
+        wait_until(has_enough, timeout)
 
     def press(self, path):
         return self.http.post(path, data=form_at(self.http, path))

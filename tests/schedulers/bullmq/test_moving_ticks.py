@@ -67,6 +67,24 @@ say('ready');
 for await (const order of orders) say(await actions[order]() ?? 'done');
 """
 
+# The same tick has one attempt left. An order makes that fail or succeed, and pushes its events out of the log.
+LAST_ATTEMPT = """
+const due = new Date(Date.now() + 60_000);
+const pattern = `${due.getUTCMinutes()} ${due.getUTCHours()} * * *`;
+const { id } = await register({ pattern, tz: 'UTC' }, { attempts: 2, backoff: { type: 'fixed', delay: 3600_000 } });
+Date.now = realNow;
+let outcome = 'fail', attempts = 0;
+work(async () => { if (++attempts && outcome === 'fail') throw new Error('upstream is down'); });
+await until(async () => attempts && (await q.getJob(id)).isDelayed());
+say('ready');
+for await (outcome of orders) {
+  await (await q.getJob(id)).promote();
+  await until(async () => (await q.getJob(id)).finishedOn);
+  for (let n = 0; n < 3; n++) await q.add('mail', {}, { delay: 3600_000 });
+  say('done');
+}
+"""
+
 LIST_DELAYED = b"ZREVRANGE\r\n$17\r\nbull:cron:delayed"
 LIST_ACTIVE = b"LRANGE\r\n$16\r\nbull:cron:active"
 READ_COUNTS = b"bull:cron:stalled-check"
@@ -127,6 +145,13 @@ def test_retried_tick_is_seen_though_it_leaves_each_state_before_that_is_listed(
         report, held = scan_holding(redis_server, *moves)
     assert held
     assert critical_jobs(report) == {"export"}
+
+
+@pytest.mark.parametrize(("outcome", "stopped"), [("fail", {"export"}), ("succeed", set())])
+def test_last_attempt_counts_though_it_ends_between_two_reads(redis_server, release, outcome, stopped):
+    with application(LAST_ATTEMPT, redis_server, release) as app:
+        report, held = scan_holding(redis_server, (READ_TICK, lambda: app.send(outcome)))
+    assert (critical_jobs(report), held) == (stopped, 1)
 
 
 def test_late_retry_does_not_become_a_long_run_because_the_scan_is_slow(redis_server, release):

@@ -21,7 +21,7 @@ from unjam.schedulers.bullmq.keys import (
     run_series_of,
     series_of,
 )
-from unjam.schedulers.bullmq.record import parse_int
+from unjam.schedulers.bullmq.record import Record, parse_int
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.snapshot import Queued, QueueSnapshot, Running, take_note_of
 from unjam.stores.redis.connection import text
@@ -199,6 +199,18 @@ async def read_jobs(reader: QueueReader, queue: QueueSnapshot, states: dict[str,
     signs = await reader.read([command for record in active for command in signs_of_life(reader, record.id)])
     for record, ttl, progress in zip(active, signs[::2], signs[1::2], strict=True):
         queue.running.append(Running(record, ttl != -2, bool(progress), ttl if ttl > 0 else None))
+    await keep_failed_ticks(reader, queue, records.values())
+
+
+async def keep_failed_ticks(reader: QueueReader, queue: QueueSnapshot, records: Iterable[Record]) -> None:
+    """Keeps the ticks that have failed since they were listed. A retry may take them before `failed` is read."""
+    ended = [record for record in records if record.member and record.finished and record.reason]
+    # A success keeps the reason of an earlier attempt, and adds a return value. It may then be removed.
+    keys = (reader.key(record.id) for record in ended)
+    signs = await reader.read([ask for key in keys for ask in (("HEXISTS", key, "returnvalue"), ("EXISTS", key))])
+    for record, has_succeeded, is_kept in zip(ended, signs[::2], signs[1::2], strict=True):
+        if is_kept and not has_succeeded:
+            queue.add_finished(record, succeeded=False)
 
 
 def signs_of_life(reader: QueueReader, job_id: str) -> tuple[Command, Command]:

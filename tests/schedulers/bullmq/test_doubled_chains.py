@@ -1,6 +1,6 @@
 """A schedule with several chains of ticks is found even if they all run while its queue is read."""
 
-from tests.schedulers.bullmq.test_moving_ticks import READ_TICK, scan_holding
+from tests.support.held_scans import READ_TICK, scan_holding
 from tests.support.scenes import Script
 
 # On 5.23, a boot beside a running worker can leave a second chain. An order waits for one run of each chain.

@@ -4,9 +4,8 @@ import time
 
 import pytest
 
-from tests.support.proxy import Proxy
+from tests.support.held_scans import READ_TICK, scan_holding
 from tests.support.scenes import BULL_RELEASES, RELEASES, Script
-from unjam import scan
 
 USUAL = ("bullmq5", "bull4")
 pytestmark = pytest.mark.parametrize(
@@ -85,10 +84,42 @@ for await (outcome of orders) {
 }
 """
 
+# The same tick has failed for good. Orders retry it as a janitor does, and make that attempt fail.
+# With $BUSY the worker has another job, so the tick waits. With $RECOVERS a later tick has succeeded.
+RETRIED_BY_HAND = """
+const due = new Date(Date.now() + 60_000), { BUSY, RECOVERS } = process.env;
+const [first, second] = [due, new Date(+due + 3600_000)].map(at => at.getUTCHours());
+const pattern = `${due.getUTCMinutes()} ${RECOVERS ? [first, second] : first} * * *`;
+const { id } = await register({ pattern, tz: 'UTC' }, {});
+Date.now = () => realNow() - 110 * 60_000;
+let fail;
+const handler = async job => (job.id === id || job.name === 'mail') && new Promise((_, reject) => (fail = reject));
+const early = work(handler);
+const actions = {
+  async retry() { await (await q.getJob(id)).retry(); await until(() => fail); },
+  async fail() {
+    fail = void fail(new Error('upstream is down'));
+    await until(async () => (await q.getJob(id)).isFailed());
+  },
+};
+await until(() => fail);
+await actions.fail();
+await early.close();
+Date.now = realNow;
+work(handler);
+if (RECOVERS) await until(() => q.getCompletedCount());
+const pushOutEvents = async () => { for (let n = 0; n < 3; n++) await q.add('mail', {}, { delay: 3600_000 }); };
+if (BUSY) await q.add('mail', {}).then(() => until(() => fail));
+await pushOutEvents();
+say('ready');
+for await (const order of orders) say(await actions[order]().then(pushOutEvents) ?? 'done');
+"""
+
 LIST_DELAYED = b"ZREVRANGE\r\n$17\r\nbull:cron:delayed"
 LIST_ACTIVE = b"LRANGE\r\n$16\r\nbull:cron:active"
 READ_COUNTS = b"bull:cron:stalled-check"
-READ_TICK = b"parentKey"
+COUNT_FAILED = b"ZREVRANK\r\n$16\r\nbull:cron:failed"
+READ_LOCK = b":lock"
 READ_DUE_TIME = b"ZSCORE\r\n$17\r\nbull:cron:delayed"
 
 
@@ -97,21 +128,6 @@ def application(source, server, release, **env):
     script = Script(PRELUDE + source, server.url, release, env)
     assert script.read() == "ready"
     return script
-
-
-def scan_holding(server, *holds, **thresholds):
-    """Each hold is some bytes and an action. In turn, the next request with those bytes waits for the action."""
-    left = list(holds)
-
-    def hold(request):
-        if left and left[0][0] in request:
-            left.pop(0)[1]()
-
-    with Proxy(server.port) as proxy:
-        proxy.hold = hold
-        report = scan(proxy.url, **thresholds).to_json()
-    assert not report["sources"][0]["error"]
-    return report, len(holds) - len(left)
 
 
 def critical_jobs(report):
@@ -152,6 +168,28 @@ def test_last_attempt_counts_though_it_ends_between_two_reads(redis_server, rele
     with application(LAST_ATTEMPT, redis_server, release) as app:
         report, held = scan_holding(redis_server, (READ_TICK, lambda: app.send(outcome)))
     assert (critical_jobs(report), held) == (stopped, 1)
+
+
+@pytest.mark.parametrize(("request_", "busy"), [(READ_TICK, ""), (READ_TICK, "yes"), (COUNT_FAILED, "")])
+def test_failed_tick_is_seen_though_a_janitor_retries_it_during_the_scan(redis_server, release, request_, busy):
+    with application(RETRIED_BY_HAND, redis_server, release, BUSY=busy) as app:
+        report, held = scan_holding(redis_server, (request_, lambda: app.send("retry")))
+    assert (critical_jobs(report), held) == ({"export"}, 1)
+
+
+@pytest.mark.parametrize("request_", [LIST_ACTIVE, READ_LOCK])
+def test_tick_is_seen_though_it_fails_after_the_counts_were_read(redis_server, release, request_):
+    with application(RETRIED_BY_HAND, redis_server, release) as app:
+        app.send("retry")
+        report, held = scan_holding(redis_server, (request_, lambda: app.send("fail")))
+    assert (critical_jobs(report), held) == ({"export"}, 1)
+
+
+def test_old_failure_that_waits_for_a_retry_by_hand_is_no_missed_run(redis_server, release):
+    with application(RETRIED_BY_HAND, redis_server, release, BUSY="yes", RECOVERS="yes") as app:
+        app.send("retry")
+        report, _ = scan_holding(redis_server)
+    assert "missed-run" not in [finding["kind"] for finding in report["findings"]]
 
 
 def test_late_retry_does_not_become_a_long_run_because_the_scan_is_slow(redis_server, release):

@@ -11,6 +11,7 @@ from tests.schedulers.bullmq.snapshots import (
     a_queue,
     add_schedule,
     findings_on,
+    rules_for,
     verdict_on,
     verdicts,
 )
@@ -141,6 +142,13 @@ def failing(numbers, *, age=MINUTE, armed_number=None):
 )
 def test_failures_are_critical_when_they_are_a_schedules_last_three_runs(queue, severity):
     assert verdicts(queue, deadline=timedelta(days=30)) == [("exhausted-retries", severity)]
+
+
+@pytest.mark.parametrize(("numbers", "in_a_row"), [([9, 8, 7, 6], 4), ([9, 8, 7, 2], 3), ([9, 8, 2], 2), ([9, 5], 1)])
+def test_a_miss_begins_with_the_failures_that_are_known_to_follow_each_other(numbers, in_a_row):
+    queue = failing(numbers)
+    (schedule,) = rules_for(queue).facts.schedules
+    assert schedule.history.failures[0].due == from_ms(queue.runs["digest"][in_a_row - 1].finished)
 
 
 @pytest.mark.parametrize(

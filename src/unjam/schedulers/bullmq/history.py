@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import takewhile
 
 from unjam.base.clock import earliest, from_ms, to_ms
 from unjam.model.facts import ALWAYS, Retention, Run, RunHistory, Tally
 from unjam.schedulers.bullmq.context import moment
 from unjam.schedulers.bullmq.keys import due_time_in, series_of
 from unjam.schedulers.bullmq.snapshot import Queued
-from unjam.schedulers.bullmq.ticks import STREAK, Ticks
+from unjam.schedulers.bullmq.ticks import Ticks
 from unjam.schedulers.bullmq.zones import zone_change
 
 SLACK = 1000  # Between the clocks of two workers.
@@ -33,21 +32,19 @@ def finished_runs(ticks: Ticks) -> Iterator[Run]:
     if success := ticks.last_run(succeeded=True):
         yield Run(outcome="succeeded", ended=from_ms(success.finished))
     if failure := ticks.last_run(succeeded=False):
-        streak, events = ticks.failure_streak, ticks.queue.events
-        failures = list(takewhile(lambda run: not run.succeeded, ticks.runs if streak else ()))
-        if streak < STREAK:  # Only the event log can show that no success lies between them.
-            failures[1:] = [run for run in failures[1:] if events.reach_back_to(run.finished)]
-        dues = (run.due or run.finished for run in failures)
+        dues = (run.due or run.finished for run in ticks.latest_failures)
         due = min((due for due in dues if not success or due > success.finished), default=None)
         ended = from_ms(failure.finished)
-        yield Run(outcome="failed", due=moment(due), ended=ended, error=failure.reason, count=max(streak, 1))
+        yield Run(
+            outcome="failed", due=moment(due), ended=ended, error=failure.reason, count=max(ticks.failure_streak, 1)
+        )
 
 
 def unfinished_runs(ticks: Ticks) -> Iterator[Run]:
     """Yields the ticks that were due and have no known end."""
     for tick in [job.record for job in ticks.retried] + [run.record for run in ticks.running]:
-        if tick.started:
-            yield Run(outcome="running", due=from_ms(min(tick.planned or tick.started, tick.started)))
+        if ticks.has_had_its_turn(tick) and (due := min(filter(None, (tick.planned, tick.started)), default=None)):
+            yield Run(outcome="running", due=from_ms(due))
     for tick in (job.record for job in ticks.retried if job.record.reason):
         yield Run(outcome="retrying", ended=moment(tick.started), error=tick.reason)
     if ticks.tried_since:
@@ -107,14 +104,13 @@ def has_tried_without_success(ticks: Ticks, succeeded_at: int, success_number: i
     if (failure and failure.finished > succeeded_at) or ticks.retried:
         return True
     # A tick's number counts the pick-ups since the last boot.
-    picked_up = max((tick.created or 0 for tick in ticks.live if not tick.is_from_a_boot), default=0)
     number = (ticks.last_options.count or 0) if ticks.last_options else 0
     ended = number - 1 - (success_number if number > success_number else 0) - len(ticks.running)
-    return picked_up > succeeded_at and ended > 1
+    return ticks.last_pick_up > succeeded_at and ended > 1
 
 
 def is_new(ticks: Ticks) -> bool:
     """Whether it has not been due since it was made. A trimmed event log could hide a tick that a boot dropped."""
     has_past = ticks.runs or ticks.unstarted or (ticks.schedule.repeat.count or 0) > 1
-    is_first = all(tick.is_from_a_boot and not tick.started for tick in ticks.live)
+    is_first = all(tick.is_from_a_boot and not tick.has_been_started for tick in ticks.live)
     return ticks.queue.events.is_whole and is_first and not has_past

@@ -81,14 +81,20 @@ class Record(Struct, frozen=True):
         return self.starts > 1 or bool(self.reason or self.stalls)
 
     @property
+    def has_been_started(self) -> bool:
+        """Whether a handler ever got it. A retry by hand wipes its times, and mostly leaves its counts."""
+        return bool(self.started or self.starts or self.attempts_made)
+
+    @property
     def was_never_started(self) -> bool:
         """Whether no handler got it. Bull and BullMQ 4 fetch a job in one step, and mark it as started in a second."""
-        return bool(self.created) and not (self.started or self.starts or self.attempts_made)
+        return bool(self.created) and not self.has_been_started
 
     @property
     def goes_round(self) -> bool:
         """Whether it stalls, or is a tick that is tried again. Such a job must not be lost between two reads."""
-        return not self.finished and bool(self.stalls or (self.member and self.is_started_again))
+        is_tried_again = self.is_started_again or (self.has_been_started and not self.started)
+        return not self.finished and bool(self.stalls or (self.member and is_tried_again))
 
     def as_job(self, state: str, due: int | None = None) -> dict[str, Any]:
         """Returns what `classify_job` reads of a job that is queued or active."""

@@ -1,7 +1,9 @@
 """What a queue shows of each of its schedules: the jobs that it queues (its ticks), their runs and their events."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 
 from unjam.base.clock import from_ms, to_ms
 from unjam.schedulers.bullmq.keys import MD5, due_time_in, series_of
@@ -31,15 +33,24 @@ class Ticks:
         return [job.record for job in self.queued] + [run.record for run in self.running]
 
     @cached_property
+    def last_pick_up(self) -> int:
+        """When a worker last took a tick, as the tick that this armed shows. 0 if there is none."""
+        return max((tick.created or 0 for tick in self.live if not tick.is_from_a_boot), default=0)
+
+    def has_had_its_turn(self, tick: Record) -> bool:
+        """Whether a tick was started. A retry by hand may wipe every sign but that its schedule has moved on."""
+        return tick.has_been_started or (tick.planned is not None and tick.planned < self.last_pick_up)
+
+    @cached_property
     def armed(self) -> list[Queued]:
         """The queued ticks that have not been started, the next first."""
-        unstarted = (job for job in self.queued if job.record.started is None)
+        unstarted = (job for job in self.queued if not self.has_had_its_turn(job.record))
         return sorted(unstarted, key=lambda job: job.due or job.record.planned or 0)
 
     @property
     def retried(self) -> list[Queued]:
-        """The ticks that were started and are queued again: they threw, stalled or delayed themselves."""
-        return [job for job in self.queued if job.record.started is not None]
+        """The ticks that are queued again: they threw, stalled, delayed themselves or were retried by hand."""
+        return [job for job in self.queued if self.has_had_its_turn(job.record)]
 
     @property
     def replaced(self) -> list[Record]:
@@ -155,24 +166,36 @@ class Ticks:
         is_next = (tick.created or 0) <= run.finished or (following is not None and to_ms(following) > self.queue.now)
         return run if is_next or self.kept_success else None
 
+    @cached_property
+    def latest_failures(self) -> list[Run]:
+        """Its latest runs, as far back as they have surely all failed. A success in between may have left no record."""
+        failures = list(takewhile(lambda run: not run.succeeded, self.runs if self.latest_run else ()))
+        if not failures or self.kept_success:
+            return failures
+        sure, events = {*self.unbroken, failures[0].id}, self.queue.events
+        return [run for run in failures if run.id in sure or events.reach_back_to(run.finished)]
+
+    @property
+    def unbroken(self) -> Iterator[str]:
+        """Yields the ids of its latest ticks, as far back as no number is missing. A boot begins the numbers again."""
+        started = (tick for tick in self.live if tick.has_been_started or not tick.is_from_a_boot)
+        ticks: list[Record | Run] = [*self.runs, *started]
+        numbered = {(due_time_in(t.id), t.repeat.count or 0, t.id) for t in ticks if t.repeat and series_of(t.id)}
+        expected = None
+        for _, number, tick_id in sorted(numbered, reverse=True):
+            if expected not in (None, number):
+                return
+            expected = number - 1
+            yield tick_id
+
     @property
     def failure_streak(self) -> int:
         """How many of its latest runs have surely failed: 0, 1 or `STREAK`."""
-        if self.latest_run is None or self.latest_run.succeeded:
-            return 0
-        return STREAK if self.keeps_failing else 1
+        return STREAK if self.keeps_failing else min(len(self.latest_failures), 1)
 
     @property
     def keeps_failing(self) -> bool:
-        """Whether the last three runs failed. Successes may leave no record, so the ticks' numbers must be unbroken."""
-        runs = self.runs[:STREAK]
-        if len(runs) < STREAK or any(run.succeeded for run in runs):
-            return False
-        if self.queue.events.reach_back_to(runs[-1].finished):
-            return True  # A success in between would have left an event.
-        ticks: list[Record | Run] = [*runs, *self.live]
-        numbers = sorted({tick.repeat.count for tick in ticks if tick.repeat and tick.repeat.count})
-        return len(numbers) >= STREAK and numbers[-1] - numbers[0] == len(numbers) - 1
+        return len(self.latest_failures) >= STREAK
 
 
 class QueueTicks(dict[str, Ticks]):

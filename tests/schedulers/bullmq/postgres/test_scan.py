@@ -3,6 +3,8 @@
 import re
 from datetime import timedelta
 
+import pytest
+
 from tests.schedulers.bullmq.bull.staging import alarms_in, session_on
 from tests.schedulers.bullmq.postgres.staging import application, sql, stage
 from unjam.schedulers.bullmq.postgres.reader import as_shown
@@ -88,6 +90,24 @@ def test_a_boot_does_not_make_an_overdue_tick_look_new(postgres_url):
     stage(postgres_url, source)
     with session_on(postgres_url, grace=1.4) as session:
         assert alarms_in(session.scan()) == [("feeds", "no-worker")]
+
+
+@pytest.mark.parametrize(("recovers", "is_missed"), [("true", False), ("false", True)])
+def test_a_failed_tick_that_waits_for_its_retry_is_missed_until_a_later_one_succeeds(postgres_url, recovers, is_missed):
+    source = f"""const q = await queue('feeds');
+    await q.upsertJobScheduler('refresh', {{ every: HOUR }});
+    await work(q, () => q.getFailedCount(), boom);
+    await (await q.getDelayed())[0].promote();
+    const hasRunTwice = async () => await q.getFailedCount() + await q.getCompletedCount() > 1;
+    await work(q, hasRunTwice, {recovers} ? undefined : boom);
+    await q.retryJobs();
+    await sleep(1500);
+    say('ready');
+    await order();"""
+    limits = {"deadline": timedelta(seconds=1)}
+    with application(postgres_url, source) as app, session_on(postgres_url, grace=60, **limits) as session:
+        app.read()
+        assert (("feeds", "missed-run") in alarms_in(session.scan())) is is_missed
 
 
 def test_a_failed_tick_that_was_retried_just_now_is_still_missed(postgres_url):

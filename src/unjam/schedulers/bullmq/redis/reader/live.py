@@ -33,6 +33,7 @@ PRIORITY_SCALE = 2**32
 MAX_RUNNING = 10_000
 MAX_TICKS = 150_000
 TRIES_FOR_A_TICK = 3
+NEWEST_FAILED = 200
 
 
 async def read_header(reader: QueueReader, queue: QueueSnapshot) -> dict[str, State]:
@@ -138,9 +139,17 @@ async def ticks_and_active(reader: QueueReader, queue: QueueSnapshot, *, first_l
 
 
 async def read_live(reader: QueueReader, queue: QueueSnapshot, in_line: dict[str, State]) -> None:
+    """Reads the unfinished jobs and the newest failed ticks, which are all listed in one round trip.
+
+    A retry by hand moves a tick out of `failed`, and a failure moves it back. So each is judged by its record.
+    """
+    listing = reader.ask([("ZREVRANGE", reader.key("failed"), 0, NEWEST_FAILED - 1)])
     found = await ticks_and_active(reader, queue, first_look=True)
+    (failed,) = await listing
+    failed_ticks = [] if listing.errors else runs_among(failed)
+    states: dict[str, State] = dict.fromkeys(map(text, failed_ticks), "delayed")
     # A run that is no longer listed has finished, or gone back to a state that had been read already.
-    states = {job_id: "delayed" if state == "active" else state for job_id, state in in_line.items()}
+    states |= {job_id: "delayed" if state == "active" else state for job_id, state in in_line.items()}
     await read_jobs(reader, queue, states | found)
     await read_new_ticks(reader, queue)
     queue.crowded = {member: [] for member in crowded_schedules(queue, found)}
@@ -170,7 +179,7 @@ async def read_new_ticks(reader: QueueReader, queue: QueueSnapshot) -> None:
 
 async def moved_schedules(reader: QueueReader, queue: QueueSnapshot, members: Iterable[str]) -> dict[str, int]:
     """Returns the new scores of those that have armed a tick since they were read, and have none among the queued."""
-    armed = {job.record.member for job in queue.queued if not job.record.started}
+    armed = {job.record.member for job in queue.queued if not job.record.has_been_started}
     scores = await reader.scores("repeat", (member for member in members if member not in armed))
     return {m: due for m, score in scores.items() if (due := parse_int(score)) and due != queue.schedules[m].score}
 

@@ -82,6 +82,19 @@ def test_every_schema_is_read_and_a_tick_that_a_boot_dropped_is_missed(postgres_
         assert session.scan().sources[0].error == "No such queue: nothing"
 
 
+def test_ticks_that_boots_dropped_are_missed_though_the_last_run_outlasted_the_first(postgres_url):
+    source = """const q = await queue('billing');
+    const boot = () => q.upsertJobScheduler('invoices', { pattern: '* * * * * *' });
+    await boot();
+    let runs = 0;
+    await work(q, () => runs >= 2, () => sleep(++runs < 2 ? 0 : 1200));
+    await sleep(1200);
+    await boot();"""
+    stage(postgres_url, source)
+    with session_on(postgres_url, grace=60, deadline=timedelta(seconds=0.1)) as session:
+        assert [(f.kind, f.evidence["cause"]) for f in session.scan().findings] == [("missed-run", "dropped")]
+
+
 def test_a_boot_does_not_make_an_overdue_tick_look_new(postgres_url):
     source = """const q = await queue('feeds'), boot = () => q.upsertJobScheduler('refresh', { every: HOUR });
     await boot();

@@ -245,7 +245,8 @@ def dropped_by_a_boot(ticks: Ticks) -> Planned | None:
         return None
     (*earlier, last), tick = sorted(runs), ticks.armed[0].record
     zoned, repeat = fitted(cadence, from_ms(last)), runs[last].repeat
-    hole, upcoming = zoned.next_after(from_ms(last)), due_time_in(tick.id) if series_of(tick.id) else 0
+    hole = zoned.next_after(from_ms(max(last, runs[last].finished)))  # A late run stands in for the ticks it outlasts.
+    upcoming = due_time_in(tick.id) if series_of(tick.id) else 0
     if hole and zoned != cadence and upcoming - to_ms(hole) <= HOUR and not fits(zoned, upcoming):
         return None  # That is the armed tick, after a change of the clocks in a zone that is not stored.
     follows = bool(earlier) and zoned.next_after(from_ms(earlier[-1])) == from_ms(last)

@@ -2,9 +2,11 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from msgspec import structs
 
 from tests.schedulers.bullmq.snapshots import (
     DAY,
+    EVERY_TEN_MINUTES,
     HOUR,
     MINUTE,
     NOW,
@@ -19,8 +21,10 @@ from tests.support.cadences import cron
 from unjam.base.clock import from_ms, to_ms
 from unjam.cron import Cadence
 from unjam.schedulers.bullmq.failures import group_of
+from unjam.schedulers.bullmq.keys import EXTRA_RUN_PREFIX
 from unjam.schedulers.bullmq.record import Record, Repeat
 from unjam.schedulers.bullmq.snapshot import Chain, Failures, Queued, Run, Running
+from unjam.schedulers.bullmq.ticks import QueueTicks
 
 
 @pytest.mark.parametrize(
@@ -76,7 +80,7 @@ def test_tick_that_a_boot_armed_does_not_make_a_late_first_attempt_a_retry(count
     queue, daily, due = a_queue(), cron("0 8 * * *", zone="UTC"), NOW - 2 * HOUR
     add_schedule(queue, cadence=daily, created=NOW - 11 * MINUTE, due=due + DAY, count=count)
     times = {"created": due - DAY, "planned": due, "delay": DAY, "started": NOW - 10 * MINUTE}
-    tick = Record(f"repeat:digest:{due}", "digest", member="digest", starts=1, repeat=Repeat(daily), **times)
+    tick = Record(f"repeat:digest:{due}", "digest", member="digest", starts=1, repeat=Repeat(daily, count=7), **times)
     queue.running.append(Running(tick, True, False))
     assert verdict_on(queue).jobs[0].status == status
 
@@ -149,6 +153,30 @@ def test_a_miss_begins_with_the_failures_that_are_known_to_follow_each_other(num
     queue = failing(numbers)
     (schedule,) = rules_for(queue).facts.schedules
     assert schedule.history.failures[0].due == from_ms(queue.runs["digest"][in_a_row - 1].finished)
+
+
+@pytest.mark.parametrize(("booted_after", "is_in_a_row"), [(MINUTE, True), (30 * DAY, False)])
+def test_failures_before_a_boot_join_a_later_one_only_if_no_run_was_due_between(booted_after, is_in_a_row):
+    queue, last = a_queue(), NOW - 2 * MINUTE - booted_after
+    add_schedule(queue, due=NOW + MINUTE, created=last + booted_after, count=1)
+    ticks = {last - place * 10 * MINUTE: Repeat(EVERY_TEN_MINUTES, count=9 - place) for place in range(3)}
+    queue.runs["digest"] = [Run(f"repeat:digest:{at}", at, False, "boom", repeat) for at, repeat in ticks.items()]
+    queue.runs["digest"].append(Run(f"{EXTRA_RUN_PREFIX}digest:{NOW - MINUTE}", NOW - MINUTE, False, "boom"))
+    assert QueueTicks(queue)["digest"].keeps_failing is is_in_a_row
+
+
+@pytest.mark.parametrize("is_running", [False, True])
+@pytest.mark.parametrize(("armed_number", "is_missed"), [(6, True), (200, False)])
+def test_old_tick_that_is_retried_by_hand_is_owed_unless_later_ones_left_no_trace(is_running, armed_number, is_missed):
+    queue, due = a_queue(), NOW - 2 * DAY
+    add_schedule(queue, due=NOW + MINUTE, created=NOW - MINUTE, count=armed_number)
+    tick = Record(f"repeat:digest:{due}", "digest", due - MINUTE, member="digest", planned=due, attempts_made=1)
+    tick = structs.replace(tick, repeat=Repeat(EVERY_TEN_MINUTES, count=5), removes_itself=True)
+    if is_running:
+        queue.running.append(Running(structs.replace(tick, started=NOW - 1000, starts=2), True))
+    else:
+        queue.queued.append(Queued(tick, "wait"))
+    assert any(finding.schedules for finding in findings_on(queue)) is is_missed
 
 
 @pytest.mark.parametrize(

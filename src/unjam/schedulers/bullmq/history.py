@@ -7,6 +7,7 @@ from unjam.base.clock import earliest, from_ms, to_ms
 from unjam.model.facts import ALWAYS, Retention, Run, RunHistory, Tally
 from unjam.schedulers.bullmq.context import moment
 from unjam.schedulers.bullmq.keys import due_time_in, series_of
+from unjam.schedulers.bullmq.record import Record
 from unjam.schedulers.bullmq.snapshot import Queued
 from unjam.schedulers.bullmq.ticks import Ticks
 from unjam.schedulers.bullmq.zones import zone_change
@@ -43,7 +44,8 @@ def finished_runs(ticks: Ticks) -> Iterator[Run]:
 def unfinished_runs(ticks: Ticks) -> Iterator[Run]:
     """Yields the ticks that were due and have no known end."""
     for tick in [job.record for job in ticks.retried] + [run.record for run in ticks.running]:
-        if ticks.has_had_its_turn(tick) and (due := min(filter(None, (tick.planned, tick.started)), default=None)):
+        due = min(filter(None, (tick.planned, tick.started)), default=None)
+        if due and ticks.has_had_its_turn(tick) and not may_be_made_up_for(tick, due, ticks):
             yield Run(outcome="running", due=from_ms(due))
     for tick in (job.record for job in ticks.retried if job.record.reason):
         yield Run(outcome="retrying", ended=moment(tick.started), error=tick.reason)
@@ -59,6 +61,13 @@ def unfinished_runs(ticks: Ticks) -> Iterator[Run]:
             yield Run(outcome="running", due=from_ms(picked_up), started=from_ms(picked_up))
         else:
             yield Run(outcome="sent", started=from_ms(picked_up))
+
+
+def may_be_made_up_for(tick: Record, due: int, ticks: Ticks) -> bool:
+    """Whether it is an old tick that is retried by hand, and one of the later ones may have succeeded unseen."""
+    if due >= ticks.last_pick_up or tick.reason or tick.stalls or ticks.shows_all_after(tick.id, due):
+        return False
+    return not tick.started or ticks.is_started_again(tick)
 
 
 def postponed_from(tick: Queued) -> int | None:

@@ -1,6 +1,5 @@
 """What a queue shows of each of its schedules: the jobs that it queues (its ticks), their runs and their events."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
@@ -148,7 +147,7 @@ class Ticks:
     def last_run(self, *, succeeded: bool) -> Run | None:
         return next((run for run in self.runs if run.succeeded == succeeded), None)
 
-    @property
+    @cached_property
     def kept_success(self) -> Run | None:
         """Its newest kept success. Records are trimmed oldest first, so any later success would be kept too."""
         if any(tick.removes_itself for tick in self.live):
@@ -170,23 +169,23 @@ class Ticks:
     def latest_failures(self) -> list[Run]:
         """Its latest runs, as far back as they have surely all failed. A success in between may have left no record."""
         failures = list(takewhile(lambda run: not run.succeeded, self.runs if self.latest_run else ()))
-        if not failures or self.kept_success:
-            return failures
-        sure, events = {*self.unbroken, failures[0].id}, self.queue.events
-        return [run for run in failures if run.id in sure or events.reach_back_to(run.finished)]
+        return failures[:1] + [run for run in failures[1:] if self.shows_all_after(run.id, run.finished)]
 
-    @property
-    def unbroken(self) -> Iterator[str]:
-        """Yields the ids of its latest ticks, as far back as no number is missing. A boot begins the numbers again."""
-        started = (tick for tick in self.live if tick.has_been_started or not tick.is_from_a_boot)
-        ticks: list[Record | Run] = [*self.runs, *started]
-        numbered = {(due_time_in(t.id), t.repeat.count or 0, t.id) for t in ticks if t.repeat and series_of(t.id)}
-        expected = None
-        for _, number, tick_id in sorted(numbered, reverse=True):
-            if expected not in (None, number):
-                return
-            expected = number - 1
-            yield tick_id
+    def shows_all_after(self, tick_id: str, moment: int) -> bool:
+        """Whether every success since this tick, and this time, would be known."""
+        return bool(self.kept_success) or self.queue.events.reach_back_to(moment) or tick_id in self.unbroken
+
+    @cached_property
+    def unbroken(self) -> set[str]:
+        """The ids of its latest ticks, as far back as none is missing between them."""
+        ticks: list[Record | Run] = [*self.runs, *self.live]
+        numbered = {tick.id: tick for tick in ticks if tick.repeat and series_of(tick.id)}
+        chain: list[Record | Run] = []
+        for tick_id in sorted(numbered, key=due_time_in, reverse=True):
+            if chain and not follows(chain[-1], numbered[tick_id]):
+                break
+            chain.append(numbered[tick_id])
+        return {tick.id for tick in chain}
 
     @property
     def failure_streak(self) -> int:
@@ -196,6 +195,16 @@ class Ticks:
     @property
     def keeps_failing(self) -> bool:
         return len(self.latest_failures) >= STREAK
+
+
+def follows(tick: Record | Run, earlier: Record | Run) -> bool:
+    """Whether no tick ran between two. Their numbers tell, but a boot begins at 1 again, and then its time tells."""
+    if not (tick.repeat and earlier.repeat):
+        return False
+    if tick.repeat.count != 1:
+        return tick.repeat.count == (earlier.repeat.count or 0) + 1
+    replaced = earlier.repeat.cadence and earlier.repeat.cadence.next_after(from_ms(due_time_in(earlier.id)))
+    return bool(replaced and tick.created and tick.created < to_ms(replaced))
 
 
 class QueueTicks(dict[str, Ticks]):

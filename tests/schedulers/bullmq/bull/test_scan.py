@@ -144,3 +144,23 @@ def test_a_run_that_seldom_reports_progress_is_no_alarm_after_one_short_watch(re
     assert verdict_on(report) == ("unknown", "No fault found. A run of export may hang")
     assert [(finding.kind, finding.severity) for finding in report.findings] == [("stuck-active", "info")]
     assert any("Progress of long runs in exports" in gap for gap in report.sources[0].not_checked)
+
+
+def test_a_tick_that_stalled_and_then_threw_is_not_taken_for_a_queued_one(redis_server, release):
+    source = """
+    const q = queue('feeds'), settings = { stalledInterval: 50, maxStalledCount: 0, lockRenewTime: HOUR };
+    const tick = await q.add('pull', {}, { repeat: daily() });
+    await tick.promote();
+    let fail;
+    const w = worker(q, { '*': () => new Promise((_, reject) => (fail = reject)) }, { settings });
+    await until(() => fail);
+    await outside.del(`${q.toKey(tick.id)}:lock`);
+    await until(() => q.getFailedCount());
+    fail(new Error('boom'));
+    await until(async () => (await q.getJob(tick.id)).failedReason === 'boom');
+    for (const next of await q.getDelayed()) await next.remove();
+    say('ready');
+    await order();"""
+    with application(redis_server, source, release) as app, session_on(redis_server.url) as session:
+        app.read()
+        assert ("feeds", "scheduler-not-armed") in alarms_in(session.scan())

@@ -97,7 +97,7 @@ def why_missed(context: QueueContext, schedule: Schedule, owed: int, *, has_fail
                 f"Run {tick.id} never started: it was removed, or its schedule registered again, {when} ago.",
             )
     for job in ticks.retried:
-        if job.due and job.record.started and not job.record.reason:
+        if (job.due or 0) > context.queue.now and not job.record.reason:
             return "delays-itself", f"Run {job.record.id} has started, and keeps delaying itself."
     for job in filter(postponed_from, ticks.armed):
         return "put-off", f"Run {job.record.id} was given a longer delay, and no other run comes before it."

@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
+from msgspec.structs import replace
+
 from unjam.base.clock import to_ms
 from unjam.base.grouping import grouped
 from unjam.schedulers.bullmq.classifier import number
@@ -147,7 +149,7 @@ async def read_live(reader: QueueReader, queue: QueueSnapshot, in_line: dict[str
     found = await ticks_and_active(reader, queue, first_look=True)
     (failed,) = await listing
     failed_ticks = [] if listing.errors else runs_among(failed)
-    states: dict[str, State] = dict.fromkeys(map(text, failed_ticks), "delayed")
+    states: dict[str, State] = dict.fromkeys(map(text, failed_ticks), "failed")
     # A run that is no longer listed has finished, or gone back to a state that had been read already.
     states |= {job_id: "delayed" if state == "active" else state for job_id, state in in_line.items()}
     await read_jobs(reader, queue, states | found)
@@ -185,10 +187,14 @@ async def moved_schedules(reader: QueueReader, queue: QueueSnapshot, members: It
 
 
 async def read_jobs(reader: QueueReader, queue: QueueSnapshot, states: dict[str, State]) -> None:
-    """Adds jobs to the snapshot, each in the state in which it was listed."""
+    """Adds jobs to the snapshot, each in the state in which it was listed, or by its record if it has left that."""
     records = await reader.records(states)
     scores = await reader.scores("delayed", (job_id for job_id in records if states[job_id] == "delayed"))
     due = {job_id: due_time_of(score) for job_id, score in scores.items()}
+    failed_at = await reader.scores("failed", (job_id for job_id in records if states[job_id] == "failed"))
+    for job_id, score in failed_at.items():
+        record = records.pop(job_id)  # It may have been read between two failures, and Bull 3 may store no end.
+        queue.add_finished(replace(record, finished=record.finished or parse_int(score)), succeeded=False)
 
     active = []
     for record in records.values():
@@ -198,11 +204,11 @@ async def read_jobs(reader: QueueReader, queue: QueueSnapshot, states: dict[str,
         is_live_tick = record.member and not record.finished and not reader.replay.was_replayed
         if state == "active":
             active.append(record)
-        elif state != "delayed" or record.id in due:
+        elif state not in ("delayed", "failed") or record.id in due:
             queue.queued.append(Queued(record, state, due.get(record.id)))
-        # The rest have left `delayed` since they were listed. A tick still shows the state of its schedule.
+        # The rest have moved since they were listed. A tick still shows the state of its schedule.
         elif record.goes_round or (is_live_tick and not record.started):
-            queue.queued.append(Queued(record, state, queue.now))
+            queue.queued.append(Queued(record, "delayed", queue.now))
         elif is_live_tick:
             active.append(record)
     signs = await reader.read([command for record in active for command in signs_of_life(reader, record.id)])

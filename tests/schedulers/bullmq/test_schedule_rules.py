@@ -2,7 +2,6 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
-from msgspec import structs
 
 from tests.schedulers.bullmq.snapshots import (
     DAY,
@@ -165,17 +164,37 @@ def test_failures_before_a_boot_join_a_later_one_only_if_no_run_was_due_between(
     assert QueueTicks(queue)["digest"].keeps_failing is is_in_a_row
 
 
-@pytest.mark.parametrize("is_running", [False, True])
+@pytest.mark.parametrize(
+    ("ticks", "in_a_row"),
+    [([(2, 5 * MINUTE), (1, 15 * MINUTE)], 2), ([(2, 5 * MINUTE), (1, 21 * DAY)], 1), ([(2, 0), (2, 10 * MINUTE)], 2)],
+    ids=["one-boot", "another-boot", "a-number-twice"],
+)
+def test_numbers_join_failures_only_if_the_earlier_can_have_armed_the_later(ticks, in_a_row):
+    queue = a_queue()
+    add_schedule(queue, due=NOW + MINUTE, created=NOW - ticks[0][1], count=3)
+    queue.runs["digest"] = [
+        Run(f"repeat:digest:{NOW - age}", NOW - age, False, "boom", Repeat(count=n), created=NOW - age - 10 * MINUTE)
+        for n, age in ticks
+    ]
+    assert len(QueueTicks(queue)["digest"].latest_failures) == in_a_row
+
+
+def test_failed_tick_that_waits_for_its_retry_in_a_paused_queue_is_one_fault():
+    queue, due = a_queue(), NOW - 6 * HOUR
+    queue.is_paused, queue.counts["paused"] = True, 1
+    add_schedule(queue, cadence=cron("0 4 * * *", zone="UTC"), due=due + DAY, created=due, count=6)
+    tick = Record(f"repeat:digest:{due}", "digest", due - DAY, member="digest", planned=due, attempts_made=1)
+    queue.queued.append(Queued(tick, "paused"))
+    assert [finding.kind for finding in findings_on(queue) if not finding.caused_by] == ["queue-paused"]
+
+
 @pytest.mark.parametrize(("armed_number", "is_missed"), [(6, True), (200, False)])
-def test_old_tick_that_is_retried_by_hand_is_owed_unless_later_ones_left_no_trace(is_running, armed_number, is_missed):
+def test_old_tick_that_runs_again_is_owed_unless_later_ones_left_no_trace(armed_number, is_missed):
     queue, due = a_queue(), NOW - 2 * DAY
     add_schedule(queue, due=NOW + MINUTE, created=NOW - MINUTE, count=armed_number)
-    tick = Record(f"repeat:digest:{due}", "digest", due - MINUTE, member="digest", planned=due, attempts_made=1)
-    tick = structs.replace(tick, repeat=Repeat(EVERY_TEN_MINUTES, count=5), removes_itself=True)
-    if is_running:
-        queue.running.append(Running(structs.replace(tick, started=NOW - 1000, starts=2), True))
-    else:
-        queue.queued.append(Queued(tick, "wait"))
+    times, repeat = {"created": due - MINUTE, "planned": due, "started": NOW - 1000}, Repeat(EVERY_TEN_MINUTES, count=5)
+    tick = Record(f"repeat:digest:{due}", member="digest", starts=2, repeat=repeat, removes_itself=True, **times)
+    queue.running.append(Running(tick, True))
     assert any(finding.schedules for finding in findings_on(queue)) is is_missed
 
 

@@ -35,18 +35,16 @@ def finished_runs(ticks: Ticks) -> Iterator[Run]:
     if failure := ticks.last_run(succeeded=False):
         dues = (run.due or run.finished for run in ticks.latest_failures)
         due = min((due for due in dues if not success or due > success.finished), default=None)
-        ended = from_ms(failure.finished)
-        yield Run(
-            outcome="failed", due=moment(due), ended=ended, error=failure.reason, count=max(ticks.failure_streak, 1)
-        )
+        ended, count = from_ms(failure.finished), max(ticks.failure_streak, 1)
+        yield Run(outcome="failed", due=moment(due), ended=ended, error=failure.reason, count=count)
 
 
 def unfinished_runs(ticks: Ticks) -> Iterator[Run]:
     """Yields the ticks that were due and have no known end."""
-    for tick in [job.record for job in ticks.retried] + [run.record for run in ticks.running]:
-        due = min(filter(None, (tick.planned, tick.started)), default=None)
-        if due and ticks.has_had_its_turn(tick) and not may_be_made_up_for(tick, due, ticks):
-            yield Run(outcome="running", due=from_ms(due))
+    running = [run.record for run in ticks.running if not may_be_superseded(run.record, ticks)]
+    for tick in [job.record for job in ticks.retried] + running:
+        if tick.started:
+            yield Run(outcome="running", due=from_ms(min(tick.planned or tick.started, tick.started)))
     for tick in (job.record for job in ticks.retried if job.record.reason):
         yield Run(outcome="retrying", ended=moment(tick.started), error=tick.reason)
     if ticks.tried_since:
@@ -63,11 +61,11 @@ def unfinished_runs(ticks: Ticks) -> Iterator[Run]:
             yield Run(outcome="sent", started=from_ms(picked_up))
 
 
-def may_be_made_up_for(tick: Record, due: int, ticks: Ticks) -> bool:
-    """Whether it is an old tick that is retried by hand, and one of the later ones may have succeeded unseen."""
-    if due >= ticks.last_pick_up or tick.reason or tick.stalls or ticks.shows_all_after(tick.id, due):
+def may_be_superseded(tick: Record, ticks: Ticks) -> bool:
+    """Whether a running tick is an old one that was retried by hand, and a later one may have succeeded unseen."""
+    if tick.reason or tick.stalls or not tick.planned or tick.planned >= ticks.last_pick_up:
         return False
-    return not tick.started or ticks.is_started_again(tick)
+    return ticks.is_started_again(tick) and not ticks.shows_all_after(tick.id, tick.planned)
 
 
 def postponed_from(tick: Queued) -> int | None:
@@ -121,5 +119,5 @@ def has_tried_without_success(ticks: Ticks, succeeded_at: int, success_number: i
 def is_new(ticks: Ticks) -> bool:
     """Whether it has not been due since it was made. A trimmed event log could hide a tick that a boot dropped."""
     has_past = ticks.runs or ticks.unstarted or (ticks.schedule.repeat.count or 0) > 1
-    is_first = all(tick.is_from_a_boot and not tick.has_been_started for tick in ticks.live)
+    is_first = all(tick.is_from_a_boot and not tick.started for tick in ticks.live)
     return ticks.queue.events.is_whole and is_first and not has_past

@@ -81,19 +81,19 @@ class Record(Struct, frozen=True):
         return self.starts > 1 or bool(self.reason or self.stalls)
 
     @property
-    def has_been_started(self) -> bool:
-        """Whether a handler ever got it. A retry by hand wipes its times, and mostly leaves its counts."""
-        return bool(self.started or self.starts or self.attempts_made)
-
-    @property
     def was_never_started(self) -> bool:
         """Whether no handler got it. Bull and BullMQ 4 fetch a job in one step, and mark it as started in a second."""
-        return bool(self.created) and not self.has_been_started
+        return bool(self.created) and not (self.started or self.starts or self.attempts_made)
+
+    @property
+    def awaits_retry(self) -> bool:
+        """Whether it was retried by hand and has not started again. That wipes its times, and leaves its counts."""
+        return not (self.started or self.finished) and bool(self.starts or self.attempts_made)
 
     @property
     def goes_round(self) -> bool:
         """Whether it stalls, or is a tick that is tried again. Such a job must not be lost between two reads."""
-        is_tried_again = self.is_started_again or (self.has_been_started and not self.started)
+        is_tried_again = self.is_started_again or self.awaits_retry
         return not self.finished and bool(self.stalls or (self.member and is_tried_again))
 
     def as_job(self, state: str, due: int | None = None) -> dict[str, Any]:

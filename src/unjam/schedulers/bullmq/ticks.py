@@ -36,20 +36,28 @@ class Ticks:
         """When a worker last took a tick, as the tick that this armed shows. 0 if there is none."""
         return max((tick.created or 0 for tick in self.live if not tick.is_from_a_boot), default=0)
 
-    def has_had_its_turn(self, tick: Record) -> bool:
-        """Whether a tick was started. A retry by hand may wipe every sign but that its schedule has moved on."""
-        return tick.has_been_started or (tick.planned is not None and tick.planned < self.last_pick_up)
-
     @cached_property
     def armed(self) -> list[Queued]:
-        """The queued ticks that have not been started, the next first."""
-        unstarted = (job for job in self.queued if not self.has_had_its_turn(job.record))
+        """The queued ticks that are still to start, the next first."""
+        unstarted = (job for job in self.queued if job.record.started is None and not self.is_superseded(job))
         return sorted(unstarted, key=lambda job: job.due or job.record.planned or 0)
+
+    def is_superseded(self, job: Queued) -> bool:
+        """Whether a waiting tick is older than one that has succeeded. A retry by hand makes it look unstarted."""
+        tick = job.record
+        if job.due or not (series_of(tick.id) and (success := self.succeeded_tick)):
+            return False
+        return due_time_in(tick.id) < due_time_in(success.id) and (tick.created or 0) < success.finished
+
+    @cached_property
+    def succeeded_tick(self) -> Run | None:
+        """Its last success that was no extra run."""
+        return next((run for run in self.runs if run.succeeded and series_of(run.id)), None)
 
     @property
     def retried(self) -> list[Queued]:
-        """The ticks that are queued again: they threw, stalled, delayed themselves or were retried by hand."""
-        return [job for job in self.queued if self.has_had_its_turn(job.record)]
+        """The ticks that were started and are queued again: they threw, stalled or delayed themselves."""
+        return [job for job in self.queued if job.record.started is not None]
 
     @property
     def replaced(self) -> list[Record]:
@@ -198,13 +206,18 @@ class Ticks:
 
 
 def follows(tick: Record | Run, earlier: Record | Run) -> bool:
-    """Whether no tick ran between two. Their numbers tell, but a boot begins at 1 again, and then its time tells."""
+    """Whether no tick ran between two: none was due in between, or a pick-up of the earlier one armed the other.
+
+    Numbers alone do not tell. A boot begins at 1 again, and on Bull a late second attempt gives a number twice.
+    """
     if not (tick.repeat and earlier.repeat):
         return False
-    if tick.repeat.count != 1:
-        return tick.repeat.count == (earlier.repeat.count or 0) + 1
-    replaced = earlier.repeat.cadence and earlier.repeat.cadence.next_after(from_ms(due_time_in(earlier.id)))
-    return bool(replaced and tick.created and tick.created < to_ms(replaced))
+    next_due = earlier.repeat.cadence and earlier.repeat.cadence.next_after(from_ms(due_time_in(earlier.id)))
+    if next_due and tick.created and tick.created < to_ms(next_due):
+        return True
+    number = tick.repeat.count or 1
+    has_next_number = number > 1 and earlier.repeat.count in (number - 1, number)
+    return has_next_number and (not earlier.finished or (tick.created or 0) <= earlier.finished + ONE_STEP)
 
 
 class QueueTicks(dict[str, Ticks]):

@@ -181,7 +181,7 @@ async def read_new_ticks(reader: QueueReader, queue: QueueSnapshot) -> None:
 
 async def moved_schedules(reader: QueueReader, queue: QueueSnapshot, members: Iterable[str]) -> dict[str, int]:
     """Returns the new scores of those that have armed a tick since they were read, and have none among the queued."""
-    armed = {job.record.member for job in queue.queued if not job.record.has_been_started}
+    armed = {job.record.member for job in queue.queued if not (job.record.started or job.record.awaits_retry)}
     scores = await reader.scores("repeat", (member for member in members if member not in armed))
     return {m: due for m, score in scores.items() if (due := parse_int(score)) and due != queue.schedules[m].score}
 
@@ -208,13 +208,18 @@ async def read_jobs(reader: QueueReader, queue: QueueSnapshot, states: dict[str,
             queue.queued.append(Queued(record, state, due.get(record.id)))
         # The rest have moved since they were listed. A tick still shows the state of its schedule.
         elif record.goes_round or (is_live_tick and not record.started):
-            queue.queued.append(Queued(record, "delayed", queue.now))
+            queue.queued.append(queued_again(record, queue))
         elif is_live_tick:
             active.append(record)
     signs = await reader.read([command for record in active for command in signs_of_life(reader, record.id)])
     for record, ttl, progress in zip(active, signs[::2], signs[1::2], strict=True):
         queue.running.append(Running(record, ttl != -2, bool(progress), ttl if ttl > 0 else None))
     await keep_failed_ticks(reader, queue, records.values())
+
+
+def queued_again(record: Record, queue: QueueSnapshot) -> Queued:
+    """Places an unfinished job that has moved since it was listed."""
+    return Queued(record, "wait") if record.awaits_retry else Queued(record, "delayed", queue.now)
 
 
 async def keep_failed_ticks(reader: QueueReader, queue: QueueSnapshot, records: Iterable[Record]) -> None:

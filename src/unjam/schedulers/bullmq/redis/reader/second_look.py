@@ -9,7 +9,13 @@ from unjam.schedulers.bullmq.keys import LIVE_STATES, series_of
 from unjam.schedulers.bullmq.record import parse_int
 from unjam.schedulers.bullmq.redis.reader.events import read_latest_start
 from unjam.schedulers.bullmq.redis.reader.flows import confirm_parents
-from unjam.schedulers.bullmq.redis.reader.live import NEXT_IN_LINE, keep_failed_ticks, runs_among, ticks_and_active
+from unjam.schedulers.bullmq.redis.reader.live import (
+    NEXT_IN_LINE,
+    keep_failed_ticks,
+    queued_again,
+    runs_among,
+    ticks_and_active,
+)
 from unjam.schedulers.bullmq.redis.reader.queue_reader import QueueReader
 from unjam.schedulers.bullmq.redis.reader.schedules import read_definitions
 from unjam.schedulers.bullmq.redis.reader.sighting import sight, without_hash, without_owner
@@ -133,7 +139,7 @@ async def read_crowded_again(reading: Reading) -> None:
     pages = reader.pages("delayed", reading.queue.counts["delayed"], first=reader.ask_for_page("delayed"))
     delayed = [id_ async for page in pages for id_ in map(text, runs_among(page)) if series_of(id_) in crowded]
     async for tick in reader.each_record(delayed):
-        if tick.member in crowded and not tick.has_been_started:
+        if tick.member in crowded and not tick.started:
             crowded[tick.member].append(Queued(tick, "delayed", tick.planned))
 
 
@@ -169,7 +175,7 @@ async def confirm_abandoned(reader: QueueReader, queue: QueueSnapshot, unmoved: 
     queue.events.last_start = max(filter(None, starts), default=None)
     queue.running = [run for run in queue.running if run.is_locked or run.record.id in abandoned]
     moved_on = await reader.records(job_id for job_id in unlocked if job_id not in abandoned)
-    queue.queued += (Queued(job, "delayed", queue.now) for job in moved_on.values() if job.goes_round)
+    queue.queued += (queued_again(job, queue) for job in moved_on.values() if job.goes_round)
     await keep_failed_ticks(reader, queue, moved_on.values())
 
 

@@ -55,8 +55,6 @@ export const FAULTS = {
       repeatedly(0.2, () => app.queue.clean(0, 'failed'));
     },
   },
-  // Until their locks lapse, nothing tells these from long runs.
-  'throws, with an unknown back-off type': { ...bullmq.FAULTS['throws, with an unknown back-off type'], ticksGo: 'on' },
   'worker paused': inQueue(app => app.worker.pause(true)),
   'worker loses its fetching connection': inQueue(app => {
     app.worker.bclient.options.retryStrategy = () => 3600_000;

@@ -50,6 +50,7 @@ export const FAULTS = {
     prepare: (_, victim) => Object.assign(victim.opts, { attempts: 10000, backoff: { type: 'fixed', delay: 300 } }),
   }),
   'throws, with an unknown back-off type': inHandler(fail, {
+    ticksGo: 'on', // Each stays active until its lock runs out, like one that hangs with slots to spare.
     redeploysGoOn: false,
     prepare(setup, victim) {
       Object.assign(Object.assign(victim, { flaky: false }).opts, { attempts: 3, backoff: { type: 'jitter' } });

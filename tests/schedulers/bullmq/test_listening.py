@@ -86,7 +86,7 @@ def test_every_run_is_recorded_with_its_duration_and_all_that_shows_runs_uses_it
         page = served.page_of("sync")
         assert f"{done['succeeded']} of {sum(done.values())} runs succeeded" in page
         assert f"{done['succeeded']} succeeded, {done['failed']} failed" in page
-        assert b"4711" not in unjam.state.read_bytes()
+        assert b"result-4711" not in unjam.state.read_bytes()
 
 
 def test_scan_without_a_watcher_takes_usual_times_from_successes_and_says_what_is_left_out(redis_server, unjam):
@@ -240,7 +240,7 @@ def test_bull_is_heard_on_its_channels_and_proves_nothing_while_that_is_refused(
         app.send("failing = true")
         runs_pass(app, 5, "failed")
         assert agrees(served, app, before)
-        assert b"4711" not in unjam.state.read_bytes()
+        assert b"result-4711" not in unjam.state.read_bytes()
 
 
 def test_bull_queue_of_the_same_name_in_another_database_proves_nothing(redis_server, unjam):

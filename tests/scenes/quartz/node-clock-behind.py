@@ -2,7 +2,8 @@
 # a serial job that asks for recovery runs on both nodes at once. The slow node keeps putting its row back.
 from lib import FOR_EVER, Node, clock, count, ready, runs, ticks, until
 
-slow = Node("node-slow", env=clock(-90), misfire_ms=60_000)
+# With a thread to spare, the slow node could take the recovery run itself.
+slow = Node("node-slow", env=clock(-90), misfire_ms=60_000, threads=1)
 slow.do("job", name="settle-payments", type="Serial", millis=FOR_EVER, recover="yes")
 slow.do("trigger", name="settle-payments-trigger", group="DEFAULT", job="settle-payments", every=3_600_000)
 slow.do("start")

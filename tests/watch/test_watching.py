@@ -10,6 +10,7 @@ from tests.support.scenes import Scene, node
 from tests.support.waiting import wait_until
 from tests.watch.receiver import SECRET, Receiver
 from tests.watch.serving import Served, add_daily_schedules, message_in
+from unjam.state.alerts import DELIVERY_LEASE
 
 LONG_ENOUGH = 6  # Rounds in which a repeated alert would have been sent.
 
@@ -170,15 +171,20 @@ def test_replicas_on_postgresql_alert_once_repair_once_and_take_over(unjam, redi
     others[0].wait_for_rounds(LONG_ENOUGH)
     assert sorted(entry["job"] for entry in audit_trail(unjam, env)) == ["nightly", "weekly"]
 
+    def told_of_the_loss():
+        """If the replica that repairs is slow, another may have alerted on a lost tick too."""
+        return [alert["type"] for alert in receiver.alerts if "missing-schedule" in alert["message"]]
+
     redis_server.client.flushall()
-    wait_until(lambda: receiver.alerts)
+    wait_until(told_of_the_loss)
     others[0].wait_for_rounds(LONG_ENOUGH)
     first.process.kill()
     first.process.wait()
     add_daily_schedules(redis_server.url, "nightly", "weekly")
-    wait_until(lambda: len(receiver.alerts) > 1)
+    # If another process gets the id of the dead one, its lease has to run out.
+    wait_until(lambda: len(told_of_the_loss()) > 1, DELIVERY_LEASE.total_seconds() + 30)
     others[0].wait_for_rounds(LONG_ENOUGH)
-    assert receiver.types == ["failure", "info"]
+    assert told_of_the_loss() == ["failure", "info"]
 
 
 def test_state_that_fails_is_shown_stops_the_heartbeat_and_the_board_stays_current(unjam, redis_server, receiver):

@@ -218,8 +218,10 @@ async def read_jobs(reader: QueueReader, queue: QueueSnapshot, states: dict[str,
 
 
 def queued_again(record: Record, queue: QueueSnapshot) -> Queued:
-    """Places an unfinished job that has moved since it was listed."""
-    return Queued(record, "wait") if record.awaits_retry else Queued(record, "delayed", queue.now)
+    """Places an unfinished job that has moved since it was listed. One that left before its time was removed."""
+    if record.awaits_retry:
+        return Queued(record, "wait")
+    return Queued(record, "delayed", queue.now if record.started else max(queue.now, record.planned or 0))
 
 
 async def keep_failed_ticks(reader: QueueReader, queue: QueueSnapshot, records: Iterable[Record]) -> None:

@@ -30,7 +30,10 @@ async def read_schedules(reader: QueueReader) -> dict[str, Schedule]:
     schedules: dict[str, Schedule] = {}
     for page in pages(members, page_size):
         schedules |= await read_definitions(reader, {member: scores[member] for member in page})
-    return schedules
+    # One that was removed since it was listed has no definition, and must not pass for one that never had any.
+    undefined = {member for member, schedule in schedules.items() if not schedule.repeat.cadence}
+    removed = undefined.difference(await reader.scores("repeat", undefined))
+    return {member: schedule for member, schedule in schedules.items() if member not in removed}
 
 
 async def most_in_doubt(reader: QueueReader, scores: dict[str, int]) -> list[str]:

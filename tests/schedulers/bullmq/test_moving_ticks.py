@@ -20,6 +20,8 @@ const say = value => console.log(JSON.stringify(value));
 const orders = (await import('node:readline')).createInterface({ input: process.stdin });
 const q = queue('cron', { streams: { events: { maxLen: 1 } } }), realNow = Date.now;
 Date.now = () => realNow() - 2 * 3600_000;
+const due = new Date(Date.now() + 60_000);
+const dailyAt = hours => ({ pattern: `${due.getUTCMinutes()} ${hours} * * *`, tz: 'UTC' });
 const register = (repeat, opts) => isBull
   ? q.add('export', {}, { ...opts, repeat: repeat.pattern ? { cron: repeat.pattern, tz: 'UTC' } : repeat })
   : schedule(q, 'export', repeat, { opts });
@@ -47,9 +49,7 @@ for await (const _ of orders) say(await moreRuns(2) ?? 'ran');
 
 # A daily tick that was due two hours ago backs off for an hour. Orders start its next attempt, and make that fail.
 RETRIED = """
-const due = new Date(Date.now() + 60_000);
-const pattern = `${due.getUTCMinutes()} ${due.getUTCHours()} * * *`;
-const { id } = await register({ pattern, tz: 'UTC' }, { attempts: 9, backoff: { type: 'fixed', delay: 3600_000 } });
+const { id } = await register(dailyAt(due.getUTCHours()), { attempts: 9, backoff: { type: 'fixed', delay: 3600_000 } });
 Date.now = realNow;
 let fail;
 work(() => new Promise((_, reject) => (fail = reject)));
@@ -68,9 +68,7 @@ for await (const order of orders) say(await actions[order]() ?? 'done');
 
 # The same tick has one attempt left. An order makes that fail or succeed, and pushes its events out of the log.
 LAST_ATTEMPT = """
-const due = new Date(Date.now() + 60_000);
-const pattern = `${due.getUTCMinutes()} ${due.getUTCHours()} * * *`;
-const { id } = await register({ pattern, tz: 'UTC' }, { attempts: 2, backoff: { type: 'fixed', delay: 3600_000 } });
+const { id } = await register(dailyAt(due.getUTCHours()), { attempts: 2, backoff: { type: 'fixed', delay: 3600_000 } });
 Date.now = realNow;
 let outcome = 'fail', attempts = 0;
 work(async () => { if (++attempts && outcome === 'fail') throw new Error('upstream is down'); });
@@ -87,10 +85,9 @@ for await (outcome of orders) {
 # The same tick has failed for good. Orders retry it as a janitor does, and make that attempt fail.
 # With $BUSY the worker has another job, so the tick waits. With $RECOVERS a later tick has succeeded.
 RETRIED_BY_HAND = """
-const due = new Date(Date.now() + 60_000), { BUSY, RECOVERS } = process.env;
+const { BUSY, RECOVERS } = process.env;
 const [first, second] = [due, new Date(+due + 3600_000)].map(at => at.getUTCHours());
-const pattern = `${due.getUTCMinutes()} ${RECOVERS ? [first, second] : first} * * *`;
-const { id } = await register({ pattern, tz: 'UTC' }, {});
+const { id } = await register(dailyAt(RECOVERS ? [first, second] : first), {});
 Date.now = () => realNow() - 110 * 60_000;
 let fail;
 const handler = async job => (job.id === id || job.name === 'mail') && new Promise((_, reject) => (fail = reject));

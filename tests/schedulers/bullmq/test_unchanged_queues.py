@@ -87,8 +87,9 @@ def test_tick_that_comes_due_in_an_unchanged_queue_is_reported(large):
     stage(large.url, "await schedule(queue('cron'), 'sync', { pattern: '* * * * * *' });")
     with watching(large, grace=timedelta(seconds=1)) as round_:
         round_()
-        wait_until(lambda: kinds_in(round_()[0]) == ["no-worker"])
+        wait_until(lambda: "no-worker" in kinds_in(round_()[0]))
         report, read = round_()
+        assert kinds_in(report) == ["no-worker"], report.findings
         assert read < 100_000
         assert [job.name for job in report.jobs if not job.is_healthy] == ["sync"]
 

@@ -37,4 +37,6 @@ def multiply_failure(client, total, base="bull:mail:"):
 
 
 def kinds_in(report):
+    """Gives the kinds that need attention. A scan that has failed has none, and must not pass for a healthy one."""
+    assert not (errors := [source.error for source in report.sources if source.error]), errors
     return sorted(finding.kind for finding in report.findings if finding.needs_attention)

@@ -11,8 +11,8 @@ import pytest
 
 from tests.support import valkey_binary
 from tests.support.command import Unjam
+from tests.support.ports import free_port
 from tests.support.programs import CHECKOUT
-from tests.support.servers import free_port
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.install

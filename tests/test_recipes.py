@@ -10,8 +10,8 @@ import yaml
 
 from tests.schedulers.bullmq.staging import stage
 from tests.support.command import UNJAM, Unjam
+from tests.support.ports import free_port
 from tests.support.programs import CHECKOUT
-from tests.support.servers import free_port
 from tests.support.waiting import wait_until
 
 DEPLOY = CHECKOUT / "deploy"

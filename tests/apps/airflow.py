@@ -4,7 +4,7 @@ import secrets
 from functools import cached_property
 
 from tests.apps.application import Application
-from tests.support.servers import free_port
+from tests.support.ports import free_port
 
 DAG = """
 from datetime import datetime

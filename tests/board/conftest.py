@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 from starlette.testclient import TestClient
 
 from tests.support import chromium_path
+from tests.support.ports import free_port
 from tests.watch.reports import SHOP, show
 from unjam.board.application import application
 from unjam.service.sources import Settings
@@ -36,7 +37,7 @@ class Board:
     @contextmanager
     def listening(self):
         """For a browser."""
-        with socket.create_server(("127.0.0.1", 0)) as listener:
+        with socket.create_server(("127.0.0.1", free_port())) as listener:
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
             server = uvicorn.Server(uvicorn.Config(self.app, lifespan="off", ws="none", log_config=None))
             thread = Thread(target=server.run, args=([listener],))

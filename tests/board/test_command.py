@@ -3,6 +3,7 @@ import socket
 
 import pytest
 
+from tests.support.ports import free_port
 from tests.support.servers import RedisServer
 from tests.watch.serving import Served, add_daily_schedules
 
@@ -30,7 +31,7 @@ def test_wrong_setting_is_one_line_without_secrets(unjam, arguments, table, caus
 
 
 def test_port_in_use_is_one_line(unjam):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
+    with socket.create_server(("127.0.0.1", free_port())) as taken:
         result = unjam("serve", "sqlite:///absent.db", "--port", taken.getsockname()[1])
     assert (result.returncode, len(result.errors.splitlines())) == (2, 1)
     assert "already in use" in result.stderr

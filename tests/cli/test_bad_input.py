@@ -6,8 +6,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from tests.schedulers.bullmq.staging import stage_one_failure
+from tests.support.ports import free_port
 from tests.support.proxy import Proxy
-from tests.support.servers import RedisServer, free_port
+from tests.support.servers import RedisServer
 from unjam import scan
 
 PASSWORD = "hunter2-Secret"
@@ -92,7 +93,7 @@ def test_a_server_that_is_not_redis():
         def log_message(self, *_):
             pass
 
-    with HTTPServer(("127.0.0.1", 0), Quiet) as web:
+    with HTTPServer(("127.0.0.1", free_port()), Quiet) as web:
         threading.Thread(target=web.handle_request).start()
         error = scan(f"redis://127.0.0.1:{web.server_port}").sources[0].error
     assert "does not speak the Redis protocol" in error or "closed the connection" in error

@@ -9,7 +9,7 @@ import pytest
 import redis
 
 from tests.support import redis_binary, valkey_binary
-from tests.support.servers import free_port
+from tests.support.ports import free_port
 from tests.support.waiting import wait_until
 from unjam.schedulers.registry import kinds
 

@@ -11,7 +11,7 @@ import pytest
 import unjam
 from tests.stores.sql.store import Store, ahead, notes
 from tests.support.judging import a_source
-from tests.support.servers import free_port
+from tests.support.ports import free_port
 from tests.watch.serving import add_daily_schedules
 from unjam.base.errors import UnjamError
 from unjam.service.session import Session
@@ -73,7 +73,7 @@ def test_only_a_lone_pair_that_is_given_together_is_joined(configure):
 def test_rabbitmq_beside_a_database_is_passed_over_and_alone_is_refused(scheme, configure, tmp_path):
     store = Store(f"sqlite:///{tmp_path}/app.db").deploy()
     store.schedule("import", ahead("5m"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with socket.create_server(("127.0.0.1", free_port())) as listener:
         rabbit = f"{scheme}://guest:hunter2@127.0.0.1:{listener.getsockname()[1]}//"
         reports = [unjam.scan(rabbit, store.url)]
         configure(f'urls = ["{store.url}", "{rabbit}"]')

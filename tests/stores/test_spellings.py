@@ -5,7 +5,8 @@ import pytest
 import unjam
 from tests.stores.sql.store import Store, ahead
 from tests.support.certificates import redis_tls
-from tests.support.servers import RedisServer, free_port
+from tests.support.ports import free_port
+from tests.support.servers import RedisServer
 from tests.watch.serving import add_daily_schedules
 from unjam.base.errors import UnjamError
 from unjam.base.urls import mask_word, store_url

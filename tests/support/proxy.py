@@ -6,6 +6,8 @@ import threading
 import time
 from contextlib import suppress
 
+from tests.support.ports import free_port
+
 
 class Proxy:
     """Forwards a free loopback port to `port`. Its attributes can be changed while it runs.
@@ -32,8 +34,8 @@ class Proxy:
         self.connections = self.cuts = self.reply_bytes = self.round_trips = 0
         self._target = ("127.0.0.1", port)
         self._links = []
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self._listener.getsockname()[1]
+        self.port = free_port()
+        self._listener = socket.create_server(("127.0.0.1", self.port))
         self.url = f"redis://127.0.0.1:{self.port}"
         _in_background(self._accept)
 

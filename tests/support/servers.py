@@ -5,7 +5,6 @@ import os
 import pwd
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import uuid
@@ -15,22 +14,15 @@ from pathlib import Path
 
 import redis
 
+from tests.support.ports import free_port
 from tests.support.programs import TOOLS, mariadb_binary, mysql_binary, postgres_folder, valkey_binary
 from tests.support.waiting import wait_until
 
-PORT_ATTEMPTS = 5
 SLOTS = (range(5461), range(5461, 10923), range(10923, 16384))  # Of the masters of a cluster.
 
 
 class ServerDidNotStart(Exception):
     pass
-
-
-def free_port():
-    """A loopback port that nothing listens on just now."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def _launch(command, log, ready, **options):
@@ -50,17 +42,6 @@ def _launch(command, log, ready, **options):
     if process.poll() is not None:
         raise ServerDidNotStart(log.read_text()[-2000:])
     return process
-
-
-def _on_a_free_port(start):
-    """Call `start(port)`, and again if another process took the port first."""
-    for _ in range(PORT_ATTEMPTS - 1):
-        try:
-            return start(free_port())
-        except ServerDidNotStart as error:
-            if "already in use" not in str(error):
-                raise
-    return start(free_port())
 
 
 def _install_again(prefix, target):
@@ -90,18 +71,19 @@ class RedisServer:
         self.args = [str(arg) for arg in args]
         self.folder = Path(tempfile.mkdtemp(prefix="unjam-redis-"))
         (self.folder / "server.conf").write_text(config)
+        self.port, self.spare_port = free_port(), free_port()
         try:
-            _on_a_free_port(lambda port: self._start(port, free_port()))
+            self._start()
         except BaseException:
             shutil.rmtree(self.folder)
             raise
         self.url = f"redis://127.0.0.1:{self.port}"
         self.client = redis.Redis("127.0.0.1", self.port, **{"decode_responses": True, **client_options})
 
-    def _start(self, port, spare_port):
-        self.port, self.spare_port = port, spare_port
-        extra = [arg.replace("{port}", str(port)).replace("{spare_port}", str(spare_port)) for arg in self.args]
-        command = [self.binary, self.folder / "server.conf", "--bind", "127.0.0.1", "--port", str(port)]
+    def _start(self):
+        port, spare_port = str(self.port), str(self.spare_port)
+        extra = [arg.replace("{port}", port).replace("{spare_port}", spare_port) for arg in self.args]
+        command = [self.binary, self.folder / "server.conf", "--bind", "127.0.0.1", "--port", port]
         if "--sentinel" not in extra:
             command += ["--save", ""]
         ready = ("ready to accept", "sentinel id is")
@@ -120,7 +102,7 @@ class RedisServer:
             self.client.save()
         self.kill()
         self.client.connection_pool.disconnect()
-        self._start(self.port, self.spare_port)
+        self._start()
 
     def stop(self):
         """End the server for good and delete its files."""
@@ -148,7 +130,7 @@ class PostgresServer:
             made = self._run(self._programs / "initdb", *options)
             if made.returncode:
                 raise ServerDidNotStart(made.stderr)
-            _on_a_free_port(self._start)
+            self._start()
         except BaseException:
             shutil.rmtree(self.folder)
             raise
@@ -177,8 +159,8 @@ class PostgresServer:
             )
         return programs
 
-    def _start(self, port):
-        self.port = port
+    def _start(self):
+        self.port = port = free_port()
         settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "fsync=off", "max_connections=200"]
         settings += self._settings
         command = [self._programs / "postgres", "-D", "data", "-p", str(port), *(f"--{s}" for s in settings)]
@@ -249,14 +231,15 @@ class MySQLServer:
             made = subprocess.run(making, capture_output=True, text=True, env=self._env)
             if made.returncode:
                 raise ServerDidNotStart(made.stdout + made.stderr)
-            _on_a_free_port(self._start)
+            self._start()
         except BaseException:
             shutil.rmtree(self.folder)
             raise
         self.url = f"{brand}://root@127.0.0.1:{self.port}"
 
-    def _start(self, port):
-        self.port, self.socket = port, self.folder / "socket"
+    def _start(self):
+        self.port = port = free_port()
+        self.socket = self.folder / "socket"
         place = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={self.socket}", "--default-time-zone=-08:00"]
         command, ready = [self.binary, *self._options, *place, *self._settings], ("ready for connections",)
         self.process = _launch(command, self.folder / "server.log", ready, env=self._env)

@@ -1,5 +1,6 @@
 """The instruments measure what they say, so that a test that relies on one can fail."""
 
+import multiprocessing
 import socket
 
 import pytest
@@ -9,6 +10,7 @@ from redis.retry import Retry
 
 from tests.support import redis_binary, valkey_binary
 from tests.support.monitor import Monitor
+from tests.support.ports import free_port
 from tests.support.proxy import Proxy
 from tests.support.scenes import NodeFailed, node
 from tests.support.servers import RedisServer
@@ -38,6 +40,12 @@ def test_restart_keeps_the_port_and_the_data_if_asked(redis_server, keep_data):
     redis_server.client.set("key", 1)
     redis_server.restart(keep_data)
     assert redis_server.client.exists("key") == keep_data
+
+
+def test_no_port_is_given_twice_to_any_process():
+    with multiprocessing.get_context("spawn").Pool(3) as pool:
+        ports = pool.starmap(free_port, [()] * 600, chunksize=1)
+    assert len(set(ports)) == 600
 
 
 def test_proxy_counts_a_pipeline_as_one_round_trip(redis_server):

@@ -4,6 +4,8 @@ import json
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
+from tests.support.ports import free_port
+
 SECRET = "T0pSecretHook"
 
 
@@ -37,7 +39,7 @@ class Receiver:
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server = ThreadingHTTPServer(("127.0.0.1", free_port()), Handler)
         self.url = f"json://127.0.0.1:{self._server.server_port}/{SECRET}"
         self.heartbeat_url = f"http://127.0.0.1:{self._server.server_port}/{SECRET}"
 

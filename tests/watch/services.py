@@ -10,6 +10,8 @@ from uuid import uuid4
 
 import requests
 
+from tests.support.ports import free_port
+
 
 class Refusal(Exception):
     pass
@@ -25,8 +27,8 @@ class Services:
 
     def __init__(self):
         self.messages, self.open, self.refusals, self.dead = [], {}, 0, set()
-        self._web = ThreadingHTTPServer(("127.0.0.1", 0), web_handler(self))
-        self._mail = socketserver.ThreadingTCPServer(("127.0.0.1", 0), mail_handler(self))
+        self._web = ThreadingHTTPServer(("127.0.0.1", free_port()), web_handler(self))
+        self._mail = socketserver.ThreadingTCPServer(("127.0.0.1", free_port()), mail_handler(self))
         mail = f"mailto://127.0.0.1:{self._mail.server_address[1]}?from=unjam@example.com&mode=insecure"
         slack = "slack://T1JJ3T3L2/A1BRTD4JD/TIiajkdnlazkcOXrIdevi7FQ"
         self.urls = {

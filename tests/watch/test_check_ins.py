@@ -198,7 +198,7 @@ def test_recipe_of_the_manual_reports_a_success_and_a_failure(unjam, way):
 @pytest.mark.soak
 def test_job_listener_of_the_manual_gives_quartz_its_outcomes(unjam, postgres_url, monkeypatch):
     from tests.scenes.quartz import lib
-    from tests.support.servers import free_port
+    from tests.support.ports import free_port
 
     (unjam.folder / "CheckIn.java").write_text(recipe("java"))
     subprocess.run([f"{lib.JAVA}c", "-proc:none", "-cp", lib.CLASSPATH, "CheckIn.java"], cwd=unjam.folder, check=True)

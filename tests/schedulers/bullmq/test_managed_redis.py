@@ -13,8 +13,9 @@ from tests.schedulers.bullmq.redis.store import add_failures
 from tests.schedulers.bullmq.staging import kinds_in
 from tests.schedulers.test_scenes import Play
 from tests.support.certificates import redis_tls, self_signed
+from tests.support.ports import free_port
 from tests.support.scenes import Scene
-from tests.support.servers import RedisServer, free_port
+from tests.support.servers import RedisServer
 from tests.support.waiting import wait_until
 from unjam import scan
 
@@ -111,7 +112,7 @@ def as_dragonfly(server):
                 upstream.sendall(encoded(command))
                 client.sendall(encoded(changed(command, next(replies))))
 
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), relay) as proxy:
+    with socketserver.ThreadingTCPServer(("127.0.0.1", free_port()), relay) as proxy:
         threading.Thread(target=proxy.serve_forever, args=[0.05]).start()
         try:
             yield f"redis://127.0.0.1:{proxy.server_address[1]}"

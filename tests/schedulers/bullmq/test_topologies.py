@@ -5,9 +5,10 @@ from redis.crc import key_slot
 
 from tests.schedulers.bullmq.redis.store import add_failures
 from tests.schedulers.bullmq.staging import PRELUDE, kinds_in, stage, stage_one_failure
+from tests.support.ports import free_port
 from tests.support.programs import redis_binary, valkey_binary
 from tests.support.scenes import Script
-from tests.support.servers import SLOTS, RedisServer, free_port
+from tests.support.servers import SLOTS, RedisServer
 from tests.support.waiting import wait_until
 from unjam import scan
 

@@ -13,8 +13,8 @@ import pytest
 from sqlalchemy import text
 
 from tests.stores.sql.store import LAST_RUN, LOG, OUTBOX, Store, ago, ahead, journal, verdicts
+from tests.support.ports import free_port
 from tests.support.proxy import Proxy
-from tests.support.servers import free_port
 from tests.support.waiting import wait_until
 from unjam import UnjamError
 from unjam.base import clock

@@ -3,22 +3,23 @@
 from datetime import timedelta
 from itertools import count
 
-import pytest
-
+from tests.support.both_libraries import EITHER_LIBRARY, ON_BOTH_LIBRARIES
 from tests.support.judging import a_source
 from tests.support.proxy import Proxy
-from tests.support.scenes import BULL_RELEASES, RELEASES, node
+from tests.support.scenes import node
 from unjam.settings.serve import ServeSettings
 from unjam.state.leases import Leases
 from unjam.watch.rounds import SourceWatch
 
-USUAL = ("bullmq5", "bull4")
-TWO_DAILY_SCHEDULES = """
-const isBull = !process.env.BULL.startsWith('bullmq');
-const { queue, schedule, daily } = await import(isBull ? '../bull/lib.mjs' : './lib.mjs');
-const q = queue('cron');
-const register = name => isBull ? q.add(name, {}, { repeat: daily() }) : schedule(q, name, daily());
-for (const name of ['backup', 'export']) await register(name);
+TWO_DAILY_AND_ONE_ENDED = """
+const q = queue('cron'), w = work(q, async () => {});
+const register = (name, repeat, opts) =>
+  isBull ? q.add(name, {}, { ...opts, repeat }) : schedule(q, name, repeat);
+await register('welcome', { every: 50, limit: 2 });
+await until(async () => await q.getCompletedCount() === 2);
+await w.close();
+await register('backup', daily());
+await register('export', daily(), { jobId: 'tenant-7' });
 """
 
 
@@ -38,19 +39,17 @@ def after_two_rounds(watch):
     return jobs, [incident.kind for incident in watch.keeper.open]
 
 
-@pytest.mark.parametrize(
-    "release", [pytest.param(r, marks=() if r in USUAL else pytest.mark.soak) for r in (*RELEASES, *BULL_RELEASES)]
-)
+@ON_BOTH_LIBRARIES
 def test_flushed_schedules_are_missing_with_no_missed_run_until_they_are_back(redis_server, state, release):
     client = redis_server.client
-    node(TWO_DAILY_SCHEDULES, redis_server.url, release)
+    node(EITHER_LIBRARY + TWO_DAILY_AND_ONE_ENDED, redis_server.url, release)
     dumps = {key: client.dump(key) for key in client.scan_iter()}
     lost = [("backup", "missing", 0), ("export", "missing", 0)], ["missing-schedule"]
     with Proxy(redis_server.port) as proxy:
         watch = SourceWatch(a_source(proxy.url), "store", ServeSettings(alert_after=timedelta(0)), Leases(state))
         with watch.session:
             healthy = after_two_rounds(watch)
-            assert (len(healthy[0]), healthy[1]) == (2, [])
+            assert (len(healthy[0]), healthy[1]) == (3, [])
             for request in count():
                 if not round_with(watch, proxy, client.flushall, request):
                     break

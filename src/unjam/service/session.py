@@ -120,9 +120,13 @@ class Session:
     def scan_with(
         self, memory: Memory | None, progress: Progress = no_progress, *, watching: bool = False
     ) -> tuple[Report, Memory]:
-        """Scans and gives the next memory. A lost schedule is read again, as a booting application may re-add it."""
+        """Scans and gives the next memory.
+
+        After a loss it reads again: a booting application may re-add a schedule, and a flush leaves one half read.
+        """
         report, after = self._scan_once(memory, progress, watching)
         has_lost = any(known.gone_at == report.scanned_at for known in after.jobs.values())
+        has_lost = has_lost or any(store.was_flushed for store in self._stores.values())
         return self._scan_once(memory, progress, watching) if has_lost else (report, after)
 
     def _scan_once(self, memory: Memory | None, progress: Progress, watching: bool) -> tuple[Report, Memory]:

@@ -4,18 +4,14 @@ import time
 
 import pytest
 
+from tests.support.both_libraries import EITHER_LIBRARY, ON_BOTH_LIBRARIES
 from tests.support.held_scans import READ_TICK, scan_holding
-from tests.support.scenes import BULL_RELEASES, RELEASES, Script
+from tests.support.scenes import Script
 
-USUAL = ("bullmq5", "bull4")
-pytestmark = pytest.mark.parametrize(
-    "release", [pytest.param(r, marks=() if r in USUAL else pytest.mark.soak) for r in (*RELEASES, *BULL_RELEASES)]
-)
+pytestmark = ON_BOTH_LIBRARIES
 
 # The application's clock starts two hours behind, so that what it does first is old by the time of the scan.
 PRELUDE = """
-const isBull = !process.env.BULL.startsWith('bullmq');
-const { queue, worker, schedule, until } = await import(isBull ? '../bull/lib.mjs' : './lib.mjs');
 const say = value => console.log(JSON.stringify(value));
 const orders = (await import('node:readline')).createInterface({ input: process.stdin });
 const q = queue('cron', { streams: { events: { maxLen: 1 } } }), realNow = Date.now;
@@ -25,18 +21,17 @@ const dailyAt = hours => ({ pattern: `${due.getUTCMinutes()} ${hours} * * *`, tz
 const register = (repeat, opts) => isBull
   ? q.add('export', {}, { ...opts, repeat: repeat.pattern ? { cron: repeat.pattern, tz: 'UTC' } : repeat })
   : schedule(q, 'export', repeat, { opts });
-const work = handler => worker(q, isBull ? { '*': handler } : handler);
 """
 
 # It succeeds once. With $FAILS every later run fails, and leaves no record. An order waits for two more runs.
 FREQUENT = """
 let runs = 0;
 await register({ every: Number(process.env.EVERY) }, { removeOnFail: true });
-const first = work(async () => {});
+const first = work(q, async () => {});
 await until(async () => await q.getCompletedCount() > 0);
 await first.close();
 Date.now = realNow;
-work(async job => {
+work(q, async job => {
   if (job.name === 'mail') return runs++;
   await q.add('mail', {}, { removeOnComplete: true }); // Its events push the tick's out of the log.
   if (process.env.FAILS) throw new Error('upstream is down');
@@ -52,7 +47,7 @@ RETRIED = """
 const { id } = await register(dailyAt(due.getUTCHours()), { attempts: 9, backoff: { type: 'fixed', delay: 3600_000 } });
 Date.now = realNow;
 let fail;
-work(() => new Promise((_, reject) => (fail = reject)));
+work(q, () => new Promise((_, reject) => (fail = reject)));
 const actions = {
   start: async () => { await (await q.getJob(id)).promote(); await until(() => fail); },
   async fail() {
@@ -71,7 +66,7 @@ LAST_ATTEMPT = """
 const { id } = await register(dailyAt(due.getUTCHours()), { attempts: 2, backoff: { type: 'fixed', delay: 3600_000 } });
 Date.now = realNow;
 let outcome = 'fail', attempts = 0;
-work(async () => { if (++attempts && outcome === 'fail') throw new Error('upstream is down'); });
+work(q, async () => { if (++attempts && outcome === 'fail') throw new Error('upstream is down'); });
 await until(async () => attempts && (await q.getJob(id)).isDelayed());
 say('ready');
 for await (outcome of orders) {
@@ -91,7 +86,7 @@ const { id } = await register(dailyAt(RECOVERS ? [first, second] : first), {});
 Date.now = () => realNow() - 110 * 60_000;
 let fail;
 const handler = async job => (job.id === id || job.name === 'mail') && new Promise((_, reject) => (fail = reject));
-const early = work(handler);
+const early = work(q, handler);
 const actions = {
   async retry() { await (await q.getJob(id)).retry(); await until(() => fail); },
   async fail() {
@@ -103,7 +98,7 @@ await until(() => fail);
 await actions.fail();
 await early.close();
 Date.now = realNow;
-work(handler);
+work(q, handler);
 if (RECOVERS) await until(() => q.getCompletedCount());
 const pushOutEvents = async () => { for (let n = 0; n < 3; n++) await q.add('mail', {}, { delay: 3600_000 }); };
 if (BUSY) await q.add('mail', {}).then(() => until(() => fail));
@@ -122,7 +117,7 @@ READ_DUE_TIME = b"ZSCORE\r\n$17\r\nbull:cron:delayed"
 
 def application(source, server, release, **env):
     server.client.config_set("stream-node-max-entries", 1)  # The event log is trimmed by whole nodes.
-    script = Script(PRELUDE + source, server.url, release, env)
+    script = Script(EITHER_LIBRARY + PRELUDE + source, server.url, release, env)
     assert script.read() == "ready"
     return script
 

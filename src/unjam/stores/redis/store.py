@@ -4,10 +4,11 @@ import math
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from unjam.base.errors import UnjamError
 from unjam.base.text import Progress, no_progress
 from unjam.stores.redis.connection import Connection, raw
 from unjam.stores.redis.key_set import KeySet
@@ -43,6 +44,7 @@ class RedisStore:
     server: ServerInfo
     keys: Keys
     generation = ""  # For a watcher: it changes when the store may have lost its data.
+    was_flushed = False  # While a watcher's last scan read it.
 
     def __init__(self, url: str, prefixes: Sequence[str], signs: Sequence[str]) -> None:
         self.url, self._signs = url, signs
@@ -55,6 +57,7 @@ class RedisStore:
     @contextmanager
     def opened(self, progress: Progress = no_progress, *, watching: bool = False) -> Iterator[None]:
         """Connects anew, to follow a failover. A watcher goes through the keys of a large store only now and then."""
+        self.was_flushed = False
         try:
             with self.reading() as connection:
                 self.server = read_server(connection)
@@ -64,6 +67,9 @@ class RedisStore:
                 is_recent = last is not None and time.monotonic() - last.at < rest
                 self.keys = self._last = last if last and is_recent else self.scan_keys(connection, progress)
             yield
+            if self._connection and self.generation:
+                with suppress(UnjamError):  # The scan has all its answers.
+                    self.was_flushed = read_generation(self._connection) != self.generation
         finally:
             if self._last:
                 self._last.all = None

@@ -23,6 +23,7 @@ class SqlStore:
     catalog: Catalog
     notes: list[str]  # What no scheduler can check here.
     generation = ""  # A database does not lose its data in a restart.
+    was_flushed = False
 
     def __init__(self, url: str, schema: str | None, signs: Sequence[str]) -> None:
         self.database, self._signs = Database(url, schema), tuple(signs)

@@ -65,7 +65,8 @@ def test_sentinel_is_followed_through_a_failover(replicated):
         assert "named sohp" in scan(url.replace("shop", "sohp")).sources[0].error
         master.kill()
         assert scan(url).exit_status in (1, 2)
-        wait_until(lambda: kinds_in(scan(url)) == ["exhausted-retries"], 60, interval=0.3)
+        wait_until(lambda: not scan(url).sources[0].error, 60, interval=0.3)
+        assert kinds_in(scan(url)) == ["exhausted-retries"]
         assert replica.client.info("replication")["role"] == "master"
 
 

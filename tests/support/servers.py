@@ -122,7 +122,7 @@ class PostgresServer:
 
     def __init__(self, *settings, programs=None):
         self.folder = Path(tempfile.mkdtemp(prefix="unjam-postgres-"))
-        self._as_user, self._settings = {"cwd": self.folder}, settings
+        self.port, self._as_user, self._settings = free_port(), {"cwd": self.folder}, settings
         try:
             programs = programs or postgres_folder()
             self._programs = self._unprivileged_programs(programs) if os.geteuid() == 0 else programs
@@ -160,10 +160,9 @@ class PostgresServer:
         return programs
 
     def _start(self):
-        self.port = port = free_port()
         settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "fsync=off", "max_connections=200"]
         settings += self._settings
-        command = [self._programs / "postgres", "-D", "data", "-p", str(port), *(f"--{s}" for s in settings)]
+        command = [self._programs / "postgres", "-D", "data", "-p", str(self.port), *(f"--{s}" for s in settings)]
         ready = ("ready to accept connections",)
         self.process = _launch(command, self.folder / "server.log", ready, **self._as_user)
 

@@ -51,7 +51,7 @@ class Server(PostgresServer):
         self.process.send_signal(signal.SIGINT)
         self.process.wait()
         self._settings = settings
-        self._start(self.port)
+        self._start()
 
 
 @pytest.mark.soak

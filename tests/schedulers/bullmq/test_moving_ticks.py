@@ -107,6 +107,31 @@ say('ready');
 for await (const order of orders) say(await actions[order]().then(pushOutEvents) ?? 'done');
 """
 
+# Its first tick fails, and its second has just had $OUTCOME. A janitor retries the failed ones, behind another job.
+ALL_RETRIED = """
+const hours = [due, new Date(+due + 3600_000)].map(at => at.getUTCHours());
+const { id } = await register(dailyAt(hours), { removeOnComplete: true });
+let runs = 0;
+const handler = async job => {
+  runs++;
+  if (job.name === 'mail') await new Promise(() => {});
+  if (job.id === id || process.env.OUTCOME === 'failure') throw new Error('upstream is down');
+};
+Date.now = () => realNow() - 110 * 60_000;
+const early = work(q, handler);
+await until(() => q.getFailedCount());
+await early.close();
+Date.now = realNow;
+work(q, handler);
+await until(() => runs === 2);
+await q.add('mail', {});
+await until(() => runs === 3);
+for (const job of await q.getFailed()) await job.retry();
+for (let n = 0; n < 3; n++) await q.add('mail', {}, { delay: 3600_000 }); // Their events push out the ticks'.
+say('ready');
+for await (const _ of orders);
+"""
+
 LIST_DELAYED = b"ZREVRANGE\r\n$17\r\nbull:cron:delayed"
 LIST_ACTIVE = b"LRANGE\r\n$16\r\nbull:cron:active"
 READ_COUNTS = b"bull:cron:stalled-check"
@@ -182,6 +207,13 @@ def test_old_failure_that_waits_for_a_retry_by_hand_is_no_missed_run(redis_serve
         app.send("retry")
         report, _ = scan_holding(redis_server)
     assert "missed-run" not in [finding["kind"] for finding in report["findings"]]
+
+
+@pytest.mark.parametrize(("outcome", "stopped"), [("failure", {"export"}), ("success", set())])
+def test_schedule_is_reported_if_all_its_ticks_wait_for_a_retry_by_hand(redis_server, release, outcome, stopped):
+    with application(ALL_RETRIED, redis_server, release, OUTCOME=outcome):
+        report, _ = scan_holding(redis_server)
+    assert critical_jobs(report) == stopped
 
 
 def test_late_retry_does_not_become_a_long_run_because_the_scan_is_slow(redis_server, release):

@@ -45,6 +45,9 @@ def unfinished_runs(ticks: Ticks) -> Iterator[Run]:
     for tick in [job.record for job in ticks.retried] + running:
         if tick.started:
             yield Run(outcome="running", due=from_ms(min(tick.planned or tick.started, tick.started)))
+    for tick in (job.record for job in ticks.armed if job.record.awaits_retry):  # The retry has wiped its failure.
+        if tick.planned and ticks.shows_all_after(tick.id, tick.planned):
+            yield Run(outcome="running", due=from_ms(tick.planned))
     for tick in (job.record for job in ticks.retried if job.record.reason):
         yield Run(outcome="retrying", ended=moment(tick.started), error=tick.reason)
     if ticks.tried_since:

@@ -49,8 +49,10 @@ const rest = async () => (await w.pause(), done), resume = () => w.resume();
 
 
 def shop(url, release="bullmq5", env=None, layout=ON_REDIS):
+    """Returns once its schedule has run, since a scan can come sooner than the first tick."""
     app = Script((PRELUDE if layout is ON_REDIS else UNTIL) + HANDLER + layout + OBEYING, url, release, env)
     app.read()
+    runs_pass(app, 1)
     return app
 
 

@@ -4,24 +4,11 @@ import time
 
 import pytest
 
-from tests.support.both_libraries import EITHER_LIBRARY, ON_BOTH_LIBRARIES
+from tests.support.both_libraries import ON_BOTH_LIBRARIES
 from tests.support.held_scans import READ_TICK, scan_holding
-from tests.support.scenes import Script
+from tests.support.old_ticks import application, critical_jobs
 
 pytestmark = ON_BOTH_LIBRARIES
-
-# The application's clock starts two hours behind, so that what it does first is old by the time of the scan.
-PRELUDE = """
-const say = value => console.log(JSON.stringify(value));
-const orders = (await import('node:readline')).createInterface({ input: process.stdin });
-const q = queue('cron', { streams: { events: { maxLen: 1 } } }), realNow = Date.now;
-Date.now = () => realNow() - 2 * 3600_000;
-const due = new Date(Date.now() + 60_000);
-const dailyAt = hours => ({ pattern: `${due.getUTCMinutes()} ${hours} * * *`, tz: 'UTC' });
-const register = (repeat, opts) => isBull
-  ? q.add('export', {}, { ...opts, repeat: repeat.pattern ? { cron: repeat.pattern, tz: 'UTC' } : repeat })
-  : schedule(q, 'export', repeat, { opts });
-"""
 
 # It succeeds once. With $FAILS every later run fails, and leaves no record. An order waits for two more runs.
 FREQUENT = """
@@ -107,49 +94,12 @@ say('ready');
 for await (const order of orders) say(await actions[order]().then(pushOutEvents) ?? 'done');
 """
 
-# Its first tick fails, and its second has just had $OUTCOME. A janitor retries the failed ones, behind another job.
-ALL_RETRIED = """
-const hours = [due, new Date(+due + 3600_000)].map(at => at.getUTCHours());
-const { id } = await register(dailyAt(hours), { removeOnComplete: true });
-let runs = 0;
-const handler = async job => {
-  runs++;
-  if (job.name === 'mail') await new Promise(() => {});
-  if (job.id === id || process.env.OUTCOME === 'failure') throw new Error('upstream is down');
-};
-Date.now = () => realNow() - 110 * 60_000;
-const early = work(q, handler);
-await until(() => q.getFailedCount());
-await early.close();
-Date.now = realNow;
-work(q, handler);
-await until(() => runs === 2);
-await q.add('mail', {});
-await until(() => runs === 3);
-for (const job of await q.getFailed()) await job.retry();
-for (let n = 0; n < 3; n++) await q.add('mail', {}, { delay: 3600_000 }); // Their events push out the ticks'.
-say('ready');
-for await (const _ of orders);
-"""
-
 LIST_DELAYED = b"ZREVRANGE\r\n$17\r\nbull:cron:delayed"
 LIST_ACTIVE = b"LRANGE\r\n$16\r\nbull:cron:active"
 READ_COUNTS = b"bull:cron:stalled-check"
 COUNT_FAILED = b"ZREVRANK\r\n$16\r\nbull:cron:failed"
 READ_LOCK = b":lock"
 READ_DUE_TIME = b"ZSCORE\r\n$17\r\nbull:cron:delayed"
-
-
-def application(source, server, release, **env):
-    server.client.config_set("stream-node-max-entries", 1)  # The event log is trimmed by whole nodes.
-    script = Script(EITHER_LIBRARY + PRELUDE + source, server.url, release, env)
-    assert script.read() == "ready"
-    return script
-
-
-def critical_jobs(report):
-    critical = [finding for finding in report["findings"] if finding["severity"] == "critical"]
-    return {name for finding in critical for name in finding["schedules"]}
 
 
 def test_failing_schedule_is_reported_when_its_tick_runs_between_two_reads(redis_server, release):
@@ -207,13 +157,6 @@ def test_old_failure_that_waits_for_a_retry_by_hand_is_no_missed_run(redis_serve
         app.send("retry")
         report, _ = scan_holding(redis_server)
     assert "missed-run" not in [finding["kind"] for finding in report["findings"]]
-
-
-@pytest.mark.parametrize(("outcome", "stopped"), [("failure", {"export"}), ("success", set())])
-def test_schedule_is_reported_if_all_its_ticks_wait_for_a_retry_by_hand(redis_server, release, outcome, stopped):
-    with application(ALL_RETRIED, redis_server, release, OUTCOME=outcome):
-        report, _ = scan_holding(redis_server)
-    assert critical_jobs(report) == stopped
 
 
 def test_late_retry_does_not_become_a_long_run_because_the_scan_is_slow(redis_server, release):

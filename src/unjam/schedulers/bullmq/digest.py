@@ -51,6 +51,8 @@ class Digest:
                 events.last_start = events.last_start or at
             case b"waiting":
                 events.arrived += at >= events.counted_since
+                if fields.get(b"prev") == b"completed" and job_id.startswith(TICK_PREFIX):
+                    events.redone[job_id] = at
                 if job_id in self.queued:
                     events.enqueued.setdefault(job_id, at)
                 elif job_id in self.last_started:

@@ -14,7 +14,7 @@ from unjam.schedulers.bullmq.medusa.context import MedusaContext, holds_medusa_j
 from unjam.schedulers.bullmq.medusa.deployment import Deployment, deployments
 from unjam.schedulers.bullmq.medusa.facts import with_medusa
 from unjam.schedulers.bullmq.schedule_facts import schedules_of
-from unjam.schedulers.bullmq.snapshot import QueueSnapshot, StoreSnapshot
+from unjam.schedulers.bullmq.snapshot import Queued, QueueSnapshot, StoreSnapshot
 from unjam.settings.source import Source
 
 
@@ -83,7 +83,7 @@ def queue_of(context: QueueContext) -> Queue:
         DueWork(
             id=job.record.id,
             job=context.name_of(job.record),
-            schedule=context.key_of(job.record.member),
+            schedule=None if is_redundant(job, context) else context.key_of(job.record.member),
             since=from_ms(since),
             may_be_overtaken=job.state == "prioritized" or (job.state == "wait" and has_lifo),
         )
@@ -105,6 +105,12 @@ def queue_of(context: QueueContext) -> Queue:
         last_moved=moment(queue.last_moved or None),
         flow=Flow(events.arrived, events.left, span),
     )
+
+
+def is_redundant(job: Queued, context: QueueContext) -> bool:
+    """Whether a waiting job is a tick that its schedule no longer owes, and so does not make the schedule late."""
+    tick = job.record
+    return bool(tick.member and not (job.due or tick.started) and context.ticks[tick.member].is_superseded(tick))
 
 
 def hold_of(queue: QueueSnapshot) -> Stop | None:

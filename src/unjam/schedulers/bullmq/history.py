@@ -7,7 +7,6 @@ from unjam.base.clock import earliest, from_ms, to_ms
 from unjam.model.facts import ALWAYS, Retention, Run, RunHistory, Tally
 from unjam.schedulers.bullmq.context import moment
 from unjam.schedulers.bullmq.keys import due_time_in, series_of
-from unjam.schedulers.bullmq.record import Record
 from unjam.schedulers.bullmq.snapshot import Queued
 from unjam.schedulers.bullmq.ticks import Ticks
 from unjam.schedulers.bullmq.zones import zone_change
@@ -41,13 +40,12 @@ def finished_runs(ticks: Ticks) -> Iterator[Run]:
 
 def unfinished_runs(ticks: Ticks) -> Iterator[Run]:
     """Yields the ticks that were due and have no known end."""
-    running = [run.record for run in ticks.running if not may_be_superseded(run.record, ticks)]
+    running = [run.record for run in ticks.running if not ticks.is_superseded(run.record)]
     for tick in [job.record for job in ticks.retried] + running:
         if tick.started:
             yield Run(outcome="running", due=from_ms(min(tick.planned or tick.started, tick.started)))
     for tick in (job.record for job in ticks.armed if job.record.awaits_retry):  # The retry has wiped its failure.
-        if tick.planned and ticks.shows_all_after(tick.id, tick.planned):
-            yield Run(outcome="running", due=from_ms(tick.planned))
+        yield Run(outcome="running", due=moment(tick.planned))
     for tick in (job.record for job in ticks.retried if job.record.reason):
         yield Run(outcome="retrying", ended=moment(tick.started), error=tick.reason)
     if ticks.tried_since:
@@ -62,13 +60,6 @@ def unfinished_runs(ticks: Ticks) -> Iterator[Run]:
             yield Run(outcome="running", due=from_ms(picked_up), started=from_ms(picked_up))
         else:
             yield Run(outcome="sent", started=from_ms(picked_up))
-
-
-def may_be_superseded(tick: Record, ticks: Ticks) -> bool:
-    """Whether a running tick is an old one that was retried by hand, and a later one may have succeeded unseen."""
-    if tick.reason or tick.stalls or not tick.planned or tick.planned >= ticks.last_pick_up:
-        return False
-    return ticks.is_started_again(tick) and not ticks.shows_all_after(tick.id, tick.planned)
 
 
 def postponed_from(tick: Queued) -> int | None:
@@ -122,5 +113,5 @@ def has_tried_without_success(ticks: Ticks, succeeded_at: int, success_number: i
 def is_new(ticks: Ticks) -> bool:
     """Whether it has not been due since it was made. A trimmed event log could hide a tick that a boot dropped."""
     has_past = ticks.runs or ticks.unstarted or (ticks.schedule.repeat.count or 0) > 1
-    is_first = all(tick.is_from_a_boot and not tick.started for tick in ticks.live)
+    is_first = all(tick.is_from_a_boot and not (tick.started or tick.awaits_retry) for tick in ticks.live)
     return ticks.queue.events.is_whole and is_first and not has_past

@@ -123,6 +123,7 @@ class Events(Struct):
     deduplicated: dict[str, Drops] = {}
     runs: dict[str, list[Run]] = {}  # By series.
     removed: dict[str, int] = {}  # Ticks only.
+    redone: dict[str, int] = {}  # When a tick was retried by hand after a success.
     unstarted: dict[str, list[Planned]] = {}  # By series, newest first.
     unscheduled: dict[str, list[int]] = {}  # By series: a tick went, and none replaced it.
     tried_since: dict[str, int] = {}  # By series: the first start after its last success.

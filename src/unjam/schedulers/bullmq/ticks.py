@@ -39,15 +39,22 @@ class Ticks:
     @cached_property
     def armed(self) -> list[Queued]:
         """The queued ticks that are still to start, the next first."""
-        unstarted = (job for job in self.queued if job.record.started is None and not self.is_superseded(job))
-        return sorted(unstarted, key=lambda job: job.due or job.record.planned or 0)
+        unstarted = (job for job in self.queued if job.record.started is None)
+        owed = (job for job in unstarted if job.due or not self.is_superseded(job.record))
+        return sorted(owed, key=lambda job: job.due or job.record.planned or 0)
 
-    def is_superseded(self, job: Queued) -> bool:
-        """Whether a waiting tick is older than one that has succeeded. A retry by hand makes it look unstarted."""
-        tick = job.record
-        if job.due or not (series_of(tick.id) and (success := self.succeeded_tick)):
+    def is_superseded(self, tick: Record) -> bool:
+        """Whether a live tick is no longer owed: it or a later one has succeeded, or may have without a trace.
+
+        A retry by hand brings such a tick back, and wipes its outcome.
+        """
+        if not (series_of(tick.id) and tick.planned):
             return False
-        return due_time_in(tick.id) < due_time_in(success.id) and (tick.created or 0) < success.finished
+        success = self.succeeded_tick
+        if success and due_time_in(tick.id) <= due_time_in(success.id) and (tick.created or 0) <= success.finished:
+            return True
+        is_retried = tick.awaits_retry or bool(tick.started and not tick.stalls and self.is_started_again(tick))
+        return is_retried and not tick.reason and not self.shows_all_after(tick.id, tick.planned)
 
     @cached_property
     def succeeded_tick(self) -> Run | None:
@@ -220,6 +227,16 @@ def follows(tick: Record | Run, earlier: Record | Run) -> bool:
     return has_next_number and (not earlier.finished or (tick.created or 0) <= earlier.finished + ONE_STEP)
 
 
+def wiped_successes(queue: QueueSnapshot) -> dict[str, list[Run]]:
+    """Returns, by series, the successes that a retry by hand has wiped. Each counts as ended when it was due."""
+    runs: dict[str, list[Run]] = {}
+    for tick in queue.live_records:
+        if (retried := queue.events.redone.get(tick.id)) and tick.planned and (series := series_of(tick.id)):
+            ended = min(tick.planned, retried)  # It may have been promoted.
+            runs.setdefault(series, []).append(Run(tick.id, ended, succeeded=True, is_kept=False))
+    return runs
+
+
 class QueueTicks(dict[str, Ticks]):
     """The ticks of a queue, by member. A member of which nothing is known gives empty ones."""
 
@@ -232,13 +249,14 @@ class QueueTicks(dict[str, Ticks]):
             if run.record.member:
                 self[run.record.member].running.append(run)
         live = {record.id for record in queue.live_records}
-        for series in queue.runs.keys() | events.runs.keys():
+        wiped = wiped_successes(queue)
+        for series in queue.runs.keys() | events.runs.keys() | wiped.keys():
             # A tick that was retried by hand has finished twice, or is queued again.
-            by_id = {run.id: run for run in (*reversed(events.runs.get(series, ())), *queue.runs.get(series, ()))}
+            logged = (*wiped.get(series, ()), *reversed(events.runs.get(series, ())))
+            by_id = {run.id: run for run in (*logged, *queue.runs.get(series, ()))}
             runs = self.of_series(series).runs
-            runs += (
-                run for run in by_id.values() if run.id not in queue.ghosts and (run.is_kept or run.id not in live)
-            )
+            known = (run for run in by_id.values() if run.is_kept or run.succeeded or run.id not in live)
+            runs += (run for run in known if run.id not in queue.ghosts)
             runs.sort(key=lambda run: run.finished, reverse=True)
         for series, planned in events.unstarted.items():
             ran = {run.id for run in self.of_series(series).runs}

@@ -10,7 +10,7 @@ import pytest
 from tests.support.scenes import BULL_RELEASES
 from tests.support.servers import RedisServer
 from tests.truth.drivers import DRIVERS, DURABLE, Application
-from tests.truth.judging import job_of
+from tests.truth.judging import job_of, names, needing_attention
 from tests.truth.oracle import DEADLINE, Period, may_be_ok, state_of, time_to_confirm, time_to_stop
 from tests.truth.serving import INTERVAL, Watched
 from tests.truth.test_truth import empty_store, seeds
@@ -83,14 +83,14 @@ def test_record_and_alerts_agree_with_the_handlers(driver, seed, request, tmp_pa
 
 
 def is_told(schedule, alerts, report):
-    """Only where nothing is heard may it be unproved instead. A job that was switched off says so."""
+    """Only where nothing is heard may it be unproved instead. A job that was switched off says so.
+
+    A warning takes the place of "unproved", as when a restart of Redis has stranded one of the job's messages.
+    """
     job, own = job_of(schedule, report), [alert for alert in alerts if alert.is_about(schedule)]
     is_paused = job.get("status") == "paused" and schedule.fault_is_a_pause
-    return (
-        any(not alert.is_recovery for alert in own)
-        or is_paused
-        or bool(schedule.leaves_no_trace and job.get("to_prove"))
-    )
+    is_in_doubt = bool(job.get("to_prove")) or any(names(finding, schedule) for finding in needing_attention(report))
+    return any(not alert.is_recovery for alert in own) or is_paused or (schedule.leaves_no_trace and is_in_doubt)
 
 
 def wrong_alerts(alerts, schedules, log, now):

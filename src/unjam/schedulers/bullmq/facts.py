@@ -83,7 +83,7 @@ def queue_of(context: QueueContext) -> Queue:
         DueWork(
             id=job.record.id,
             job=context.name_of(job.record),
-            schedule=None if is_redundant(job, context) else context.key_of(job.record.member),
+            schedule=schedule_owing(job, context),
             since=from_ms(since),
             may_be_overtaken=job.state == "prioritized" or (job.state == "wait" and has_lifo),
         )
@@ -107,10 +107,10 @@ def queue_of(context: QueueContext) -> Queue:
     )
 
 
-def is_redundant(job: Queued, context: QueueContext) -> bool:
-    """Whether a waiting job is a tick that its schedule no longer owes, and so does not make the schedule late."""
-    tick = job.record
-    return bool(tick.member and not (job.due or tick.started) and context.ticks[tick.member].is_superseded(tick))
+def schedule_owing(job: Queued, context: QueueContext) -> str | None:
+    """Returns the key of the schedule that is late while this job waits."""
+    member = job.record.member
+    return None if member and context.ticks[member].is_redundant(job) else context.key_of(member)
 
 
 def hold_of(queue: QueueSnapshot) -> Stop | None:

@@ -39,9 +39,12 @@ class Ticks:
     @cached_property
     def armed(self) -> list[Queued]:
         """The queued ticks that are still to start, the next first."""
-        unstarted = (job for job in self.queued if job.record.started is None)
-        owed = (job for job in unstarted if job.due or not self.is_superseded(job.record))
-        return sorted(owed, key=lambda job: job.due or job.record.planned or 0)
+        unstarted = (job for job in self.queued if job.record.started is None and not self.is_redundant(job))
+        return sorted(unstarted, key=lambda job: job.due or job.record.planned or 0)
+
+    def is_redundant(self, job: Queued) -> bool:
+        """Whether a tick looks unstarted and ready, although it is no longer owed."""
+        return not (job.due or job.record.started) and self.is_superseded(job.record)
 
     def is_superseded(self, tick: Record) -> bool:
         """Whether a live tick is no longer owed: it or a later one has succeeded, or may have without a trace.

@@ -196,6 +196,20 @@ def test_audit_search_finds_a_name_in_any_case_and_an_entry_by_its_number(browse
             expect(page.locator("td[data-label=Who]")).to_have_text([actor])
 
 
+def test_search_that_is_typed_before_the_script_has_arrived_is_applied(browser, board):
+    shown = board().show(job("feed"), job("nightly"))
+    with shown.listening(), visit(browser, shown) as page:
+
+        def type_first(script):
+            page.get_by_role("searchbox").fill("night")
+            script.continue_()
+
+        page.route("**/board.js?*", type_first)
+        page.reload()
+        expect(page.locator("table.jobs tbody")).to_have_count(1)
+        expect(row_of(page, "nightly")).to_be_visible()
+
+
 def test_on_a_phone_the_search_and_its_results_are_on_the_first_screen(browser, board):
     troubles = (failure(f"job-{letter}", f"no such {letter}") for letter in "abcdefgh")
     shown = board().show(job("nightly"), *troubles)

@@ -151,17 +151,25 @@ document.addEventListener('keydown', event => {
   event.preventDefault();
 });
 
-const searchQuery = () => new URLSearchParams([...new FormData(search)].filter(([, value]) => value));
+const searchQuery = (form = search) => new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
+
+function isSearchEdited() {
+  const served = search.cloneNode(true);
+  served.reset();
+  return String(searchQuery(served)) !== String(searchQuery());
+}
 
 let typing;
 function applySearch(event) {
-  if (event.type === 'submit') event.preventDefault();
+  if (event?.type === 'submit') event.preventDefault();
   history.replaceState(null, '', `?${searchQuery()}`);
   clearTimeout(typing);
   typing = setTimeout(refresh, 120);
 }
 search?.addEventListener('input', applySearch);
 search?.addEventListener('submit', applySearch);
+// On a slow link the form can be used before this script has arrived.
+if (search && isSearchEdited()) applySearch();
 // Whoever follows a link to a search has come for its result.
 const isSearchAtTop = search && getComputedStyle(search.elements.q).position === 'absolute' && search.elements.q.value;
 if (search && searchQuery().size && !location.hash && !isSearchAtTop) document.getElementById('jobs')?.scrollIntoView();

@@ -10,6 +10,6 @@ ON_BOTH_LIBRARIES = pytest.mark.parametrize(
 )
 EITHER_LIBRARY = """
 const isBull = !process.env.BULL.startsWith('bullmq');
-const { queue, worker, schedule, daily, until } = await import(isBull ? '../bull/lib.mjs' : './lib.mjs');
+const { queue, worker, schedule, daily, outside, until } = await import(isBull ? '../bull/lib.mjs' : './lib.mjs');
 const work = (q, handler) => worker(q, isBull ? { '*': handler } : handler);
 """

@@ -93,12 +93,11 @@ def why_it_may_have_ended(context: QueueContext, ticks: Ticks) -> str | None:
     has_lost_tick = any(tick.replaced is None for tick in ticks.unstarted)
     if has_lost_tick or ticks.deduplicates_itself or ticks.awaits_tick:
         return None
-    cadence, stored = context.cadence_of(ticks.member), ticks.schedule
+    cadence = context.cadence_of(ticks.member)
     if cadence and cadence.pattern and cadence.is_no_cron:
         return "Its pattern is not cron, so the application's own repeat strategy decides when it ends."
-    is_limit_in_ticks = stored.is_legacy or not (stored.repeat.count or stored.repeat.limit)
-    if is_limit_in_ticks and ticks.last_options is None:
-        return "It may have reached a limit. Only the records of its runs would show that, and none is kept."
+    if ticks.may_have_reached_limit:
+        return "It may have reached a limit. Only the record of its last run would show that, and it is not kept."
     return None
 
 

@@ -85,26 +85,48 @@ class Ticks:
         return tuple(filter(None, (*live, self.queue.unlisted_ticks.get(self.member), *finished)))
 
     @cached_property
+    def newest(self) -> Record | Run | None:
+        """The last made of its ticks that have repeat options. Ticks finish in any order, and clocks may differ."""
+
+        def newness(tick: Record | Run) -> tuple[bool, int, int]:
+            due = due_time_in(tick.id) if series_of(tick.id) else 0
+            return due >= (self.schedule.score or 0), tick.created or 0, due
+
+        ticks: list[Record | Run] = [*self.live, *self.runs]
+        return max((tick for tick in ticks if tick.repeat), key=newness, default=None)
+
+    @property
     def last_options(self) -> Repeat | None:
-        """The repeat options of the newest tick that has any."""
-        ticks: list[Record | Run] = [*sorted(self.live, key=lambda tick: -(tick.created or 0)), *self.runs]
-        return next((tick.repeat for tick in ticks if tick.repeat), None)
+        return self.newest.repeat if self.newest else None
+
+    @property
+    def highest_count(self) -> int:
+        """The highest number that the tick which the schedule points at can have, by the newest known one."""
+        tick, score = self.newest, self.schedule.score
+        if not (tick and tick.repeat):
+            return 0
+        count, cadence = tick.repeat.count or 1, tick.repeat.cadence
+        if not (cadence and score and series_of(tick.id) and due_time_in(tick.id) < score):
+            return count
+        return count - 1 + (cadence.count_due(from_ms(due_time_in(tick.id)), from_ms(score)) or 1)
 
     @cached_property
     def repeat(self) -> Repeat:
         """The definition, completed from the ticks.
 
         Before 5.41 only they hold a limit. The limit applies to their count, which a boot resets, and not to `ic`.
+        That stands in where the latest ticks have left no record, as far as they can have come.
         """
         stored, ticked = self.schedule.repeat, self.last_options
         if ticked is None:
             return stored
         # `utc: true` is in the ticks alone.
         is_same = stored.cadence and ticked.cadence and stored.cadence == replace(ticked.cadence, zone=None)
+        counted = min(self.highest_count, stored.count or 0) if stored.limit else 0
         return Repeat(
             cadence=ticked.cadence if is_same or stored.is_ambiguous or not stored.cadence else stored.cadence,
             limit=stored.limit or ticked.limit,
-            count=ticked.count or stored.count,
+            count=max(ticked.count or 0, counted) or stored.count,
             end=stored.end or (ticked.end if self.schedule.is_legacy else None),
         )
 
@@ -136,6 +158,22 @@ class Ticks:
         after = max(now, self.schedule.score or 0) if self.has_run else now
         upcoming = repeat.cadence and repeat.cadence.next_after(from_ms(after))
         return repeat.end <= now or bool(upcoming and to_ms(upcoming) > repeat.end)
+
+    @property
+    def may_have_reached_limit(self) -> bool:
+        """Whether it may have ended by a limit that only the missing record of its last tick would show."""
+        stored, ticked = self.schedule.repeat, self.last_options
+        if not self.schedule.is_legacy and (stored.count or stored.limit):
+            return False
+        if ticked is None:
+            return True
+        return bool(ticked.limit and not (self.live or self.awaits_tick) and self.highest_count >= ticked.limit)
+
+    @property
+    def lacks_last_record(self) -> bool:
+        """Whether no record was read of the tick that it points at. Earlier ones that ended later may be in its way."""
+        score = self.schedule.score
+        return score is not None and not any(run.is_kept and due_time_in(run.id) == score for run in self.runs)
 
     @property
     def has_lost_definition(self) -> bool:
@@ -260,7 +298,7 @@ class QueueTicks(dict[str, Ticks]):
             runs = self.of_series(series).runs
             known = (run for run in by_id.values() if run.is_kept or run.succeeded or run.id not in live)
             runs += (run for run in known if run.id not in queue.ghosts)
-            runs.sort(key=lambda run: run.finished, reverse=True)
+            runs.sort(key=lambda run: (run.finished, due_time_in(run.id)), reverse=True)
         for series, planned in events.unstarted.items():
             ran = {run.id for run in self.of_series(series).runs}
             self.of_series(series).unstarted += (tick for tick in planned if tick.id not in ran and tick.id not in live)

@@ -142,3 +142,20 @@ def test_a_failed_tick_that_was_retried_just_now_is_still_missed(postgres_url):
 def test_a_connections_name_is_known_as_each_release_of_the_server_shows_it():
     assert as_shown("zä") == {"z??", r"z\xc3\xa4"}
     assert as_shown("x" * 70) == {"x" * 63}
+
+
+def test_schedule_has_ended_if_its_last_tick_finished_before_the_others(postgres_url):
+    stage(
+        postgres_url,
+        """const q = await queue('cron');
+        const afterTheLast = job => job.opts.repeat?.count < 5 && until(() => q.getCompletedCount());
+        const w = worker(q, async job => afterTheLast(job), { concurrency: 5 });
+        await q.upsertJobScheduler('digest', { every: 100, limit: 5 });
+        await until(() => w.done === 5);
+        await q.addBulk(Array.from({ length: 1000 }, () => ({ name: 'mail', data: {} })));
+        await until(() => w.done === 1005);""",
+    )
+    sql(postgres_url, "DELETE FROM bullmq.event")
+    with session_on(postgres_url) as session:
+        report = session.scan()
+    assert (report.findings, [job.name for job in report.jobs]) == ((), ["digest"])

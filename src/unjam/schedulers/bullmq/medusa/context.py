@@ -58,7 +58,7 @@ class MedusaContext(QueueContext):
     def has_ended(self, ticks: Ticks) -> bool:
         """Whether it has ended, also by the limit in the code. Up to 2.21 only its ticks store that, for a day."""
         file = self.files.get(self.schedule_name(ticks.member))
-        is_limit_lost = ticks.schedule.is_legacy and ticks.last_options is None
+        is_limit_lost = ticks.schedule.is_legacy and ticks.may_have_reached_limit
         return super().has_ended(ticks) or bool(is_limit_lost and file and file.executions)
 
     @cached_property

@@ -67,6 +67,7 @@ class Reader:
         self.read_failed()
         self.read_blocks()
         self.read_parents()
+        self.read_last_ticks()
         for queue in self.queues.values():
             self.read_chains(queue)
         return list(self.queues.values())
@@ -198,6 +199,18 @@ class Reader:
             self.queues[name].blocking[job_id] = seen
         for queue, row in self.jobs("stale keys"):
             queue.stale_keys[row.key] = StaleKey(row.id, record_in(row), is_stranded=False)
+
+    def read_last_ticks(self) -> None:
+        """Adds the finished ticks that schedules point at and that were not read."""
+        unread = [
+            (name, f"{TICK_PREFIX}{ticks.member}:{ticks.schedule.score}")
+            for name, queue in self.queues.items()
+            for ticks in QueueTicks(queue).values()
+            if not ticks.live and ticks.lacks_last_record
+        ]
+        for (name, tick_id), (record, states) in self.finished(unread).items():
+            if record and (name, tick_id) not in self.left_out:
+                self.queues[name].add_finished(record, succeeded="completed" in states)
 
     def read_chains(self, queue: QueueSnapshot) -> None:
         """Notes the schedules that have lost a tick, and reads what a repair needs of those without one."""

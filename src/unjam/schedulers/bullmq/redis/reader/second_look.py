@@ -27,7 +27,7 @@ from unjam.schedulers.bullmq.redis.reader.suspects import (
     lasting_owners,
 )
 from unjam.schedulers.bullmq.snapshot import Queued, QueueSnapshot, Sighting, StaleKey
-from unjam.schedulers.bullmq.ticks import QueueTicks
+from unjam.schedulers.bullmq.ticks import QueueTicks, Ticks
 from unjam.stores.redis.connection import Connection, raw, text
 
 PAUSE_SECONDS = 0.1
@@ -74,14 +74,30 @@ async def first_look(reading: Reading, grace: int) -> Broken:
         ids |= await oldest_paused(reader, queue)
 
     queue.schedules |= await read_definitions(reader, dict.fromkeys(suspects.definitions - queue.schedules.keys()))
-    ticks = QueueTicks(queue)
-    unarmed = {
-        member: schedule.score
-        for member, schedule in ({} if reader.is_damaged else queue.schedules).items()
-        if (not ticks[member].live or schedule.score is None or ticks[member].has_lost_definition)
-        and not ticks[member].has_no_run_left
-    }
+    without_tick = [] if reader.is_damaged else seem_unarmed(queue)
+    if await read_last_ticks(reader, queue, without_tick):
+        without_tick = seem_unarmed(queue)
+    unarmed = {ticks.member: ticks.schedule.score for ticks in without_tick}
     return await look(reading, Broken(dict.fromkeys(ids, Sighting(None, ())), {}, unarmed), suspects.dedup_ids)
+
+
+def seem_unarmed(queue: QueueSnapshot) -> list[Ticks]:
+    return [
+        ticks
+        for ticks in map(QueueTicks(queue).__getitem__, queue.schedules)
+        if (not ticks.live or ticks.schedule.score is None or ticks.has_lost_definition) and not ticks.has_no_run_left
+    ]
+
+
+async def read_last_ticks(reader: QueueReader, queue: QueueSnapshot, schedules: list[Ticks]) -> bool:
+    """Adds the finished ticks that these schedules point at and that were not read. Returns whether there were any."""
+    unread = (ticks for ticks in schedules if ticks.lacks_last_record)
+    ids = {id_ for ticks in unread for id_ in reader.possible_ticks(ticks.member, ticks.schedule.score)}
+    completed, failed = await reader.scores("completed", ids), await reader.scores("failed", ids)
+    records = [record async for record in reader.each_record([*completed, *failed]) if record.created]
+    for record in records:
+        queue.add_finished(record, succeeded=record.id in completed)
+    return bool(records)
 
 
 async def oldest_paused(reader: QueueReader, queue: QueueSnapshot) -> set[str]:

@@ -22,6 +22,12 @@ def visit(browser, served, cookies=(), **options):
     assert not complaints, complaints
 
 
+def follow(link):
+    """Clicks a link, and waits for its page's script. Before that a button leads to a page instead of a dialog."""
+    link.click()
+    link.page.wait_for_load_state()
+
+
 def row_of(page, name):
     return page.locator("table.jobs tbody").filter(has=page.get_by_role("rowheader", name=name))
 
@@ -36,7 +42,7 @@ def press(page, place, button, job, risk):
 
 
 def newest_audit_row(page):
-    page.get_by_role("link", name="Audit trail").click()
+    follow(page.get_by_role("link", name="Audit trail"))
     return page.locator("table.audit tbody").first
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.board.browsing import expect_success_to_advance, newest_audit_row, press, row_of, visit
+from tests.board.browsing import expect_success_to_advance, follow, newest_audit_row, press, row_of, visit
 from tests.support.scenes import Scene, Script
 from tests.support.waiting import wait_until
 from tests.watch.serving import Served, add_daily_schedules, form_at
@@ -45,7 +45,7 @@ def test_force_close_is_offered_past_the_floor_and_can_be_undone(browser, unjam,
             expect(entry).to_contain_text("force-closed")
             press(page, entry, "Undo", "import-orders", "may come back")
             expect(page.locator("#entry-1")).to_contain_text("Undone by entry 2")
-            page.get_by_role("link", name="Cron health").click()
+            follow(page.get_by_role("link", name="Cron health"))
             expect(row).to_contain_text("Orphaned run")
             expect(row).not_to_contain_text("interrupted by restart")
 
@@ -105,7 +105,7 @@ def test_blocked_id_is_freed_on_a_phone_and_says_so_when_it_comes_back(browser, 
             expect(page.get_by_role("heading", level=1)).to_have_text("1 queue is moving. There are no schedules")
             assert scene.check()
             expect(card).to_contain_text("Came back after a repair")
-            card.get_by_role("link").first.click()
+            follow(card.get_by_role("link").first)
             expect(page.get_by_role("main")).to_contain_text("Replace jobId with deduplication")
             expect(newest_audit_row(page)).to_contain_text("Free ids")
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect
 
-from tests.board.browsing import press, row_of, visit
+from tests.board.browsing import follow, press, row_of, visit
 from tests.watch.reports import finding, job, repair, show
 from unjam.base.errors import Refused
 from unjam.settings.source import Source
@@ -88,10 +88,10 @@ def test_open_page_of_a_finding_becomes_its_incident_when_it_clears(browser, boa
 def test_retirement_is_taken_back_from_its_list_and_the_audit_trail_is_filtered_while_typing(browser, shown):
     with visit(browser, shown.show(job("feed"), job("mail")).show(job("mail"))) as page:
         press(page, row_of(page, "feed"), "Retire", "feed", "Nothing in the store changes")
-        page.get_by_role("link", name="Muted").click()
+        follow(page.get_by_role("link", name="Muted"))
         press(page, page.locator("#retired"), "Watch again", "feed", "reported as missing")
         expect(page.locator("#retired")).to_contain_text("No job is retired")
-        page.get_by_role("link", name="Audit trail").click()
+        follow(page.get_by_role("link", name="Audit trail"))
         expect(page.get_by_role("rowheader")).to_have_count(2)
         page.get_by_role("searchbox").fill("undo feed")
         expect(page.get_by_role("rowheader")).to_have_count(1)

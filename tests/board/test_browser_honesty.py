@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.board.browsing import press, row_of, visit
+from tests.board.browsing import follow, press, row_of, visit
 from tests.support.scenes import Scene, Script, node
 from tests.support.waiting import wait_until
 from tests.watch.reports import HOUR, entry, failure, finding, job
@@ -36,7 +36,7 @@ def test_many_like_faults_are_explained_listed_and_repaired_in_one_dialog(browse
         expect(card).to_contain_text("30 jobs have the same fault")
         expect(card.locator(".lead strong")).to_contain_text("will never run")
         card.get_by_text("The 30 findings").click()
-        card.get_by_role("link", name="and 10 more").click()
+        follow(card.get_by_role("link", name="and 10 more"))
         expect(page.locator("#alike + .victims li")).to_have_count(29)
         page.goto(served.url)
         card.get_by_role("button", name=re.compile(" all: 30 findings")).click()
@@ -103,14 +103,14 @@ def test_repaired_finding_says_that_it_waits_and_an_undone_entry_offers_no_undo(
     served = Served(unjam, redis_server.url, "--allow-repairs")
     wait_until(lambda: "incidents/" in served.http.get("").text)
     with visit(browser, served) as page:
-        page.locator(".group h3 a").click()
+        follow(page.locator(".group h3 a"))
         page.locator(".title .button.primary").click()
         page.get_by_role("dialog").locator("button").click()
         expect(page.locator(".title h1")).to_have_text("nightly: repaired, and waiting for a successful run")
         expect(page.locator(".title .badge")).to_have_text("Repaired")
         undo = page.get_by_role("button", name="Undo").get_attribute("href")
         press(page, page.locator("#timeline"), "Undo", "nightly", "may come back")
-        page.get_by_role("link", name="Audit trail").click()
+        follow(page.get_by_role("link", name="Audit trail"))
         expect(page.locator("#entry-1")).to_contain_text("Undone by entry 2")
         expect(page.get_by_role("button", name="Undo")).to_have_count(0)
         page.goto(served.url + undo.removeprefix("../"))
@@ -126,7 +126,7 @@ def test_freed_job_keeps_its_row_with_a_warning(browser, unjam, redis_server):
             press(page, row, "Free ids", "compute", "Safe.")
             expect(row.locator(".badge")).to_have_text("Repaired for now")
             expect(row).to_contain_text("It will be blocked again unless")
-            row.get_by_role("link", name="compute").click()
+            follow(row.get_by_role("link", name="compute"))
             expect(page.locator("#notices")).to_contain_text("It will be blocked again unless")
 
 
@@ -180,7 +180,7 @@ def test_show_them_goes_to_what_it_shows(browser, board, query):
     shown = board().show(*(finding(kind, job=f"{kind}-{number}") for kind in kinds for number in range(2)))
     with shown.listening(), visit(browser, shown) as page:
         page.goto(shown.url + query)
-        page.get_by_role("link", name="Show them").click()
+        follow(page.get_by_role("link", name="Show them"))
         expect(page.locator(".group")).to_have_count(12)
         expect(page.locator(".group").nth(8)).to_be_in_viewport(ratio=1)
 
@@ -190,7 +190,7 @@ def test_audit_search_finds_a_name_in_any_case_and_an_entry_by_its_number(browse
     for actor in ("ada", "Zoë", "grace"):
         shown.watcher.journal.begin(entry(utcnow(), actor=actor))
     with shown.listening(), visit(browser, shown) as page:
-        page.get_by_role("link", name="Audit trail").click()
+        follow(page.get_by_role("link", name="Audit trail"))
         for words, actor in (("ZOË", "Zoë"), ("3", "grace")):
             page.get_by_role("searchbox").fill(words)
             expect(page.locator("td[data-label=Who]")).to_have_text([actor])

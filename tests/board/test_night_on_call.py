@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from tests.board.browsing import press, visit
+from tests.board.browsing import follow, press, visit
 from tests.schedulers.bullmq.staging import PRELUDE, stage
 from tests.support.nginx import nginx
 from tests.support.scenes import Script
@@ -58,7 +58,7 @@ def test_night_on_call_behind_nginx_under_the_sub_path_jobs(browser, unjam, redi
                 page.keyboard.press("Enter")
                 expect(page.locator(".snoozed")).to_contain_text("by dana: The bank knows")
 
-                page.get_by_role("link", name="charge", exact=True).click()
+                follow(page.get_by_role("link", name="charge", exact=True))
                 expect(page.get_by_role("img", name="The durations of 25 runs")).to_be_visible()
                 assert "payload-4711" not in page.content()
                 redis_server.client.set("mended", 1)

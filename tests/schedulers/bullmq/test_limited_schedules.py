@@ -66,3 +66,9 @@ def test_record_of_an_early_tick_does_not_show_that_runs_are_left(redis_server, 
 def test_schedule_that_loses_a_tick_long_before_its_limit_is_reported(redis_server, release):
     (finding,) = stops(redis_server, release, EARLY_FAILURE_KEPT, LIMIT="5000")
     assert (finding.severity, "may have" in finding.summary) == ("critical", False)
+
+
+@ON_BOTH_LIBRARIES
+def test_schedule_that_loses_its_last_tick_is_reported(redis_server, release):
+    (finding,) = stops(redis_server, release, EARLY_FAILURE_KEPT, LIMIT="6")
+    assert finding.needs_attention

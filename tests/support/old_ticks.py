@@ -9,7 +9,7 @@ const say = value => console.log(JSON.stringify(value));
 const orders = (await import('node:readline')).createInterface({ input: process.stdin });
 const q = queue('cron', { streams: { events: { maxLen: Number(process.env.EVENTS ?? 1) } } }), realNow = Date.now;
 Date.now = () => realNow() - 2 * 3600_000;
-const due = new Date(Date.now() + 60_000);
+const due = new Date(Date.now() + 5 * 60_000); // Its minute must not have begun when it is registered.
 const dailyAt = hours => ({ pattern: `${due.getUTCMinutes()} ${hours} * * *`, tz: 'UTC' });
 const register = (repeat, opts) => isBull
   ? q.add('export', {}, { ...opts, repeat: repeat.pattern ? { cron: repeat.pattern, tz: 'UTC' } : repeat })

@@ -67,7 +67,6 @@ class Reader:
         self.read_failed()
         self.read_blocks()
         self.read_parents()
-        self.read_last_ticks()
         for queue in self.queues.values():
             self.read_chains(queue)
         return list(self.queues.values())
@@ -200,21 +199,24 @@ class Reader:
         for queue, row in self.jobs("stale keys"):
             queue.stale_keys[row.key] = StaleKey(row.id, record_in(row), is_stranded=False)
 
-    def read_last_ticks(self) -> None:
-        """Adds the finished ticks that schedules point at and that were not read."""
+    def read_last_ticks(self, queue: QueueSnapshot, schedules: QueueTicks) -> bool:
+        """Adds the finished ticks that schedules point at and that were not read. Returns whether there were any."""
         unread = [
-            (name, f"{TICK_PREFIX}{ticks.member}:{ticks.schedule.score}")
-            for name, queue in self.queues.items()
-            for ticks in QueueTicks(queue).values()
+            (queue.name.name, f"{TICK_PREFIX}{ticks.member}:{ticks.schedule.score}")
+            for ticks in schedules.values()
             if not ticks.live and ticks.lacks_last_record
         ]
-        for (name, tick_id), (record, states) in self.finished(unread).items():
-            if record and (name, tick_id) not in self.left_out:
-                self.queues[name].add_finished(record, succeeded="completed" in states)
+        found = self.finished(unread) if unread else {}
+        for tick, (record, states) in found.items():
+            if record and tick not in self.left_out:
+                queue.add_finished(record, succeeded="completed" in states)
+        return bool(found)
 
     def read_chains(self, queue: QueueSnapshot) -> None:
         """Notes the schedules that have lost a tick, and reads what a repair needs of those without one."""
         ticks = QueueTicks(queue)
+        if self.read_last_ticks(queue, ticks):
+            ticks = QueueTicks(queue)
         for member in queue.schedules:
             if dropped := dropped_by_a_boot(ticks[member]):
                 queue.events.unstarted[member] = [dropped]

@@ -131,14 +131,17 @@ def test_lost_namesake_is_named_and_a_new_tenant_does_not_stand_in_for_it(shop, 
 
 def test_dead_process_with_two_queues_pages_once(serve, receiver, redis_server):
     process = """import { queue, schedule, worker } from './lib.mjs';
+    const workers = [];
     for (const [name, every] of [['mail', 500], ['feeds', 5000]]) {
       const q = queue(name);
       await schedule(q, `${name}-job`, { every });
-      worker(q);
-    }"""
-    with Script(process, redis_server.url):
+      workers.push(worker(q));
+    }
+    process.stdin.on('data', () => Promise.all(workers.map(w => w.close())).then(() => console.log('"idle"')));"""
+    with Script(process, redis_server.url) as app:
         wait_until(lambda: redis_server.client.zcard("bull:feeds:completed"))
         served = serve("--grace", "2s")
+        assert app.send("finish") == "idle"  # Killed during a run, it would leave a lock that holds for 30 s.
     wait_until(lambda: len(served.findings("no-worker")) == 2)
     served.wait_for_rounds(6)
     assert first_words(receiver) == ["Critical"]
